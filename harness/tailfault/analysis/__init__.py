@@ -1,0 +1,1 @@
+"""Percentiles, attribution and SLOs, as a pure function of a run folder."""

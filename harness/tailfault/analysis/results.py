@@ -1,0 +1,166 @@
+"""What the analysis concludes. `summary.json` is this, and every report is drawn from it alone."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
+Endpoint = Literal["latency", "ttft", "max_gap", "failed"]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Percentile(Result):
+    """`ms` is None when there are too few samples to say, or when it falls among failures (`censored`)."""
+
+    ms: float | None
+    censored: bool = False
+    rough: bool = False
+
+
+class Distribution(Result):
+    count: int
+    percentiles: dict[str, Percentile]
+    """p50, p90, p95, p99, p99.9, and any other that an SLO names."""
+    max_ms: float | None
+    """The slowest that did not fail."""
+
+
+class Measures(Result):
+    """One workload over some set of requests: the whole run, or one condition's windows."""
+
+    scheduled: int
+    ok: int
+    failed: int
+    outcomes: dict[str, int]
+    metrics: dict[str, Distribution]
+    """latency and jitter; for streams also ttft, first_answer, tpot and max_gap."""
+    deadline_misses: int | None
+    goodput_rps: float | None
+    output_tokens_per_s: float | None
+    input_tokens: int | None
+    cached_tokens: int | None
+
+
+class WorkloadResult(Measures):
+    offered_rps: float
+    achieved_rps: float | None
+    """The rate at which requests were really sent."""
+    send_lag: Distribution
+    generator_kept_up: bool
+    overloaded: bool
+    """The service did not hold this load with no fault at all."""
+    conditions: dict[str, Measures]
+    errors: dict[str, int]
+    """The commonest failure messages and their counts."""
+
+
+class EndpointEffect(Result):
+    endpoint: Endpoint
+    percentile: float | None
+    control_ms: float | None
+    fault_ms: float | None
+    effect: float | None
+    interval: tuple[float | None, float | None] | None
+    lower_bound: bool
+
+
+class Attribution(Result):
+    """One workload under one fault. Its figures speak of `endpoint`; `endpoints` holds the others too."""
+
+    workload: str
+    fault: str
+    verdict: FaultVerdict
+    reason: str
+    """Why this verdict, in a sentence."""
+    endpoint: Endpoint
+    percentile: float | None
+    """The window percentile behind the figures: 99, or lower where controls fail too."""
+    worst_request: bool
+    """Windows held under 100 requests, so their "p99" is their worst request."""
+    control_ms: float | None
+    fault_ms: float | None
+    """Medians of the windows' percentile; None when censored or absent."""
+    effect: float | None
+    """0.5 is +50%."""
+    interval: tuple[float | None, float | None] | None
+    """95%; an end is None where the data do not bound it."""
+    lower_bound: bool
+    """Windows were censored by failures, so the true effect is at least `effect`."""
+    p_value: float | None
+    """Holm-adjusted."""
+    control_failed_share: float | None
+    fault_failed_share: float | None
+    blocks: int
+    void_blocks: int
+    packets: int
+    endpoints: tuple[EndpointEffect, ...]
+
+
+class SloResult(Result):
+    """One objective in one condition."""
+
+    objective: Objective
+    condition: str
+    verdict: Verdict
+    value: float | None
+    """What was judged, in the limit's unit; None when censored or unknown."""
+    censored: bool
+    samples: int
+    reason: str
+
+
+class Summary(Result):
+    format: int = FORMAT
+    verdict: Verdict
+    valid: bool
+    """The run did what was planned: it completed, the generator kept up, and every fault could be judged."""
+    headline: str
+    """The verdict in a sentence. An overload with no fault comes before anything else."""
+    warnings: tuple[str, ...]
+    workloads: dict[str, WorkloadResult]
+    attribution: tuple[Attribution, ...]
+    """Ranked: blamed first, the worst at the top."""
+    slos: tuple[SloResult, ...]
+    own_lag_ms: dict[str, float]
+    """The worst lag of each of our own processes."""
+    ending: Ending
+    run: Manifest
+
+
+class Series(Result):
+    """One metric over time, in at most 1,500 bins. A percentile is None in an empty or censored bin."""
+
+    workload: str
+    metric: str
+    bin_s: float
+    at_s: tuple[float, ...]
+    p50_ms: tuple[float | None, ...]
+    worst_ms: tuple[float | None, ...]
+    """The slowest request that did not fail: bins are too small for a p99."""
+    count: tuple[int, ...]
+    failed: tuple[int, ...]
+
+
+class TailCurve(Result):
+    """Percentile against time for one condition, as far as its samples reach and its failures allow."""
+
+    workload: str
+    metric: str
+    condition: str
+    percentiles: tuple[float, ...]
+    ms: tuple[float, ...]
+    censored_from: float | None
+    """The percentile past which requests failed."""
+
+
+class Analysis(Result):
+    summary: Summary
+    deliveries: tuple[Delivery, ...]
+    series: tuple[Series, ...]
+    tails: tuple[TailCurve, ...]

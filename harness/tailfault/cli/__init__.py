@@ -1,0 +1,1 @@
+"""The commands: arguments, messages and exit codes only."""

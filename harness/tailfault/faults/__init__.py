@@ -1,0 +1,1 @@
+"""Faults are data: settings, and a pure function from a link to timed changes."""

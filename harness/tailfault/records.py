@@ -1,0 +1,36 @@
+"""The words that generators, the store and the analysis share. Light enough for a worker to import."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+CONTROL = "control"
+"""The name of the condition in which nothing is switched on."""
+
+LAG_SERIES = "lag_ms"
+"""The telemetry series in which each of our own processes confesses how late it ran."""
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    TIMEOUT = "timeout"
+    CONNECT_ERROR = "connect_error"
+    TLS_ERROR = "tls_error"
+    CONNECTION_LOST = "connection_lost"
+    HTTP_ERROR = "http_error"
+    BAD_RESPONSE = "bad_response"
+    STREAM_ERROR = "stream_error"
+    STREAM_EMPTY = "stream_empty"
+    STREAM_CUT = "stream_cut"
+    NOT_SENT = "not_sent"
+    """The generator could not send it in time, or ran out of sockets: our failure, not the service's."""
+    INTERRUPTED = "interrupted"
+    """The run was stopped while it was in flight, so its fate is unknown."""
+
+
+class Sample(NamedTuple):
+    """One telemetry reading. A lag sample is the worst lag since its source's previous sample."""
+
+    at_s: float
+    source: str
+    series: str
+    value: float

@@ -1,0 +1,1 @@
+"""What people and their tools read, each a pure function of the analysis."""

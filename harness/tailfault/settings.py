@@ -1,0 +1,71 @@
+"""The base of everything that a scenario can set, and the field types that carry units."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationInfo
+
+from tailfault import units
+
+MIN_BIT_RATE = 8e3
+MAX_BIT_RATE = 30e9
+MAX_DURATION_S = 7 * 86_400
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys. A validator raises ValueError with a message for the user."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, allow_inf_nan=False)
+
+
+def _positive(value: float) -> float:
+    if value <= 0:
+        raise ValueError("must be more than zero")
+    return value
+
+
+def _within_a_week(seconds: float) -> float:
+    if seconds > MAX_DURATION_S:
+        raise ValueError("is longer than the limit of 7 days")
+    return seconds
+
+
+def _carries_packets(rate: float) -> float:
+    if not MIN_BIT_RATE <= rate <= MAX_BIT_RATE:
+        written = units.BIT_RATE.format(rate)
+        raise ValueError(f"{written} is outside what a link can be set to; use 8kbit/s to 30Gbit/s")
+    return rate
+
+
+def _at_most_all(share: float) -> float:
+    if share > 1:
+        raise ValueError(f"{units.SHARE.format(share)} is more than 100%")
+    return share
+
+
+def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
+    folder = (info.context or {}).get("folder", Path.cwd())
+    found = Path(folder, path.expanduser()).resolve()
+    if not found.exists():
+        raise ValueError(f"{found} does not exist; paths are relative to the scenario file")
+    return found
+
+
+def _reads(dimension: units.Dimension) -> BeforeValidator:
+    return BeforeValidator(dimension.parse)
+
+
+def _writes(dimension: units.Dimension) -> PlainSerializer:
+    return PlainSerializer(lambda value: dimension.format(value), return_type=str)
+
+
+Seconds = Annotated[float, _reads(units.DURATION), AfterValidator(_within_a_week), _writes(units.DURATION)]
+PositiveSeconds = Annotated[Seconds, AfterValidator(_positive)]
+BitsPerSecond = Annotated[
+    float, _reads(units.BIT_RATE), AfterValidator(_carries_packets), _writes(units.BIT_RATE)
+]
+PerSecond = Annotated[float, _reads(units.EVENT_RATE), AfterValidator(_positive), _writes(units.EVENT_RATE)]
+Bytes = Annotated[float, _reads(units.SIZE), _writes(units.SIZE)]
+Share = Annotated[float, _reads(units.SHARE), AfterValidator(_at_most_all), _writes(units.SHARE)]
+Multiple = Annotated[float, _reads(units.MULTIPLE), AfterValidator(_positive), _writes(units.MULTIPLE)]
+InputPath = Annotated[Path, AfterValidator(_beside_scenario)]

@@ -1,0 +1,1 @@
+"""The run folder: the boundary between running an experiment and judging it."""

@@ -1,0 +1,114 @@
+"""What a run folder says about its run. Every time is in seconds since the load began."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+
+class Saved(BaseModel):
+    """Later releases add fields with defaults, so that every saved folder still opens."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class WorkloadInfo(Saved):
+    kind: str
+    description: str
+    target: str
+    """The URL without its secrets, or words that name the simulated server."""
+    simulated: bool
+    relayed: bool
+    streams: bool
+    peak_rps: float
+    offered_rps: float
+    planned: int
+    """How many requests the plan holds for the whole run."""
+    timeout_s: float
+    deadline_s: float | None = None
+
+
+class FaultInfo(Saved):
+    kind: str
+    link: str
+    description: str
+
+
+ShareMetric = Literal["failed", "deadline_misses"]
+TimeMetric = Literal["latency", "ttft", "tpot", "max_gap", "jitter"]
+
+
+class Objective(Saved):
+    """One limit of an SLO: milliseconds at a percentile, or a share from 0 to 1."""
+
+    workload: str
+    metric: TimeMetric | ShareMetric
+    percentile: float | None
+    """99.5 for p99.5; None for a share."""
+    limit: float
+    during: tuple[str, ...]
+    """The conditions in each of which the limit must hold."""
+
+
+class Window(Saved):
+    """A stretch of the run under one condition. Its washout lasts from `end_s` to `washout_end_s`.
+
+    A steady run is one control window. A timeline lists only its faults' windows, which may overlap and have
+    no block; its control condition is whatever time after the warm-up no window or washout covers.
+    """
+
+    index: int
+    block: int | None
+    condition: str
+    faults: tuple[str, ...]
+    start_s: float
+    end_s: float
+    washout_end_s: float
+
+
+class Manifest(Saved):
+    """The run as planned; written before the first request."""
+
+    format: int = FORMAT
+    version: str
+    name: str
+    started_at: str
+    seed: int
+    load: float
+    lab: str
+    mode: Literal["switchback", "steady", "timeline"]
+    warmup_s: float
+    duration_s: float
+    workloads: dict[str, WorkloadInfo]
+    faults: dict[str, FaultInfo]
+    objectives: tuple[Objective, ...]
+    windows: tuple[Window, ...]
+    facts: dict[str, str] = {}
+    """How the run was made: kernel, congestion control, delay mechanism."""
+    notes: tuple[str, ...] = ()
+    """Sentences that every reader of the results should see."""
+
+
+class Delivery(Saved):
+    """One fault in one window, as the agents saw it. A window that has none was not confirmed."""
+
+    window: int
+    fault: str
+    confirmed: bool
+    """Every change was applied, read back and undone."""
+    problem: str | None = None
+    began_s: float | None
+    ended_s: float | None
+    packets: dict[str, int]
+    """How many of each workload's packets met the fault."""
+
+
+class Ending(Saved):
+    """How the run ended. A folder without one was left by a controller that was killed."""
+
+    how: Literal["completed", "interrupted", "broken", "killed"]
+    """`broken` means that one of our own parts failed; `reason` says which."""
+    reason: str | None = None
+    leftovers: tuple[str, ...] = ()
+    """What clean-up could not restore."""

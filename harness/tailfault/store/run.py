@@ -1,0 +1,20 @@
+"""A whole run in memory: all that the analysis may know."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tailfault.store.model import Delivery, Ending, Manifest
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: Manifest
+    requests: pd.DataFrame
+    """The columns of `tables.REQUESTS`, in order of `due_s`. Text is categorical and a null number NaN."""
+    gaps: pd.DataFrame
+    telemetry: pd.DataFrame
+    deliveries: tuple[Delivery, ...]
+    ending: Ending
+    settled_s: float
+    """Every request due before this has its true outcome. Later ones would flatter the tail if judged."""

@@ -1,0 +1,51 @@
+"""The columns of a run folder's tables. No data is null, never 0."""
+
+import pyarrow as pa
+
+REQUESTS = pa.schema(
+    [
+        ("workload", pa.string()),
+        ("source", pa.int32()),  # which camera; 0 where a workload has one source
+        ("due_s", pa.float64()),
+        ("lag_ms", pa.float64()),  # from due to the start of sending; null if never sent
+        ("latency_ms", pa.float64()),  # from due to the outcome, a failure's too
+        ("outcome", pa.string()),
+        ("status", pa.int16()),
+        ("error", pa.string()),
+        ("connect_ms", pa.float64()),  # null on a reused connection
+        ("bytes_sent", pa.int64()),
+        ("bytes_received", pa.int64()),
+        ("ttft_ms", pa.float64()),
+        ("first_answer_ms", pa.float64()),
+        ("last_token_ms", pa.float64()),
+        ("tpot_ms", pa.float64()),
+        ("max_gap_ms", pa.float64()),
+        ("output_tokens", pa.int32()),
+        ("tokens_from", pa.string()),  # "usage" or "chunks"
+        ("input_tokens", pa.int32()),
+        ("cached_tokens", pa.int32()),
+    ]
+)
+
+# A long stream crosses many windows, so it gives its longest gap in each window and washout that it crosses.
+# `began_s` is when the awaited token became overdue. A fatal gap is the one in which the stream failed.
+GAPS = pa.schema(
+    [
+        ("workload", pa.string()),
+        ("due_s", pa.float64()),
+        ("began_s", pa.float64()),
+        ("gap_ms", pa.float64()),
+        ("fatal", pa.bool_()),
+    ]
+)
+
+TELEMETRY = pa.schema(
+    [
+        ("at_s", pa.float64()),
+        ("source", pa.string()),
+        ("series", pa.string()),
+        ("value", pa.float64()),
+    ]
+)
+
+SCHEMAS = {"requests": REQUESTS, "gaps": GAPS, "telemetry": TELEMETRY}
