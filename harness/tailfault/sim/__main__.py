@@ -1,0 +1,93 @@
+"""The simulator as a child process: told where to serve on its input, and gone when that input closes."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import sys
+import threading
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tailfault.errors import Exit
+from tailfault.sim.connection import compact
+from tailfault.sim.pacing import Lateness
+from tailfault.sim.server import Simulator
+from tailfault.sim.settings import SimulatorSettings
+
+LAG_PERIOD_S = 0.2
+
+
+class Order(BaseModel):
+    type: Literal["serve"]
+    host: str = Field(min_length=1)
+    listeners: int = Field(ge=1)
+    settings: SimulatorSettings
+
+
+def main() -> int:
+    line = sys.stdin.buffer.readline()
+    if not line:
+        return Exit.PASS
+    try:
+        order = Order.model_validate_json(line)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "the first message"
+        _say({"type": "error", "message": f"{where}: {problem['msg']}"})
+        return Exit.BAD_INPUT
+    _allow_many_sockets()
+    return asyncio.run(_serve(order))
+
+
+async def _serve(order: Order) -> int:
+    simulator = Simulator(order.settings)
+    try:
+        ports = [await simulator.listen(order.host) for _ in range(order.listeners)]
+    except OSError as error:
+        _say({"type": "error", "message": f"could not listen on {order.host}: {error}"})
+        return Exit.ENVIRONMENT
+    gc.freeze()  # a full collection would walk every imported module, and stall the streams meanwhile
+    _say({"type": "serving", "ports": ports})
+    os.set_blocking(sys.stdout.fileno(), False)
+    watcher = threading.Thread(target=_wait_for_hang_up, daemon=True)
+    watcher.start()
+    while watcher.is_alive():
+        await _confess_lag(simulator.lateness)
+    return Exit.PASS
+
+
+async def _confess_lag(lateness: Lateness) -> None:
+    clock = asyncio.get_running_loop().time
+    due_s = clock() + LAG_PERIOD_S
+    await asyncio.sleep(LAG_PERIOD_S)
+    lateness.note(clock() - due_s)
+    if _say({"type": "lag", "at": clock(), "lag_ms": round(lateness.worst_s * 1e3, 3)}):
+        lateness.worst_s = 0.0
+
+
+def _say(message: dict[str, object]) -> bool:
+    """A pipe takes a short line whole or not at all, so a full one never garbles a message."""
+    try:
+        os.write(sys.stdout.fileno(), compact(message) + b"\n")
+    except (BlockingIOError, BrokenPipeError):
+        return False
+    return True
+
+
+def _wait_for_hang_up() -> None:
+    with contextlib.suppress(OSError):
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+
+
+def _allow_many_sockets() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

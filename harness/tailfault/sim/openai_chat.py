@@ -1,0 +1,163 @@
+"""The chat engine behind OpenAI's wire format."""
+
+import itertools
+import time
+from typing import Any
+
+from tailfault.sim.connection import SERVER, Refusal, Reply, Request, compact, read_object, server_timing
+from tailfault.sim.engine import Chat, ChatEngine
+from tailfault.sim.pacing import Lateness, PacedEngine
+from tailfault.sim.prefix_cache import Prompt
+from tailfault.sim.settings import SimulatorSettings
+
+MODEL = "simulated-chat"
+WORDS = ("Simulated", " answer", " from", " tailfault.", " No", " model", " ran.", "\n")
+_WORD_CHOICES = [compact([{"index": 0, "delta": {"content": word}, "finish_reason": None}]) for word in WORDS]
+_ROLE_CHOICE = compact([{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}])
+
+
+class ChatApi:
+    def __init__(self, settings: SimulatorSettings, lateness: Lateness) -> None:
+        self.paced = PacedEngine(ChatEngine(settings), lateness)
+        self.prompt_tokens = 0
+        self.cached_tokens = 0
+        self.output_tokens = 0
+        self._settings = settings
+        self._serials = itertools.count(1)
+
+    def list_models(self, request: Request, reply: Reply) -> None:
+        model = {"id": MODEL, "object": "model", "created": 0, "owned_by": SERVER}
+        listed = model | {"max_model_len": self._settings.context_limit}
+        reply.send(200, compact({"object": "list", "data": [listed]}))
+
+    def complete(self, request: Request, reply: Reply) -> None:
+        body = read_object(request.body)
+        prompt = Prompt.of(_prompt_text(body.get("messages")))
+        asked = _asked_tokens(body)
+        tokens = self._answer_tokens(prompt, asked)
+        chat = Chat(arrived_s=time.monotonic(), prompt=prompt, answer_tokens=tokens)
+        identity = {
+            "id": f"chatcmpl-simulated-{next(self._serials)}",
+            "created": int(time.time()),
+            "model": str(body.get("model") or MODEL),
+        }
+        finish_reason = "stop" if asked is None and tokens == self._settings.answer_tokens else "length"
+        answer: _Streamed | _Whole
+        if body.get("stream"):
+            options = body.get("stream_options")
+            with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+            answer = _Streamed(chat, reply, identity, finish_reason, with_usage)
+        else:
+            answer = _Whole(chat, reply, identity, finish_reason)
+
+        def on_token() -> None:
+            self._count_token(chat)
+            answer.on_token()
+
+        if not self.paced.submit(chat, on_token):
+            message = f"the simulated server's queue of {self._settings.max_queue} chats is full"
+            raise Refusal(429, message, "queue_full")
+        reply.on_abandoned = lambda: self.paced.abandon(chat)
+
+    def _answer_tokens(self, prompt: Prompt, asked: int | None) -> int:
+        limit = self._settings.context_limit
+        room = limit - prompt.tokens
+        if room < (asked or 1):
+            message = (
+                f"{prompt.tokens} prompt tokens and {asked or 1} to answer exceed "
+                f"the simulated context limit of {limit} tokens"
+            )
+            raise Refusal(400, message, "context_length_exceeded")
+        return asked or min(self._settings.answer_tokens, room)
+
+    def _count_token(self, chat: Chat) -> None:
+        self.output_tokens += 1
+        if chat.written_tokens == 1:
+            self.prompt_tokens += chat.prompt.tokens
+            self.cached_tokens += chat.cached_tokens
+
+
+class _Whole:
+    def __init__(self, chat: Chat, reply: Reply, identity: dict[str, object], finish_reason: str) -> None:
+        self._chat = chat
+        self._reply = reply
+        self._identity = identity
+        self._finish_reason = finish_reason
+
+    def on_token(self) -> None:
+        chat = self._chat
+        if not chat.done:
+            return
+        text = "".join(itertools.islice(itertools.cycle(WORDS), chat.answer_tokens))
+        message = {"role": "assistant", "content": text}
+        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason}
+        body = self._identity | {"object": "chat.completion", "choices": [choice], "usage": _usage(chat)}
+        self._reply.send(200, compact(body), extra=server_timing(chat.queue_s, chat.compute_s))
+
+
+class _Streamed:
+    """Encodes its few distinct token chunks once. The head waits for the first token, to tell its timing."""
+
+    def __init__(
+        self, chat: Chat, reply: Reply, identity: dict[str, object], finish_reason: str, with_usage: bool
+    ) -> None:
+        self._chat = chat
+        self._reply = reply
+        self._finish_reason = finish_reason
+        self._with_usage = with_usage
+        self._opening = compact(identity | {"object": "chat.completion.chunk"}).removesuffix(b"}")
+        self._tokens = [self._event(choices) for choices in _WORD_CHOICES]
+
+    def on_token(self) -> None:
+        chat = self._chat
+        encoded = self._tokens[(chat.written_tokens - 1) % len(WORDS)]
+        if chat.written_tokens == 1:
+            head = self._reply.stream_head(server_timing(chat.queue_s, chat.compute_s))
+            encoded = head + self._event(_ROLE_CHOICE) + encoded
+        if chat.done:
+            self._reply.end_stream(encoded + self._closing())
+        else:
+            self._reply.write(encoded)
+
+    def _closing(self) -> bytes:
+        events = self._event(compact([{"index": 0, "delta": {}, "finish_reason": self._finish_reason}]))
+        if self._with_usage:
+            events += self._event(b"[]", b',"usage":' + compact(_usage(self._chat)))
+        return events + self._reply.frame(b"data: [DONE]\n\n")
+
+    def _event(self, choices: bytes, more: bytes = b"") -> bytes:
+        return self._reply.frame(b'data: %b,"choices":%b%b}\n\n' % (self._opening, choices, more))
+
+
+def _usage(chat: Chat) -> dict[str, object]:
+    return {
+        "prompt_tokens": chat.prompt.tokens,
+        "completion_tokens": chat.written_tokens,
+        "total_tokens": chat.prompt.tokens + chat.written_tokens,
+        "prompt_tokens_details": {"cached_tokens": chat.cached_tokens},
+    }
+
+
+def _asked_tokens(body: dict[str, Any]) -> int | None:
+    for key in ("max_completion_tokens", "max_tokens"):
+        asked = body.get(key)
+        if asked is None:
+            continue
+        if type(asked) is not int or asked < 1:
+            raise Refusal(400, f"{key} must be a whole number, 1 or more")
+        return asked
+    return None
+
+
+def _prompt_text(messages: object) -> str:
+    if not isinstance(messages, list) or not messages or not all(isinstance(each, dict) for each in messages):
+        raise Refusal(400, "messages must be a list of one or more objects")
+    return "\n".join(_content_text(message.get("content")) for message in messages)
+
+
+def _content_text(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
+    if content is None or isinstance(content, str):
+        return content or ""
+    raise Refusal(400, "a message's content must be text or a list of parts")

@@ -1,0 +1,58 @@
+"""Runs an engine against the real clock, on one timer a step, and keeps account of how late timers ran."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic
+
+from tailfault.sim.engine import Engine, J
+
+
+class Lateness:
+    def __init__(self) -> None:
+        self.worst_s = 0.0
+
+    def note(self, late_s: float) -> None:
+        self.worst_s = max(self.worst_s, late_s)
+
+
+class PacedEngine(Generic[J]):
+    def __init__(self, engine: Engine[J], lateness: Lateness) -> None:
+        self.engine = engine
+        self.rejected = 0
+        self.abandoned = 0
+        self.completed = 0
+        self._lateness = lateness
+        self._loop = asyncio.get_running_loop()
+        self._listeners: dict[J, Callable[[], None]] = {}
+        self._armed = False
+
+    def submit(self, job: J, on_output: Callable[[], None]) -> bool:
+        """False when the queue is full. Otherwise `on_output` is called after each step that serves it."""
+        if not self.engine.submit(job):
+            self.rejected += 1
+            return False
+        self._listeners[job] = on_output
+        self._arm()
+        return True
+
+    def abandon(self, job: J) -> None:
+        if self._listeners.pop(job, None) is not None:
+            self.engine.cancel(job)
+            self.abandoned += 1
+
+    def _arm(self) -> None:
+        due_s = self.engine.step_ends_s
+        if due_s is not None and not self._armed:
+            self._armed = True
+            self._loop.call_at(due_s, self._finish_step, due_s)
+
+    def _finish_step(self, due_s: float) -> None:
+        self._armed = False
+        progressed = self.engine.finish_step()
+        self._arm()
+        for job in progressed:
+            self.completed += job.done
+            on_output = self._listeners.pop(job) if job.done else self._listeners[job]
+            on_output()
+        # Measured after the writes, since the last client of the batch waited for them too.
+        self._lateness.note(self._loop.time() - due_s)

@@ -1,0 +1,73 @@
+"""One simulated server: its two engines, its routes, and any number of ports that all lead to them."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from prometheus_client import CollectorRegistry, generate_latest
+
+from tailfault.sim.connection import Connection, Refusal, Reply, Request, compact
+from tailfault.sim.kserve import VisionApi
+from tailfault.sim.metrics import SimulatorMetrics
+from tailfault.sim.openai_chat import ChatApi
+from tailfault.sim.pacing import Lateness
+from tailfault.sim.settings import SimulatorSettings
+
+BACKLOG = 4096
+_MODEL = r"/v2/models/([^/]+)(?:/versions/[^/]+)?"
+
+
+class Simulator:
+    def __init__(self, settings: SimulatorSettings) -> None:
+        self.lateness = Lateness()
+        chat = ChatApi(settings, self.lateness)
+        vision = VisionApi(settings, self.lateness)
+        self._registry = CollectorRegistry()
+        self._registry.register(SimulatorMetrics(chat, vision))
+        self._listeners: list[asyncio.Server] = []
+        routes: list[tuple[str, str, Callable[..., None]]] = [
+            ("POST", f"{_MODEL}/infer", vision.infer),
+            ("POST", "/v1/chat/completions", chat.complete),
+            ("GET", "/health|/v2/health/live|/v2/health/ready", self._health),
+            ("GET", "/metrics", self._metrics),
+            ("GET", "/v1/models", chat.list_models),
+            ("GET", "/v2", vision.describe_server),
+            ("GET", _MODEL, vision.describe_model),
+            ("GET", f"{_MODEL}/ready", vision.model_ready),
+        ]
+        self._routes = [(method, re.compile(path), answer) for method, path, answer in routes]
+
+    async def listen(self, host: str) -> int:
+        """Opens one more port, chosen by the kernel."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._handle), host, 0, family=family, backlog=BACKLOG
+        )
+        self._listeners.append(listener)
+        return int(listener.sockets[0].getsockname()[1])
+
+    def _handle(self, request: Request, reply: Reply) -> None:
+        try:
+            self._route(request, reply)
+        except Refusal as refusal:
+            detail = {"message": str(refusal), "type": refusal.code, "code": refusal.code}
+            speaks_kserve = request.path.startswith("/v2")
+            reply.send(refusal.status, compact({"error": str(refusal) if speaks_kserve else detail}))
+
+    def _route(self, request: Request, reply: Reply) -> None:
+        path = request.path
+        for method, pattern, answer in self._routes:
+            if match := pattern.fullmatch(path):
+                if method != request.method.replace("HEAD", "GET"):
+                    raise Refusal(405, f"{path} takes {method}, not {request.method}")
+                answer(request, reply, *map(unquote, match.groups()))
+                return
+        raise Refusal(404, f"the simulated server has no {path}; try /health", "not_found")
+
+    def _health(self, request: Request, reply: Reply) -> None:
+        reply.send(200, b'{"status":"ok","live":true,"ready":true,"simulated":true}')
+
+    def _metrics(self, request: Request, reply: Reply) -> None:
+        reply.send(200, generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")

@@ -1,0 +1,37 @@
+"""The scenario's `simulator:` key. The defaults leave headroom, so a slow tail is the network's doing."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tailfault.settings import PerSecond, PositiveSeconds, Seconds, Settings
+
+Count = Annotated[int, Field(strict=True, ge=1, le=10_000_000)]
+
+
+class SimulatorSettings(Settings):
+    prefill_speed: PerSecond = 1_000_000.0
+    """Prompt tokens read a second."""
+    prefill_chunk: Count = 16_384
+    """The most prompt tokens that one step reads, which bounds how long a prompt stalls other answers."""
+    decode_step: PositiveSeconds = 0.013
+    decode_step_per_request: Seconds = 0.000_05
+    """What each request in the batch adds to a step."""
+    max_batch: Count = 256
+    max_queue: Count = 1024
+    context_limit: Count = 32_768
+    """Prompt and answer together, in tokens."""
+    answer_tokens: Count = 64
+    """The length of an answer when the request sets no `max_tokens`."""
+    prefix_cache: bool = True
+    vision_batch_time: PositiveSeconds = 0.014
+    vision_frame_time: Seconds = 0.000_5
+    """What each frame adds to its batch."""
+    vision_max_batch: Count = 32
+    vision_max_queue: Count = 512
+
+    @model_validator(mode="after")
+    def _holds_a_prompt_and_an_answer(self) -> Self:
+        if self.context_limit < 2:
+            raise ValueError("context_limit must hold a prompt and an answer; use 2 or more")
+        return self
