@@ -49,3 +49,5 @@ TELEMETRY = pa.schema(
 )
 
 SCHEMAS = {"requests": REQUESTS, "gaps": GAPS, "telemetry": TELEMETRY}
+TIME_COLUMNS = {"requests": "due_s", "gaps": "began_s", "telemetry": "at_s"}
+"""The column by which each table is ordered."""

@@ -1,0 +1,87 @@
+"""What a schedule and a sample can show, known before any request is sent. It imports nothing heavy."""
+
+import math
+from fractions import Fraction
+
+ALPHA = 0.05
+"""The chance, over all of a run's tests together, of blaming any harmless fault."""
+
+ADVISED_BLOCKS = 8
+FULL_WINDOW = 100
+"""With fewer requests than this, a window's p99 is its worst request."""
+
+
+def share_of(percentile: float) -> Fraction:
+    """99.9 as exactly 999/1000. In floats, ceil(p n) is one too many for many a round n."""
+    return Fraction(str(float(percentile))) / 100
+
+
+def min_blocks(tests: int) -> int:
+    """The fewest blocks whose most extreme result, a chance of 3^-B, survives the correction for `tests`."""
+    blocks = 1
+    while 3**blocks * ALPHA < max(tests, 1):
+        blocks += 1
+    return blocks
+
+
+def sample_floor(percentile: float) -> int:
+    """The fewest samples of which, 19 times in 20, at least one lies beyond the true percentile."""
+    if percentile >= 100:
+        return 1
+    return math.ceil(math.log(ALPHA) / math.log(percentile / 100))
+
+
+def rough_below(percentile: float) -> int:
+    """The samples that put ten beyond the percentile. With fewer it is marked as rough."""
+    if percentile >= 100:
+        return 1
+    return math.ceil(10 / (1 - share_of(percentile)))
+
+
+def share_floor(limit: float) -> int:
+    """The fewest requests that can show a share to be under `limit`. A limit of 0 asks only for no event."""
+    return sample_floor(100 * (1 - limit)) if 0 < limit < 1 else 1
+
+
+def detectable(blocks: int, tests: int, requests_per_window: float, window_s: float) -> str:
+    """What a switchback can find, from the nearest simulated schedule that is no stronger than it."""
+    needed = min_blocks(tests)
+    if blocks < needed:
+        counted = "1 test needs" if tests == 1 else f"{tests} tests need"
+        return f"This schedule can blame nothing: {counted} at least {needed} blocks, and it has {blocks}."
+    if requests_per_window < 1:
+        return (
+            f"This schedule can show very little: most of its {window_s:g} s windows will hold no request. "
+            "Lengthen the window or raise the rate."
+        )
+    sentences = [_simulated_power(blocks, requests_per_window)]
+    if tests > 5:
+        sentences.append(f"The simulations made 5 tests; this run makes {tests}, so it will find less.")
+    if requests_per_window < FULL_WINDOW:
+        sentences.append(
+            f"With about {requests_per_window:.0f} requests a window, a window's p99 is its worst request."
+        )
+    sentences.append(f"A fault that takes longer than {window_s:g} s to build up is understated.")
+    return " ".join(sentences)
+
+
+def _simulated_power(blocks: int, requests_per_window: float) -> str:
+    if blocks < ADVISED_BLOCKS:
+        return (
+            f"With {blocks} blocks, only a fault that is the worst in nearly every block can be blamed, "
+            f"and little can be cleared; use at least {ADVISED_BLOCKS}."
+        )
+    if requests_per_window >= 300 and blocks >= 20:
+        return (
+            "In simulated runs of 20 blocks at 200 requests/s, a fault that raised p99 by 25% "
+            "was found 98-100% of the time, and one of 10%, 40-80%."
+        )
+    if requests_per_window >= 150:
+        return (
+            "In simulated runs of 8 blocks at 200 requests/s, a fault that raised p99 by 50% "
+            "was found 81-100% of the time, and one of 25%, 50-91%."
+        )
+    return (
+        "Expect to find only large effects: in simulated 5-minute runs at 20 requests/s, a fault that "
+        "doubled p99 was found 68-100% of the time, and one of 50%, 28-100%."
+    )

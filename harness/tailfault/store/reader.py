@@ -1,0 +1,133 @@
+"""Opens a run folder, whether its run ended well, was killed, or is still going."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from tailfault.errors import BadInput
+from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
+from tailfault.store.model import FORMAT, Manifest
+from tailfault.store.run import Run
+from tailfault.store.seal import Played, seal
+from tailfault.store.spool import Progress, conform, progress_of, saved_events, saved_tables, try_lock
+from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
+
+Model = TypeVar("Model", Manifest, Played)
+
+_ALWAYS_PRESENT = {
+    "requests": ("workload", "due_s", "outcome"),
+    "gaps": ("workload", "due_s", "began_s"),
+    "telemetry": ("at_s", "source", "series"),
+}
+
+
+def open_run(folder: Path) -> Run:
+    """Seals what a killed run left, if it may; reads the spool in place if it may not."""
+    try:
+        if not (folder / MANIFEST).is_file():
+            found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            raise BadInput(f"{folder} is not a run folder: {found}; give the --out folder of a run")
+        manifest = _read_model(folder / MANIFEST, Manifest)
+        _seal_if_abandoned(folder, manifest)
+        if not (folder / WINDOWS).exists():
+            # A live writer may seal the folder, and remove the spool, while it is being read.
+            with suppress(FileNotFoundError):
+                return _read_spool(folder, manifest)
+        return _read_sealed(folder, manifest)
+    except OSError as error:
+        raise BadInput(f"{error.filename or folder} cannot be read: {error.strerror or error}") from error
+
+
+def frame_of(table: pa.Table, name: str) -> pd.DataFrame:
+    """One of the run's tables as `Run` holds it: in order of time, text categorical, a null number NaN."""
+    schema = pa.schema(
+        field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.type == pa.string() else field
+        for field in SCHEMAS[name]
+    )
+    frame: pd.DataFrame = conform(table, schema).to_pandas(split_blocks=True)
+    times = frame[TIME_COLUMNS[name]]
+    if times.is_monotonic_increasing:
+        return frame
+    return frame.take(np.argsort(times.to_numpy(), kind="stable")).reset_index(drop=True)
+
+
+def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
+    # A read-only or full disk is no reason not to report.
+    with suppress(OSError), events_path(folder).open("r+b") as events:
+        if try_lock(events):
+            seal(folder, manifest)
+
+
+def _read_spool(folder: Path, manifest: Manifest) -> Run:
+    # Events first: the tables of a live run can then only be ahead of what the events claim.
+    events = saved_events(folder)
+    frames = {
+        name: frame_of(pa.concat_tables([schema.empty_table(), *saved_tables(folder, name)]), name)
+        for name, schema in SCHEMAS.items()
+    }
+    return _assemble(manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}))
+
+
+def _read_sealed(folder: Path, manifest: Manifest) -> Run:
+    played = _read_model(folder / WINDOWS, Played)
+    frames = {name: _read_table(folder, name, played.rows.get(name, 0)) for name in SCHEMAS}
+    deliveries = tuple(delivery for window in played.windows for delivery in window.deliveries)
+    return _assemble(manifest, frames, Progress(deliveries, played.settled_s, played.ending))
+
+
+def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: Progress) -> Run:
+    return Run(
+        manifest=manifest,
+        requests=frames["requests"],
+        gaps=frames["gaps"],
+        telemetry=frames["telemetry"],
+        deliveries=tuple(sorted(progress.deliveries, key=lambda delivery: delivery.window)),
+        ending=progress.ending,
+        settled_s=progress.settled_s,
+    )
+
+
+def _read_table(folder: Path, name: str, rows: int) -> pd.DataFrame:
+    path = table_path(folder, name)
+    text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
+    with path.open("rb") as file:
+        try:
+            present = pq.read_schema(file).names
+            categorical = [column for column in text if column in present]
+            table = pq.ParquetFile(file, read_dictionary=categorical, page_checksum_verification=True).read()
+            frame = frame_of(table, name)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise _damaged(path, str(error).strip().partition("\n")[0]) from error
+    if len(frame) != rows:
+        raise _damaged(path, f"it has {len(frame):,} rows, and the run saved {rows:,}")
+    for column in _ALWAYS_PRESENT[name]:
+        if frame[column].isna().any():
+            raise _damaged(path, f"some rows have no {column}")
+    return frame
+
+
+def _read_model(path: Path, model: type[Model]) -> Model:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise _damaged(path, "it is not JSON") from error
+    written = content.get("format") if isinstance(content, dict) else None
+    if isinstance(written, int) and written > FORMAT:
+        raise BadInput(f"{path} has format {written}, and this tailfault reads up to {FORMAT}; upgrade it")
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part) for part in first["loc"]) or "its content"
+        raise _damaged(path, f"{where}: {first['msg']}") from error
+
+
+def _damaged(path: Path, how: str) -> BadInput:
+    return BadInput(f"{path} is damaged ({how}); restore it from a copy or run the scenario again")

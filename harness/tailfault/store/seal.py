@@ -1,0 +1,77 @@
+"""Turns a spool into the files that people keep. It can be stopped at any moment and done again."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tailfault.store.layout import SPOOL, WINDOWS, table_path, whole_or_not_at_all
+from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Saved, Window
+from tailfault.store.spool import Progress, progress_of, saved_events, saved_tables
+from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
+
+ROW_GROUP = 500_000
+
+
+class PlayedWindow(Window):
+    deliveries: tuple[Delivery, ...]
+
+
+class Played(Saved):
+    """`windows.json`: the windows that the run reached, and how it ended."""
+
+    format: int = FORMAT
+    ending: Ending
+    settled_s: float
+    rows: dict[str, int]
+    windows: tuple[PlayedWindow, ...]
+
+
+def seal(folder: Path, manifest: Manifest) -> None:
+    """The caller holds the folder's lock. The spool goes only after everything in it is safe elsewhere."""
+    if not (folder / WINDOWS).exists():
+        rows = {table: _write_table(folder, table) for table in SCHEMAS}
+        progress = progress_of(saved_events(folder), rows)
+        windows = tuple(_played_windows(manifest, progress))
+        played = Played(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
+        with whole_or_not_at_all(folder / WINDOWS) as draft:
+            draft.write_text(played.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    shutil.rmtree(folder / SPOOL, ignore_errors=True)
+
+
+def _write_table(folder: Path, table: str) -> int:
+    rows = 0
+    with (
+        whole_or_not_at_all(table_path(folder, table)) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, SCHEMAS[table], compression="zstd", write_page_checksum=True) as parquet,
+    ):
+        for group in _row_groups(saved_tables(folder, table)):
+            parquet.write_table(group.sort_by(TIME_COLUMNS[table]))
+            rows += group.num_rows
+    return rows
+
+
+def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """A run of any length is sealed in the memory of one row group."""
+    pending: list[pa.Table] = []
+    rows = 0
+    for batch in batches:
+        pending.append(batch)
+        rows += batch.num_rows
+        if rows >= ROW_GROUP:
+            yield pa.concat_tables(pending)
+            pending, rows = [], 0
+    if pending:
+        yield pa.concat_tables(pending)
+
+
+def _played_windows(manifest: Manifest, progress: Progress) -> Iterator[PlayedWindow]:
+    delivered: dict[int, list[Delivery]] = {}
+    for delivery in progress.deliveries:
+        delivered.setdefault(delivery.window, []).append(delivery)
+    for window in manifest.windows:
+        if window.start_s < progress.settled_s or window.index in delivered:
+            yield PlayedWindow(**window.model_dump(), deliveries=tuple(delivered.get(window.index, ())))

@@ -1,0 +1,132 @@
+"""Saves a run as it happens, so that one that is killed can still be judged."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.records import Sample
+from tailfault.store.layout import MANIFEST, SCENARIO, SPOOL, events_path, stream_path, whole_or_not_at_all
+from tailfault.store.model import Delivery, Ending, Manifest
+from tailfault.store.seal import seal
+from tailfault.store.spool import AppendOnlyFile, Event, conform, try_lock
+from tailfault.store.tables import SCHEMAS, TELEMETRY
+
+
+def check_free(folder: Path) -> None:
+    """Raises BadInput unless a run could be saved in `folder` without overwriting anything."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if _is_there(path))
+        if nearest == folder and (not folder.is_dir() or any(folder.iterdir())):
+            raise _taken(folder)
+        if not nearest.is_dir():
+            raise BadInput(f"{folder} cannot be created: {nearest} is not a folder; choose another --out")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise BadInput(f"{folder} cannot be written: {nearest} is not writable; choose another --out")
+    except OSError as error:
+        raise BadInput(f"{folder} cannot be used: {error.strerror}; choose another --out") from error
+
+
+def _is_there(path: Path) -> bool:
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def _taken(folder: Path) -> BadInput:
+    return BadInput(f"{folder} already exists and is never overwritten; remove it or choose another --out")
+
+
+class RunWriter:
+    """Holds the folder's lock until `finish`, `close` or death. Any thread may call it."""
+
+    def __init__(self, folder: Path, manifest: Manifest, scenario_yaml: str) -> None:
+        check_free(folder)
+        self.folder = folder
+        self._manifest = manifest
+        self._windows = {window.index for window in manifest.windows}
+        self._rows = dict.fromkeys(SCHEMAS, 0)
+        self._turn = threading.Lock()
+        with self._saving(), ExitStack() as files:
+            self._claim_folder()
+            self._events = AppendOnlyFile(events_path(folder))
+            try_lock(files.enter_context(self._events.file))
+            self._streams = {}
+            for table, schema in SCHEMAS.items():
+                stream = self._streams[table] = AppendOnlyFile(stream_path(folder, table))
+                files.enter_context(stream.file)
+                stream.append(schema.serialize().to_pybytes())
+            (folder / SCENARIO).write_text(scenario_yaml, encoding="utf-8")
+            # The manifest comes last: it is what makes this a run folder, and so it must find the rest there.
+            with whole_or_not_at_all(folder / MANIFEST) as draft:
+                draft.write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            self._files = files.pop_all()
+
+    def add_requests(self, table: pa.Table) -> None:
+        self._add("requests", table)
+
+    def add_gaps(self, table: pa.Table) -> None:
+        self._add("gaps", table)
+
+    def add_samples(self, samples: Iterable[Sample]) -> None:
+        rows = [sample._asdict() for sample in samples]
+        self._add("telemetry", pa.Table.from_pylist(rows, schema=TELEMETRY))
+
+    def add_delivery(self, delivery: Delivery) -> None:
+        if delivery.window not in self._windows:
+            raise ValueError(f"the manifest has no window {delivery.window}")
+        with self._saving():
+            self._log(Event(delivery=delivery))
+
+    def settle(self, settled_s: float) -> None:
+        """Declares that every request due before `settled_s`, and its gaps, have been added."""
+        with self._saving():
+            self._log(Event(settled_s=min(settled_s, self._manifest.duration_s), rows=self._rows))
+
+    def finish(self, ending: Ending) -> None:
+        """Seals the folder. A completed run is settled to its end."""
+        settled_s = self._manifest.duration_s if ending.how == "completed" else None
+        with self._saving(), self._files:
+            self._log(Event(ending=ending, settled_s=settled_s, rows=self._rows))
+            seal(self.folder, self._manifest)
+
+    def close(self) -> None:
+        """Lets go of the folder as it is. Unless it was finished, it then opens as a killed run."""
+        with self._turn:
+            self._files.close()
+
+    def _claim_folder(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            (self.folder / SPOOL).mkdir()
+        except FileExistsError:
+            raise _taken(self.folder) from None
+
+    def _add(self, name: str, table: pa.Table) -> None:
+        if not table.num_rows:
+            return
+        batches = conform(pa.table(table), SCHEMAS[name]).combine_chunks().to_batches()
+        with self._saving():
+            # Counted first: if the rows are lost, no later `settle` can vouch for them.
+            self._rows[name] += table.num_rows
+            self._streams[name].append(b"".join(batch.serialize() for batch in batches))
+
+    def _log(self, event: Event) -> None:
+        self._events.append(event.model_dump_json(exclude_defaults=True).encode() + b"\n")
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            with self._turn:
+                yield
+        except OSError as error:
+            raise EnvironmentFailure(
+                f"could not save the run in {self.folder}: {error.strerror or error}; "
+                "free some space or choose another --out"
+            ) from error
