@@ -1,0 +1,87 @@
+"""Opens the user's input files as editors and spreadsheets save them, within a size limit."""
+
+import codecs
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from tailfault import units
+from tailfault.errors import BadInput
+
+# The UTF-32 mark begins with the UTF-16 one, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV or text",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+}
+
+
+class InputFile(NamedTuple):
+    """One version of a file. As a cache key it goes stale when the file changes."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path, limit_bytes: int) -> "InputFile":
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise BadInput(f"{path}: {error.strerror}") from error
+        if not stat.S_ISREG(status.st_mode):
+            raise BadInput(f"{path}: this is a folder or a device; name a file")
+        if status.st_size > limit_bytes:
+            size, limit = units.SIZE.format(status.st_size, 3), units.SIZE.format(limit_bytes)
+            raise BadInput(f"{path}: its {size} are over the limit of {limit} for this kind of file")
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def read(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise BadInput(f"{self.path}: {error.strerror}") from error
+
+    def read_as_utf8(self) -> bytes:
+        """Its text in UTF-8 with no byte order mark, and with every line ended by a line feed alone."""
+        data = self.read()
+        for magic, what in _NOT_TEXT.items():
+            if data.startswith(magic):
+                raise BadInput(f"{self.path}: this is {what}")
+        if not data.isascii() or b"\0" in data:
+            data = self._decode(data).replace("\ufeff", "").encode()
+        if b"\0" in data:
+            raise BadInput(f"{self.path}: this is not a text file; save it as UTF-8")
+        # Ctrl-Z is how old Windows tools end a file.
+        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\x1a")
+
+    def _decode(self, data: bytes) -> str:
+        encoding = _encoding_of(data)
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            problem = BadInput(f"{self.path}:{line}: this is not {encoding.upper()}; save the file as UTF-8")
+            # Western Windows text is the usual reason, unless other parts of the file are good UTF-8.
+            if encoding != "utf-8" or not data.decode(errors="ignore").isascii():
+                raise problem from error
+        try:
+            return data.decode("cp1252")
+        except UnicodeDecodeError as error:
+            raise problem from error
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    return "utf-16-be" if data[0:3:2] == b"\0\0" else "utf-8"

@@ -1,0 +1,115 @@
+"""Any one HTTP request, repeated at a rate: health checks, telemetry, a plain JSON API."""
+
+import json
+import mimetypes
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from tailfault.settings import InputPath, PerSecond
+from tailfault.workloads import secrets
+from tailfault.workloads.arrivals import Arrivals, arrive, check_volume, random_stream
+from tailfault.workloads.files import InputFile
+from tailfault.workloads.script import FixedScript, with_body
+from tailfault.workloads.traffic import Grid, Rates, Traffic, column
+from tailfault.workloads.workload import TOKEN, Workload, whole_number
+
+MAX_BODY_BYTES = 64_000_000
+
+
+class Http(Workload):
+    kind: Literal["http"] = "http"
+    method: str | None = None
+    path: str | None = Field(default=None, repr=False)
+    body: Any = Field(default=None, repr=False)
+    body_file: InputPath | None = None
+    expect: tuple[Annotated[int, whole_number(200, 599)], ...] | None = None
+    rate: PerSecond = 10.0
+    arrivals: Arrivals = "constant"
+
+    def rates(self, load: float) -> Rates:
+        return Rates(self.rate, self.rate * load)
+
+    def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
+        rate = self.rates(load).offered_rps
+        check_volume(name, rate, grid.duration_s)
+        due_s = arrive(self.arrivals, rate, grid.duration_s, random_stream(seed, name))
+
+        body, content_type = self._content()
+        method = self.method or ("POST" if content_type else "GET")
+        path = self.path or (None if self.url else "/health")
+        envelope = self._envelope(name, method, path, {"Content-Type": content_type} if content_type else {})
+        has_length = content_type or method in ("POST", "PUT", "PATCH")
+        message = with_body(envelope.head, body) if has_length else envelope.head + b"\r\n"
+        shown_path = (path or self._own_path or "/").partition("?")[0]
+        return Traffic(
+            name=name,
+            description=f"{method} {shown_path} at {rate:,.6g}/s, {self.arrivals} arrivals",
+            peak_note=f"the rate as given, {self.rate:,.6g}/s",
+            duration_s=grid.duration_s,
+            due_s=due_s,
+            request_bytes=len(message),
+            envelope=replace(envelope, secrets=(*envelope.secrets, *secrets.json_secrets(self.body))),
+            script=FixedScript((message,), column(np.zeros(len(due_s), np.uint32))),
+            preflight=FixedScript((message,), column([0])),
+            timeout_s=self.timeout,
+            statuses=self.expect or Traffic.statuses,
+        )
+
+    def redacted(self) -> dict[str, Any]:
+        saved = super().redacted()
+        if self.path:
+            saved["path"] = secrets.url_without_secrets(self.path)
+        if self.body is not None:
+            saved["body"] = secrets.json_without_secrets(saved["body"])
+        return saved
+
+    def _content(self) -> tuple[bytes, str | None]:
+        """The body and its media type, which is None when there is no body."""
+        if self.body_file is not None:
+            guessed, _ = mimetypes.guess_type(self.body_file.name)
+            return InputFile.at(self.body_file, MAX_BODY_BYTES).read(), guessed or "application/octet-stream"
+        if self.body is None:
+            return b"", None
+        if isinstance(self.body, str):
+            return self.body.encode(errors="replace"), "text/plain; charset=utf-8"
+        return json.dumps(self.body, separators=(",", ":")).encode(), "application/json"
+
+    @field_validator("method")
+    @classmethod
+    def _is_a_method(cls, method: str | None) -> str | None:
+        if method is not None and (not TOKEN.fullmatch(method) or method.upper() == "CONNECT"):
+            raise ValueError("is not a method that can be sent; write one such as GET or POST")
+        return method and method.upper()
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_path(cls, path: str | None) -> str | None:
+        if path is not None and not (path.startswith("/") and path.isprintable()):
+            raise ValueError("must be one line that starts with a slash, such as /health")
+        return path
+
+    @field_validator("body")
+    @classmethod
+    def _fits_json(cls, body: object) -> object:
+        try:
+            return json.loads(json.dumps(body, allow_nan=False))
+        except (TypeError, ValueError):
+            raise ValueError("holds a value that JSON has no form for, such as a date; quote it") from None
+
+    @field_validator("expect", mode="before")
+    @classmethod
+    def _one_or_several(cls, expect: object) -> object:
+        if expect == []:
+            raise ValueError("lists no status, so nothing could succeed; write one such as [200, 204]")
+        return [expect] if isinstance(expect, int | str) else expect
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        if self.body is not None and self.body_file is not None:
+            raise ValueError("has both `body` and `body_file`; keep one")
+        if self.path and self._own_path:
+            raise ValueError("has a `path` and a `url` with a path of its own; keep one")
+        return self

@@ -1,0 +1,69 @@
+"""Tells secrets from ordinary settings, so that none reaches a run folder, a report or a message."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import unquote_plus, urlsplit
+
+from tailfault.errors import BadInput
+
+REMOVED = "REDACTED"
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|pass|pwd|sig|credential|session|jwt|^code$", re.I)
+_SCHEME = re.compile(r"(?:bearer|basic|token|api-?key)\s+", re.I)
+
+
+def from_environment(variable: str, where: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise BadInput(f"{where}: the environment variable {variable} is not set; export it first")
+    if not value.isprintable():
+        raise BadInput(f"{where}: the environment variable {variable} holds a line break or a control code")
+    return value
+
+
+def header_secrets(name: str, value: str) -> list[str]:
+    """The parts of a header's value that a server might echo, if it is a secret one."""
+    if not (_SECRET_NAME.search(name) or _SCHEME.match(value)):
+        return []
+    credential = _SCHEME.sub("", value)
+    cookies = [pair.partition("=")[2] for pair in value.split(";")] if name.lower() == "cookie" else []
+    return [credential, *cookies]
+
+
+def header_without_secrets(name: str, value: str) -> str:
+    """`Bearer ${TOKEN}` only names its secret, so it stays."""
+    spelled_out = any(VARIABLE.sub("", part).strip() for part in header_secrets(name, value))
+    return REMOVED if spelled_out else value
+
+
+def query_secrets(url: str) -> list[str]:
+    pairs = (pair.partition("=") for pair in urlsplit(url).query.split("&"))
+    values = [value for name, _, value in pairs if _SECRET_NAME.search(unquote_plus(name))]
+    return [*values, *map(unquote_plus, values)]
+
+
+def url_without_secrets(url: str) -> str:
+    def hide(pair: str) -> str:
+        name, _, value = pair.partition("=")
+        return f"{name}={REMOVED}" if value and _SECRET_NAME.search(unquote_plus(name)) else pair
+
+    parts = urlsplit(url)
+    return parts._replace(query="&".join(map(hide, parts.query.split("&"))), fragment="").geturl()
+
+
+def json_without_secrets(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: json_without_secrets(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [json_without_secrets(item, key) for item in value]
+    return REMOVED if isinstance(value, str) and _SECRET_NAME.search(key) else value
+
+
+def json_secrets(value: Any, key: str = "") -> list[str]:
+    if isinstance(value, dict):
+        return [secret for name, item in value.items() for secret in json_secrets(item, name)]
+    if isinstance(value, list):
+        return [secret for item in value for secret in json_secrets(item, key)]
+    return [value] if isinstance(value, str) and _SECRET_NAME.search(key) else []

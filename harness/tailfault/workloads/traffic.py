@@ -1,0 +1,91 @@
+"""What a workload becomes once it is planned: every request's time and bytes, and how to describe them."""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tailfault.workloads.script import Script
+
+Times = NDArray[np.float64]
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The shape of a run. `duration_s` includes the warm-up; the slots of a switchback follow it."""
+
+    duration_s: float
+    warmup_s: float = 0.0
+    slot_s: float | None = None
+    window_s: float | None = None
+    slots_per_block: int | None = None
+
+
+class Rates(NamedTuple):
+    peak_rps: float
+    offered_rps: float
+
+
+@dataclass(frozen=True)
+class Target:
+    scheme: str
+    host: str
+    port: int
+    shown: str
+    """The URL without its secrets."""
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """What all of a workload's requests have in common."""
+
+    target: Target | None
+    method: str
+    head: bytes = field(repr=False)
+    """The request line and the headers, short of Content-Length and the blank line."""
+    secrets: tuple[str, ...] = field(repr=False)
+    """Text that no message may repeat."""
+
+
+@dataclass(frozen=True, eq=False)
+class PromptSizes:
+    """The approximate tokens of everything that a chat workload draws on, to tell what fits a context."""
+
+    noun: str
+    prompt_tokens: Counts
+    output_tokens: Counts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Traffic:
+    name: str
+    description: str
+    peak_note: str
+    notes: tuple[str, ...] = ()
+    duration_s: float
+    due_s: Times
+    sources: int = 1
+    """Request number n comes from source n % sources."""
+    request_bytes: float
+    envelope: Envelope
+    script: Script
+    preflight: Script
+    """A script of one request."""
+    timeout_s: float
+    streams: bool = False
+    statuses: tuple[int, ...] = tuple(range(200, 300))
+    """The HTTP statuses that count as success."""
+    prompt_sizes: PromptSizes | None = None
+
+    @property
+    def target(self) -> Target | None:
+        """None stands for the simulated server."""
+        return self.envelope.target
+
+
+def column(values: ArrayLike) -> "array[int]":
+    """One number per request, in the form that a script keeps."""
+    return array("I", np.asarray(values, dtype=np.uint32).tobytes())

@@ -1,0 +1,159 @@
+"""What every kind of workload has: a target, headers and a timeout, and a way to become traffic."""
+
+import re
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import quote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from tailfault import __version__, units
+from tailfault.settings import PositiveSeconds, Settings
+from tailfault.workloads import secrets
+from tailfault.workloads.traffic import Envelope, Grid, Rates, Target, Traffic
+
+__all__ = ["TOKEN", "Grid", "Rates", "Target", "Text", "Traffic", "Workload", "whole_number"]
+
+TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+"""What HTTP allows in the name of a method or a header."""
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_SIMULATOR_URL = "http://simulator"
+_URL_PUNCTUATION = "/?%:@!$&'()*+,;=[]"
+
+
+def _as_text(value: object) -> object:
+    """YAML reads `X-Site: 7` as a number and `X-Debug: true` as a truth value."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
+def whole_number(lowest: int, highest: int) -> BeforeValidator:
+    def check(value: object) -> object:
+        if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= highest:
+            raise ValueError(f'"{value}" is not a whole number from {lowest:,} to {highest:,}')
+        return value
+
+    return BeforeValidator(check)
+
+
+def _usable_url(url: str) -> str:
+    """Its messages never repeat the URL, which may hold a secret."""
+    if not url.isprintable() or " " in url:
+        raise ValueError("holds a space or a line break; write a space as %20")
+    if secrets.VARIABLE.search(url):
+        raise ValueError("holds ${...}, which only header values may; write the URL out")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+        host = (parts.hostname or "").encode("idna")
+    except ValueError:
+        raise ValueError("has a malformed host or port; write one such as http://127.0.0.1:8000") from None
+    if parts.scheme not in _DEFAULT_PORTS:
+        raise ValueError("must start with http:// or https://")
+    if "@" in parts.netloc:
+        raise ValueError("holds a user name or password; use api_key_env or an Authorization header instead")
+    if not host or port == 0:
+        raise ValueError("has no host or port to connect to; write one such as http://127.0.0.1:8000")
+    return url
+
+
+class Workload(Settings):
+    streams: ClassVar[bool] = False
+
+    kind: str
+    url: Annotated[str, AfterValidator(_usable_url)] | None = Field(default=None, repr=False)
+    timeout: PositiveSeconds = 5.0
+    deadline: PositiveSeconds | None = None
+    headers: dict[str, Text] = Field(default={}, repr=False)
+    api_key_env: str | None = None
+
+    @abstractmethod
+    def rates(self, load: float) -> Rates: ...
+
+    @abstractmethod
+    def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
+        """The same arguments and input files give the same traffic. Raises BadInput."""
+
+    def redacted(self) -> dict[str, Any]:
+        """The settings as a scenario would hold them, safe to save and share."""
+        saved = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if self.url:
+            saved["url"] = secrets.url_without_secrets(self.url)
+        saved["headers"] = {
+            header: secrets.header_without_secrets(header, value) for header, value in self.headers.items()
+        }
+        return saved
+
+    @property
+    def _own_path(self) -> str:
+        """The path in `url`, without a closing slash: empty for a bare URL."""
+        return urlsplit(self.url or "").path.rstrip("/")
+
+    def _envelope(self, name: str, method: str, path: str | None, usual: dict[str, str]) -> Envelope:
+        """`path` replaces the URL's own. The user's headers replace the `usual` ones."""
+        url = urlsplit(self.url or _SIMULATOR_URL)
+        if path is not None:
+            path, _, query = path.partition("?")
+            url = url._replace(path=path, query="&".join(filter(None, (url.query, query))))
+        host = (url.hostname or "").encode("idna").decode()
+        authority = (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
+        resource = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe=_URL_PUNCTUATION)
+
+        given, hidden = self._filled_headers(name)
+        headers = {"Host": authority, "User-Agent": f"tailfault/{__version__}", **usual, **given}
+        last_of_each = {header.lower(): f"{header}: {value}\r\n" for header, value in headers.items()}
+        head = f"{method} {resource} HTTP/1.1\r\n{''.join(last_of_each.values())}".encode()
+
+        port = url.port or _DEFAULT_PORTS[url.scheme]
+        target = Target(url.scheme, host, port, secrets.url_without_secrets(url.geturl()))
+        hidden += secrets.query_secrets(url.geturl())
+        return Envelope(target if self.url else None, method, head, tuple(hidden))
+
+    def _filled_headers(self, name: str) -> tuple[dict[str, str], list[str]]:
+        """The user's headers with values from the environment, and the secrets among them."""
+        filled: dict[str, str] = {}
+        hidden: list[str] = []
+        for header, written in self.headers.items():
+            pieces = secrets.VARIABLE.split(written)
+            where = f"workloads.{name}.headers.{header}"
+            pieces[1::2] = [secrets.from_environment(variable, where) for variable in pieces[1::2]]
+            filled[header] = "".join(pieces)
+            hidden += [*pieces[1::2], *secrets.header_secrets(header, filled[header])]
+        if self.api_key_env:
+            key = secrets.from_environment(self.api_key_env, f"workloads.{name}.api_key_env")
+            filled["Authorization"] = f"Bearer {key}"
+            hidden.append(key)
+        return filled, hidden
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for header, value in headers.items():
+            if not TOKEN.fullmatch(header):
+                raise ValueError("has a name with a space, a colon or a line break; write `Name: value`")
+            if header.lower() in ("content-length", "transfer-encoding"):
+                raise ValueError(f"{header} is worked out for each request; leave it out")
+            if not value.isprintable():
+                raise ValueError(f"the value of {header} holds a line break or a control code")
+        return headers
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, variable: str | None) -> str | None:
+        if variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", variable):
+            raise ValueError("takes the name of an environment variable, such as OPENAI_API_KEY, not the key")
+        return variable
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.deadline is not None and self.deadline > self.timeout:
+            deadline, timeout = map(units.DURATION.format, (self.deadline, self.timeout))
+            raise ValueError(f"the deadline of {deadline} is past the timeout of {timeout}; raise `timeout`")
+        if self.api_key_env and any(header.lower() == "authorization" for header in self.headers):
+            raise ValueError("api_key_env sets the Authorization header; give only one of the two")
+        return self
