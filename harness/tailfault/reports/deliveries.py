@@ -1,0 +1,42 @@
+"""How far each fault was shown to have happened, gathered over its windows."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from tailfault.analysis.results import Analysis
+from tailfault.store.model import FaultInfo
+
+UNREPORTED = "no agent reported on it"
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    name: str
+    fault: FaultInfo
+    planned: int
+    confirmed: int
+    packets: dict[str, int]
+    """By workload; empty where nothing was counted."""
+    problems: dict[str, int]
+    """In how many windows each arose."""
+
+
+def confirmations(analysis: Analysis) -> list[Confirmation]:
+    run = analysis.summary.run
+    by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
+    gathered = []
+    for name, fault in run.faults.items():
+        planned = [by_window.get((name, window.index)) for window in run.windows if name in window.faults]
+        packets: defaultdict[str, int] = defaultdict(int)
+        problems: Counter[str] = Counter()
+        for delivery in planned:
+            if delivery is None:
+                problems[UNREPORTED] += 1
+                continue
+            if not delivery.confirmed:
+                problems[delivery.problem or "not confirmed"] += 1
+            for workload, met in delivery.packets.items():
+                packets[workload] += met
+        confirmed = len(planned) - problems.total()
+        gathered.append(Confirmation(name, fault, len(planned), confirmed, dict(packets), dict(problems)))
+    return gathered

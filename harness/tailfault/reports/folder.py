@@ -1,0 +1,36 @@
+"""Puts a run's reports into its folder. A reader never finds half of one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tailfault.analysis.results import Analysis
+from tailfault.errors import EnvironmentFailure
+from tailfault.reports.hlog import hlog_lines
+from tailfault.reports.junit import junit_xml
+from tailfault.reports.page import report_html
+from tailfault.store.layout import whole_or_not_at_all
+from tailfault.store.run import Run
+
+SUMMARY = "summary.json"
+JUNIT = "junit.xml"
+HLOG = "latency.hlog"
+PAGE = "report.html"
+
+
+def write_reports(folder: Path, run: Run, analysis: Analysis) -> None:
+    """The smallest come first, so that a disk that fills up still holds the verdict."""
+    _write(folder / SUMMARY, [analysis.summary.model_dump_json(indent=2).encode(), b"\n"])
+    _write(folder / JUNIT, [junit_xml(analysis.summary)])
+    _write(folder / HLOG, map(str.encode, hlog_lines(run)))
+    _write(folder / PAGE, [report_html(analysis).encode()])
+
+
+def _write(path: Path, parts: Iterable[bytes]) -> None:
+    try:
+        with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
+            file.writelines(parts)
+    except OSError as error:
+        raise EnvironmentFailure(
+            f"could not write {path}: {error.strerror or error}; "
+            f"once that is mended, `tailfault report {path.parent}` draws the reports again"
+        ) from error

@@ -1,0 +1,85 @@
+"""The run as JUnit XML, for CI systems.
+
+They show a skipped case as green, so whatever could not be decided is an error. A blamed fault fails nothing
+by itself, and a passing case would say the opposite of its verdict, so attribution is printed, not cased.
+"""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tailfault.analysis.results import Summary
+from tailfault.reports import rows
+from tailfault.reports.wording import printable
+
+
+def junit_xml(summary: Summary) -> bytes:
+    root = _element("testsuites", name=f"tailfault {summary.run.name}")
+    suite = _element("testsuite", name=summary.run.name, time=f"{summary.run.duration_s:.3f}")
+    root.append(suite)
+    SubElement(suite, "properties").extend(_properties(summary))
+    suite.append(_run_case(summary))
+    suite.extend(_slo_case(row) for row in rows.slo_rows(summary))
+    SubElement(suite, "system-out").text = "\n".join(map(printable, _narrative(summary)))
+    for counted in (root, suite):
+        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            counted.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _properties(summary: Summary) -> list[Element]:
+    facts = [("verdict", summary.verdict), ("seed", str(summary.run.seed))]
+    facts += [(f"attribution.{row.workload}.{row.fault}", row.verdict) for row in summary.attribution]
+    return [_element("property", name=name, value=value) for name, value in facts]
+
+
+def _run_case(summary: Summary) -> Element:
+    """Carries whatever is wrong with the run that no SLO's case shows."""
+    case = _element("testcase", classname="tailfault.run", name="the run is valid")
+    shown_by_an_slo = any(slo.verdict == summary.verdict for slo in summary.slos)
+    details = [*summary.warnings, *summary.ending.leftovers]
+    if summary.verdict == "fail" and not shown_by_an_slo:
+        case.append(_problem("failure", "fail", summary.headline, details))
+    elif summary.ending.leftovers:
+        case.append(_problem("error", "leftovers", "Clean-up is incomplete.", details))
+    elif not summary.valid or (summary.verdict == "inconclusive" and not shown_by_an_slo):
+        case.append(
+            _problem("error", "inconclusive" if summary.valid else "invalid", summary.headline, details)
+        )
+    return case
+
+
+def _slo_case(row: rows.SloRow) -> Element:
+    slo = row.result
+    name = f"{row.measured} <= {row.limit} during {slo.condition}"
+    case = _element("testcase", classname=f"tailfault.slo.{slo.objective.workload}", name=name)
+    finding = f"{row.measured}: {row.value}; limit: {row.limit}; samples: {slo.samples}"
+    if slo.verdict == "pass":
+        SubElement(case, "system-out").text = printable(finding)
+    else:
+        case.append(
+            _problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, [slo.reason])
+        )
+    return case
+
+
+def _narrative(summary: Summary) -> list[str]:
+    lines = [summary.headline, rows.simulation_notice(summary) or ""]
+    for row in rows.fault_rows(summary):
+        figures = row.figures
+        interval = f" ({figures.interval})" if figures.interval else ""
+        lines.append(
+            f"{row.result.fault} on {row.result.workload}: {row.verdict}; {figures.endpoint} from "
+            f"{figures.control} to {figures.faulted}, {figures.effect}{interval}. {row.result.reason}"
+        )
+    return [line for line in (*lines, *summary.warnings, *summary.run.notes) if line]
+
+
+def _problem(tag: str, kind: str, message: str, details: list[str]) -> Element:
+    problem = _element(tag, type=kind, message=message)
+    problem.text = "\n".join(map(printable, details))
+    return problem
+
+
+def _element(tag: str, **attributes: str) -> Element:
+    return Element(tag, {name: printable(value) for name, value in attributes.items()})

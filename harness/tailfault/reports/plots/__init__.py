@@ -1,0 +1,1 @@
+"""The page's plots, as Bokeh models. One file a kind of plot."""

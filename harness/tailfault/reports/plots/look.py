@@ -1,0 +1,107 @@
+"""What all plots share.
+
+A canvas cannot follow the page's style sheet, so plots are transparent and use only middle tones, which read
+on white, on dark and on paper. Colour never speaks alone: a dash pattern, a shape or a name goes with it.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bokeh.models import FixedTicker, PlainText, Range1d
+from bokeh.plotting import figure
+
+from tailfault.records import CONTROL
+from tailfault.reports import wording
+from tailfault.store.model import Manifest
+
+INK = "#6b7380"
+BLUE = "#1f7fc4"
+VERMILION = "#d55e00"
+GREEN = "#009e73"
+AMBER = "#c98a00"
+FONT = "system-ui, sans-serif"
+
+# After Okabe and Ito's palette for colour-blind readers, with its lightest and darkest tones moved inwards.
+_COLOURS = (VERMILION, BLUE, GREEN, "#c06c9c", AMBER, "#45a5d6", "#8467c9")
+_DASHES = ((), (7, 3), (2, 3), (9, 3, 2, 3))
+
+
+@dataclass(frozen=True)
+class Pen:
+    colour: str
+    dash: tuple[int, ...]
+
+
+def pens(run: Manifest, more_conditions: Iterable[str]) -> dict[str, Pen]:
+    """One for each condition, the same in every plot."""
+    present = dict.fromkeys([*(window.condition for window in run.windows), *more_conditions])
+    ordered = [name for name in dict.fromkeys([*run.faults, *present]) if name in present and name != CONTROL]
+    return {CONTROL: Pen(INK, ())} | {
+        name: Pen(_COLOURS[position % len(_COLOURS)], _DASHES[position % len(_DASHES)])
+        for position, name in enumerate(ordered)
+    }
+
+
+def blank_plot(height: int, **options: Any) -> figure:
+    plot = figure(height=height, sizing_mode="stretch_width", tools="", toolbar_location=None, **options)
+    plot.update(background_fill_color=None, border_fill_color=None, outline_line_color=None)
+    plot.update(min_border_right=18, context_menu=None)
+    for axis in plot.axis:
+        axis.update(axis_line_color=None, major_tick_line_color=None, minor_tick_line_color=None)
+        axis.update(major_label_text_color=INK, major_label_text_font=FONT, major_label_text_font_size="12px")
+        axis.update(axis_label_text_color=INK, axis_label_text_font=FONT, axis_label_text_font_size="12px")
+        axis.update(axis_label_text_font_style="normal", major_tick_out=0, major_label_standoff=7)
+    for grid in plot.grid:
+        grid.update(grid_line_color=INK, grid_line_alpha=0.18)
+    return plot
+
+
+def label_axis(plot: figure, dimension: int, labels: Mapping[float, str]) -> None:
+    """Bokeh would read a bare string such as `$$x$$` as TeX, and fetch MathJax to draw it."""
+    axis, grid = (plot.yaxis[0], plot.ygrid[0]) if dimension else (plot.xaxis[0], plot.xgrid[0])
+    axis.ticker = grid.ticker = FixedTicker(ticks=list(labels))
+    axis.major_label_overrides = {at: PlainText(text=label) for at, label in labels.items()}
+
+
+def shortened(name: str, most: int = 18) -> str:
+    """Cut in the middle, since names of one family differ at their ends."""
+    name = wording.printable(name)
+    return name if len(name) <= most else f"{name[: most // 2]}\u2026{name[-(most - most // 2 - 1) :]}"
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """A logarithmic axis of milliseconds, with a row above every real time for the requests that failed."""
+
+    low_ms: float
+    high_ms: float
+    with_failures: bool
+
+    @classmethod
+    def around(cls, values_ms: Iterable[float | None], with_failures: bool) -> "TimeScale":
+        seen = [value for value in values_ms if value] or [10.0, 1000.0]
+        return cls(max(min(seen) / 1.3, 1e-3), max(max(seen) * 1.3, 1e-2), with_failures)
+
+    @property
+    def failed_ms(self) -> float:
+        return self.high_ms * math.pow(self.high_ms / self.low_ms, 0.08)
+
+    def place(self, ms: float | None) -> float:
+        """Zero has no place on a logarithmic axis, so it lies on the floor."""
+        return math.nan if ms is None else max(ms, self.low_ms)
+
+    def range(self) -> Range1d:
+        top_ms = self.failed_ms * math.pow(self.high_ms / self.low_ms, 0.05)
+        return Range1d(start=self.low_ms, end=top_ms if self.with_failures else self.high_ms)
+
+    def labels(self) -> dict[float, str]:
+        decades = range(math.floor(math.log10(self.low_ms)), math.ceil(math.log10(self.high_ms)) + 1)
+        for steps in ((1, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,)):
+            round_ms = [step * 10.0**decade for decade in decades for step in steps]
+            ticks = [ms for ms in round_ms if self.low_ms <= ms <= self.high_ms]
+            if len(ticks) <= 8:
+                break
+        labels = {ms: wording.duration(ms) for ms in ticks}
+        return labels | ({self.failed_ms: wording.FAILED} if self.with_failures else {})

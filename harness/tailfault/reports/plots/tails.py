@@ -1,0 +1,91 @@
+"""Each condition's tail: time against percentile, on an axis that gives every further nine the same room."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bokeh.models import ColumnDataSource, HoverTool, Range1d
+from bokeh.models.renderers.renderer import DataRenderer
+from bokeh.plotting import figure
+
+from tailfault.analysis.results import TailCurve
+from tailfault.records import CONTROL
+from tailfault.reports import wording
+from tailfault.reports.plots import look
+from tailfault.store.model import Objective
+
+FIRST, LAST = 50, 99.9
+
+
+def tail_plot(
+    curves: Sequence[TailCurve], limits: Sequence[Objective], pens: Mapping[str, look.Pen]
+) -> figure:
+    times_ms = [ms for curve in curves for _, ms in _points(curve)] + [
+        objective.limit for objective in limits
+    ]
+    scale = look.TimeScale.around(times_ms, any(_fails_from(curve) is not None for curve in curves))
+    across = Range1d(start=_rarity(FIRST) / 1.1, end=_rarity(LAST) * 1.1)
+    plot = look.blank_plot(300, x_axis_type="log", y_axis_type="log", x_range=across, y_range=scale.range())
+    look.label_axis(plot, 0, {_rarity(at): f"p{at:g}" for at in (FIRST, 90, 99, LAST)})
+    look.label_axis(plot, 1, scale.labels())
+    control_last = sorted(curves, key=lambda curve: curve.condition == CONTROL)
+    hoverable = [_draw_curve(plot, curve, scale, pens) for curve in control_last]
+    hoverable += [_draw_limit(plot, objective, scale) for objective in limits]
+    plot.add_tools(HoverTool(renderers=hoverable, tooltips="@caption", line_policy="nearest", limit=1))
+    return plot
+
+
+def is_drawable(curve: TailCurve) -> bool:
+    return bool(_points(curve)) or _fails_from(curve) is not None
+
+
+def _draw_curve(
+    plot: figure, curve: TailCurve, scale: look.TimeScale, pens: Mapping[str, look.Pen]
+) -> DataRenderer:
+    pen = pens[curve.condition]
+    name = wording.printable(curve.condition)
+    points = [(at, scale.place(ms), wording.duration(ms)) for at, ms in _points(curve)]
+    ends = points[-1:]
+    if (fails_from := _fails_from(curve)) is not None:
+        ends = [(fails_from, scale.failed_ms, wording.FAILED)]
+        points += [*ends, (LAST, scale.failed_ms, wording.FAILED)]
+    source = ColumnDataSource(
+        data={
+            "rarity": [_rarity(at) for at, _, _ in points],
+            "ms": [ms for _, ms, _ in points],
+            "caption": [f"{name}: p{at:.4g} {written}" for at, _, written in points],
+        }
+    )
+    # The page's legend finds a condition's marks by this name.
+    shared: dict[str, Any] = {"color": pen.colour, "name": f"condition-{list(pens).index(curve.condition)}"}
+    marker, size = ("circle", 5) if fails_from is None else ("x", 9)
+    plot.scatter(_rarity(ends[0][0]), ends[0][1], marker=marker, size=size, line_width=2, **shared)
+    width = 3 if curve.condition == CONTROL else 2
+    return plot.line("rarity", "ms", source=source, line_width=width, line_dash=list(pen.dash), **shared)
+
+
+def _draw_limit(plot: figure, objective: Objective, scale: look.TimeScale) -> DataRenderer:
+    source = ColumnDataSource(
+        data={
+            "rarity": [_rarity(objective.percentile or FIRST)],
+            "ms": [scale.place(objective.limit)],
+            "caption": [f"SLO: {wording.measured(objective)} at most {wording.limit(objective)}"],
+        }
+    )
+    return plot.scatter(
+        "rarity", "ms", source=source, marker="diamond", size=14, fill_alpha=0, color=look.INK, line_width=2
+    )
+
+
+def _points(curve: TailCurve) -> list[tuple[float, float]]:
+    return [(at, ms) for at, ms in zip(curve.percentiles, curve.ms, strict=True) if FIRST <= at <= LAST]
+
+
+def _fails_from(curve: TailCurve) -> float | None:
+    if curve.censored_from is None or curve.censored_from > LAST:
+        return None
+    return max(curve.censored_from, FIRST)
+
+
+def _rarity(percentile: float) -> float:
+    """One request in so many is slower."""
+    return round(100 / (100 - percentile), 6)

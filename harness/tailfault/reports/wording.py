@@ -1,0 +1,143 @@
+"""How a figure is put into words, so that the terminal, the page and JUnit never disagree about one.
+
+Everything here is ASCII, for the sake of CI logs.
+"""
+
+import re
+from collections.abc import Mapping
+
+from tailfault.analysis.results import Percentile
+from tailfault.records import CONTROL, Outcome
+from tailfault.store.model import Objective
+
+NO_DATA = "no data"
+TOO_FEW = "too few"
+PAST_TIMEOUT = "> timeout"
+FAILED = "failed"
+ROUGH = "~"
+PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
+
+_METRICS = {
+    "ttft": "TTFT",
+    "tpot": "TPOT",
+    "max_gap": "longest gap",
+    "failed": "failed share",
+}
+# Control characters drive terminals and are illegal in XML; bidirectional overrides reorder their neighbours.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """The text with every character that could act on its reader spelled out, such as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def words(identifier: str) -> str:
+    """One of our own identifiers, never a user's name."""
+    return identifier.replace("_", " ")
+
+
+def metric(name: str) -> str:
+    return _METRICS.get(name, words(name))
+
+
+def condition(name: str) -> str:
+    return "control (no fault)" if name == CONTROL else name
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """To so many significant digits, but never in exponent form nor with whole digits rounded away."""
+    if value is None:
+        return NO_DATA
+    if abs(value) >= 10 ** (digits - 1):
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.{digits}g}'):,.12f}".rstrip("0").rstrip(".")
+
+
+def count(value: int | None) -> str:
+    return NO_DATA if value is None else f"{value:,}"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
+
+
+def rate(per_second: float | None) -> str:
+    return NO_DATA if per_second is None else f"{number(per_second)}/s"
+
+
+def duration(ms: float | None, digits: int = 3) -> str:
+    if ms is None:
+        return NO_DATA
+    return f"{number(ms / 1e3, digits)} s" if ms >= 1e3 else f"{number(ms, digits)} ms"
+
+
+def share(part: float | None, digits: int = 3) -> str:
+    """Rounding never turns nearly all into all."""
+    if part is None:
+        return NO_DATA
+    written = number(part * 100, digits)
+    return ">99.9%" if written == "100" and part < 1 else f"{written}%"
+
+
+def out_of(part: int | None, whole: int) -> str:
+    if part is None or not whole:
+        return NO_DATA
+    return f"{part:,} ({share(part / whole, 2)})" if part else "0"
+
+
+def change(effect: float) -> str:
+    percent = round(effect * 100)
+    return f"{percent:+,}%" if percent else "0%"
+
+
+def effect(value: float | None, lower_bound: bool) -> str:
+    if value is None:
+        return NO_DATA
+    return f"at least {change(value)}" if lower_bound else change(value)
+
+
+def interval(ends: tuple[float | None, float | None] | None) -> str:
+    if ends is None:
+        return ""
+    low, high = ends
+    if low is None:
+        return "unbounded" if high is None else f"{change(high)} or less"
+    return f"{change(low)} or more" if high is None else f"{change(low)} to {change(high)}"
+
+
+def censored(outcomes: Mapping[str, int]) -> str:
+    """What stands for a figure that falls among failures. A refusal in 11 ms is not "> timeout"."""
+    failures = {kind for kind, seen in outcomes.items() if seen} - {Outcome.OK, Outcome.INTERRUPTED}
+    return PAST_TIMEOUT if failures <= {Outcome.TIMEOUT} else FAILED
+
+
+def percentile(figure: Percentile, samples: int, outcomes: Mapping[str, int]) -> str:
+    if figure.censored:
+        return censored(outcomes)
+    if figure.ms is None:
+        return TOO_FEW if samples else NO_DATA
+    return (ROUGH if figure.rough else "") + duration(figure.ms)
+
+
+def failure_kinds(outcomes: Mapping[str, int]) -> str:
+    commonest = sorted(outcomes.items(), key=lambda outcome: -outcome[1])
+    return ", ".join(f"{seen:,} {words(kind)}" for kind, seen in commonest if seen and kind != Outcome.OK)
+
+
+def measured(objective: Objective) -> str:
+    at = "" if objective.percentile is None else f" p{objective.percentile:g}"
+    return metric(objective.metric) + at
+
+
+def limit(objective: Objective) -> str:
+    return (share if objective.percentile is None else duration)(objective.limit, 9)
+
+
+def judged(value: float, objective: Objective) -> str:
+    """With as many digits as it takes to tell the value from its limit."""
+    write = share if objective.percentile is None else duration
+    for digits in range(3, 9):
+        if value == objective.limit or write(value, digits) != write(objective.limit, digits):
+            break
+    return write(value, digits)

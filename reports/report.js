@@ -1,0 +1,58 @@
+// Draws the plots and wires the page's few controls. The page's text and tables need none of this.
+
+const places = [...document.querySelectorAll(".plot")];
+
+async function drawPlots() {
+  const roots = {};
+  for (const place of places) {
+    place.id = `plot-${place.dataset.root}`;
+    roots[place.dataset.root] = place.id;
+  }
+  const saved = JSON.parse(document.getElementById("plots").textContent);
+  await Bokeh.embed.embed_items({ report: saved }, [{ docid: "report", roots, root_ids: Object.keys(roots) }]);
+  return Bokeh.documents[0];
+}
+
+function wireLegend(plots) {
+  for (const button of document.querySelectorAll("button[data-marks]")) {
+    button.addEventListener("click", () => {
+      const visible = button.getAttribute("aria-pressed") !== "true";
+      button.setAttribute("aria-pressed", visible);
+      for (const renderer of plots.roots().flatMap((plot) => plot.renderers)) {
+        if (renderer.name === button.dataset.marks) renderer.visible = visible;
+      }
+    });
+  }
+}
+
+// A finger that lands on a plot is scrolling the page, until its owner picks a tool.
+function leaveSwipesToThePage(plots) {
+  if (!matchMedia("(pointer: coarse)").matches) return;
+  for (const tool of plots.roots().flatMap((plot) => plot.toolbar.tools)) {
+    if (tool.type === "BoxZoomTool") tool.active = false;
+  }
+}
+
+// Canvases are not redrawn for paper, so the print style scales each from the width that it has on screen.
+function prepareForPaper() {
+  const watcher = new ResizeObserver((entries) => {
+    if (matchMedia("print").matches) return;
+    for (const { target, contentRect } of entries) target.style.setProperty("--drawn", contentRect.width);
+  });
+  places.forEach((place) => watcher.observe(place));
+
+  let folded = [];
+  addEventListener("beforeprint", () => {
+    folded = [...document.querySelectorAll("details:not([open])")].filter((each) => !each.closest(".findings"));
+    folded.forEach((each) => (each.open = true));
+  });
+  addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));
+}
+
+prepareForPaper();
+if (places.length > 0) {
+  const plots = await drawPlots();
+  wireLegend(plots);
+  leaveSwipesToThePage(plots);
+}
+document.body.dataset.drawn = places.length;

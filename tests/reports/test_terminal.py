@@ -1,0 +1,80 @@
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+from tailfault.reports.terminal import print_summary
+from tests.reports import examples
+
+
+def shown(analysis, width=80, encoding="utf-8"):
+    output = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
+    print_summary(Console(file=output, width=width, force_terminal=False), analysis.summary)
+    output.seek(0)
+    return output.read()
+
+
+def cells(text, first):
+    return next(
+        re.split(r" {2,}", line.strip()) for line in text.splitlines() if line.startswith(first + "  ")
+    )
+
+
+def test_the_headline_comes_first_and_the_faults_in_rank():
+    text = shown(examples.every_verdict())
+    assert text.strip().startswith("hole breaks cameras.")
+    assert re.findall(r"^(\w+) +(?:blamed|inconclusive|invalid|cleared)", text, re.MULTILINE) == [
+        *("hole", "refuse", "slow", "unsure", "idle", "calm")
+    ]
+    assert "was simulated" in text and "A warning on port." in text
+
+
+def test_figures_are_whole_and_honest_at_80_columns():
+    text = shown(examples.every_verdict())
+    assert cells(text, "hole") == ["hole", "blamed", "31.3 ms", "> timeout", "at least +3,100%", "10%"]
+    assert cells(text, "refuse")[3] == "failed"
+    assert cells(text, "idle") == ["idle", "invalid", *["no data"] * 4]
+    assert "+55% to +72%" in text
+
+
+def test_a_wide_terminal_gets_a_line_a_row():
+    row = cells(shown(examples.every_verdict(), width=160), "slow")
+    assert row == [
+        "slow",
+        "cameras",
+        "blamed",
+        "latency p99",
+        "31.3 ms",
+        "51.4 ms",
+        "+64%",
+        "+55% to +72%",
+        "0%",
+    ]
+
+
+def test_only_undecided_rows_give_their_reasons():
+    assert re.findall(r"Because of (\w+)", shown(examples.every_verdict())) == ["unsure", "idle"]
+
+
+def test_slo_failures_come_first_with_the_value_that_was_judged():
+    text = shown(examples.every_verdict())
+    assert cells(text, "fail") == ["fail", "cameras", "latency p99.5", "slow", "50.004 ms", "50 ms"]
+    assert text.index("50.004") < text.index("Judged in idle") < text.index("control (33.3 ms)")
+
+
+def test_long_names_fold_and_no_figure_is_cut():
+    names = [f"{letter * 60}" for letter in "QWXYZJ"]
+    text = shown(examples.every_verdict(workload="K" * 50, faults=names))
+    assert "\u2026" not in text and max(map(len, text.splitlines())) <= 80
+    assert all(
+        words in text for words in ("at least +3,100%", "+2,950% or more", "inconclusive", "50.004 ms")
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_users_text_stays_text(encoding):
+    text = shown(examples.with_summary(examples.hostile(), headline="caf\u00e9"), 400, encoding)
+    assert "\x1b" not in text and "\x00" not in text and "\u202e" not in text
+    assert text.count("[bold]x[/nope] :smile:") >= 4 and "\\x1b[31m" in text
+    assert ("caf\u00e9" if encoding == "utf-8" else "caf\\xe9") in text

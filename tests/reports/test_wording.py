@@ -1,0 +1,69 @@
+import pytest
+
+from tailfault.analysis.results import Percentile
+from tailfault.reports import rows, wording
+from tailfault.store.model import Objective
+from tests.reports import examples
+
+
+@pytest.mark.parametrize(
+    ("ms", "written"),
+    [
+        (None, "no data"),
+        (0, "0 ms"),
+        (0.00004, "0.00004 ms"),
+        (31.26, "31.3 ms"),
+        (596, "596 ms"),
+        (1e3, "1 s"),
+    ],
+)
+def test_durations(ms, written):
+    assert wording.duration(ms) == written
+
+
+@pytest.mark.parametrize(
+    ("part", "written"), [(None, "no data"), (0, "0%"), (1e-7, "0.00001%"), (0.9999, ">99.9%"), (1, "100%")]
+)
+def test_a_share_is_never_rounded_to_none_or_all(part, written):
+    assert wording.share(part) == written
+
+
+@pytest.mark.parametrize(
+    ("figure", "samples", "outcomes", "written"),
+    [
+        (Percentile(ms=None, censored=True), 100, {"ok": 90, "timeout": 10, "interrupted": 1}, "> timeout"),
+        (Percentile(ms=None, censored=True), 100, {"ok": 90, "timeout": 1, "http_error": 9}, "failed"),
+        (Percentile(ms=None), 20, {"ok": 20}, "too few"),
+        (Percentile(ms=None), 0, {}, "no data"),
+        (Percentile(ms=40, rough=True), 400, {"ok": 400}, "~40 ms"),
+    ],
+)
+def test_a_percentile_says_why_it_has_no_plain_value(figure, samples, outcomes, written):
+    assert wording.percentile(figure, samples, outcomes) == written
+
+
+@pytest.mark.parametrize(
+    ("ends", "written"),
+    [
+        ((-0.04, 12.5), "-4% to +1,250%"),
+        ((0.3, None), "+30% or more"),
+        ((None, -0.001), "0% or less"),
+        ((None, None), "unbounded"),
+    ],
+)
+def test_intervals(ends, written):
+    assert wording.interval(ends) == written
+
+
+@pytest.mark.parametrize(("value", "written"), [(50, "50 ms"), (50.004, "50.004 ms"), (61.234, "61.2 ms")])
+def test_a_judged_value_can_be_told_from_its_limit(value, written):
+    objective = Objective(workload="w", metric="latency", percentile=99, limit=50, during=())
+    assert wording.judged(value, objective) == written
+
+
+def test_a_row_about_failures_speaks_in_shares():
+    row = examples.attribution("cameras", "hole", "blamed", endpoint="failed", fault_failed_share=0.025)
+    summary = examples.with_summary(examples.every_verdict(), attribution=(row,)).summary
+    assert rows.fault_rows(summary)[0].figures == rows.EffectRow(
+        "failed share", "0%", "2.5%", "+2.5 points", ""
+    )
