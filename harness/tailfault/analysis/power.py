@@ -6,6 +6,12 @@ from fractions import Fraction
 ALPHA = 0.05
 """The chance, over all of a run's tests together, of blaming any harmless fault."""
 
+MATERIAL_EFFECT = 0.10
+MATERIAL_FAILED_SHARE = 0.001
+"""A fault is blamed only for a rise of at least one of these two."""
+CLEAR_BELOW = 0.25
+"""A fault is cleared only when its effect is shown to be under this."""
+
 ADVISED_BLOCKS = 8
 FULL_WINDOW = 100
 """With fewer requests than this, a window's p99 is its worst request."""

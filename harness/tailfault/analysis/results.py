@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from tailfault.records import CONTROL
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -100,6 +101,14 @@ class Attribution(Result):
     void_blocks: int
     packets: int
     endpoints: tuple[EndpointEffect, ...]
+    baseline: str = CONTROL
+    """The condition against which `fault` is measured."""
+    blocks_to_settle: int | None = None
+    """For an inconclusive row that more blocks would help: about how many in all."""
+    chance: float | None = None
+    """In a timeline: the chance that some harmless fault's window outdoes every fault-free one."""
+    recovery_s: float | None = None
+    """In a timeline: how long after a fault that coincided requests were as before; None if never."""
 
 
 class SloResult(Result):

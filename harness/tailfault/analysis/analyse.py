@@ -1,0 +1,83 @@
+"""A run in, its analysis out. The same run always gives the same answer: its own seed drives every draw."""
+
+from collections.abc import Mapping, Sequence
+
+from tailfault.analysis.conditions import History
+from tailfault.analysis.curves import series_of, tail_of
+from tailfault.analysis.headline import headline
+from tailfault.analysis.measures import measure_workload
+from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
+from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
+from tailfault.analysis.slos import judge_slos
+from tailfault.analysis.subject import Subject
+from tailfault.analysis.switchback import attribute_switchback
+from tailfault.analysis.timeline import attribute_timeline
+from tailfault.analysis.validity import cautions, flaws
+from tailfault.store.run import Run
+
+_RANKING = ("blamed", "coincided", "inconclusive", "invalid", "not_coincided", "cleared")
+
+
+def analyse(run: Run) -> Analysis:
+    history = History.of(run)
+    processes = confessions(run)
+    subjects = [Subject.of(run, name, history, list(processes.values())) for name in run.manifest.workloads]
+    signals = [(subject.name, signal) for subject in subjects for signal in subject.signals.timed]
+    return Analysis(
+        summary=_summarise(run, history, subjects, _worst_lags(processes, subjects)),
+        deliveries=run.deliveries,
+        series=tuple(series_of(name, signal, history) for name, signal in signals),
+        tails=tuple(
+            tail_of(name, signal, condition, history)
+            for name, signal in signals
+            for condition in history.conditions
+        ),
+    )
+
+
+def _summarise(
+    run: Run, history: History, subjects: Sequence[Subject], own_lag_ms: dict[str, float]
+) -> Summary:
+    workloads = {
+        subject.name: measure_workload(subject.traffic, history, subject.sending, subject.holding.overloaded)
+        for subject in subjects
+    }
+    rows, carry_over = _attribute(subjects, history)
+    rows.sort(key=_place)
+    slos = [result for subject in subjects for result in judge_slos(subject, history)]
+    found = list(flaws(subjects, rows, history, run.ending))
+    return Summary(
+        verdict=_verdict(slos, valid=not found),
+        valid=not found,
+        headline=headline(found, slos, rows, run.manifest),
+        warnings=(*found, *carry_over, *cautions(subjects, rows, own_lag_ms, history, run.ending)),
+        workloads=workloads,
+        attribution=tuple(rows),
+        slos=tuple(slos),
+        own_lag_ms=own_lag_ms,
+        ending=run.ending,
+        run=run.manifest,
+    )
+
+
+def _attribute(subjects: Sequence[Subject], history: History) -> tuple[list[Attribution], list[str]]:
+    if history.manifest.mode == "switchback":
+        return attribute_switchback(subjects, history)
+    return attribute_timeline(subjects, history), []
+
+
+def _place(row: Attribution) -> tuple[int, float, float]:
+    return _RANKING.index(row.verdict), -(row.effect or 0), -(row.fault_failed_share or 0)
+
+
+def _verdict(slos: Sequence[SloResult], valid: bool) -> Verdict:
+    verdicts = {slo.verdict for slo in slos}
+    if "fail" in verdicts:
+        return "fail"
+    return "pass" if valid and "inconclusive" not in verdicts else "inconclusive"
+
+
+def _worst_lags(processes: Mapping[str, Confessions], subjects: Sequence[Subject]) -> dict[str, float]:
+    worst = {source: float(process.ms.max()) for source, process in sorted(processes.items())}
+    send_lags = [ms for subject in subjects if (ms := subject.sending.lag.max_ms) is not None]
+    return worst | {SEND_LAG: max(send_lags)} if send_lags else worst

@@ -1,0 +1,43 @@
+"""Names for the array types, and stretches of time as cuts of an array that is in order of time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+class Span(NamedTuple):
+    """From `start_s` up to, but not including, `end_s`."""
+
+    start_s: float
+    end_s: float
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+def cuts(at_s: Floats, spans: Sequence[Span]) -> list[slice]:
+    edges = np.searchsorted(at_s, np.array(spans, dtype=float).reshape(-1, 2))
+    return [slice(first, last) for first, last in edges.tolist()]
+
+
+def counts(at_s: Floats, spans: Sequence[Span]) -> Indices:
+    return np.array([cut.stop - cut.start for cut in cuts(at_s, spans)], dtype=np.intp)
+
+
+def within(at_s: Floats, spans: Sequence[Span]) -> Flags:
+    inside = np.zeros(len(at_s), dtype=bool)
+    for cut in cuts(at_s, spans):
+        inside[cut] = True
+    return inside
+
+
+def divide(span: Span, parts: int) -> list[Span]:
+    edges = np.linspace(span.start_s, span.end_s, parts + 1).tolist()
+    return [Span(edges[part], edges[part + 1]) for part in range(parts)]

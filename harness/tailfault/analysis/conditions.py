@@ -1,0 +1,129 @@
+"""What was switched on when, how far the run can be judged, and whether each fault really happened."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tailfault.analysis.arrays import Span
+from tailfault.records import CONTROL, Outcome
+from tailfault.store.model import Delivery, Manifest, Window
+from tailfault.store.run import Run
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The question behind every attribution: is `condition` worse than `baseline`?"""
+
+    condition: str
+    baseline: str = CONTROL
+
+
+Block = tuple[Window, Window, Window]
+"""A contrast's condition, then its two baseline windows."""
+
+
+def span_of(window: Window) -> Span:
+    return Span(window.start_s, window.end_s)
+
+
+@dataclass(frozen=True)
+class History:
+    manifest: Manifest
+    deliveries: dict[tuple[int, str], Delivery]
+    horizon_s: float
+    """Only what was due before this is judged."""
+    completed: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "History":
+        # Past the first request of unknown fate, only the fast ones had ended.
+        unknown = run.requests.due_s[run.requests.outcome == Outcome.INTERRUPTED.value]
+        return cls(
+            manifest=run.manifest,
+            deliveries={(delivery.window, delivery.fault): delivery for delivery in run.deliveries},
+            horizon_s=min(run.settled_s, run.manifest.duration_s, *unknown.head(1)),
+            completed=run.ending.how == "completed" and unknown.empty,
+        )
+
+    @cached_property
+    def contrasts(self) -> list[Contrast]:
+        """In the order of the scenario's faults."""
+        planned = dict.fromkeys(window.condition for window in self.manifest.windows)
+        names = dict.fromkeys([*self.manifest.faults, *planned])
+        return [Contrast(name) for name in names if name in planned and name != CONTROL]
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        return [CONTROL, *(contrast.condition for contrast in self.contrasts)]
+
+    @property
+    def tests(self) -> int:
+        return len(self.manifest.workloads) * len(self.contrasts)
+
+    @property
+    def planned_blocks(self) -> int:
+        return len({window.block for window in self.manifest.windows} - {None})
+
+    @cached_property
+    def settled_windows(self) -> list[Window]:
+        """In order of time. A block counts whole or not at all, so that every condition has the same ones."""
+        windows = sorted(self.manifest.windows, key=lambda window: window.start_s)
+        unsettled = {window.block for window in windows if window.end_s > self.horizon_s} - {None}
+        return [w for w in windows if w.end_s <= self.horizon_s and w.block not in unsettled]
+
+    def windows_of(self, condition: str) -> list[Window]:
+        return [window for window in self.settled_windows if window.condition == condition]
+
+    def blocks(self, contrast: Contrast) -> list[Block]:
+        baselines: dict[int | None, list[Window]] = {}
+        for window in self.windows_of(contrast.baseline):
+            baselines.setdefault(window.block, []).append(window)
+        return [
+            (window, pair[0], pair[1])
+            for window in self.windows_of(contrast.condition)
+            if len(pair := baselines.pop(window.block, [])) >= 2
+        ]
+
+    def spans(self, condition: str) -> list[Span]:
+        """The judged time under one condition, in order and without overlap."""
+        if condition == CONTROL and self.manifest.mode != "switchback":
+            return self._fault_free()
+        return _merged(span_of(window) for window in self.windows_of(condition))
+
+    def _fault_free(self) -> list[Span]:
+        faulty = [window for window in self.manifest.windows if window.condition != CONTROL]
+        free, since_s = [], self.manifest.warmup_s
+        for busy in _merged(Span(window.start_s, window.washout_end_s) for window in faulty):
+            free.append(Span(since_s, min(busy.start_s, self.horizon_s)))
+            since_s = max(since_s, busy.end_s)
+        free.append(Span(since_s, self.horizon_s))
+        return [span for span in free if span.length_s > 0]
+
+    def problem(self, window: Window) -> str | None:
+        """Why the window's faults are not known to have happened, if they are not."""
+        for fault in window.faults:
+            delivery = self.deliveries.get((window.index, fault))
+            if delivery is None:
+                return "no agent reported on it"
+            if not delivery.confirmed:
+                return (delivery.problem or "it was not read back").rstrip(".")
+        return None
+
+    def packets(self, condition: str, workload: str) -> int | None:
+        """The workload's packets that met the condition's least-met fault; None if it has no fault."""
+        met: dict[str, int] = {}
+        for window in self.windows_of(condition):
+            for fault in window.faults:
+                delivery = self.deliveries.get((window.index, fault))
+                met[fault] = met.get(fault, 0) + (delivery.packets.get(workload, 0) if delivery else 0)
+        return min(met.values(), default=None)
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span.start_s <= merged[-1].end_s:
+            merged[-1] = Span(merged[-1].start_s, max(merged[-1].end_s, span.end_s))
+        else:
+            merged.append(span)
+    return merged

@@ -1,0 +1,199 @@
+"""What the blocks of a switchback show about one contrast on one workload, before any verdict is drawn."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis import ranks
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span
+from tailfault.analysis.conditions import Block, Contrast, History, span_of
+from tailfault.analysis.own_lag import could_explain
+from tailfault.analysis.percentiles import finite, nearest_rank
+from tailfault.analysis.results import EndpointEffect
+from tailfault.analysis.signals import Scores, Signal
+from tailfault.analysis.subject import Subject
+
+PERCENTILES = (99.0, 95.0, 90.0, 75.0, 50.0)
+"""A window is scored by the first of these that background failures leave readable."""
+_ENDLESS = 60.0
+"""Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
+
+
+@dataclass(frozen=True)
+class WindowScores:
+    """One workload's settled windows, scored once for all of its contrasts."""
+
+    row_of: dict[int, int]
+    timed: tuple[Scores, ...]
+    failed: Indices
+    at_risk: Indices
+    lag_ms: Floats
+
+    @classmethod
+    def of(cls, subject: Subject, history: History) -> "WindowScores":
+        windows = history.settled_windows
+        spans = [span_of(window) for window in windows]
+        return cls(
+            {window.index: row for row, window in enumerate(windows)},
+            tuple(signal.scores(spans, PERCENTILES) for signal in subject.signals.timed),
+            *subject.signals.failures(spans),
+            subject.lag.worst_in(spans),
+        )
+
+
+@dataclass(frozen=True)
+class TimeEvidence:
+    figures: EndpointEffect
+    p_value: float
+    blocks: int
+    """Those that took part: confirmed, with samples in each window, and not void by our lag."""
+    lagged_blocks: int
+    usual_lag_ms: float
+    usual_samples: float
+    pooled_control_ms: float
+    pooled_fault_ms: float
+
+
+@dataclass(frozen=True)
+class FailureEvidence:
+    p_value: float
+    lagged_blocks: int
+    fault_failed: int
+    fault_requests: int
+    control_failed: int
+    control_requests: int
+
+    @property
+    def fault_share(self) -> float | None:
+        return self.fault_failed / self.fault_requests if self.fault_requests else None
+
+    @property
+    def control_share(self) -> float | None:
+        return self.control_failed / self.control_requests if self.control_requests else None
+
+    @property
+    def rise(self) -> float:
+        return (self.fault_share or 0) - (self.control_share or 0)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    subject: Subject
+    contrast: Contrast
+    blocks: int
+    unconfirmed: tuple[str, ...]
+    """What went wrong, for each block whose fault is not known to have happened."""
+    packets: int | None
+    washout_ms: float
+    timed: tuple[TimeEvidence, ...]
+    failures: FailureEvidence
+
+    @property
+    def p_value(self) -> float:
+        return min(self.failures.p_value, *(each.p_value for each in self.timed))
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One endpoint in the confirmed blocks. `log` is NaN throughout a block that takes no part."""
+
+    percentile: float
+    ms: Floats
+    log: Floats
+    lagged: Flags
+    samples: Indices
+
+
+def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: History) -> Evidence:
+    settled = history.blocks(contrast)
+    problems = [next(filter(None, map(history.problem, block)), None) for block in settled]
+    blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
+    rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, 3)
+    lag_ms = scores.lag_ms[rows]
+    tables = [_tabulate(timed, rows, lag_ms) for timed in scores.timed]
+
+    failed, at_risk = scores.failed[rows], scores.at_risk[rows]
+    # Our lag explains a failure only where it is long enough to have made a timeout.
+    half_timeout_ms = 1000 * subject.traffic.info.timeout_s / 2
+    lagged = np.count_nonzero((lag_ms > half_timeout_ms) & (failed > 0), axis=1) > 0
+    counted = ~lagged & (at_risk > 0).all(axis=1)
+    shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan)
+
+    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests)
+    *timed_p, failed_p = ranks.max_t([*(table.log for table in tables), shares], redraws)
+    return Evidence(
+        subject=subject,
+        contrast=contrast,
+        blocks=len(settled),
+        unconfirmed=tuple(filter(None, problems)),
+        packets=history.packets(contrast.condition, subject.name),
+        washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
+        timed=tuple(
+            _weigh(signal, table, p_value, blocks, lag_ms, redraws)
+            for signal, table, p_value in zip(subject.signals.timed, tables, timed_p, strict=True)
+        ),
+        failures=FailureEvidence(
+            p_value=failed_p,
+            lagged_blocks=int(lagged.sum()),
+            fault_failed=int(failed[~lagged, 0].sum()),
+            fault_requests=int(at_risk[~lagged, 0].sum()),
+            control_failed=int(failed[~lagged, 1:].sum()),
+            control_requests=int(at_risk[~lagged, 1:].sum()),
+        ),
+    )
+
+
+def _tabulate(scores: Scores, rows: Indices, lag_ms: Floats) -> _Table:
+    # A fault can censor one window of three. Two in a block mean that controls fail too.
+    unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
+    column = int(np.argmax(unreadable <= len(rows) / 4))
+    ms, log = scores.ms[rows, column], scores.log[rows, column]
+    lagged = could_explain(lag_ms, np.exp(log))
+    log[lagged | np.isnan(log).any(axis=1)] = np.nan
+    return _Table(PERCENTILES[column], ms, log, lagged, scores.samples[rows])
+
+
+def _weigh(
+    signal: Signal, table: _Table, p_value: float, blocks: list[Block], lag_ms: Floats, redraws: ranks.Redraws
+) -> TimeEvidence:
+    kept = ~np.isnan(table.log[:, 0])
+    fault_spans: list[Span] = []
+    control_spans: list[Span] = []
+    for row in np.flatnonzero(kept):
+        fault_spans.append(span_of(blocks[row][0]))
+        control_spans.extend(map(span_of, blocks[row][1:]))
+    return TimeEvidence(
+        figures=_figures(signal, table, kept, redraws),
+        p_value=p_value,
+        blocks=int(kept.sum()),
+        lagged_blocks=int(table.lagged.sum()),
+        usual_lag_ms=_median(lag_ms[kept]),
+        usual_samples=_median(table.samples[kept].astype(float)),
+        pooled_control_ms=nearest_rank(signal.pooled(control_spans), table.percentile),
+        pooled_fault_ms=nearest_rank(signal.pooled(fault_spans), table.percentile),
+    )
+
+
+def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws) -> EndpointEffect:
+    """A censored score is only a floor, so each limit is found with such scores at their least favourable."""
+    censored = np.isinf(table.ms)
+    is_fault = np.arange(3) == 0
+    at_most = table.log + _ENDLESS * (censored & is_fault)
+    at_least = table.log + _ENDLESS * (censored & ~is_fault)
+    estimate = ranks.shift(table.log)
+    limits = (ranks.lower_limit(at_least, redraws), ranks.upper_limit(at_most, redraws))
+    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in limits)
+    return EndpointEffect(
+        endpoint=signal.endpoint,
+        percentile=table.percentile,
+        control_ms=finite(_median(table.ms[kept, 1:])),
+        fault_ms=finite(_median(table.ms[kept, 0])),
+        effect=finite(math.expm1(estimate)),
+        interval=(low, high) if kept.any() else None,
+        lower_bound=ranks.shift(at_most) > estimate + _ENDLESS / 4,
+    )
+
+
+def _median(values: Floats) -> float:
+    return float(np.median(values)) if values.size else math.nan

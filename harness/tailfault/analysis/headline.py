@@ -1,0 +1,79 @@
+"""The one thing to read: why the run cannot be trusted, which SLO broke, and which fault did most harm."""
+
+from collections.abc import Sequence
+
+from tailfault.analysis.results import Attribution, SloResult
+from tailfault.analysis.wording import counted, duration, listed, measure, percent
+from tailfault.records import CONTROL
+from tailfault.store.model import Manifest
+
+
+def headline(
+    flaws: Sequence[str], slos: Sequence[SloResult], rows: Sequence[Attribution], manifest: Manifest
+) -> str:
+    """`rows` are ranked. A run that is not valid leads with the reason, and claims no all-clear."""
+    sentences = [*flaws[:1], _harm(rows), _breach(slos)]
+    if not flaws:
+        sentences[0] = sentences[0] or _no_harm(rows)
+        sentences[1] = sentences[1] or _no_breach(slos)
+    text = " ".join(filter(None, sentences)) or "The run completed, with no fault or SLO to judge."
+    simulated = [name for name, info in manifest.workloads.items() if info.simulated]
+    if not simulated or "The simulated service" in text:
+        return text
+    whose = "" if len(simulated) == len(manifest.workloads) else f" behind {listed(simulated)}"
+    return f"{text} The server{whose} was simulated."
+
+
+def _harm(rows: Sequence[Attribution]) -> str | None:
+    harmful = [row for row in rows if row.verdict in ("blamed", "coincided")]
+    if not harmful:
+        return None
+    worst = harmful[0]
+    if worst.endpoint == "failed":
+        before, after = percent(worst.control_failed_share or 0), percent(worst.fault_failed_share or 0)
+    else:
+        before, after = duration(worst.control_ms), duration(worst.fault_ms)
+    rise = f"the {measure(worst.endpoint, worst.percentile)} of {worst.workload} from {before} to {after}"
+    faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
+    if worst.verdict == "coincided":
+        also = f"; {counted(others, 'other fault')} also coincided with a rise" if others else ""
+        return f"{worst.fault} coincided with a rise in {rise}{also}."
+    if not others:
+        return f"{worst.fault} raised {rise}."
+    return f"{others + 1} of {faults} faults are to blame; the worst, {worst.fault}, raised {rise}."
+
+
+def _no_harm(rows: Sequence[Attribution]) -> str | None:
+    if not rows:
+        return None
+    if any(row.verdict == "not_coincided" for row in rows):
+        return "No fault coincided with a lasting rise."
+    faults = {row.fault for row in rows}
+    unsettled = {row.fault for row in rows if row.verdict != "cleared"}
+    if not unsettled:
+        return "Every fault was cleared." if len(faults) > 1 else f"{rows[0].fault} was cleared."
+    return f"No fault was shown to do harm, but {len(unsettled)} of {len(faults)} could not be cleared."
+
+
+def _where(slo: SloResult) -> str:
+    return f"{slo.objective.workload} during {slo.condition}"
+
+
+def _breach(slos: Sequence[SloResult]) -> str | None:
+    failed = [slo for slo in slos if slo.verdict == "fail"]
+    if not failed:
+        return None
+    first = min(failed, key=lambda slo: slo.condition != CONTROL)
+    if len(failed) == 1:
+        return f"An SLO failed on {_where(first)}: {first.reason}"
+    if first.condition == CONTROL:
+        return f"{len(failed)} of {len(slos)} SLO checks failed, including {_where(first)}: {first.reason}"
+    return f"{len(failed)} of {len(slos)} SLO checks failed."
+
+
+def _no_breach(slos: Sequence[SloResult]) -> str | None:
+    undecided = [slo for slo in slos if slo.verdict == "inconclusive"]
+    if undecided:
+        checks = f"{len(undecided)} of {counted(len(slos), 'SLO check')}"
+        return f"{checks} could not be decided, such as {_where(undecided[0])}: {undecided[0].reason}"
+    return "Every SLO held." if slos else None

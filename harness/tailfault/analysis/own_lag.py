@@ -1,0 +1,76 @@
+"""How late our own processes ran, and whether that could be what a block's windows differ by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis.arrays import Flags, Floats, Span, cuts
+from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
+from tailfault.analysis.traffic import Traffic
+from tailfault.records import LAG_SERIES
+from tailfault.store.run import Run
+
+SEND_LAG = "send lag"
+"""The name under which the records' own lag is listed beside the processes'."""
+
+
+@dataclass(frozen=True)
+class Confessions:
+    """One process's lag samples. Each hiccup fell somewhere between `since_s` and `at_s`."""
+
+    since_s: Floats
+    at_s: Floats
+    ms: Floats
+
+
+def confessions(run: Run) -> dict[str, Confessions]:
+    samples = run.telemetry[(run.telemetry.series == LAG_SERIES) & np.isfinite(run.telemetry.value)]
+    found = {}
+    for source, own in samples.sort_values("at_s").groupby("source", observed=True):
+        at_s, ms = own.at_s.to_numpy(float), own.value.to_numpy(float)
+        # A process that runs only in some windows must not smear a hiccup over the silence before it.
+        period_s = float(np.median(np.diff(at_s))) if len(at_s) > 1 else 0.0
+        found[str(source)] = Confessions(at_s - period_s - ms / 1000, at_s, ms)
+    return found
+
+
+@dataclass(frozen=True)
+class OwnLag:
+    """All of our lag that one workload's requests may have suffered."""
+
+    processes: Sequence[Confessions]
+    due_s: Floats
+    send_lag_ms: Floats
+
+    @classmethod
+    def of(cls, processes: Sequence[Confessions], traffic: Traffic) -> "OwnLag":
+        # A request that was never sent was late for as long as the generator kept it.
+        lag_ms = np.where(traffic.sent, traffic.column("lag_ms"), traffic.column("latency_ms"))
+        return cls(processes, traffic.due_s, np.nan_to_num(lag_ms))
+
+    def worst_in(self, spans: Sequence[Span]) -> Floats:
+        worst = np.array([self.send_lag_ms[cut].max(initial=0.0) for cut in cuts(self.due_s, spans)])
+        for process in self.processes:
+            reach_s = float((process.at_s - process.since_s).max())
+            nearby = cuts(process.at_s, [Span(span.start_s, span.end_s + reach_s) for span in spans])
+            for row, (span, cut) in enumerate(zip(spans, nearby, strict=True)):
+                overlapping = process.ms[cut][process.since_s[cut] < span.end_s]
+                worst[row] = max(worst[row], overlapping.max(initial=0.0))
+        return worst
+
+
+def could_explain(lag_ms: Floats, score_ms: Floats) -> Flags:
+    """For each block (a row), whether our lag could be why its slowest window is its slowest.
+
+    It never asks which window had the fault, so the blocks that it keeps still make an exact test.
+    """
+    fastest, slowest = score_ms.min(axis=1), score_ms.max(axis=1)
+    lag_in_slowest = np.where(score_ms == slowest[:, None], lag_ms, 0).max(axis=1)
+    spread = slowest - fastest
+    explained: Flags = (
+        (spread > MATERIAL_EFFECT * fastest)
+        & (lag_in_slowest > CLEAR_BELOW * fastest)
+        & (lag_in_slowest > spread / 2)
+    )
+    return explained

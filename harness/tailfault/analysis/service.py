@@ -1,0 +1,128 @@
+"""Whether the service held its load while no fault was on. If it did not, there is nothing to compare with.
+
+Controls can also be ruined by the fault before them. That voids attribution too, but it is no overload, so
+an overload must have begun unprovoked.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide
+from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.signals import Signal, Signals
+from tailfault.analysis.traffic import Traffic
+from tailfault.analysis.wording import METRICS, duration, figure, percent
+from tailfault.records import CONTROL
+
+FAILING_SHARE = 0.10
+BACKLOG_FACTOR = 5.0
+BACKLOG_MS = 200.0
+"""A stretch is backed up when its median is both that many times, and that much more than, the best one."""
+_ENOUGH = 20
+_STRETCHES = 10
+
+
+@dataclass(frozen=True)
+class Holding:
+    overloaded: bool = False
+    problem: str | None = None
+    """A sentence, if the controls are no baseline: by overload, or by not recovering from the faults."""
+
+
+@dataclass(frozen=True)
+class _Stretches:
+    """Stretches that held requests, in order of time."""
+
+    spans: list[Span]
+    median_ms: Floats
+    failing: Flags
+    troubled: Flags
+
+
+def judge_holding(traffic: Traffic, signals: Signals, history: History) -> Holding:
+    wait = signals.timed[0]
+    best_ms = _best_median(wait)
+    controls = _assess(_control_spans(history, traffic), signals, best_ms)
+    if not controls.spans:
+        return Holding()
+    later = controls.troubled[len(controls.spans) // 2 :]
+    lasting = later.mean() >= 0.75 and later[-1]
+    symptom = _symptom(controls, signals, best_ms)
+    service = "simulated service" if traffic.info.simulated else "service"
+    if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, signals, controls, best_ms):
+        load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
+        return Holding(True, f"The {service} cannot hold {load} even with no fault: {symptom}.")
+    if controls.troubled.mean() > 0.5 and history.contrasts:
+        return Holding(
+            False,
+            f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
+            "or slow to recover; a run with no faults will tell which.",
+        )
+    return Holding()
+
+
+def _control_spans(history: History, traffic: Traffic) -> list[Span]:
+    if history.manifest.mode == "switchback":
+        return [span_of(window) for window in history.windows_of(CONTROL)]
+    spans = history.spans(CONTROL)
+    requests = counts(traffic.due_s, spans)
+    per_stretch = max(_ENOUGH, int(requests.sum()) // _STRETCHES)
+    return [
+        stretch
+        for span, count in zip(spans, requests, strict=True)
+        for stretch in divide(span, max(1, count // per_stretch))
+    ]
+
+
+def _best_median(wait: Signal) -> float:
+    """The service at its best: in its first half second, before any queue, or in the run's best tenth."""
+    if not len(wait.ms):
+        return math.nan
+    opening = max(_ENOUGH, int(np.searchsorted(wait.at_s, wait.at_s[0] + 0.5)))
+    tenths = np.array_split(wait.ms, max(1, min(_STRETCHES, len(wait.ms) // _ENOUGH)))
+    return min(nearest_rank(in_order(part), 50) for part in [wait.ms[:opening], *tenths])
+
+
+def _assess(spans: list[Span], signals: Signals, best_ms: float) -> _Stretches:
+    spans = [span for span, due in zip(spans, counts(signals.due_s, spans), strict=True) if due]
+    median_ms = signals.timed[0].scores(spans, [50]).ms[:, 0]
+    failing = counts(signals.failed_at_s, spans) > FAILING_SHARE * counts(signals.due_s, spans)
+    backed_up = median_ms > max(BACKLOG_FACTOR * best_ms, best_ms + BACKLOG_MS)
+    return _Stretches(spans, median_ms, failing, failing | backed_up)
+
+
+def _unprovoked(history: History, signals: Signals, controls: _Stretches, best_ms: float) -> bool:
+    """Whether the trouble was under way before any fault, or began without a fault's jolt."""
+    kinds = {name: fault.kind for name, fault in history.manifest.faults.items()}
+    faulty = [
+        span_of(window)
+        for window in history.manifest.windows
+        if window.start_s < history.horizon_s and any(kinds.get(name) != "placebo" for name in window.faults)
+    ]
+    if not faulty:
+        return True
+    lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), signals, best_ms)
+    if len(lead_in.spans) == 3:
+        first_ms, middle_ms, last_ms = lead_in.median_ms
+        growing = first_ms < middle_ms < last_ms and last_ms > max(2 * first_ms, first_ms + BACKLOG_MS / 10)
+        if growing or lead_in.troubled[-1]:
+            return True
+    run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), signals, best_ms)
+    onset = int(run.troubled.argmax())
+    if run.spans[onset].end_s <= min(faulty).start_s:
+        return True
+    gradual = onset > 0 and not run.failing[onset] and run.median_ms[onset] <= 2 * run.median_ms[onset - 1]
+    return bool(gradual and run.troubled[onset:].mean() >= 0.9)
+
+
+def _symptom(controls: _Stretches, signals: Signals, best_ms: float) -> str:
+    if controls.failing.sum() >= controls.troubled.sum() / 2:
+        failed = counts(signals.failed_at_s, controls.spans).sum()
+        share = min(1.0, failed / counts(signals.due_s, controls.spans).sum())
+        return f"{percent(share)} of its requests failed"
+    backed_up_ms = nearest_rank(in_order(controls.median_ms[controls.troubled]), 50)
+    metric = METRICS[signals.timed[0].endpoint]
+    return f"its median {metric} grew from {duration(best_ms)} to {duration(backed_up_ms)}"

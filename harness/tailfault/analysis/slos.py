@@ -1,0 +1,129 @@
+"""Judges each objective in each of its conditions. No data never passes, and our own lag never fails."""
+
+from dataclasses import dataclass, replace
+
+from tailfault.analysis.arrays import Floats, Span, within
+from tailfault.analysis.binomial import shows_more_than
+from tailfault.analysis.conditions import History
+from tailfault.analysis.percentiles import count_failed, count_over, in_order, percentile_of
+from tailfault.analysis.power import sample_floor, share_floor
+from tailfault.analysis.results import SloResult, Verdict
+from tailfault.analysis.subject import Subject
+from tailfault.analysis.traffic import Traffic
+from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
+from tailfault.store.model import Objective
+
+
+@dataclass(frozen=True)
+class _Reading:
+    verdict: Verdict
+    clause: str
+    value: float | None = None
+    censored: bool = False
+    samples: int = 0
+
+    def overruled(self, verdict: Verdict, because: str) -> "_Reading":
+        return replace(self, verdict=verdict, clause=f"{self.clause}; {because}")
+
+
+def judge_slos(subject: Subject, history: History) -> list[SloResult]:
+    results = []
+    served = subject.traffic.as_served()
+    for objective in history.manifest.objectives:
+        if objective.workload != subject.name:
+            continue
+        for condition in objective.during or history.conditions:
+            reading = _judge(objective, condition, subject, served, history)
+            results.append(
+                SloResult(
+                    objective=objective,
+                    condition=condition,
+                    verdict=reading.verdict,
+                    value=reading.value,
+                    censored=reading.censored,
+                    samples=reading.samples,
+                    reason=f"{reading.clause}.",
+                )
+            )
+    return results
+
+
+def _judge(
+    objective: Objective, condition: str, subject: Subject, served: Traffic, history: History
+) -> _Reading:
+    spans = history.spans(condition)
+    reading = _read(objective, subject.traffic, spans)
+    if not reading.samples:
+        return reading
+    if subject.holding.overloaded:
+        if reading.verdict == "fail":
+            return reading
+        return reading.overruled("fail", "it fails because the service cannot hold this load")
+    if subject.sending.problem:
+        return reading.overruled("inconclusive", "undecided because the load generator fell behind")
+    if reading.verdict == "fail" and _read(objective, served, spans).verdict != "fail":
+        return reading.overruled("inconclusive", "undecided because only our own send lag puts it over")
+    if reading.verdict == "pass" and (missing := _not_shown(condition, subject.name, history)):
+        return reading.overruled("inconclusive", f"undecided because {missing}")
+    if reading.verdict == "fail" and subject.crossing_ms and objective.metric != "ttft":
+        return reading.overruled("fail", "these streams also ran on into other conditions' windows")
+    return reading
+
+
+def _not_shown(condition: str, workload: str, history: History) -> str | None:
+    windows = history.windows_of(condition)
+    unconfirmed = sum(history.problem(window) is not None for window in windows)
+    if unconfirmed:
+        return f"{condition} was not confirmed in {unconfirmed} of {counted(len(windows), 'window')}"
+    if history.packets(condition, workload) == 0:
+        return f"{condition} met none of the packets of {workload}"
+    return None if history.completed else "the run did not complete"
+
+
+def _read(objective: Objective, traffic: Traffic, spans: list[Span]) -> _Reading:
+    chosen = within(traffic.due_s, spans)
+    if not chosen.any():
+        return _Reading("inconclusive", "No request was judged in this condition")
+    if objective.percentile is not None:
+        return _read_time(objective, objective.percentile, in_order(traffic.times(objective.metric)[chosen]))
+    events = ~traffic.ok if objective.metric == "failed" else traffic.missed_deadline
+    if events is None:
+        return _Reading("inconclusive", f"{traffic.name} has no deadline to miss")
+    return _read_share(objective, int(events[chosen].sum()), int(chosen.sum()))
+
+
+def _read_time(objective: Objective, percentile: float, ordered: Floats) -> _Reading:
+    name, limit, samples = measure(objective.metric, percentile), objective.limit, len(ordered)
+    if not samples:
+        return _Reading("inconclusive", f"No request had a {METRICS[objective.metric]}")
+    found = percentile_of(ordered, percentile)
+    verdict: Verdict
+    if found.censored:
+        verdict = "fail"
+        failed = f"{count_failed(ordered):,} of {counted(samples, 'request')} failed"
+        clause = f"{name} is > timeout, against a limit of {duration(limit, 6)}: {failed}"
+    elif found.ms is not None:
+        verdict = "pass" if found.ms <= limit else "fail"
+        digits = 6 if duration(found.ms) == duration(limit) else 3
+        side = "within" if verdict == "pass" else "over"
+        clause = f"{name} is {duration(found.ms, digits)}, {side} the limit of {duration(limit, 6)}"
+        clause += f" (rough: only {samples:,} samples)" if found.rough else ""
+    elif shows_more_than(1 - percentile / 100, over := count_over(ordered, limit), samples):
+        verdict = "fail"
+        clause = f"{name} is over the limit of {duration(limit, 6)}, as {over:,} of {samples:,} samples were"
+    else:
+        verdict = "inconclusive"
+        clause = f"{name} needs {sample_floor(percentile):,} samples, and has {samples:,}"
+    return _Reading(verdict, clause, found.ms, found.censored, samples)
+
+
+def _read_share(objective: Objective, events: int, samples: int) -> _Reading:
+    share, floor, limit = events / samples, share_floor(objective.limit), percent(objective.limit, 6)
+    did = "failed" if objective.metric == "failed" else "missed the deadline"
+    seen = f"{events:,} of {counted(samples, 'request')} {did} ({percent(share, 3)})"
+    over = share > objective.limit * (1 + 1e-12)
+    if over and (samples >= floor or shows_more_than(objective.limit, events, samples)):
+        return _Reading("fail", f"{seen}, over the limit of {limit}", share, samples=samples)
+    if samples >= floor:
+        return _Reading("pass", f"{seen}, within the limit of {limit}", share, samples=samples)
+    return _Reading("inconclusive", f"{seen}, but a limit of {limit} needs {floor:,}", share, samples=samples)

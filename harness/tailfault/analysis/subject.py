@@ -1,0 +1,52 @@
+"""Everything that is known of one workload before any fault or SLO is judged on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailfault.analysis.conditions import History
+from tailfault.analysis.generator import Sending, judge_sending
+from tailfault.analysis.own_lag import Confessions, OwnLag
+from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.service import Holding, judge_holding
+from tailfault.analysis.signals import Signals
+from tailfault.analysis.traffic import Traffic
+from tailfault.store.run import Run
+
+
+@dataclass(frozen=True)
+class Subject:
+    traffic: Traffic
+    signals: Signals
+    lag: OwnLag
+    sending: Sending
+    holding: Holding
+    crossing_ms: float | None
+    """How long its streams last, if many of them run on past their own window and washout."""
+
+    @classmethod
+    def of(cls, run: Run, name: str, history: History, processes: Sequence[Confessions]) -> "Subject":
+        traffic = Traffic.of(run, name, history.horizon_s)
+        signals = Signals.of(run, traffic, history.horizon_s)
+        sending = judge_sending(traffic, history)
+        # A lagging generator makes backlog and timeouts of its own, which must not be laid on the service.
+        holding = Holding() if sending.lagging else judge_holding(traffic, signals, history)
+        return cls(
+            traffic, signals, OwnLag.of(processes, traffic), sending, holding, _crossing_ms(traffic, history)
+        )
+
+    @property
+    def name(self) -> str:
+        return self.traffic.name
+
+    @property
+    def problem(self) -> str | None:
+        """Why no fault can be judged on this workload, if none can."""
+        return self.holding.problem or self.sending.problem
+
+
+def _crossing_ms(traffic: Traffic, history: History) -> float | None:
+    slots_s = [window.washout_end_s - window.start_s for window in history.settled_windows if window.faults]
+    if not traffic.info.streams or not slots_s:
+        return None
+    length_ms = nearest_rank(in_order(traffic.column("last_token_ms")), 50)
+    return length_ms if length_ms > 1000 * min(slots_s) / 2 else None

@@ -1,0 +1,66 @@
+"""Attribution by randomised switchback: every contrast on every workload, corrected together."""
+
+from collections.abc import Sequence
+
+from tailfault.analysis.carry_over import find_carry_over
+from tailfault.analysis.conditions import History
+from tailfault.analysis.evidence import Evidence, TimeEvidence, WindowScores, gather
+from tailfault.analysis.power import min_blocks
+from tailfault.analysis.ranks import holm
+from tailfault.analysis.results import Attribution, EndpointEffect
+from tailfault.analysis.subject import Subject
+from tailfault.analysis.verdicts import Finding, decide, void_blocks
+
+_FAILED = EndpointEffect(
+    endpoint="failed",
+    percentile=None,
+    control_ms=None,
+    fault_ms=None,
+    effect=None,
+    interval=None,
+    lower_bound=False,
+)
+"""The failed share has no times. Its figures are `control_failed_share` and `fault_failed_share`."""
+
+
+def attribute_switchback(
+    subjects: Sequence[Subject], history: History
+) -> tuple[list[Attribution], list[str]]:
+    """The rows, and a warning for each workload on which a fault carries over."""
+    gathered: list[Evidence] = []
+    carry_over: dict[str, str | None] = {}
+    for subject in subjects:
+        scores = WindowScores.of(subject, history)
+        gathered += [gather(subject, scores, contrast, history) for contrast in history.contrasts]
+        carry_over[subject.name] = find_carry_over(subject, scores, history)
+    rows = []
+    for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
+        finding = decide(evidence, p_value, history.tests, carry_over[evidence.subject.name])
+        tested = evidence.blocks - len(evidence.unconfirmed) >= min_blocks(history.tests)
+        rows.append(_row(evidence, finding, p_value if tested else None))
+    return rows, list(filter(None, carry_over.values()))
+
+
+def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
+    lead = finding.lead
+    figures, worst_request = _FAILED, False
+    if isinstance(lead, TimeEvidence):
+        figures = lead.figures
+        worst_request = lead.usual_samples * (100 - (figures.percentile or 0)) < 100
+    return Attribution(
+        workload=evidence.subject.name,
+        fault=evidence.contrast.condition,
+        baseline=evidence.contrast.baseline,
+        verdict=finding.verdict,
+        reason=finding.reason,
+        **dict(figures),
+        worst_request=worst_request,
+        p_value=p_value,
+        control_failed_share=evidence.failures.control_share,
+        fault_failed_share=evidence.failures.fault_share,
+        blocks=evidence.blocks,
+        void_blocks=void_blocks(evidence, lead),
+        blocks_to_settle=finding.blocks_to_settle,
+        packets=evidence.packets or 0,
+        endpoints=tuple(timed.figures for timed in evidence.timed),
+    )

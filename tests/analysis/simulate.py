@@ -1,0 +1,333 @@
+"""Seeded, made-up runs whose truth is known: a queueing model of a service, and faults with chosen effects.
+
+run = simulate({"cameras": Unary(), "chat": Stream()}, {"slow": Fault(add_ms=40), "placebo": Fault()})
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tailfault.records import CONTROL, LAG_SERIES
+from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
+from tailfault.store.reader import frame_of
+from tailfault.store.run import Run
+from tailfault.store.tables import SCHEMAS
+
+
+@dataclass(frozen=True)
+class Unary:
+    """Poisson arrivals at one FIFO server. The defaults give 60% load and a p99 of about 40 ms."""
+
+    rate: float = 200
+    service_ms: float = 3
+    path_ms: float = 10
+    timeout_s: float = 1
+    deadline_s: float | None = None
+    sources: int = 1
+    failing: float = 0
+    """The share of requests that fail with no fault."""
+    simulated: bool = True
+    relayed: bool = False
+
+
+@dataclass(frozen=True)
+class Stream(Unary):
+    """The queue decides the first token; the others follow at a steady pace."""
+
+    rate: float = 20
+    service_ms: float = 10
+    path_ms: float = 60
+    timeout_s: float = 30
+    length_s: float = 0.4
+    gap_ms: float = 25
+
+
+@dataclass(frozen=True)
+class Fault:
+    """With no settings, a placebo."""
+
+    scale: float = 1
+    """Multiplies latency, or the time to the first token."""
+    add_ms: float = 0
+    failing: float = 0
+    """The share of the window's requests that fail."""
+    stall_s: float = 0
+    """Nothing is delivered for this long, from 0.1 s into the window."""
+    cuts_streams: bool = False
+    """A stream that meets the stall fails."""
+    every: int = 1
+    """It bites only in every so many blocks."""
+    lingers_s: float = 0
+    """How long `scale`, `add_ms` and `failing` outlast the window."""
+    lag_ms: float = 0
+    """Lag of our own, which it adds to latency and which the simulator confesses."""
+    only: tuple[str, ...] | None = None
+    """The workloads whose packets meet it; all by default."""
+    unconfirmed: tuple[int, ...] = ()
+    """The blocks in which its delivery is not confirmed."""
+
+    def meets(self, workload):
+        return self.only is None or workload in self.only
+
+
+def slo(workload, metric, percentile, limit, during=(CONTROL,)):
+    return Objective(workload=workload, metric=metric, percentile=percentile, limit=limit, during=during)
+
+
+def simulate(
+    workloads=None,
+    faults=None,
+    *,
+    seed=1,
+    blocks=8,
+    window_s=1.5,
+    washout_s=0.5,
+    warmup_s=3.0,
+    duration_s=None,
+    timeline=None,
+    objectives=(),
+    noisy=False,
+    hiccups_ms=None,
+):
+    """A switchback; or, given `duration_s`, a steady run or a `timeline` of (fault, start_s, end_s).
+
+    `noisy` adds 8% of drift and a one-second slow-down about every 30 s. `hiccups_ms` is the range of the
+    pauses, about two a second, that our own processes suffer and confess.
+    """
+    workloads, faults = workloads or {"api": Unary()}, faults or {}
+    random = np.random.default_rng(seed)
+    if duration_s is None:
+        mode, windows = "switchback", _shuffled(random, list(faults), blocks, warmup_s, window_s, washout_s)
+        duration_s = windows[-1].washout_end_s
+    elif timeline:
+        mode = "timeline"
+        windows = [_window(index, None, *event, washout_s) for index, event in enumerate(timeline)]
+    else:
+        mode, windows = "steady", [_window(0, None, CONTROL, warmup_s, duration_s, 0)]
+    world = _World(random, windows, faults, duration_s, noisy, hiccups_ms)
+    played = {name: world.play(name, workload) for name, workload in workloads.items()}
+    manifest = Manifest(
+        version="0.1.0",
+        name="simulated",
+        started_at="2030-01-01T00:00:00Z",
+        seed=seed,
+        load=2.0,
+        lab="two-site",
+        mode=mode,
+        warmup_s=warmup_s,
+        duration_s=duration_s,
+        workloads={name: _info(workloads[name], len(requests)) for name, (requests, _) in played.items()},
+        faults={
+            name: FaultInfo(kind="placebo" if fault == Fault() else "delay", link="wan", description=name)
+            for name, fault in faults.items()
+        },
+        objectives=tuple(objectives),
+        windows=tuple(windows),
+    )
+    return Run(
+        manifest=manifest,
+        requests=_frame("requests", [requests for requests, _ in played.values()]),
+        gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
+        telemetry=_frame("telemetry", [world.confessions()]),
+        deliveries=tuple(_delivery(w, faults[w.condition], workloads) for w in windows if w.faults),
+        ending=Ending(how="completed"),
+        settled_s=duration_s,
+    )
+
+
+def recorded(latencies_ms, *, objectives=(), workload=None, rate=50, **columns):
+    """A steady run of workload "api" with exactly these latencies. None is a timeout."""
+    workload = replace(workload or Unary(), rate=rate)
+    timed_out = [latency is None for latency in latencies_ms]
+    requests = pd.DataFrame(
+        {
+            "workload": "api",
+            "source": 0,
+            "due_s": np.arange(len(timed_out)) / rate,
+            "lag_ms": 0.0,
+            "latency_ms": [1000.0 * workload.timeout_s if ms is None else float(ms) for ms in latencies_ms],
+            "outcome": np.where(timed_out, "timeout", "ok"),
+        }
+        | columns
+    )
+    duration_s = max(len(requests), 1) / rate
+    run = simulate({"api": workload}, duration_s=duration_s, warmup_s=0, objectives=objectives)
+    manifest = run.manifest.model_copy(update={"workloads": {"api": _info(workload, len(requests))}})
+    return replace(run, manifest=manifest, requests=_frame("requests", [requests]), gaps=_frame("gaps", []))
+
+
+def stopped(run, at_s, how="interrupted"):
+    """The run as it would be if it had been stopped at `at_s`, with its requests in flight interrupted."""
+    requests = run.requests[run.requests.due_s < at_s].astype({"outcome": str})
+    in_flight = requests.due_s + requests.latency_ms / 1000 > at_s
+    requests.loc[in_flight, "outcome"] = "interrupted"
+    return replace(
+        run,
+        requests=requests.astype({"outcome": "category"}),
+        gaps=run.gaps[run.gaps.began_s < at_s],
+        telemetry=run.telemetry[run.telemetry.at_s < at_s],
+        deliveries=tuple(delivery for delivery in run.deliveries if delivery.ended_s < at_s),
+        ending=Ending(how=how),
+        settled_s=min([at_s, *requests.due_s[in_flight]]),
+    )
+
+
+class _World:
+    def __init__(self, random, windows, faults, duration_s, noisy, hiccups_ms):
+        self.random, self.duration_s = random, duration_s
+        self.edges = np.unique([[w.start_s, w.end_s, w.washout_end_s] for w in windows])
+        self.episodes = [
+            (window, faults[window.condition])
+            for window in windows
+            if window.faults and (window.block or 0) % faults[window.condition].every == 0
+        ]
+        self.drift = (0.08 if noisy else 0, random.uniform(0, 2 * np.pi))
+        self.slow_downs = random.uniform(0, duration_s, random.poisson(duration_s / 30) if noisy else 0)
+        self.hiccup_at_s = np.sort(random.uniform(0, duration_s, int(2 * duration_s) if hiccups_ms else 0))
+        self.hiccup_ms = random.uniform(*(hiccups_ms or (0, 0)), len(self.hiccup_at_s))
+
+    def play(self, name, workload):
+        random = self.random
+        due_s = np.sort(random.uniform(0, self.duration_s, round(workload.rate * self.duration_s)))
+        wait_ms = workload.path_ms + self._queue(due_s, workload.service_ms)
+        failed = random.random(len(due_s)) < workload.failing
+        stalls = []
+        for window, fault in self.episodes:
+            if not fault.meets(name):
+                continue
+            hit = slice(*np.searchsorted(due_s, [window.start_s, window.end_s + fault.lingers_s]))
+            wait_ms[hit] = wait_ms[hit] * fault.scale + fault.add_ms + fault.lag_ms
+            failed[hit] |= random.random(hit.stop - hit.start) < fault.failing
+            if fault.stall_s:
+                stalls.append((window.start_s + 0.1, fault.stall_s, fault.cuts_streams))
+        for start_s, length_s, _ in stalls:
+            held = (due_s + wait_ms / 1000 >= start_s) & (due_s < start_s + length_s)
+            wait_ms[held] += 1000 * (start_s + length_s - np.maximum(due_s[held], start_s))
+        for at_s, ms in zip(self.hiccup_at_s, self.hiccup_ms, strict=True):
+            wait_ms[slice(*np.searchsorted(due_s, [at_s - 0.02, at_s]))] += ms
+        timed_out = wait_ms > 1000 * workload.timeout_s
+        requests = pd.DataFrame(
+            {
+                "workload": name,
+                "source": np.arange(len(due_s)) % workload.sources,
+                "due_s": due_s,
+                "lag_ms": random.exponential(0.05, len(due_s)),
+                "latency_ms": np.minimum(wait_ms, 1000 * workload.timeout_s),
+                "outcome": np.select([timed_out, failed], ["timeout", "http_error"], "ok"),
+                "error": np.where(failed & ~timed_out, "503 Service Unavailable", None),
+            }
+        )
+        gaps = self._stream(requests, workload, stalls) if isinstance(workload, Stream) else pd.DataFrame()
+        return requests, gaps
+
+    def _queue(self, due_s, service_ms):
+        amplitude, phase = self.drift
+        pace = 1 + amplitude * np.sin(phase + due_s / 8)
+        for start_s in self.slow_downs:
+            pace[(due_s >= start_s) & (due_s < start_s + 1)] *= 1.6
+        work_s = self.random.exponential(service_ms / 1000, len(due_s)) * pace
+        worked_s = np.cumsum(work_s)
+        return 1000 * (worked_s + np.maximum.accumulate(due_s - (worked_s - work_s)) - due_s)
+
+    def _stream(self, requests, workload, stalls):
+        """Adds the streams' columns to `requests`, and gives each one's longest gap in each stretch."""
+        rows = []
+        extra = np.full((len(requests), 5), np.nan)
+        outcomes, tokens = (
+            requests.outcome.to_numpy(copy=True),
+            round(1000 * workload.length_s / workload.gap_ms),
+        )
+        for row, (due_s, ttft_ms) in enumerate(zip(requests.due_s, requests.latency_ms, strict=True)):
+            if outcomes[row] != "ok":
+                continue
+            gap_ms = workload.gap_ms * self.random.lognormal(0, 0.08, tokens)
+            began_s = due_s + (ttft_ms + np.cumsum(gap_ms) - gap_ms) / 1000
+            fatal = np.zeros(tokens, bool)
+            for start_s, length_s, cuts in stalls:
+                token = np.searchsorted(began_s, start_s)
+                if began_s[0] < start_s and token < len(began_s):
+                    gap_ms[token] += 1000 * length_s
+                    began_s[token + 1 :] += length_s
+                    if cuts:
+                        fatal[token], outcomes[row] = True, "stream_cut"
+                        gap_ms, began_s = gap_ms[: token + 1], began_s[: token + 1]
+                        break
+            stretch = np.searchsorted(self.edges, began_s, "right")
+            longest_last = np.lexsort((gap_ms, stretch))
+            for token in longest_last[np.diff(stretch, append=-1) != 0]:
+                rows.append((due_s, began_s[token], gap_ms[token], fatal[token]))
+            extra[row] = ttft_ms, ttft_ms + gap_ms.sum(), gap_ms.mean(), gap_ms.max(), len(gap_ms) + 1
+        requests[["ttft_ms", "last_token_ms", "tpot_ms", "max_gap_ms", "output_tokens"]] = extra
+        requests["first_answer_ms"], requests["input_tokens"] = requests.ttft_ms, 100
+        requests["latency_ms"] = requests.last_token_ms.fillna(requests.latency_ms)
+        requests["outcome"] = outcomes
+        gaps = pd.DataFrame(rows, columns=["due_s", "began_s", "gap_ms", "fatal"])
+        return gaps.assign(workload=requests.workload.iloc[0]) if rows else pd.DataFrame()
+
+    def confessions(self):
+        at_s = np.arange(1, int(10 * self.duration_s) + 2) / 10
+        lag_ms = np.full(len(at_s), 0.1)
+        np.maximum.at(lag_ms, np.searchsorted(at_s, self.hiccup_at_s), self.hiccup_ms)
+        for window, fault in self.episodes:
+            during = (at_s > window.start_s + 0.3) & (at_s <= window.end_s)
+            lag_ms[during] = np.maximum(lag_ms[during], fault.lag_ms)
+        return pd.DataFrame({"at_s": at_s, "source": "simulator", "series": LAG_SERIES, "value": lag_ms})
+
+
+def _window(index, block, condition, start_s, end_s, washout_s):
+    return Window(
+        index=index,
+        block=block,
+        condition=condition,
+        faults=() if condition == CONTROL else (condition,),
+        start_s=start_s,
+        end_s=end_s,
+        washout_end_s=end_s + washout_s,
+    )
+
+
+def _shuffled(random, faults, blocks, warmup_s, window_s, washout_s):
+    windows = []
+    for block in range(blocks):
+        for condition in random.permutation([CONTROL, CONTROL, *faults]).tolist():
+            start_s = warmup_s + len(windows) * (window_s + washout_s)
+            windows.append(_window(len(windows), block, condition, start_s, start_s + window_s, washout_s))
+    return windows
+
+
+def _info(workload, planned):
+    streams = isinstance(workload, Stream)
+    return WorkloadInfo(
+        kind="llm" if streams else "camera",
+        description=f"{workload.rate:g} {'streams' if streams else 'requests'} a second",
+        target="the simulated server" if workload.simulated else "http://127.0.0.1:8000",
+        simulated=workload.simulated,
+        relayed=workload.relayed,
+        streams=streams,
+        peak_rps=workload.rate / 2,
+        offered_rps=workload.rate,
+        planned=planned,
+        timeout_s=workload.timeout_s,
+        deadline_s=workload.deadline_s,
+    )
+
+
+def _delivery(window, fault, workloads):
+    confirmed = (window.block or 0) not in fault.unconfirmed
+    return Delivery(
+        window=window.index,
+        fault=window.condition,
+        confirmed=confirmed,
+        problem=None if confirmed else "the queue was not as it had been set",
+        began_s=window.start_s,
+        ended_s=window.end_s,
+        packets={name: 1000 if fault.meets(name) else 0 for name in workloads},
+    )
+
+
+def _frame(name, parts):
+    tables = [pa.Table.from_pandas(part, preserve_index=False) for part in parts if len(part)]
+    table = pa.concat_tables(tables, promote_options="permissive") if tables else SCHEMAS[name].empty_table()
+    return frame_of(table.replace_schema_metadata(), name)
