@@ -1,0 +1,124 @@
+"""Judges one HTTP answer as its bytes arrive, keeping almost none of them. It reads no clock or socket."""
+
+import httptools
+
+from tailfault.loadgen.chat_stream import ChatStream, Verdict
+from tailfault.loadgen.complaints import complaint_in
+from tailfault.records import Outcome
+
+MAX_ANSWER_BYTES = 64_000_000
+MAX_HEAD_BYTES = 256_000
+_KEPT_BYTES = 16_000
+_OK = Verdict(Outcome.OK)
+
+
+class Answer:
+    """`verdict` is None until it is over. The `on_` methods are for httptools."""
+
+    __slots__ = (
+        "_at_s",
+        "_body",
+        "_framed",
+        "_headless",
+        "_parser",
+        "_statuses",
+        "received",
+        "reusable",
+        "status",
+        "stream",
+        "verdict",
+    )
+
+    def __init__(self, method: str, statuses: frozenset[int], stream: ChatStream | None) -> None:
+        self.stream = stream
+        self.status: int | None = None
+        self.received = 0
+        self.verdict: Verdict | None = None
+        self.reusable = False
+        """The answer ended cleanly, and the server will take another request on its connection."""
+        self._statuses = statuses
+        self._headless = method == "HEAD"
+        self._framed = False
+        self._body = b""
+        self._at_s = 0.0
+        self._parser = httptools.HttpResponseParser(self)
+
+    def feed(self, received: bytes, at_s: float) -> None:
+        self._at_s = at_s
+        self.received += len(received)
+        try:
+            self._parser.feed_data(received)
+        except httptools.HttpParserCallbackError:
+            raise
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.reusable = False
+            self.abandon(Outcome.BAD_RESPONSE, f"the answer is not valid HTTP/1.1: {error}")
+        if self.received > MAX_ANSWER_BYTES:
+            self.abandon(Outcome.BAD_RESPONSE, f"the answer is over {MAX_ANSWER_BYTES:,} bytes long")
+        elif self.status is None and self.received > MAX_HEAD_BYTES:
+            self.abandon(Outcome.BAD_RESPONSE, f"the answer's headers are over {MAX_HEAD_BYTES:,} bytes long")
+
+    def closed(self, problem: str | None) -> None:
+        """The connection has ended: by the server's orderly close, if there is no `problem`."""
+        if self.status is None:
+            self.abandon(Outcome.CONNECTION_LOST, problem or "the server closed the connection unanswered")
+        elif problem is None and not self._framed:
+            self.verdict = self.verdict or self._judge()
+        else:
+            outcome = Outcome.STREAM_CUT if self.stream else Outcome.CONNECTION_LOST
+            self.abandon(outcome, problem or "the server closed the connection in the middle of its answer")
+
+    def abandon(self, outcome: Outcome, message: str) -> None:
+        """Ends it with this outcome, unless the server has already shown how it ends."""
+        if self.verdict:
+            return
+        if self.status is not None and self.status not in self._statuses:
+            self.verdict = self._judge()
+        else:
+            self.verdict = (self.stream and self.stream.verdict) or Verdict(outcome, message)
+
+    def release(self) -> None:
+        """The parser points back here, and a worker runs with no collector of cycles."""
+        del self._parser
+
+    def on_message_begin(self) -> None:
+        self.reusable = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name == b"content-length" or (name == b"transfer-encoding" and b"chunked" in value.lower()):
+            self._framed = True
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status >= 200 and self.status is None:
+            self.status = status
+            if self._headless:
+                self.on_message_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self.verdict:
+            self.reusable = False
+            return
+        stream = self.stream
+        if stream and self.status in self._statuses:
+            stream.feed(body, self._at_s)
+            if stream.events:
+                return
+        if len(self._body) < _KEPT_BYTES:
+            self._body += body[:_KEPT_BYTES]
+
+    def on_message_complete(self) -> None:
+        if self.status is not None and self.verdict is None:
+            self.verdict = self._judge()
+            self.reusable = self._parser.should_keep_alive()
+
+    def _judge(self) -> Verdict:
+        if self.status not in self._statuses:
+            said = complaint_in(self._body).strip()
+            return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
+        if self.stream is None:
+            return _OK
+        if not self.stream.events and self._body.lstrip().startswith((b"{", b"<")):
+            return Verdict(Outcome.BAD_RESPONSE, f"the answer is not a stream: {complaint_in(self._body)}")
+        return self.stream.verdict_at_end()

@@ -1,0 +1,131 @@
+"""Follows one streamed chat completion: when its tokens came, how many, and whether it ended well.
+
+An HTTP 200 says nothing about a stream, which can still be empty, cut short or carry an error.
+This module reads no clock and no socket: it is given bytes and the time at which they arrived.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tailfault.loadgen.complaints import complaint_in
+from tailfault.loadgen.gaps import TokenTimes
+from tailfault.loadgen.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
+from tailfault.records import Outcome
+
+_decode_json = json.JSONDecoder().raw_decode
+_MAX_COUNT = 2**31 - 1
+_FAILED_FINISHES = ("error", "abort")
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    message: str | None = None
+
+
+class ChatStream:
+    def __init__(self, edges_s: Sequence[float] = ()) -> None:
+        self.times = TokenTimes(edges_s)
+        self.first_answer_s: float | None = None
+        self.max_gap_s: float | None = None
+        self.counted_tokens: int | None = None
+        """The output tokens by the server's `usage`."""
+        self.input_tokens: int | None = None
+        self.cached_tokens: int | None = None
+        self.events = 0
+        self.verdict: Verdict | None = None
+        """Set once the stream itself has said how it ends, at `ended_s`. What follows is ignored."""
+        self.ended_s = 0.0
+        self._finished = False
+        self._reader = EventReader()
+
+    @property
+    def first_token_s(self) -> float | None:
+        return self.times.first_s if self.times.chunks else None
+
+    @property
+    def last_token_s(self) -> float | None:
+        return self.times.last_s if self.times.chunks else None
+
+    @property
+    def output_tokens(self) -> int:
+        return self.counted_tokens or self.times.chunks
+
+    @property
+    def tpot_s(self) -> float | None:
+        if not self.times.chunks or self.output_tokens < 2:
+            return None
+        return (self.times.last_s - self.times.first_s) / (self.output_tokens - 1)
+
+    def feed(self, received: bytes, at_s: float) -> None:
+        if self.verdict:
+            return
+        try:
+            for kind, data in self._reader.feed(received):
+                self.events += 1
+                self.verdict = self._take_event(kind, data, at_s)
+                if self.verdict:
+                    break
+        except EventTooLarge:
+            self.verdict = Verdict(Outcome.BAD_RESPONSE, f"an event is over {MAX_EVENT_BYTES:,} bytes long")
+        self.ended_s = at_s
+
+    def verdict_at_end(self) -> Verdict:
+        """How it went, given that the server has ended the HTTP answer in good order."""
+        if self.verdict:
+            return self.verdict
+        if self._finished or not self.events:
+            return self._complete()
+        return Verdict(Outcome.STREAM_CUT, "the stream ended with no finish reason and no [DONE]")
+
+    def _complete(self) -> Verdict:
+        if self.times.chunks:
+            return Verdict(Outcome.OK)
+        return Verdict(Outcome.STREAM_EMPTY, "the stream ended without a token")
+
+    def _take_event(self, kind: bytes, data: bytes, at_s: float) -> Verdict | None:
+        if kind == b"error":
+            return Verdict(Outcome.STREAM_ERROR, complaint_in(data))
+        text = data.decode(errors="replace").strip()
+        if text == "[DONE]":
+            return self._complete()
+        if not text or kind == b"ping":
+            return None
+        try:
+            chunk, end = _decode_json(text)
+            if end == len(text):
+                return self._take_chunk(chunk, data, at_s)
+        except (ValueError, RecursionError, AttributeError, TypeError):
+            pass  # not JSON, or JSON of another shape
+        return Verdict(Outcome.BAD_RESPONSE, f"an event is not a chat completion chunk: {text}")
+
+    def _take_chunk(self, chunk: Any, data: bytes, at_s: float) -> Verdict | None:
+        if chunk.get("error") or chunk.get("object") == "error":
+            return Verdict(Outcome.STREAM_ERROR, complaint_in(data))
+        for choice in chunk.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if delta.get("content") or delta.get("tool_calls") or delta.get("refusal") or choice.get("text"):
+                self._take_token(at_s)
+                if self.first_answer_s is None:
+                    self.first_answer_s = at_s
+            elif delta.get("reasoning_content") or delta.get("reasoning"):
+                self._take_token(at_s)
+            if reason := choice.get("finish_reason"):
+                if reason in _FAILED_FINISHES:
+                    return Verdict(Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"')
+                self._finished = True
+        if usage := chunk.get("usage"):
+            self.counted_tokens = _count(usage.get("completion_tokens"))
+            self.input_tokens = _count(usage.get("prompt_tokens"))
+            self.cached_tokens = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
+        return None
+
+    def _take_token(self, at_s: float) -> None:
+        times = self.times
+        if times.chunks and (self.max_gap_s is None or at_s - times.last_s > self.max_gap_s):
+            self.max_gap_s = at_s - times.last_s
+        times.token(at_s)
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value <= _MAX_COUNT else None

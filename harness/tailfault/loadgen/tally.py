@@ -1,0 +1,90 @@
+"""Turns a worker's packed records into the run folder's tables, and knows which requests are still owed."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailfault.loadgen import packed
+from tailfault.records import Outcome
+from tailfault.store.tables import GAPS, REQUESTS
+from tailfault.workloads.traffic import Traffic
+
+Records = NDArray[Any]
+
+
+def _layout(fields: Mapping[str, str]) -> np.dtype[np.void]:
+    return np.dtype([(name, f"<{code}") for name, code in fields.items()])
+
+
+_REQUEST = _layout(packed.REQUEST_FIELDS)
+_GAP = _layout(packed.GAP_FIELDS)
+
+
+class Tally:
+    def __init__(self, traffic: Sequence[Traffic]) -> None:
+        self._traffic = traffic
+        self._recorded = [np.zeros(len(each.due_s), dtype=bool) for each in traffic]
+
+    def requests(self, batch: Mapping[str, Any]) -> pa.Table:
+        parts = [np.frombuffer(base64.b64decode(batch["requests"]), _REQUEST)]
+        for workload, first, stop, outcome, error, at_s in batch["unsent"]:
+            records = _bare_records(workload, np.arange(first, stop), Outcome(outcome), error)
+            records["latency_ms"] = (at_s - self._traffic[workload].due_s[first:stop]) * 1000
+            records["bytes_sent"] = records["bytes_received"] = 0
+            parts.append(records)
+        return self._request_table(np.concatenate(parts), batch["errors"])
+
+    def gaps(self, batch: Mapping[str, Any]) -> pa.Table:
+        records = np.frombuffer(base64.b64decode(batch["gaps"]), _GAP)
+        return self._table(GAPS, records, {})
+
+    def lost(self, until_s: float, reason: str) -> pa.Table:
+        """A record for every request due so far that a worker took to its grave."""
+        parts = [np.empty(0, _REQUEST)]
+        for workload, traffic in enumerate(self._traffic):
+            owed = np.flatnonzero(~self._recorded[workload] & (traffic.due_s < until_s))
+            parts.append(_bare_records(workload, owed, Outcome.INTERRUPTED, 0))
+        return self._request_table(np.concatenate(parts), [reason])
+
+    def _request_table(self, records: Records, errors: Sequence[str]) -> pa.Table:
+        for workload, recorded in enumerate(self._recorded):
+            recorded[records["index"][records["workload"] == workload]] = True
+        words = {"outcome": packed.OUTCOMES, "error": errors, "tokens_from": packed.TOKEN_SOURCES}
+        return self._table(REQUESTS, records, words)
+
+    def _table(self, schema: pa.Schema, records: Records, words: Mapping[str, Sequence[str]]) -> pa.Table:
+        """`words` says what the numbers in a column of text stand for."""
+        planned: dict[str, Records] = {
+            "due_s": np.empty(len(records)),
+            "source": np.empty(len(records), np.int32),
+        }
+        for workload, traffic in enumerate(self._traffic):
+            own = records["workload"] == workload
+            planned["due_s"][own] = traffic.due_s[records["index"][own]]
+            planned["source"][own] = records["index"][own] % traffic.sources
+        words = {"workload": [traffic.name for traffic in self._traffic], **words}
+
+        columns = []
+        for name in schema.names:
+            values = planned[name] if name in planned else np.ascontiguousarray(records[name])
+            column = pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values < 0)
+            if name in words:
+                column = pa.array([str(word) for word in words[name]], pa.string()).take(column)
+            columns.append(column)
+        return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _bare_records(workload: int, indexes: Records, outcome: Outcome, error: int) -> Records:
+    records = np.zeros(len(indexes), _REQUEST)
+    for name, code in packed.REQUEST_FIELDS.items():
+        if code.islower():
+            records[name] = np.nan if code == "d" else -1
+    records["workload"] = workload
+    records["index"] = indexes
+    records["outcome"] = packed.OUTCOME_CODES[outcome]
+    records["error"] = error
+    return records

@@ -1,0 +1,235 @@
+"""Keep-alive connections, driven by watchers on gevent's loop. A greenlet per request costs far more.
+
+There is no cap on connections: a request that finds none idle opens one, as an independent client would.
+"""
+
+import os
+import ssl
+import time
+
+import gevent
+
+from tailfault.loadgen import sockets
+from tailfault.loadgen.worker import tls
+from tailfault.loadgen.worker.alarm import READ, WRITE
+from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.records import Outcome
+
+_READ_BYTES = 65536
+
+
+class Pool:
+    """One workload's connections to one address."""
+
+    def __init__(
+        self, address: sockets.Address, tls_name: str | None, ports: sockets.PortRange | None
+    ) -> None:
+        self.address = address
+        self.tls_name = tls_name
+        self.ports = ports
+        self.idle: dict[Connection, None] = {}
+        """In the order in which they fell idle. The newest has the warmest congestion window."""
+        if tls_name:
+            tls.verifying_context()  # slow the first time, so not left to a request
+
+    def send(self, exchange: Exchange) -> None:
+        while self.idle:
+            connection, _ = self.idle.popitem()
+            if connection.is_quiet():
+                connection.carry(exchange)
+                return
+            connection.close()
+        self.send_afresh(exchange)
+
+    def send_afresh(self, exchange: Exchange) -> None:
+        began = time.monotonic()
+        try:
+            sock = sockets.begin_connecting(self.address, self.ports)
+        except OSError as error:
+            if error.errno in sockets.OUR_OWN_ERRORS:
+                outcome, message = (
+                    Outcome.NOT_SENT,
+                    f"the generator could not open a socket: {error.strerror}",
+                )
+            else:
+                outcome, message = Outcome.CONNECT_ERROR, f"could not connect: {error.strerror}"
+            exchange.fail(outcome, message, time.monotonic())
+        else:
+            Connection(self, sock, exchange, began)
+
+
+class Connection:
+    """Its watchers keep it alive, and closing them frees it. It reads while idle too, to see a close."""
+
+    def __init__(self, pool: Pool, sock: sockets.Socket, exchange: Exchange, began: float) -> None:
+        self._pool = pool
+        self._socket = sock
+        self._exchange: Exchange | None = exchange
+        self._began = began
+        self._tls: tls.Tls | None = None
+        self._unsent: bytes | memoryview = b""
+        self._written = 0
+        self._reused = False
+        self._write_problem: str | None = None
+        loop = gevent.get_hub().loop
+        self._reader = loop.io(sock.fileno(), READ)
+        self._writer = loop.io(sock.fileno(), WRITE)
+        self._writer.start(self._connected)
+        exchange.carrier = self
+
+    def is_quiet(self) -> bool:
+        """False if the server has closed it, or spoken out of turn, since the loop last looked."""
+        try:
+            received = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        return self._is_housekeeping(received)
+
+    def carry(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        exchange.carrier = self
+        self._send_request(exchange)
+
+    def close(self) -> None:
+        self._pool.idle.pop(self, None)
+        self._reader.close()
+        self._writer.close()
+        if self._exchange is None:
+            self._socket.close()
+        else:
+            self._exchange.carrier = None
+            self._exchange = None
+            sockets.abort(self._socket)
+
+    def _is_housekeeping(self, received: bytes) -> bool:
+        """TLS sends session tickets and new keys whenever it likes."""
+        if not received or self._tls is None:
+            return False
+        try:
+            return not self._tls.decrypt(received) and not self._tls.closed
+        except ssl.SSLError:
+            return False
+
+    def _connected(self) -> None:
+        exchange = self._exchange
+        assert exchange is not None
+        self._writer.stop()
+        if code := sockets.pending_error(self._socket):
+            exchange.fail(Outcome.CONNECT_ERROR, f"could not connect: {os.strerror(code)}", time.monotonic())
+            return
+        self._reader.start(self._read)
+        if self._pool.tls_name is None:
+            self._established(exchange)
+        else:
+            self._tls = tls.Tls(self._pool.tls_name)
+            self._decrypt(self._tls, exchange, b"")
+
+    def _established(self, exchange: Exchange) -> None:
+        exchange.connect_s = time.monotonic() - self._began
+        self._send_request(exchange)
+
+    def _send_request(self, exchange: Exchange) -> None:
+        exchange.sent = len(exchange.request)
+        self._written = 0
+        self._send(self._tls.encrypt(exchange.request) if self._tls else exchange.request)
+
+    def _send(self, data: bytes) -> None:
+        if self._unsent:
+            self._unsent = bytes(self._unsent) + data
+        elif data:
+            self._unsent = data
+            self._write()
+
+    def _write(self) -> None:
+        try:
+            written = self._socket.send(self._unsent)
+        except BlockingIOError:
+            written = 0
+        except OSError as error:
+            # The server may have answered before it closed, as with a 413, so the reader has the last word.
+            self._write_problem = error.strerror
+            self._writer.stop()
+            return
+        self._written += written
+        if written == len(self._unsent):
+            self._unsent = b""
+            self._writer.stop()
+        else:
+            self._unsent = memoryview(self._unsent)[written:]
+            if not self._writer.active:
+                self._writer.start(self._write)
+
+    def _read(self) -> None:
+        exchange = self._exchange
+        if exchange is None:
+            if not self.is_quiet():
+                self.close()
+            return
+        try:
+            received = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._lost(exchange, error.strerror or "reset")
+            return
+        if not received:
+            self._lost(exchange, None)
+        elif self._tls is None:
+            self._take(exchange, received)
+        else:
+            self._decrypt(self._tls, exchange, received)
+
+    def _decrypt(self, session: tls.Tls, exchange: Exchange, received: bytes) -> None:
+        was_established = session.established
+        try:
+            plain = session.decrypt(received)
+        except ssl.SSLError as error:
+            exchange.fail(Outcome.TLS_ERROR, tls.describe(error), time.monotonic())
+            return
+        self._send(session.outgoing())
+        if session.established and not was_established and not session.closed:
+            self._established(exchange)
+        if plain:
+            self._take(exchange, plain)
+        if session.closed and self._exchange is exchange:
+            self._lost(exchange, None)
+
+    def _take(self, exchange: Exchange, received: bytes) -> None:
+        now = time.monotonic()
+        answer = exchange.answer
+        answer.feed(received, now)
+        if answer.verdict is None:
+            return
+        if not self._unsent:
+            self._exchange = None
+        if answer.reusable and not self._unsent and not (self._tls and self._tls.closed):
+            self._reused = True
+            self._pool.idle[self] = None
+        else:
+            self.close()
+        exchange.end(now)
+
+    def _lost(self, exchange: Exchange, problem: str | None) -> None:
+        """`problem` is None when the server closed in good order."""
+        now = time.monotonic()
+        if self._tls and not self._tls.established:
+            exchange.fail(Outcome.TLS_ERROR, "the server closed the connection during the TLS handshake", now)
+            return
+        # The server's idle close can cross our request on the wire. Only when it provably never saw the
+        # request is that sent again, on a new connection, with its clock still running.
+        crossed = (
+            self._reused
+            and problem is None
+            and not exchange.answer.received
+            and sockets.closed_before_arrival(self._socket, self._written)
+        )
+        self.close()
+        if crossed:
+            exchange.sent = 0
+            self._pool.send_afresh(exchange)
+            return
+        problem = problem or (None if exchange.answer.received else self._write_problem)
+        exchange.answer.closed(problem and f"the connection was lost: {problem}")
+        exchange.end(now)

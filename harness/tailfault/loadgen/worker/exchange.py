@@ -1,0 +1,114 @@
+"""One request's passage, from the instant it was due to its outcome. Times are `time.monotonic()`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+from tailfault.loadgen.answer import Answer
+from tailfault.loadgen.chat_stream import ChatStream, Verdict
+from tailfault.loadgen.complaints import presentable
+from tailfault.records import Outcome
+from tailfault.workloads.script import Script, script_from_message
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """What the controller has said about one workload's requests."""
+
+    name: str
+    method: str
+    script: Script
+    timeout_s: float
+    streams: bool
+    statuses: frozenset[int]
+    secrets: tuple[str, ...]
+
+    @classmethod
+    def from_message(cls, job: dict[str, Any]) -> Self:
+        return cls(
+            name=job["name"],
+            method=job["method"],
+            script=script_from_message(job["script"]),
+            timeout_s=job["timeout_s"],
+            streams=job["streams"],
+            statuses=frozenset(job["statuses"]),
+            secrets=tuple(job["secrets"]),
+        )
+
+
+class Carrier(Protocol):
+    def close(self) -> None: ...
+
+
+class Exchange:
+    """Whatever happens, `on_end` is called once, and then nothing points back at the exchange."""
+
+    __slots__ = (
+        "_on_end",
+        "_order",
+        "answer",
+        "began",
+        "carrier",
+        "connect_s",
+        "due",
+        "ended",
+        "index",
+        "message",
+        "outcome",
+        "request",
+        "sent",
+    )
+
+    def __init__(
+        self,
+        order: Order,
+        index: int,
+        request: bytes,
+        due: float,
+        began: float,
+        stream: ChatStream | None,
+        on_end: "Callable[[Exchange], None]",
+    ) -> None:
+        self.index = index
+        self.request = request
+        self.due = due
+        self.began = began
+        self.ended = began
+        self.connect_s: float | None = None
+        self.sent = 0
+        self.answer = Answer(order.method, order.statuses, stream)
+        self.carrier: Carrier | None = None
+        self.outcome = Outcome.INTERRUPTED
+        self.message: str | None = None
+        self._order = order
+        self._on_end = on_end
+
+    def time_out(self, now: float) -> None:
+        self.fail(Outcome.TIMEOUT, self._waiting_for(), now)
+
+    def fail(self, outcome: Outcome, message: str, now: float) -> None:
+        if self.carrier is not None:
+            self.carrier.close()
+        self.answer.abandon(outcome, message)
+        self.end(now)
+
+    def end(self, now: float) -> None:
+        """Call it once the answer has a verdict."""
+        verdict, stream = self.answer.verdict, self.answer.stream
+        assert verdict is not None
+        self.ended = stream.ended_s if stream and stream.verdict else now
+        if verdict.outcome is Outcome.OK and self.ended - self.due > self._order.timeout_s:
+            verdict = Verdict(Outcome.TIMEOUT, "the answer ended just after the timeout")
+        self.outcome = verdict.outcome
+        if verdict.message is not None:
+            self.message = presentable(verdict.message, self._order.secrets)
+        if stream and verdict.outcome not in (Outcome.OK, Outcome.INTERRUPTED):
+            stream.times.failed(self.ended)
+        self.carrier = None
+        self.answer.release()
+        self._on_end(self)
+
+    def _waiting_for(self) -> str:
+        if self.answer.received:
+            return "timed out in the middle of the answer"
+        return "timed out waiting for an answer" if self.sent else "timed out while connecting"

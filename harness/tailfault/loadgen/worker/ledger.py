@@ -1,0 +1,77 @@
+"""Collects one packed record per request until the next batch goes to the controller."""
+
+from math import nan
+
+from tailfault.loadgen import packed
+from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.loadgen.worker.pipe import Message
+from tailfault.records import Outcome
+from tailfault.workloads.script import to_text
+
+_NO_STREAM = (nan, nan, nan, nan, nan, -1, -1, -1, -1)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.zero = 0.0
+        self._requests = bytearray()
+        self._gaps = bytearray()
+        self._unsent: list[tuple[int, int, int, Outcome, int, float]] = []
+        self._errors: dict[str, int] = {}
+
+    def record(self, workload: int, exchange: Exchange) -> None:
+        answer, stream, due = exchange.answer, exchange.answer.stream, exchange.due
+        self._requests += packed.REQUEST.pack(
+            workload,
+            exchange.index,
+            packed.OUTCOME_CODES[exchange.outcome],
+            answer.status or -1,
+            -1 if exchange.message is None else self._number(exchange.message),
+            nan if exchange.outcome is Outcome.NOT_SENT else (exchange.began - due) * 1000,
+            (exchange.ended - due) * 1000,
+            _milliseconds(exchange.connect_s),
+            exchange.sent,
+            answer.received,
+            *(_stream_fields(stream, due) if stream else _NO_STREAM),
+        )
+        for began, length_s, fatal in stream.times.gaps if stream else ():
+            self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)
+
+    def record_unsent(
+        self, workload: int, indexes: range, outcome: Outcome, message: str, now: float
+    ) -> None:
+        """A generator that is behind has no time to write these one by one."""
+        entry = (workload, indexes.start, indexes.stop, outcome, self._number(message), now - self.zero)
+        self._unsent.append(entry)
+
+    def take_batch(self) -> Message:
+        batch = {
+            "requests": to_text(bytes(self._requests)),
+            "gaps": to_text(bytes(self._gaps)),
+            "unsent": self._unsent,
+            "errors": list(self._errors),
+        }
+        self._requests, self._gaps, self._unsent, self._errors = bytearray(), bytearray(), [], {}
+        return batch
+
+    def _number(self, message: str) -> int:
+        return self._errors.setdefault(message, len(self._errors))
+
+
+def _stream_fields(stream: ChatStream, due: float) -> tuple[float, ...]:
+    return (
+        _milliseconds(stream.first_token_s, due),
+        _milliseconds(stream.first_answer_s, due),
+        _milliseconds(stream.last_token_s, due),
+        _milliseconds(stream.tpot_s),
+        _milliseconds(stream.max_gap_s),
+        stream.output_tokens if stream.events else -1,
+        packed.TOKEN_SOURCES.index("usage" if stream.counted_tokens else "chunks") if stream.events else -1,
+        -1 if stream.input_tokens is None else stream.input_tokens,
+        -1 if stream.cached_tokens is None else stream.cached_tokens,
+    )
+
+
+def _milliseconds(seconds: float | None, since: float = 0.0) -> float:
+    return nan if seconds is None else (seconds - since) * 1000

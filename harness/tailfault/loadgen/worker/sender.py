@@ -1,0 +1,109 @@
+"""Sends one workload on its schedule, whatever the server does, and sees every request to one outcome."""
+
+import secrets
+import time
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from math import inf
+
+from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.worker.alarm import make_alarm
+from tailfault.loadgen.worker.connection import Pool
+from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.records import Outcome
+
+MAX_LAG_S = 1.0
+
+# Answers are stamped when they are read, so sending yields to reading this often.
+_TURN_S = 0.001
+_IDLE_S = 1.0
+_STOPPED = "the run was stopped"
+
+
+class Sender:
+    def __init__(self, number: int, order: Order, due_s: Sequence[float], pool: Pool, ledger: Ledger) -> None:
+        self.order = order
+        self.worst_lag_s = 0.0
+        """How late a request has been, at worst, since this was last reset."""
+        self._number = number
+        self._due_s = due_s
+        self._pool = pool
+        self._ledger = ledger
+        # A request sent later than this would time out through our fault and be held against the service.
+        self._patience_s = min(MAX_LAG_S, order.timeout_s / 2)
+        self._salt = secrets.randbits(32)
+        self._next = 0
+        self._in_flight: OrderedDict[int, Exchange] = OrderedDict()
+        self._zero = 0.0
+        self._edges: Sequence[float] = ()
+        self._announce: Callable[[Exchange], None] = lambda _: None
+        self._alarm = make_alarm(self._wake)
+
+    @property
+    def unsettled_s(self) -> float:
+        """When the earliest request without a record was due; infinite when there is none."""
+        earliest = next(iter(self._in_flight), self._next)
+        return self._due_s[earliest] if earliest < len(self._due_s) else inf
+
+    def start(self, zero: float, edges_s: Sequence[float], announce: Callable[[Exchange], None]) -> None:
+        self._zero = zero
+        self._edges = [zero + edge_s for edge_s in edges_s]
+        self._announce = announce
+        self._set_alarm(time.monotonic())
+
+    def stop(self, now: float) -> None:
+        self._alarm.close()
+        for exchange in list(self._in_flight.values()):
+            exchange.fail(Outcome.INTERRUPTED, _STOPPED, now)
+        self._skip_to(now, Outcome.INTERRUPTED, _STOPPED, now)
+
+    def _wake(self) -> None:
+        now = time.monotonic()
+        self._send_what_is_due(now)
+        while self._in_flight:
+            oldest = next(iter(self._in_flight.values()))
+            if oldest.due + self.order.timeout_s > now:
+                break
+            oldest.time_out(now)
+        self._set_alarm(now)
+
+    def _send_what_is_due(self, now: float) -> None:
+        order, turn_ends = self.order, now + _TURN_S
+        while self._next < len(self._due_s) and now < turn_ends:
+            index = self._next
+            due = self._zero + self._due_s[index]
+            if due > now:
+                return
+            if now - due > self.worst_lag_s:
+                self.worst_lag_s = now - due
+            if now - due > self._patience_s:
+                self._skip_to(now - self._patience_s, Outcome.NOT_SENT, "the generator fell behind", now)
+                if self._next > index:
+                    continue
+            self._next += 1
+            stream = ChatStream(self._edges) if order.streams else None
+            request = order.script.request(index, self._salt)
+            exchange = self._in_flight[index] = Exchange(order, index, request, due, now, stream, self._ended)
+            self._pool.send(exchange)
+            now = time.monotonic()
+
+    def _skip_to(self, instant: float, outcome: Outcome, message: str, now: float) -> None:
+        skipped = range(self._next, bisect_left(self._due_s, instant - self._zero, self._next))
+        if skipped:
+            self._ledger.record_unsent(self._number, skipped, outcome, message, now)
+            self._next = skipped.stop
+
+    def _set_alarm(self, now: float) -> None:
+        at = now + _IDLE_S
+        if self._next < len(self._due_s):
+            at = min(at, self._zero + self._due_s[self._next])
+        if self._in_flight:
+            at = min(at, next(iter(self._in_flight.values())).due + self.order.timeout_s)
+        self._alarm.set(at)
+
+    def _ended(self, exchange: Exchange) -> None:
+        del self._in_flight[exchange.index]
+        self._ledger.record(self._number, exchange)
+        self._announce(exchange)

@@ -1,0 +1,47 @@
+"""A workload as a Locust user. One user keeps its whole schedule, and never waits for an answer."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from gevent.event import AsyncResult, Event
+from locust import User, task
+from locust.exception import CatchResponseError
+
+from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.loadgen.worker.sender import Sender
+from tailfault.records import Outcome
+
+
+class ScheduledUser(User):
+    abstract = True
+    fixed_count = 1
+
+    sender: ClassVar[Sender]
+    signal: ClassVar[AsyncResult]
+    """Gives the run's zero and its edges."""
+
+    @task
+    def keep_schedule(self) -> None:
+        zero, edges_s = self.signal.get()
+        self.sender.start(zero, edges_s, self._announce)
+        Event().wait()  # the loop's watchers do the work, until the runner stops this user
+
+    def _announce(self, exchange: Exchange) -> None:
+        # Locust keeps a row for each distinct error, so it gets the outcome and not the server's words.
+        failure = None if exchange.outcome is Outcome.OK else CatchResponseError(exchange.outcome.value)
+        self.environment.events.request.fire(
+            request_type=self.sender.order.method,
+            name=self.sender.order.name,
+            response_time=(exchange.ended - exchange.due) * 1000,
+            response_length=exchange.answer.received,
+            response=None,
+            context={},
+            exception=failure,
+        )
+
+
+def user_classes(senders: Sequence[Sender], signal: AsyncResult) -> list[type[User]]:
+    return [
+        type(f"Workload{number}", (ScheduledUser,), {"sender": sender, "signal": signal})
+        for number, sender in enumerate(senders)
+    ]

@@ -1,0 +1,74 @@
+"""Drives a real worker process as the controller does."""
+
+import sys
+import time
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from tailfault.loadgen.generator import Harvest, Job
+from tailfault.nodes.child import Child
+from tailfault.records import Sample
+from tailfault.workloads.kinds import WORKLOAD_KINDS
+from tailfault.workloads.workload import Grid
+
+
+def job(name, duration_s=1.0, address=None, kind="http", **settings):
+    if kind == "llm" and "trace" not in settings:
+        settings.setdefault("arrivals", "constant")
+    workload = WORKLOAD_KINDS[kind].model_validate(settings)
+    return Job(workload.traffic(name, 1.0, Grid(duration_s), seed=1), address)
+
+
+class PreparedNode:
+    """Runs some Python in the worker's process before the worker itself, and keeps hold of that process."""
+
+    name = "a test node"
+
+    def __init__(self, preamble=""):
+        self._preamble = preamble
+
+    def start(self, role, module):
+        code = f"{self._preamble}\nimport runpy\nrunpy.run_module({module!r}, run_name='__main__')"
+        self.child = Child.spawn(role, [sys.executable, "-P", "-c", code])
+        return self.child
+
+
+@dataclass
+class Result:
+    zero: float
+    took_s: float
+    harvests: list[Harvest]
+
+    @property
+    def requests(self) -> pd.DataFrame:
+        table = pa.concat_tables(harvest.requests for harvest in self.harvests)
+        return table.to_pandas().sort_values("due_s", ignore_index=True)
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        return pa.concat_tables(harvest.gaps for harvest in self.harvests).to_pandas()
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for harvest in self.harvests for sample in harvest.samples]
+
+    def of(self, workload) -> pd.DataFrame:
+        return self.requests.query("workload == @workload").reset_index(drop=True)
+
+
+def run(generator, jobs, edges_s=(), actions=()):
+    """`actions` are pairs of a time in the run and something to do then."""
+    generator.load(jobs)
+    zero = time.monotonic() + 0.1
+    generator.start(zero, edges_s)
+    waiting = list(actions)
+    harvests = [generator.poll()]
+    while not harvests[-1].finished:
+        assert time.monotonic() - zero < 40, "the run never finished"
+        time.sleep(0.02)
+        if waiting and time.monotonic() - zero >= waiting[0][0]:
+            waiting.pop(0)[1]()
+        harvests.append(generator.poll())
+    return Result(zero, time.monotonic() - zero, harvests)

@@ -1,0 +1,183 @@
+"""The stream reader with no socket and no clock: exact answers, however the bytes are split."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailfault.loadgen.answer import Answer
+from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.gaps import Gap, TokenTimes
+from tailfault.loadgen.sse import MAX_EVENT_BYTES, EventReader
+from tests.loadgen.server import DONE, FINISH, delta, event, token, usage
+
+
+def read(*pieces):
+    stream = ChatStream()
+    for piece in pieces:
+        stream.feed(piece, 1.0)
+    return stream
+
+
+def splits(data):
+    yield [bytes([byte]) for byte in data]
+    for position in range(len(data) + 1):
+        yield [data[:position], data[position:]]
+
+
+def test_the_metrics_of_a_reasoning_stream():
+    stream = ChatStream()
+    timeline = {
+        10: delta(role="assistant", content=""),
+        100: delta(reasoning_content="hm"),
+        200: token() * 3,
+        300: token(),
+        320: FINISH,
+        330: usage(5) + DONE,
+    }
+    for at, received in timeline.items():
+        stream.feed(received, at)
+
+    assert (stream.first_token_s, stream.first_answer_s) == (100, 200)
+    assert (stream.tpot_s, stream.max_gap_s, stream.ended_s) == (50, 100, 330)
+    assert stream.verdict.outcome == "ok"
+
+
+def test_usage_outranks_chunks_and_one_token_has_no_pace():
+    assert read(token("two words"), token("two more"), usage(4)).output_tokens == 4
+    assert read(token(), token(), usage(2**40)).output_tokens == 2
+    alone = read(delta(tool_calls=[{"index": 0}]), FINISH)
+    assert (alone.first_answer_s, alone.tpot_s, alone.max_gap_s) == (1.0, None, None)
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "said"),
+    [
+        (token() + FINISH, "ok", None),
+        (token() + DONE + b"data: ignored\n\n", "ok", None),
+        (b"event: ping\ndata: now\n\ndata:\n\n" + token() + DONE, "ok", None),
+        (b"", "stream_empty", "without a token"),
+        (delta(role="assistant") + FINISH + DONE, "stream_empty", "without a token"),
+        (token() * 3, "stream_cut", "no finish reason"),
+        (token() + FINISH[:-1], "stream_cut", "no finish reason"),
+        (token() + event({"error": "overloaded"}) + DONE, "stream_error", "overloaded"),
+        (token() + event({"object": "error", "message": "no room"}) + DONE, "stream_error", "no room"),
+        (token() + b"event: error\ndata: engine died\n\n" + DONE, "stream_error", "engine died"),
+        (token() + b'error: {"message": "slot lost"}\n\n' + DONE, "stream_error", "slot lost"),
+        (token() + delta(finish_reason="abort") + DONE, "stream_error", "abort"),
+        (token() + b"data: {broken\n\n" + DONE, "bad_response", "{broken"),
+        (event({"choices": [7]}), "bad_response", "not a chat"),
+    ],
+)
+def test_how_a_stream_ends_at_every_split(body, outcome, said):
+    for pieces in splits(body):
+        verdict = read(*pieces).verdict_at_end()
+        assert verdict.outcome == outcome
+        assert verdict.message is None if said is None else said in verdict.message
+
+
+@pytest.mark.parametrize("piece", [b"x" * 65536, b"data: " + b"x" * 65536 + b"\n", b"[" * 65536])
+def test_an_endless_event_is_given_up(piece):
+    assert read(*[piece] * (MAX_EVENT_BYTES // 65536 + 1)).verdict.outcome == "bad_response"
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["choices", "delta", "content", "usage", "error"]), inner)
+    ),
+)
+
+
+@given(st.lists(json_values.map(event) | st.binary(), max_size=5))
+def test_no_stream_without_an_ending_passes(pieces):
+    assert read(*pieces).verdict_at_end().outcome != "ok"
+
+
+@st.composite
+def spelled_events(draw):
+    """Some events, and one of the many ways in which the standard lets a server write them."""
+    line_text = st.text(st.characters(exclude_characters="\r\n", codec="utf-8"), max_size=6)
+    events = draw(st.lists(st.lists(line_text, min_size=1, max_size=3), max_size=4))
+    lines = []
+    for data_lines in events:
+        for data in data_lines:
+            lines += draw(st.lists(st.sampled_from([": comment", ":", "id: 7", "retry: 9", "x"]), max_size=2))
+            spellings = [f"data: {data}", *([] if data.startswith(" ") else [f"data:{data}"])]
+            lines.append(draw(st.sampled_from(spellings if data else [*spellings, "data"])))
+        lines += [""] * draw(st.integers(1, 2))
+    written = draw(st.sampled_from(["", "\ufeff"]))
+    for line in lines:
+        joins_a_return = written.endswith("\r") and not line
+        written += line + draw(st.sampled_from(["\r\n", "\r"] if joins_a_return else ["\r\n", "\r", "\n"]))
+    return [(b"", "\n".join(data_lines).encode()) for data_lines in events], written.encode()
+
+
+@given(spelled_events())
+def test_every_form_of_event_reads_the_same_at_every_split(case):
+    events, written = case
+    for pieces in splits(written):
+        reader = EventReader()
+        assert [each for piece in pieces for each in reader.feed(piece)] == events
+
+
+@pytest.mark.parametrize(
+    ("capture", "expected"),
+    [
+        ("llama-chat-stream-usage", ("ok", 16, 16, 37, 0)),
+        ("llama-chat-stream-nousage", ("ok", 16, None, None, None)),
+        ("llama-completions-stream", ("ok", 2, 2, 5, 0)),
+        ("llama-chat-overflow", ("http_error", 0, None, None, None)),
+        ("mlserver-json-b64jpeg", ("bad_response", 0, None, None, None)),
+    ],
+)
+def test_real_servers_answers_read_the_same_at_every_split(shared, capture, expected):
+    for pieces in splits((shared / f"wire/{capture}.response.raw").read_bytes()):
+        stream = ChatStream()
+        answer = Answer("POST", frozenset({200}), stream)
+        for piece in pieces:
+            answer.feed(piece, 1.0)
+        counts = (stream.output_tokens, stream.counted_tokens, stream.input_tokens, stream.cached_tokens)
+        assert (answer.verdict.outcome, *counts) == expected
+        assert not answer.reusable
+
+
+def test_a_killed_servers_stream_is_cut_and_keeps_its_tokens(shared):
+    for pieces in splits((shared / "wire/llama-chat-stream-killed.body.raw").read_bytes()):
+        stream = read(*pieces)
+        assert (stream.verdict_at_end().outcome, stream.output_tokens) == ("stream_cut", 5)
+
+
+def timed(tokens_s, edges_s):
+    times = TokenTimes(edges_s)
+    for at_s in tokens_s:
+        times.token(at_s)
+    return times
+
+
+def test_a_stall_that_starts_with_a_window_lands_inside_it():
+    before, inside = timed([0.93, 0.96, 0.99, 1.7, 1.73], edges_s=[1.0, 2.0]).gaps
+    assert before.length_s == pytest.approx(0.03)
+    assert inside == pytest.approx(Gap(0.99 + 2 * 0.03, 0.71, False))
+
+
+def test_a_stream_with_no_pace_yet_is_overdue_after_50_ms():
+    times = timed([0.99, 0.99], edges_s=[1.0])
+    times.failed(3.0)
+    assert times.gaps[-1] == pytest.approx(Gap(1.04, 2.01, True))
+
+
+def test_a_stream_that_fails_before_any_token_has_no_gap():
+    times = timed([], edges_s=[1.0])
+    times.failed(3.0)
+    assert times.gaps == []
+
+
+@given(st.lists(st.floats(0, 2), min_size=2, max_size=40))
+def test_there_is_one_gap_a_stretch_and_the_longest_is_among_them(waits_s):
+    tokens_s = list(itertools.accumulate(waits_s))
+    gaps = timed(tokens_s, edges_s=range(100)).gaps
+    assert len({int(gap.began_s) for gap in gaps}) == len(gaps)
+    assert max(gap.length_s for gap in gaps) == max(b - a for a, b in itertools.pairwise(tokens_s))

@@ -1,0 +1,109 @@
+import json
+
+import numpy as np
+import pytest
+
+from tailfault.errors import EnvironmentFailure
+from tailfault.loadgen.complaints import complaint_in
+from tailfault.loadgen.preflight import context_note
+from tailfault.workloads.traffic import PromptSizes
+from tests.loadgen.driving import PreparedNode, job, run
+from tests.loadgen.server import DONE, FINISH, Call, token
+
+SIZES = PromptSizes("trace rows", np.array([500, 1500, 2000, 3000, 6000]), np.full(5, 100))
+
+
+def resolving(outcome):
+    """A node whose resolver is a stand-in, so that no question leaves the machine."""
+    return PreparedNode(
+        "import socket; from tailfault.loadgen import sockets\n"
+        f"def resolve(host, port): {outcome}\n"
+        "sockets.resolve = resolve"
+    )
+
+
+def test_one_unrecorded_request_each_whose_connection_the_load_keeps(serve, generator):
+    shared = serve(Call.reply)
+    alone = serve(lambda call: call.stream(0.05, token(), 0.05, token(), FINISH, DONE))
+    jobs = [
+        job("health", 0.5, ("127.0.0.1", shared.port)),
+        job("gate", 0.5, ("127.0.0.1", shared.port), "camera"),
+        job("chat", 0.5, kind="llm", url=alone.url, rate="2/s"),
+    ]
+    found = generator.preflight(jobs)
+
+    assert (len(shared.calls), len(alone.calls)) == (2, 1)
+    assert {(each.outcome, each.status) for each in found.values()} == {("ok", 200)}
+    assert 0.05 <= found["chat"].ttft_s <= found["chat"].latency_s
+    assert "no token usage" in found["chat"].notes[0]
+    assert found["chat"].selector == ("127.0.0.1", alone.port, None)
+    assert found["health"].selector.source_ports[1] < found["gate"].selector.source_ports[0]
+
+    requests = run(generator, jobs).requests
+    assert len(requests) == sum(len(each.traffic.due_s) for each in jobs)
+    assert alone.calls[0].peer_port == alone.calls[1].peer_port
+    for call in shared.calls:
+        lowest, highest = found["health" if "/health" in call.line else "gate"].selector.source_ports
+        assert lowest <= call.peer_port <= highest
+
+
+def test_the_address_that_answered_is_remembered(serve, closed_port, generator_on):
+    server = serve(lambda call: (call.reply(), call.hang_up()))
+    generator = generator_on(resolving(f"return [('127.0.0.1', {closed_port}), ('127.0.0.1', port)]"))
+    jobs = [job("probe", 0.5, url=f"http://model.test:{server.port}", rate="4/s")]
+
+    assert generator.preflight(jobs)["probe"].selector.port == server.port
+    assert list(run(generator, jobs).requests.outcome) == ["ok"] * 2
+    assert len(server.calls) == 3
+
+
+def test_a_name_that_does_not_resolve_is_named(generator_on):
+    generator = generator_on(resolving("raise socket.gaierror(-2, 'Name or service not known')"))
+    jobs = [job("probe", url="http://model.test")]
+    found = generator.preflight(jobs)["probe"]
+
+    assert (found.outcome, found.selector) == ("connect_error", None)
+    with pytest.raises(EnvironmentFailure, match=r"probe: could not resolve model\.test"):
+        generator.load(jobs)
+
+
+def test_a_prompt_over_the_context_fails_and_the_rows_are_counted(serve, generator, tmp_path):
+    def small_context(call):
+        words = len(json.loads(call.body)["messages"][0]["content"].split())
+        if words <= 2048:
+            call.stream(token(), FINISH, DONE)
+            return
+        refusal = f"request ({words} tokens) exceeds the available context size (2048 tokens)"
+        call.reply(json.dumps({"error": {"message": refusal}}).encode(), 400)
+
+    trace = tmp_path / "trace.csv"
+    rows = [f"2024-01-01 00:00:00.{tenth},{size},5" for tenth, size in enumerate([9, 6000, 3000, 2000, 50])]
+    trace.write_text("\n".join(["TIMESTAMP,ContextTokens,GeneratedTokens", *rows]))
+    jobs = [job("chat", 0.35, kind="llm", url=serve(small_context).url, trace=trace)]
+    found = generator.preflight(jobs)["chat"]
+
+    assert (found.outcome, found.status) == ("http_error", 400)
+    assert "(6001 tokens)" in found.message
+    assert found.notes[0].startswith("About 2 of the 5 trace rows")
+    requests = run(generator, jobs).requests
+    assert list(requests.outcome) == ["ok", "http_error", "http_error", "ok"]
+    assert list(requests.ttft_ms.isna()) == [False, True, True, False]
+
+
+def test_llama_servers_refusal_is_understood(shared):
+    body = (shared / "wire/llama-chat-overflow.response.raw").read_bytes().partition(b"\r\n\r\n")[2]
+    assert "About 2 of the 5 trace rows won't fit the server's context of 2,048" in context_note(
+        complaint_in(body), SIZES
+    )
+
+
+@pytest.mark.parametrize(
+    ("refusal", "opening"),
+    [
+        ("maximum context length is 2048 tokens: 6000 in the messages, 100 in the completion", "About 3 of"),
+        ("request (12000 tokens) exceeds the available context size (2048 tokens)", "About 4 of"),
+        ("the prompt is too long", "At least 1 of"),
+    ],
+)
+def test_the_count_follows_what_the_server_counts(refusal, opening):
+    assert context_note(refusal, SIZES).startswith(opening)
