@@ -18,6 +18,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, allow_inf_nan=False)
 
 
+class SettingError(ValueError):
+    """Raised by a check across several settings, to name the one whose line the user should look at."""
+
+    def __init__(self, message: str, *keys: str | int) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
 def _positive(value: float) -> float:
     if value <= 0:
         raise ValueError("must be more than zero")
@@ -44,7 +52,9 @@ def _at_most_all(share: float) -> float:
 
 
 def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
-    folder = (info.context or {}).get("folder", Path.cwd())
+    """The context's `folders` names the keys that came from a preset, which lies in another folder."""
+    context = info.context or {}
+    folder = context.get("folders", {}).get(info.field_name) or context.get("folder", Path.cwd())
     found = Path(folder, path.expanduser()).resolve()
     if not found.exists():
         raise ValueError(f"{found} does not exist; paths are relative to the scenario file")

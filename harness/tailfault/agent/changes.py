@@ -1,0 +1,159 @@
+"""What a fault can ask of a node. These values are all that crosses from a fault to the agent."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+class ChangeError(Exception):
+    """A change cannot be made here, or did not take. The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """One direction of one interface."""
+
+    interface: str
+    ingress: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.interface} {'in' if self.ingress else 'out'}"
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Packets to or from `address` and `port`. `client_ports` is the range at the flow's other end."""
+
+    address: str | None = None
+    port: int | None = None
+    protocol: str | None = None
+    client_ports: tuple[int, int] | None = None
+
+    @classmethod
+    def decode(cls, fields: dict[str, Any]) -> Selector:
+        ports = fields["client_ports"]
+        return cls(**{**fields, "client_ports": tuple(ports) if ports else None})
+
+
+@dataclass(frozen=True)
+class Change:
+    def encode(self) -> dict[str, Any]:
+        return {"change": type(self).__name__, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class PortChange(Change):
+    """Acts on the packets at a port that match any selector in `scope`; on all of them if it is empty."""
+
+    port: Port
+    scope: tuple[Selector, ...] = ()
+
+
+@dataclass(frozen=True)
+class Watch(PortChange):
+    """Only counts. With `flood_to`, it is confirmed only if the flood to that node really passes here."""
+
+    flood_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Drop(PortChange):
+    pass
+
+
+@dataclass(frozen=True)
+class Impair(PortChange):
+    """Jitter is uniform within plus or minus `jitter_s`, and keeps packets in order."""
+
+    delay_s: float = 0.0
+    jitter_s: float = 0.0
+    loss: float = 0.0
+
+
+@dataclass(frozen=True)
+class Queue(PortChange):
+    """A bottleneck with a tail-drop buffer.
+
+    `in_place` retunes the shaper that a lab of our own already has on the port. Filler keeps `standing_bytes`
+    waiting, and stops `drain_s` before the change ends so that the buffer is empty when it shrinks.
+    """
+
+    bits_per_s: float = 0.0
+    limit_bytes: int = 0
+    in_place: bool = False
+    standing_bytes: int = 0
+    drain_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class SizeLimit(PortChange):
+    """Drops what would not fit `mtu` without setting an MTU, which an endpoint would negotiate around."""
+
+    mtu: int = 0
+    icmp: bool = False
+
+
+@dataclass(frozen=True)
+class Mtu(PortChange):
+    """Lowers a router's real MTU; without `icmp` its "fragmentation needed" answers are dropped."""
+
+    mtu: int = 0
+    icmp: bool = False
+
+
+@dataclass(frozen=True)
+class LinkDown(PortChange):
+    pass
+
+
+@dataclass(frozen=True)
+class Reroute(PortChange):
+    """Sends the networks in `destinations` out of this port, by routes that outrank the lab's own."""
+
+    gateway: str = ""
+    destinations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ForgetPathMtu(Change):
+    """When it ends, the node forgets the path MTUs that it learned, which would otherwise last 10 minutes."""
+
+
+@dataclass(frozen=True)
+class Flood(Change):
+    """Bulk flows to the sink that our agent on node `to` opened. `bits_per_s` is their total."""
+
+    to: str
+    protocol: str
+    flows: int
+    congestion_control: str
+    bits_per_s: float | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change, on from `start_s` to `end_s` of the run."""
+
+    number: int
+    fault: str
+    change: Change
+    start_s: float
+    end_s: float
+
+    def encode(self) -> dict[str, Any]:
+        return {**vars(self), "change": self.change.encode()}
+
+    @classmethod
+    def decode(cls, fields: dict[str, Any]) -> Step:
+        return cls(**{**fields, "change": _decode_change(fields["change"])})
+
+
+def _decode_change(encoded: dict[str, Any]) -> Change:
+    kinds = {kind.__name__: kind for kind in (*Change.__subclasses__(), *PortChange.__subclasses__())}
+    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in encoded.items()}
+    if "port" in fields:
+        fields["port"] = Port(**encoded["port"])
+        fields["scope"] = tuple(Selector.decode(selector) for selector in encoded["scope"])
+    del fields["change"]
+    return kinds[encoded["change"]](**fields)

@@ -1,0 +1,130 @@
+"""The record from which a node is restored, written before its first change.
+
+A live agent holds a lock on its journal, so one that can be locked was left by a crash.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO
+
+from tailfault.agent.changes import ChangeError
+from tailfault.agent.network import KERNEL_ERRORS, Network
+from tailfault.agent.undo import Undo, perform_all
+
+_SO_NETNS_COOKIE = 71
+_SETTLE_S = 1.5
+
+
+@dataclass(frozen=True)
+class Journal:
+    undos: list[Undo]
+    interfaces: list[str]
+    rerouted: list[str]
+    """The interfaces whose routes a change can disturb. Others' routes may change under us, and rightly."""
+    snapshot: list[str]
+
+    def restore(self, network: Network) -> list[str]:
+        """Undoes everything, compares the node with the snapshot, and returns what is still wrong."""
+        failures = perform_all(network, self.undos)
+        deadline = time.monotonic() + _SETTLE_S
+        try:
+            while (differences := self._differences(network)) and time.monotonic() < deadline:
+                time.sleep(0.1)
+        except KERNEL_ERRORS as error:
+            differences = [f"could not read the state to compare it: {error}"]
+        return failures + differences
+
+    def _differences(self, network: Network) -> list[str]:
+        now = take_snapshot(network, self.interfaces, self.rerouted)
+        missing = [f"no longer so: {fact}" for fact in self.snapshot if fact not in now]
+        return missing + [f"not so before: {fact}" for fact in now if fact not in self.snapshot]
+
+
+def take_snapshot(network: Network, names: list[str], rerouted: list[str]) -> list[str]:
+    """The state of these interfaces, a fact a line."""
+    interfaces, qdiscs = network.interfaces(), network.qdiscs.all()
+    facts = []
+    for interface in [interfaces[name] for name in names if name in interfaces]:
+        name = interface.name
+        facts += [f"{name} is {'up' if interface.is_up else 'down'}", f"{name} has MTU {interface.mtu}"]
+        facts += [f"{name} has txqueuelen {interface.queue_length}"]
+        facts += [
+            f"{name} has qdisc {qdisc.kind} {qdisc.handle >> 16:x}: under {qdisc.parent:x}"
+            for qdisc in qdiscs
+            if qdisc.index == interface.index
+        ]
+        if name in rerouted:
+            facts += [f"{name} has address {address}" for address in interface.addresses]
+            facts += [f"{name} has a {route}" for route in network.routes_through(name)]
+    return facts
+
+
+class JournalFile:
+    """An open, locked journal."""
+
+    def __init__(self, path: Path, file: IO[str], journal: Journal) -> None:
+        self.path, self._file, self.journal = path, file, journal
+
+    @classmethod
+    def create(cls, token: str, journal: Journal) -> JournalFile:
+        path = journal_folder() / f"{_network_id()}-{token}.json"
+        draft = path.with_suffix(".draft")
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = draft.open("w")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            json.dump(asdict(journal), file)
+            file.flush()
+            draft.rename(path)
+        except OSError as error:
+            raise ChangeError(
+                f"cannot write its journal in {path.parent} ({error.strerror}), and changes nothing without"
+                " one; set TAILFAULT_JOURNALS to a folder that it can write"
+            ) from error
+        return cls(path, file, journal)
+
+    def restore(self, network: Network) -> list[str]:
+        """The journal stays for as long as something is left."""
+        leftovers = self.journal.restore(network)
+        if not leftovers:
+            self.path.unlink()
+        self._file.close()
+        return leftovers
+
+
+def abandoned() -> Iterator[JournalFile]:
+    """This network's journals that no live agent holds."""
+    for path in sorted(journal_folder().glob(f"{_network_id()}-*.json")):
+        with contextlib.suppress(BlockingIOError, FileNotFoundError):
+            file = path.open()
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if path.exists():
+                yield JournalFile(path, file, Journal(**json.load(file)))
+
+
+def journal_folder() -> Path:
+    """Under /run, because the changes that a journal undoes don't outlast a reboot either."""
+    return Path(os.environ.get("TAILFAULT_JOURNALS") or "/run/tailfault")
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _network_id() -> str:
+    """A namespace's inode number is used again once it is deleted; its cookie (Linux 5.14+) never is."""
+    try:
+        with socket.socket() as probe:
+            identity = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8).hex()
+    except OSError:
+        identity = str(Path("/proc/self/ns/net").stat().st_ino)
+    return f"{boot_id()[:8]}-{identity}"

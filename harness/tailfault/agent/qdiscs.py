@@ -1,0 +1,105 @@
+"""Sets and reads the root tbf and netem qdiscs of devices that are ours."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from dataclasses import dataclass
+
+from tailfault.agent import netlink
+from tailfault.agent.changes import ChangeError, Impair
+from tailfault.agent.netlink import attribute, attributes, text
+
+_NEW_QDISC, _GET_QDISC = 36, 38
+_ROOT, _HANDLE = 0xFFFFFFFF, 0x10000
+_KIND, _OPTIONS, _STATS = 1, 2, 3
+_TCMSG = struct.Struct("=BxxxiIII")
+_TBF = struct.Struct("=BBHhHI12xIII")
+_NETEM = struct.Struct("=6I")
+_NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 6, 10, 11
+_ALL = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Qdisc:
+    index: int
+    handle: int
+    parent: int
+    kind: str
+    options: bytes
+    sent_bytes: int
+    drops: int
+    backlog_bytes: int
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    bytes_per_s: int
+    limit_bytes: int
+
+
+class Qdiscs:
+    def __init__(self) -> None:
+        self._socket = netlink.Netlink(netlink.ROUTE)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def all(self) -> list[Qdisc]:
+        found = []
+        for row in self._socket.dump(_GET_QDISC, bytes(_TCMSG.size)):
+            _, index, handle, parent, _ = _TCMSG.unpack_from(row)
+            fields = attributes(row[_TCMSG.size :])
+            sent, _, drops, *_, backlog = struct.unpack_from("=Q7I", fields.get(_STATS, bytes(36)))
+            kind = fields[_KIND].rstrip(b"\0").decode()
+            found.append(Qdisc(index, handle, parent, kind, fields.get(_OPTIONS, b""), sent, drops, backlog))
+        return found
+
+    def root(self, device: str, kind: str) -> Qdisc:
+        wanted = (socket.if_nametoindex(device), _ROOT, kind)
+        for qdisc in self.all():
+            if (qdisc.index, qdisc.parent, qdisc.kind) == wanted:
+                return qdisc
+        raise ChangeError(f"{device} has lost its {kind} qdisc")
+
+    def set_bottleneck(self, device: str, bottleneck: Bottleneck, mtu: int) -> None:
+        """The burst holds two whole frames, because tbf drops every packet that is larger than it."""
+        burst = max(2 * (mtu + 18), bottleneck.bytes_per_s // 1000)
+        parameters = _TBF.pack(0, 1, 0, 0, 0, bottleneck.bytes_per_s, bottleneck.limit_bytes, 0, 0)
+        self._set(device, "tbf", attribute(1, parameters) + attribute(6, struct.pack("=I", burst)))
+
+    def bottleneck(self, device: str) -> Bottleneck:
+        *_, bytes_per_s, limit, _, _ = _TBF.unpack(attributes(self.root(device, "tbf").options)[1])
+        return Bottleneck(bytes_per_s, limit)
+
+    def set_netem(self, device: str, change: Impair) -> None:
+        """Every attribute is sent, because netem keeps the old value of one that is left out."""
+        self._set(device, "netem", _netem_header(change) + b"".join(map(attribute, *_netem_parts(change))))
+
+    def expect_netem(self, device: str, change: Impair) -> None:
+        options = self.root(device, "netem").options
+        found = attributes(options[_NETEM.size :])
+        same_shares = _NETEM.unpack_from(options)[1:5] == _NETEM.unpack(_netem_header(change))[1:5]
+        if not same_shares or any(found.get(kind) != value for kind, value in zip(*_netem_parts(change))):
+            raise ChangeError(f"netem on {device} reads back other settings than were set")
+
+    def _set(self, device: str, kind: str, options: bytes) -> None:
+        header = _TCMSG.pack(0, socket.if_nametoindex(device), _HANDLE, _ROOT, 0)
+        body = header + text(_KIND, kind) + attribute(_OPTIONS, options)
+        self._socket.request(_NEW_QDISC, netlink.CREATE | netlink.REPLACE, body)
+
+
+def _netem_header(change: Impair) -> bytes:
+    # The limit counts packets that are waiting out their delay, so it allows for a million a second.
+    limit = 10_000 + int(1e6 * (change.delay_s + change.jitter_s))
+    return _NETEM.pack(0, limit, int(change.loss * _ALL), 0, 0, 0)
+
+
+def _netem_parts(change: Impair) -> tuple[list[int], list[bytes]]:
+    parts = {
+        _NETEM_DELAY: struct.pack("=q", round(change.delay_s * 1e9)),
+        _NETEM_JITTER: struct.pack("=q", round(change.jitter_s * 1e9)),
+        # Jitter reorders packets unless a rate is set; this one is 34 Gbit/s.
+        _NETEM_RATE: struct.pack("=IiIi", _ALL - 1 if change.jitter_s else 0, 0, 0, 0),
+    }
+    return list(parts), list(parts.values())

@@ -1,0 +1,74 @@
+"""Drops packets that would not fit an MTU, and may answer as a router would.
+
+A firewall rule can't: it sees a GSO packet's whole length, not its segments'. An NFQUEUE cuts them up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+from collections.abc import Sequence
+
+from tailfault.agent.helper import Selectable, Work, ask_for_priority, serve
+from tailfault.agent.lines import Message
+from tailfault.agent.packet_queue import PacketQueue, payload_of
+
+_QUOTED_BYTES = 128
+_DONT_FRAGMENT = 0x40
+
+
+class SizeSieve(Work):
+    def __init__(self, mtu: int, icmp: bool) -> None:
+        self._queue = PacketQueue(copy_bytes=_QUOTED_BYTES)
+        self._mtu, self._icmp = mtu, icmp
+        self._dropped = 0
+        self._answerers: dict[int, socket.socket] = {}
+        ask_for_priority()
+
+    def greeting(self) -> Message:
+        return {"queue": self._queue.number}
+
+    def tally(self) -> Message:
+        return {"seen": self._queue.last_id, "missed": self._queue.missed, "dropped": self._dropped}
+
+    def readable(self) -> Sequence[Selectable]:
+        return (self._queue,)
+
+    def advance(self) -> None:
+        for packet, data in self._queue.arrivals():
+            head = payload_of(data)
+            is_ipv4 = head[0] >> 4 == 4
+            length = int.from_bytes(head[2:4], "big") if is_ipv4 else 40 + int.from_bytes(head[4:6], "big")
+            # A router that answers would also fragment what allows it, so that still arrives.
+            if length <= self._mtu or (self._icmp and is_ipv4 and not head[6] & _DONT_FRAGMENT):
+                self._queue.accept(packet)
+                continue
+            self._queue.drop(packet)
+            self._dropped += 1
+            if self._icmp:
+                with contextlib.suppress(OSError):  # like any ICMP, it may not get there
+                    self._answer(head, is_ipv4)
+
+    def _answer(self, head: bytes, is_ipv4: bool) -> None:
+        if is_ipv4:
+            family, protocol, sender = socket.AF_INET, socket.IPPROTO_ICMP, head[12:16]
+            body = struct.pack(">HH", 0, self._mtu) + head
+            answer = struct.pack(">BBH", 3, 4, _checksum(b"\3\4\0\0" + body)) + body
+        else:
+            family, protocol, sender = socket.AF_INET6, socket.IPPROTO_ICMPV6, head[8:24]
+            answer = struct.pack(">BBHI", 2, 0, 0, self._mtu) + head
+        if family not in self._answerers:
+            self._answerers[family] = socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
+        self._answerers[family].sendto(answer, (socket.inet_ntop(family, sender), 0))
+
+
+def _checksum(data: bytes) -> int:
+    total: int = sum(struct.unpack(f">{len(data) // 2}H", data))
+    while total >> 16:
+        total = (total & 0xFFFF) + (total >> 16)
+    return ~total & 0xFFFF
+
+
+if __name__ == "__main__":
+    serve(SizeSieve)

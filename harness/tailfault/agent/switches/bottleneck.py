@@ -1,0 +1,129 @@
+"""A rate and a buffer.
+
+On a user's interface the queue is in a lane: an ifb that packets are sent through. The interface's own qdiscs
+are never touched, and the rule that feeds the lane dies with the agent.
+"""
+
+from __future__ import annotations
+
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from tailfault.agent import matches
+from tailfault.agent.changes import ChangeError, Queue
+from tailfault.agent.helper import Helper
+from tailfault.agent.network import KERNEL_ERRORS
+from tailfault.agent.qdiscs import Bottleneck
+from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.tap import at_device, at_port
+from tailfault.agent.undo import Undo, delete_lane, plan_undo, restore_bottleneck
+
+
+class Shaper:
+    """The tbf that all faults with one port and scope share: the lowest rate and the deepest buffer win."""
+
+    def __init__(self, site: Site, first: Queue) -> None:
+        self._network = site.network
+        self._in_place = first.in_place
+        self._mtu = site.network.mtu(first.port.interface)
+        self.device = first.port.interface if first.in_place else site.new_lane_name()
+        self._idle = site.network.qdiscs.bottleneck(self.device) if first.in_place else None
+        self._wishes: dict[str, Queue] = {}
+        self._current = self._idle or _bottleneck([first])
+
+    def undo(self) -> Undo:
+        if self._idle is None:
+            return plan_undo(delete_lane, f"delete the device {self.device}", name=self.device)
+        what = f"restore the queue of {self.device}"
+        return plan_undo(restore_bottleneck, what, interface=self.device, **asdict(self._idle))
+
+    def install(self) -> None:
+        if not self._in_place and self.device not in self._network.interfaces():
+            self._network.add_lane(self.device)
+            self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+
+    def wish(self, fault: str, change: Queue | None) -> None:
+        if change is None:
+            self._wishes.pop(fault, None)
+        else:
+            self._wishes[fault] = change
+        self._current = (
+            _bottleneck(list(self._wishes.values())) if self._wishes else self._idle or self._current
+        )
+        self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+
+    def check(self) -> None:
+        if self._network.qdiscs.bottleneck(self.device) != self._current:
+            raise ChangeError(f"the queue on {self.device} reads back other settings than were set")
+
+
+class QueueSwitch(TapSwitch[Queue]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[Queue]) -> None:
+        super().__init__(site, fault, changes)
+        key = (Shaper, self.port, self.first.scope, self.first.in_place)
+        if key not in site.shared:
+            site.shared[key] = Shaper(site, self.first)
+        self._shaper: Shaper = site.shared[key]
+        self._filler: Helper | None = None
+
+    def undos(self) -> list[Undo]:
+        return [self._shaper.undo()]
+
+    def install(self) -> None:
+        if self.first.in_place:
+            self.install_tap(at_port(self.port))
+        else:
+            self._install_lane()
+        if self.first.standing_bytes:
+            self._filler = self.site.start_helper("the filler", "filler", device=self._shaper.device)
+
+    def _install_lane(self) -> None:
+        try:
+            self._shaper.install()
+            lane = socket.if_nametoindex(self._shaper.device)
+            self.install_tap(at_device(self.port), [matches.forward_to(lane)])
+        except KERNEL_ERRORS as error:
+            raise ChangeError(
+                f"cannot put a queue on {self.port} ({error}); it takes the kernel modules ifb, sch_tbf and"
+                " nft_fwd_netdev, and for outgoing packets Linux 5.17"
+            ) from error
+
+    def engage(self, change: Queue, for_s: float) -> None:
+        self.retune(change, for_s)
+        super().engage(change, for_s)
+
+    def retune(self, change: Queue, for_s: float) -> None:
+        self._shaper.wish(self.fault, change)
+        if self._filler:
+            self._filler.tell("fill", standing_bytes=change.standing_bytes, for_s=for_s - change.drain_s)
+
+    def check_engaged(self, change: Queue) -> None:
+        super().check_engaged(change)
+        self._shaper.check()
+
+    def release(self) -> None:
+        super().release()
+        self._shaper.wish(self.fault, None)
+
+    def check_released(self) -> None:
+        super().check_released()
+        self._shaper.check()
+
+    def take_counts(self) -> Counter[str]:
+        counts = super().take_counts()
+        if self._filler:
+            filled = self._filler.ask("rest")["deepest_bytes"] / self.first.standing_bytes
+            if filled < 0.5:
+                raise ChangeError(f"the filler got the queue to only {filled:.0%} of its depth")
+        return counts
+
+    def sample(self) -> dict[str, float]:
+        qdisc = self.site.network.qdiscs.root(self._shaper.device, "tbf")
+        return {"backlog_bytes": qdisc.backlog_bytes, "drops": qdisc.drops, "sent_bytes": qdisc.sent_bytes}
+
+
+def _bottleneck(wishes: Sequence[Queue]) -> Bottleneck:
+    bits_per_s = min(wish.bits_per_s for wish in wishes)
+    return Bottleneck(int(bits_per_s / 8), max(wish.limit_bytes for wish in wishes))

@@ -1,0 +1,90 @@
+"""Delay, jitter and loss: by netem in a lane where the kernel can, and else by the delay line."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from tailfault.agent import matches
+from tailfault.agent.changes import ChangeError, Impair, Queue, Step
+from tailfault.agent.helper import Helper
+from tailfault.agent.network import KERNEL_ERRORS
+from tailfault.agent.switches.filters import QueueTally
+from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.tap import at_device, at_port
+from tailfault.agent.undo import Undo, delete_lane, plan_undo
+
+
+class ImpairSwitch(TapSwitch[Impair]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[Impair]) -> None:
+        super().__init__(site, fault, changes)
+        self._lane = site.new_lane_name()
+        self._line: Helper | None = None
+
+    def undos(self) -> list[Undo]:
+        return [plan_undo(delete_lane, f"delete the device {self._lane}", name=self._lane)]
+
+    def install(self) -> None:
+        if not self._shares_its_port():
+            with contextlib.suppress(*KERNEL_ERRORS):
+                self._install_netem()
+                return
+            delete_lane(self.site.network, self._lane)
+        self._line = self.site.start_helper(
+            "the delay line", "delay_line", seed=f"{self.site.seed} {self.fault} {self.port}"
+        )
+        self._tally = QueueTally(self._line)
+        self.install_tap(at_port(self.port), matches.queue_to(self._line.greeting["queue"]))
+        self.mechanism = "the NFQUEUE delay line"
+
+    def _install_netem(self) -> None:
+        self.site.network.add_lane(self._lane)
+        self.site.network.qdiscs.set_netem(self._lane, self.first)
+        self.install_tap(at_device(self.port), [matches.forward_to(socket.if_nametoindex(self._lane))])
+        self.mechanism = "netem"
+
+    def _shares_its_port(self) -> bool:
+        """A packet goes through one lane at most, but through any number of delay lines."""
+        rivals = [step for step in self.site.steps if self._wants_a_lane_here(step)]
+        mine = [step for step in rivals if step.fault == self.fault and isinstance(step.change, Impair)]
+        others = set(rivals) - set(mine)
+        return any(a.start_s < b.end_s and b.start_s < a.end_s for a in mine for b in others)
+
+    def _wants_a_lane_here(self, step: Step) -> bool:
+        change = step.change
+        if isinstance(change, Queue):
+            return change.port == self.port and not change.in_place
+        return isinstance(change, Impair) and change.port == self.port
+
+    def engage(self, change: Impair, for_s: float) -> None:
+        self.retune(change, for_s)
+        super().engage(change, for_s)
+
+    def retune(self, change: Impair, for_s: float) -> None:
+        if self._line:
+            self._line.tell("tune", **_settings(change))
+        else:
+            self.site.network.qdiscs.set_netem(self._lane, change)
+
+    def check_engaged(self, change: Impair) -> None:
+        super().check_engaged(change)
+        if self._line is None:
+            self.site.network.qdiscs.expect_netem(self._lane, change)
+        elif self._line.ask("settings") != _settings(change):
+            raise ChangeError("the delay line reads back other settings than were set")
+
+    def take_counts(self) -> Counter[str]:
+        counts = super().take_counts()
+        if self._line:
+            self._tally.take()
+        return counts
+
+    def sample(self) -> dict[str, float]:
+        return {"lag_ms": self._line.ask("lag")["lag_ms"]} if self._line else {}
+
+
+def _settings(change: Impair) -> dict[str, float]:
+    return {key: value for key, value in asdict(change).items() if key not in ("port", "scope")}

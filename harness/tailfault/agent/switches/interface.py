@@ -1,0 +1,158 @@
+"""Changes to the interface and its routes themselves. These outlive the agent, so they need the journal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tailfault.agent import matches, undo
+from tailfault.agent.changes import ChangeError, ForgetPathMtu, LinkDown, Mtu, Reroute
+from tailfault.agent.network import forget_path_mtus
+from tailfault.agent.switches.filters import refuse_harmless_mtu
+from tailfault.agent.switches.switch import PortChangeType, Site, Switch, TapSwitch
+from tailfault.agent.tap import at_output, at_port, upstream_of
+from tailfault.agent.undo import Undo, plan_undo
+
+
+class _RefusingSwitch(TapSwitch[PortChangeType]):
+    """Packets that the port refuses never reach it, so they are counted as they enter the router.
+
+    Those count only for workloads that are seen to use this port at other times.
+    """
+
+    disturbs_routes = True
+
+    def install_meters(self, only: bytes = b"") -> None:
+        self.install_tap(upstream_of(self.port), only=only)
+        self._usual = self.site.new_tap(at_port(self.port))
+        self._usual.install((), (), self.site.workloads)
+        self._usual.open()
+
+    def held(self) -> dict[str, PortChangeType]:
+        """The faults that have this kind of change on at this interface now."""
+        held: dict[str, PortChangeType] = self.site.shared.setdefault((type(self), self.port.interface), {})
+        return held
+
+    def take_counts(self) -> Counter[str]:
+        usual = self._usual.totals()
+        return Counter({name: packets for name, packets in super().take_counts().items() if usual[name]})
+
+
+class MtuSwitch(_RefusingSwitch[Mtu]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[Mtu]) -> None:
+        super().__init__(site, fault, changes)
+        refuse_harmless_mtu(site.network, self.port.interface, self.first.mtu)
+        self._usual_mtu = site.network.mtu(self.port.interface)
+
+    def undos(self) -> list[Undo]:
+        interface, mtu = self.port.interface, self._usual_mtu
+        return [plan_undo(undo.restore_mtu, f"set {interface}'s MTU to {mtu}", interface=interface, mtu=mtu)]
+
+    def install(self) -> None:
+        self.install_meters(only=matches.longer_than(self.first.mtu))
+        self._muzzle = self.site.new_tap(at_output(), only=matches.FRAGMENTATION_NEEDED)
+        self._muzzle.install((), (), {}, [matches.PASS if self.first.icmp else matches.DROP])
+
+    def engage(self, change: Mtu, for_s: float) -> None:
+        self._muzzle.open()
+        super().engage(change, for_s)
+        self.held()[self.fault] = change
+        self.site.network.set_link(self.port.interface, mtu=self._wanted_mtu())
+
+    def check_engaged(self, change: Mtu) -> None:
+        self._muzzle.expect(is_open=True)
+        self._check_mtu()
+
+    def release(self) -> None:
+        self.held().pop(self.fault, None)
+        self.site.network.set_link(self.port.interface, mtu=self._wanted_mtu())
+        super().release()
+        self._muzzle.close()
+
+    def check_released(self) -> None:
+        self._muzzle.expect(is_open=False)
+        self._check_mtu()
+
+    def _wanted_mtu(self) -> int:
+        return min((change.mtu for change in self.held().values()), default=self._usual_mtu)
+
+    def _check_mtu(self) -> None:
+        found = self.site.network.mtu(self.port.interface)
+        if found != self._wanted_mtu():
+            raise ChangeError(f"{self.port.interface} reads back MTU {found}, not {self._wanted_mtu()}")
+
+
+class LinkDownSwitch(_RefusingSwitch[LinkDown]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[LinkDown]) -> None:
+        super().__init__(site, fault, changes)
+        interface = self.port.interface
+        lost = site.network.lost_when_down(interface)
+        self._up = plan_undo(undo.bring_up, f"bring {interface} up", interface=interface, lost=lost)
+
+    def undos(self) -> list[Undo]:
+        return [self._up]
+
+    def install(self) -> None:
+        self.install_meters()
+
+    def engage(self, change: LinkDown, for_s: float) -> None:
+        super().engage(change, for_s)
+        self.held()[self.fault] = change
+        self.site.network.set_link(self.port.interface, state="down")
+
+    def check_engaged(self, change: LinkDown) -> None:
+        self._check_state()
+
+    def release(self) -> None:
+        self.held().pop(self.fault, None)
+        if not self.held():
+            undo.perform(self.site.network, self._up)
+        super().release()
+
+    def check_released(self) -> None:
+        self._check_state()
+
+    def _check_state(self) -> None:
+        if self.site.network.is_up(self.port.interface) == bool(self.held()):
+            raise ChangeError(f"{self.port.interface} reads back as {'up' if self.held() else 'down'}")
+
+
+class RerouteSwitch(TapSwitch[Reroute]):
+    disturbs_routes = True
+
+    def undos(self) -> list[Undo]:
+        destinations, gateway = self.first.destinations, self.first.gateway
+        what = f"delete the routes via {gateway}"
+        return [plan_undo(undo.delete_routes, what, destinations=destinations, gateway=gateway)]
+
+    def install(self) -> None:
+        self.install_tap(at_port(self.port))
+
+    def engage(self, change: Reroute, for_s: float) -> None:
+        super().engage(change, for_s)
+        for destination in change.destinations:
+            self.site.network.reroute("replace", destination, change.gateway)
+
+    def check_engaged(self, change: Reroute) -> None:
+        if not all(self._moved()):
+            raise ChangeError(f"traffic is not routed via {change.gateway}")
+
+    def release(self) -> None:
+        undo.perform(self.site.network, self.undos()[0])
+        super().release()
+
+    def check_released(self) -> None:
+        if any(self._moved()):
+            raise ChangeError(f"traffic is still routed via {self.first.gateway}")
+
+    def _moved(self) -> list[bool]:
+        addresses = [destination.partition("/")[0] for destination in self.first.destinations]
+        return [self.site.network.gateway_to(address) == self.first.gateway for address in addresses]
+
+
+class ForgetSwitch(Switch[ForgetPathMtu]):
+    def undos(self) -> list[Undo]:
+        return [plan_undo(undo.forget_learned_mtus, "flush the learned path MTUs")]
+
+    def release(self) -> None:
+        forget_path_mtus()

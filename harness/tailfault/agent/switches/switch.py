@@ -1,0 +1,130 @@
+"""What every switch does, and what it is given to do it with."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from tailfault.agent import matches
+from tailfault.agent.changes import Change, Port, PortChange, Selector, Step
+from tailfault.agent.helper import Helper
+from tailfault.agent.network import Network
+from tailfault.agent.nftables import Hook, Tables
+from tailfault.agent.tap import Tap
+from tailfault.agent.undo import Undo
+
+ChangeType = TypeVar("ChangeType", bound=Change)
+PortChangeType = TypeVar("PortChangeType", bound=PortChange)
+
+
+@dataclass
+class Site:
+    """One run's share of one node."""
+
+    network: Network
+    tables: Tables
+    token: str
+    seed: int
+    steps: Sequence[Step]
+    workloads: Mapping[str, Selector]
+    spared: Sequence[Selector]
+    sinks: Mapping[str, Selector]
+    helpers: list[Helper] = field(default_factory=list)
+    shared: dict[object, Any] = field(default_factory=dict)
+    """What switches on one port hold in common, so that overlapping faults compose."""
+    _numbers: itertools.count[int] = field(default_factory=itertools.count)
+
+    def new_tap(self, place: tuple[Hook, bytes], only: bytes = b"") -> Tap:
+        hook, entry = place
+        return Tap(self.tables, f"tap{next(self._numbers)}", hook, entry + only)
+
+    def new_lane_name(self) -> str:
+        return f"tf{self.token[:8]}-{next(self._numbers)}"
+
+    def start_helper(self, title: str, module: str, **settings: Any) -> Helper:
+        self.helpers.append(Helper(title, f"tailfault.agent.{module}", **settings))
+        return self.helpers[-1]
+
+
+class Switch(Generic[ChangeType]):
+    """Serves one fault's changes of one kind at one port. The constructor reads and changes nothing.
+
+    `engage` and `release` are on the timeline and do the least they can. The checks follow them, and raise.
+    """
+
+    mechanism: str | None = None
+    """What it delays packets with, if it does."""
+    disturbs_routes = False
+
+    def __init__(self, site: Site, fault: str, changes: Sequence[ChangeType]) -> None:
+        self.site = site
+        self.fault = fault
+        self.changes = changes
+        self.first = changes[0]
+
+    def undos(self) -> list[Undo]:
+        return []
+
+    def install(self) -> None:
+        pass
+
+    def engage(self, change: ChangeType, for_s: float) -> None:
+        pass
+
+    def retune(self, change: ChangeType, for_s: float) -> None:
+        """Moves from one change straight to the next."""
+        self.release()
+        self.engage(change, for_s)
+
+    def check_engaged(self, change: ChangeType) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
+
+    def check_released(self) -> None:
+        pass
+
+    def take_counts(self) -> Counter[str]:
+        """Each workload's packets since the last call. Raises if the change turns out not to have worked."""
+        return Counter()
+
+    def sample(self) -> dict[str, float]:
+        return {}
+
+
+class TapSwitch(Switch[PortChangeType]):
+    """A switch that is a tap: open while the change is on."""
+
+    tap: Tap
+
+    @property
+    def port(self) -> Port:
+        return self.first.port
+
+    def install_tap(
+        self, place: tuple[Hook, bytes], actions: Sequence[bytes] = (matches.PASS,), only: bytes = b""
+    ) -> None:
+        self.tap = self.site.new_tap(place, only)
+        self.tap.install(self.first.scope, self.site.spared, self.counted(), actions)
+
+    def counted(self) -> Mapping[str, Selector]:
+        return self.site.workloads
+
+    def engage(self, change: PortChangeType, for_s: float) -> None:
+        self.tap.open()
+
+    def check_engaged(self, change: PortChangeType) -> None:
+        self.tap.expect(is_open=True)
+
+    def release(self) -> None:
+        self.tap.close()
+
+    def check_released(self) -> None:
+        self.tap.expect(is_open=False)
+
+    def take_counts(self) -> Counter[str]:
+        return self.tap.take_counts()

@@ -1,0 +1,100 @@
+"""One run's hold on a node: lock, snapshot, journal, install; and in the end restore and compare."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from typing import Any
+
+from tailfault.agent import undo
+from tailfault.agent.changes import ChangeError, PortChange, Selector, Step
+from tailfault.agent.journal import Journal, JournalFile, take_snapshot
+from tailfault.agent.lines import Message
+from tailfault.agent.network import KERNEL_ERRORS, Network
+from tailfault.agent.nftables import Tables
+from tailfault.agent.switches.kinds import make_switches
+from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.timeline import Timeline
+
+
+class Tenancy:
+    """The constructor only reads, so a failure in it leaves nothing to undo."""
+
+    def __init__(self, network: Network, orders: Message) -> None:
+        token = orders["token"]
+        steps = [Step.decode(step) for step in orders["steps"]]
+        names = sorted({step.change.port.interface for step in steps if isinstance(step.change, PortChange)})
+        interfaces = network.interfaces()
+        for name in names:
+            if name not in interfaces or not interfaces[name].is_up:
+                raise ChangeError(
+                    f"{name} is {'down' if name in interfaces else 'gone'}, so no fault could bite"
+                )
+        self._locks = [_lock(name) for name in names]
+        self._site = Site(
+            network=network,
+            tables=Tables(f"tailfault_{token}"),
+            token=token,
+            seed=orders["seed"],
+            steps=steps,
+            workloads={name: Selector.decode(fields) for name, fields in orders["workloads"].items()},
+            spared=[Selector.decode(fields) for fields in orders["spared"]],
+            sinks={name: Selector.decode(fields) for name, fields in orders["sinks"].items()},
+        )
+        self._by_step = make_switches(self._site)
+        self._switches: list[Switch[Any]] = list(dict.fromkeys(self._by_step.values()))
+        self._journal = self._plan_journal(names)
+        self._file = JournalFile.create(token, self._journal) if orders["journal"] else None
+
+    def _plan_journal(self, names: list[str]) -> Journal:
+        table = self._site.tables.name
+        undos = [undo.plan_undo(undo.delete_tables, f"delete the nftables table {table}", name=table)]
+        undos += [step for switch in self._switches for step in switch.undos()]
+        rerouted = sorted(
+            {switch.first.port.interface for switch in self._switches if switch.disturbs_routes}
+        )
+        return Journal(undos, names, rerouted, take_snapshot(self._site.network, names, rerouted))
+
+    def install(self) -> dict[str, str]:
+        """Returns what each fault that delays packets does it with."""
+        for switch in self._switches:
+            try:
+                switch.install()
+            except KERNEL_ERRORS as error:
+                raise ChangeError(f"fault {switch.fault}: {error}") from error
+        return {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
+
+    def timeline(self, zero: float) -> Timeline:
+        return Timeline(self._site.steps, self._by_step, zero)
+
+    def sample(self) -> list[tuple[str, str, float]]:
+        """The port, series and value of each reading. A switch that has failed says so when its step ends."""
+        readings: dict[tuple[str, str], float] = {}
+        for switch in self._switches:
+            with contextlib.suppress(*KERNEL_ERRORS):
+                for series, value in switch.sample().items():
+                    key = (str(switch.first.port), series)
+                    readings[key] = max(value, readings.get(key, value))
+        return [(port, series, value) for (port, series), value in readings.items()]
+
+    def heal(self) -> list[str]:
+        """Returns what is left. Helpers end before the tables go, so that no held packet is lost."""
+        for helper in self._site.helpers:
+            helper.close()
+        with contextlib.suppress(OSError):
+            self._site.tables.delete()
+        self._site.tables.close()
+        leftovers = (self._file or self._journal).restore(self._site.network)
+        for lock in self._locks:
+            lock.close()
+        return leftovers
+
+
+def _lock(interface: str) -> socket.socket:
+    """An abstract socket belongs to the network namespace and is freed when its process dies."""
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0tailfault/{interface}")
+    except OSError:
+        raise ChangeError(f"another tailfault run has faults on {interface}; wait until it ends") from None
+    return lock

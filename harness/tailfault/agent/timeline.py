@@ -1,0 +1,117 @@
+"""Plays a node's steps on the agent's own clock, so that no edge waits for the controller."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tailfault.agent.changes import Step
+from tailfault.agent.lines import Message
+from tailfault.agent.network import KERNEL_ERRORS
+from tailfault.agent.switches.switch import Switch
+
+_SAME_INSTANT_S = 1e-6
+
+
+class _Edge(NamedTuple):
+    """At `at_s` one switch leaves a step, enters one, or both."""
+
+    at_s: float
+    leaving: Step | None
+    entering: Step | None
+
+
+@dataclass
+class _Progress:
+    began_s: float
+    problems: list[str] = field(default_factory=list)
+
+
+class Timeline:
+    def __init__(self, steps: Sequence[Step], switches: Mapping[int, Switch[Any]], zero: float) -> None:
+        self._switches = switches
+        self._zero = zero
+        self._edges = deque(_edges(steps, switches))
+        self._progress: dict[int, _Progress] = {}
+
+    def next_edge(self) -> float | None:
+        return self._zero + self._edges[0].at_s if self._edges else None
+
+    def play(self) -> list[Message]:
+        """Flips every switch that is due, and only then reads them back. Returns the finished steps."""
+        if not self._edges or self._edges[0].at_s > self._now_s():
+            return []
+        instant, due = self._edges[0].at_s, []
+        while self._edges and self._edges[0].at_s <= instant + _SAME_INSTANT_S:
+            due.append(self._edges.popleft())
+        flipped_s = [self._flip(edge) for edge in due]
+        for edge in due:
+            if edge.entering:
+                self._try(
+                    edge.entering, self._switches[edge.entering.number].check_engaged, edge.entering.change
+                )
+        return [self._report(edge.leaving, edge, at_s) for edge, at_s in zip(due, flipped_s) if edge.leaving]
+
+    def abandon(self) -> None:
+        """Releases whatever is on."""
+        for step in [edge.leaving for edge in self._edges if edge.leaving]:
+            if step.number in self._progress:
+                self._try(step, self._switches[step.number].release)
+        self._edges.clear()
+
+    def _flip(self, edge: _Edge) -> float:
+        if edge.entering:
+            step = edge.entering
+            switch = self._switches[step.number]
+            self._progress[step.number] = progress = _Progress(0.0)
+            self._try(
+                step, switch.retune if edge.leaving else switch.engage, step.change, step.end_s - step.start_s
+            )
+            progress.began_s = self._now_s()
+        elif edge.leaving:
+            self._try(edge.leaving, self._switches[edge.leaving.number].release)
+        return self._now_s()
+
+    def _report(self, step: Step, edge: _Edge, ended_s: float) -> Message:
+        switch = self._switches[step.number]
+        if edge.entering is None:
+            self._try(step, switch.check_released)
+        packets = self._try(step, switch.take_counts) or {}
+        progress = self._progress.pop(step.number)
+        return {
+            "type": "step",
+            "number": step.number,
+            "began_s": progress.began_s,
+            "ended_s": ended_s,
+            "problem": next(iter(progress.problems), None),
+            "packets": dict(packets),
+        }
+
+    def _try(self, step: Step, action: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return action(*arguments)
+        except KERNEL_ERRORS as error:
+            self._progress[step.number].problems.append(str(error))
+            return None
+
+    def _now_s(self) -> float:
+        return time.monotonic() - self._zero
+
+
+def _edges(steps: Sequence[Step], switches: Mapping[int, Switch[Any]]) -> list[_Edge]:
+    """At one instant, changes go on before others go off, so that no packet slips between two of them."""
+    edges: list[_Edge] = []
+    last: dict[int, Step] = {}
+    for step in sorted(steps, key=lambda step: step.start_s):
+        switch = id(switches[step.number])
+        before = last.get(switch)
+        if before and step.start_s - before.end_s > _SAME_INSTANT_S:
+            edges.append(_Edge(before.end_s, before, None))
+            before = None
+        edges.append(_Edge(step.start_s, before, step))
+        last[switch] = step
+    edges += [_Edge(step.end_s, step, None) for step in last.values()]
+    return sorted(edges, key=lambda edge: (round(edge.at_s, 6), edge.entering is None))

@@ -1,0 +1,85 @@
+"""The steps that put a node back. Each is safe to run twice, or when its change was never made."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+from collections.abc import Callable
+from typing import Any
+
+from pyroute2 import NetlinkError
+
+from tailfault.agent import nftables
+from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus
+from tailfault.agent.qdiscs import Bottleneck
+
+Undo = dict[str, Any]
+"""`do` names a function below, `what` says in words what it restores, and the rest are its arguments."""
+
+
+def delete_tables(network: Network, name: str) -> None:
+    with contextlib.closing(nftables.Tables(name)) as tables:
+        tables.delete()
+
+
+def delete_lane(network: Network, name: str) -> None:
+    if name in network.interfaces():
+        network.delete_link(name)
+
+
+def restore_mtu(network: Network, interface: str, mtu: int) -> None:
+    if network.mtu(interface) != mtu:
+        network.set_link(interface, mtu=mtu)
+
+
+def bring_up(network: Network, interface: str, lost: list[tuple[int, str]]) -> None:
+    network.set_link(interface, state="up")
+    network.put_back(lost)
+
+
+def restore_bottleneck(network: Network, interface: str, bytes_per_s: int, limit_bytes: int) -> None:
+    network.qdiscs.set_bottleneck(interface, Bottleneck(bytes_per_s, limit_bytes), network.mtu(interface))
+
+
+def delete_routes(network: Network, destinations: list[str], gateway: str) -> None:
+    for destination in destinations:
+        try:
+            network.reroute("del", destination, gateway)
+        except NetlinkError as error:
+            if error.code != errno.ESRCH:
+                raise
+
+
+def forget_learned_mtus(network: Network) -> None:
+    forget_path_mtus()
+
+
+_STEPS: tuple[Callable[..., None], ...] = (
+    delete_tables,
+    delete_lane,
+    restore_mtu,
+    bring_up,
+    restore_bottleneck,
+    delete_routes,
+    forget_learned_mtus,
+)
+
+
+def plan_undo(step: Callable[..., None], what: str, **arguments: Any) -> Undo:
+    return {"do": step.__name__, "what": what, **arguments}
+
+
+def perform(network: Network, undo: Undo) -> None:
+    steps = {step.__name__: step for step in _STEPS}
+    steps[undo["do"]](network, **{key: value for key, value in undo.items() if key not in ("do", "what")})
+
+
+def perform_all(network: Network, undos: list[Undo]) -> list[str]:
+    """Runs every step whatever becomes of the others, and returns what could not be done."""
+    failures = []
+    for undo in undos:
+        try:
+            perform(network, undo)
+        except KERNEL_ERRORS as error:
+            failures.append(f"could not {undo['what']}: {error}")
+    return failures

@@ -1,0 +1,55 @@
+"""The `tailfault` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tailfault import __version__
+from tailfault.cli import demo, doctor, init, plan, recover, report, run
+from tailfault.errors import Exit, TailfaultError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, init.init, doctor.doctor, plan.plan, run.run, report.report, recover.recover):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tailfault {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def tailfault(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Which network fault breaks your inference service's tail latency, and by how much?
+
+    Exit codes: 0 pass; 1 an SLO failed; 2 bad input, nothing was changed; 3 inconclusive or invalid; 4 the
+    environment failed or clean-up is incomplete; 130 interrupted.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="tailfault")
+    except TailfaultError as error:
+        _fail(str(error), error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)
+    except OSError as error:
+        _fail(str(error), Exit.ENVIRONMENT)
+    except Exception:
+        # Python's own exit code for this is 1, which a pipeline would read as a failed SLO.
+        sys.excepthook(*sys.exc_info())
+        _fail("this is a bug in tailfault; please report it with the lines above", Exit.ENVIRONMENT)
+
+
+def _fail(message: str, code: Exit) -> None:
+    from tailfault.cli.screen import complain
+
+    complain(f"tailfault: {message}")
+    sys.exit(code)

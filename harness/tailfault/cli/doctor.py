@@ -1,0 +1,23 @@
+"""`tailfault doctor`."""
+
+import typer
+
+from tailfault.errors import Exit
+
+
+def doctor() -> None:
+    """Say what this machine can do, and how to get the rest. Exits 4 if the built-in lab can't run."""
+    from tailfault.cli.screen import console, say
+    from tailfault.experiments.doctor import examine
+
+    screen, ready = console(), True
+    for finding in examine():
+        ready = ready and (finding.works or not finding.needed)
+        line = f"{'yes' if finding.works else 'no ':5}{finding.subject:31}{finding.detail}"
+        say(screen, line.rstrip(), None if finding.works else "red" if finding.needed else "yellow")
+    say(
+        screen,
+        "\nReady: try `tailfault demo`." if ready else "\nThe built-in lab cannot run in full here.",
+        "bold",
+    )
+    raise typer.Exit(Exit.PASS if ready else Exit.ENVIRONMENT)

@@ -1,0 +1,105 @@
+"""A plan for people, and for their scripts."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tailfault import units
+from tailfault.cli.screen import printable, say
+from tailfault.scenario.plan import Plan
+
+
+def schedule_in_words(plan: Plan) -> str:
+    schedule, grid = plan.schedule, plan.schedule.grid
+    if schedule.mode == "steady":
+        return f"Steady load for {grid.duration_s:g} s."
+    if schedule.mode == "timeline":
+        return f"A timeline of {grid.duration_s:g} s."
+    settings = schedule.settings
+    return (
+        f"{grid.duration_s:g} s: a {grid.warmup_s:g} s warm-up, then {settings.blocks} blocks of"
+        f" {grid.slots_per_block} shuffled {settings.window:g} s windows, each with a"
+        f" {settings.washout:g} s washout."
+    )
+
+
+def print_plan(screen: Console, plan: Plan) -> None:
+    scenario = plan.scenario
+    say(screen, f"{scenario.name}, at {scenario.outline.load:g}x peak", "bold")
+    say(screen, f"Lab: {scenario.topology.description}")
+    _section(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
+    faults = [(name, f"{each.kind} on {each.link}: {each.description}") for name, each in plan.faults.items()]
+    _section(screen, "Faults", faults)
+    episodes = [window for window in plan.schedule.windows if plan.schedule.mode == "timeline"]
+    timeline = [f"{window.start_s:g} s to {window.end_s:g} s: {window.condition}" for window in episodes]
+    is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
+    fitting = ["The run lengthens the windows if its preflight request is slow."] if is_open else []
+    _section(screen, "Schedule", [(line,) for line in (schedule_in_words(plan), *timeline, *fitting)])
+    _section(screen, "What it can detect", [(plan.detects(),)])
+    outside = [
+        f"{host} is not loopback: unless it is in the lab, `run` asks first." for host in _outside(plan)
+    ]
+    _section(screen, "Warnings", [(warning,) for warning in (*plan.warnings(), *outside)])
+
+
+def plan_as_data(plan: Plan) -> dict[str, Any]:
+    schedule = plan.schedule
+    return {
+        "name": plan.scenario.name,
+        "lab": plan.scenario.topology.description,
+        "load": plan.scenario.outline.load,
+        "seed": plan.seed,
+        "workloads": {
+            name: info.model_dump()
+            | {"peak": plan.traffic[name].peak_note, "request_bytes": plan.traffic[name].request_bytes}
+            | {"notes": plan.traffic[name].notes}
+            for name, info in plan.workloads.items()
+        },
+        "faults": {name: info.model_dump() for name, info in plan.faults.items()},
+        "schedule": {
+            "mode": schedule.mode,
+            "duration_s": schedule.grid.duration_s,
+            "warmup_s": schedule.grid.warmup_s,
+            "blocks": schedule.settings.blocks,
+            "window_s": schedule.settings.window,
+            "washout_s": schedule.settings.washout,
+            "windows": [window.model_dump() for window in schedule.windows],
+        },
+        "slos": [objective.model_dump() for objective in plan.objectives],
+        "detects": plan.detects(),
+        "warnings": plan.warnings(),
+        "outside_hosts": _outside(plan),
+    }
+
+
+def _outside(plan: Plan) -> list[str]:
+    return sorted(set(plan.outside_hosts().values()))
+
+
+def _workload_in_words(plan: Plan, name: str) -> str:
+    info, traffic = plan.workloads[name], plan.traffic[name]
+    bit_rate = units.BIT_RATE.format(8 * traffic.request_bytes * info.offered_rps, 3)
+    return "\n".join(
+        (
+            info.description,
+            f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
+            f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
+            f"to {info.target}{', relayed' if info.relayed else ''}",
+            *traffic.notes,
+        )
+    )
+
+
+def _section(screen: Console, title: str, rows: list[Any]) -> None:
+    if not rows:
+        return
+    say(screen)
+    say(screen, title, "bold")
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    for _ in rows[0]:
+        table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    screen.print(table)

@@ -1,0 +1,43 @@
+"""`tailfault report`, which is also how every run ends."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from tailfault.errors import Exit
+
+_BY_VERDICT = {"pass": Exit.PASS, "fail": Exit.FAIL, "inconclusive": Exit.INCONCLUSIVE}
+
+
+class Judged(NamedTuple):
+    exit_code: Exit
+    valid: bool
+
+
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Judge a saved run again and redraw its reports. Exits 0 whatever the verdict."""
+    judge_folder(folder)
+
+
+def judge_folder(folder: Path) -> Judged:
+    from tailfault.analysis.analyse import analyse
+    from tailfault.cli.screen import console, say
+    from tailfault.reports.folder import PAGE, write_reports
+    from tailfault.reports.terminal import print_summary
+    from tailfault.store.reader import open_run
+
+    run = open_run(folder)
+    analysis = analyse(run)
+    screen = console()
+    with contextlib.suppress(OSError):  # after SIGHUP there is no terminal, and the reports are still wanted
+        print_summary(screen, analysis.summary)
+    write_reports(folder, run, analysis)
+    say(screen, f"\nReport: {folder / PAGE}")
+
+    if run.ending.leftovers or run.ending.how == "broken":
+        return Judged(Exit.ENVIRONMENT, valid=False)
+    if run.ending.how == "interrupted":
+        return Judged(Exit.INTERRUPTED, valid=False)
+    return Judged(_BY_VERDICT[analysis.summary.verdict], analysis.summary.valid)

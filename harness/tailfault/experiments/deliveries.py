@@ -1,0 +1,52 @@
+"""Gathers the agents' reports of single steps into what became of each fault in each window."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tailfault.nodes.child import Message
+from tailfault.scenario.plan import PlannedStep
+from tailfault.store.model import Delivery
+
+_LATE_S = 0.1
+_LATE_SHARE = 0.25
+
+
+class Deliveries:
+    def __init__(self, steps: Sequence[PlannedStep], workloads: Sequence[str]) -> None:
+        self._steps = {planned.step.number: planned for planned in steps}
+        self._workloads = workloads
+        self._expected = Counter((planned.window, planned.step.fault) for planned in steps)
+        self._reports: dict[tuple[int, str], list[Message]] = defaultdict(list)
+
+    @property
+    def all_in(self) -> bool:
+        return not self._expected
+
+    def add(self, report: Message) -> Delivery | None:
+        """The delivery that this report completes, if it does."""
+        planned = self._steps[report["number"]]
+        key = (planned.window, planned.step.fault)
+        self._reports[key].append(report)
+        if len(self._reports[key]) < self._expected[key]:
+            return None
+        del self._expected[key]
+        reports = self._reports.pop(key)
+        problem = next(filter(None, map(self._problem, reports)), None)
+        return Delivery(
+            window=planned.window,
+            fault=planned.step.fault,
+            confirmed=problem is None,
+            problem=problem,
+            began_s=min(each["began_s"] for each in reports),
+            ended_s=max(each["ended_s"] for each in reports),
+            packets={name: sum(each["packets"].get(name, 0) for each in reports) for name in self._workloads},
+        )
+
+    def _problem(self, report: Message) -> str | None:
+        node, _, step = self._steps[report["number"]]
+        if report["problem"]:
+            return f"on {node}, {report['problem']}"
+        late_s = max(report["began_s"] - step.start_s, report["ended_s"] - step.end_s)
+        if late_s > max(_LATE_S, _LATE_SHARE * (step.end_s - step.start_s)):
+            return f"on {node}, it was switched {late_s * 1e3:.0f} ms late"
+        return None

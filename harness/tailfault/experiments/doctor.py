@@ -1,0 +1,96 @@
+"""What this machine can do, found by trying each thing in a scratch lab, and how to get what it can't."""
+
+import dataclasses
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tailfault.agent.changes import Step
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.injector import Injector
+from tailfault.faults.fault import Fault
+from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.labs.lab import LiveLab
+from tailfault.labs.namespaces import NamespacesLab
+from tailfault.nodes.topology import Link
+from tailfault.scenario.document import read_document
+from tailfault.scenario.plan import PlannedStep
+from tailfault.scenario.validation import validate
+from tailfault.shipped import shipped_presets
+
+_ENOUGH_FILES = 16_384
+_MODULES = (
+    "Load the kernel's modules (sudo modprobe -a nf_tables nfnetlink_queue nft_queue sch_tbf), or use your"
+    " distribution's stock kernel."
+)
+
+
+class Finding(NamedTuple):
+    subject: str
+    works: bool
+    detail: str
+    needed: bool = False
+    """The built-in lab depends on it."""
+
+
+def examine() -> Iterator[Finding]:
+    yield Finding("load alone (lab: none)", True, f"Python {sys.version.split()[0]} on {sys.platform}")
+    yield from _resources()
+    try:
+        with validate(NamespacesLab, read_document(shipped_presets("labs")["two-site"])).open() as lab:
+            yield Finding(
+                "the two-site lab", True, f"TCP uses {lab.facts['congestion control']}", needed=True
+            )
+            yield from _faults(lab)
+    except EnvironmentFailure as error:
+        yield Finding("the two-site lab", False, str(error), needed=True)
+    is_root = os.geteuid() == 0
+    yield Finding("faults on netns nodes", is_root, "you are root" if is_root else "Run tailfault with sudo.")
+
+
+def _resources() -> Iterator[Finding]:
+    cores = os.cpu_count() or 1
+    advice = "" if cores > 1 else ". Our own processes will delay each other; use two or more."
+    yield Finding("CPU", cores > 1, f"{cores} cores{advice}")
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    enough = files == resource.RLIM_INFINITY or files >= _ENOUGH_FILES
+    advice = "" if enough else ". Raise the hard limit (ulimit -Hn) for more requests in flight."
+    yield Finding("open files", enough, f"up to {files:,}{advice}" if files > 0 else "no limit")
+
+
+def _faults(lab: LiveLab) -> Iterator[Finding]:
+    wan = lab.topology.links["wan"]
+    faults = {kind: model.model_validate({"link": "wan"}) for kind, model in FAULT_KINDS.items()}
+    for kind, fault in faults.items():
+        try:
+            mechanism = _install(lab, wan, fault)
+        except EnvironmentFailure as error:
+            yield Finding(kind, False, f"{error}. {_MODULES}", needed=True)
+            continue
+        yield Finding(kind, True, f"delays by {mechanism}" if mechanism else "", needed=True)
+        if kind == "delay" and mechanism != "netem":
+            advice = "Not needed: the delay line stands in, for some CPU. Try sudo modprobe -a sch_netem ifb."
+            yield Finding("netem", False, advice)
+    try:
+        _install(lab, dataclasses.replace(wan, disposable=False), faults["queue_bloat"])
+    except EnvironmentFailure as error:
+        yield Finding("queues on your own interfaces", False, str(error))
+    else:
+        yield Finding("queues on your own interfaces", True, "through an ifb; their qdiscs are left alone")
+
+
+def _install(lab: LiveLab, link: Link, fault: Fault) -> str | None:
+    """Installs the fault and takes it out again. Returns what it would delay packets with."""
+    steps = [
+        PlannedStep(node, 0, Step(number, fault.kind, change, start_s, end_s))
+        for number, (node, change, start_s, end_s) in enumerate(fault.changes(link, 1.5))
+    ]
+    injector = Injector(lab, steps)
+    try:
+        injector.launch()
+        injector.greet()
+        return injector.prepare(steps, {}, 0).get(f"delay in {fault.kind}")
+    finally:
+        injector.heal()

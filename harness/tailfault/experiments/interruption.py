@@ -1,0 +1,37 @@
+"""Ctrl-C, SIGTERM and SIGHUP. They stop a set-up at once, but only ask a run to stop, so that it can heal."""
+
+import signal
+from types import FrameType
+from typing import Self
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self.requested = False
+        self._raises = True
+
+    def __enter__(self) -> Self:
+        # A signal that is ignored stays so: that is how nohup keeps a run alive.
+        heeded = [
+            number
+            for number in _SIGNALS
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
+        ]
+        self._earlier = {number: signal.signal(number, self._handle) for number in heeded}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def defer(self) -> None:
+        """From now on a signal only sets `requested`."""
+        self._raises = False
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.requested = True
+        if self._raises:
+            self.defer()
+            raise KeyboardInterrupt

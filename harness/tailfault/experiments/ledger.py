@@ -1,0 +1,58 @@
+"""Which nodes a run may have changed, kept on the controller's machine so that `recover` knows where to look.
+
+A live run holds a lock on its entry. What to undo is not here: that is in each node's own journal.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+from pydantic import TypeAdapter, ValidationError
+
+from tailfault.errors import EnvironmentFailure
+from tailfault.nodes.settings import NodeSettings
+
+_NODES = TypeAdapter(dict[str, NodeSettings])
+
+
+class LedgerEntry:
+    def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, NodeSettings]) -> None:
+        self._path, self._file, self.nodes = path, file, nodes
+
+    @classmethod
+    def create(cls, token: str, nodes: Mapping[str, NodeSettings]) -> "LedgerEntry":
+        path = _folder() / f"{token}.json"
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = path.open("xb")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(_NODES.dump_json(dict(nodes), exclude_defaults=True))
+            file.flush()
+        except OSError as error:
+            raise EnvironmentFailure(
+                f"cannot note in {path.parent} which nodes this run changes ({error.strerror}), so it changes"
+                " none; set XDG_STATE_HOME to a folder that you can write"
+            ) from error
+        return cls(path, file, nodes)
+
+    def close(self, settled: bool) -> None:
+        """The entry stays for as long as a node may need `recover`."""
+        if settled:
+            self._path.unlink(missing_ok=True)
+        self._file.close()
+
+
+def unsettled_runs() -> Iterator[LedgerEntry]:
+    for path in sorted(_folder().glob("*.json")):
+        # One that does not parse was cut short as it was written, which is before any change.
+        with contextlib.suppress(BlockingIOError, FileNotFoundError, ValidationError):
+            file = path.open("rb")
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield LedgerEntry(path, file, _NODES.validate_json(file.read()))
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "tailfault"

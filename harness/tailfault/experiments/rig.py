@@ -1,0 +1,115 @@
+"""Everything that a run needs, started and checked before any load, and taken down however the run ends."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from tailfault.agent.changes import Selector
+from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.experiments.injector import Injector
+from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.progress import Audience
+from tailfault.labs.services import Address, Services
+from tailfault.loadgen.generator import Generator, Job, Preflight
+from tailfault.records import Outcome
+from tailfault.scenario.plan import Plan, make_plan
+
+_UNREACHABLE = (Outcome.CONNECT_ERROR, Outcome.TLS_ERROR)
+_MISADDRESSED = {
+    401: "set api_key_env to the name of the variable that holds your key",
+    403: "check that your key may use it",
+    404: "check the url and the model",
+    405: "check the url and the method",
+}
+
+
+@dataclass(frozen=True)
+class Rig:
+    plan: Plan
+    generator: Generator
+    injector: Injector
+    services: Services
+    facts: dict[str, str]
+    notes: list[str]
+
+
+@contextmanager
+def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterator[Rig]:
+    """The rig's plan may differ from this one: a schedule that was left open is fitted to the preflight."""
+    scenario = plan.scenario
+    with ExitStack() as stack:
+        lab = stack.enter_context(scenario.lab.open())
+        services = Services(lab)
+        stack.callback(services.close)
+        generator = Generator(lab.node(lab.topology.generators))
+        stack.callback(generator.close)
+        injector = Injector(lab, plan.steps)
+        stack.callback(_heal, injector)
+        stack.callback(interruption.defer)
+
+        injector.launch()
+        injector.greet()
+        for fault, complaint in injector.missing_interfaces(plan.steps):
+            link = scenario.faults[fault].link
+            raise scenario.document.error(complaint, "lab", "links", link, "interface")
+        _confirm_targets(plan, set() if lab.topology.disposable else injector.addresses(), audience)
+        notes = injector.finish_earlier_runs()
+
+        targets = {
+            name: (each.target.host, each.target.port) if each.target else None
+            for name, each in plan.traffic.items()
+        }
+        host = injector.address_of(lab.topology.services) if lab.topology.services else "127.0.0.1"
+        addresses = services.serve(targets, host, scenario.outline.simulator)
+        trials = generator.preflight(_jobs(plan, addresses))
+        notes += [note for name, trial in trials.items() for note in _judge(plan, name, trial)]
+        for note in notes:
+            audience.say(note)
+
+        plan = _fitted(plan, trials)
+        generator.load(_jobs(plan, addresses))
+        facts = injector.prepare(plan.steps, _selectors(trials), plan.seed)
+        yield Rig(plan, generator, injector, services, {**lab.facts, **facts}, notes)
+
+
+def _heal(injector: Injector) -> None:
+    if leftovers := injector.heal():
+        raise EnvironmentFailure(
+            "clean-up is incomplete; run `tailfault recover`:\n  " + "\n  ".join(leftovers)
+        )
+
+
+def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:
+    return [Job(traffic, addresses.get(name)) for name, traffic in plan.traffic.items()]
+
+
+def _confirm_targets(plan: Plan, in_the_lab: set[str], audience: Audience) -> None:
+    outside = [plan.workloads[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
+    if outside:
+        loads = " and ".join(f"{each.offered_rps:g} requests/s to {each.target}" for each in outside)
+        audience.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
+
+
+def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
+    """Stops a run that could only measure a typing mistake. Any other failure is for the run to measure."""
+    target = plan.workloads[name].target
+    if trial.outcome in _UNREACHABLE or trial.selector is None:
+        raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
+    if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED:
+        complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
+        raise BadInput(plan.scenario.document.complaint(complaint, "workloads", name, "url"))
+    failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {trial.message}."]
+    return [f"{name}: {note}" for note in (*failure, *trial.notes)]
+
+
+def _fitted(plan: Plan, trials: Mapping[str, Preflight]) -> Plan:
+    given = plan.scenario.outline.schedule
+    if plan.schedule.mode != "switchback" or given.duration or (given.window and given.washout is not None):
+        return plan
+    answered = [trial.ttft_s or trial.latency_s for trial in trials.values() if trial.outcome is Outcome.OK]
+    return make_plan(plan.scenario, plan.seed, max(answered, default=0.0))
+
+
+def _selectors(trials: Mapping[str, Preflight]) -> dict[str, Selector]:
+    found = {name: trial.selector for name, trial in trials.items() if trial.selector}
+    return {name: Selector(each.address, each.port, "tcp", each.source_ports) for name, each in found.items()}

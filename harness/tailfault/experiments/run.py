@@ -1,0 +1,119 @@
+"""Plays a plan and saves what happens, as it happens. Judging it is left to whoever opens the folder."""
+
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tailfault import __version__
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.progress import Audience, Meter
+from tailfault.experiments.rig import Rig, set_up
+from tailfault.loadgen.generator import Harvest
+from tailfault.scenario.plan import Plan
+from tailfault.store.model import Ending, Manifest
+from tailfault.store.writer import RunWriter, check_free
+
+_HEAD_START_S = 0.3
+_POLL_S = 0.1
+_SHOW_S = 0.5
+_LAST_REPORTS_S = 5.0
+
+
+def run_plan(plan: Plan, folder: Path, audience: Audience, notes: tuple[str, ...] = ()) -> Ending:
+    """Raises if the run could not begin. Once it has, the ending says how it went."""
+    check_free(folder)
+    with Interruption() as interruption, set_up(plan, audience, interruption) as rig:
+        interruption.defer()
+        with closing(RunWriter(folder, _manifest(rig, notes), rig.plan.resolved_yaml())) as writer:
+            audience.begin(rig.plan)
+            play = _Play(rig, writer, audience)
+            ending = play.to_the_end(interruption)
+            leftovers = tuple(rig.injector.heal())
+            ending = ending.model_copy(update={"leftovers": leftovers})
+            try:
+                play.gather_last_records()
+                writer.finish(ending)
+            except EnvironmentFailure as error:
+                raise EnvironmentFailure("\n  ".join((str(error), *leftovers))) from error
+    return ending
+
+
+class _Play:
+    def __init__(self, rig: Rig, writer: RunWriter, audience: Audience) -> None:
+        self._rig = rig
+        self._writer = writer
+        self._audience = audience
+        self._meter = Meter(rig.plan)
+        self._zero = time.monotonic() + _HEAD_START_S
+        self._shown_s = 0.0
+
+    def to_the_end(self, interruption: Interruption) -> Ending:
+        rig, windows = self._rig, self._rig.plan.schedule.windows
+        edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
+        rig.generator.start(self._zero, sorted(edges_s))
+        rig.injector.start(self._zero)
+        try:
+            while not interruption.requested:
+                time.sleep(_POLL_S)
+                if self._poll():
+                    return Ending(how="completed")
+            ending = Ending(how="interrupted")
+        except EnvironmentFailure as error:
+            ending = Ending(how="broken", reason=str(error))
+        # The load stops first: requests that a healing network answers would pass for ones under its fault.
+        rig.generator.stop()
+        return ending
+
+    def gather_last_records(self) -> None:
+        while not self._harvest().finished:
+            time.sleep(_POLL_S / 5)
+
+    def _poll(self) -> bool:
+        """Saves what has come in. True when the run is over."""
+        rig, writer = self._rig, self._writer
+        deliveries, samples, failure = rig.injector.poll()
+        for delivery in deliveries:
+            writer.add_delivery(delivery)
+        writer.add_samples([*samples, *rig.services.poll(self._zero)])
+        harvest = self._harvest()
+        if failure := failure or harvest.failure:
+            raise EnvironmentFailure(failure)
+        now_s = time.monotonic() - self._zero
+        if now_s - self._shown_s >= _SHOW_S:
+            self._shown_s = now_s
+            self._audience.show(self._meter.progress(now_s))
+        overdue = now_s > rig.plan.schedule.grid.duration_s + _LAST_REPORTS_S
+        return harvest.finished and (rig.injector.all_delivered or overdue)
+
+    def _harvest(self) -> Harvest:
+        harvest = self._rig.generator.poll()
+        self._writer.add_requests(harvest.requests)
+        self._writer.add_gaps(harvest.gaps)
+        self._writer.add_samples(harvest.samples)
+        self._writer.settle(harvest.settled_s)
+        self._meter.add(time.monotonic() - self._zero, harvest.requests)
+        return harvest
+
+
+def _manifest(rig: Rig, notes: tuple[str, ...]) -> Manifest:
+    plan, schedule = rig.plan, rig.plan.schedule
+    about_traffic = [f"{name}: {note}" for name, traffic in plan.traffic.items() for note in traffic.notes]
+    return Manifest(
+        version=__version__,
+        name=plan.scenario.name,
+        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=plan.seed,
+        load=plan.scenario.outline.load,
+        lab=plan.scenario.topology.description,
+        mode=schedule.mode,
+        warmup_s=schedule.grid.warmup_s,
+        duration_s=schedule.grid.duration_s,
+        workloads=plan.workloads,
+        faults=plan.faults,
+        objectives=plan.objectives,
+        windows=schedule.windows,
+        facts=rig.facts,
+        notes=(*notes, *rig.notes, *about_traffic),
+    )

@@ -1,0 +1,79 @@
+"""Replication traffic that shares the link. It runs only between two of our own agents."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tailfault.agent.changes import Flood, Watch
+from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.nodes.topology import Direction, Link
+from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
+
+
+class BulkFlood(Fault):
+    kind: str = "bulk_flood"
+    direction: Direction = "forward"
+    source: str | None = Field(None, alias="from")
+    to: str | None = None
+    protocol: Literal["tcp", "udp"] = "tcp"
+    flows: int = Field(4, ge=1, le=256)
+    congestion_control: str = Field("cubic", pattern=r"^\w{1,15}$")
+    rate: BitsPerSecond | None = None
+    burst: PositiveSeconds | None = Field(None, ge=0.02)
+    pause: PositiveSeconds | None = None
+
+    @model_validator(mode="after")
+    def _pauses_between_bursts(self) -> Self:
+        if self.pause and not self.burst:
+            raise SettingError("is the time between bursts, so give their length too: burst: 200ms", "pause")
+        return self
+
+    def named_nodes(self) -> dict[str, str]:
+        return {key: node for key, node in (("from", self.source), ("to", self.to)) if node}
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
+        near, far = self._ends(link)
+        pairs = {"forward": [(near, far)], "reverse": [(far, near)], "both": [(near, far), (far, near)]}
+        changes = []
+        for (source, sink), (node, port) in zip(
+            pairs[self.direction], link.ports(self.direction), strict=True
+        ):
+            flood = Flood(sink, self.protocol, self.flows, self.congestion_control, self._bits_per_s(link))
+            changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
+            changes.append(Timed(node, Watch(port, flood_to=sink), 0, window_s))
+        return changes
+
+    def describe(self, link: Link, window_s: float) -> str:
+        what = f"TCP ({self.congestion_control})" if self.protocol == "tcp" else "UDP"
+        bits_per_s = self._bits_per_s(link)
+        rate = f" at {bit_rate(bits_per_s)}" if bits_per_s else ""
+        bursts = f", in bursts of {seconds(self.burst)}" if self.burst else ""
+        return (
+            f"{self.flows} {what} flows{rate} between {' and '.join(self._ends(link))}, {self.way()}{bursts}"
+        )
+
+    def _ends(self, link: Link) -> tuple[str, str]:
+        usual_source, usual_sink = link.flood_ends or (link.near.node, None)
+        source, sink = self.source or usual_source, self.to or usual_sink
+        if sink is None:
+            raise SettingError(
+                "a flood ends only at a node of the lab; name the one beyond the link, as to: NODE"
+            )
+        if source == sink:
+            raise SettingError(f"the flood would start and end on {sink}; name two nodes, as from: and to:")
+        return source, sink
+
+    def _bits_per_s(self, link: Link) -> float | None:
+        if self.protocol == "tcp" or self.rate:
+            return self.rate
+        if link.bits_per_s is None:
+            raise SettingError("UDP does not slow down by itself; give it a rate, such as rate: 80Mbit/s")
+        return link.bits_per_s
+
+    def _bursts(self, window_s: float) -> list[tuple[float, float]]:
+        burst_s = self.burst or window_s
+        period_s = burst_s + (self.pause or burst_s)
+        # A last burst that would be cut to less than half is left out.
+        count = max(1, math.floor((window_s - burst_s / 2) / period_s) + 1)
+        return [(number * period_s, min(number * period_s + burst_s, window_s)) for number in range(count)]

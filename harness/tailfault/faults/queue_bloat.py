@@ -1,0 +1,57 @@
+"""A deep buffer at a bottleneck, kept full, so that every packet waits in it."""
+
+from functools import partial
+
+from pydantic import Field
+
+from tailfault.agent.changes import Queue
+from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.nodes.topology import Direction, Link
+from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
+
+_USUAL_BITS_PER_S = 100e6
+_USUAL_BUFFER_S = 0.2
+_MOST_BYTES = 100e6
+_LEAST_BYTES = 20_000
+# The filler leaves this much of the buffer to the workloads, so that they wait and are not dropped.
+_HEADROOM = 1.5
+
+
+class QueueBloat(Fault):
+    kind: str = "queue_bloat"
+    direction: Direction = "forward"
+    buffer: PositiveSeconds | None = Field(None, le=10)
+    rate: BitsPerSecond | None = None
+    filler: bool = True
+
+    def shortest_window_s(self) -> float:
+        return 3 * self.buffer if self.buffer and self.filler else 0.0
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
+        buffer_s, bits_per_s = self._buffer_s(window_s), self._bits_per_s(link)
+        depth = int(buffer_s * bits_per_s / 8)
+        if not _LEAST_BYTES <= depth <= _MOST_BYTES:
+            raise SettingError(
+                f"{seconds(buffer_s)} at {bit_rate(bits_per_s)} is {depth:,} bytes, and a buffer must be"
+                " 20 kB to 100 MB; change the buffer or the rate"
+            )
+        queue = partial(
+            Queue,
+            bits_per_s=bits_per_s,
+            limit_bytes=int(depth * _HEADROOM) if self.filler else depth,
+            in_place=link.disposable and link.bits_per_s is not None,
+            standing_bytes=depth if self.filler else 0,
+            drain_s=_HEADROOM * buffer_s,
+        )
+        return self.at_ports(link, queue, 0, window_s)
+
+    def describe(self, link: Link, window_s: float) -> str:
+        what = "standing queue" if self.filler else "buffer, with no filler,"
+        rate = bit_rate(self._bits_per_s(link))
+        return f"a {seconds(self._buffer_s(window_s))} {what} at {rate}, {self.way()}"
+
+    def _buffer_s(self, window_s: float) -> float:
+        return self.buffer or min(_USUAL_BUFFER_S, window_s / 3)
+
+    def _bits_per_s(self, link: Link) -> float:
+        return self.rate or link.bits_per_s or _USUAL_BITS_PER_S

@@ -1,0 +1,65 @@
+"""The process that a namespace lab lives in. It is PID 1 there, so when it ends the kernel ends the rest."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from tailfault.nodes import namespaces
+from tailfault.nodes.namespaces import MOUNT, NETWORK, PID, USER
+
+_PRIVATE_THROUGHOUT = 0x44000
+_NO_SUID_DEV_EXEC = 0xE
+
+
+def isolate() -> list[str]:
+    """Leaves the machine's namespaces. Returns the files by which others join the new ones."""
+    kinds = ["mnt", "pid"]
+    try:
+        # Root makes no user namespace, in which it would lose its right to other users' files.
+        namespaces.unshare(MOUNT | PID | NETWORK)
+    except PermissionError:
+        user, group = os.geteuid(), os.getegid()
+        namespaces.unshare(USER | MOUNT | PID | NETWORK)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+        Path("/proc/self/gid_map").write_text(f"0 {group} 1")
+        kinds.insert(0, "user")
+    namespaces.continue_in_child()
+    outer_pid = Path("/proc/self").readlink()
+    namespaces.mount(None, b"/", None, _PRIVATE_THROUGHOUT)
+    namespaces.mount(b"proc", b"/proc", b"proc", _NO_SUID_DEV_EXEC)
+    return [f"/proc/{outer_pid}/ns/{kind}" for kind in kinds]
+
+
+def build(order: dict[str, Any]) -> dict[str, Any]:
+    try:
+        shared = isolate()
+    except OSError as error:
+        return {"type": "built", "forbidden": error.strerror}
+
+    # Only a process with one thread can make a user namespace, so nothing more is imported before it is made.
+    from tailfault.labs.builder import KERNEL_ERRORS, Builder
+    from tailfault.labs.wiring import Cable
+
+    try:
+        builder = Builder(order["nodes"], order["congestion_control"])
+        builder.wire([Cable(**{**cable, "ends": tuple(cable["ends"])}) for cable in order["cables"]])
+    except KERNEL_ERRORS as error:
+        return {
+            "type": "error",
+            "message": f"cannot be built ({error}); it needs the modules veth and sch_tbf",
+        }
+    process = Path(shared[0]).parents[1]
+    return {
+        "type": "built",
+        "shared": shared,
+        "networks": {node: f"{process}/fd/{descriptor}" for node, descriptor in builder.networks.items()},
+        "congestion_control": builder.congestion_control,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(build(json.loads(sys.stdin.readline()))), flush=True)
+    sys.stdin.read()

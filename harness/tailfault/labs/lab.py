@@ -1,0 +1,54 @@
+"""What every kind of lab offers: a description that costs nothing, and live nodes for a while."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tailfault.errors import suggest
+from tailfault.nodes.node import LocalNode, Node
+from tailfault.nodes.settings import NodeSettings
+from tailfault.nodes.topology import Topology
+from tailfault.settings import SettingError, Settings
+
+
+@dataclass(frozen=True)
+class LiveLab:
+    topology: Topology
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    ways_back: Mapping[str, NodeSettings] = field(default_factory=dict)
+    """How `recover` reaches each node that outlasts the run."""
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+    def node(self, name: str | None) -> Node:
+        return LocalNode() if name is None else self.nodes[name]
+
+
+class Lab(Settings):
+    def topology(self) -> Topology:
+        raise NotImplementedError
+
+    def open(self) -> AbstractContextManager[LiveLab]:
+        raise NotImplementedError
+
+    def lasting_nodes(self) -> Mapping[str, NodeSettings]:
+        """The nodes that outlast a run, and so may need `recover`."""
+        return {}
+
+
+class NoLab(Lab):
+    """Load alone, from this machine's own network."""
+
+    kind: Literal["none"] = "none"
+
+    def topology(self) -> Topology:
+        return Topology("no lab: load alone, from this machine")
+
+    @contextmanager
+    def open(self) -> Iterator[LiveLab]:
+        yield LiveLab(self.topology())
+
+
+def require_node(name: str | None, nodes: tuple[str, ...], *keys: str) -> None:
+    if name is not None and name not in nodes:
+        raise SettingError(f'the lab has no node "{name}"; {suggest(name, nodes)}', *keys)

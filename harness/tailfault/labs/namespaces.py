@@ -1,0 +1,162 @@
+"""A lab made of network namespaces: no root, no Docker, no route out, and nothing left when it ends."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tailfault.errors import EnvironmentFailure, suggest
+from tailfault.labs import wiring
+from tailfault.labs.lab import Lab, LiveLab, require_node
+from tailfault.labs.wiring import Cable
+from tailfault.nodes.namespaces import enter_prefix
+from tailfault.nodes.node import LocalNode
+from tailfault.nodes.topology import Detour, End, Link, Topology
+from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError, Settings
+
+_INTERFACE_NAME = re.compile(r"(?!(lo|all|default)$)[A-Za-z][\w-]{0,14}", re.ASCII)
+
+
+class NamespacesForbidden(EnvironmentFailure):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"this system does not let this user make the lab's namespaces ({cause}); Ubuntu 24.04, for one,"
+            " keeps user namespaces for root. Nothing was changed. Run it as root instead:\n\n"
+            f"  sudo {shlex.join([sys.executable, '-m', 'tailfault', *sys.argv[1:]])}"
+        )
+
+
+class Between(Settings):
+    source: str = Field(alias="from")
+    to: str
+
+
+class Wire(Between):
+    rate: BitsPerSecond | None = None
+    buffer: PositiveSeconds = 0.012
+    protect: str | None = None
+
+
+class NamespacesLab(Lab):
+    kind: Literal["namespaces"] = "namespaces"
+    name: str = "namespaces"
+    nodes: tuple[str, ...] = Field(min_length=2, max_length=100)
+    links: dict[str, Wire] = Field(min_length=1, max_length=250)
+    generators: str
+    services: str
+    flood: Between | None = None
+    congestion_control: str = "cubic"
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        require_node(self.generators, self.nodes, "generators")
+        require_node(self.services, self.nodes, "services")
+        if self.flood:
+            require_node(self.flood.source, self.nodes, "flood", "from")
+            require_node(self.flood.to, self.nodes, "flood", "to")
+        for name, wire in self.links.items():
+            self._check_wire(name, wire)
+        reached = {self.generators, *wiring.first_hops(self.generators, self._cables())}
+        for node in self.nodes:
+            if node not in reached:
+                raise SettingError(f'no working link leads from {self.generators} to "{node}"', "nodes")
+        return self
+
+    def _check_wire(self, name: str, wire: Wire) -> None:
+        require_node(wire.source, self.nodes, "links", name, "from")
+        require_node(wire.to, self.nodes, "links", name, "to")
+        if not _INTERFACE_NAME.fullmatch(name):
+            raise SettingError("names its interfaces, so use at most 15 letters, digits and -", "links", name)
+        if wire.source == wire.to:
+            raise SettingError("joins a node to itself", "links", name)
+        if wire.protect is None:
+            return
+        twins = [
+            other
+            for other, twin in self.links.items()
+            if other != name and (twin.source, twin.to) == (wire.source, wire.to)
+        ]
+        if wire.protect not in twins:
+            message = (
+                f"must name another link from {wire.source} to {wire.to}; {suggest(wire.protect, twins)}"
+            )
+            raise SettingError(message, "links", name, "protect")
+
+    def topology(self) -> Topology:
+        cables = self._cables()
+        return Topology(
+            description=f"{self.name} (emulated in network namespaces)",
+            nodes=self.nodes,
+            links={cable.name: self._link(cable, cables) for cable in cables},
+            addresses={node: cable.address(node) for cable in reversed(cables) for node in cable.ends},
+            generators=self.generators,
+            services=self.services,
+            disposable=True,
+        )
+
+    @contextmanager
+    def open(self) -> Iterator[LiveLab]:
+        if sys.platform != "linux":
+            raise EnvironmentFailure(f"the {self.name} lab needs Linux; `lab: none` runs load alone anywhere")
+        holder = LocalNode().start("the lab", "tailfault.labs.holder")
+        try:
+            cables = [asdict(cable) for cable in self._cables()]
+            order = {"nodes": self.nodes, "cables": cables, "congestion_control": self.congestion_control}
+            holder.send({"type": "build", **order})
+            built = holder.expect("built", 60)
+            if "forbidden" in built:
+                raise NamespacesForbidden(built["forbidden"])
+            nodes = {
+                name: LocalNode(name, enter_prefix(*built["shared"], network))
+                for name, network in built["networks"].items()
+            }
+            facts = {"congestion control": built["congestion_control"]}
+            yield LiveLab(self.topology(), nodes, facts=facts)
+        finally:
+            holder.close()
+
+    def _cables(self) -> list[Cable]:
+        standby = {wire.protect for wire in self.links.values()}
+        return [
+            Cable(name, number, (wire.source, wire.to), name in standby, wire.rate, wire.buffer)
+            for number, (name, wire) in enumerate(self.links.items(), start=1)
+        ]
+
+    def _link(self, cable: Cable, cables: list[Cable], working: Cable | None = None) -> Link:
+        hosts = {self.generators, self.services}
+        senders = hosts | ({self.flood.source, self.flood.to} if self.flood else set())
+        protect = next((other for other in cables if other.name == self.links[cable.name].protect), None)
+        return Link(
+            cable.name,
+            End(cable.ends[0], cable.name),
+            End(cable.ends[1], cable.name),
+            cable.bits_per_s,
+            disposable=True,
+            between_routers=senders.isdisjoint(cable.ends),
+            protect=self._link(protect, cables, cable) if protect and not working else None,
+            detours=tuple(_detour(node, working, cable, cables) for node in cable.ends) if working else (),
+            flood_ends=self._flood_ends(cable, cables),
+            senders=tuple(sorted(senders)),
+        )
+
+    def _flood_ends(self, cable: Cable, cables: list[Cable]) -> tuple[str, str]:
+        """The lab's own pair if its path crosses this link forward, and else the link's two ends."""
+        if self.flood:
+            here = self.flood.source
+            while here != self.flood.to:
+                hop = wiring.first_hops(here, cables)[self.flood.to]
+                if hop == cable and here == cable.ends[0]:
+                    return self.flood.source, self.flood.to
+                here = hop.other_end(here)
+        return cable.ends
+
+
+def _detour(node: str, working: Cable, protect: Cable, cables: list[Cable]) -> Detour:
+    subnets = [subnet for subnet, hop in wiring.routes(node, cables).items() if hop == working]
+    peer = working.other_end(node)
+    return Detour(protect.address(peer), (*subnets, f"{working.address(peer)}/32"))

@@ -1,0 +1,93 @@
+"""The controller's end of one agent."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from tailfault.errors import EnvironmentFailure
+from tailfault.nodes.child import Message
+from tailfault.nodes.node import Node
+
+LEASE_S = 4.0
+
+_HEARTBEAT_S = 0.5
+_PATIENCE_S = 60.0
+_HEALING_S = 20.0
+_CLOCK_TRIPS = 8
+
+
+@dataclass(frozen=True)
+class Recovery:
+    journals: int
+    leftovers: list[str]
+
+
+class AgentClient:
+    """The constructor only starts the process, so that several agents start at once; `greet` waits for it."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.child = node.start("the agent", "tailfault.agent")
+        self.kernel = ""
+        self.interfaces: dict[str, list[str]] = {}
+        """Each interface's addresses."""
+        self.clock_offset_s = 0.0
+        """What to add to our monotonic clock to get the agent's."""
+        self.clock_error_s = 0.0
+        self._hung_up = threading.Event()
+        threading.Thread(target=self._renew_lease, daemon=True).start()
+
+    def ask(self, order: str, answer: str, **fields: Any) -> Message:
+        self.child.send({"type": order, **fields})
+        return self.child.expect(answer, _PATIENCE_S)
+
+    def greet(self) -> None:
+        hello = self.ask("hello", "hello")
+        self.kernel = hello["kernel"]
+        self.interfaces = {
+            interface["name"]: [address.partition("/")[0] for address in interface["addresses"]]
+            for interface in hello["interfaces"]
+        }
+        self.clock_error_s, offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
+        # An offset within its own error is what a shared clock looks like.
+        self.clock_offset_s = 0.0 if abs(offset_s) <= self.clock_error_s else offset_s
+
+    def recover(self) -> Recovery:
+        """Finishes what agents that died on this node left undone."""
+        answer = self.ask("recover", "recovered")
+        return Recovery(answer["journals"], answer["leftovers"])
+
+    def hang_up(self) -> None:
+        """Makes it heal the node and end."""
+        self._hung_up.set()
+        self.child.hang_up()
+
+    def await_healing(self) -> list[str] | None:
+        """What it could not restore, or None if it ended without saying."""
+        self.hang_up()
+        try:
+            leftovers: list[str] = self.child.expect("healed", _HEALING_S)["leftovers"]
+        except EnvironmentFailure:
+            return None
+        finally:
+            self.child.close()
+        return leftovers
+
+    def _clock_trip(self) -> tuple[float, float]:
+        sent = time.monotonic()
+        theirs: float = self.ask("clock", "clock")["now"]
+        half_trip_s = (time.monotonic() - sent) / 2
+        return half_trip_s, theirs - sent - half_trip_s
+
+    def _renew_lease(self) -> None:
+        while not self._hung_up.wait(_HEARTBEAT_S):
+            self.child.send({"type": "heartbeat"})
+
+
+def recover_node(node: Node) -> Recovery:
+    agent = AgentClient(node)
+    try:
+        return agent.recover()
+    finally:
+        agent.await_healing()

@@ -1,0 +1,51 @@
+"""The system calls for namespaces, which Python has only from 3.12. Light, because `enter` starts on them."""
+
+import ctypes
+import os
+import signal
+import sys
+from typing import NoReturn
+
+MOUNT, USER, PID, NETWORK = 0x00020000, 0x10000000, 0x20000000, 0x40000000
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def _call(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def unshare(kinds: int) -> None:
+    _call("unshare", kinds)
+
+
+def join(descriptor: int) -> None:
+    _call("setns", descriptor, 0)
+
+
+def mount(source: bytes | None, target: bytes, kind: bytes | None, flags: int) -> None:
+    _call("mount", source, target, kind, ctypes.c_ulong(flags), None)
+
+
+def continue_in_child() -> None:
+    """Only a child gets into a new PID namespace. The parent stays as its stand-in; they end together."""
+    child = os.fork()
+    if child:
+        _stand_in_for(child)
+    _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def _stand_in_for(child: int) -> NoReturn:
+    os.closerange(0, 3)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: os.kill(child, received))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status == -signal.SIGKILL:
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def enter_prefix(*namespace_files: str) -> tuple[str, ...]:
+    """The command prefix that runs a command in these namespaces."""
+    return (sys.executable, "-P", "-m", "tailfault.nodes.enter", *namespace_files, "--")

@@ -1,0 +1,67 @@
+"""A lab as a description, apart from the live network: all that a fault may know of where it acts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tailfault.agent.changes import Port
+
+Direction = Literal["forward", "reverse", "both"]
+
+
+@dataclass(frozen=True)
+class End:
+    node: str
+    interface: str
+
+
+@dataclass(frozen=True)
+class Detour:
+    """The routes that move one end's traffic onto a protect path."""
+
+    gateway: str
+    destinations: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Link:
+    """Forward is out of `near`. A link with no `far` end is one interface, seen from its own node."""
+
+    name: str
+    near: End
+    far: End | None = None
+    bits_per_s: float | None = None
+    disposable: bool = False
+    """We made it and it vanishes with the run, so its interfaces are ours to change outright."""
+    between_routers: bool = False
+    protect: "Link | None" = None
+    detours: tuple[Detour, ...] = ()
+    """For a protect path: the near end's routes, then the far end's."""
+    flood_ends: tuple[str, str] | None = None
+    """The nodes between which bulk traffic crosses this link, forward."""
+    senders: tuple[str, ...] = ()
+    """Our nodes that can learn a path MTU from this link."""
+
+    def ports(self, direction: Direction) -> list[tuple[str, Port]]:
+        """The node and port at which each direction's packets are met."""
+        forward = (self.near.node, Port(self.near.interface))
+        if self.far:
+            reverse = (self.far.node, Port(self.far.interface))
+        else:
+            reverse = (self.near.node, Port(self.near.interface, ingress=True))
+        return {"forward": [forward], "reverse": [reverse], "both": [forward, reverse]}[direction]
+
+
+@dataclass(frozen=True)
+class Topology:
+    description: str
+    nodes: tuple[str, ...] = ()
+    links: Mapping[str, Link] = field(default_factory=dict)
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """Where others reach a node, if that is known before it is asked."""
+    generators: str | None = None
+    """The node that sends the load; None for this machine's own network."""
+    services: str | None = None
+    """The node that runs the simulated server; None for the generators' loopback."""
+    disposable: bool = False
+    """It has no route out, so a user's URL is reached through the relay; and it leaves nothing to recover."""

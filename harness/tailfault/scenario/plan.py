@@ -1,0 +1,155 @@
+"""Everything that a run will do, as a pure function of the scenario and a seed."""
+
+import io
+import ipaddress
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+
+from tailfault.agent.changes import Step
+from tailfault.scenario import cautions
+from tailfault.scenario.scenario import VERSION, Scenario
+from tailfault.scenario.schedule import Needs, Schedule, make_schedule
+from tailfault.settings import SettingError
+from tailfault.store.model import FaultInfo, Objective, WorkloadInfo
+from tailfault.workloads.traffic import Traffic
+
+MAX_STEPS = 200_000
+
+
+class PlannedStep(NamedTuple):
+    node: str
+    window: int
+    step: Step
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: Scenario
+    seed: int
+    schedule: Schedule
+    traffic: Mapping[str, Traffic]
+    workloads: dict[str, WorkloadInfo]
+    faults: dict[str, FaultInfo]
+    steps: tuple[PlannedStep, ...]
+    objectives: tuple[Objective, ...]
+
+    def detects(self) -> str:
+        return cautions.detection(self.schedule, self.workloads, self.faults)
+
+    def warnings(self) -> list[str]:
+        return list(cautions.about(self.scenario, self.schedule, self.traffic, self.objectives))
+
+    def outside_hosts(self) -> dict[str, str]:
+        """The host of each workload whose URL is not plainly this machine's loopback."""
+        targets = {name: traffic.target for name, traffic in self.traffic.items()}
+        return {
+            name: target.host for name, target in targets.items() if target and not _is_loopback(target.host)
+        }
+
+    def resolved_yaml(self) -> str:
+        """The scenario with its seed, presets and defaults written out, and without its secrets."""
+        scenario = self.scenario
+        resolved = {
+            **_written(scenario.outline),
+            "version": VERSION,
+            "name": scenario.name,
+            "seed": self.seed,
+            "lab": _written(scenario.lab),
+            "workloads": {name: workload.redacted() for name, workload in scenario.workloads.items()},
+            "faults": {name: _written(fault) for name, fault in scenario.faults.items()},
+            "schedule": _written(self.schedule.settings),
+        }
+        yaml, text = YAML(), io.StringIO()
+        yaml.dump({key: resolved[key] for key in type(scenario.outline).model_fields}, text)
+        return text.getvalue()
+
+
+def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
+    """`request_s` is how long a pilot request took; a window that the scenario leaves open allows for it."""
+    load, played = scenario.outline.load, scenario.conditions[1:]
+    rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
+    needs = Needs(
+        workloads=len(rates),
+        slowest_rps=min(rate.offered_rps for rate in rates.values()),
+        request_s=request_s,
+        longest_fault_s=max((scenario.faults[name].shortest_window_s() for name in played), default=0.0),
+    )
+    try:
+        schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
+    except SettingError as error:
+        raise scenario.document.error(str(error), "schedule", *error.keys) from error
+    steps = tuple(_steps(scenario, schedule))
+    traffic = {
+        name: workload.traffic(name, load, schedule.grid, seed)
+        for name, workload in scenario.workloads.items()
+    }
+    return Plan(
+        scenario=scenario,
+        seed=seed,
+        schedule=schedule,
+        traffic=traffic,
+        workloads={name: _workload_info(scenario, traffic[name], *rates[name]) for name in traffic},
+        faults={name: _fault_info(scenario, schedule, name) for name in played},
+        steps=steps,
+        objectives=tuple(
+            each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
+        ),
+    )
+
+
+def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
+    number = 0
+    for window in schedule.windows:
+        window_s = round(window.end_s - window.start_s, 9)
+        for name in window.faults:
+            fault = scenario.faults[name]
+            try:
+                fault.require_fit(window_s)
+                changes = fault.changes(scenario.topology.links[fault.link], window_s)
+                if number + len(changes) > MAX_STEPS:
+                    raise SettingError(f"takes the run past the limit of {MAX_STEPS:,} changes")
+            except SettingError as error:
+                raise scenario.document.error(str(error), "faults", name, *error.keys) from error
+            for node, change, start_s, end_s in changes:
+                step = Step(number, name, change, window.start_s + start_s, window.start_s + end_s)
+                yield PlannedStep(node, window.index, step)
+                number += 1
+
+
+def _workload_info(scenario: Scenario, traffic: Traffic, peak_rps: float, offered_rps: float) -> WorkloadInfo:
+    workload = scenario.workloads[traffic.name]
+    return WorkloadInfo(
+        kind=workload.kind,
+        description=traffic.description,
+        target=traffic.target.shown if traffic.target else "the simulated server",
+        simulated=traffic.target is None,
+        relayed=traffic.target is not None and scenario.topology.disposable,
+        streams=workload.streams,
+        peak_rps=peak_rps,
+        offered_rps=offered_rps,
+        planned=len(traffic.due_s),
+        timeout_s=workload.timeout,
+        deadline_s=workload.deadline,
+    )
+
+
+def _fault_info(scenario: Scenario, schedule: Schedule, name: str) -> FaultInfo:
+    fault = scenario.faults[name]
+    window = next(window for window in schedule.windows if name in window.faults)
+    description = fault.describe(scenario.topology.links[fault.link], round(window.end_s - window.start_s, 9))
+    return FaultInfo(kind=fault.kind, link=fault.link, description=description)
+
+
+def _written(settings: BaseModel) -> dict[str, Any]:
+    return settings.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

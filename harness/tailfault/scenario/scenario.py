@@ -1,0 +1,160 @@
+"""A scenario file as validated, frozen objects whose names all refer to something."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from tailfault.errors import BadInput, suggest
+from tailfault.faults.fault import Fault
+from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.labs.kinds import LAB_KINDS
+from tailfault.labs.lab import Lab, NoLab
+from tailfault.nodes.topology import Topology
+from tailfault.records import CONTROL
+from tailfault.scenario.document import Document, read_document
+from tailfault.scenario.schedule import ScheduleSettings
+from tailfault.scenario.slos import STREAM_METRICS, Slo
+from tailfault.scenario.validation import validate, validate_kind
+from tailfault.settings import Multiple, Settings
+from tailfault.shipped import Shelf
+from tailfault.sim.settings import SimulatorSettings
+from tailfault.workloads.kinds import WORKLOAD_KINDS
+from tailfault.workloads.workload import Workload
+
+VERSION = 1
+MAX_SEED = 2**53 - 1
+
+_USUAL_LAB = "two-site"
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def _usable_name(name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= 80):
+        raise ValueError("a name must be 1 to 80 printable characters")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_usable_name)]
+
+
+class Outline(Settings):
+    """The top-level keys. Labs, workloads and faults are checked afterwards, each by its own kind."""
+
+    version: int = VERSION
+    name: Name | None = None
+    seed: int | None = Field(None, ge=0, le=MAX_SEED)
+    lab: Any = _USUAL_LAB
+    load: Multiple = 1.0
+    workloads: dict[Name, Any] = Field(min_length=1, max_length=50)
+    faults: dict[Name, Any] = Field({}, max_length=100)
+    schedule: ScheduleSettings = ScheduleSettings()
+    slos: tuple[Slo, ...] = ()
+    simulator: SimulatorSettings = SimulatorSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_sections(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A section whose entries are all commented out reads as null."""
+        return {key: value for key, value in given.items() if value is not None or key == "lab"}
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(f"this tailfault reads version {VERSION}; write that, or upgrade tailfault")
+        return version
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    outline: Outline
+    lab: Lab
+    topology: Topology
+    workloads: Mapping[str, Workload]
+    faults: Mapping[str, Fault]
+    document: Document
+
+    @property
+    def conditions(self) -> list[str]:
+        timeline = self.outline.schedule.timeline
+        played = {episode.fault for episode in timeline} if timeline else self.faults
+        return [CONTROL, *(name for name in self.faults if name in played)]
+
+
+def load_scenario(path: Path) -> Scenario:
+    document = read_document(path)
+    outline = validate(Outline, document)
+    lab = _lab(document)
+    complaints: list[str] = []
+    workloads = _section(WORKLOAD_KINDS, "workloads", document, complaints)
+    faults = _section(FAULT_KINDS, "faults", document, complaints)
+    scenario = Scenario(outline.name or path.stem, outline, lab, lab.topology(), workloads, faults, document)
+    complaints = complaints or list(_loose_ends(scenario))
+    if complaints:
+        raise BadInput("\n".join(complaints))
+    return scenario
+
+
+def load_lab(path: Path) -> Lab:
+    """The lab alone: a node must be recoverable even when the workloads' files are gone."""
+    return _lab(read_document(path))
+
+
+def _lab(scenario: Document) -> Lab:
+    document = Document(scenario.data.get("lab", _USUAL_LAB), ("lab",), scenario.places)
+    return NoLab() if document.data in ("none", "None") else validate_kind(LAB_KINDS, "labs", document)
+
+
+def _section(
+    kinds: Mapping[str, type[Kind]], shelf: Shelf, document: Document, complaints: list[str]
+) -> dict[str, Kind]:
+    entries = {}
+    for name in document.data.get(shelf) or {}:
+        try:
+            entries[name] = validate_kind(kinds, shelf, document[shelf][name])
+        except BadInput as error:
+            complaints.append(str(error))
+    return entries
+
+
+def _loose_ends(scenario: Scenario) -> Iterator[str]:
+    """Complaints about names that refer to nothing."""
+    document, topology = scenario.document, scenario.topology
+
+    def unknown(what: str, name: str, choices: Iterable[str], *keys: str | int) -> Iterator[str]:
+        if name not in choices:
+            yield document.complaint(f'there is no {what} "{name}"; {suggest(name, choices)}', *keys)
+
+    for name, fault in scenario.faults.items():
+        if name == CONTROL:
+            yield document.complaint(
+                "that is the name of the condition with no fault; rename it", "faults", name
+            )
+        if not topology.links:
+            yield document.complaint("this lab has no link to put it on; use lab: two-site", "faults", name)
+            continue
+        yield from unknown("link", fault.link, topology.links, "faults", name, "link")
+        for key, node in fault.named_nodes().items():
+            yield from unknown("node", node, topology.nodes, "faults", name, key)
+    for position, episode in enumerate(scenario.outline.schedule.timeline):
+        yield from unknown("fault", episode.fault, scenario.faults, "schedule", "timeline", position, "fault")
+    for position, slo in enumerate(scenario.outline.slos):
+        yield from unknown("workload", slo.workload, scenario.workloads, "slos", position, "workload")
+        for condition in slo.during:
+            yield from unknown("condition", condition, scenario.conditions, "slos", position, "during")
+        if workload := scenario.workloads.get(slo.workload):
+            for key, problem in _unmeasurable(slo, workload):
+                yield document.complaint(problem, "slos", position, key)
+
+
+def _unmeasurable(slo: Slo, workload: Workload) -> Iterator[tuple[str, str]]:
+    for metric in STREAM_METRICS:
+        if getattr(slo, metric) and not workload.streams:
+            yield metric, f"{slo.workload} does not stream; limit its latency instead"
+    if slo.deadline_misses is not None and workload.deadline is None:
+        yield "deadline_misses", f"{slo.workload} has no deadline; give it one, such as deadline: 100ms"

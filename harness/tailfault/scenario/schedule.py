@@ -1,0 +1,170 @@
+"""When each condition holds: the `schedule` key, and the seeded windows that follow from it."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from tailfault.analysis.power import ADVISED_BLOCKS, FULL_WINDOW, min_blocks
+from tailfault.records import CONTROL
+from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
+from tailfault.store.model import Window
+from tailfault.workloads.traffic import Grid
+
+MAX_WINDOWS = 20_000
+
+_CONTROLS_IN_A_BLOCK = 2
+_STEADY_S = 30.0
+_WARMUP_S = 2.0
+_USUAL_WINDOWS_S = (1.5, 10.0)
+_REQUESTS_IN_A_ROW = 4
+_TIMELINE_WASHOUT_S = 1.0
+
+
+class Episode(Settings):
+    fault: str
+    at: Seconds
+    length: PositiveSeconds = Field(alias="for", ge=0.001)
+
+
+class ScheduleSettings(Settings):
+    blocks: int | None = Field(None, ge=1, le=MAX_WINDOWS)
+    window: PositiveSeconds | None = Field(None, ge=0.1)
+    washout: Seconds | None = None
+    warmup: Seconds | None = None
+    duration: PositiveSeconds | None = None
+    timeline: tuple[Episode, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_one_kind_of_schedule(self) -> Self:
+        if self.duration and self.blocks:
+            raise SettingError("blocks and duration both set the run's length; keep one", "duration")
+        if self.duration and (self.warmup or 0) >= self.duration:
+            raise SettingError("is part of the duration, so it must be shorter", "warmup")
+        if self.timeline and (self.duration is None or self.window):
+            raise SettingError("a timeline goes with a duration, and not with blocks or a window", "timeline")
+        ends: dict[str, float] = {}
+        for position, episode in sorted(enumerate(self.timeline), key=lambda pair: pair[1].at):
+            if episode.at + episode.length > (self.duration or 0) + 1e-9:
+                raise SettingError("ends after the run does; lengthen the duration", "timeline", position)
+            if episode.at < (self.warmup or 0):
+                raise SettingError("begins during the warm-up; start it later", "timeline", position)
+            if episode.at < ends.get(episode.fault, 0):
+                raise SettingError(f"begins while {episode.fault} is still on", "timeline", position)
+            ends[episode.fault] = round(episode.at + episode.length, 9)
+        return self
+
+
+class Needs(NamedTuple):
+    """What the workloads and faults ask of a window, for where the scenario leaves it open."""
+
+    workloads: int
+    slowest_rps: float
+    request_s: float
+    """How long the pilot's slowest request took, to its first token if it streams; 0 before there is one."""
+    longest_fault_s: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    mode: Literal["switchback", "steady", "timeline"]
+    grid: Grid
+    windows: tuple[Window, ...]
+    settings: ScheduleSettings
+    """With nothing left open, so that it gives these windows again."""
+
+
+def make_schedule(settings: ScheduleSettings, faults: Sequence[str], needs: Needs, seed: int) -> Schedule:
+    """Raises SettingError."""
+    if settings.timeline:
+        return _timeline(settings)
+    if faults:
+        return _switchback(settings, faults, needs, seed)
+    return _steady(settings, needs)
+
+
+def _steady(settings: ScheduleSettings, needs: Needs) -> Schedule:
+    warmup_s, duration_s = settings.warmup or 0.0, settings.duration
+    if duration_s is None:
+        slots = _CONTROLS_IN_A_BLOCK * (settings.blocks or 0)
+        duration_s = warmup_s + (slots * sum(_slot(settings, needs)) or _STEADY_S)
+    resolved = ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
+    window = _window(0, None, CONTROL, warmup_s, duration_s, duration_s)
+    return Schedule("steady", Grid(duration_s, warmup_s), (window,), resolved)
+
+
+def _timeline(settings: ScheduleSettings) -> Schedule:
+    assert settings.duration is not None
+    washout_s = _TIMELINE_WASHOUT_S if settings.washout is None else settings.washout
+    windows = []
+    for index, episode in enumerate(sorted(settings.timeline, key=lambda episode: episode.at)):
+        end_s = episode.at + episode.length
+        washout_end_s = min(end_s + washout_s, settings.duration)
+        windows.append(_window(index, None, episode.fault, episode.at, end_s, washout_end_s))
+    resolved = settings.model_copy(update={"washout": washout_s})
+    return Schedule("timeline", Grid(settings.duration, settings.warmup or 0.0), tuple(windows), resolved)
+
+
+def _switchback(settings: ScheduleSettings, faults: Sequence[str], needs: Needs, seed: int) -> Schedule:
+    conditions = [CONTROL] * _CONTROLS_IN_A_BLOCK + list(faults)
+    warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
+    window_s, washout_s = _slot(settings, needs)
+    slot_s = window_s + washout_s
+    block_s = slot_s * len(conditions)
+    blocks = settings.blocks or max(ADVISED_BLOCKS, min_blocks(needs.workloads * len(faults)))
+    if settings.duration:
+        blocks = math.floor((settings.duration - warmup_s) / block_s + 1e-9)
+        if blocks < 1:
+            raise SettingError(
+                f"is too short to play each fault once, which takes {warmup_s + block_s:g}s; lengthen it, or"
+                " say when each plays, as timeline: [{fault: NAME, at: 2s, for: 3s}]",
+                "duration",
+            )
+    duration_s = round(warmup_s + blocks * block_s, 9)
+    if blocks * len(conditions) > MAX_WINDOWS or duration_s > MAX_DURATION_S:
+        raise SettingError(f"is past the limit of {MAX_WINDOWS:,} windows and 7 days; use fewer blocks")
+
+    shuffler = random.Random(f"{seed} schedule")
+    windows: list[Window] = []
+    for block in range(blocks):
+        for condition in shuffler.sample(conditions, len(conditions)):
+            start_s = warmup_s + len(windows) * slot_s
+            windows.append(
+                _window(len(windows), block, condition, start_s, start_s + window_s, start_s + slot_s)
+            )
+    grid = Grid(duration_s, warmup_s, slot_s, window_s, len(conditions))
+    resolved = ScheduleSettings.model_construct(
+        blocks=blocks, window=window_s, washout=washout_s, warmup=warmup_s
+    )
+    return Schedule("switchback", grid, tuple(windows), resolved)
+
+
+def _slot(settings: ScheduleSettings, needs: Needs) -> tuple[float, float]:
+    """A window holds about 100 requests and outlasts one several times; a washout covers one twice."""
+    shortest_s, longest_s = _USUAL_WINDOWS_S
+    enough_s = min(FULL_WINDOW / needs.slowest_rps, longest_s)
+    wanted_s = max(shortest_s, enough_s, _REQUESTS_IN_A_ROW * needs.request_s, 1.5 * needs.longest_fault_s)
+    window_s = settings.window or _up_to_half_seconds(wanted_s)
+    if settings.washout is not None:
+        return window_s, settings.washout
+    return window_s, _up_to_half_seconds(max(window_s / 3, 2 * needs.request_s))
+
+
+def _up_to_half_seconds(seconds: float) -> float:
+    return math.ceil(seconds * 2 - 1e-9) / 2
+
+
+def _window(index: int, block: int | None, condition: str, *edges_s: float) -> Window:
+    start_s, end_s, washout_end_s = (round(edge_s, 9) for edge_s in edges_s)
+    return Window(
+        index=index,
+        block=block,
+        condition=condition,
+        faults=() if condition == CONTROL else (condition,),
+        start_s=start_s,
+        end_s=end_s,
+        washout_end_s=washout_end_s,
+    )

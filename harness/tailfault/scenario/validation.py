@@ -1,0 +1,110 @@
+"""Turns a document into settings, and pydantic's errors into ones that say where, why and what to do."""
+
+import re
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tailfault.errors import BadInput, suggest
+from tailfault.scenario.document import Document, Keys, read_document
+from tailfault.settings import SettingError, Settings
+from tailfault.shipped import Shelf, shipped_presets
+
+Model = TypeVar("Model", bound=Settings)
+
+_MOST_COMPLAINTS = 10
+_EXPECTED = {
+    "model": "`key: value` settings",
+    "dict": "`name: value` entries",
+    "tuple": "a list, such as [a, b]",
+    "list": "a list, such as [a, b]",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text; put it in quotes",
+}
+
+
+def validate(model: type[Model], document: Document) -> Model:
+    given = document.data if isinstance(document.data, dict) else {}
+    folders = {key: document.place(key).file.parent for key in given}
+    try:
+        return model.model_validate(
+            document.data, context={"folder": document.place().file.parent, "folders": folders}
+        )
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and is the cause.
+        details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        complaints = dict.fromkeys(_complaint(model, document, detail) for detail in details)
+        raise BadInput("\n".join(list(complaints)[:_MOST_COMPLAINTS])) from None
+
+
+def validate_kind(kinds: Mapping[str, type[Model]], shelf: Shelf, document: Document) -> Model:
+    """Settings of the class that `kind` names, given outright or over a preset."""
+    document = _with_preset(shelf, document)
+    if not isinstance(document.data, dict):
+        raise document.error(f"must be settings, such as {{kind: {next(iter(kinds))}}}, or a preset's name")
+    if "kind" not in document.data:
+        raise document.error(f"needs a kind or a preset; the kinds are {', '.join(kinds)}")
+    kind = str(document.data["kind"])
+    if kind not in kinds:
+        raise document.error(f'"{kind}" is not a kind; {suggest(kind, kinds)}', "kind")
+    return validate(kinds[kind], document)
+
+
+def _with_preset(shelf: Shelf, document: Document) -> Document:
+    if isinstance(document.data, str):
+        name, own = document.data, {}
+    elif isinstance(document.data, dict) and "preset" in document.data:
+        own = dict(document.data)
+        name = str(own.pop("preset"))
+    else:
+        return document
+    shipped = shipped_presets(shelf)
+    path = shipped.get(name) or document.place().file.parent / Path(name).expanduser()
+    if not path.is_file():
+        message = f'"{name}" is neither a shipped name nor a file; {suggest(name, shipped)}'
+        raise document.error(message, *(["preset"] if own else []))
+    return Document(own, document.keys, document.places).over(read_document(path, document.keys))
+
+
+def _complaint(model: type[BaseModel], document: Document, detail: ErrorDetails) -> str:
+    keys: Keys = tuple(key for key in detail["loc"] if key != "[key]")
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        return document.complaint(str(cause), *keys, *cause.keys)
+    if cause is not None:
+        return document.complaint(str(cause), *keys)
+    if detail["type"] == "extra_forbidden":
+        hint = suggest(str(keys[-1]), _keys_of(model, keys[:-1]))
+        return document.complaint(f"is not a setting here; {hint}", *keys)
+    if detail["type"] == "missing":
+        return document.complaint(f"needs `{keys[-1]}`", *keys[:-1])
+    return document.complaint(_plain_words(detail), *keys)
+
+
+def _plain_words(detail: ErrorDetails) -> str:
+    given = detail["input"]
+    if detail["type"] == "literal_error":
+        choices = re.findall(r"[\w.-]+", detail["ctx"]["expected"].replace(" or ", ", "))
+        return f'"{given}" is not allowed; {suggest(str(given), choices)}'
+    what, _, how = detail["type"].partition("_")
+    if what in _EXPECTED and how in ("type", "parsing", "from_float"):
+        return f"{'is empty, and ' if given is None else ''}must be {_EXPECTED[what]}"
+    return re.sub(r"^\w+ should", "must", detail["msg"]).replace(" after validation", "")
+
+
+def _keys_of(annotation: Any, keys: Keys) -> list[str]:
+    """The keys allowed at a place, found by following the model's own annotations down to it."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        is_container = typing.get_origin(annotation) in (dict, tuple, list)
+        inner = keys[1:] if is_container else keys
+        return [key for member in typing.get_args(annotation) for key in _keys_of(member, inner)]
+    fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+    if not keys:
+        return list(fields)
+    return _keys_of(fields[str(keys[0])].annotation, keys[1:]) if keys[0] in fields else []
