@@ -26,6 +26,8 @@ _MONTH_FIRST = ("%Y %m %d", "%m %d %Y", "%m %d %y", "%Y%m%d", *_NAMED_MONTHS)
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.I)
 _SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050
 _THOUSANDS = r"[,.' \x{a0}\x{202f}\x{2019}]"
+_NUMBER = r"\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+_NOT_A_COUNT = "is not a whole number of tokens"
 _NOT_A_TIME = "is not a time; write one such as 2023-11-16 18:17:03.979, or a number of seconds"
 
 
@@ -40,10 +42,13 @@ class BadCell(Exception):
 
 def read_counts(cells: pa.Array, highest: int) -> Counts:
     if not pc.all(pc.ascii_is_decimal(cells)).as_py():
-        whole = rf"^\+?(?:\d+|[1-9]\d{{0,2}}(?:{_THOUSANDS}\d{{3}})+)(?:[.,]00?)?$"
-        _require(pc.match_substring_regex(cells, whole), "is not a whole number of tokens")
-        cells = pc.replace_substring_regex(cells, r"[.,]00?$|\D", "")
+        # A count is whole, so a mark before three digits can only separate thousands.
+        grouped = pc.match_substring_regex(cells, rf"^[1-9]\d{{0,2}}(?:{_THOUSANDS}\d{{3}})+(?:[.,]00?)?$")
+        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"[.,]00?$|\D", ""), cells)
+        _require(pc.match_substring_regex(cells, rf"^\+?{_NUMBER}$"), _NOT_A_COUNT)
+        cells = pc.replace_substring(cells, ",", ".")
     counts = _numbers(cells)
+    _require(counts == np.floor(counts), _NOT_A_COUNT)
     _require(counts <= highest, f"is over the limit of {highest:,} tokens")
     return counts.astype(np.int64)
 
@@ -52,7 +57,7 @@ def read_times(cells: pa.Array) -> Counts:
     """Nanoseconds since the earliest of them."""
     times = _iso_times(cells)
     if times is None:
-        is_number = pc.match_substring_regex(cells, r"^-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?$")
+        is_number = pc.match_substring_regex(cells, rf"^-?{_NUMBER}$")
         if is_number[0].as_py():
             _require(is_number, "is not a number of seconds, as the first row's time is")
             return _numeric_times(_numbers(pc.replace_substring(cells, ",", ".")))
