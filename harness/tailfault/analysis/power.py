@@ -85,7 +85,7 @@ def _simulated_power(blocks: int, requests_per_window: float) -> str:
     if requests_per_window >= 150:
         return (
             "In simulated runs of 8 blocks at 200 requests/s, a fault that raised p99 by 50% "
-            "was found 81-100% of the time, and one of 25%, 50-91%."
+            "was found 81-100% of the time, and one of 25%, 38-91%."
         )
     return (
         "Expect to find only large effects: in simulated 5-minute runs at 20 requests/s, a fault that "

@@ -1,6 +1,6 @@
 """One workload's judged requests as plain arrays, with every failure already an infinite time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Traffic:
     """The whole run's requests, of which `rows` are these, in order of time."""
     rows: Indices
     less_send_lag: bool = False
+    _times: dict[str, Floats] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, run: Run, name: str, horizon_s: float) -> "Traffic":
@@ -68,11 +69,11 @@ class Traffic:
 
     def times(self, metric: str) -> Floats:
         """Milliseconds for each request; NaN where one that succeeded has none, as TPOT of one token."""
-        if metric == "jitter":
-            return self._jitter
-        return np.where(self.ok, self.column(f"{metric}_ms"), np.inf)
+        if metric not in self._times:
+            ms = self._jitter() if metric == "jitter" else self.column(f"{metric}_ms")
+            self._times[metric] = np.where(self.ok, ms, np.inf)
+        return self._times[metric]
 
-    @cached_property
     def _jitter(self) -> Floats:
         """A failure counts once: the request after it is compared with its source's last success."""
         answered = np.flatnonzero(self.ok)
@@ -80,6 +81,6 @@ class Traffic:
         by_source = np.argsort(pd.to_numeric(sources, downcast="integer"), kind="stable")
         answered, sources = answered[by_source], sources[by_source]
         steps = np.abs(np.diff(self.column("latency_ms")[answered]))
-        jitter = np.where(self.ok, np.nan, np.inf)
+        jitter = np.full(len(self.rows), np.nan)
         jitter[answered[1:]] = np.where(sources[1:] == sources[:-1], steps, np.nan)
         return jitter
