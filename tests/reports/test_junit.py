@@ -22,10 +22,10 @@ def test_each_slo_is_a_case_and_attribution_is_information():
     suite = suite_of(examples.every_verdict())
     assert problems(suite) == {
         "the run is valid": [],
-        "latency p99.5 <= 50 ms during slow": ["failure"],
-        "latency p99.5 <= 50 ms during hole": ["failure"],
-        "latency p99.5 <= 50 ms during idle": ["error"],
-        "latency p99.5 <= 50 ms during control": [],
+        "p99.5 latency <= 50 ms during slow": ["failure"],
+        "p99.5 latency <= 50 ms during hole": ["failure"],
+        "p99.5 latency <= 50 ms during idle": ["error"],
+        "p99.5 latency <= 50 ms during control": [],
     }
     assert [suite.get(each) for each in ("tests", "failures", "errors")] == ["5", "2", "1"]
     assert "50.004 ms" in suite.find("testcase/failure").get("message")

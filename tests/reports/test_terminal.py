@@ -27,15 +27,15 @@ def test_the_headline_comes_first_and_the_faults_in_rank():
     assert re.findall(r"^(\w+) +(?:blamed|inconclusive|invalid|cleared)", text, re.MULTILINE) == [
         *("hole", "refuse", "slow", "unsure", "idle", "calm")
     ]
-    assert "was simulated" in text and "A warning on port." in text
+    assert "simulated server" in text and "A warning on port." in text
 
 
 def test_figures_are_whole_and_honest_at_80_columns():
     text = shown(examples.every_verdict())
-    assert cells(text, "hole") == ["hole", "blamed", "31.3 ms", "> timeout", "at least +3,100%", "10%"]
-    assert cells(text, "refuse")[3] == "failed"
-    assert cells(text, "idle") == ["idle", "invalid", *["no data"] * 4]
-    assert "+55% to +72%" in text
+    assert cells(text, "hole") == ["hole", "blamed", "> timeout", "at least +3,100%", "10%"]
+    assert cells(text, "refuse")[2] == "failed"
+    assert cells(text, "idle") == ["idle", "invalid", *["no data"] * 3]
+    assert re.search(r"cameras +p99 latency +vs 31.3 ms +\+55% to \+72%", text)
 
 
 def test_a_wide_terminal_gets_a_line_a_row():
@@ -44,7 +44,7 @@ def test_a_wide_terminal_gets_a_line_a_row():
         "slow",
         "cameras",
         "blamed",
-        "latency p99",
+        "p99 latency",
         "31.3 ms",
         "51.4 ms",
         "+64%",
@@ -59,7 +59,7 @@ def test_only_undecided_rows_give_their_reasons():
 
 def test_slo_failures_come_first_with_the_value_that_was_judged():
     text = shown(examples.every_verdict())
-    assert cells(text, "fail") == ["fail", "cameras", "latency p99.5", "slow", "50.004 ms", "50 ms"]
+    assert cells(text, "fail") == ["fail", "cameras", "p99.5 latency", "slow", "50.004 ms", "50 ms"]
     assert text.index("50.004") < text.index("Judged in idle") < text.index("control (33.3 ms)")
 
 

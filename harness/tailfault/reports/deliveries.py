@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from tailfault.analysis.results import Analysis
 from tailfault.store.model import FaultInfo
 
-UNREPORTED = "no agent reported on it"
-
 
 @dataclass(frozen=True)
 class Confirmation:
@@ -24,6 +22,8 @@ class Confirmation:
 def confirmations(analysis: Analysis) -> list[Confirmation]:
     run = analysis.summary.run
     by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
+    completed = analysis.summary.ending.how == "completed"
+    unreported = "no agent reported" + ("" if completed else " before the run ended")
     gathered = []
     for name, fault in run.faults.items():
         planned = [by_window.get((name, window.index)) for window in run.windows if name in window.faults]
@@ -31,7 +31,7 @@ def confirmations(analysis: Analysis) -> list[Confirmation]:
         problems: Counter[str] = Counter()
         for delivery in planned:
             if delivery is None:
-                problems[UNREPORTED] += 1
+                problems[unreported] += 1
                 continue
             if not delivery.confirmed:
                 problems[delivery.problem or "not confirmed"] += 1

@@ -64,7 +64,7 @@ def _slo_case(row: rows.SloRow) -> Element:
 
 
 def _narrative(summary: Summary) -> list[str]:
-    lines = [summary.headline, rows.simulation_notice(summary) or ""]
+    lines = [summary.headline]
     for row in rows.fault_rows(summary):
         figures = row.figures
         interval = f" ({figures.interval})" if figures.interval else ""
@@ -72,7 +72,7 @@ def _narrative(summary: Summary) -> list[str]:
             f"{row.result.fault} on {row.result.workload}: {row.verdict}; {figures.endpoint} from "
             f"{figures.control} to {figures.faulted}, {figures.effect}{interval}. {row.result.reason}"
         )
-    return [line for line in (*lines, *summary.warnings, *summary.run.notes) if line]
+    return [*lines, *summary.warnings, *summary.run.notes]
 
 
 def _problem(tag: str, kind: str, message: str, details: list[str]) -> Element:

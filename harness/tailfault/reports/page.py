@@ -20,7 +20,7 @@ def report_html(analysis: Analysis) -> str:
     return template.render(
         summary=summary,
         run=summary.run,
-        simulation_notice=rows.simulation_notice(summary),
+        simulated=rows.is_simulated(summary),
         faults=rows.fault_rows(summary),
         slos=rows.slo_rows(summary),
         confirmations=confirmations(analysis),

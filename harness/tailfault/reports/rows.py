@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tailfault.analysis.percentiles import label
 from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
-from tailfault.records import CONTROL
 from tailfault.reports import wording
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
@@ -39,6 +39,13 @@ class SloRow:
     limit: str
     value: str
 
+    @property
+    def needs_its_reason(self) -> bool:
+        """Its value and its limit alone do not account for its verdict."""
+        slo = self.result
+        over = slo.censored or (slo.value is not None and slo.value > slo.objective.limit)
+        return slo.verdict != ("fail" if over else "pass")
+
 
 def fault_rows(summary: Summary) -> list[FaultRow]:
     """In the analysis's own ranking."""
@@ -70,13 +77,8 @@ def percentile_cell(measures: Measures, metric: str, name: str) -> str:
     return wording.percentile(distribution.percentiles[name], distribution.count, measures.outcomes)
 
 
-def simulation_notice(summary: Summary) -> str | None:
-    simulated = [name for name, workload in summary.run.workloads.items() if workload.simulated]
-    if not simulated:
-        return None
-    return (
-        f"The server behind {', '.join(simulated)} was simulated: no model ran, and its speed is a setting."
-    )
+def is_simulated(summary: Summary) -> bool:
+    return any(workload.simulated for workload in summary.run.workloads.values())
 
 
 def _effect_row(summary: Summary, row: Attribution, figures: Attribution | EndpointEffect) -> EffectRow:
@@ -86,11 +88,19 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
         rise = wording.NO_DATA if before is None or after is None else _points(after - before)
         return EffectRow(endpoint, wording.share(before), wording.share(after), rise, "")
     if figures.percentile is not None:
-        endpoint += " worst" if row.worst_request else f" p{figures.percentile:g}"
+        endpoint = f"worst {endpoint}" if row.worst_request else f"p{figures.percentile:g} {endpoint}"
+
+    def time_under(condition: str, ms: float | None) -> str:
+        """Windows that were compared, yet have no time, were censored."""
+        compared = figures.effect is not None
+        return (
+            _censored(summary, row.workload, condition) if ms is None and compared else wording.duration(ms)
+        )
+
     return EffectRow(
         endpoint=endpoint,
-        control=_window_figure(summary, row.workload, CONTROL, figures.control_ms, row.control_failed_share),
-        faulted=_window_figure(summary, row.workload, row.fault, figures.fault_ms, row.fault_failed_share),
+        control=time_under(row.baseline, figures.control_ms),
+        faulted=time_under(row.fault, figures.fault_ms),
         effect=wording.effect(figures.effect, figures.lower_bound),
         interval=wording.interval(figures.interval),
     )
@@ -100,18 +110,21 @@ def _points(rise: float) -> str:
     return f"{'+' if rise > 0 else ''}{wording.number(rise * 100, 2)} points"
 
 
-def _window_figure(
-    summary: Summary, workload: str, condition: str, ms: float | None, failed: float | None
-) -> str:
-    return _censored(summary, workload, condition) if ms is None and failed else wording.duration(ms)
-
-
 def _judged(summary: Summary, slo: SloResult) -> str:
     if slo.censored:
         return _censored(summary, slo.objective.workload, slo.condition)
     if slo.value is None:
         return wording.TOO_FEW if slo.samples else wording.NO_DATA
-    return wording.judged(slo.value, slo.objective)
+    return (wording.ROUGH if _is_rough(summary, slo) else "") + wording.judged(slo.value, slo.objective)
+
+
+def _is_rough(summary: Summary, slo: SloResult) -> bool:
+    objective = slo.objective
+    measures = summary.workloads[objective.workload].conditions.get(slo.condition)
+    if objective.percentile is None or measures is None or objective.metric not in measures.metrics:
+        return False
+    figure = measures.metrics[objective.metric].percentiles.get(label(objective.percentile))
+    return figure is not None and figure.rough
 
 
 def _censored(summary: Summary, workload: str, condition: str) -> str:

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -53,28 +53,17 @@ class _View:
         self._console.print()
         self._console.print(self._text(summary.headline, "bold"))
         verdict = self._text(summary.verdict, _STYLES[summary.verdict])
-        self._console.print(
-            Text.assemble("Verdict: ", verdict, "" if summary.valid else " (not a valid run)")
-        )
-        if notice := rows.simulation_notice(summary):
-            self._console.print(self._text(notice, "dim"))
+        caveats = [""] if summary.valid else ["", "not a valid run"]
+        caveats += ["simulated server"] if rows.is_simulated(summary) else []
+        self._console.print(Text.assemble("Verdict: ", verdict, "; ".join(caveats)))
 
     def faults(self) -> None:
         ranked = rows.fault_rows(self._summary)
         if not ranked:
             return
         self._heading("Faults, worst first")
-        titles = [["Fault", "workload"], ["Verdict", "endpoint"], ["Control"], ["Faulted"]]
-        titles += [["Effect", "95% interval"], ["Failed"]]
-        if self._console.width >= ONE_LINE_ROWS_FROM_COLUMNS:
-            table = _table([title.capitalize() for stack in titles for title in stack], text_columns=4)
-            for row in ranked:
-                table.add_row(*(cell for stack in self._fault_cells(row) for cell in stack))
-        else:
-            table = _table(["\n ".join(stack) for stack in titles], text_columns=2)
-            for row in ranked:
-                table.add_row(*(Text("\n ").join(stack) for stack in self._fault_cells(row)))
-        self._console.print(table)
+        is_wide = self._console.width >= ONE_LINE_ROWS_FROM_COLUMNS
+        self._console.print(self._one_line_rows(ranked) if is_wide else self._two_line_rows(ranked))
         if any(row.result.worst_request for row in ranked):
             self._console.print(Text('"worst": windows held under 100 requests, too few for a p99.', "dim"))
         undecided = defaultdict(list)
@@ -129,7 +118,7 @@ class _View:
         passes = defaultdict(list)
         for row in judged:
             objective = f"{row.result.objective.workload} {row.measured}"
-            if row.result.verdict == "inconclusive":
+            if row.needs_its_reason:
                 reasons[objective, row.result.reason].append(row.result.condition)
             elif row.result.verdict == "pass":
                 passes[f"{objective} <= {row.limit}"].append(f"{row.result.condition} ({row.value})")
@@ -147,19 +136,30 @@ class _View:
                 self._heading(title)
                 self._bullets(sentences)
 
-    def _fault_cells(self, row: rows.FaultRow) -> list[list[Text]]:
-        text, figures = self._text, row.figures
-        return [
-            [text(row.result.fault, "bold"), text(row.result.workload)],
-            [text(row.verdict, _STYLES.get(row.result.verdict, "")), text(figures.endpoint, "dim")],
-            [text(figures.control)],
-            [text(figures.faulted)],
-            [text(figures.effect), text(figures.interval, "dim")],
-            [text(row.failed)],
-        ]
+    def _one_line_rows(self, ranked: Sequence[rows.FaultRow]) -> Table:
+        titles = ["Fault", "Workload", "Verdict", "Endpoint", "Control", "Faulted", "Effect", "95% interval"]
+        table = _table([*titles, "Failed"], text_columns=4)
+        for row in ranked:
+            names = self._text(row.result.fault, "bold"), self._text(row.result.workload)
+            table.add_row(*names, _verdict(row), *map(Text, astuple(row.figures)), Text(row.failed))
+        return table
+
+    def _two_line_rows(self, ranked: Sequence[rows.FaultRow]) -> Table:
+        titles = ["Fault\n workload", "Verdict\n endpoint", "Faulted\nvs control", "Effect\n95% interval"]
+        table = _table([*titles, "Failed\n"], text_columns=2)
+        for row in ranked:
+            figures = row.figures
+            table.add_row(
+                Text.assemble(self._text(row.result.fault, "bold"), "\n ", self._text(row.result.workload)),
+                Text.assemble(_verdict(row), (f"\n {figures.endpoint}", "dim")),
+                Text.assemble(figures.faulted, (f"\nvs {figures.control}", "dim")),
+                Text.assemble(figures.effect, (f"\n{figures.interval}", "dim")),
+                Text(row.failed),
+            )
+        return table
 
     def _heading(self, title: str) -> None:
-        self._console.print(Padding(Text(title, "bold"), (1, 0, 0, 0), expand=False))
+        self._console.print(Text(f"\n{title}", "bold"))
 
     def _bullets(self, sentences: Iterable[str]) -> None:
         for sentence in sentences:
@@ -171,6 +171,10 @@ class _View:
     def _text(self, written: str, style: str = "") -> Text:
         encoding = self._console.encoding
         return Text(wording.printable(written).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _verdict(row: rows.FaultRow) -> Text:
+    return Text(row.verdict, _STYLES.get(row.result.verdict, ""))
 
 
 def _table(titles: Sequence[str], text_columns: int) -> Table:

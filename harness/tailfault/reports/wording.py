@@ -1,11 +1,13 @@
 """How a figure is put into words, so that the terminal, the page and JUnit never disagree about one.
 
-Everything here is ASCII, for the sake of CI logs.
+Numbers read as in the analysis's own sentences; this adds the cells that hold no plain number. Everything
+here is ASCII, for the sake of CI logs.
 """
 
 import re
 from collections.abc import Mapping
 
+from tailfault.analysis import wording as sentences
 from tailfault.analysis.results import Percentile
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Objective
@@ -17,12 +19,8 @@ FAILED = "failed"
 ROUGH = "~"
 PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
 
-_METRICS = {
-    "ttft": "TTFT",
-    "tpot": "TPOT",
-    "max_gap": "longest gap",
-    "failed": "failed share",
-}
+counted = sentences.counted
+
 # Control characters drive terminals and are illegal in XML; bidirectional overrides reorder their neighbours.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -38,7 +36,7 @@ def words(identifier: str) -> str:
 
 
 def metric(name: str) -> str:
-    return _METRICS.get(name, words(name))
+    return sentences.METRICS.get(name, words(name))
 
 
 def condition(name: str) -> str:
@@ -46,20 +44,11 @@ def condition(name: str) -> str:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """To so many significant digits, but never in exponent form nor with whole digits rounded away."""
-    if value is None:
-        return NO_DATA
-    if abs(value) >= 10 ** (digits - 1):
-        return f"{value:,.0f}"
-    return f"{float(f'{value:.{digits}g}'):,.12f}".rstrip("0").rstrip(".")
+    return NO_DATA if value is None else sentences.figure(value, digits)
 
 
 def count(value: int | None) -> str:
     return NO_DATA if value is None else f"{value:,}"
-
-
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
 
 
 def rate(per_second: float | None) -> str:
@@ -67,9 +56,7 @@ def rate(per_second: float | None) -> str:
 
 
 def duration(ms: float | None, digits: int = 3) -> str:
-    if ms is None:
-        return NO_DATA
-    return f"{number(ms / 1e3, digits)} s" if ms >= 1e3 else f"{number(ms, digits)} ms"
+    return NO_DATA if ms is None else sentences.duration(ms, digits)
 
 
 def share(part: float | None, digits: int = 3) -> str:
@@ -87,8 +74,7 @@ def out_of(part: int | None, whole: int) -> str:
 
 
 def change(effect: float) -> str:
-    percent = round(effect * 100)
-    return f"{percent:+,}%" if percent else "0%"
+    return sentences.change(effect).replace("+0%", "0%")
 
 
 def effect(value: float | None, lower_bound: bool) -> str:
@@ -126,8 +112,7 @@ def failure_kinds(outcomes: Mapping[str, int]) -> str:
 
 
 def measured(objective: Objective) -> str:
-    at = "" if objective.percentile is None else f" p{objective.percentile:g}"
-    return metric(objective.metric) + at
+    return sentences.measure(objective.metric, objective.percentile)
 
 
 def limit(objective: Objective) -> str:

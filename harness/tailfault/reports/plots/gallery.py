@@ -28,7 +28,7 @@ class Gallery:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        self._document = Document()
+        self._plots: list[figure] = []
         self.pens = look.pens(analysis.summary.run, (curve.condition for curve in analysis.tails))
         self.tail_conditions = {curve.condition for curve in analysis.tails if tails.is_drawable(curve)}
         self.bin_s = {series.workload: series.bin_s for series in analysis.series}
@@ -38,7 +38,11 @@ class Gallery:
         self.tails = self._tails()
 
     def to_json(self) -> str:
-        return serialize_json(self._document.to_json(deferred=False), pretty=False)
+        document = Document()
+        with document.models.freeze():  # or each new root walks the models of all the earlier ones
+            for plot in self._plots:
+                document.add_root(plot)
+        return serialize_json(document.to_json(deferred=False), pretty=False)
 
     def _effects(self) -> list[Panel]:
         ranked = rows.fault_rows(self._analysis.summary)
@@ -83,5 +87,5 @@ class Gallery:
         return panels
 
     def _hang(self, plot: figure, workload: str, metric: str | None = None) -> Panel:
-        self._document.add_root(plot)
+        self._plots.append(plot)
         return Panel(plot.id, plot.height or 0, workload, metric)

@@ -8,6 +8,7 @@ from bokeh.models import (
     BoxZoomTool,
     ColumnDataSource,
     HoverTool,
+    NoOverlap,
     PanTool,
     PrintfTickFormatter,
     Range1d,
@@ -70,6 +71,7 @@ class TimeAxis:
         )
         look.label_axis(plot, 1, scale.labels())
         plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
+        plot.xaxis[0].major_label_policy = NoOverlap(min_distance=14)
         source = _bins(series, scale)
         slowest = plot.scatter("at_s", "worst_ms", size=3.5, color=look.INK, line_color=None, source=source)
         plot.line("at_s", "p50_ms", color=look.BLUE, line_width=1.4, line_join="round", source=source)
@@ -97,7 +99,7 @@ def _bins(series: Series, scale: look.TimeScale) -> ColumnDataSource:
     filled = np.flatnonzero(series.count)
     return ColumnDataSource(
         data={
-            "at_s": np.array(series.at_s)[filled],
+            "at_s": np.array(series.at_s)[filled] + series.bin_s / 2,
             "p50_ms": np.array([scale.place(ms) for ms in series.p50_ms], np.float32)[filled],
             "worst_ms": np.array([scale.place(ms) for ms in series.worst_ms], np.float32)[filled],
             "count": np.array(series.count, np.int32)[filled],
@@ -110,7 +112,7 @@ def _failures(series: Series) -> ColumnDataSource:
     failing = np.flatnonzero(series.failed)
     return ColumnDataSource(
         data={
-            "at_s": np.array(series.at_s)[failing],
+            "at_s": np.array(series.at_s)[failing] + series.bin_s / 2,
             "count": np.array(series.count, np.int32)[failing],
             "failed": np.array(series.failed, np.int32)[failing],
         }

@@ -1,0 +1,46 @@
+"""Every shape of run that a report must suit, made by the seeded model and judged by the real analysis."""
+
+from functools import cache
+
+from tailfault.analysis.analyse import analyse
+from tests.analysis.simulate import Fault, Stream, Unary, recorded, simulate, slo, stopped
+
+WORKLOADS = {
+    "cameras": Unary(deadline_s=0.1, sources=16),
+    "chat": Stream(rate=70, service_ms=5, length_s=0.2),
+}
+FAULTS = {
+    "mtu-black-hole": Fault(add_ms=2000),
+    "bufferbloat": Fault(add_ms=180),
+    "link-flap": Fault(stall_s=0.4),
+    "protection-switch": Fault(add_ms=25, failing=0.004),
+    "backup-flood": Fault(scale=2.5, only=("cameras",)),
+    "placebo": Fault(),
+}
+
+
+def switchback():
+    during = ("control", *FAULTS)
+    limits = [slo("cameras", "latency", 99, 100, during), slo("chat", "ttft", 95, 200, during)]
+    return simulate(WORKLOADS, FAULTS, objectives=limits)
+
+
+SHAPES = {
+    "switchback": switchback,
+    "interrupted": lambda: stopped(switchback(), 25),
+    "steady": lambda: simulate(duration_s=30, objectives=[slo("api", "latency", 99.5, 80)]),
+    "timeline": lambda: simulate(
+        faults=FAULTS,
+        duration_s=60,
+        timeline=[("bufferbloat", 15, 22), ("mtu-black-hole", 20, 26), ("placebo", 40, 46)],
+    ),
+    "all_failed": lambda: recorded([None] * 400, objectives=[slo("api", "latency", 95, 80)]),
+    "one_request": lambda: recorded([596]),
+    "no_records": lambda: stopped(switchback(), 0, "killed"),
+}
+
+
+@cache
+def analysed(shape):
+    run = SHAPES[shape]()
+    return run, analyse(run)

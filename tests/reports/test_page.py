@@ -1,0 +1,170 @@
+"""The page in a real browser. Every visit also proves that it logs no error and asks for no other file."""
+
+import io
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from tailfault.reports.page import report_html
+from tests.reports import examples, runs
+
+DESKTOP = {"viewport": {"width": 1280, "height": 900}}
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+TIME_RANGES = """Bokeh.documents[0].roots()
+    .filter((plot) => plot.x_range.bounds).map((plot) => plot.x_range.end - plot.x_range.start)"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    complaints, requested, pages = [], [], []
+    path = tmp_path / "report.html"
+
+    def open_report(analysis, **device):
+        path.write_text(report_html(analysis), encoding="utf-8")
+        page = browser.new_page(offline=True, **DESKTOP | device)
+        pages.append(page)
+        page.on("console", lambda said: said.type in ("error", "warning") and complaints.append(said.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-drawn]", timeout=90_000)
+        return page
+
+    yield open_report
+    for page in pages:
+        page.close()
+    assert complaints == []
+    assert {url for url in requested if not url.startswith("data:")} == {path.as_uri()}
+
+
+def pixels(locator):
+    return np.asarray(Image.open(io.BytesIO(locator.screenshot())).convert("RGB")).astype(int)
+
+
+def coloured(locator):
+    """Axes and labels are grey, so colour means data."""
+    return int((np.ptp(pixels(locator), axis=2) > 80).sum())
+
+
+def row(page, table, name):
+    return [
+        cell.strip()
+        for cell in page.locator(f"{table} tr", has_text=name).first.locator("> *").all_inner_texts()
+    ]
+
+
+def test_a_switchback_opens_on_its_verdict_and_draws_every_plot(visit):
+    analysis = runs.analysed("switchback")[1]
+    page = visit(analysis)
+    assert page.inner_text("h1") == analysis.summary.headline
+    assert "simulated server" in page.inner_text("#verdict")
+    assert page.locator(".ranking tbody th").all_inner_texts() == [
+        r.fault for r in analysis.summary.attribution
+    ]
+    assert page.locator(".ranking tbody tr").nth(4).bounding_box()["y"] < 900
+    counts = [page.locator(f"#{section} .plot").count() for section in ("effects", "timeline", "tails")]
+    assert counts == [2, 2 + 3, 3]
+    assert all(coloured(plot) > 100 for plot in page.locator(".plot").all())
+
+
+def test_figures_say_what_is_known_and_no_more(visit):
+    page = visit(examples.every_verdict())
+    assert row(page, ".ranking", "hole")[4:] == [
+        "31.3 ms",
+        "> timeout",
+        "at least +3,100%",
+        "+2,950% or more",
+        "10%",
+    ]
+    assert row(page, ".ranking", "refuse")[5] == "failed"
+    assert row(page, ".ranking", "idle")[4:] == ["no data", "no data", "no data", "", "no data"]
+    assert row(page, "#slos", "slow")[2:6] == ["p99.5 latency", "slow", "50.004 ms", "50 ms"]
+    assert row(page, "#slos", "idle")[4] == "too few"
+    assert row(page, "#workloads", "calm")[1:6] == ["900", "21 ms", "~31.3 ms", "0", "no data"]
+    assert row(page, "#deliveries", "hole")[1:3] == ["1 of 1", "12,345"]
+    assert row(page, "#deliveries", "idle")[1:3] == ["0 of 1", "no data"]
+    assert all(words in page.inner_text("#deliveries") for words in ("read back wrong", "no agent reported"))
+    assert all(words in page.inner_text("#run") for words in ("4242", "A note on port."))
+
+
+def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(visit):
+    page = visit(examples.every_verdict())
+    plot = page.locator(".track .plot")
+    plot.scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    assert page.evaluate(TIME_RANGES) == [15, 15]
+    page.mouse.move(box["x"] + 400, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 600, box["y"] + 100, steps=4)
+    page.mouse.up()
+    assert [span < 5 for span in page.evaluate(TIME_RANGES)] == [True, True]
+
+    tail = page.locator("#tails .plot")
+    assert coloured(tail) > 100
+    for button in page.locator(".switches button").all():
+        button.click()
+    assert coloured(tail) == 0
+
+
+def test_dark_on_screen_is_light_on_paper_and_fits_it(visit):
+    page = visit(examples.every_verdict(), color_scheme="dark")
+    assert np.median(pixels(page.locator("#verdict"))) < 60
+    page.emulate_media(media="print")
+    assert np.median(pixels(page.locator("#verdict"))) > 200
+    sheet = page.locator("main").bounding_box()
+    boxes = [part.bounding_box() for part in page.locator(".plot:visible, table:visible").all()]
+    assert max(box["x"] + box["width"] for box in boxes) <= sheet["x"] + sheet["width"]
+
+
+def test_users_text_stays_text_and_fits_a_phone(visit):
+    page = visit(examples.hostile(), **PHONE)
+    assert page.evaluate("window.hacked") is None
+    assert page.locator("main script, [onmouseover]").count() == 0
+    assert page.locator(".ranking tbody th").all_inner_texts() == [
+        *examples.HOSTILE[:5],
+        r"\x1b[31m\x00\u202e\uffff",
+    ]
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    assert all(coloured(plot) > 50 for plot in page.locator(".plot").all())
+
+
+def test_a_name_in_a_tooltip_stays_text(visit):
+    page = visit(examples.hostile())
+    lanes = page.locator("#timeline .plot").first
+    width = lanes.bounding_box()["width"]
+    lanes.hover(position={"x": 140 + (width - 158) * 2.75 / 15, "y": 13})
+    page.get_by_text(f"{examples.HOSTILE[0]}: 2").wait_for()
+    assert page.evaluate("window.hacked") is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "plots", "words"),
+    [
+        ("steady", 2, "p99.5 latency"),
+        ("timeline", 4, "coincided"),
+        ("interrupted", 10, "run interrupted"),
+        ("all_failed", 2, "> timeout"),
+        ("one_request", 1, "too few"),
+        ("no_records", 0, "No request was recorded"),
+    ],
+)
+def test_other_shapes_of_run(visit, shape, plots, words):
+    page = visit(runs.analysed(shape)[1])
+    text = page.inner_text("main")
+    assert page.locator(".plot:has(canvas)").count() == page.locator(".plot").count() == plots
+    assert words in text
+    assert not re.search(r"\b(None|nan|inf)\b", text)
