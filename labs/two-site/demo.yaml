@@ -12,7 +12,7 @@ faults:
   fibre-cut: fibre-cut
   flood: replication-flood
   placebo: {kind: placebo, link: wan}
-schedule: {blocks: 8, window: 1.5s, washout: 0.5s, warmup: 1s}
+schedule: {blocks: 8, window: 1.4s, washout: 0.5s, warmup: 1s}
 slos:
   - {workload: cameras, latency: {p99: 100ms}, deadline_misses: 1%}
   - {workload: chat, ttft: {p99: 250ms}}

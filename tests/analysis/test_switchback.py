@@ -38,6 +38,24 @@ def test_failures_censor_the_window_and_make_the_effect_a_lower_bound():
     row = rows["hole"]
     assert (row.verdict, row.fault_ms, row.lower_bound, row.interval[1]) == ("blamed", None, True, None)
     assert row.fault_failed_share == pytest.approx(0.3, abs=0.03)
+    assert row.effect == pytest.approx(1000 / row.control_ms - 1, rel=0.05)
+
+
+def test_a_stream_that_times_out_while_flowing_counts_against_its_longest_wait():
+    run = simulate({"api": Stream(timeout_s=2)}, {"hole": Fault(), "next": Fault()})
+    requests, gaps = run.requests.astype({"outcome": str}), run.gaps.copy()
+    for window in [window for window in run.manifest.windows if window.condition == "hole"]:
+        held = requests.due_s.between(window.start_s + 0.2, window.end_s - 0.2)
+        requests.loc[held, ["outcome", "ttft_ms"]] = ["timeout", 1950.0]
+        theirs = gaps.due_s.isin(requests.due_s[held])
+        gaps.loc[theirs, "began_s"] = gaps.due_s[theirs] + 1.99
+        gaps.loc[theirs, "fatal"] = True
+
+    summary = analyse(replace(run, requests=requests, gaps=gaps)).summary
+
+    rows = {row.fault: row for row in summary.attribution}
+    assert (rows["hole"].verdict, rows["hole"].control_failed_share) == ("blamed", 0)
+    assert rows["next"].fault_failed_share == 0
 
 
 def test_failures_too_few_to_reach_p99_are_blamed_on_the_failed_share():

@@ -23,12 +23,16 @@ class Filler(Work):
         self._device = device
         self._qdiscs = Qdiscs()
         self._sockets = [self._open()]
-        self._standing_bytes = 0
+        self._standing_bytes = self._bytes_per_s = 0
+        self._began = 0.0
         self._until = 0.0
         self._deepest = 0
 
-    def fill(self, standing_bytes: int, for_s: float) -> None:
-        self._standing_bytes, self._until, self._deepest = standing_bytes, time.monotonic() + for_s, 0
+    def fill(self, standing_bytes: int, bytes_per_s: int, for_s: float) -> None:
+        """The queue grows as if the link were offered twice its rate, and then stands."""
+        self._standing_bytes, self._bytes_per_s, self._deepest = standing_bytes, bytes_per_s, 0
+        self._began = time.monotonic()
+        self._until = self._began + for_s
 
     def rest(self) -> Message:
         self._until = 0.0
@@ -39,7 +43,8 @@ class Filler(Work):
             return None
         backlog = self._qdiscs.root(self._device, "tbf").backlog_bytes
         self._deepest = max(self._deepest, backlog)
-        self._send(min(2000, (self._standing_bytes - backlog) // len(_FRAME)))
+        wanted = min(self._standing_bytes, int((time.monotonic() - self._began) * self._bytes_per_s))
+        self._send(min(2000, (wanted - backlog) // len(_FRAME)))
         return _TOP_UP_S
 
     def _send(self, frames: int) -> None:

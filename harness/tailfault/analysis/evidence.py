@@ -179,9 +179,11 @@ def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws)
     """A censored score is only a floor, so each limit is found with such scores at their least favourable."""
     censored = np.isinf(table.ms)
     is_fault = np.arange(3) == 0
-    at_most = table.log + _ENDLESS * (censored & is_fault)
-    at_least = table.log + _ENDLESS * (censored & ~is_fault)
-    estimate = ranks.shift(table.log)
+    # The failed share ranks censored windows. It is no time, so it must not swell the effect.
+    floors = np.where(censored, np.minimum(table.log, math.log(signal.timeout_ms)), table.log)
+    at_most = floors + _ENDLESS * (censored & is_fault)
+    at_least = floors + _ENDLESS * (censored & ~is_fault)
+    estimate = ranks.shift(floors)
     limits = (ranks.lower_limit(at_least, redraws), ranks.upper_limit(at_most, redraws))
     low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in limits)
     return EndpointEffect(

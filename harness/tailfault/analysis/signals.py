@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from tailfault.analysis.arrays import Floats, Indices, Span, counts, cuts, within
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, counts, cuts, within
 from tailfault.analysis.percentiles import count_failed, in_order, nearest_rank
 from tailfault.analysis.results import Endpoint
 from tailfault.analysis.traffic import Traffic
@@ -74,10 +75,12 @@ class Signals:
         gaps = run.gaps[(run.gaps.workload == traffic.name) & (run.gaps.due_s < horizon_s)]
         gaps = gaps.sort_values("began_s", kind="stable")
         began_s, gap_due_s = gaps.began_s.to_numpy(float), gaps.due_s.to_numpy(float)
-        fatal = gaps.fatal.eq(True).to_numpy()
-        gap_ms = np.where(fatal, np.inf, gaps.gap_ms.to_numpy(float))
         ttft_ms = traffic.column("ttft_ms")[traffic.sent]
+        timed_out = traffic.timed_out[traffic.sent]
+        fatal, by_first_wait = _fatal_waits(gaps, due_s[timed_out], ttft_ms[timed_out])
+        gap_ms = np.where(fatal, np.inf, gaps.gap_ms.to_numpy(float))
         tokenless = ~ok & np.isnan(ttft_ms)
+        tokenless[timed_out] |= by_first_wait
         # A stream that failed with no fatal gap on record is placed at its last token.
         unplaced = ~ok & ~tokenless & ~np.isin(due_s, gap_due_s[fatal])
         last_token_s = due_s + np.fmax(traffic.column("last_token_ms")[traffic.sent], ttft_ms) / 1000
@@ -96,6 +99,22 @@ class Signals:
             for span, cut in zip(spans, cuts(self.gap_at_s, spans), strict=True)
         ]
         return failed, np.maximum(counts(self.due_s, spans) + np.array(older, dtype=np.intp), failed)
+
+
+def _fatal_waits(gaps: pd.DataFrame, due_s: Floats, ttft_ms: Floats) -> tuple[Flags, Flags]:
+    """Which gaps were fatal, and which of these timed-out streams were lost waiting for their first token.
+
+    A timeout may strike a stream that is flowing well again. What killed it is its longest wait.
+    """
+    fatal = gaps.fatal.eq(True).to_numpy(copy=True)
+    of_timeouts = gaps.due_s.isin(due_s).to_numpy()
+    theirs = gaps.reset_index(drop=True)[of_timeouts]
+    longest = theirs.loc[theirs.groupby("due_s").gap_ms.idxmax()]
+    longest_ms = longest.set_index("due_s").gap_ms.reindex(due_s).to_numpy(float)
+    by_first_wait = ttft_ms > longest_ms
+    fatal[of_timeouts] = False
+    fatal[longest.index[~longest.due_s.isin(due_s[by_first_wait])]] = True
+    return fatal, by_first_wait
 
 
 def _signal(endpoint: Endpoint, at_s: Floats, ms: Floats, timeout_ms: float) -> Signal:

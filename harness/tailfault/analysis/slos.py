@@ -85,14 +85,16 @@ def _read(objective: Objective, traffic: Traffic, spans: list[Span]) -> _Reading
     if not chosen.any():
         return _Reading("inconclusive", "No request was judged in this condition")
     if objective.percentile is not None:
-        return _read_time(objective, objective.percentile, in_order(traffic.times(objective.metric)[chosen]))
+        ordered = in_order(traffic.times(objective.metric)[chosen])
+        only_timeouts = bool((traffic.ok | traffic.timed_out)[chosen].all())
+        return _read_time(objective, objective.percentile, ordered, only_timeouts)
     events = ~traffic.ok if objective.metric == "failed" else traffic.missed_deadline
     if events is None:
         return _Reading("inconclusive", f"{traffic.name} has no deadline to miss")
     return _read_share(objective, int(events[chosen].sum()), int(chosen.sum()))
 
 
-def _read_time(objective: Objective, percentile: float, ordered: Floats) -> _Reading:
+def _read_time(objective: Objective, percentile: float, ordered: Floats, only_timeouts: bool) -> _Reading:
     name, limit, samples = measure(objective.metric, percentile), objective.limit, len(ordered)
     if not samples:
         return _Reading("inconclusive", f"No request had a {METRICS[objective.metric]}")
@@ -101,7 +103,8 @@ def _read_time(objective: Objective, percentile: float, ordered: Floats) -> _Rea
     if found.censored:
         verdict = "fail"
         failed = f"{count_failed(ordered):,} of {counted(samples, 'request')} failed"
-        clause = f"{name} is > timeout, against a limit of {duration(limit, 6)}: {failed}"
+        where = "is > timeout" if only_timeouts else "falls among failures"
+        clause = f"{name} {where}, against a limit of {duration(limit, 6)}: {failed}"
     elif found.ms is not None:
         verdict = "pass" if found.ms <= limit else "fail"
         digits = 6 if duration(found.ms) == duration(limit) else 3

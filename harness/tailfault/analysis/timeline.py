@@ -81,12 +81,13 @@ def _compare(signal: Signal, window: Window, quiet: Sequence[Span]) -> _Comparis
     quiet_ms, quiet_log = _score(signal, tiles[:: 1 + len(tiles) // _MOST_WINDOWS])
     if not len(quiet_log):
         return None
+    floor_log = math.log(signal.timeout_ms) if math.isinf(fault_ms[0]) else fault_log[0]
     figures = EndpointEffect(
         endpoint=signal.endpoint,
         percentile=PERCENTILE,
         control_ms=finite(float(np.median(quiet_ms))),
         fault_ms=finite(fault_ms[0]),
-        effect=math.expm1(fault_log[0] - np.median(quiet_log)),
+        effect=math.expm1(floor_log - np.median(quiet_log)),
         interval=None,
         lower_bound=math.isinf(fault_ms[0]),
     )

@@ -54,6 +54,10 @@ class Traffic:
         return self._ended_in(Outcome.OK)
 
     @cached_property
+    def timed_out(self) -> Flags:
+        return self._ended_in(Outcome.TIMEOUT)
+
+    @cached_property
     def sent(self) -> Flags:
         return ~self._ended_in(Outcome.NOT_SENT)
 

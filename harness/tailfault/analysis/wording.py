@@ -28,7 +28,7 @@ def figure(value: float, digits: int = 3) -> str:
 def duration(ms: float | None, digits: int = 3) -> str:
     """None and infinity stand for a time that falls among failures."""
     if ms is None or math.isinf(ms):
-        return "> timeout"
+        return "outright failure"
     return f"{figure(ms / 1000, digits)} s" if ms >= 1000 else f"{figure(ms, digits)} ms"
 
 

@@ -1,6 +1,7 @@
 """Where the commands print. Users' text stays text: it is never read as markup, nor passed on as escapes."""
 
 import contextlib
+import os
 import sys
 
 from rich.console import Console
@@ -9,9 +10,7 @@ from rich.console import Console
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """A reader that has left must not stop a run, nor change its exit code."""
-        self.quiet = True
-        with contextlib.suppress(OSError):
-            sys.stdout.close()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def console() -> Console:

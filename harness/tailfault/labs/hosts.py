@@ -59,11 +59,12 @@ class HostsLab(Lab):
 
     def _link(self, name: str, link: HostLink) -> Link:
         sink = self.services or (link.peer.node if link.peer else None)
+        source = self.generators or link.node
         return Link(
             name,
             End(link.node, link.interface),
             End(link.peer.node, link.peer.interface) if link.peer else None,
             link.rate,
-            flood_ends=(link.node, sink) if sink and sink != link.node else None,
+            flood_ends=(source, sink) if sink and sink != source else None,
             senders=tuple(self.nodes),
         )

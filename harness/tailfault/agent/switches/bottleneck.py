@@ -97,7 +97,8 @@ class QueueSwitch(TapSwitch[Queue]):
     def retune(self, change: Queue, for_s: float) -> None:
         self._shaper.wish(self.fault, change)
         if self._filler:
-            self._filler.tell("fill", standing_bytes=change.standing_bytes, for_s=for_s - change.drain_s)
+            depth = {"standing_bytes": change.standing_bytes, "bytes_per_s": change.bits_per_s / 8}
+            self._filler.tell("fill", **depth, for_s=for_s - change.drain_s)
 
     def check_engaged(self, change: Queue) -> None:
         super().check_engaged(change)

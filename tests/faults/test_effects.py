@@ -1,0 +1,164 @@
+"""Each fault's effect on real packets, in the built-in lab and on one interface of a user's router."""
+
+import statistics
+
+import pytest
+from pytest import approx
+
+from tailfault.errors import EnvironmentFailure
+from tests.rigs.bench import probe
+
+
+@pytest.fixture(params=["two_site", "router"])
+def bench(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_placebo_counts_packets_and_changes_none(bench):
+    played = bench.play({"kind": "placebo"})
+
+    played.assert_confirmed_and_contained()
+    assert played.echoes.is_clean
+    assert played.delivery.packets["probe"] == approx(400, rel=0.15)
+
+
+@pytest.mark.parametrize(("direction", "forward", "reverse"), [("forward", 30, 0), ("reverse", 0, 30)])
+def test_delay_acts_in_its_own_direction(bench, direction, forward, reverse):
+    played = bench.play({"kind": "delay", "delay": "30ms", "direction": direction})
+
+    played.assert_confirmed_and_contained()
+    assert (played.during.forward_ms, played.during.reverse_ms) == approx((forward, reverse), abs=3)
+    assert played.during.loss == 0
+    assert played.facts["delay in fault0"] in ("netem", "the NFQUEUE delay line")
+
+
+def test_jitter_spreads_delay_and_keeps_order(two_site):
+    played = two_site.play(
+        {"kind": "delay", "delay": "30ms", "jitter": "10ms"}, window_s=2, pings=[{"rate": 50}]
+    )
+
+    delays_ms = [reply[1] * 1e3 for reply in played.during.replies]
+    assert min(delays_ms) > 19.5
+    assert statistics.median(delays_ms) == approx(30, abs=5)
+    assert statistics.quantiles(delays_ms, n=4)[0] < 28 < 32 < statistics.quantiles(delays_ms, n=4)[2]
+    assert played.during.replies == sorted(played.during.replies)
+
+
+def test_a_black_hole_swallows_only_large_packets(bench):
+    large, answer = {"times_s": [-0.3, 0.3, 1.3], "up": 20_000}, {"times_s": [0.3], "down": 20_000}
+    played = bench.play({"kind": "mtu_mismatch"}, fetches=[large, answer, {"times_s": [0.3], "up": 1000}])
+
+    played.assert_confirmed_and_contained()
+    (before, during, after), (answered,), (small,) = played.measured[1:]
+    assert during is None and answered is None
+    assert before and after and small
+    assert played.echoes.is_clean
+
+
+def test_small_packets_do_not_count_as_meeting_an_mtu_fault(bench):
+    played = bench.play({"kind": "mtu_mismatch"}, window_s=0.5)
+
+    assert played.delivery.confirmed
+    assert played.delivery.packets["probe"] == 0
+
+
+def test_with_icmp_senders_adapt_and_then_forget(bench):
+    both_ways = {"times_s": [0.2], "up": 20_000, "down": 20_000, "timeout_s": 0.7}
+    played = bench.play({"kind": "mtu_mismatch", "icmp": True}, fetches=[both_ways])
+
+    played.assert_confirmed_and_contained()
+    assert played.measured[1][0] is not None
+    assert probe(bench.client, "path_mtu", address=bench.address) == 1500
+
+
+def test_an_mtu_that_cannot_bite_is_refused(bench):
+    with pytest.raises(EnvironmentFailure, match="has MTU 1500, so a limit of 1497 would do nothing"):
+        bench.play({"kind": "mtu_mismatch", "mtu": 1497})
+    assert bench.state() == bench.pristine
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+def test_bloat_makes_packets_wait_without_dropping_them(bench, direction):
+    played = bench.play({"kind": "queue_bloat", "buffer": "150ms", "direction": direction}, window_s=1.5)
+
+    played.assert_confirmed_and_contained()
+    standing = played.echoes.between(0.4, 1.1)
+    assert getattr(standing, f"{direction}_ms") == approx(150, rel=0.25)
+    assert min(standing.forward_ms, standing.reverse_ms) < 5
+    assert played.echoes.loss == 0
+    assert max(sample.value for sample in played.samples if sample.series == "backlog_bytes") > 1.4e6
+
+
+def test_a_deep_buffer_alone_adds_nothing(two_site):
+    assert two_site.play({"kind": "queue_bloat", "filler": False}, window_s=0.6).echoes.is_clean
+
+
+@pytest.mark.parametrize("admin_down", [True, False])
+def test_a_flap_has_its_count_and_periods(bench, admin_down):
+    flap = {"kind": "link_flap", "count": 2, "down": "300ms", "up": "400ms", "admin_down": admin_down}
+    played = bench.play(flap, window_s=1.2)
+
+    played.assert_confirmed_and_contained()
+    assert played.echoes.outages() == [approx((0, 0.3), abs=0.1), approx((0.7, 0.3), abs=0.1)]
+
+
+def test_a_switch_is_an_outage_and_then_a_longer_path(bench):
+    switch = {"kind": "protection_switch", "hold_off": "150ms", "outage": "100ms", "delay": "20ms"}
+    played = bench.play(switch, window_s=1.2)
+
+    played.assert_confirmed_and_contained()
+    assert played.echoes.between(-0.4, 1.1).outages() == [approx((0, 0.25), abs=0.1)]
+    protected = played.echoes.between(0.45, 1.05)
+    assert (protected.forward_ms, protected.reverse_ms) == approx((20, 20), abs=3)
+
+
+def test_traffic_really_moves_to_the_protect_path_and_reverts(two_site):
+    switch = {"kind": "protection_switch", "delay": "20ms", "rate": "2Mbit/s", "revertive": True}
+    times = {"working_down": "600ms", "wait_to_restore": "600ms", "revert_outage": "100ms"}
+    transfer = {"times_s": [0.3, 1.6], "up": 50_000, "timeout_s": 2}
+    played = two_site.play(
+        switch | times, {"kind": "placebo", "link": "protect"}, window_s=2, fetches=[transfer]
+    )
+
+    played.assert_confirmed_and_contained()
+    assert played.deliveries["fault1"].packets["probe"] > 300
+    assert played.echoes.between(0.85, 1.1).reverse_ms == approx(20, abs=3)
+    assert played.echoes.between(1.0, 2).outages() == [approx((1.2, 0.1), abs=0.09)]
+    assert played.echoes.between(1.45, 2).is_clean
+    at_2_mbit, at_full_rate = played.measured[1]
+    assert at_2_mbit > 0.2 > at_full_rate
+
+
+def test_a_failure_that_ends_within_the_hold_off_causes_no_switch(two_site):
+    played = two_site.play({"kind": "protection_switch", "hold_off": "500ms", "working_down": "200ms"})
+
+    assert played.echoes.outages() == [approx((0, 0.2), abs=0.1)]
+    assert played.echoes.between(0.4, 1).is_clean
+
+
+@pytest.mark.parametrize("flood", [{}, {"direction": "reverse"}, {"protocol": "udp", "rate": "120Mbit/s"}])
+def test_a_flood_fills_the_links_buffer(two_site, flood):
+    played = two_site.play({"kind": "bulk_flood", **flood}, window_s=1.5)
+
+    played.assert_confirmed_and_contained()
+    assert 6 < getattr(played.during, f"{flood.get('direction', 'forward')}_ms") < 20
+
+
+def test_a_paced_flood_keeps_to_its_rate_and_its_bursts(two_site):
+    flood = {"kind": "bulk_flood", "protocol": "udp", "rate": "20Mbit/s", "burst": "400ms", "pause": "400ms"}
+    played = two_site.play(flood, {"kind": "queue_bloat", "filler": False}, window_s=1.2)
+
+    sent = [sample.value for sample in played.samples if sample.series == "sent_bytes"]
+    assert sent[-1] - sent[0] == approx(0.8 * 20e6 / 8, rel=0.25)
+
+
+def test_a_flood_that_misses_its_link_is_not_confirmed(two_site):
+    played = two_site.play({"kind": "bulk_flood", "to": "router-a", "rate": "50Mbit/s"}, window_s=0.5)
+
+    assert not played.delivery.confirmed
+    assert "did not pass through wan out" in played.delivery.problem
+
+
+def test_a_congestion_control_that_the_kernel_lacks_is_refused(two_site):
+    with pytest.raises(EnvironmentFailure, match='no congestion control "nonesuch"'):
+        two_site.play({"kind": "bulk_flood", "congestion_control": "nonesuch"})

@@ -1,0 +1,61 @@
+"""The relay passes on what TCP would, and no more."""
+
+import socket
+import struct
+import sys
+import threading
+
+import pytest
+
+from tailfault.nodes.node import LocalNode
+
+RELAY = "tailfault.labs.relay"
+
+
+@pytest.fixture
+def ends():
+    """A client's socket and the server's, with the relay between them."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(20)
+        relay = LocalNode().start("the relay", RELAY)
+        order = {"upstreams": [listener.getsockname()], "enter": [sys.executable, "-m", RELAY]}
+        relay.send({"type": "serve", "host": "127.0.0.1", **order})
+        (port,) = relay.expect("serving", 20)["ports"]
+        listener.accept()[0].close()
+        with socket.create_connection(("127.0.0.1", port), 10) as client, listener.accept()[0] as server:
+            server.settimeout(10)
+            yield client, server
+        relay.close()
+        assert relay.process.wait(0) == 0
+
+
+def test_bytes_arrive_whole_and_a_half_close_leaves_the_way_back_open(ends):
+    client, server = ends
+    payload = bytes(range(256)) * 20_000
+    threading.Thread(target=lambda: (client.sendall(payload), client.shutdown(socket.SHUT_WR))).start()
+
+    assert server.makefile("rb").read() == payload
+    server.sendall(b"thanks")
+    server.close()
+    assert client.makefile("rb").read() == b"thanks"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reset_is_passed_on(ends, order):
+    one, other = ends[::order]
+    one.sendall(b"x")
+    assert other.recv(1) == b"x"
+
+    one.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    one.close()
+
+    with pytest.raises(ConnectionResetError):
+        other.recv(1)
+
+
+def test_a_server_that_does_not_read_holds_the_client_back(ends):
+    client, _ = ends
+    client.settimeout(1)
+
+    with pytest.raises(TimeoutError):
+        client.sendall(bytes(40_000_000))

@@ -1,0 +1,174 @@
+"""Measures a network from inside it, with none of tailfault's code. Run as `python probe.py ORDER_AS_JSON`."""
+
+import json
+import os
+import select
+import socket
+import struct
+import sys
+import threading
+import time
+
+STAMPS = struct.Struct("=Idd")
+SIZES = struct.Struct("=II")
+
+
+def family(address):
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def receive(connection, size):
+    data = bytearray()
+    while len(data) < size:
+        more = connection.recv(size - len(data))
+        if not more:
+            raise ConnectionError("closed")
+        data += more
+    return data
+
+
+def datagram_socket(address):
+    opened = socket.socket(family(address), socket.SOCK_DGRAM)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+    return opened
+
+
+def serve(addresses, ports):
+    def echo(listener):
+        while True:
+            data, peer = listener.recvfrom(65536)
+            number, sent, _ = STAMPS.unpack_from(data)
+            try:
+                listener.sendto(STAMPS.pack(number, sent, time.monotonic()) + data[STAMPS.size :], peer)
+            except OSError:
+                continue
+
+    def answer(connection):
+        with connection:
+            try:
+                up, down = SIZES.unpack(receive(connection, SIZES.size))
+                receive(connection, up)
+                connection.sendall(bytes(down))
+            except OSError:
+                return
+
+    def accept(listener):
+        while True:
+            threading.Thread(target=answer, args=(listener.accept()[0],), daemon=True).start()
+
+    for address in addresses:
+        for port in ports:
+            datagrams = datagram_socket(address)
+            datagrams.bind((address, port))
+            streams = socket.create_server((address, port), family=family(address), backlog=512)
+            threading.Thread(target=echo, args=(datagrams,), daemon=True).start()
+            threading.Thread(target=accept, args=(streams,), daemon=True).start()
+    print("ready", flush=True)
+    sys.stdin.read()
+    os._exit(0)
+
+
+def await_zero():
+    print("ready", flush=True)
+    return float(sys.stdin.readline())
+
+
+def ping(address, port, rate, duration_s, size=64, linger_s=0.5):
+    """UDP echoes at a steady rate: when each was sent, and for each reply its time out and back."""
+    link = datagram_socket(address)
+    link.setblocking(False)
+    sent, replies = [], []
+    zero = await_zero()
+    while (now := time.monotonic()) < zero + duration_s + linger_s:
+        due = zero + len(sent) / rate if len(sent) < rate * duration_s else now + 0.05
+        if due <= now:
+            try:
+                link.sendto(STAMPS.pack(len(sent), now, 0).ljust(size, b"\0"), (address, port))
+            except OSError:
+                pass
+            sent.append(now - zero)
+        while select.select([link], [], [], max(0, due - time.monotonic()))[0]:
+            data = link.recv(65536)
+            number, left, turned = STAMPS.unpack_from(data)
+            intact = not any(data[STAMPS.size :])
+            replies.append((number, turned - left, time.monotonic() - turned, intact))
+    return {"sent": sent, "replies": replies}
+
+
+def fetch(address, port, times_s, up=100, down=100, timeout_s=0.5):
+    """One TCP exchange on a new connection at each time: how long it took, or None."""
+    took = [None] * len(times_s)
+
+    def exchange(position):
+        began = time.monotonic()
+        try:
+            with socket.create_connection((address, port), timeout_s) as connection:
+                connection.sendall(SIZES.pack(up, down) + bytes(up))
+                receive(connection, down)
+        except OSError:
+            return
+        took[position] = time.monotonic() - began
+
+    zero = await_zero()
+    threads = [
+        threading.Timer(zero + at_s - time.monotonic(), exchange, [n]) for n, at_s in enumerate(times_s)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return took
+
+
+def path_mtu(address):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
+        link.connect((address, 9))
+        return link.getsockopt(socket.IPPROTO_IP, 14)
+
+
+def state():
+    """All that a fault could leave behind."""
+    from pyroute2 import IPRoute
+    from pyroute2.nftables.main import NFTables
+
+    def picked(row, *names):
+        return str([row.get(name) for name in names])
+
+    with IPRoute() as route:
+        links = ("IFLA_IFNAME", "IFLA_MTU", "IFLA_TXQLEN", "IFLA_GSO_MAX_SEGS")
+        routes = ("dst_len", "RTA_DST", "RTA_GATEWAY", "RTA_OIF", "RTA_PRIORITY", "RTA_TABLE", "RTA_METRICS")
+        found = [f"link {picked(row, *links)} up={row['flags'] & 1}" for row in route.get_links()]
+        found += [
+            f"address {picked(row, 'index', 'IFA_ADDRESS')}" for row in route.get_addr() if not row["scope"]
+        ]
+        found += [f"route {picked(row, *routes)}" for row in route.get_routes() if row["proto"] != 2]
+        found += [
+            f"qdisc {picked(row, 'index', 'handle', 'TCA_KIND', 'TCA_OPTIONS')}" for row in route.get_qdiscs()
+        ]
+        permanent = [row for row in route.get_neighbours() if row["state"] == 0x80]
+        found += [f"neighbour {picked(row, 'NDA_DST', 'NDA_LLADDR')}" for row in permanent]
+    with NFTables(nfgen_family=0) as tables:
+        found += [f"table {row.get('NFTA_TABLE_NAME')}" for row in tables.get_tables()]
+    return sorted(found)
+
+
+def configure(calls):
+    """pyroute2 calls as [method, command, settings], where `dev` names an interface."""
+    from pyroute2 import IPRoute
+
+    with IPRoute() as route:
+        for method, command, settings in calls:
+            if "dev" in settings:
+                settings["oif" if method == "route" else "index"] = socket.if_nametoindex(settings.pop("dev"))
+            getattr(route, method)(*command.split(), **settings)
+
+
+def set_sysctls(values):
+    for name, value in values.items():
+        with open(f"/proc/sys/net/{name}", "w") as setting:
+            setting.write(value)
+
+
+if __name__ == "__main__":
+    order = json.loads(sys.argv[1])
+    print(json.dumps(globals()[order.pop("do")](**order)), flush=True)
