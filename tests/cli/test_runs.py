@@ -60,11 +60,17 @@ def test_where_namespaces_are_forbidden_it_prints_the_sudo_line(tailfault):
     assert tailfault("doctor") == 4
 
 
-def test_20_ms_of_delay_is_20_ms_on_a_relayed_request(tailfault):
+def test_20_ms_of_delay_is_20_ms_on_a_relayed_request_and_a_flood_off_its_path_is_not_blamed(tailfault):
     with web_server(think_s=0.02) as server:
         workload = {**HEALTH, "url": f"http://localhost:{server.port}/health"}
         faults = {"slow": {"kind": "delay", "link": "wan", "delay": "20ms"}}
-        schedule = {"blocks": 8, "window": "0.4s", "washout": "0.15s", "warmup": "0.5s"}
+        faults["elsewhere"] = {
+            "kind": "bulk_flood",
+            "link": "replication",
+            "to": "router-a",
+            "rate": "100Mbit/s",
+        }
+        schedule = {"blocks": 6, "window": "0.4s", "washout": "0.15s", "warmup": "0.5s"}
         assert tailfault.run({"workloads": {"api": workload}, "faults": faults, "schedule": schedule}) in (
             0,
             3,
@@ -80,10 +86,12 @@ def test_20_ms_of_delay_is_20_ms_on_a_relayed_request(tailfault):
             )
             > 0
         ].median()
-        for condition in ("slow", "control")
+        for condition in ("slow", "elsewhere", "control")
     }
     assert 18 <= median_ms["slow"] - median_ms["control"] <= 24
     assert tailfault.row("api", "slow")["packets"] > 0
+    assert median_ms["elsewhere"] == pytest.approx(median_ms["control"], abs=3)
+    assert "Not exercised" in tailfault.row("api", "elsewhere")["reason"]
     assert server.hosts == {f"localhost:{server.port}"}
     assert len(server.arrivals) == len(requests) + 1
     assert any("relayed path" in warning for warning in tailfault.summary["warnings"])

@@ -1,5 +1,6 @@
-"""Measures a network from inside it, with none of tailfault's code. Run as `python probe.py ORDER_AS_JSON`."""
+"""Measures a network from inside it, with none of tailfault's code: `python probe.py ORDER_AS_JSON`."""
 
+import contextlib
 import json
 import os
 import select
@@ -8,6 +9,7 @@ import struct
 import sys
 import threading
 import time
+from pathlib import Path
 
 STAMPS = struct.Struct("=Idd")
 SIZES = struct.Struct("=II")
@@ -82,10 +84,8 @@ def ping(address, port, rate, duration_s, size=64, linger_s=0.5):
     while (now := time.monotonic()) < zero + duration_s + linger_s:
         due = zero + len(sent) / rate if len(sent) < rate * duration_s else now + 0.05
         if due <= now:
-            try:
+            with contextlib.suppress(OSError):
                 link.sendto(STAMPS.pack(len(sent), now, 0).ljust(size, b"\0"), (address, port))
-            except OSError:
-                pass
             sent.append(now - zero)
         while select.select([link], [], [], max(0, due - time.monotonic()))[0]:
             data = link.recv(65536)
@@ -165,8 +165,7 @@ def configure(calls):
 
 def set_sysctls(values):
     for name, value in values.items():
-        with open(f"/proc/sys/net/{name}", "w") as setting:
-            setting.write(value)
+        Path("/proc/sys/net", name).write_text(value)
 
 
 if __name__ == "__main__":

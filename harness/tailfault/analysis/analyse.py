@@ -66,8 +66,10 @@ def _attribute(subjects: Sequence[Subject], history: History) -> tuple[list[Attr
     return attribute_timeline(subjects, history), []
 
 
-def _place(row: Attribution) -> tuple[int, float, float]:
-    return _RANKING.index(row.verdict), -(row.effect or 0), -(row.fault_failed_share or 0)
+def _place(row: Attribution) -> tuple[int, float, float, float]:
+    """A tail that ends in failures is worse than any that is only slow, whatever its floor reads."""
+    failed_share = row.fault_failed_share or 0
+    return _RANKING.index(row.verdict), -failed_share * row.lower_bound, -(row.effect or 0), -failed_share
 
 
 def _verdict(slos: Sequence[SloResult], valid: bool) -> Verdict:
