@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.ledger import unsettled_runs
 from tailfault.nodes.agent_client import recover_node
-from tailfault.nodes.settings import NodeGone, NodeSettings
+from tailfault.nodes.node import NodeGone
+from tailfault.nodes.settings import NodeSettings
 
 
 class Visit(NamedTuple):

@@ -19,6 +19,8 @@ class LiveLab:
     ways_back: Mapping[str, NodeSettings] = field(default_factory=dict)
     """How `recover` reaches each node that outlasts the run."""
     facts: Mapping[str, str] = field(default_factory=dict)
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    """The address, as the generators reach it, of each name that a URL can use and only the lab resolves."""
 
     def node(self, name: str | None) -> Node:
         return LocalNode() if name is None else self.nodes[name]

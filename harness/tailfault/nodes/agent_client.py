@@ -7,7 +7,7 @@ from typing import Any
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.child import Message
-from tailfault.nodes.node import Node
+from tailfault.nodes.node import AGENT, Node
 
 LEASE_S = 4.0
 
@@ -28,7 +28,7 @@ class AgentClient:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.child = node.start("the agent", "tailfault.agent")
+        self.child = node.start("the agent", AGENT)
         self.kernel = ""
         self.interfaces: dict[str, list[str]] = {}
         """Each interface's addresses."""

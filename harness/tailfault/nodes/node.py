@@ -4,7 +4,15 @@ import sys
 from dataclasses import dataclass
 from typing import Protocol
 
+from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.child import Child
+
+AGENT = "tailfault.agent"
+"""The one module that must start with nothing installed on the node but Python 3.9, and needs root there."""
+
+
+class NodeGone(EnvironmentFailure):
+    """The node does not exist, so nothing can be left on it."""
 
 
 class Node(Protocol):
@@ -12,7 +20,14 @@ class Node(Protocol):
     def name(self) -> str: ...
 
     def start(self, role: str, module: str) -> Child:
-        """Runs `python -m module` in this node's network. `role` names it in messages: "the agent"."""
+        """Runs `python -m module` in this node's network. `role` names it in messages: "the agent".
+
+        Whatever that takes, such as a connection or a sidecar, belongs to the child and ends with it.
+        """
+        ...
+
+    def control_endpoints(self) -> list[tuple[str, int]]:
+        """The TCP addresses and ports through which we reach this node. Every fault spares them."""
         ...
 
 
@@ -29,3 +44,6 @@ class LocalNode:
 
     def start(self, role: str, module: str) -> Child:
         return Child.spawn(f"{role} on {self.name}", self.command(module))
+
+    def control_endpoints(self) -> list[tuple[str, int]]:
+        return []

@@ -6,17 +6,13 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from tailfault.errors import EnvironmentFailure, suggest
+from tailfault.errors import suggest
 from tailfault.nodes.namespaces import enter_prefix
-from tailfault.nodes.node import LocalNode, Node
+from tailfault.nodes.node import LocalNode, Node, NodeGone
 from tailfault.settings import Settings
 
 _NAMED_NAMESPACES = Path("/run/netns")
 _WAYS_IN = ("netns", "local")
-
-
-class NodeGone(EnvironmentFailure):
-    """The node does not exist, so nothing can be left on it."""
 
 
 class NodeSettings(Settings):

@@ -13,6 +13,12 @@ Direction = Literal["forward", "reverse", "both"]
 class End:
     node: str
     interface: str
+    """Its name, or `toward(peer)` where only the live node can tell."""
+
+
+def toward(peer: str) -> str:
+    """Stands for the interface that shares a subnet with another node. No real name has a space."""
+    return f"to {peer}"
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Link:
     disposable: bool = False
     """We made it and it vanishes with the run, so its interfaces are ours to change outright."""
     between_routers: bool = False
+    shared: bool = False
+    """Its ends are on a network with others, so a fault acts only on the packets between the two."""
     protect: "Link | None" = None
     detours: tuple[Detour, ...] = ()
     """For a protect path: the near end's routes, then the far end's."""
