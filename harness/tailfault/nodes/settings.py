@@ -1,24 +1,57 @@
 """How a scenario names a node that already exists."""
 
 import ipaddress
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from tailfault.errors import suggest
+from tailfault.nodes.container import ContainerSettings
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode, Node, NodeGone
-from tailfault.settings import Settings
+from tailfault.nodes.ssh.settings import SshSettings
+from tailfault.settings import SettingError, Settings
 
 _NAMED_NAMESPACES = Path("/run/netns")
-_WAYS_IN = ("netns", "local")
+_WAYS_IN = ("netns", "container", "ssh", "exec", "local")
 
 
 class NodeSettings(Settings):
     netns: str | None = None
+    container: ContainerSettings | None = None
+    ssh: SshSettings | None = None
+    exec: tuple[str, ...] | None = None
     local: Literal[True] | None = None
+    python: str = "python3"
     address: str | None = None
+
+    @field_validator("exec", mode="before")
+    @classmethod
+    def _is_a_command(cls, prefix: Any, info: ValidationInfo) -> Any:
+        """A script beside the scenario is pinned, so that `recover` finds it from any folder."""
+        if prefix is None:
+            return None
+        if not isinstance(prefix, list | tuple) or not prefix or prefix[0] == "":
+            raise ValueError("must be a list of words, such as [kubectl, exec, -i, POD, --]")
+        if any(type(word) not in (str, int) or "\0" in str(word) for word in prefix):
+            raise ValueError('must hold only text; put words such as "true" or "1.10" in quotes')
+        program, *arguments = map(str, prefix)
+        if "/" in program:
+            folder = (info.context or {}).get("folder", Path.cwd())
+            program = str(Path(folder, Path(program).expanduser()).absolute())
+        return (program, *arguments)
+
+    @field_validator("python")
+    @classmethod
+    def _needs_no_quoting(cls, python: str) -> str:
+        """There is no telling whether a prefix hands its words to a shell."""
+        if not re.fullmatch(r"[\w~/.][\w/.+@-]*", python):
+            raise ValueError(
+                "must be one name or path with no space or shell sign, such as /opt/venv/bin/python"
+            )
+        return python
 
     @field_validator("address")
     @classmethod
@@ -29,9 +62,22 @@ class NodeSettings(Settings):
     def _has_one_way_in(self) -> Self:
         if sum(getattr(self, way) is not None for way in _WAYS_IN) != 1:
             raise ValueError(f"needs exactly one of {', '.join(_WAYS_IN)}, such as {{netns: router}}")
+        if self.python != "python3" and not (self.ssh or self.exec):
+            raise SettingError("is only for ssh and exec nodes; the others use tailfault's own", "python")
         return self
 
     def open(self, name: str) -> Node:
+        """Connects to nothing yet."""
+        if self.container:
+            return self.container.open(name)
+        if self.ssh:
+            from tailfault.nodes.ssh.node import SshNode
+
+            return SshNode(name, self.ssh, self.python)
+        if self.exec:
+            from tailfault.nodes.exec import ExecNode
+
+            return ExecNode(name, self.exec, self.python)
         if self.netns is None:
             return LocalNode(name)
         file = _NAMED_NAMESPACES / self.netns
