@@ -69,6 +69,9 @@ def _writes(dimension: units.Dimension) -> PlainSerializer:
     return PlainSerializer(lambda value: dimension.format(value), return_type=str)
 
 
+ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str | dict) else given)
+"""Lets a list of one be written without its brackets."""
+
 Seconds = Annotated[float, _reads(units.DURATION), AfterValidator(_within_a_week), _writes(units.DURATION)]
 PositiveSeconds = Annotated[Seconds, AfterValidator(_positive)]
 BitsPerSecond = Annotated[
@@ -77,5 +80,6 @@ BitsPerSecond = Annotated[
 PerSecond = Annotated[float, _reads(units.EVENT_RATE), AfterValidator(_positive), _writes(units.EVENT_RATE)]
 Bytes = Annotated[float, _reads(units.SIZE), _writes(units.SIZE)]
 Share = Annotated[float, _reads(units.SHARE), AfterValidator(_at_most_all), _writes(units.SHARE)]
+PositiveShare = Annotated[Share, AfterValidator(_positive)]
 Multiple = Annotated[float, _reads(units.MULTIPLE), AfterValidator(_positive), _writes(units.MULTIPLE)]
 InputPath = Annotated[Path, AfterValidator(_beside_scenario)]

@@ -72,3 +72,22 @@ def test_importing_tailfault_patches_nothing():
         "assert before == (socket.socket, ssl.SSLContext, time.sleep) and 'gevent' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_plan_lists_every_change_by_node_without_a_commands_secrets(tailfault):
+    faults = {
+        "slow": {"kind": "delay", "link": "wan", "loss": "1%", "scope": {"port": 8000}},
+        "hole": "mtu-black-hole",
+        "job": {
+            "kind": "command",
+            "link": "wan",
+            "start": "HF_TOKEN=hunter2 train --password hunter2 --key $KEY",
+        },
+    }
+
+    assert tailfault("plan", tailfault.write({"workloads": {"a": {"kind": "http"}}, "faults": faults})) == 0
+
+    on_a, on_b = tailfault.output.split("Changes on router-")[1:]
+    assert "netem delay 20ms loss 1%" in on_a and "only port 8000" in on_a and "netem" not in on_b
+    assert "ip link set dev wan mtu 1280" in on_a and "ip link set dev wan mtu 1280" in on_b
+    assert "HF_TOKEN=REDACTED train --password REDACTED --key $KEY" in on_b

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.rigs.bench import probe
 from tests.rigs.command import UNPRIVILEGED, WITHOUT_USER_NAMESPACES
 from tests.rigs.web import web_server
 
@@ -215,3 +216,28 @@ def test_an_existing_folder_is_never_overwritten(tailfault):
 
     assert tailfault.run(steady(HEALTH)) == 2
     assert [path.read_text() for path in tailfault.out.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "timeout", "reason"),
+    [
+        ({"failed": "30%"}, "0.3s", "requests of api failed"),
+        ({"latency": {"p50": "500ms"}}, "60s", "took over 500ms"),
+    ],
+)
+def test_abort_if_ends_a_run_early_and_heals(tailfault, site, limit, timeout, reason):
+    tailfault.prefix = site.command_prefix()
+    before = probe(site.prefix("gw"), "state")
+    scenario = {
+        "lab": site.lab(),
+        "workloads": {"api": {**HEALTH, "timeout": timeout}},
+        "faults": {"cut": {"kind": "partition", "link": "wan"}},
+        "schedule": {"duration": "200s", "timeline": [{"fault": "cut", "at": "2s", "for": "190s"}]},
+        "abort_if": {**limit, "over": "1s"},
+    }
+
+    assert tailfault.run(scenario) == 3
+
+    assert tailfault.summary["ending"]["how"] == "aborted" and reason in tailfault.summary["headline"]
+    assert 2 < tailfault.requests.due_s.max() < 30
+    assert probe(site.prefix("gw"), "state") == before

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailfault.agent.changes import Step
+from tailfault.faults.equivalents import equivalent
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link
@@ -21,6 +22,7 @@ TIMES = st.integers(1, 2000).map(lambda ms: f"{ms}ms")
 
 def assert_playable(fault, link, window_s):
     changes = fault.changes(link, window_s)
+    assert all(equivalent(timed.change) for timed in changes)
     assert changes and fault.describe(link, window_s)
     for position, (node, change, start_s, end_s) in enumerate(changes):
         assert 0 <= start_s < end_s <= window_s + 1e-9
@@ -30,7 +32,7 @@ def assert_playable(fault, link, window_s):
         assert all(other.end_s <= start_s + 1e-9 for other in twins)
 
 
-@pytest.mark.parametrize("kind", FAULT_KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in FAULT_KINDS if kind != "command"])
 @given(window_s=st.floats(0.2, 600), link=st.sampled_from(LINKS))
 def test_a_kind_and_a_link_alone_make_a_fault_that_stays_in_its_window(kind, window_s, link):
     fault = FAULT_KINDS[kind].model_validate({"link": link.name})

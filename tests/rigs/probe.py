@@ -126,6 +126,19 @@ def path_mtu(address):
         return link.getsockopt(socket.IPPROTO_IP, 14)
 
 
+def resolves(address, interface):
+    """Whether the kernel can find this neighbour's hardware address."""
+    from pyroute2 import IPRoute
+
+    with IPRoute() as route:
+        route.neigh("add", dst=address, ifindex=socket.if_nametoindex(interface), state=0, flags=1)
+        for _ in range(60):
+            time.sleep(0.05)
+            if any(row.get("NDA_DST") == address and row.get("NDA_LLADDR") for row in route.get_neighbours()):
+                return True
+    return False
+
+
 def state():
     """All that a fault could leave behind."""
     from pyroute2 import IPRoute

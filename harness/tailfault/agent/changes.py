@@ -29,6 +29,12 @@ class Selector:
     port: int | None = None
     protocol: str | None = None
     client_ports: tuple[int, int] | None = None
+    peer: str | None = None
+    """A node. The controller puts its addresses in place of it before any agent sees this."""
+
+    def __str__(self) -> str:
+        parts = (self.protocol, self.port and f"port {self.port}", self.peer or self.address)
+        return " ".join(str(part) for part in parts if part)
 
     @classmethod
     def decode(cls, fields: dict[str, Any]) -> Selector:
@@ -69,6 +75,21 @@ class Impair(PortChange):
     delay_s: float = 0.0
     jitter_s: float = 0.0
     loss: float = 0.0
+    loss_burst: float = 0.0
+    """How many packets are lost in a row, on average; 0 for independent losses."""
+    reorder: float = 0.0
+    """If not 0, only this share of the packets is delayed, and the others overtake them."""
+    duplicate: float = 0.0
+    corrupt: float = 0.0
+    pause_s: float = 0.0
+    """Every `pause_period_s`, nothing passes for this long; then what waited leaves `spacing_s` apart."""
+    pause_period_s: float = 0.0
+    spacing_s: float = 0.0
+
+    def gilbert(self) -> tuple[float, float]:
+        """For each packet, the chance that a run of losses begins, and the chance that one ends."""
+        ends = 1 / self.loss_burst
+        return self.loss * ends / (1 - self.loss), ends
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,8 @@ class Queue(PortChange):
     """A bottleneck with a tail-drop buffer.
 
     `in_place` retunes the shaper that a lab of our own already has on the port. Filler keeps `standing_bytes`
-    waiting, and stops `drain_s` before the change ends so that the buffer is empty when it shrinks.
+    waiting, and stops `drain_s` before the change ends so that the buffer is empty when it shrinks. Or it
+    arrives in bursts, at `burst_ratio` times the rate.
     """
 
     bits_per_s: float = 0.0
@@ -84,6 +106,9 @@ class Queue(PortChange):
     in_place: bool = False
     standing_bytes: int = 0
     drain_s: float = 0.0
+    burst_ratio: float = 0.0
+    burst_s: float = 0.0
+    burst_period_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -104,7 +129,9 @@ class Mtu(PortChange):
 
 @dataclass(frozen=True)
 class LinkDown(PortChange):
-    pass
+    """Nothing can be spared from it, so it is refused on the way to a node unless `cut_control` allows it."""
+
+    cut_control: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,6 +156,22 @@ class Flood(Change):
     flows: int
     congestion_control: str
     bits_per_s: float | None
+
+
+@dataclass(frozen=True)
+class Spin(Change):
+    """Processes that burn CPU for `duty` of the time; one for each core unless `workers` says."""
+
+    workers: int | None
+    duty: float
+
+
+@dataclass(frozen=True)
+class Command(Change):
+    """The user's own programs. Whatever `start` leaves running is ended after `stop`."""
+
+    start: tuple[str, ...]
+    stop: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Keeps a standing queue in a buffer, since a deep buffer without congestion delays nothing.
+"""Congests a buffer, steadily or in bursts, since a buffer without congestion does nothing.
 
 Its frames have the EtherType for local experiments and no real destination, so they take up room and time in
 the queue and reach no host: an ifb discards them, and so does the far end of a lab's own link.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Iterator
 
 from tailfault.agent.helper import Work, serve
 from tailfault.agent.lines import Message
@@ -15,6 +16,7 @@ from tailfault.agent.qdiscs import Qdiscs
 
 _FRAME = bytes.fromhex("020000000000 020000000000 88b5") + bytes(1200)
 _TOP_UP_S = 0.004
+_PACE_S = 0.0002
 _MOST_SOCKETS = 512
 
 
@@ -23,29 +25,44 @@ class Filler(Work):
         self._device = device
         self._qdiscs = Qdiscs()
         self._sockets = [self._open()]
-        self._standing_bytes = self._bytes_per_s = 0
-        self._began = 0.0
-        self._until = 0.0
-        self._deepest = 0
+        self._work: Iterator[float] = iter(())
+        self._achieved = 0.0
 
-    def fill(self, standing_bytes: int, bytes_per_s: int, for_s: float) -> None:
-        """The queue grows as if the link were offered twice its rate, and then stands."""
-        self._standing_bytes, self._bytes_per_s, self._deepest = standing_bytes, bytes_per_s, 0
-        self._began = time.monotonic()
-        self._until = self._began + for_s
+    def fill(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> None:
+        self._work = self._stand(standing_bytes, bytes_per_s, for_s)
+
+    def burst(self, bytes_per_s: float, burst_s: float, period_s: float, for_s: float) -> None:
+        self._work = self._burst(bytes_per_s / len(_FRAME), burst_s, period_s, for_s)
 
     def rest(self) -> Message:
-        self._until = 0.0
-        return {"deepest_bytes": self._deepest}
+        """`achieved` is the share of the depth, or of the bursts' frames, that it managed."""
+        achieved, self._achieved, self._work = self._achieved, 0.0, iter(())
+        return {"achieved": achieved}
 
     def advance(self) -> float | None:
-        if time.monotonic() >= self._until:
-            return None
-        backlog = self._qdiscs.root(self._device, "tbf").backlog_bytes
-        self._deepest = max(self._deepest, backlog)
-        wanted = min(self._standing_bytes, int((time.monotonic() - self._began) * self._bytes_per_s))
-        self._send(min(2000, (wanted - backlog) // len(_FRAME)))
-        return _TOP_UP_S
+        return next(self._work, None)
+
+    def _stand(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> Iterator[float]:
+        """The queue grows as if the link were offered twice its rate, and then stands."""
+        began = time.monotonic()
+        while (elapsed_s := time.monotonic() - began) < for_s:
+            backlog = self._qdiscs.root(self._device, "tbf").backlog_bytes
+            self._achieved = max(self._achieved, backlog / standing_bytes)
+            wanted = min(standing_bytes, int(elapsed_s * bytes_per_s))
+            self._send(min(2000, (wanted - backlog) // len(_FRAME)))
+            yield _TOP_UP_S
+
+    def _burst(self, frames_per_s: float, burst_s: float, period_s: float, for_s: float) -> Iterator[float]:
+        began, bursts = time.monotonic(), max(1, int((for_s - burst_s) / period_s) + 1)
+        for number in range(bursts):
+            sent = 0
+            while (into_s := time.monotonic() - began - number * period_s) < burst_s:
+                owed = min(200, int(into_s * frames_per_s) - sent)
+                if owed > 0:
+                    self._send(owed)
+                    sent += owed
+                    self._achieved += owed / (bursts * burst_s * frames_per_s)
+                yield max(_PACE_S, -into_s)
 
     def _send(self, frames: int) -> None:
         """A queued frame is charged to its socket's small buffer, so a deep queue takes several sockets."""
@@ -59,7 +76,7 @@ class Filler(Work):
             except BlockingIOError:
                 position += 1
             except OSError:  # the buffer is full, or another fault has the link down
-                return
+                frames -= 1
 
     def _open(self) -> socket.socket:
         opened = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)

@@ -26,6 +26,7 @@ class Helper:
 
     def __init__(self, title: str, module: str, **settings: Any) -> None:
         self._title = title
+        self.grace_s = 1.0
         # The agent may have been imported from a zip file, so its helpers get the same path.
         launch = (
             f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_module({module!r}, None, '__main__')"
@@ -36,10 +37,11 @@ class Helper:
         self._input = self._process.stdin
         self._answers = LineReader(self._process.stdout.fileno())
         self._unanswered = 0
+        self._collected: list[Message] = []
         self.greeting = self.ask("start", _START_PATIENCE_S, **settings)
 
     def tell(self, order: str, **settings: Any) -> None:
-        """Does not wait. If the order fails, the next `ask` raises."""
+        """Does not wait. If the order fails, the next `ask` or `wait` raises."""
         try:
             write_line(self._input.fileno(), {"order": order, **settings})
         except OSError as error:
@@ -48,27 +50,40 @@ class Helper:
 
     def ask(self, order: str, patience_s: float = _PATIENCE_S, **settings: Any) -> Message:
         self.tell(order, **settings)
+        return self.wait(patience_s)
+
+    def is_busy(self) -> bool:
+        """Whether an order is still unanswered."""
+        return not self._collect(0)
+
+    def wait(self, patience_s: float = _PATIENCE_S) -> Message:
+        """The answer to the last order. Raises if that or an earlier one failed."""
+        if not self._collect(patience_s):
+            raise ChangeError(f"{self._title} did not answer within {patience_s:g} s")
+        answers, self._collected = self._collected, []
+        for answer in answers:
+            if "error" in answer:
+                raise ChangeError(f"{self._title}: {answer['error']}")
+        return answers[-1] if answers else {}
+
+    def _collect(self, patience_s: float) -> bool:
         deadline = time.monotonic() + patience_s
-        answers: list[Message] = []
         while self._unanswered:
             if not select.select([self._answers], [], [], max(0, deadline - time.monotonic()))[0]:
-                raise ChangeError(f"{self._title} did not answer within {patience_s:g} s")
+                return False
             try:
                 fresh = self._answers.read()
             except EOFError:
                 raise ChangeError(f"{self._title} has died") from None
             self._unanswered -= len(fresh)
-            answers += fresh
-        for answer in answers:
-            if "error" in answer:
-                raise ChangeError(f"{self._title}: {answer['error']}")
-        return answers[-1]
+            self._collected += fresh
+        return True
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._input.close()
         try:
-            self._process.wait(1)
+            self._process.wait(self.grace_s)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -27,14 +27,16 @@ _SETTLE_S = 1.5
 @dataclass(frozen=True)
 class Journal:
     undos: list[Undo]
-    interfaces: list[str]
+    interfaces: dict[str, int]
+    """Each one's index."""
     rerouted: list[str]
     """The interfaces whose routes a change can disturb. Others' routes may change under us, and rightly."""
     snapshot: list[str]
 
     def restore(self, network: Network) -> list[str]:
         """Undoes everything, compares the node with the snapshot, and returns what is still wrong."""
-        failures = perform_all(network, self.undos)
+        gone = self.vanished()
+        failures = perform_all(network, [undo for undo in self.undos if undo.get("interface") not in gone])
         deadline = time.monotonic() + _SETTLE_S
         try:
             while (differences := self._differences(network)) and time.monotonic() < deadline:
@@ -43,14 +45,21 @@ class Journal:
             differences = [f"could not read the state to compare it: {error}"]
         return failures + differences
 
+    def vanished(self) -> list[str]:
+        """The interfaces that were deleted or replaced, as by a container's restart. Our changes went too."""
+        present = socket.if_nameindex()
+        return [name for name, index in self.interfaces.items() if (index, name) not in present]
+
     def _differences(self, network: Network) -> list[str]:
-        now = take_snapshot(network, self.interfaces, self.rerouted)
-        missing = [f"no longer so: {fact}" for fact in self.snapshot if fact not in now]
-        return missing + [f"not so before: {fact}" for fact in now if fact not in self.snapshot]
+        names = set(self.interfaces) - set(self.vanished())
+        before = [fact for fact in self.snapshot if fact.split()[0] in names]
+        now = take_snapshot(network, sorted(names), self.rerouted)
+        missing = [f"no longer so: {fact}" for fact in before if fact not in now]
+        return missing + [f"not so before: {fact}" for fact in now if fact not in before]
 
 
 def take_snapshot(network: Network, names: list[str], rerouted: list[str]) -> list[str]:
-    """The state of these interfaces, a fact a line."""
+    """The state of these interfaces, a fact a line, each beginning with its interface's name."""
     interfaces, qdiscs = network.interfaces(), network.qdiscs.all()
     facts = []
     for interface in [interfaces[name] for name in names if name in interfaces]:
@@ -101,6 +110,16 @@ class JournalFile:
         return leftovers
 
 
+def is_held(token: str) -> bool:
+    """Whether that run's agent on this network is still alive, and has not finished healing."""
+    try:
+        with (journal_folder() / f"{_network_id()}-{token}.json").open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def abandoned() -> Iterator[JournalFile]:
     """This network's journals that no live agent holds."""
     for path in sorted(journal_folder().glob(f"{_network_id()}-*.json")):
@@ -116,10 +135,6 @@ def journal_folder() -> Path:
     return Path(os.environ.get("TAILFAULT_JOURNALS") or "/run/tailfault")
 
 
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
 def _network_id() -> str:
     """A namespace's inode number is used again once it is deleted; its cookie (Linux 5.14+) never is."""
     try:
@@ -127,4 +142,5 @@ def _network_id() -> str:
             identity = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8).hex()
     except OSError:
         identity = str(Path("/proc/self/ns/net").stat().st_ino)
-    return f"{boot_id()[:8]}-{identity}"
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return f"{boot[:8]}-{identity}"

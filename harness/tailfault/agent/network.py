@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import struct
 from dataclasses import dataclass
@@ -86,6 +87,21 @@ class Network:
         gateway: str | None = self._route.route("get", dst=address)[0].get("RTA_GATEWAY")
         return gateway
 
+    def holder_of(self, address: str) -> str | None:
+        """The interface that has this address."""
+        for interface in self.interfaces().values():
+            if any(held.partition("/")[0] == address for held in interface.addresses):
+                return interface.name
+        return None
+
+    def depends_on(self, address: str, name: str) -> bool:
+        """Whether this interface holds the address, or is the way to it."""
+        try:
+            way = self._route.route("get", dst=address)[0].get("RTA_OIF")
+        except NetlinkError:
+            way = None
+        return way == socket.if_nametoindex(name) or self.holder_of(address) == name
+
     def routes_through(self, name: str) -> list[str]:
         """In words, for comparing and for messages."""
         index = socket.if_nametoindex(name)
@@ -123,6 +139,10 @@ class Network:
             flags = netlink.CREATE | (netlink.REPLACE if kind == _NEW_NEIGHBOUR else netlink.APPEND)
             with contextlib.suppress(OSError):
                 self._raw.request(kind, flags, bytes.fromhex(row))
+
+
+def can_forget_path_mtus() -> bool:
+    return os.access("/proc/sys/net/ipv4/route/flush", os.W_OK)
 
 
 def forget_path_mtus() -> None:

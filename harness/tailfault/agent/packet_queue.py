@@ -68,11 +68,15 @@ class PacketQueue:
     def accept(self, packet: int) -> None:
         self._socket.send(self._verdict(_VERDICT, _ACCEPT, packet))
 
+    def accept_altered(self, packet: int, payload: bytes) -> None:
+        self._socket.send(self._verdict(_VERDICT, _ACCEPT, packet, attribute(_PAYLOAD, payload)))
+
     def drop(self, packet: int) -> None:
         self._socket.send(self._verdict(_VERDICT, _DROP, packet))
 
-    def _verdict(self, kind: int, verdict: int, packet: int) -> bytes:
-        return netlink.message(kind, 0, self._header + attribute(2, struct.pack(">II", verdict, packet)))
+    def _verdict(self, kind: int, verdict: int, packet: int, more: bytes = b"") -> bytes:
+        body = self._header + attribute(2, struct.pack(">II", verdict, packet)) + more
+        return netlink.message(kind, 0, body)
 
 
 def payload_of(data: bytes) -> bytes:

@@ -16,7 +16,8 @@ _KIND, _OPTIONS, _STATS = 1, 2, 3
 _TCMSG = struct.Struct("=BxxxiIII")
 _TBF = struct.Struct("=BBHhHI12xIII")
 _NETEM = struct.Struct("=6I")
-_NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 6, 10, 11
+_NETEM_REORDER, _NETEM_CORRUPT, _NETEM_LOSS, _NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 3, 4, 5, 6, 10, 11
+_GILBERT_ELLIOTT = 2
 _ALL = 0xFFFFFFFF
 
 
@@ -92,7 +93,8 @@ class Qdiscs:
 def _netem_header(change: Impair) -> bytes:
     # The limit counts packets that are waiting out their delay, so it allows for a million a second.
     limit = 10_000 + int(1e6 * (change.delay_s + change.jitter_s))
-    return _NETEM.pack(0, limit, int(change.loss * _ALL), 0, 0, 0)
+    loss = 0 if change.loss_burst else _chance(change.loss)
+    return _NETEM.pack(0, limit, loss, int(change.reorder > 0), _chance(change.duplicate), 0)
 
 
 def _netem_parts(change: Impair) -> tuple[list[int], list[bytes]]:
@@ -101,5 +103,16 @@ def _netem_parts(change: Impair) -> tuple[list[int], list[bytes]]:
         _NETEM_JITTER: struct.pack("=q", round(change.jitter_s * 1e9)),
         # Jitter reorders packets unless a rate is set; this one is 34 Gbit/s.
         _NETEM_RATE: struct.pack("=IiIi", _ALL - 1 if change.jitter_s else 0, 0, 0, 0),
+        # netem's share is of the packets that skip the delay.
+        _NETEM_REORDER: struct.pack("=II", _chance(1 - change.reorder) if change.reorder else 0, 0),
+        _NETEM_CORRUPT: struct.pack("=II", _chance(change.corrupt), 0),
     }
+    if change.loss_burst:
+        parts[_NETEM_LOSS] = attribute(
+            _GILBERT_ELLIOTT, struct.pack("=4I", *map(_chance, change.gilbert()), 0, 0)
+        )
     return list(parts), list(parts.values())
+
+
+def _chance(share: float) -> int:
+    return int(share * _ALL)

@@ -18,6 +18,7 @@ from tailfault.agent.helper import Helper, ask_for_priority
 from tailfault.agent.lines import LineReader, Message, write_line
 from tailfault.agent.network import KERNEL_ERRORS, Network
 from tailfault.agent.nftables import Tables
+from tailfault.agent.processes import ssh_connection
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
 
@@ -90,12 +91,13 @@ class Agent:
             self._outbox.put(answer)
 
     def _on_hello(self, order: Message) -> Message:
+        ssh = ssh_connection()
         interfaces = [asdict(interface) for interface in self._network.interfaces().values()]
         return {
             "type": "hello",
             "kernel": os.uname().release,
-            "boot": journal.boot_id(),
             "interfaces": interfaces,
+            "ssh": ssh if ssh and self._network.holder_of(ssh["server"]) else None,
         }
 
     def _on_clock(self, order: Message) -> Message:
@@ -105,6 +107,16 @@ class Agent:
         """Any message renews the lease."""
 
     def _on_recover(self, order: Message) -> Message:
+        """`after` names a run whose agent may be alive yet, cut off and waiting out its lease."""
+        deadline = time.monotonic() + order["patience_s"]
+        while order["after"] and journal.is_held(order["after"]):
+            if time.monotonic() > deadline:
+                return {
+                    "type": "recovered",
+                    "journals": 0,
+                    "leftovers": ["its agent is alive and has not healed"],
+                }
+            time.sleep(0.1)
         restored, leftovers = 0, []
         for found in journal.abandoned():
             restored += 1
@@ -123,7 +135,7 @@ class Agent:
         _require_net_admin()
         self._tenancy = Tenancy(self._network, order)
         self._lease_s = order["lease_s"]
-        return {"type": "prepared", "mechanisms": self._tenancy.install()}
+        return {"type": "prepared", **self._tenancy.install()}
 
     def _on_start(self, order: Message) -> None:
         assert self._tenancy is not None

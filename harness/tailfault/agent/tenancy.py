@@ -40,6 +40,8 @@ class Tenancy:
             workloads={name: Selector.decode(fields) for name, fields in orders["workloads"].items()},
             spared=[Selector.decode(fields) for fields in orders["spared"]],
             sinks={name: Selector.decode(fields) for name, fields in orders["sinks"].items()},
+            control_addresses=orders["control_addresses"],
+            journalled=orders["journal"],
         )
         self._by_step = make_switches(self._site)
         self._switches: list[Switch[Any]] = list(dict.fromkeys(self._by_step.values()))
@@ -53,19 +55,21 @@ class Tenancy:
         rerouted = sorted(
             {switch.first.port.interface for switch in self._switches if switch.disturbs_routes}
         )
-        return Journal(undos, names, rerouted, take_snapshot(self._site.network, names, rerouted))
+        indexes = {name: socket.if_nametoindex(name) for name in names}
+        return Journal(undos, indexes, rerouted, take_snapshot(self._site.network, names, rerouted))
 
-    def install(self) -> dict[str, str]:
-        """Returns what each fault that delays packets does it with."""
+    def install(self) -> Message:
+        """Returns what each fault that delays packets does it with, and what the user should know."""
         for switch in self._switches:
             try:
                 switch.install()
             except KERNEL_ERRORS as error:
                 raise ChangeError(f"fault {switch.fault}: {error}") from error
-        return {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
+        mechanisms = {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
+        return {"mechanisms": mechanisms, "notes": self._site.notes}
 
     def timeline(self, zero: float) -> Timeline:
-        return Timeline(self._site.steps, self._by_step, zero)
+        return Timeline(self._site.steps, self._by_step, zero, self._journal.vanished)
 
     def sample(self) -> list[tuple[str, str, float]]:
         """The port, series and value of each reading. A switch that has failed says so when its step ends."""

@@ -31,7 +31,15 @@ class _Progress:
 
 
 class Timeline:
-    def __init__(self, steps: Sequence[Step], switches: Mapping[int, Switch[Any]], zero: float) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        switches: Mapping[int, Switch[Any]],
+        zero: float,
+        vanished: Callable[[], list[str]],
+    ) -> None:
+        self._vanished = vanished
+        self._ended: list[tuple[Step, _Edge, float]] = []
         self._switches = switches
         self._zero = zero
         self._edges = deque(_edges(steps, switches))
@@ -41,9 +49,19 @@ class Timeline:
         return self._zero + self._edges[0].at_s if self._edges else None
 
     def play(self) -> list[Message]:
-        """Flips every switch that is due, and only then reads them back. Returns the finished steps."""
-        if not self._edges or self._edges[0].at_s > self._now_s():
-            return []
+        """Does what is due, and returns the reports of the steps that are over."""
+        if self._edges and self._edges[0].at_s <= self._now_s():
+            self._flip_together()
+        over = [
+            each
+            for each in self._ended
+            if not self._try(each[0], self._switches[each[0].number].is_winding_down)
+        ]
+        self._ended = [each for each in self._ended if each not in over]
+        return [self._report(*each) for each in over]
+
+    def _flip_together(self) -> None:
+        """Flips every switch of the next instant, and only then reads them back."""
         instant, due = self._edges[0].at_s, []
         while self._edges and self._edges[0].at_s <= instant + _SAME_INSTANT_S:
             due.append(self._edges.popleft())
@@ -53,7 +71,7 @@ class Timeline:
                 self._try(
                     edge.entering, self._switches[edge.entering.number].check_engaged, edge.entering.change
                 )
-        return [self._report(edge.leaving, edge, at_s) for edge, at_s in zip(due, flipped_s) if edge.leaving]
+        self._ended += [(edge.leaving, edge, at_s) for edge, at_s in zip(due, flipped_s) if edge.leaving]
 
     def abandon(self) -> None:
         """Releases whatever is on."""
@@ -81,6 +99,7 @@ class Timeline:
             self._try(step, switch.check_released)
         packets = self._try(step, switch.take_counts) or {}
         progress = self._progress.pop(step.number)
+        progress.problems[:0] = [f"{name} is gone; was the node restarted?" for name in self._vanished()]
         return {
             "type": "step",
             "number": step.number,

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import errno
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pyroute2 import NetlinkError
 
 from tailfault.agent import nftables
+from tailfault.agent.command_runner import finish_abandoned
 from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus
 from tailfault.agent.qdiscs import Bottleneck
 
@@ -54,6 +56,10 @@ def forget_learned_mtus(network: Network) -> None:
     forget_path_mtus()
 
 
+def stop_command(network: Network, stop: list[str], tag: str, marker: str) -> None:
+    finish_abandoned(stop, tag, Path(marker))
+
+
 _STEPS: tuple[Callable[..., None], ...] = (
     delete_tables,
     delete_lane,
@@ -62,6 +68,7 @@ _STEPS: tuple[Callable[..., None], ...] = (
     restore_bottleneck,
     delete_routes,
     forget_learned_mtus,
+    stop_command,
 )
 
 

@@ -15,6 +15,7 @@ from tailfault.store.model import Ending
 _ENDINGS = {
     "completed": "ended with requests in flight",
     "interrupted": "was interrupted",
+    "aborted": "was stopped by abort_if",
     "broken": "broke down",
     "killed": "was killed",
 }

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from tailfault import units
 from tailfault.cli.screen import printable, say
+from tailfault.scenario.listing import changes_by_node
 from tailfault.scenario.plan import Plan
 
 
@@ -32,6 +33,11 @@ def print_plan(screen: Console, plan: Plan) -> None:
     _section(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
     faults = [(name, f"{each.kind} on {each.link}: {each.description}") for name, each in plan.faults.items()]
     _section(screen, "Faults", faults)
+    for node, lines in changes_by_node(plan).items():
+        say(screen)
+        say(screen, f"Changes on {node}, as the commands that would do the same", "bold")
+        for line in lines:
+            say(screen, f"  {line.fault}, {line.when}: {line.command}")
     episodes = [window for window in plan.schedule.windows if plan.schedule.mode == "timeline"]
     timeline = [f"{window.start_s:g} s to {window.end_s:g} s: {window.condition}" for window in episodes]
     is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
@@ -58,6 +64,9 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
             for name, info in plan.workloads.items()
         },
         "faults": {name: info.model_dump() for name, info in plan.faults.items()},
+        "changes": {
+            node: [line._asdict() for line in lines] for node, lines in changes_by_node(plan).items()
+        },
         "schedule": {
             "mode": schedule.mode,
             "duration_s": schedule.grid.duration_s,

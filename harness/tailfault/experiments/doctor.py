@@ -21,6 +21,14 @@ from tailfault.scenario.validation import validate
 from tailfault.shipped import shipped_presets
 
 _ENOUGH_FILES = 16_384
+_ONE_FOR_EACH_MECHANISM = (
+    "mtu_mismatch",
+    "queue_bloat",
+    "link_flap",
+    "protection_switch",
+    "bulk_flood",
+    "delay",
+)
 _MODULES = (
     "Load the kernel's modules (sudo modprobe -a nf_tables nfnetlink_queue nft_queue sch_tbf), or use your"
     " distribution's stock kernel."
@@ -62,7 +70,7 @@ def _resources() -> Iterator[Finding]:
 
 def _faults(lab: LiveLab) -> Iterator[Finding]:
     wan = lab.topology.links["wan"]
-    faults = {kind: model.model_validate({"link": "wan"}) for kind, model in FAULT_KINDS.items()}
+    faults = {kind: FAULT_KINDS[kind].model_validate({"link": "wan"}) for kind in _ONE_FOR_EACH_MECHANISM}
     for kind, fault in faults.items():
         try:
             mechanism = _install(lab, wan, fault)

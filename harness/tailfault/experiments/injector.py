@@ -1,15 +1,20 @@
 """A run's agents, together: started, given their steps, listened to, and in the end held to account."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from tailfault.agent.changes import Flood, PortChange, Selector
-from tailfault.errors import EnvironmentFailure, suggest
+from tailfault.agent.changes import Flood, LinkDown, Selector
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments import binding
 from tailfault.experiments.deliveries import Deliveries
 from tailfault.experiments.ledger import LedgerEntry
+from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
+from tailfault.nodes.child import Message
+from tailfault.nodes.node import NodeGone
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.scenario.plan import PlannedStep
 from tailfault.store.model import Delivery
@@ -21,13 +26,19 @@ class Injector:
         self._token = secrets.token_hex(6)
         self._agents: dict[str, AgentClient] = {}
         self._entrusted: list[str] = []
+        self._heard: dict[str, float] = {}
         self._healed: dict[str, list[str]] = {}
         self._ledger: LedgerEntry | None = None
         self._deliveries = Deliveries((), ())
         self._zero = 0.0
-        # Every node that outlasts the run gets an agent, which first looks for what earlier runs left.
-        needed = [*(planned.node for planned in steps), *_sinks(steps), *lab.ways_back]
-        self._names = list(dict.fromkeys(needed))
+        self._lease_s = LEASE_S
+        self.survey = Survey(lab.topology, self._agents)
+        self.notes: list[str] = []
+        # Outside a lab of our own, only an agent can tell a node's addresses and its clock.
+        ends = (
+            () if lab.topology.disposable else filter(None, (lab.topology.generators, lab.topology.services))
+        )
+        self._names = list(dict.fromkeys([*binding.nodes_involved(steps, lab.topology.nodes), *ends]))
 
     def launch(self) -> None:
         for name in self._names:
@@ -37,113 +48,81 @@ class Injector:
         for agent in self._agents.values():
             agent.greet()
 
-    def missing_interfaces(self, steps: Sequence[PlannedStep]) -> Iterator[tuple[str, str]]:
-        """Each fault that names an interface that its node lacks, and the complaint."""
-        for node, _, step in steps:
-            known = self._agents[node].interfaces
-            if isinstance(step.change, PortChange) and (name := step.change.port.interface) not in known:
-                yield step.fault, f'{node} has no interface "{name}"; {suggest(name, known)}'
-
-    def finish_earlier_runs(self) -> list[str]:
-        """Restores the nodes on which a crashed run left a journal, and says which those were."""
-        notes = []
-        for name in self._lab.ways_back:
+    def finish_earlier_runs(self) -> None:
+        """Restores the nodes on which a crashed run left a journal."""
+        for name in [name for name in self._agents if name in self._lab.ways_back]:
             recovery = self._agents[name].recover()
             if recovery.leftovers:
-                left = "\n  ".join(recovery.leftovers)
-                raise EnvironmentFailure(
-                    f"an earlier run left {name} changed, and it can't be restored:\n  {left}"
-                )
+                heading = f"an earlier run left {name} changed, and it can't be restored:"
+                raise EnvironmentFailure("\n  ".join((heading, *recovery.leftovers)))
             if recovery.journals:
-                notes.append(
+                self.notes.append(
                     f"An earlier run had crashed and left changes on {name}; they were undone first."
                 )
-        return notes
-
-    def addresses(self) -> set[str]:
-        """Every address that a node of the lab holds."""
-        return {
-            each for agent in self._agents.values() for held in agent.interfaces.values() for each in held
-        }
-
-    def address_of(self, node: str) -> str:
-        topology = self._lab.topology
-        if node in topology.addresses:
-            return topology.addresses[node]
-        interfaces = self._agents[node].interfaces
-        linked = [
-            link.far.interface for link in topology.links.values() if link.far and link.far.node == node
-        ]
-        holders = [name for name in linked if interfaces.get(name)] or [
-            n for n in interfaces if interfaces[n]
-        ]
-        if len(set(holders)) != 1:
-            raise EnvironmentFailure(
-                f"cannot tell at which address others reach {node}; say so in the lab, as"
-                f" {node}: {{..., address: ADDRESS}}"
-            )
-        return interfaces[holders[0]][0]
+                self._agents[name].greet()
 
     def prepare(
         self, steps: Sequence[PlannedStep], workloads: Mapping[str, Selector], seed: int
     ) -> dict[str, str]:
         """Has each agent snapshot, journal and install. Returns facts about how the faults are made."""
+        steps = binding.bind(steps, self.survey.interfaces())
         self._deliveries = Deliveries(steps, list(workloads))
-        sinks = {name: asdict(self._open_sink(name)) for name in _sinks(steps)}
+        self._lease_s = _lease_s(steps)
+        orders = {
+            "token": self._token,
+            "seed": seed,
+            "lease_s": self._lease_s,
+            "workloads": {workload: asdict(selector) for workload, selector in workloads.items()},
+            "spared": [asdict(flow) for flow in self.survey.control_flows()],
+            "control_addresses": self.survey.control_addresses(),
+            "sinks": self._open_sinks(steps),
+        }
         nodes = list(dict.fromkeys(planned.node for planned in steps))
         lasting = {name: self._lab.ways_back[name] for name in nodes if name in self._lab.ways_back}
         self._ledger = LedgerEntry.create(self._token, lasting) if lasting else None
         mechanisms: dict[str, set[str]] = {}
         for name in nodes:
             self._entrusted.append(name)
+            own = [planned.step.encode() for planned in steps if planned.node == name]
             answer = self._agents[name].ask(
-                "prepare",
-                "prepared",
-                token=self._token,
-                seed=seed,
-                journal=name in lasting,
-                lease_s=LEASE_S,
-                steps=[planned.step.encode() for planned in steps if planned.node == name],
-                workloads={workload: asdict(selector) for workload, selector in workloads.items()},
-                spared=[],
-                sinks=sinks,
+                "prepare", "prepared", journal=name in lasting, steps=own, **orders
             )
+            self.notes += [f"On {name}, {note}." for note in answer["notes"]]
             for fault, mechanism in answer["mechanisms"].items():
                 mechanisms.setdefault(fault, set()).add(mechanism)
         facts = {f"delay in {fault}": " and ".join(sorted(used)) for fault, used in mechanisms.items()}
-        kernels = ", ".join(sorted({self._agents[name].kernel for name in nodes}))
-        return {"kernel": f"Linux {kernels}", **facts} if nodes else {}
+        kernels = ", ".join(sorted({agent.kernel for agent in self._agents.values()}))
+        return {"kernel": f"Linux {kernels}", **facts, **self.survey.clock_facts()} if kernels else {}
 
     def start(self, zero: float) -> None:
         self._zero = zero
         for name in self._entrusted:
             agent = self._agents[name]
             agent.child.send({"type": "start", "zero": zero + agent.clock_offset_s})
+            self._heard[name] = time.monotonic()
 
     @property
     def all_delivered(self) -> bool:
         return self._deliveries.all_in
 
     def poll(self) -> tuple[list[Delivery], list[Sample], str | None]:
-        """What the agents have said, and why the run cannot go on if one of them has ended."""
-        deliveries, samples, failure = [], [], None
+        """What the agents have said, and why the run cannot go on if one of them is lost."""
+        deliveries, samples, failures = [], [], []
         for name, agent in self._agents.items():
-            for message in agent.child.drain():
+            messages = agent.child.drain()
+            for message in messages:
                 if message["type"] == "step" and (delivery := self._deliveries.add(message)):
                     deliveries.append(delivery)
                 elif message["type"] == "samples":
                     at_s = message["at"] - agent.clock_offset_s - self._zero
                     samples += [_sample(at_s, name, *reading) for reading in message["readings"]]
-                elif message["type"] == "healed":
-                    self._healed[name] = message["leftovers"]
-                    failure = f"{agent.child.name} undid its changes and ended, because {message['reason']}"
-            if agent.child.gone and failure is None:
-                failure = agent.child.obituary()
-        return deliveries, samples, failure
+            failures.append(self._loss_of(name, messages))
+        return deliveries, samples, next(filter(None, failures), None)
 
     def heal(self) -> list[str]:
         """Ends every agent, and returns what is left on the nodes. A new agent does a dead one's work."""
-        agents, self._agents = self._agents, {}
+        agents = dict(self._agents)
+        self._agents.clear()
         for agent in agents.values():
             agent.hang_up()
         leftovers = []
@@ -156,20 +135,46 @@ class Injector:
             self._ledger = None
         return leftovers
 
+    def _loss_of(self, name: str, messages: list[Message]) -> str | None:
+        child, now = self._agents[name].child, time.monotonic()
+        for message in messages:
+            if message["type"] == "healed":
+                self._healed[name] = message["leftovers"]
+                return f"{child.name} undid its changes and ended, because {message['reason']}"
+        if child.gone:
+            return child.obituary()
+        if messages and name in self._heard:
+            self._heard[name] = now
+        if now - self._heard.get(name, now) > 2 * self._lease_s:
+            child.process.kill()
+            return f"{child.name} said nothing for {2 * self._lease_s:g} s"
+        return None
+
     def _recover(self, name: str) -> list[str]:
         try:
-            return recover_node(self._lab.nodes[name]).leftovers
+            return recover_node(self._lab.nodes[name], self._token).leftovers
+        except NodeGone:
+            return []
         except EnvironmentFailure as error:
             return [f"its state is unknown, because {error}"]
 
-    def _open_sink(self, node: str) -> Selector:
-        address = self.address_of(node)
-        port = self._agents[node].ask("listen", "listening", address=address, token=self._token)["port"]
-        return Selector(address, port)
+    def _open_sinks(self, steps: Sequence[PlannedStep]) -> dict[str, Message]:
+        sources = {step.change.to: node for node, _, step in steps if isinstance(step.change, Flood)}
+        sinks = {}
+        for node, source in sources.items():
+            address = self.survey.address_of(node, source)
+            port = self._agents[node].ask("listen", "listening", address=address, token=self._token)["port"]
+            sinks[node] = asdict(Selector(address, port))
+        return sinks
 
 
-def _sinks(steps: Sequence[PlannedStep]) -> list[str]:
-    return list(dict.fromkeys(step.change.to for _, _, step in steps if isinstance(step.change, Flood)))
+def _lease_s(steps: Sequence[PlannedStep]) -> float:
+    """A lease outlasts any outage that may cut the control connection, and TCP's back-off after it."""
+    cuts: dict[int, list[float]] = {}
+    for _, window, step in steps:
+        if isinstance(step.change, LinkDown) and step.change.cut_control:
+            cuts.setdefault(window, []).extend((step.start_s, step.end_s))
+    return LEASE_S + 2 * max((max(edges) - min(edges) for edges in cuts.values()), default=0)
 
 
 def _sample(at_s: float, node: str, port: str, series: str, value: float) -> Sample:

@@ -22,6 +22,10 @@ class LedgerEntry:
     def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, NodeSettings]) -> None:
         self._path, self._file, self.nodes = path, file, nodes
 
+    @property
+    def token(self) -> str:
+        return self._path.stem
+
     @classmethod
     def create(cls, token: str, nodes: Mapping[str, NodeSettings]) -> "LedgerEntry":
         path = _folder() / f"{token}.json"

@@ -20,21 +20,21 @@ def recover(named: Mapping[str, NodeSettings]) -> Iterator[Visit]:
     """Visits these nodes, and those of every run from this machine that did not see its own clean-up."""
     visits: dict[tuple[str, str], Visit] = {}
 
-    def visit_once(nodes: Mapping[str, NodeSettings]) -> Iterator[Visit]:
+    def visit_once(nodes: Mapping[str, NodeSettings], token: str | None) -> Iterator[Visit]:
         for name, settings in nodes.items():
             if (key := (name, repr(settings))) not in visits:
-                visits[key] = _visit(name, settings)
+                visits[key] = _visit(name, settings, token)
                 yield visits[key]
 
-    yield from visit_once(named)
     for entry in unsettled_runs():
-        yield from visit_once(entry.nodes)
+        yield from visit_once(entry.nodes, entry.token)
         entry.close(settled=not any(visits[name, repr(node)].leftovers for name, node in entry.nodes.items()))
+    yield from visit_once(named, None)
 
 
-def _visit(name: str, settings: NodeSettings) -> Visit:
+def _visit(name: str, settings: NodeSettings, token: str | None) -> Visit:
     try:
-        recovery = recover_node(settings.open(name))
+        recovery = recover_node(settings.open(name), token)
     except NodeGone:
         return Visit(name, "no longer exists", [])
     except EnvironmentFailure as error:

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from tailfault.agent.changes import Selector
 from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.experiments.binding import Unbound, bind
 from tailfault.experiments.injector import Injector
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.progress import Audience
+from tailfault.experiments.survey import Survey
+from tailfault.labs.lab import LiveLab
 from tailfault.labs.services import Address, Services
 from tailfault.loadgen.generator import Generator, Job, Preflight
 from tailfault.records import Outcome
@@ -49,27 +52,44 @@ def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterat
 
         injector.launch()
         injector.greet()
-        for fault, complaint in injector.missing_interfaces(plan.steps):
-            link = scenario.faults[fault].link
-            raise scenario.document.error(complaint, "lab", "links", link, "interface")
-        _confirm_targets(plan, set() if lab.topology.disposable else injector.addresses(), audience)
-        notes = injector.finish_earlier_runs()
+        _check_bindings(plan, injector)
+        _confirm_targets(plan, lab, injector.survey, audience)
+        injector.finish_earlier_runs()
 
-        targets = {
-            name: (each.target.host, each.target.port) if each.target else None
-            for name, each in plan.traffic.items()
-        }
-        host = injector.address_of(lab.topology.services) if lab.topology.services else "127.0.0.1"
-        addresses = services.serve(targets, host, scenario.outline.simulator)
+        addresses = _serve(plan, lab, injector.survey, services)
         trials = generator.preflight(_jobs(plan, addresses))
-        notes += [note for name, trial in trials.items() for note in _judge(plan, name, trial)]
-        for note in notes:
-            audience.say(note)
+        notes = [note for name, trial in trials.items() for note in _judge(plan, name, trial)]
 
         plan = _fitted(plan, trials)
         generator.load(_jobs(plan, addresses))
         facts = injector.prepare(plan.steps, _selectors(trials), plan.seed)
+        notes += injector.notes
+        for note in notes:
+            audience.say(note)
         yield Rig(plan, generator, injector, services, {**lab.facts, **facts}, notes)
+
+
+def _check_bindings(plan: Plan, injector: Injector) -> None:
+    try:
+        bind(plan.steps, injector.survey.interfaces())
+    except Unbound as error:
+        document, link = plan.scenario.document, plan.scenario.faults[error.fault].link
+        written = ("lab", "links", link, "interface")
+        keys = written if written in document.places else ("faults", error.fault, "link")
+        raise document.error(str(error), *keys) from error
+
+
+def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict[str, Address]:
+    """Where each workload connects, if that is not simply where its URL says."""
+    topology = lab.topology
+    targets = {
+        name: (each.target.host, each.target.port) if each.target else None
+        for name, each in plan.traffic.items()
+    }
+    needs_host = topology.services is not None and (topology.disposable or None in targets.values())
+    host = survey.address_of(str(topology.services), topology.generators) if needs_host else "127.0.0.1"
+    named = {name: (lab.hosts[to[0]], to[1]) for name, to in targets.items() if to and to[0] in lab.hosts}
+    return named | services.serve(targets, host, plan.scenario.outline.simulator)
 
 
 def _heal(injector: Injector) -> None:
@@ -83,7 +103,8 @@ def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:
     return [Job(traffic, addresses.get(name)) for name, traffic in plan.traffic.items()]
 
 
-def _confirm_targets(plan: Plan, in_the_lab: set[str], audience: Audience) -> None:
+def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audience) -> None:
+    in_the_lab = set() if lab.topology.disposable else {*survey.addresses(), *lab.hosts, *lab.hosts.values()}
     outside = [plan.workloads[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
     if outside:
         loads = " and ".join(f"{each.offered_rps:g} requests/s to {each.target}" for each in outside)

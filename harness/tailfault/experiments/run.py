@@ -10,6 +10,7 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.progress import Audience, Meter
 from tailfault.experiments.rig import Rig, set_up
+from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
 from tailfault.scenario.plan import Plan
 from tailfault.store.model import Ending, Manifest
@@ -46,20 +47,26 @@ class _Play:
         self._writer = writer
         self._audience = audience
         self._meter = Meter(rig.plan)
+        self._tripwire = Tripwire(rig.plan)
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
 
     def to_the_end(self, interruption: Interruption) -> Ending:
         rig, windows = self._rig, self._rig.plan.schedule.windows
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
-        rig.generator.start(self._zero, sorted(edges_s))
+        rig.generator.start(
+            self._zero, sorted(edges_s), self._offset_s(rig.plan.scenario.topology.generators)
+        )
         rig.injector.start(self._zero)
+        ending = Ending(how="interrupted")
         try:
             while not interruption.requested:
                 time.sleep(_POLL_S)
                 if self._poll():
                     return Ending(how="completed")
-            ending = Ending(how="interrupted")
+                if breach := self._tripwire.breach(time.monotonic() - self._zero):
+                    ending = Ending(how="aborted", reason=breach)
+                    break
         except EnvironmentFailure as error:
             ending = Ending(how="broken", reason=str(error))
         # The load stops first: requests that a healing network answers would pass for ones under its fault.
@@ -76,7 +83,9 @@ class _Play:
         deliveries, samples, failure = rig.injector.poll()
         for delivery in deliveries:
             writer.add_delivery(delivery)
-        writer.add_samples([*samples, *rig.services.poll(self._zero)])
+        topology = rig.plan.scenario.topology
+        services_zero = self._zero + self._offset_s(topology.services or topology.generators)
+        writer.add_samples([*samples, *rig.services.poll(services_zero)])
         harvest = self._harvest()
         if failure := failure or harvest.failure:
             raise EnvironmentFailure(failure)
@@ -87,13 +96,17 @@ class _Play:
         overdue = now_s > rig.plan.schedule.grid.duration_s + _LAST_REPORTS_S
         return harvest.finished and (rig.injector.all_delivered or overdue)
 
+    def _offset_s(self, node: str | None) -> float:
+        return self._rig.injector.survey.clock_offset_s(node)
+
     def _harvest(self) -> Harvest:
         harvest = self._rig.generator.poll()
         self._writer.add_requests(harvest.requests)
         self._writer.add_gaps(harvest.gaps)
         self._writer.add_samples(harvest.samples)
         self._writer.settle(harvest.settled_s)
-        self._meter.add(time.monotonic() - self._zero, harvest.requests)
+        for watcher in (self._meter, self._tripwire):
+            watcher.add(time.monotonic() - self._zero, harvest.requests)
         return harvest
 
 

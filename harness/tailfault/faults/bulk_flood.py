@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from tailfault.agent.changes import Flood, Watch
 from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.faults.scope import NoScope
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 
@@ -14,6 +15,7 @@ from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 class BulkFlood(Fault):
     kind: str = "bulk_flood"
     direction: Direction = "forward"
+    scope: NoScope = ()
     source: str | None = Field(None, alias="from")
     to: str | None = None
     protocol: Literal["tcp", "udp"] = "tcp"
@@ -29,19 +31,17 @@ class BulkFlood(Fault):
             raise SettingError("is the time between bursts, so give their length too: burst: 200ms", "pause")
         return self
 
-    def named_nodes(self) -> dict[str, str]:
-        return {key: node for key, node in (("from", self.source), ("to", self.to)) if node}
+    def named_nodes(self) -> list[tuple[str, str]]:
+        return [(key, node) for key, node in (("from", self.source), ("to", self.to)) if node]
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         near, far = self._ends(link)
         pairs = {"forward": [(near, far)], "reverse": [(far, near)], "both": [(near, far), (far, near)]}
         changes = []
-        for (source, sink), (node, port) in zip(
-            pairs[self.direction], link.ports(self.direction), strict=True
-        ):
+        for (source, sink), (node, port, scope) in zip(pairs[self.direction], self.places(link), strict=True):
             flood = Flood(sink, self.protocol, self.flows, self.congestion_control, self._bits_per_s(link))
             changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
-            changes.append(Timed(node, Watch(port, flood_to=sink), 0, window_s))
+            changes.append(Timed(node, Watch(port, scope, flood_to=sink), 0, window_s))
         return changes
 
     def describe(self, link: Link, window_s: float) -> str:

@@ -5,9 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from tailfault import units
 from tailfault.agent.changes import Impair
-from tailfault.faults.fault import Fault, Timed, seconds
+from tailfault.faults.fault import Fault, Timed, percent, seconds
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import Seconds, SettingError, Share
 
@@ -36,7 +35,7 @@ class Delay(Fault):
 
     def describe(self, link: Link, window_s: float) -> str:
         jitter = f" ± {seconds(self.jitter)}" if self.jitter else ""
-        loss = f" and {units.SHARE.format(self.loss)} loss" if self.loss else ""
+        loss = f" and {percent(self.loss)} loss" if self.loss else ""
         return f"{seconds(self.delay)}{jitter} of delay{loss}, {self.way()}"
 
 

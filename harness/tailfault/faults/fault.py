@@ -1,12 +1,20 @@
 """What a fault is: settings, and a pure function from a link and a window's length to timed changes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from tailfault import units
-from tailfault.agent.changes import Change, Port, Selector
+from tailfault.agent.changes import Change, Port, Queue, Selector
+from tailfault.faults.scope import Scope, selectors
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import SettingError, Settings
+
+Maker = Callable[[Port, tuple[Selector, ...]], Change]
+
+LEAST_BUFFER_BYTES = 30_000
+USUAL_BITS_PER_S = 100e6
+"""A bottleneck's rate where neither the fault nor the link gives one."""
 
 _ROUNDING_S = 1e-9
 
@@ -24,6 +32,7 @@ class Fault(Settings):
     kind: str
     link: str
     direction: Direction = "both"
+    scope: Scope = ()
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         """Raises SettingError if it cannot be played on this link, or in a window this short."""
@@ -36,9 +45,9 @@ class Fault(Settings):
         """What a schedule must allow it, for the settings that the user gave."""
         return 0.0
 
-    def named_nodes(self) -> dict[str, str]:
-        """The nodes that its settings name, by key, so that a misspelt one is caught."""
-        return {}
+    def named_nodes(self) -> list[tuple[str, str]]:
+        """Each key that names a node, and the node, so that a misspelt one is caught."""
+        return [("scope", match.peer) for match in self.scope if match.peer]
 
     def require_fit(self, window_s: float) -> None:
         if self.shortest_window_s() > window_s + _ROUNDING_S:
@@ -47,18 +56,41 @@ class Fault(Settings):
                 f" {seconds(window_s)}; lengthen the window or shorten the fault"
             )
 
-    def at_ports(
-        self, link: Link, make: Callable[[Port, tuple[Selector, ...]], Change], start_s: float, end_s: float
-    ) -> list[Timed]:
+    def at_ports(self, link: Link, make: Maker, start_s: float, end_s: float) -> list[Timed]:
         """One change for each of the fault's directions."""
-        return [Timed(node, make(port, ()), start_s, end_s) for node, port in link.ports(self.direction)]
+        return [Timed(node, make(port, scope), start_s, end_s) for node, port, scope in self.places(link)]
+
+    def places(self, link: Link) -> list[tuple[str, Port, tuple[Selector, ...]]]:
+        """The node, the port and the packets there, for each of the fault's directions."""
+        ends = (
+            {link.near.node: link.far.node, link.far.node: link.near.node} if link.shared and link.far else {}
+        )
+        return [
+            (node, port, selectors(self.scope, ends.get(node))) for node, port in link.ports(self.direction)
+        ]
+
+    def has_whole(self, link: Link) -> bool:
+        """Whether the link is a lab's own and all of its packets are meant, so it can be changed outright."""
+        return link.disposable and not self.scope
+
+    def queue(self, link: Link, bits_per_s: float, limit_bytes: float, **filler: Any) -> Maker:
+        """A bottleneck: the link's own where that can be retuned, and else a new one before it."""
+        in_place = self.has_whole(link) and link.bits_per_s is not None
+        return partial(
+            Queue, bits_per_s=bits_per_s, limit_bytes=int(limit_bytes), in_place=in_place, **filler
+        )
 
     def way(self) -> str:
-        return "each way" if self.direction == "both" else self.direction
+        only = f", only {' or '.join(map(str, selectors(self.scope, None)))}" if self.scope else ""
+        return ("each way" if self.direction == "both" else self.direction) + only
 
 
 def seconds(value: float) -> str:
     return units.DURATION.format(value, digits=3)
+
+
+def percent(share: float) -> str:
+    return units.SHARE.format(share, digits=3)
 
 
 def bit_rate(value: float) -> str:

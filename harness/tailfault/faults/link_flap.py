@@ -16,14 +16,15 @@ class LinkFlap(Fault):
     down: PositiveSeconds | None = None
     up: PositiveSeconds | None = None
     admin_down: bool | None = None
+    cut_control: bool = False
 
     def shortest_window_s(self) -> float:
         down_s = self.down or 0.001
         return self.count * down_s + (self.count - 1) * (self.up or down_s)
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
-        if self.admin_down and self.direction != "both":
-            raise SettingError("an interface that is down passes nothing either way", "direction")
+        if self.admin_down and (self.direction != "both" or self.scope):
+            raise SettingError("an interface that is down passes nothing, so it takes no scope or direction")
         down_s, up_s = self._periods(window_s)
         starts = [flap * (down_s + up_s) for flap in range(self.count)]
         return [timed for start_s in starts for timed in self._outage(link, start_s, start_s + down_s)]
@@ -38,13 +39,16 @@ class LinkFlap(Fault):
         if not self._goes_down(link):
             return self.at_ports(link, Drop, start_s, end_s)
         (node, port), (far_node, far_port) = link.ports("both")
-        return [Timed(node, LinkDown(port), start_s, end_s), Timed(far_node, Watch(far_port), start_s, end_s)]
+        return [
+            Timed(node, LinkDown(port, (), self.cut_control), start_s, end_s),
+            Timed(far_node, Watch(far_port), start_s, end_s),
+        ]
 
     def _goes_down(self, link: Link) -> bool:
         """On a user's host it only drops unless asked, because a rule dies with us and link state doesn't."""
         if self.admin_down is not None:
             return self.admin_down
-        return link.disposable and link.between_routers and self.direction == "both"
+        return self.has_whole(link) and link.between_routers and self.direction == "both"
 
     def _periods(self, window_s: float) -> tuple[float, float]:
         spare_s = window_s - (self.count - 1) * (self.up or 0)

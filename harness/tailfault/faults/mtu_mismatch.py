@@ -16,7 +16,7 @@ class MtuMismatch(Fault):
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         # A real MTU acts both ways, bites only on a router, and can reset a physical link.
-        is_real = link.disposable and link.between_routers and self.direction == "both"
+        is_real = self.has_whole(link) and link.between_routers and self.direction == "both"
         limit = partial(Mtu if is_real else SizeLimit, mtu=self.mtu, icmp=self.icmp)
         forgetting = [Timed(node, ForgetPathMtu(), 0, window_s) for node in link.senders if self.icmp]
         return self.at_ports(link, limit, 0, window_s) + forgetting

@@ -9,14 +9,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailfault.agent.changes import Drop, Impair, Queue, Reroute
+from tailfault.agent.changes import Drop, Impair, Reroute
 from tailfault.faults.delay import MAX_DELAY_S, require_jitter_within
-from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
 from tailfault.nodes.topology import Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, Seconds, SettingError
 
 _BUFFER_S = 0.012
-_LEAST_BUFFER_BYTES = 30_000
 _LEAST_STAY_S = 0.05
 
 
@@ -53,7 +52,7 @@ class ProtectionSwitch(Fault):
             return self.at_ports(link, Drop, 0, self.shortest_window_s())
         switched_s = self._switched_s()
         repaired_s, reverted_s = self._repair_and_reversion(window_s)
-        changes = self.at_ports(link, Drop, 0, repaired_s if link.protect else switched_s)
+        changes = self.at_ports(link, Drop, 0, repaired_s if self._second_path(link) else switched_s)
         changes += self._protect_path(link, switched_s, reverted_s)
         if self.revertive and self.revert_outage:
             changes += self.at_ports(link, Drop, reverted_s, reverted_s + self.revert_outage)
@@ -62,7 +61,7 @@ class ProtectionSwitch(Fault):
     def describe(self, link: Link, window_s: float) -> str:
         if self._rides_it_out():
             return f"a {seconds(self.shortest_window_s())} outage that ends within the hold-off, so no switch"
-        path = "the protect path" if link.protect else "the same link as a protect path"
+        path = "the protect path" if self._second_path(link) else "the same link as a protect path"
         jitter = f" ± {seconds(self.jitter)}" if self.jitter else ""
         rate = f" at {bit_rate(self.rate)}" if self.rate else ""
         back = f"; back after {seconds(self._repair_and_reversion(window_s)[1])}" if self.revertive else ""
@@ -70,21 +69,24 @@ class ProtectionSwitch(Fault):
         return f"a {seconds(self._switched_s())} outage, then {path}, {longer}{rate}{back}"
 
     def _protect_path(self, link: Link, start_s: float, end_s: float) -> list[Timed]:
-        path, changes = link.protect or link, []
+        path, changes = self._second_path(link) or link, []
         if self.delay:
             changes += self.at_ports(
                 path, partial(Impair, delay_s=self.delay, jitter_s=self.jitter), start_s, end_s
             )
         if self.rate:
-            limit = max(int(self.rate / 8 * _BUFFER_S), _LEAST_BUFFER_BYTES)
-            in_place = path.disposable and path.bits_per_s is not None
-            queue = partial(Queue, bits_per_s=self.rate, limit_bytes=limit, in_place=in_place)
+            limit = max(int(self.rate / 8 * _BUFFER_S), LEAST_BUFFER_BYTES)
+            queue = self.queue(path, self.rate, limit)
             changes += self.at_ports(path, queue, start_s, end_s)
         for (node, port), detour in zip(path.ports("both"), path.detours, strict=False):
             changes.append(
                 Timed(node, Reroute(port, (), detour.gateway, detour.destinations), start_s, end_s)
             )
         return changes
+
+    def _second_path(self, link: Link) -> Link | None:
+        """Routes move every flow, so a switch with a scope is played on the link itself."""
+        return None if self.scope else link.protect
 
     def _switched_s(self) -> float:
         return self.hold_off + self.outage

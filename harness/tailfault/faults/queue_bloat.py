@@ -1,15 +1,11 @@
 """A deep buffer at a bottleneck, kept full, so that every packet waits in it."""
 
-from functools import partial
-
 from pydantic import Field
 
-from tailfault.agent.changes import Queue
-from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.faults.fault import USUAL_BITS_PER_S, Fault, Timed, bit_rate, seconds
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 
-_USUAL_BITS_PER_S = 100e6
 _USUAL_BUFFER_S = 0.2
 _MOST_BYTES = 100e6
 _LEAST_BYTES = 20_000
@@ -35,14 +31,10 @@ class QueueBloat(Fault):
                 f"{seconds(buffer_s)} at {bit_rate(bits_per_s)} is {depth:,} bytes, and a buffer must be"
                 " 20 kB to 100 MB; change the buffer or the rate"
             )
-        queue = partial(
-            Queue,
-            bits_per_s=bits_per_s,
-            limit_bytes=int(depth * _HEADROOM) if self.filler else depth,
-            in_place=link.disposable and link.bits_per_s is not None,
-            standing_bytes=depth if self.filler else 0,
-            drain_s=_HEADROOM * buffer_s,
-        )
+        if self.filler:
+            filler = {"standing_bytes": depth, "drain_s": _HEADROOM * buffer_s}
+            return self.at_ports(link, self.queue(link, bits_per_s, depth * _HEADROOM, **filler), 0, window_s)
+        queue = self.queue(link, bits_per_s, depth)
         return self.at_ports(link, queue, 0, window_s)
 
     def describe(self, link: Link, window_s: float) -> str:
@@ -54,4 +46,4 @@ class QueueBloat(Fault):
         return self.buffer or min(_USUAL_BUFFER_S, window_s / 3)
 
     def _bits_per_s(self, link: Link) -> float:
-        return self.rate or link.bits_per_s or _USUAL_BITS_PER_S
+        return self.rate or link.bits_per_s or USUAL_BITS_PER_S

@@ -8,18 +8,24 @@ from pydantic import model_validator
 
 from tailfault.labs.lab import Lab, LiveLab, require_node
 from tailfault.nodes.settings import NodeSettings
-from tailfault.nodes.topology import End, Link, Topology
+from tailfault.nodes.topology import End, Link, Topology, toward
 from tailfault.settings import BitsPerSecond, Settings
 
 
 class HostEnd(Settings):
     node: str
-    interface: str
+    interface: str | None = None
 
 
 class HostLink(HostEnd):
     peer: HostEnd | None = None
     rate: BitsPerSecond | None = None
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if self.interface is None and self.peer is None:
+            raise ValueError("needs an interface, or a peer on the same subnet, as peer: {node: NAME}")
+        return self
 
 
 class HostsLab(Lab):
@@ -58,13 +64,18 @@ class HostsLab(Lab):
         return self.nodes
 
     def _link(self, name: str, link: HostLink) -> Link:
-        sink = self.services or (link.peer.node if link.peer else None)
-        source = self.generators or link.node
+        near, far = End(link.node, link.interface or ""), None
+        if link.peer:
+            near = End(link.node, link.interface or toward(link.peer.node))
+            far = End(link.peer.node, link.peer.interface or toward(link.node))
+        source, sink = self.generators or near.node, self.services or (far.node if far else None)
+        senders = (near.node, far and far.node, self.generators, self.services)
         return Link(
             name,
-            End(link.node, link.interface),
-            End(link.peer.node, link.peer.interface) if link.peer else None,
+            near,
+            far,
             link.rate,
+            shared=link.interface is None,
             flood_ends=(source, sink) if sink and sink != source else None,
-            senders=tuple(self.nodes),
+            senders=tuple(dict.fromkeys(node for node in senders if isinstance(node, str))),
         )

@@ -1,9 +1,8 @@
 """The kinds of lab that a scenario can name."""
 
-from collections.abc import Mapping
-
 from tailfault.labs.hosts import HostsLab
 from tailfault.labs.lab import Lab, NoLab
 from tailfault.labs.namespaces import NamespacesLab
+from tailfault.plugins import Kinds
 
-LAB_KINDS: Mapping[str, type[Lab]] = {"none": NoLab, "namespaces": NamespacesLab, "hosts": HostsLab}
+LAB_KINDS = Kinds("tailfault.labs", Lab, [NoLab, NamespacesLab, HostsLab])

@@ -85,9 +85,11 @@ class Generator:
         self._tally = Tally([job.traffic for job in jobs])
         self._child.expect("ready", _SET_UP_S)
 
-    def start(self, zero: float, edges_s: Sequence[float]) -> None:
+    def start(self, zero: float, edges_s: Sequence[float], clock_offset_s: float = 0.0) -> None:
         """`zero` is a `time.monotonic()` just ahead. `edges_s` only cut the gaps table."""
-        self._child.send({"type": "start", "zero": zero, "edges_s": sorted(map(float, edges_s))})
+        self._child.send(
+            {"type": "start", "zero": zero + clock_offset_s, "edges_s": sorted(map(float, edges_s))}
+        )
         self._zero = zero
         self._polled_at = time.monotonic()
 

@@ -13,7 +13,7 @@ LEASE_S = 4.0
 
 _HEARTBEAT_S = 0.5
 _PATIENCE_S = 60.0
-_HEALING_S = 20.0
+_HEALING_S = 45.0
 _CLOCK_TRIPS = 8
 
 
@@ -31,7 +31,9 @@ class AgentClient:
         self.child = node.start("the agent", AGENT)
         self.kernel = ""
         self.interfaces: dict[str, list[str]] = {}
-        """Each interface's addresses."""
+        """Each interface's addresses, with their prefix lengths."""
+        self.ssh: Message | None = None
+        """The `client`, `server` and `port` of the SSH session that it runs in, if that is on its network."""
         self.clock_offset_s = 0.0
         """What to add to our monotonic clock to get the agent's."""
         self.clock_error_s = 0.0
@@ -45,17 +47,15 @@ class AgentClient:
     def greet(self) -> None:
         hello = self.ask("hello", "hello")
         self.kernel = hello["kernel"]
-        self.interfaces = {
-            interface["name"]: [address.partition("/")[0] for address in interface["addresses"]]
-            for interface in hello["interfaces"]
-        }
+        self.interfaces = {interface["name"]: interface["addresses"] for interface in hello["interfaces"]}
+        self.ssh = hello["ssh"]
         self.clock_error_s, offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
         # An offset within its own error is what a shared clock looks like.
         self.clock_offset_s = 0.0 if abs(offset_s) <= self.clock_error_s else offset_s
 
-    def recover(self) -> Recovery:
-        """Finishes what agents that died on this node left undone."""
-        answer = self.ask("recover", "recovered")
+    def recover(self, after: str | None = None) -> Recovery:
+        """Finishes what dead agents left undone here, once the agent of the run named `after` has ended."""
+        answer = self.ask("recover", "recovered", after=after, patience_s=_HEALING_S)
         return Recovery(answer["journals"], answer["leftovers"])
 
     def hang_up(self) -> None:
@@ -85,9 +85,9 @@ class AgentClient:
             self.child.send({"type": "heartbeat"})
 
 
-def recover_node(node: Node) -> Recovery:
+def recover_node(node: Node, after: str | None) -> Recovery:
     agent = AgentClient(node)
     try:
-        return agent.recover()
+        return agent.recover(after)
     finally:
         agent.await_healing()

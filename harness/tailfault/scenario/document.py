@@ -44,16 +44,24 @@ class Document:
 
     def place(self, *keys: str | int) -> Place:
         """Where the value is, or else the nearest one around it that was written."""
-        full = (*self.keys, *keys)
+        full = self._written(keys)
         return next(self.places[full[:end]] for end in range(len(full), -1, -1) if full[:end] in self.places)
 
     def complaint(self, message: str, *keys: str | int) -> str:
         file, line = self.place(*keys)
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in (*self.keys, *keys))
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._written(keys))
         return f"{file}:{line}: {name.removeprefix('.')}{': ' if name else ''}{message}"
 
     def error(self, message: str, *keys: str | int) -> BadInput:
         return BadInput(self.complaint(message, *keys))
+
+    def _written(self, keys: Keys) -> Keys:
+        """The whole way there, less the position in a list of one that was written without brackets."""
+        full = self.keys
+        for key in keys:
+            if key != 0 or (*full, key) in self.places:
+                full = (*full, key)
+        return full
 
     def over(self, base: "Document") -> "Document":
         """This mapping's keys, and those of `base` that it leaves out."""

@@ -16,9 +16,9 @@ from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.document import Document, read_document
 from tailfault.scenario.schedule import ScheduleSettings
-from tailfault.scenario.slos import STREAM_METRICS, Slo
+from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
 from tailfault.scenario.validation import validate, validate_kind
-from tailfault.settings import Multiple, Settings
+from tailfault.settings import ONE_OR_MORE, Multiple, Settings
 from tailfault.shipped import Shelf
 from tailfault.sim.settings import SimulatorSettings
 from tailfault.workloads.kinds import WORKLOAD_KINDS
@@ -53,6 +53,7 @@ class Outline(Settings):
     faults: dict[Name, Any] = Field({}, max_length=100)
     schedule: ScheduleSettings = ScheduleSettings()
     slos: tuple[Slo, ...] = ()
+    abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = ()
     simulator: SimulatorSettings = SimulatorSettings()
 
     @model_validator(mode="before")
@@ -139,10 +140,15 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
             yield document.complaint("this lab has no link to put it on; use lab: two-site", "faults", name)
             continue
         yield from unknown("link", fault.link, topology.links, "faults", name, "link")
-        for key, node in fault.named_nodes().items():
+        for key, node in fault.named_nodes():
             yield from unknown("node", node, topology.nodes, "faults", name, key)
     for position, episode in enumerate(scenario.outline.schedule.timeline):
         yield from unknown("fault", episode.fault, scenario.faults, "schedule", "timeline", position, "fault")
+    for position, limit in enumerate(scenario.outline.abort_if):
+        if limit.workload is not None:
+            yield from unknown(
+                "workload", limit.workload, scenario.workloads, "abort_if", position, "workload"
+            )
     for position, slo in enumerate(scenario.outline.slos):
         yield from unknown("workload", slo.workload, scenario.workloads, "slos", position, "workload")
         for condition in slo.during:

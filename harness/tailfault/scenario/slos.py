@@ -1,13 +1,13 @@
-"""The `slos` key, and the single limits that each entry stands for."""
+"""Limits on what requests suffer: `slos`, which are judged afterwards, and `abort_if`."""
 
 import re
 import typing
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tailfault.settings import PositiveSeconds, Settings, Share
+from tailfault.settings import ONE_OR_MORE, PositiveSeconds, Settings, Share
 from tailfault.store.model import Objective, ShareMetric, TimeMetric
 
 STREAM_METRICS = ("ttft", "tpot", "max_gap")
@@ -21,10 +21,6 @@ def _percentile(name: str) -> str:
 
 def _at_p99_if_bare(limit: object) -> object:
     return limit if isinstance(limit, dict) else {"p99": limit}
-
-
-def _listed(conditions: object) -> object:
-    return [conditions] if isinstance(conditions, str) else conditions
 
 
 Limits = Annotated[
@@ -41,7 +37,7 @@ class Slo(Settings):
     jitter: Limits | None = None
     deadline_misses: Share | None = None
     failed: Share | None = None
-    during: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    during: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -65,3 +61,18 @@ class Slo(Settings):
             )
             for metric, percentile, limit in limits
         ]
+
+
+class AbortLimit(Settings):
+    """A point past which the run does more harm than it is worth. Unlike an SLO, it is watched live."""
+
+    workload: str | None = None
+    failed: Share | None = None
+    latency: Limits | None = None
+    over: PositiveSeconds = Field(5.0, ge=0.5, le=600)
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.failed is None and not self.latency:
+            raise ValueError("sets no limit; add one, such as failed: 20% or latency: {p95: 2s}")
+        return self

@@ -107,8 +107,8 @@ class Delivery(Saved):
 class Ending(Saved):
     """How the run ended. A folder without one was left by a controller that was killed."""
 
-    how: Literal["completed", "interrupted", "broken", "killed"]
-    """`broken` means that one of our own parts failed; `reason` says which."""
+    how: Literal["completed", "interrupted", "aborted", "broken", "killed"]
+    """`aborted` is by an `abort_if` limit, and `broken` by one of our own parts; `reason` says which."""
     reason: str | None = None
     leftovers: tuple[str, ...] = ()
     """What clean-up could not restore."""

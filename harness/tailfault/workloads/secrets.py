@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote_plus, urlsplit
 
@@ -12,6 +13,13 @@ VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|pass|pwd|sig|credential|session|jwt|^code$", re.I)
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key)\s+", re.I)
+_SECRET_WORD = r"[\w-]{0,40}(?:auth|key|token|secret|cookie|pass|pwd|credential|jwt)[\w-]{0,40}"
+_IN_A_COMMAND = re.compile(
+    rf"(?P<name>(?:bearer|basic) +|{_SECRET_WORD}(?:=|: *(?:bearer +|basic +)?)"
+    rf"|--{_SECRET_WORD}[ \0]|://[^/:@\s\0]+:(?=[^/\s\0]+@))"
+    r"""(?!["']?\$|-)(?:"[^"\0]*"|'[^'\0]*'|[^\s\0@&;"']+)""",
+    re.I,
+)
 
 
 def from_environment(variable: str, where: str) -> str:
@@ -51,6 +59,11 @@ def url_without_secrets(url: str) -> str:
 
     parts = urlsplit(url)
     return parts._replace(query="&".join(map(hide, parts.query.split("&"))), fragment="").geturl()
+
+
+def command_without_secrets(words: Sequence[str]) -> list[str]:
+    """Hides `TOKEN=x`, `--password x`, `Bearer x` and a URL's password, within a word or across two."""
+    return _IN_A_COMMAND.sub(rf"\g<name>{REMOVED}", "\0".join(words)).split("\0") if words else []
 
 
 def json_without_secrets(value: Any, key: str = "") -> Any:

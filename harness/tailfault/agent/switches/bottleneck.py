@@ -28,7 +28,7 @@ class Shaper:
         self._network = site.network
         self._in_place = first.in_place
         self._mtu = site.network.mtu(first.port.interface)
-        self.device = first.port.interface if first.in_place else site.new_lane_name()
+        self.device = first.port.interface if first.in_place else site.new_name()
         self._idle = site.network.qdiscs.bottleneck(self.device) if first.in_place else None
         self._wishes: dict[str, Queue] = {}
         self._current = self._idle or _bottleneck([first])
@@ -76,7 +76,7 @@ class QueueSwitch(TapSwitch[Queue]):
             self.install_tap(at_port(self.port))
         else:
             self._install_lane()
-        if self.first.standing_bytes:
+        if self.first.standing_bytes or self.first.burst_ratio:
             self._filler = self.site.start_helper("the filler", "filler", device=self._shaper.device)
 
     def _install_lane(self) -> None:
@@ -96,9 +96,14 @@ class QueueSwitch(TapSwitch[Queue]):
 
     def retune(self, change: Queue, for_s: float) -> None:
         self._shaper.wish(self.fault, change)
-        if self._filler:
-            depth = {"standing_bytes": change.standing_bytes, "bytes_per_s": change.bits_per_s / 8}
-            self._filler.tell("fill", **depth, for_s=for_s - change.drain_s)
+        bytes_per_s, for_s = change.bits_per_s / 8, for_s - change.drain_s
+        if self._filler and change.burst_ratio:
+            rhythm = {"burst_s": change.burst_s, "period_s": change.burst_period_s}
+            self._filler.tell("burst", bytes_per_s=change.burst_ratio * bytes_per_s, for_s=for_s, **rhythm)
+        elif self._filler:
+            self._filler.tell(
+                "fill", standing_bytes=change.standing_bytes, bytes_per_s=bytes_per_s, for_s=for_s
+            )
 
     def check_engaged(self, change: Queue) -> None:
         super().check_engaged(change)
@@ -114,10 +119,8 @@ class QueueSwitch(TapSwitch[Queue]):
 
     def take_counts(self) -> Counter[str]:
         counts = super().take_counts()
-        if self._filler:
-            filled = self._filler.ask("rest")["deepest_bytes"] / self.first.standing_bytes
-            if filled < 0.5:
-                raise ChangeError(f"the filler got the queue to only {filled:.0%} of its depth")
+        if self._filler and (achieved := self._filler.ask("rest")["achieved"]) < 0.5:
+            raise ChangeError(f"the filler managed only {achieved:.0%} of what it was asked; lower the rate")
         return counts
 
     def sample(self) -> dict[str, float]:

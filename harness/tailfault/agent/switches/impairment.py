@@ -21,20 +21,25 @@ from tailfault.agent.undo import Undo, delete_lane, plan_undo
 class ImpairSwitch(TapSwitch[Impair]):
     def __init__(self, site: Site, fault: str, changes: Sequence[Impair]) -> None:
         super().__init__(site, fault, changes)
-        self._lane = site.new_lane_name()
+        self._lane = site.new_name()
         self._line: Helper | None = None
 
     def undos(self) -> list[Undo]:
         return [plan_undo(delete_lane, f"delete the device {self._lane}", name=self._lane)]
 
     def install(self) -> None:
-        if not self._shares_its_port():
+        # netem has no pause.
+        if not self._shares_its_port() and not any(change.pause_s for change in self.changes):
             with contextlib.suppress(*KERNEL_ERRORS):
                 self._install_netem()
                 return
             delete_lane(self.site.network, self._lane)
         self._line = self.site.start_helper(
-            "the delay line", "delay_line", seed=f"{self.site.seed} {self.fault} {self.port}"
+            "the delay line",
+            "delay_line",
+            seed=f"{self.site.seed} {self.fault} {self.port}",
+            copies=any(change.duplicate or change.corrupt for change in self.changes),
+            segments=any(change.loss or change.reorder for change in self.changes),
         )
         self._tally = QueueTally(self._line)
         self.install_tap(at_port(self.port), matches.queue_to(self._line.greeting["queue"]))
@@ -65,7 +70,7 @@ class ImpairSwitch(TapSwitch[Impair]):
 
     def retune(self, change: Impair, for_s: float) -> None:
         if self._line:
-            self._line.tell("tune", **_settings(change))
+            self._line.tell("tune", for_s=for_s, **_settings(change))
         else:
             self.site.network.qdiscs.set_netem(self._lane, change)
 

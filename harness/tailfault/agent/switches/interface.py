@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tailfault.agent import matches, undo
 from tailfault.agent.changes import ChangeError, ForgetPathMtu, LinkDown, Mtu, Reroute
-from tailfault.agent.network import forget_path_mtus
+from tailfault.agent.network import can_forget_path_mtus, forget_path_mtus
 from tailfault.agent.switches.filters import refuse_harmless_mtu
 from tailfault.agent.switches.switch import PortChangeType, Site, Switch, TapSwitch
 from tailfault.agent.tap import at_output, at_port, upstream_of
@@ -86,6 +86,12 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
     def __init__(self, site: Site, fault: str, changes: Sequence[LinkDown]) -> None:
         super().__init__(site, fault, changes)
         interface = self.port.interface
+        cut = [each for each in site.control_addresses if site.network.depends_on(each, interface)]
+        if cut and not self.first.cut_control:
+            raise ChangeError(
+                f"setting {interface} down would cut the control connection ({cut[0]}); leave out"
+                " admin_down to drop everything else, or allow it with cut_control: true"
+            )
         lost = site.network.lost_when_down(interface)
         self._up = plan_undo(undo.bring_up, f"bring {interface} up", interface=interface, lost=lost)
 
@@ -151,8 +157,19 @@ class RerouteSwitch(TapSwitch[Reroute]):
 
 
 class ForgetSwitch(Switch[ForgetPathMtu]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[ForgetPathMtu]) -> None:
+        super().__init__(site, fault, changes)
+        self._can_forget = can_forget_path_mtus()
+        if not self._can_forget:
+            site.notes.append(
+                f"its /proc/sys is read-only, so a path MTU learned under {fault} stays for about 10 minutes"
+            )
+
     def undos(self) -> list[Undo]:
-        return [plan_undo(undo.forget_learned_mtus, "flush the learned path MTUs")]
+        return (
+            [plan_undo(undo.forget_learned_mtus, "flush the learned path MTUs")] if self._can_forget else []
+        )
 
     def release(self) -> None:
-        forget_path_mtus()
+        if self._can_forget:
+            forget_path_mtus()

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailfault.agent import changes
 from tailfault.agent.changes import Change, ChangeError, PortChange, Step
-from tailfault.agent.switches import bottleneck, filters, flood, impairment, interface
+from tailfault.agent.switches import bottleneck, filters, flood, impairment, interface, processes
 from tailfault.agent.switches.switch import Site, Switch
 
 _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
@@ -20,6 +20,8 @@ _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
     changes.Reroute: interface.RerouteSwitch,
     changes.ForgetPathMtu: interface.ForgetSwitch,
     changes.Flood: flood.FloodSwitch,
+    changes.Spin: processes.SpinSwitch,
+    changes.Command: processes.CommandSwitch,
 }
 
 

@@ -32,6 +32,10 @@ class Site:
     workloads: Mapping[str, Selector]
     spared: Sequence[Selector]
     sinks: Mapping[str, Selector]
+    control_addresses: Sequence[str]
+    """Both ends of the connections by which the run's nodes are reached."""
+    journalled: bool
+    notes: list[str] = field(default_factory=list)
     helpers: list[Helper] = field(default_factory=list)
     shared: dict[object, Any] = field(default_factory=dict)
     """What switches on one port hold in common, so that overlapping faults compose."""
@@ -41,7 +45,7 @@ class Site:
         hook, entry = place
         return Tap(self.tables, f"tap{next(self._numbers)}", hook, entry + only)
 
-    def new_lane_name(self) -> str:
+    def new_name(self) -> str:
         return f"tf{self.token[:8]}-{next(self._numbers)}"
 
     def start_helper(self, title: str, module: str, **settings: Any) -> Helper:
@@ -84,6 +88,10 @@ class Switch(Generic[ChangeType]):
 
     def release(self) -> None:
         pass
+
+    def is_winding_down(self) -> bool:
+        """While it is, the checks after its release wait."""
+        return False
 
     def check_released(self) -> None:
         pass

@@ -1,0 +1,4 @@
+# A failing transceiver.
+kind: corrupt
+link: wan
+share: 0.5%

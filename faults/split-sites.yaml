@@ -1,0 +1,3 @@
+# The sites cannot reach each other at all.
+kind: partition
+link: wan

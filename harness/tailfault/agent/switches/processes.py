@@ -1,0 +1,73 @@
+"""Changes that are processes on the node: a CPU hog, and the user's own commands."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from tailfault.agent.changes import ChangeError, Command, Spin
+from tailfault.agent.command_runner import STOP_PATIENCE_S
+from tailfault.agent.journal import journal_folder
+from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.undo import Undo, plan_undo, stop_command
+
+_LEAST_OF_A_CORE = 0.1
+
+
+class SpinSwitch(Switch[Spin]):
+    def install(self) -> None:
+        workers = self.first.workers or len(os.sched_getaffinity(0))
+        self._spinners = [self.site.start_helper("the CPU hog", "spinner") for _ in range(workers)]
+
+    def engage(self, change: Spin, for_s: float) -> None:
+        for spinner in self._spinners:
+            spinner.tell("spin", duty=change.duty)
+
+    def release(self) -> None:
+        for spinner in self._spinners:
+            spinner.tell("rest")
+
+    def is_winding_down(self) -> bool:
+        return any(spinner.is_busy() for spinner in self._spinners)
+
+    def take_counts(self) -> Counter[str]:
+        if sum(spinner.wait().get("achieved", 0) for spinner in self._spinners) < _LEAST_OF_A_CORE:
+            raise ChangeError("the CPU hog got almost no CPU")
+        return Counter()
+
+
+class CommandSwitch(Switch[Command]):
+    def __init__(self, site: Site, fault: str, changes: Sequence[Command]) -> None:
+        super().__init__(site, fault, changes)
+        self._tag = site.new_name()
+        self._marker = str(journal_folder() / f"{self._tag}.on") if site.journalled else None
+
+    def undos(self) -> list[Undo]:
+        if self._marker is None:
+            return []
+        what = f"stop the command of {self.fault}"
+        return [plan_undo(stop_command, what, stop=self.first.stop, tag=self._tag, marker=self._marker)]
+
+    def install(self) -> None:
+        commands = {"start": self.first.start, "stop": self.first.stop}
+        self._runner = self.site.start_helper(
+            "the command", "command_runner", tag=self._tag, marker=self._marker, **commands
+        )
+        self._runner.grace_s = STOP_PATIENCE_S + 5
+
+    def engage(self, change: Command, for_s: float) -> None:
+        was_busy = self._runner.is_busy()
+        self._runner.tell("run")
+        if was_busy:
+            raise ChangeError("its last `stop` was still running; lengthen the washout")
+
+    def release(self) -> None:
+        self._runner.tell("halt")
+
+    def is_winding_down(self) -> bool:
+        return self._runner.is_busy()
+
+    def take_counts(self) -> Counter[str]:
+        self._runner.wait()
+        return Counter()

@@ -1,0 +1,85 @@
+"""Fills in what only live nodes can tell: which interface faces a peer, and which addresses a node has."""
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from tailfault.agent.changes import Change, Flood, PortChange, Selector
+from tailfault.errors import suggest
+from tailfault.nodes.topology import toward
+from tailfault.scenario.plan import PlannedStep
+
+Interfaces = Mapping[str, Sequence[str]]
+"""One node's interfaces, and the addresses of each with their prefix lengths."""
+
+
+class Unbound(Exception):
+    """A fault names something that the live node does not have."""
+
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+def nodes_involved(steps: Sequence[PlannedStep], known: Sequence[str]) -> list[str]:
+    """Those that change, those where floods end, and those whose addresses a change needs."""
+    involved = [planned.node for planned in steps]
+    for change in dict.fromkeys(planned.step.change for planned in steps):
+        if isinstance(change, Flood):
+            involved.append(change.to)
+        elif isinstance(change, PortChange):
+            involved += [selector.peer for selector in change.scope if selector.peer]
+            involved += [node for node in known if change.port.interface == toward(node)]
+    return list(dict.fromkeys(involved))
+
+
+def bind(steps: Sequence[PlannedStep], nodes: Mapping[str, Interfaces]) -> list[PlannedStep]:
+    @cache
+    def bound(node: str, fault: str, change: Change) -> Change:
+        if not isinstance(change, PortChange):
+            return change
+        port = replace(change.port, interface=_interface(fault, node, change.port.interface, nodes))
+        scope = tuple(each for selector in change.scope for each in _addressed(fault, selector, nodes))
+        return replace(change, port=port, scope=scope)
+
+    return [
+        PlannedStep(node, window, replace(step, change=bound(node, step.fault, step.change)))
+        for node, window, step in steps
+    ]
+
+
+def facing(node: Interfaces, peer: Interfaces) -> list[str]:
+    """The node's interfaces that are on a subnet with the peer."""
+    theirs = [ipaddress.ip_address(address) for address in addresses(peer)]
+    return [
+        name
+        for name, held in node.items()
+        if any(address in ipaddress.ip_interface(own).network for own in held for address in theirs)
+    ]
+
+
+def addresses(node: Interfaces) -> list[str]:
+    return [address.partition("/")[0] for held in node.values() for address in held]
+
+
+def _interface(fault: str, node: str, name: str, nodes: Mapping[str, Interfaces]) -> str:
+    peer = next((peer for peer in nodes if name == toward(peer)), None)
+    if peer is None:
+        if name not in nodes[node]:
+            raise Unbound(fault, f'{node} has no interface "{name}"; {suggest(name, nodes[node])}')
+        return name
+    found = facing(nodes[node], nodes[peer])
+    if len(found) != 1:
+        how = f"several subnets (on {', '.join(found)})" if found else "no subnet"
+        raise Unbound(fault, f"{node} shares {how} with {peer}; name the interface in a lab of kind hosts")
+    return found[0]
+
+
+def _addressed(fault: str, selector: Selector, nodes: Mapping[str, Interfaces]) -> list[Selector]:
+    if selector.peer is None:
+        return [selector]
+    held = addresses(nodes[selector.peer])
+    if not held:
+        raise Unbound(fault, f"{selector.peer} has no address, so no packet is to or from it")
+    return [replace(selector, address=address, peer=None) for address in held]

@@ -1,0 +1,33 @@
+"""The user's own disturbance, such as a training job: a command to start it, and perhaps one to stop it."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from tailfault.agent.changes import Command
+from tailfault.faults.on_node import NodeFault
+from tailfault.nodes.topology import Link
+from tailfault.workloads.secrets import command_without_secrets
+
+
+def _through_a_shell_if_text(command: object) -> object:
+    if isinstance(command, list):
+        return [str(word) if isinstance(word, int | float) else word for word in command]
+    return ("sh", "-c", command) if isinstance(command, str) and command.strip() else command
+
+
+Words = Annotated[
+    tuple[str, ...], BeforeValidator(_through_a_shell_if_text), PlainSerializer(command_without_secrets)
+]
+
+
+class UserCommand(NodeFault):
+    kind: str = "command"
+    start: Words = Field(min_length=1, repr=False)
+    stop: Words = Field((), repr=False)
+
+    def change(self) -> Command:
+        return Command(self.start, self.stop)
+
+    def describe(self, link: Link, window_s: float) -> str:
+        return f"your own command on {self.where(link)}"

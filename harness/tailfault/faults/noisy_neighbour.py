@@ -1,0 +1,22 @@
+"""Another tenant that competes for a node's CPUs."""
+
+from pydantic import Field
+
+from tailfault.agent.changes import Spin
+from tailfault.faults.fault import percent
+from tailfault.faults.on_node import NodeFault
+from tailfault.nodes.topology import Link
+from tailfault.settings import PositiveShare
+
+
+class NoisyNeighbour(NodeFault):
+    kind: str = "noisy_neighbour"
+    workers: int | None = Field(None, ge=1, le=256)
+    busy: PositiveShare = 1.0
+
+    def change(self) -> Spin:
+        return Spin(self.workers, self.busy)
+
+    def describe(self, link: Link, window_s: float) -> str:
+        workers = f"{self.workers} CPU hogs" if self.workers else "a CPU hog for each core"
+        return f"{workers} on {self.where(link)}, busy {percent(self.busy)} of the time"
