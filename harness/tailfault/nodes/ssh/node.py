@@ -59,6 +59,6 @@ class SshNode:
         connection = Connection(self._route, self.settings.check_host_key, self.settings.timeout)
         try:
             # No word needs quoting, and the host's shell is meant to expand a `~` in `python`.
-            return SshProcess(connection, " ".join(command))
+            return SshProcess(connection, " ".join(["exec", *command]))
         except SshProblem as problem:
             raise EnvironmentFailure(f"node {self.name}: {problem}") from None
