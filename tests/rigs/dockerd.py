@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-
 import tempfile
 import uuid
 from contextlib import contextmanager, suppress
@@ -90,7 +89,7 @@ def dockerd():
         missing_rig(f"{', '.join(absent)} not installed; .ci/install-docker installs what is needed")
     with tempfile.TemporaryDirectory(prefix="dockerd-") as folder, _started(Path(folder)) as engine:
         engine.import_image(PLAIN_IMAGE, images.write_busybox, "ENV PATH=/bin")
-        engine.import_image(SIDECAR_IMAGE, images.write_python, "ENV PYTHONPATH=/opt/packages")
+        engine.import_image(SIDECAR_IMAGE, images.write_python, "ENV PATH=/usr/local/bin")
         yield engine
 
 

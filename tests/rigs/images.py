@@ -16,7 +16,6 @@ for package in map(importlib.import_module, ["tailfault.loadgen.worker", "tailfa
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-import pyroute2
 installed = sysconfig.get_path("platlib") + "/"
 files = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
 print(*{file.removeprefix(installed).split("/")[0] for file in files if file.startswith(installed)})
@@ -38,7 +37,8 @@ def write_python(stream):
     installed = Path(sysconfig.get_path("platlib"))
     names = subprocess.check_output([sys.executable, "-c", _LIST_DEPENDENCIES], text=True).split()
     packages = [installed / name for name in names]
-    packages += [*installed.glob("pyzmq.libs"), *installed.glob("locust-*.dist-info")]
+    packages += installed.glob("pyzmq.libs")
+    packages += [record for name in names for record in installed.glob(f"{name}-*.dist-info")]
     extensions = sorted(library.glob("lib-dynload/*.so"))
     extensions += [file for package in packages for file in package.rglob("*.so")]
     with tarfile.open(fileobj=stream, mode="w|", dereference=True) as archive:
@@ -46,7 +46,8 @@ def write_python(stream):
             archive.add(file)
         archive.add(library, filter=lambda entry: _needed(entry, len(library.parts) - 1))
         for package in packages:
-            archive.add(package, f"opt/packages/{package.name}", filter=lambda entry: _needed(entry, 2))
+            place = library / "site-packages" / package.name
+            archive.add(package, place, filter=lambda entry: _needed(entry, len(library.parts)))
         _link(archive, "usr/local/bin/python3", str(interpreter))
         scratch = tarfile.TarInfo("tmp")
         scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,13 +15,14 @@ from tailfault.nodes.container import ContainerSettings, current_engine
 from tailfault.nodes.engine import Container, Engine
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import AGENT, LocalNode, NodeGone
-from tailfault.nodes.sidecar import Order
+from tailfault.nodes.remote import start_remotely
+from tailfault.nodes.sidecar import Order, SidecarProcess
 
 USUAL_IMAGE = f"tailfault:{__version__}"
 
 _JOURNALS = "/run/tailfault"
 _NET_SYSCTLS = "/run/net-sysctls"
-_HEALING_S, _ENDING_S = 20, 2
+_HEALING_S, _ENDING_S = 45, 2
 _CAP_SYS_ADMIN = 21
 
 
@@ -41,7 +43,9 @@ class ContainerNode:
         owner = self._network_owner()
         if self._enters(owner):
             return LocalNode(self.name, enter_prefix(f"/proc/{owner.pid}/ns/net")).start(role, module)
-        return Child.spawn(f"{role} on {self.name}", self._sidecar(owner, role, module).as_command())
+        # Our code is sent along, so whatever version of it the image holds is never run.
+        launch = partial(SidecarProcess, self._sidecar(owner, role, module))
+        return start_remotely(f"{role} on {self.name}", module, launch)
 
     def control_endpoints(self) -> list[tuple[str, int]]:
         """Only a container on its host's network can stand between us and its engine."""
@@ -100,8 +104,7 @@ class ContainerNode:
             )
 
     def _sidecar(self, owner: Container, role: str, module: str) -> Order:
-        command = ["python3", "-m", module]
-        order = Order(self._engine.name, owner.id, role, self._image, command, grace_s=_ENDING_S)
+        order = Order(self._engine.name, owner.id, role, self._image, _ENDING_S)
         if module != AGENT:
             return order
         own_folder = os.environ.get("TAILFAULT_JOURNALS")

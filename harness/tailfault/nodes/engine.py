@@ -76,7 +76,7 @@ class Engine:
     def has_image(self, image: str) -> bool:
         with self.asked_to(f"look for the image {image}"):
             try:
-                self.api.inspect_image(image)
+                self.api.history(image)
             except NotFound:
                 return False
         return True
@@ -88,11 +88,11 @@ class Engine:
         with self.asked_to("describe itself"):
             return bool(self.api.version().get("KernelVersion") == os.uname().release)
 
-
-def engine_variables(name: str) -> dict[str, str]:
-    """What points Docker's own tools at this engine. To them an empty variable is an absent one."""
-    is_address = "://" in name
-    return {"DOCKER_HOST": name if is_address else "", "DOCKER_CONTEXT": "" if is_address else name}
+    def variables(self) -> dict[str, str]:
+        """What points Docker's own tools at this engine. To them an empty variable is an absent one."""
+        if "://" in self.name:
+            return {"DOCKER_HOST": self.name, "DOCKER_CONTEXT": ""}
+        return {"DOCKER_HOST": "", "DOCKER_CONTEXT": self.name}
 
 
 def _endpoint(name: str) -> tuple[str, Any]:

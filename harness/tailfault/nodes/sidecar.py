@@ -1,4 +1,4 @@
-"""`python -m tailfault.nodes.sidecar ORDER`: a helper container, made to look like a local process.
+"""`python -m tailfault.nodes.sidecar ORDER COMMAND...`: a container that looks like a local process.
 
 It creates the container, joins its own standard streams to the container's, and ends with it. As a process of
 its own it outlives a killed controller for long enough to remove what it had begun to create. If it is killed
@@ -8,15 +8,18 @@ itself, the engine closes the container's input, on which the container ends and
 import contextlib
 import json
 import os
+import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from docker.errors import APIError
+from docker.types import LogConfig
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.engine import DEADLINE_S, SIDECAR_LABEL, Engine
@@ -25,6 +28,7 @@ OWNER_LABEL = "tailfault.owner"
 
 _FRAME_HEADER = struct.Struct(">B3xI")
 _CHUNK_BYTES = 1 << 16
+_KILL_THE_CONTAINER = signal.SIGUSR1
 
 
 @dataclass(frozen=True)
@@ -34,20 +38,31 @@ class Order:
     """The id of the container whose network it joins."""
     role: str
     image: str
-    command: list[str]
     grace_s: int
     """How long it has to end once it is told to."""
     capabilities: list[str] = field(default_factory=list)
     binds: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
 
-    def as_command(self) -> list[str]:
-        return [sys.executable, "-P", "-m", "tailfault.nodes.sidecar", json.dumps(asdict(self))]
+
+class SidecarProcess(subprocess.Popen[bytes]):
+    """The controller's end."""
+
+    def __init__(self, order: Order, command: Sequence[str]) -> None:
+        pipe = subprocess.PIPE
+        words = [sys.executable, "-P", "-m", "tailfault.nodes.sidecar", json.dumps(asdict(order)), *command]
+        super().__init__(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+
+    def kill(self) -> None:
+        """Kills the container, and leaves its stand-in to remove it."""
+        self.send_signal(_KILL_THE_CONTAINER)
 
 
 class Sidecar:
-    def __init__(self, order: Order) -> None:
-        self._order = order
+    def __init__(self, order: Order, command: list[str]) -> None:
+        self._order, self._command = order, command
+        self._doomed = threading.Event()
+        signal.signal(_KILL_THE_CONTAINER, lambda *_: self._doomed.set())
         self._engine = Engine(order.engine)
         self._id = ""
         self._status = 1
@@ -64,6 +79,7 @@ class Sidecar:
             undertaker = threading.Thread(target=self._await_removal, daemon=True)
             undertaker.start()
             threading.Thread(target=self._pass_input, args=(stream,), daemon=True).start()
+            threading.Thread(target=self._kill_when_doomed, daemon=True).start()
             _pass_output(stream)
             undertaker.join(DEADLINE_S)
         return self._status
@@ -78,11 +94,11 @@ class Sidecar:
             binds=order.binds,
             auto_remove=True,
             init=True,
-            log_config={"type": "none"},
+            log_config=LogConfig(type="none"),
         )
         self._id = api.create_container(
             order.image,
-            entrypoint=order.command,
+            entrypoint=self._command,
             command=[],
             stdin_open=True,
             user="0",
@@ -101,7 +117,7 @@ class Sidecar:
 
     def _await_removal(self) -> None:
         """The one call without a deadline: it lasts as long as the container, and `run` bounds the rest."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, EnvironmentFailure):
             self._status = Engine(self._order.engine).api.wait(self._id, condition="removed")["StatusCode"]
 
     def _pass_input(self, stream: Any) -> None:
@@ -110,16 +126,20 @@ class Sidecar:
                 stream.sendall(chunk)
         with contextlib.suppress(OSError):
             _finish_writing(stream)
-        threading.Event().wait(self._order.grace_s)
+        self._doomed.wait(self._order.grace_s)
+        self._doomed.set()
+
+    def _kill_when_doomed(self) -> None:
+        self._doomed.wait()
         self._remove(self._id)
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGKILL)
 
     def _remove(self, container: str) -> None:
         with contextlib.suppress(APIError, OSError):  # as a rule, it has removed itself
             self._engine.api.remove_container(container, force=True, v=True)
 
     def _remove_the_stillborn(self) -> None:
-        """Docker removes only containers that have run. One stays if its owner was killed before the start."""
+        """Docker removes only containers that have run, so one stays if its owner died before the start."""
         with self._engine.asked_to("list its containers"):
             rows = self._engine.api.containers(all=True, filters={"label": OWNER_LABEL, "status": "created"})
         for row in rows:
@@ -166,10 +186,10 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 def main() -> int:
     try:
-        return Sidecar(Order(**json.loads(sys.argv[1]))).run()
+        return Sidecar(Order(**json.loads(sys.argv[1])), sys.argv[2:]).run()
     except EnvironmentFailure as error:
         with contextlib.suppress(OSError):
-            _write_all(1, json.dumps({"type": "error", "message": str(error)}).encode() + b"\n")
+            _write_all(2, f"{error}\n".encode())
         return 1
 
 

@@ -1,0 +1,146 @@
+"""A Docker Compose project as a lab: its services are the nodes, and any two on one network have a link."""
+
+import itertools
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from tailfault.errors import EnvironmentFailure
+from tailfault.labs.compose_file import PROJECT_NAME, Project, read_project
+from tailfault.labs.containers import ContainersLab
+from tailfault.labs.keeper import Commands
+from tailfault.labs.layout import Layout, LinkAlias
+from tailfault.nodes.topology import End, Link, toward
+from tailfault.settings import InputPath
+
+if TYPE_CHECKING:
+    from tailfault.nodes.engine import Container, Engine
+
+_LABEL = "com.docker.compose"
+
+
+def _one_or_several(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+class ComposeLink(LinkAlias):
+    transit: bool = False
+    """One end is a router, so faults meet the packets that pass through as well."""
+
+    def resolve(self, name: str, layout: Layout) -> Link:
+        return replace(super().resolve(name, layout), shared=not self.transit)
+
+
+class ComposeLab(ContainersLab):
+    kind: Literal["compose"] = "compose"
+    file: Annotated[tuple[InputPath, ...], BeforeValidator(_one_or_several)]
+    project: str | None = None
+    profiles: tuple[str, ...] | None = None
+    links: dict[str, ComposeLink] = Field(default_factory=dict)
+
+    @field_validator("file")
+    @classmethod
+    def _names_a_file(cls, files: tuple[InputPath, ...]) -> tuple[InputPath, ...]:
+        if not files:
+            raise ValueError("names no file; give one, such as compose.yaml")
+        return files
+
+    @field_validator("project")
+    @classmethod
+    def _is_a_project_name(cls, project: str | None) -> str | None:
+        if project is not None and not re.match(PROJECT_NAME, project):
+            raise ValueError("may hold only a-z, 0-9, - and _, as `docker compose ls` shows it")
+        return project
+
+    def layout(self) -> Layout:
+        project = self._read()
+        owners = {name: _network_owner(name, project) for name in project.members}
+        excuses = dict(project.dormant)
+        for name, member in project.members.items():
+            if member.replica == 1:
+                excuses[member.service] = f"{member.service} has replicas, so name one, such as {name}"
+        links = {}
+        for (first, near), (second, far) in itertools.permutations(owners.items(), 2):
+            name = f"{first}->{second}"
+            if near == far:
+                excuses[name] = "the two are in one network namespace, and talk over loopback"
+            elif project.members[near].networks & project.members[far].networks:
+                ends = End(near, toward(far)), End(far, toward(near))
+                links[name] = Link(name, *ends, shared=True, flood_ends=(near, far), senders=(near, far))
+            else:
+                excuses[name] = f"{first} and {second} share no network"
+        return Layout(f"the Compose project {project.name}", tuple(project.members), links, excuses)
+
+    def aliases(self) -> Mapping[str, LinkAlias]:
+        return self.links
+
+    def containers(self, engine: "Engine") -> Sequence["Container"]:
+        return engine.labelled(f"{_LABEL}.project={self._read().name}", f"{_LABEL}.oneoff=False")
+
+    def placement(self, engine: "Engine") -> Mapping[str, "Container"]:
+        """Of a service that was scaled up by hand, the first running container."""
+        containers = sorted(self.containers(engine), key=lambda each: (each.is_running, -_number(each)))
+        return {
+            name: container
+            for name, member in self._read().members.items()
+            for container in containers
+            if container.labels.get(f"{_LABEL}.service") == member.service
+            and member.replica in (None, _number(container))
+        }
+
+    def commands(self, engine: "Engine", was_stopped: bool) -> Commands:
+        """Containers that were there before are only stopped again, and no volume is ever removed."""
+        compose = [*_compose_program(), "--project-name", self._read().name]
+        compose += [word for file in self.file for word in ("--file", str(file))]
+        compose += [word for profile in self.profiles or () for word in ("--profile", profile)]
+        variables = engine.variables() | ({} if self.profiles is None else {"COMPOSE_PROFILES": ""})
+        up = [*compose, "up", "--detach", "--no-recreate"]
+        return Commands(up, [*compose, "stop" if was_stopped else "down"], variables)
+
+    def hosts(self, placement: Mapping[str, "Container"]) -> Mapping[str, str]:
+        project = self._read()
+        owners = {name: _network_owner(name, project) for name in project.members}
+        held = {name: placement[owner].addresses for name, owner in owners.items() if owner in placement}
+        ours = held.get(self.generators or "", {})
+        hosts: dict[str, str] = {}
+        for name, addresses in held.items():
+            member = project.members[name]
+            nearby = [address for network, address in addresses.items() if network in ours]
+            if candidates := nearby or list(addresses.values()):
+                for known_as in (member.service, *member.aliases):
+                    hosts.setdefault(known_as, self.addresses.get(name, candidates[0]))
+                hosts[name] = candidates[0]
+        return hosts
+
+    def _read(self) -> Project:
+        return read_project(self.file, self.project, self.profiles)
+
+
+def _network_owner(name: str, project: Project) -> str:
+    """With `network_mode: service:OTHER`, a service's packets are the other's."""
+    for _ in project.members:
+        joined = project.members[name].joins
+        name = next((other for other, member in project.members.items() if member.service == joined), name)
+        if joined is None:
+            break
+    return name
+
+
+def _number(container: "Container") -> int:
+    number = container.labels.get(f"{_LABEL}.container-number", "")
+    return int(number) if number.isdecimal() else 1
+
+
+def _compose_program() -> list[str]:
+    with suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(["docker", "compose", "version"], capture_output=True, timeout=20, check=True)
+        return ["docker", "compose"]
+    if shutil.which("docker-compose"):
+        return ["docker-compose"]
+    raise EnvironmentFailure("the lab is not running, and Docker Compose is not installed to bring it up")

@@ -1,0 +1,173 @@
+"""What Compose would make of its files: the project's name, and which containers share which networks."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailfault.errors import BadInput, suggest
+from tailfault.labs.foreign_file import Entry, parse, read_text
+from tailfault.labs.variables import with_dotenv
+
+PROJECT_NAME = r"^[a-z0-9][a-z0-9_-]*$"
+
+_MOST_REPLICAS = 100
+_DEEPEST = 10
+
+Layers = list[Entry]
+"""Each place that defines one service. A later one overrides an earlier."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One container of the project."""
+
+    service: str
+    replica: int | None
+    """Its number, if the service has several."""
+    networks: frozenset[str]
+    aliases: tuple[str, ...]
+    """The other names under which its neighbours know it."""
+    joins: str | None
+    """The service whose network it is in, if it has none of its own."""
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    members: Mapping[str, Member]
+    dormant: Mapping[str, str]
+    """Why each service that gets no container gets none."""
+
+
+def read_project(files: Sequence[Path], name: str | None, profiles: Sequence[str] | None) -> Project:
+    variables = _variables(files[0].parent, os.environ)
+    roots = [parse(file, read_text(file), variables) for file in files]
+    if profiles is None:
+        profiles = [each.strip() for each in variables.get("COMPOSE_PROFILES", "").split(",")]
+    services: dict[str, Layers] = {}
+    for service, layers in (found for root in roots for found in _services(root, 0)):
+        services.setdefault(service, []).extend(layers)
+    if not services:
+        raise roots[0].error("has no `services`; is it a Compose file?")
+    members: dict[str, Member] = {}
+    dormant = {}
+    for service, layers in services.items():
+        needs = [each.text() for layer in _merged(layers, "profiles") for each in layer.sequence()]
+        if needs and not {"*", *needs} & set(profiles):
+            dormant[service] = f"it starts only with a profile; add profiles: [{needs[0]}]"
+        elif not (own := _members(service, layers, services)):
+            dormant[service] = "it has no replicas"
+        else:
+            members |= own
+    return Project(name or _project_name(roots, variables), members, dormant)
+
+
+def _variables(folder: Path, outer: Mapping[str, str]) -> dict[str, str]:
+    file = folder / ".env"
+    try:
+        return with_dotenv(read_text(file) if file.is_file() else "", outer)
+    except ValueError as error:
+        raise BadInput(f"{file}: {error}") from None
+
+
+def _project_name(roots: Sequence[Entry], variables: Mapping[str, str]) -> str:
+    if chosen := variables.get("COMPOSE_PROJECT_NAME"):
+        if not re.match(PROJECT_NAME, chosen):
+            raise BadInput(f'COMPOSE_PROJECT_NAME: "{chosen}" may hold only a-z, 0-9, - and _')
+        return chosen
+    written = [name for root in roots if (name := root["name"].text())]
+    plain = re.sub(r"[^a-z0-9_-]", "", (written[-1] if written else roots[0].path.parent.name).lower())
+    if not plain.lstrip("_-"):
+        raise roots[0].error("the project needs a name of letters and digits; add one, as name: my-lab")
+    return plain.lstrip("_-")
+
+
+def _services(root: Entry, depth: int) -> Iterator[tuple[str, Layers]]:
+    for included in root["include"].sequence():
+        paths = included["path"] if included.is_mapping else included
+        for path in [paths] if paths.is_text else paths.sequence():
+            yield from _services(_beside(path, depth, with_its_dotenv=True), depth + 1)
+    for name, service in root["services"].mapping().items():
+        yield name, _with_bases(service, root, depth)
+
+
+def _with_bases(service: Entry, root: Entry, depth: int) -> Layers:
+    extends = service["extends"]
+    if not extends.is_given:
+        return [service]
+    if extends.is_mapping and extends["file"].is_given:
+        root = _beside(extends["file"], depth, with_its_dotenv=False)
+    name = (extends["service"] if extends.is_mapping else extends).text()
+    bases = root["services"].mapping()
+    if name not in bases:
+        raise extends.error(f'{root.path.name} has no service "{name}"; {suggest(name, bases)}')
+    if depth > _DEEPEST:
+        raise extends.error("these services extend each other in a circle")
+    return [*_with_bases(bases[name], root, depth + 1), service]
+
+
+def _beside(reference: Entry, depth: int, with_its_dotenv: bool) -> Entry:
+    path = reference.path.parent / reference.text()
+    if depth > _DEEPEST:
+        raise reference.error("these files refer to each other in a circle")
+    if not path.is_file():
+        raise reference.error(f"{path} is not a file; only files on this machine can be read")
+    variables = reference.variables or {}
+    return parse(path, read_text(path), _variables(path.parent, variables) if with_its_dotenv else variables)
+
+
+def _merged(layers: Layers, key: str) -> list[Entry]:
+    """The values of a key that count: !reset and !override discard those before them."""
+    values: list[Entry] = []
+    for value in (layer[key] for layer in layers):
+        if value.tag in ("!reset", "!override"):
+            values.clear()
+        if value.is_given:
+            values.append(value)
+    return values
+
+
+def _last_text(layers: Layers, key: str) -> str:
+    values = _merged(layers, key)
+    return values[-1].text() if values else ""
+
+
+def _members(service: str, layers: Layers, services: Mapping[str, Layers]) -> dict[str, Member]:
+    networks: set[str] = set()
+    aliases = [_last_text(layers, "container_name")]
+    for listed in _merged(layers, "networks"):
+        if listed.is_mapping:
+            networks |= set(listed.mapping())
+            aliases += [
+                name.text() for each in listed.mapping().values() for name in each["aliases"].sequence()
+            ]
+        else:
+            networks |= {each.text() for each in listed.sequence()}
+    mode = _last_text(layers, "network_mode")
+    joins = mode.removeprefix("service:") if mode.startswith("service:") else None
+    if joins is not None and joins not in services:
+        complaint = f'there is no service "{joins}"; {suggest(joins, services)}'
+        raise _merged(layers, "network_mode")[-1].error(complaint)
+    if mode:
+        is_a_network = mode not in ("host", "none") and ":" not in mode
+        networks = {f"the engine's {mode}"} if is_a_network else set()
+    elif not networks:
+        networks = {"default"}
+    count = _replicas(layers)
+    numbers = {service: None} if count == 1 else {f"{service}-{n}": n for n in range(1, count + 1)}
+    return {
+        name: Member(service, number, frozenset(networks), tuple(filter(None, aliases)), joins)
+        for name, number in numbers.items()
+    }
+
+
+def _replicas(layers: Layers) -> int:
+    given = _merged(layers, "scale") or _merged(_merged(layers, "deploy"), "replicas")
+    if not given:
+        return 1
+    count = given[-1].text()
+    if not count.isdecimal() or int(count) > _MOST_REPLICAS:
+        raise given[-1].error(f'"{count}" must be a whole number, {_MOST_REPLICAS} at most')
+    return int(count)

@@ -1,0 +1,78 @@
+"""The nodes and links in another tool's file, and the names and facts that a scenario adds to them."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from tailfault.errors import suggest
+from tailfault.nodes.topology import Link
+from tailfault.settings import BitsPerSecond, SettingError, Settings
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    nodes: tuple[str, ...]
+    links: Mapping[str, Link]
+    excuses: Mapping[str, str] = field(default_factory=dict)
+    """Why a node or a link that a user could expect is not among these."""
+
+    def node(self, name: str, *keys: str) -> str:
+        if name not in self.nodes:
+            why = self.excuses.get(name) or suggest(name, self.nodes)
+            raise SettingError(f'the lab has no node "{name}"; {why}', *keys)
+        return name
+
+    def link(self, name: str, *keys: str) -> Link:
+        if name not in self.links:
+            excuses = [self.excuses[part] for part in (name, *name.split("->")) if part in self.excuses]
+            why = excuses[0] if excuses else suggest(name, self.links)
+            raise SettingError(f'the lab has no link "{name}"; {why}', *keys)
+        return self.links[name]
+
+    def on_the_way(self, link: Link, source: str, sink: str) -> tuple[str, str] | None:
+        """The two nodes, in the order in which a shortest path between them crosses the link forward."""
+        hops = {node: self._hops_from(node) for node in (source, sink)}
+        if link.far is None or not {link.near.node, sink} <= hops[source].keys():
+            return None
+        for first, last in ((source, sink), (sink, source)):
+            if hops[first][link.near.node] + 1 + hops[last][link.far.node] == hops[first][last]:
+                return first, last
+        return None
+
+    def _hops_from(self, start: str) -> dict[str, int]:
+        neighbours: dict[str, set[str]] = {}
+        for link in self.links.values():
+            if link.far:
+                neighbours.setdefault(link.near.node, set()).add(link.far.node)
+                neighbours.setdefault(link.far.node, set()).add(link.near.node)
+        hops, waiting = {start: 0}, deque([start])
+        while waiting:
+            node = waiting.popleft()
+            for neighbour in neighbours.get(node, set()) - hops.keys():
+                hops[neighbour] = hops[node] + 1
+                waiting.append(neighbour)
+        return hops
+
+
+class FloodEnds(Settings):
+    source: str = Field(alias="from")
+    to: str
+
+
+class LinkAlias(Settings):
+    """A scenario's own name for a link of the file. A bare string is `link`."""
+
+    link: str
+    rate: BitsPerSecond | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, given: Any) -> Any:
+        return {"link": given} if isinstance(given, str) else given
+
+    def resolve(self, name: str, layout: Layout) -> Link:
+        return replace(layout.link(self.link, "links", name, "link"), name=name, bits_per_s=self.rate)
