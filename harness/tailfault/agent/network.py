@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import socket
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
-from tailfault.agent import netlink
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.qdiscs import Qdiscs
 
@@ -22,9 +19,7 @@ REROUTE_METRIC = 7
 LAB_ROUTE_METRIC = 100
 
 _UP = 1
-_NEW_ADDRESS, _NEW_ROUTE, _NEW_NEIGHBOUR = 20, 24, 28
-_BY_KERNEL, _BY_ADVERTISEMENT = 2, 9
-_ON_LINK, _CLONED, _PERMANENT = 0x4, 0x200, 0x80
+_BY_KERNEL, _LOCAL_TABLE = 2, 255
 _UNIVERSE = 0
 
 
@@ -42,7 +37,6 @@ class Interface:
 class Network:
     def __init__(self) -> None:
         self._route = IPRoute()
-        self._raw = netlink.Netlink(netlink.ROUTE)
         self.qdiscs = Qdiscs()
 
     def interfaces(self) -> dict[str, Interface]:
@@ -111,59 +105,22 @@ class Network:
             f" metric {row.get('RTA_PRIORITY') or 0})"
             for family in (socket.AF_INET, socket.AF_INET6)
             for row in self._route.get_routes(family=family)
-            if row.get("RTA_OIF") == index and row["proto"] not in (_BY_KERNEL, _BY_ADVERTISEMENT)
+            if row.get("RTA_OIF") == index and row.get("RTA_TABLE") != _LOCAL_TABLE
+            # The kernel brings its own IPv6 routes back by itself, in its own time.
+            if family == socket.AF_INET or row["proto"] != _BY_KERNEL
         ]
-
-    def lost_when_down(self, name: str) -> list[tuple[int, str]]:
-        """The kernel's own messages for the addresses, routes and neighbours that going down loses."""
-        index = socket.if_nametoindex(name)
-        addresses = [
-            (_NEW_ADDRESS, row)
-            for row in self._raw.dump(_NEW_ADDRESS + 2, struct.pack("B7x", socket.AF_INET6))
-            if struct.unpack_from("=I", row, 4)[0] == index
-        ]
-        neighbours = [
-            (_NEW_NEIGHBOUR, row)
-            for row in self._raw.dump(_NEW_NEIGHBOUR + 2, bytes(12))
-            if struct.unpack_from("=iH", row, 4) == (index, _PERMANENT)
-        ]
-        rows = self._raw.dump(_NEW_ROUTE + 2, bytes(12))
-        # Routes on the link come first, since a gateway must be reachable before it can be named.
-        routes = sorted((row for row in rows if _is_lost_route(row, index)), key=_has_gateway)
-        lost = [*addresses, *neighbours, *((_NEW_ROUTE, _without_state(row)) for row in routes)]
-        return [(kind, row.hex()) for kind, row in lost]
-
-    def put_back(self, lost: list[tuple[int, str]]) -> None:
-        """What is refused, other than for being there already, shows in the comparison with the snapshot."""
-        for kind, row in lost:
-            flags = netlink.CREATE | (netlink.REPLACE if kind == _NEW_NEIGHBOUR else netlink.APPEND)
-            with contextlib.suppress(OSError):
-                self._raw.request(kind, flags, bytes.fromhex(row))
 
 
 def can_forget_path_mtus() -> bool:
-    return os.access("/proc/sys/net/ipv4/route/flush", os.W_OK)
+    return os.access(_flush_switch("ipv4"), os.W_OK)
 
 
 def forget_path_mtus() -> None:
     for version in ("ipv4", "ipv6"):
-        flush = Path(f"/proc/sys/net/{version}/route/flush")
-        if flush.exists():
-            flush.write_text("1")
+        if _flush_switch(version).exists():
+            _flush_switch(version).write_text("1")
 
 
-def _is_lost_route(row: bytes, index: int) -> bool:
-    protocol, flags = struct.unpack_from("=5xB2xI", row)
-    fields = netlink.attributes(row[12:])
-    is_multipath = 9 in fields
-    through_here = is_multipath or fields.get(4) == struct.pack("=I", index)
-    return through_here and protocol not in (_BY_KERNEL, _BY_ADVERTISEMENT) and not flags & _CLONED
-
-
-def _has_gateway(row: bytes) -> bool:
-    return bool({5, 9} & set(netlink.attributes(row[12:])))
-
-
-def _without_state(row: bytes) -> bytes:
-    """A route's flags tell of its link's state, and the kernel refuses them in a request."""
-    return row[:8] + struct.pack("=I", struct.unpack_from("=I", row, 8)[0] & _ON_LINK) + row[12:]
+def _flush_switch(version: str) -> Path:
+    """A sidecar's own /proc/sys is read-only, so it is given this part of it in another place."""
+    return Path(os.environ.get("TAILFAULT_NET_SYSCTLS", "/proc/sys/net"), version, "route/flush")

@@ -1,15 +1,21 @@
 """Replication traffic that shares the link. It runs only between two of our own agents."""
 
+import difflib
 import math
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tailfault.agent.changes import Flood, Watch
-from tailfault.faults.fault import Fault, Timed, bit_rate, seconds
+from tailfault.errors import suggest
+from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
 from tailfault.faults.scope import NoScope
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
+
+_BUFFER_S = 0.012
+
+_ALGORITHMS = ("cubic", "bbr", "reno", "dctcp", "htcp", "bic", "vegas", "veno", "westwood")
 
 
 class BulkFlood(Fault):
@@ -22,8 +28,22 @@ class BulkFlood(Fault):
     flows: int = Field(4, ge=1, le=256)
     congestion_control: str = Field("cubic", pattern=r"^\w{1,15}$")
     rate: BitsPerSecond | None = None
+    bottleneck: BitsPerSecond | None = None
+    """A limit on the link for as long as the flood lasts. A virtual link has none of its own to fill."""
     burst: PositiveSeconds | None = Field(None, ge=0.02)
     pause: PositiveSeconds | None = None
+
+    @field_validator("congestion_control")
+    @classmethod
+    def _is_no_slip(cls, name: str) -> str:
+        """Only the node's kernel knows which it has, but a near miss of a usual one is a typing mistake."""
+        if (
+            name not in _ALGORITHMS
+            and not name[-1].isdigit()
+            and difflib.get_close_matches(name.lower(), _ALGORITHMS, cutoff=0.8)
+        ):
+            raise ValueError(f'"{name}" is no congestion control; {suggest(name, _ALGORITHMS)}')
+        return name
 
     @model_validator(mode="after")
     def _pauses_between_bursts(self) -> Self:
@@ -42,12 +62,16 @@ class BulkFlood(Fault):
             flood = Flood(sink, self.protocol, self.flows, self.congestion_control, self._bits_per_s(link))
             changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
             changes.append(Timed(node, Watch(port, scope, flood_to=sink), 0, window_s))
+        if self.bottleneck:
+            limit_bytes = max(self.bottleneck / 8 * _BUFFER_S, LEAST_BUFFER_BYTES)
+            changes += self.at_ports(link, self.queue(link, self.bottleneck, limit_bytes), 0, window_s)
         return changes
 
     def describe(self, link: Link, window_s: float) -> str:
         what = f"TCP ({self.congestion_control})" if self.protocol == "tcp" else "UDP"
         bits_per_s = self._bits_per_s(link)
         rate = f" at {bit_rate(bits_per_s)}" if bits_per_s else ""
+        rate += f" through {bit_rate(self.bottleneck)}" if self.bottleneck else ""
         bursts = f", in bursts of {seconds(self.burst)}" if self.burst else ""
         return (
             f"{self.flows} {what} flows{rate} between {' and '.join(self._ends(link))}, {self.way()}{bursts}"
