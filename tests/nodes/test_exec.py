@@ -77,6 +77,7 @@ def test_the_agent_runs_from_memory_and_ignores_the_nodes_files(tmp_path):
         (THROUGH_A_SHELL, "/opt/none/python", "/opt/none/python was not found"),
         (after("echo 'pod web not found' >&2; exit 1"), "python3", "ended with status 1: pod web not found"),
         (after("exec </dev/null"), sys.executable, "must pass its input on"),
+        ([sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"], sys.executable, "on a terminal"),
     ],
 )
 def test_a_failed_start_says_why(prefix, python, complaint):

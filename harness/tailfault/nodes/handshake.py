@@ -16,6 +16,7 @@ from tailfault.nodes.deadline import Result, within
 
 _MARK = bootstrap.MARK.encode()
 _PIECE_BYTES = 1 << 17
+_ECHO_BYTES = 24
 _LAST_WORDS_S = 2.0
 
 
@@ -86,7 +87,7 @@ class Handshake:
                 if line.startswith(_MARK + b"{") and line.endswith(b"}\n"):
                     answer: Message = json.loads(line.removeprefix(_MARK))
                     return answer
-                if line.startswith(_MARK) and line.endswith(b"\r\n"):
+                if _first_line()[:_ECHO_BYTES] in line:
                     raise Refusal("it runs on a terminal, which garbles what we send; leave out -t or --tty")
                 self._note(line)
         return None
