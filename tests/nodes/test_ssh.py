@@ -11,7 +11,7 @@ import pytest
 from pydantic import ValidationError
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.ledger import LedgerEntry, unsettled_runs
+from tailfault.experiments.ledger import LedgerEntry, WayBack, unsettled_runs
 from tailfault.nodes.agent_client import AgentClient
 from tailfault.nodes.node import AGENT
 from tailfault.nodes.settings import NodeSettings
@@ -392,13 +392,13 @@ def test_the_ledger_keeps_a_node_whole_even_if_its_key_has_gone(tmp_path, monkey
     (tmp_path / "key").touch()
     given = {"ssh": {"host": "me@box", "key": "key", "timeout": "5s", "sudo": False}, "python": "~/v/python"}
     settings = NodeSettings.model_validate(given, context={"folder": tmp_path})
-    LedgerEntry.create("token", {"far": settings}).close(settled=False)
+    LedgerEntry.create("token", {"far": WayBack(node=settings)}).close(settled=False)
     (tmp_path / "key").unlink()
 
     (entry,) = unsettled_runs()
 
-    assert entry.nodes == {"far": settings}
-    assert entry.nodes["far"].ssh.key == tmp_path / "key"
+    assert entry.nodes == {"far": WayBack(node=settings)}
+    assert entry.nodes["far"].node.ssh.key == tmp_path / "key"
     entry.close(settled=True)
 
 
