@@ -16,7 +16,7 @@ _KIND, _OPTIONS, _STATS = 1, 2, 3
 _TCMSG = struct.Struct("=BxxxiIII")
 _TBF = struct.Struct("=BBHhHI12xIII")
 _NETEM = struct.Struct("=6I")
-_NETEM_REORDER, _NETEM_CORRUPT, _NETEM_LOSS, _NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 3, 4, 5, 6, 10, 11
+_NETEM_REORDER, _NETEM_LOSS, _NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 3, 5, 6, 10, 11
 _GILBERT_ELLIOTT = 2
 _ALL = 0xFFFFFFFF
 
@@ -105,7 +105,6 @@ def _netem_parts(change: Impair) -> tuple[list[int], list[bytes]]:
         _NETEM_RATE: struct.pack("=IiIi", _ALL - 1 if change.jitter_s else 0, 0, 0, 0),
         # netem's share is of the packets that skip the delay.
         _NETEM_REORDER: struct.pack("=II", _chance(1 - change.reorder) if change.reorder else 0, 0),
-        _NETEM_CORRUPT: struct.pack("=II", _chance(change.corrupt), 0),
     }
     if change.loss_burst:
         parts[_NETEM_LOSS] = attribute(

@@ -28,8 +28,9 @@ class ImpairSwitch(TapSwitch[Impair]):
         return [plan_undo(delete_lane, f"delete the device {self._lane}", name=self._lane)]
 
     def install(self) -> None:
-        # netem has no pause.
-        if not self._shares_its_port() and not any(change.pause_s for change in self.changes):
+        # netem has no pause. And a packet that it corrupts stays marked as verified if a card has checked
+        # it, so the damage would reach the application.
+        if not self._shares_its_port() and not any(each.pause_s or each.corrupt for each in self.changes):
             with contextlib.suppress(*KERNEL_ERRORS):
                 self._install_netem()
                 return
