@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.rigs.command import Tailfault
+from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import two_site_bench, users_site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -52,6 +53,12 @@ def router(site):
     """A bench whose link is one interface of a user's router."""
     with site.bench() as bench:
         yield bench
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    with dockerd() as engine:
+        yield engine
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,12 @@ class ContainerNode:
             return LocalNode(self.name, enter_prefix(f"/proc/{owner.pid}/ns/net")).start(role, module)
         # Our code is sent along, so whatever version of it the image holds is never run.
         launch = partial(SidecarProcess, self._sidecar(owner, role, module))
-        return start_remotely(f"{role} on {self.name}", module, launch)
+        try:
+            return start_remotely(f"{role} on {self.name}", module, launch)
+        except EnvironmentFailure as error:
+            raise EnvironmentFailure(
+                f"{error}\n  This was in a sidecar, whose Python is that of its `image`, {self._image}."
+            ) from error
 
     def control_endpoints(self) -> list[tuple[str, int]]:
         """Only a container on its host's network can stand between us and its engine."""
