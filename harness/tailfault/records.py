@@ -6,6 +6,9 @@ from typing import NamedTuple
 CONTROL = "control"
 """The name of the condition in which nothing is switched on."""
 
+NEVER_CONNECTED = "timed out while connecting"
+"""The message of a timeout that no byte was sent before."""
+
 LAG_SERIES = "lag_ms"
 """The telemetry series in which each of our own processes confesses how late it ran."""
 

@@ -32,7 +32,7 @@ workloads:
 faults:
   slow: {kind: delay, link: wan, delay: 20ms, direction: forward}
   flap: {kind: link_flap, link: wan, down: 400ms}
-  nothing: {kind: placebo, link: wan}        # if this is blamed, distrust the run
+  placebo: {kind: placebo, link: wan}        # if this is blamed, distrust the run
   # hole: {kind: mtu_mismatch, link: wan, mtu: 1280, icmp: false}
   # bloat: {kind: queue_bloat, link: wan, buffer: 200ms}
   # cut: {kind: protection_switch, link: wan, outage: 50ms, delay: 10ms}

@@ -158,3 +158,35 @@ def test_a_misspelt_interface_is_refused_before_any_change(tailfault, site, gate
     assert tailfault.run(wrong) == 2
     assert 'lab.links.wan.interface: gw has no interface "eht1"; did you mean "eth1"?' in tailfault.output
     assert not tailfault.out.exists()
+
+    nodes = {**site.lab()["nodes"], "gw": {"netns": "no-such-namespace"}}
+    assert tailfault.run(scenario(site) | {"lab": site.lab(nodes=nodes)}) == 2
+    assert "lab.nodes.gw.netns: there is no network namespace" in tailfault.output
+
+
+def test_a_frozen_agent_is_killed_and_its_node_restored(tailfault, site, gateway):
+    controller, before = start_mid_fault(tailfault, site, gateway)
+
+    for pid in tailfault.processes("-m\0tailfault.agent"):
+        if Path(f"/proc/{pid}/ns/net").readlink() == Path(site.networks["gw"]).readlink():
+            os.kill(pid, signal.SIGSTOP)
+
+    assert tailfault.finish(controller) == 4
+    assert "the agent on gw said nothing" in tailfault.output
+    assert gateway() == before
+
+
+def test_recover_never_calls_a_node_clean_that_it_could_not_find(
+    tailfault, site, gateway, crashed, monkeypatch
+):
+    (entry,) = Path(os.environ["XDG_STATE_HOME"]).glob("tailfault/*.json")
+    written = entry.read_text()
+    entry.write_text(written.replace(site.networks["gw"], "out-of-sight"))
+
+    assert tailfault("recover") == 4
+    assert "gw was not found" in tailfault.output and entry.exists()
+
+    entry.write_text(written)
+    monkeypatch.setenv("TAILFAULT_JOURNALS", str(tailfault.folder / "elsewhere"))
+    assert tailfault("recover") == 0
+    assert gateway() == crashed

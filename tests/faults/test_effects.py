@@ -71,10 +71,10 @@ def test_with_icmp_senders_adapt_and_then_forget(bench):
     assert probe(bench.client, "path_mtu", address=bench.address) == 1500
 
 
-def test_an_mtu_that_cannot_bite_is_refused(bench):
+def test_an_mtu_that_cannot_bite_is_refused(router):
     with pytest.raises(EnvironmentFailure, match="has MTU 1500, so a limit of 1497 would do nothing"):
-        bench.play({"kind": "mtu_mismatch", "mtu": 1497})
-    assert bench.state() == bench.pristine
+        router.play({"kind": "mtu_mismatch", "mtu": 1497})
+    assert router.state() == router.pristine
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse"])

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,10 +123,14 @@ class Bench:
     link: str = "wan"
 
     def __post_init__(self):
+        self.watchers = [start_probe(prefix, "watch") for prefix in self.watched]
+        weakref.finalize(self, lambda watchers: [each.communicate() for each in watchers], self.watchers)
         self.pristine = self.state()
 
     def state(self):
-        return [probe(prefix, "state") for prefix in self.watched]
+        for watcher in self.watchers:
+            print(file=watcher.stdin, flush=True)
+        return [json.loads(watcher.stdout.readline()) for watcher in self.watchers]
 
     def steps(self, faults, window_s, start_s=BEFORE_S):
         steps = []

@@ -88,7 +88,10 @@ def ping(address, port, rate, duration_s, size=64, linger_s=0.5):
                 link.sendto(STAMPS.pack(len(sent), now, 0).ljust(size, b"\0"), (address, port))
             sent.append(now - zero)
         while select.select([link], [], [], max(0, due - time.monotonic()))[0]:
-            data = link.recv(65536)
+            try:
+                data = link.recv(65536)
+            except BlockingIOError:  # its checksum was wrong
+                continue
             number, left, turned = STAMPS.unpack_from(data)
             intact = not any(data[STAMPS.size :])
             replies.append((number, turned - left, time.monotonic() - turned, intact))
@@ -139,9 +142,14 @@ def resolves(address, interface):
     return False
 
 
+def index_of(interface):
+    return socket.if_nametoindex(interface)
+
+
 def state():
     """All that a fault could leave behind."""
     from pyroute2 import IPRoute
+    from pyroute2.netlink.rtnl.ndmsg import ndmsg
     from pyroute2.nftables.main import NFTables
 
     def picked(row, *names):
@@ -154,15 +162,29 @@ def state():
         found += [
             f"address {picked(row, 'index', 'IFA_ADDRESS')}" for row in route.get_addr() if not row["scope"]
         ]
-        found += [f"route {picked(row, *routes)}" for row in route.get_routes() if row["proto"] != 2]
+        found += [
+            f"route {picked(row, *routes)}"
+            for row in route.get_routes()
+            if row["proto"] != 2 or row["family"] == socket.AF_INET
+        ]
         found += [
             f"qdisc {picked(row, 'index', 'handle', 'TCA_KIND', 'TCA_OPTIONS')}" for row in route.get_qdiscs()
         ]
         permanent = [row for row in route.get_neighbours() if row["state"] == 0x80]
+        proxies = ndmsg()
+        proxies["flags"] = 8
+        permanent += route.nlm_request(proxies, 30, 0x301)
         found += [f"neighbour {picked(row, 'NDA_DST', 'NDA_LLADDR')}" for row in permanent]
     with NFTables(nfgen_family=0) as tables:
         found += [f"table {row.get('NFTA_TABLE_NAME')}" for row in tables.get_tables()]
     return sorted(found)
+
+
+def watch():
+    """The state, each time that a line is read: importing pyroute2 takes far longer than looking."""
+    for _ in sys.stdin:
+        print(json.dumps(state()), flush=True)
+    os._exit(0)
 
 
 def configure(calls):
@@ -172,7 +194,8 @@ def configure(calls):
     with IPRoute() as route:
         for method, command, settings in calls:
             if "dev" in settings:
-                settings["oif" if method == "route" else "index"] = socket.if_nametoindex(settings.pop("dev"))
+                key = {"route": "oif", "neigh": "ifindex"}.get(method, "index")
+                settings[key] = socket.if_nametoindex(settings.pop("dev"))
             getattr(route, method)(*command.split(), **settings)
 
 

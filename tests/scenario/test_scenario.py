@@ -84,6 +84,8 @@ def plan_of(tmp_path_factory):
         (FAULT + "{kind: loss, link: wan, scope: {prot: tcp}}", "faults.f.scope.prot: is not a setting"),
         (FAULT + "{kind: bulk_flood, link: wan, scope: {port: 1}}", "takes no scope"),
         (HEAD + "abort_if: {over: 5s}", ":3: abort_if: sets no limit"),
+        (FAULT + "{kind: mtu_mismatch, link: wan, mtu: 9000}", "faults.f.mtu: would do nothing"),
+        (FAULT + "{kind: bulk_flood, link: wan, congestion_control: cubicc}", 'did you mean "cubic"?'),
         (BOMB, "past the limit of 50,000 values"),
         ("a: " + "[" * 5000, "limit of 30"),
     ],

@@ -88,7 +88,8 @@ class JournalFile:
         path = journal_folder() / f"{_network_id()}-{token}.json"
         draft = path.with_suffix(".draft")
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+            draft.touch(mode=0o600)
             file = draft.open("w")
             fcntl.flock(file, fcntl.LOCK_EX)
             json.dump(asdict(journal), file)
@@ -110,19 +111,23 @@ class JournalFile:
         return leftovers
 
 
-def is_held(token: str) -> bool:
+def is_held(folder: Path, token: str) -> bool:
     """Whether that run's agent on this network is still alive, and has not finished healing."""
     try:
-        with (journal_folder() / f"{_network_id()}-{token}.json").open() as file:
+        with (folder / f"{_network_id()}-{token}.json").open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, FileNotFoundError) as error:
         return isinstance(error, BlockingIOError)
     return False
 
 
-def abandoned() -> Iterator[JournalFile]:
-    """This network's journals that no live agent holds."""
-    for path in sorted(journal_folder().glob(f"{_network_id()}-*.json")):
+def abandoned(folder: Path) -> Iterator[JournalFile]:
+    """This network's journals that no live agent holds. A folder that can't be read is not an empty one."""
+    try:
+        paths = sorted(folder.iterdir())
+    except FileNotFoundError:
+        return
+    for path in [path for path in paths if path.match(f"{_network_id()}-*.json")]:
         with contextlib.suppress(BlockingIOError, FileNotFoundError):
             file = path.open()
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

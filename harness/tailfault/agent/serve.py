@@ -11,6 +11,7 @@ import socket
 import threading
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 from tailfault.agent import journal
 from tailfault.agent.changes import ChangeError
@@ -43,6 +44,7 @@ class Agent:
         try:
             reason = self._serve()
         finally:
+            self._outbox.put({"type": "healing"})
             if self._timeline:
                 self._timeline.abandon()
             leftovers = self._tenancy.heal() if self._tenancy else []
@@ -96,6 +98,7 @@ class Agent:
         return {
             "type": "hello",
             "kernel": os.uname().release,
+            "journals": str(journal.journal_folder()),
             "interfaces": interfaces,
             "ssh": ssh if ssh and self._network.holder_of(ssh["server"]) else None,
         }
@@ -109,7 +112,8 @@ class Agent:
     def _on_recover(self, order: Message) -> Message:
         """`after` names a run whose agent may be alive yet, cut off and waiting out its lease."""
         deadline = time.monotonic() + order["patience_s"]
-        while order["after"] and journal.is_held(order["after"]):
+        folder = Path(order["folder"] or journal.journal_folder())
+        while order["after"] and journal.is_held(folder, order["after"]):
             if time.monotonic() > deadline:
                 return {
                     "type": "recovered",
@@ -118,7 +122,7 @@ class Agent:
                 }
             time.sleep(0.1)
         restored, leftovers = 0, []
-        for found in journal.abandoned():
+        for found in journal.abandoned(folder):
             restored += 1
             left = found.restore(self._network)
             if left:

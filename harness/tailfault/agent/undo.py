@@ -10,7 +10,7 @@ from typing import Any
 
 from pyroute2 import NetlinkError
 
-from tailfault.agent import nftables
+from tailfault.agent import link_state, nftables
 from tailfault.agent.command_runner import finish_abandoned
 from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus
 from tailfault.agent.qdiscs import Bottleneck
@@ -36,7 +36,7 @@ def restore_mtu(network: Network, interface: str, mtu: int) -> None:
 
 def bring_up(network: Network, interface: str, lost: list[tuple[int, str]]) -> None:
     network.set_link(interface, state="up")
-    network.put_back(lost)
+    link_state.put_back(lost)
 
 
 def restore_bottleneck(network: Network, interface: str, bytes_per_s: int, limit_bytes: int) -> None:

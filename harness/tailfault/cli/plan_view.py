@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
+from tailfault.analysis.wording import counted
 from tailfault.cli.screen import printable, say
 from tailfault.scenario.listing import changes_by_node
 from tailfault.scenario.plan import Plan
@@ -20,7 +21,8 @@ def schedule_in_words(plan: Plan) -> str:
         return f"A timeline of {grid.duration_s:g} s."
     settings = schedule.settings
     return (
-        f"{grid.duration_s:g} s: a {grid.warmup_s:g} s warm-up, then {settings.blocks} blocks of"
+        f"{grid.duration_s:g} s: a {grid.warmup_s:g} s warm-up,"
+        f" then {counted(settings.blocks or 0, 'block')} of"
         f" {grid.slots_per_block} shuffled {settings.window:g} s windows, each with a"
         f" {settings.washout:g} s washout."
     )

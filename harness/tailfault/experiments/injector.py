@@ -3,13 +3,14 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments import binding
 from tailfault.experiments.deliveries import Deliveries
-from tailfault.experiments.ledger import LedgerEntry
+from tailfault.experiments.ledger import LedgerEntry, WayBack
 from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
@@ -18,6 +19,8 @@ from tailfault.nodes.node import NodeGone
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.scenario.plan import PlannedStep
 from tailfault.store.model import Delivery
+
+_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 
 
 class Injector:
@@ -41,8 +44,13 @@ class Injector:
         self._names = list(dict.fromkeys([*binding.nodes_involved(steps, lab.topology.nodes), *ends]))
 
     def launch(self) -> None:
-        for name in self._names:
-            self._agents[name] = AgentClient(self._lab.nodes[name])
+        """All at once, since reaching a remote node takes several round trips."""
+        nodes = {name: self._lab.nodes[name] for name in self._names}
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            starting = {name: pool.submit(AgentClient, node) for name, node in nodes.items()}
+        self._agents.update({name: each.result() for name, each in starting.items() if not each.exception()})
+        for each in starting.values():
+            each.result()
 
     def greet(self) -> None:
         for agent in self._agents.values():
@@ -78,7 +86,11 @@ class Injector:
             "sinks": self._open_sinks(steps),
         }
         nodes = list(dict.fromkeys(planned.node for planned in steps))
-        lasting = {name: self._lab.ways_back[name] for name in nodes if name in self._lab.ways_back}
+        lasting = {
+            name: WayBack(node=self._lab.ways_back[name], journals=self._agents[name].journal_folder)
+            for name in nodes
+            if name in self._lab.ways_back
+        }
         self._ledger = LedgerEntry.create(self._token, lasting) if lasting else None
         mechanisms: dict[str, set[str]] = {}
         for name in nodes:
@@ -127,9 +139,11 @@ class Injector:
             agent.hang_up()
         leftovers = []
         for name, agent in agents.items():
-            left = self._healed.get(name, agent.await_healing())
+            left = self._healed.get(name, agent.await_healing(self._lease_s))
             if name in self._entrusted and name in self._lab.ways_back:
-                leftovers += [f"{name}: {what}" for what in (self._recover(name) if left is None else left)]
+                leftovers += [
+                    f"{name}: {what}" for what in (self._recover(name, agent) if left is None else left)
+                ]
         if self._ledger:
             self._ledger.close(settled=not leftovers)
             self._ledger = None
@@ -138,21 +152,23 @@ class Injector:
     def _loss_of(self, name: str, messages: list[Message]) -> str | None:
         child, now = self._agents[name].child, time.monotonic()
         for message in messages:
-            if message["type"] == "healed":
+            if message["type"] == "healing":
+                self._agents[name].is_healing = True
+            elif message["type"] == "healed":
                 self._healed[name] = message["leftovers"]
                 return f"{child.name} undid its changes and ended, because {message['reason']}"
         if child.gone:
             return child.obituary()
         if messages and name in self._heard:
             self._heard[name] = now
-        if now - self._heard.get(name, now) > 2 * self._lease_s:
+        if now - self._heard.get(name, now) > 2 * self._lease_s and not self._agents[name].is_healing:
             child.process.kill()
             return f"{child.name} said nothing for {2 * self._lease_s:g} s"
         return None
 
-    def _recover(self, name: str) -> list[str]:
+    def _recover(self, name: str, lost: AgentClient) -> list[str]:
         try:
-            return recover_node(self._lab.nodes[name], self._token).leftovers
+            return recover_node(self._lab.nodes[name], self._token, lost.journal_folder).leftovers
         except NodeGone:
             return []
         except EnvironmentFailure as error:

@@ -3,7 +3,6 @@
 A live run holds a lock on its entry. What to undo is not here: that is in each node's own journal.
 """
 
-import contextlib
 import fcntl
 import os
 from collections.abc import Iterator, Mapping
@@ -14,12 +13,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.settings import NodeSettings
+from tailfault.settings import Settings
 
-_NODES = TypeAdapter(dict[str, NodeSettings])
+
+class WayBack(Settings):
+    node: NodeSettings
+    journals: str | None = None
+    """The folder on the node in which its agent kept the journal."""
+
+
+_NODES = TypeAdapter(dict[str, WayBack])
 
 
 class LedgerEntry:
-    def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, NodeSettings]) -> None:
+    def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, WayBack]) -> None:
         self._path, self._file, self.nodes = path, file, nodes
 
     @property
@@ -27,7 +34,7 @@ class LedgerEntry:
         return self._path.stem
 
     @classmethod
-    def create(cls, token: str, nodes: Mapping[str, NodeSettings]) -> "LedgerEntry":
+    def create(cls, token: str, nodes: Mapping[str, WayBack]) -> "LedgerEntry":
         path = _folder() / f"{token}.json"
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,13 +56,19 @@ class LedgerEntry:
         self._file.close()
 
 
-def unsettled_runs() -> Iterator[LedgerEntry]:
+def unsettled_runs() -> Iterator[LedgerEntry | str]:
+    """Each run that is over and may have left something; or why an entry cannot be read."""
     for path in sorted(_folder().glob("*.json")):
-        # One that does not parse was cut short as it was written, which is before any change.
-        with contextlib.suppress(BlockingIOError, FileNotFoundError, ValidationError):
+        try:
             file = path.open("rb")
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield LedgerEntry(path, file, _NODES.validate_json(file.read()))
+            # An empty one was cut short as it was written, which is before any change.
+            yield LedgerEntry(path, file, _NODES.validate_json(file.read() or b"{}"))
+        except (BlockingIOError, FileNotFoundError):
+            continue
+        except ValidationError as error:
+            why = error.errors()[0]["msg"]
+            yield f"{path} names nodes that can't be used ({why}); mend that, or delete it"
 
 
 def _folder() -> Path:

@@ -1,10 +1,11 @@
 """Finishes what a crash left: visits nodes, and has an agent run any journal that it finds there."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.ledger import unsettled_runs
+from tailfault.experiments.ledger import WayBack, unsettled_runs
 from tailfault.nodes.agent_client import recover_node
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.settings import NodeSettings
@@ -17,26 +18,29 @@ class Visit(NamedTuple):
 
 
 def recover(named: Mapping[str, NodeSettings]) -> Iterator[Visit]:
-    """Visits these nodes, and those of every run from this machine that did not see its own clean-up."""
-    visits: dict[tuple[str, str], Visit] = {}
-
-    def visit_once(nodes: Mapping[str, NodeSettings], token: str | None) -> Iterator[Visit]:
-        for name, settings in nodes.items():
-            if (key := (name, repr(settings))) not in visits:
-                visits[key] = _visit(name, settings, token)
-                yield visits[key]
-
+    """Visits the nodes of every run from this machine that did not see its own clean-up, and then these."""
+    visited = []
     for entry in unsettled_runs():
-        yield from visit_once(entry.nodes, entry.token)
-        entry.close(settled=not any(visits[name, repr(node)].leftovers for name, node in entry.nodes.items()))
-    yield from visit_once(named, None)
+        if isinstance(entry, str):
+            yield Visit("A run", "could not be followed up", [entry])
+            continue
+        visits = [_visit(name, way_back, entry.token) for name, way_back in entry.nodes.items()]
+        entry.close(settled=not any(visit.leftovers for visit in visits))
+        visited += [way_back.node for way_back in entry.nodes.values()]
+        yield from visits
+    yield from (_visit(name, WayBack(node=node), None) for name, node in named.items() if node not in visited)
 
 
-def _visit(name: str, settings: NodeSettings, token: str | None) -> Visit:
+def _visit(name: str, way_back: WayBack, token: str | None) -> Visit:
     try:
-        recovery = recover_node(settings.open(name), token)
-    except NodeGone:
-        return Visit(name, "no longer exists", [])
+        recovery = recover_node(way_back.node.open(name), token, way_back.journals)
+    except NodeGone as error:
+        if token is None:
+            return Visit(name, "was not found", [str(error)])
+        # A namespace that we cannot see from here may still exist. Its journal says whether that matters.
+        journals = Path(way_back.journals or "").glob(f"*-{token}.json") if way_back.node.netns else []
+        doubts = [f"{error}. If it was deleted, nothing is left but {path}; delete that" for path in journals]
+        return Visit(name, "was not found" if doubts else "no longer exists", doubts)
     except EnvironmentFailure as error:
         return Visit(name, "could not be reached", [str(error)])
     if recovery.leftovers:

@@ -14,15 +14,18 @@ from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.services import Address, Services
 from tailfault.loadgen.generator import Generator, Job, Preflight
-from tailfault.records import Outcome
+from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.scenario.plan import Plan, make_plan
+from tailfault.settings import SettingError
 
 _UNREACHABLE = (Outcome.CONNECT_ERROR, Outcome.TLS_ERROR)
 _MISADDRESSED = {
+    400: "check the model and the request's settings",
     401: "set api_key_env to the name of the variable that holds your key",
     403: "check that your key may use it",
     404: "check the url and the model",
     405: "check the url and the method",
+    422: "check the model and the request's settings",
 }
 
 
@@ -41,7 +44,10 @@ def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterat
     """The rig's plan may differ from this one: a schedule that was left open is fitted to the preflight."""
     scenario = plan.scenario
     with ExitStack() as stack:
-        lab = stack.enter_context(scenario.lab.open())
+        try:
+            lab = stack.enter_context(scenario.lab.open())
+        except SettingError as error:
+            raise scenario.document.error(str(error), "lab", *error.keys) from error
         services = Services(lab)
         stack.callback(services.close)
         generator = Generator(lab.node(lab.topology.generators))
@@ -114,9 +120,9 @@ def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audienc
 def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     """Stops a run that could only measure a typing mistake. Any other failure is for the run to measure."""
     target = plan.workloads[name].target
-    if trial.outcome in _UNREACHABLE or trial.selector is None:
+    if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
         raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
-    if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED:
+    if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
         complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
         raise BadInput(plan.scenario.document.complaint(complaint, "workloads", name, "url"))
     failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {trial.message}."]

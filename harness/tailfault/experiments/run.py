@@ -19,7 +19,7 @@ from tailfault.store.writer import RunWriter, check_free
 _HEAD_START_S = 0.3
 _POLL_S = 0.1
 _SHOW_S = 0.5
-_LAST_REPORTS_S = 5.0
+_LAST_REPORTS_S = 40.0
 
 
 def run_plan(plan: Plan, folder: Path, audience: Audience, notes: tuple[str, ...] = ()) -> Ending:

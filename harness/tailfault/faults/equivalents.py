@@ -33,7 +33,8 @@ def equivalent(change: Change) -> str:
 def _at_port(change: PortChange) -> tuple[str, list[str]]:
     # A name with a space stands for the interface that faces a peer.
     device = f"<{change.port.interface}>" if " " in change.port.interface else change.port.interface
-    rule = f"nft add rule inet tailfault {'prerouting iif' if change.port.ingress else 'postrouting oif'} {device}"
+    hook = "prerouting iif" if change.port.ingress else "postrouting oif"
+    rule = f"nft add rule inet tailfault {hook} {device}"
     lane = [
         f"{device}'s {'incoming' if change.port.ingress else 'outgoing'} packets are sent through the ifb"
     ]

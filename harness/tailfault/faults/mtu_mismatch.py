@@ -7,6 +7,7 @@ from pydantic import Field
 from tailfault.agent.changes import ForgetPathMtu, Mtu, SizeLimit
 from tailfault.faults.fault import Fault, Timed
 from tailfault.nodes.topology import Link
+from tailfault.settings import SettingError
 
 
 class MtuMismatch(Fault):
@@ -15,6 +16,10 @@ class MtuMismatch(Fault):
     icmp: bool = False
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
+        if link.mtu and self.mtu >= link.mtu - 4:
+            raise SettingError(
+                f"would do nothing on a link of MTU {link.mtu}; use {link.mtu - 5} or less", "mtu"
+            )
         # A real MTU acts both ways, bites only on a router, and can reset a physical link.
         is_real = self.has_whole(link) and link.between_routers and self.direction == "both"
         limit = partial(Mtu if is_real else SizeLimit, mtu=self.mtu, icmp=self.icmp)

@@ -11,12 +11,11 @@ from pyroute2 import IPRoute
 from tailfault.agent.network import KERNEL_ERRORS, LAB_ROUTE_METRIC
 from tailfault.agent.qdiscs import Bottleneck, Qdiscs
 from tailfault.labs import wiring
-from tailfault.labs.wiring import Cable
+from tailfault.labs.wiring import MTU, Cable
 from tailfault.nodes import namespaces
 
 __all__ = ["KERNEL_ERRORS", "Builder"]
 
-_MTU = 1500
 _PERMANENT = 0x80
 _SYSCTLS = {
     "ipv4/ip_forward": "1",
@@ -58,7 +57,7 @@ class Builder:
     def _plug(self, route: IPRoute, node: str, cable: Cable) -> None:
         index, peer = socket.if_nametoindex(cable.name), cable.other_end(node)
         # One segment a packet, as on a wire: veth lets a GSO packet past its MTU, and loses it whole.
-        route.link("set", index=index, state="up", mtu=_MTU, gso_max_segs=1)
+        route.link("set", index=index, state="up", mtu=MTU, gso_max_segs=1)
         route.addr("add", index=index, address=cable.address(node), prefixlen=24)
         # ARP asks only once a second, which would stretch every outage.
         neighbour = {"dst": cable.address(peer), "lladdr": cable.hardware_address(peer)}
@@ -66,9 +65,9 @@ class Builder:
         self._route(route, f"{cable.address(peer)}/32", oif=index, scope="link")
         if cable.bits_per_s:
             bytes_per_s = int(cable.bits_per_s / 8)
-            limit = max(int(bytes_per_s * cable.buffer_s), 4 * _MTU)
+            limit = max(int(bytes_per_s * cable.buffer_s), 4 * MTU)
             with contextlib.closing(Qdiscs()) as qdiscs:
-                qdiscs.set_bottleneck(cable.name, Bottleneck(bytes_per_s, limit), _MTU)
+                qdiscs.set_bottleneck(cable.name, Bottleneck(bytes_per_s, limit), MTU)
 
     def _route(self, route: IPRoute, destination: str, **way: object) -> None:
         # Only the first namespace may make any algorithm its default, so routes pin it instead.

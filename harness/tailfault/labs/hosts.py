@@ -7,9 +7,10 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from tailfault.labs.lab import Lab, LiveLab, require_node
+from tailfault.nodes.node import NodeGone
 from tailfault.nodes.settings import NodeSettings
 from tailfault.nodes.topology import End, Link, Topology, toward
-from tailfault.settings import BitsPerSecond, Settings
+from tailfault.settings import BitsPerSecond, SettingError, Settings
 
 
 class HostEnd(Settings):
@@ -57,7 +58,16 @@ class HostsLab(Lab):
 
     @contextmanager
     def open(self) -> Iterator[LiveLab]:
-        nodes = {name: settings.open(name) for name, settings in self.nodes.items()}
+        nodes = {}
+        for name, settings in self.nodes.items():
+            try:
+                nodes[name] = settings.open(name)
+            except NodeGone as error:
+                if settings.netns is None:
+                    raise
+                raise SettingError(
+                    str(error).removeprefix(f"node {name}: "), "nodes", name, "netns"
+                ) from error
         yield LiveLab(self.topology(), nodes, self.nodes)
 
     def lasting_nodes(self) -> Mapping[str, NodeSettings]:

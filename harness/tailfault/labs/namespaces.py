@@ -136,6 +136,7 @@ class NamespacesLab(Lab):
             End(cable.ends[0], cable.name),
             End(cable.ends[1], cable.name),
             cable.bits_per_s,
+            mtu=wiring.MTU,
             disposable=True,
             between_routers=senders.isdisjoint(cable.ends),
             protect=self._link(protect, cables, cable) if protect and not working else None,

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+MTU = 1500
+
 
 @dataclass(frozen=True)
 class Cable:

@@ -29,7 +29,7 @@ class AgentClient:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.child = node.start("the agent", AGENT)
-        self.kernel = ""
+        self.kernel = self.journal_folder = ""
         self.interfaces: dict[str, list[str]] = {}
         """Each interface's addresses, with their prefix lengths."""
         self.ssh: Message | None = None
@@ -37,6 +37,7 @@ class AgentClient:
         self.clock_offset_s = 0.0
         """What to add to our monotonic clock to get the agent's."""
         self.clock_error_s = 0.0
+        self.is_healing = False
         self._hung_up = threading.Event()
         threading.Thread(target=self._renew_lease, daemon=True).start()
 
@@ -46,16 +47,16 @@ class AgentClient:
 
     def greet(self) -> None:
         hello = self.ask("hello", "hello")
-        self.kernel = hello["kernel"]
+        self.kernel, self.journal_folder = hello["kernel"], hello["journals"]
         self.interfaces = {interface["name"]: interface["addresses"] for interface in hello["interfaces"]}
         self.ssh = hello["ssh"]
         self.clock_error_s, offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
         # An offset within its own error is what a shared clock looks like.
         self.clock_offset_s = 0.0 if abs(offset_s) <= self.clock_error_s else offset_s
 
-    def recover(self, after: str | None = None) -> Recovery:
+    def recover(self, after: str | None = None, folder: str | None = None) -> Recovery:
         """Finishes what dead agents left undone here, once the agent of the run named `after` has ended."""
-        answer = self.ask("recover", "recovered", after=after, patience_s=_HEALING_S)
+        answer = self.ask("recover", "recovered", after=after, folder=folder, patience_s=_HEALING_S)
         return Recovery(answer["journals"], answer["leftovers"])
 
     def hang_up(self) -> None:
@@ -63,10 +64,12 @@ class AgentClient:
         self._hung_up.set()
         self.child.hang_up()
 
-    def await_healing(self) -> list[str] | None:
-        """What it could not restore, or None if it ended without saying."""
+    def await_healing(self, lease_s: float = LEASE_S) -> list[str] | None:
+        """What it could not restore, or None if it ended, or had to be killed, without saying."""
         self.hang_up()
         try:
+            if not self.is_healing:
+                self.child.expect("healing", 2 * lease_s)
             leftovers: list[str] = self.child.expect("healed", _HEALING_S)["leftovers"]
         except EnvironmentFailure:
             return None
@@ -85,9 +88,9 @@ class AgentClient:
             self.child.send({"type": "heartbeat"})
 
 
-def recover_node(node: Node, after: str | None) -> Recovery:
+def recover_node(node: Node, after: str | None, folder: str | None) -> Recovery:
     agent = AgentClient(node)
     try:
-        return agent.recover(after)
+        return agent.recover(after, folder)
     finally:
         agent.await_healing()

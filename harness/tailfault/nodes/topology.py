@@ -37,6 +37,8 @@ class Link:
     near: End
     far: End | None = None
     bits_per_s: float | None = None
+    mtu: int | None = None
+    """If that is known before the nodes are asked."""
     disposable: bool = False
     """We made it and it vanishes with the run, so its interfaces are ours to change outright."""
     between_routers: bool = False

@@ -17,7 +17,7 @@ from tailfault.agent.helper import Helper
 from tailfault.agent.network import KERNEL_ERRORS
 from tailfault.agent.qdiscs import Bottleneck
 from tailfault.agent.switches.switch import Site, TapSwitch
-from tailfault.agent.tap import at_device, at_port
+from tailfault.agent.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo, restore_bottleneck
 
 
@@ -30,6 +30,7 @@ class Shaper:
         self._mtu = site.network.mtu(first.port.interface)
         self.device = first.port.interface if first.in_place else site.new_name()
         self._idle = site.network.qdiscs.bottleneck(self.device) if first.in_place else None
+        self.users = 0
         self._wishes: dict[str, Queue] = {}
         self._current = self._idle or _bottleneck([first])
 
@@ -66,6 +67,8 @@ class QueueSwitch(TapSwitch[Queue]):
         if key not in site.shared:
             site.shared[key] = Shaper(site, self.first)
         self._shaper: Shaper = site.shared[key]
+        self._shaper.users += 1
+        self._steering: Tap | None = None
         self._filler: Helper | None = None
 
     def undos(self) -> list[Undo]:
@@ -89,10 +92,16 @@ class QueueSwitch(TapSwitch[Queue]):
                 f"cannot put a queue on {self.port} ({error}); it takes the kernel modules ifb, sch_tbf and"
                 " nft_fwd_netdev, and for outgoing packets Linux 5.17"
             ) from error
+        # The first rule to steer a packet hides it from the rest, so faults that share a lane count earlier.
+        if self._shaper.users > 1:
+            self._steering = self.tap
+            self.install_tap(at_port(self.port))
 
     def engage(self, change: Queue, for_s: float) -> None:
         self.retune(change, for_s)
         super().engage(change, for_s)
+        if self._steering:
+            self._steering.open()
 
     def retune(self, change: Queue, for_s: float) -> None:
         self._shaper.wish(self.fault, change)
@@ -107,9 +116,13 @@ class QueueSwitch(TapSwitch[Queue]):
 
     def check_engaged(self, change: Queue) -> None:
         super().check_engaged(change)
+        if self._steering:
+            self._steering.expect(is_open=True)
         self._shaper.check()
 
     def release(self) -> None:
+        if self._steering:
+            self._steering.close()
         super().release()
         self._shaper.wish(self.fault, None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tailfault.agent import matches, undo
+from tailfault.agent import link_state, matches, undo
 from tailfault.agent.changes import ChangeError, ForgetPathMtu, LinkDown, Mtu, Reroute
 from tailfault.agent.network import can_forget_path_mtus, forget_path_mtus
 from tailfault.agent.switches.filters import refuse_harmless_mtu
@@ -92,7 +92,7 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
                 f"setting {interface} down would cut the control connection ({cut[0]}); leave out"
                 " admin_down to drop everything else, or allow it with cut_control: true"
             )
-        lost = site.network.lost_when_down(interface)
+        lost = link_state.lost_when_down(interface)
         self._up = plan_undo(undo.bring_up, f"bring {interface} up", interface=interface, lost=lost)
 
     def undos(self) -> list[Undo]:

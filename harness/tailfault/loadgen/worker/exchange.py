@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 from tailfault.loadgen.answer import Answer
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import presentable
-from tailfault.records import Outcome
+from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script, script_from_message
 
 
@@ -111,4 +111,4 @@ class Exchange:
     def _waiting_for(self) -> str:
         if self.answer.received:
             return "timed out in the middle of the answer"
-        return "timed out waiting for an answer" if self.sent else "timed out while connecting"
+        return "timed out waiting for an answer" if self.sent else NEVER_CONNECTED

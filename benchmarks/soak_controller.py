@@ -1,0 +1,65 @@
+"""The soak's victim: the product's own injector playing one fault, without the load generator's start-up.
+
+It prints "preparing", and in the end whatever it says is left. SIGUSR1 cuts its connections to the agents.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from tailfault.agent.changes import Step
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.injector import Injector
+from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.labs.hosts import HostsLab
+from tailfault.scenario.plan import PlannedStep
+
+WINDOW_S = 0.8
+
+
+def cut_connections(*_):
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            descriptor, kind = int(link.name), str(link.readlink())
+            if descriptor > 2 and kind.startswith("socket:"):
+                with socket.socket(fileno=os.dup(descriptor)) as connection:
+                    connection.shutdown(socket.SHUT_RDWR)
+            elif (
+                descriptor > 2
+                and kind.startswith("pipe:")
+                and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY
+            ):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor, inheritable=False)
+
+
+def main(order):
+    signal.signal(signal.SIGUSR1, cut_connections)
+    fault = FAULT_KINDS[order["fault"]["kind"]].model_validate({"link": "wan", **order["fault"]})
+    with HostsLab.model_validate(order["lab"]).open() as lab:
+        steps = [
+            PlannedStep(node, 0, Step(number, fault.kind, change, start_s, end_s))
+            for number, (node, change, start_s, end_s) in enumerate(
+                fault.changes(lab.topology.links["wan"], WINDOW_S)
+            )
+        ]
+        injector = Injector(lab, steps)
+        injector.launch()
+        injector.greet()
+        print("preparing", flush=True)
+        with contextlib.suppress(EnvironmentFailure):
+            injector.prepare(steps, {}, seed=0)
+            injector.start(time.monotonic())
+            while not injector.all_delivered and not injector.poll()[2]:
+                time.sleep(0.02)
+        for leftover in injector.heal():
+            print(leftover)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

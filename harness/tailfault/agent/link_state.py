@@ -1,0 +1,93 @@
+"""What an interface loses by going down, kept as the kernel's own messages so that it returns exactly."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import socket
+import struct
+from collections.abc import Iterator
+
+from tailfault.agent import netlink
+from tailfault.agent.changes import ChangeError
+from tailfault.agent.netlink import Netlink
+
+# For each kind of object the kernel's numbers run: new, delete, get.
+_LINK, _ADDRESS, _ROUTE, _NEIGHBOUR, _NEXTHOP = 16, 20, 24, 28, 104
+_GET = 2
+_BY_KERNEL, _BY_ADVERTISEMENT, _LOCAL_TABLE = 2, 9, 255
+_ON_LINK, _CLONED, _PERMANENT, _PROXY = 0x4, 0x200, 0x80, 0x8
+_ROUTE_DEVICE, _ROUTE_GATEWAY, _ROUTE_MULTIPATH, _ROUTE_VIA = 4, 5, 9, 18
+_NEXTHOP_DEVICE = 5
+_LINK_NAME, _LINK_PARENT, _LINK_PARENT_NETWORK = 3, 5, 37
+
+
+def lost_when_down(name: str) -> list[tuple[int, str]]:
+    """Raises if the interface carries something that could not be put back."""
+    index = socket.if_nametoindex(name)
+    with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
+        routes = [row for row in kernel.dump(_ROUTE + _GET, bytes(12)) if _is_lost_route(row, index)]
+        for obstacle in _obstacles(kernel, index, routes):
+            raise ChangeError(
+                f"{name} has {obstacle}, which could not be restored after setting it down; leave out"
+                " admin_down to drop its packets instead"
+            )
+        addresses = kernel.dump(_ADDRESS + _GET, struct.pack("B7x", socket.AF_INET6))
+        neighbours = [row for row in kernel.dump(_NEIGHBOUR + _GET, bytes(12)) if row[8] & _PERMANENT]
+        neighbours += kernel.dump(_NEIGHBOUR + _GET, struct.pack("10xBx", _PROXY))
+    lost = [
+        *((_ADDRESS, row) for row in addresses if _index_in(row) == index),
+        *((_NEIGHBOUR, row) for row in neighbours if _index_in(row) == index),
+        # Routes on the link come first, since a gateway must be reachable before it can be named.
+        *((_ROUTE, _without_state(row)) for row in sorted(routes, key=_has_gateway)),
+    ]
+    return [(kind, row.hex()) for kind, row in lost]
+
+
+def put_back(lost: list[tuple[int, str]]) -> None:
+    """What is refused, other than for being there already, shows in the comparison with the snapshot."""
+    with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
+        for kind, row in lost:
+            flags = netlink.CREATE | (netlink.REPLACE if kind == _NEIGHBOUR else netlink.APPEND)
+            with contextlib.suppress(OSError):
+                kernel.request(kind, flags, bytes.fromhex(row))
+
+
+def _obstacles(kernel: Netlink, index: int, routes: list[bytes]) -> Iterator[str]:
+    device = struct.pack("=I", index)
+    if any(row[5] == _BY_ADVERTISEMENT for row in routes):
+        yield "routes from a router advertisement"
+    links = {_index_in(row): netlink.attributes(row[16:]) for row in kernel.dump(_LINK + _GET, bytes(16))}
+    for number, fields in links.items():
+        is_veth_peer = links[index].get(_LINK_PARENT) == struct.pack("=I", number)
+        if fields.get(_LINK_PARENT) == device and _LINK_PARENT_NETWORK not in fields and not is_veth_peer:
+            yield f"the device {fields[_LINK_NAME][:-1].decode()} on top of it"
+    try:
+        nexthops = kernel.dump(_NEXTHOP + _GET, bytes(8))
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        return
+    if any(netlink.attributes(row[8:]).get(_NEXTHOP_DEVICE) == device for row in nexthops):
+        yield "nexthop objects"
+
+
+def _index_in(row: bytes) -> int:
+    return int(struct.unpack_from("=I", row, 4)[0])
+
+
+def _is_lost_route(row: bytes, index: int) -> bool:
+    family, table, protocol, flags = struct.unpack_from("=B3xBB2xI", row)
+    fields = netlink.attributes(row[12:])
+    through_here = _ROUTE_MULTIPATH in fields or fields.get(_ROUTE_DEVICE) == struct.pack("=I", index)
+    returns_by_itself = protocol == _BY_KERNEL and (family == socket.AF_INET6 or table == _LOCAL_TABLE)
+    return through_here and not returns_by_itself and not flags & _CLONED
+
+
+def _has_gateway(row: bytes) -> bool:
+    return bool({_ROUTE_GATEWAY, _ROUTE_MULTIPATH, _ROUTE_VIA} & set(netlink.attributes(row[12:])))
+
+
+def _without_state(row: bytes) -> bytes:
+    """A route's flags tell of its link's state, and the kernel refuses them in a request."""
+    return row[:8] + struct.pack("=I", struct.unpack_from("=I", row, 8)[0] & _ON_LINK) + row[12:]

@@ -1,0 +1,100 @@
+"""What an operator has set up is restored exactly, or the fault is refused before any change."""
+
+import struct
+import subprocess
+import sys
+
+import pytest
+
+from tailfault.agent import netlink
+from tailfault.errors import EnvironmentFailure
+from tailfault.nodes.node import LocalNode
+from tests.rigs.bench import PORT, probe
+from tests.rigs.networks import SERVER, SERVER_V6, users_site
+
+DOWN = {"kind": "link_flap", "down": "100ms", "admin_down": True}
+IN_THE_NODE = """
+import sys
+from tailfault.agent import netlink
+netlink.Netlink(netlink.ROUTE).request(int(sys.argv[1]), netlink.CREATE, bytes.fromhex(sys.argv[2]))
+"""
+FAILING_READ = """
+import runpy
+from tailfault.agent.qdiscs import Qdiscs
+def fail(self):
+    raise OSError(5, "Input/output error")
+Qdiscs.all = fail
+runpy.run_module("tailfault.agent", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def site():
+    with users_site() as site:
+        yield site
+
+
+def test_a_tuned_qdisc_tree_is_kept_and_still_works(site):
+    tree = [
+        ["tc", "add htb", {"dev": "eth1", "handle": 0x10000, "default": 0x20}],
+        ["tc", "add-class htb", {"dev": "eth1", "handle": 0x10020, "parent": 0x10000, "rate": "4mbit"}],
+        ["tc", "add pfifo", {"dev": "eth1", "handle": 0x200000, "parent": 0x10020, "limit": 77}],
+    ]
+    probe(site.prefix("gw"), "configure", calls=tree)
+    transfer = {"times_s": [0.3], "up": 150_000, "timeout_s": 3, "port": PORT}
+    with site.bench() as bench:
+        assert any("htb" in fact for fact in bench.pristine[0])
+        played = bench.play({"kind": "queue_bloat", "buffer": "20ms"}, {"kind": "delay"}, fetches=[transfer])
+
+    assert all(delivery.confirmed for delivery in played.deliveries.values())
+    assert played.measured[1][0] > 0.28
+
+
+def test_routes_and_neighbours_of_every_sort_outlast_going_down(site):
+    oddities = [
+        ["route", "add", {"dst": "10.66.0.0/16", "dev": "eth1", "proto": 2, "scope": 253}],
+        [
+            "route",
+            "add",
+            {"dst": "10.67.0.0/16", "gateway": "10.66.0.1", "table": 77, "metrics": {"mtu": 1400}},
+        ],
+        [
+            "route",
+            "add",
+            {"dst": "10.68.0.0/16", "multipath": [{"gateway": SERVER}, {"gateway": "10.66.0.1"}]},
+        ],
+        ["neigh", "add", {"dst": "198.18.2.99", "dev": "eth1", "flags": 8}],
+    ]
+    probe(site.prefix("gw"), "configure", calls=oddities)
+    with site.bench() as bench:
+        assert sum("10.6" in fact or "198.18.2.99" in fact for fact in bench.pristine[0]) == len(oddities)
+        assert bench.play(DOWN, window_s=0.3).delivery.confirmed
+
+
+@pytest.mark.parametrize("what", ["router advertisement", "nexthop objects"])
+def test_what_cannot_be_restored_is_refused(site, what):
+    if what == "router advertisement":
+        route = {"dst": "fd00:7::/64", "gateway": SERVER_V6, "proto": 9}
+        probe(site.prefix("gw"), "configure", calls=[["route", "add", route]])
+    else:
+        index = probe(site.prefix("gw"), "index_of", interface="eth1")
+        nexthop = struct.pack("B7x", 2) + netlink.attribute(5, struct.pack("=I", index))
+        subprocess.run(
+            [*site.prefix("gw"), sys.executable, "-c", IN_THE_NODE, "104", nexthop.hex()], check=True
+        )
+    with site.bench() as bench:
+        with pytest.raises(EnvironmentFailure, match=what):
+            bench.play(DOWN)
+        assert bench.state() == bench.pristine
+
+
+def test_a_failed_read_stops_before_any_change(site):
+    class Unreadable(LocalNode):
+        def command(self, module):
+            return [*self.prefix, sys.executable, "-c", FAILING_READ]
+
+    with site.bench() as bench:
+        bench.lab.nodes["gw"] = Unreadable("gw", site.prefix("gw"))
+        with pytest.raises(EnvironmentFailure, match="Input/output error"):
+            bench.play({"kind": "queue_bloat"}, DOWN)
+        assert bench.state() == bench.pristine

@@ -1,0 +1,150 @@
+"""One contract for every kind of node: each fault bites, is confirmed and is undone; and load runs there."""
+
+import json
+import time
+
+import pytest
+from pytest import approx
+
+from tailfault.agent.changes import Step
+from tailfault.errors import EnvironmentFailure
+from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.scenario.plan import PlannedStep
+from tests.rigs.bench import PORT, Echoes, await_deliveries, start_probe
+from tests.rigs.node_kinds import CLOCK_OFFSET_S, KINDS, pair_of
+
+WINDOW_S, SLOT_S = 0.8, 1.1
+FLOOD = {"kind": "bulk_flood", "from": "server", "to": "client", "rate": "20Mbit/s"}
+
+
+def twice(echoes):
+    return 1 - len({reply[0] for reply in echoes.replies}) / len(echoes.replies)
+
+
+def slowest_ms(echoes):
+    return max(reply[2] for reply in echoes.replies) * 1e3
+
+
+# A fault's settings, and what the pings of its window show. Forward is the way back to the client.
+CONTRACT = {
+    "placebo": ({}, lambda during: during.is_clean),
+    "delay": (
+        {"delay": "30ms", "direction": "both"},
+        lambda during: (during.forward_ms, during.reverse_ms) == approx((30, 30), abs=4),
+    ),
+    "loss": ({"loss": "50%"}, lambda during: 0.25 < during.loss < 0.75),
+    "corrupt": (
+        {"share": "50%"},
+        lambda during: during.loss > 0.25 and all(each[3] for each in during.replies),
+    ),
+    "duplicate": ({"share": "100%"}, lambda during: twice(during) > 0.4),
+    "reorder": ({"share": "30%", "delay": "30ms"}, lambda during: during.replies != sorted(during.replies)),
+    "partition": ({}, lambda during: during.loss == 1),
+    "link_flap": ({"down": "400ms"}, lambda during: 0.2 < during.loss < 0.8),
+    "protection_switch": (
+        {"outage": "300ms", "delay": "20ms"},
+        lambda during: during.loss > 0.1 and during.reverse_ms == approx(20, abs=4),
+    ),
+    "queue_bloat": ({"buffer": "100ms"}, lambda during: during.reverse_ms == approx(100, rel=0.35)),
+    "bandwidth": ({"rate": "1Mbit/s"}, lambda during: during.reverse_ms > 30),
+    "microburst": ({"rate": "10Mbit/s", "burst": "30ms"}, lambda during: slowest_ms(during) > 30),
+    "pause_storm": ({"pause": "80ms", "every": "200ms"}, lambda during: slowest_ms(during) > 60),
+    "silent_degradation": ({"loss": "40%"}, lambda during: 0.1 < during.loss < 0.8),
+    "mtu_mismatch": ({"mtu": 1000, "direction": "reverse"}, lambda during: during.loss == 1),
+    # These three act beside the pings; their agents confirm them by bytes sent, CPU burnt and exit status.
+    "bulk_flood": (FLOOD, lambda during: during.replies),
+    "noisy_neighbour": ({"workers": 1, "busy": "50%"}, lambda during: during.replies),
+    "command": ({"start": ["python3", "-c", "import time; time.sleep(60)"]}, lambda during: during.replies),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def pair(request, tmp_path_factory):
+    with pair_of(request.param, tmp_path_factory.mktemp("rig")) as pair:
+        pair.kind = request.param
+        yield pair
+
+
+@pytest.fixture(scope="module")
+def played(pair):
+    """Every fault in turn, under one agent. Leaving `injecting` compares both nodes with how they began."""
+    with pair.bench() as bench:
+        steps = []
+        for slot, (kind, (settings, _)) in enumerate(CONTRACT.items()):
+            for node, _, step in bench.steps(
+                {kind: {"kind": kind, **settings}}, WINDOW_S, 0.3 + slot * SLOT_S
+            ):
+                steps.append(PlannedStep(node, slot, Step(**{**vars(step), "number": len(steps)})))
+        order = {"address": pair.address, "port": PORT, "rate": 200, "size": 1200}
+        with bench.injecting(steps) as (injector, facts):
+            pings = start_probe(pair.client, "ping", duration_s=0.8 + len(CONTRACT) * SLOT_S, **order)
+            assert pings.stdout.readline() == "ready\n"
+            zero = time.monotonic() + 0.3
+            injector.start(zero)
+            measured = json.loads(pings.communicate(f"{zero}\n")[0])
+            deliveries, _ = await_deliveries(injector)
+    echoes = Echoes({number: at_s - 0.3 for number, at_s in enumerate(measured["sent"])}, measured["replies"])
+    return echoes, {each.fault: each for each in deliveries}, facts
+
+
+def test_the_contract_covers_every_fault():
+    assert CONTRACT.keys() == FAULT_KINDS.built_in.keys()
+
+
+@pytest.mark.parametrize("kind", CONTRACT)
+def test_a_fault_bites_in_its_window_and_only_there(played, kind):
+    echoes, deliveries, _ = played
+    start_s = list(CONTRACT).index(kind) * SLOT_S
+
+    assert deliveries[kind].confirmed, deliveries[kind].problem
+    assert deliveries[kind].packets["probe"] > 0 == deliveries[kind].packets["idle"]
+    assert CONTRACT[kind][1](echoes.between(start_s + 0.15, start_s + WINDOW_S - 0.15))
+    assert echoes.between(start_s + WINDOW_S + 0.17, start_s + SLOT_S - 0.03).loss == 0
+
+
+def test_a_clock_that_differs_is_measured(pair, played):
+    offsets = [float(fact.split()[0]) for name, fact in played[2].items() if name.startswith("clock")]
+
+    assert offsets == ([approx(CLOCK_OFFSET_S, abs=0.01)] if pair.kind == "exec" else [])
+
+
+def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
+    lab = pair.settings | {"generators": "server", "services": "client"}
+    scenario = {
+        "lab": lab,
+        "workloads": {"api": {"kind": "http", "rate": "50/s"}},
+        "faults": {
+            "slow": {"kind": "delay", "link": "wan", "delay": "80ms"},
+            "flood": {**FLOOD, "link": "wan", "direction": "reverse"},
+        },
+        "schedule": {
+            "duration": "3s",
+            "timeline": [{"fault": each, "at": "1s", "for": "1s"} for each in ("slow", "flood")],
+        },
+    }
+
+    assert tailfault.run(scenario) in (0, 3)
+
+    requests = tailfault.requests
+    assert (requests.outcome == "ok").sum() == 150
+    assert requests.latency_ms[requests.due_s.between(1.2, 1.8)].median() > 80 > requests.latency_ms.median()
+
+
+def test_setting_down_the_control_connections_interface_must_be_allowed_and_heals_on_time(tmp_path):
+    flap = {"kind": "link_flap", "down": "1s", "admin_down": True}
+    with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
+        with pytest.raises(EnvironmentFailure, match="would cut the control connection"):
+            bench.play(flap)
+
+        played = bench.play(flap | {"cut_control": True}, window_s=1.2)
+
+    assert played.delivery.confirmed
+    assert played.echoes.outages() == [approx((0, 1), abs=0.15)]
+
+
+def test_a_partition_longer_than_the_lease_spares_the_control_connection(tmp_path):
+    with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
+        played = bench.play({"kind": "partition"}, window_s=5.5, pings=[{"rate": 50}])
+
+    played.assert_confirmed_and_contained()
+    assert played.during.loss == 1

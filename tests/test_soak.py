@@ -1,0 +1,10 @@
+"""One trial of the soak for each kind of node and victim."""
+
+from benchmarks.soak import draw_trials, soak
+
+
+def test_a_kill_at_a_random_moment_leaves_nothing(tmp_path):
+    results = list(soak(draw_trials(15, seed=2), tmp_path))
+
+    assert [(trial, left) for trial, left, _ in results if left] == []
+    assert sum(was_changed for *_, was_changed in results) >= 3
