@@ -149,7 +149,6 @@ def index_of(interface):
 def state():
     """All that a fault could leave behind."""
     from pyroute2 import IPRoute
-    from pyroute2.netlink.rtnl.ndmsg import ndmsg
     from pyroute2.nftables.main import NFTables
 
     def picked(row, *names):
@@ -171,13 +170,20 @@ def state():
             f"qdisc {picked(row, 'index', 'handle', 'TCA_KIND', 'TCA_OPTIONS')}" for row in route.get_qdiscs()
         ]
         permanent = [row for row in route.get_neighbours() if row["state"] == 0x80]
-        proxies = ndmsg()
-        proxies["flags"] = 8
-        permanent += route.nlm_request(proxies, 30, 0x301)
         found += [f"neighbour {picked(row, 'NDA_DST', 'NDA_LLADDR')}" for row in permanent]
     with NFTables(nfgen_family=0) as tables:
         found += [f"table {row.get('NFTA_TABLE_NAME')}" for row in tables.get_tables()]
-    return sorted(found)
+    return sorted([*found, *(f"proxy for {address}" for address in proxied())])
+
+
+def proxied():
+    """The IPv4 addresses that ARP is answered for, which pyroute2 cannot list."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
+        kernel.send(struct.pack("=IHHIIB9xBx", 28, 30, 0x301, 0, 0, socket.AF_INET, 8))
+        answer = kernel.recv(65536)
+    while answer[4:6] == struct.pack("=H", 28):
+        yield socket.inet_ntoa(answer[32:36])
+        answer = answer[struct.unpack_from("=I", answer)[0] :]
 
 
 def watch():
