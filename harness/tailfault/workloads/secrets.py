@@ -1,8 +1,9 @@
 """Tells secrets from ordinary settings, so that none reaches a run folder, a report or a message."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import unquote_plus, urlsplit
 
@@ -12,6 +13,12 @@ REMOVED = "REDACTED"
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|pass|pwd|sig|credential|session|jwt|^code$", re.I)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NAMES_A_CREDENTIAL = re.compile(
+    r"(auth|authori[sz]ation|authentication|keys?|token|secrets?|cookies?|pass|passw(or)?ds?|passcode"
+    r"|passphrase|pwd|sig|signature|credentials?|session|sessionid|jwt)\b|^code$"
+)
+_NAMES_A_QUANTITY = re.compile(r"\b(max|min|num|count|limit|budget|length|size|timeout|ttl|token ids?)\b")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key)\s+", re.I)
 _SECRET_WORD = r"[\w-]{0,40}(?:auth|key|token|secret|cookie|pass|pwd|credential|jwt)[\w-]{0,40}"
 _IN_A_COMMAND = re.compile(
@@ -66,17 +73,30 @@ def command_without_secrets(words: Sequence[str]) -> list[str]:
     return _IN_A_COMMAND.sub(rf"\g<name>{REMOVED}", "\0".join(words)).split("\0") if words else []
 
 
-def json_without_secrets(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: json_without_secrets(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [json_without_secrets(item, key) for item in value]
-    return REMOVED if isinstance(value, str) and _SECRET_NAME.search(key) else value
+def json_without_secrets(value: Any) -> Any:
+    return _with_secrets_replaced(value, lambda _: REMOVED)
 
 
-def json_secrets(value: Any, key: str = "") -> list[str]:
+def json_secrets(value: Any) -> list[str]:
+    """As a server would echo them."""
+    found: list[str] = []
+    _with_secrets_replaced(value, found.append)
+    return found
+
+
+def _with_secrets_replaced(value: Any, replace: Callable[[str], object], keys: tuple[str, ...] = ()) -> Any:
+    """`keys` lead from the document's root to the value. Any one of them can make it secret."""
     if isinstance(value, dict):
-        return [secret for name, item in value.items() for secret in json_secrets(item, name)]
+        return {key: _with_secrets_replaced(item, replace, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [secret for item in value for secret in json_secrets(item, key)]
-    return [value] if isinstance(value, str) and _SECRET_NAME.search(key) else []
+        return [_with_secrets_replaced(item, replace, keys) for item in value]
+    if isinstance(value, str):
+        return replace(value) if any(map(_SECRET_NAME.search, keys)) else value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return replace(json.dumps(value)) if is_number and any(map(_holds_secret_numbers, keys)) else value
+
+
+def _holds_secret_numbers(key: str) -> bool:
+    """Stricter than for text, since `max_tokens`, `eos_token_id` and `sigma` are settings."""
+    words = " ".join(_WORD.findall(key)).lower()
+    return bool(_NAMES_A_CREDENTIAL.search(words)) and not _NAMES_A_QUANTITY.search(words)
