@@ -57,6 +57,10 @@ class Fault:
     """Nothing is delivered for this long, from 0.1 s into the window."""
     cuts_streams: bool = False
     """A stream that meets the stall fails."""
+    on_s: float | None = None
+    """How much of its window it lasts, as its delivery shows; all by default."""
+    cuts_in_flight: bool = False
+    """A request that is in flight when it strikes fails."""
     every: int = 1
     """It bites only in every so many blocks."""
     lingers_s: float = 0
@@ -67,6 +71,9 @@ class Fault:
     """The workloads whose packets meet it; all by default."""
     unconfirmed: tuple[int, ...] = ()
     """The blocks in which its delivery is not confirmed."""
+
+    def end_s(self, window):
+        return window.end_s if self.on_s is None else window.start_s + self.on_s
 
     def meets(self, workload):
         return self.only is None or workload in self.only
@@ -197,9 +204,11 @@ class _World:
         for window, fault in self.episodes:
             if not fault.meets(name):
                 continue
-            hit = slice(*np.searchsorted(due_s, [window.start_s, window.end_s + fault.lingers_s]))
+            hit = slice(*np.searchsorted(due_s, [window.start_s, fault.end_s(window) + fault.lingers_s]))
             wait_ms[hit] = wait_ms[hit] * fault.scale + fault.add_ms + fault.lag_ms
             failed[hit] |= random.random(hit.stop - hit.start) < fault.failing
+            if fault.cuts_in_flight:
+                failed |= (due_s < window.start_s) & (due_s + wait_ms / 1000 > window.start_s)
             if fault.stall_s:
                 stalls.append((window.start_s + 0.1, fault.stall_s, fault.cuts_streams))
         for start_s, length_s, _ in stalls:
@@ -322,7 +331,7 @@ def _delivery(window, fault, workloads):
         confirmed=confirmed,
         problem=None if confirmed else "the queue was not as it had been set",
         began_s=window.start_s,
-        ended_s=window.end_s,
+        ended_s=fault.end_s(window),
         packets={name: 1000 if fault.meets(name) else 0 for name in workloads},
     )
 

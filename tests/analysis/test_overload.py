@@ -72,9 +72,50 @@ def test_our_own_backlog_is_not_laid_on_the_service():
 
 
 def test_a_service_so_slow_that_we_run_out_of_sockets_is_still_overloaded():
-    run = recorded([None] * 600, objectives=P99, outcome=["timeout", "not_sent"] * 300)
-    summary = analyse(run).summary
+    outcomes = ["ok"] * 20 + ["timeout", "not_sent"] * 290
+    summary = analyse(recorded([10] * 20 + [None] * 580, objectives=P99, outcome=outcomes)).summary
     assert (summary.verdict, summary.workloads["api"].overloaded) == ("fail", True)
+
+
+def test_a_collapse_fails_only_the_limits_that_a_backlog_breaks():
+    objectives = [slo("api", metric, 95, 100_000) for metric in ("ttft", "latency", "tpot", "jitter")]
+    objectives += [slo("api", "failed", None, 0.5), slo("api", "failed", None, 1)]
+    run = simulate({"api": Stream(service_ms=70)}, duration_s=30, objectives=objectives)
+    verdicts = [result.verdict for result in analyse(run).summary.slos]
+    assert verdicts == ["fail", "fail", "pass", "pass", "fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("latencies_ms", "symptom"),
+    [([10] * 100 + [251] * 400, "grew from 10 ms to 251 ms"), (([10] * 6 + [None]) * 70, "14% of its")],
+    ids=["a step", "shedding"],
+)
+def test_a_service_that_levels_off_within_its_slos_passes_with_a_warning(latencies_ms, symptom):
+    objectives = [slo("api", "latency", 75, 2000), slo("api", "failed", None, 0.25)]
+    summary = analyse(recorded(latencies_ms, objectives=objectives)).summary
+    assert (summary.verdict, summary.valid) == ("pass", True)
+    assert any("met its SLOs" in warning and symptom in warning for warning in summary.warnings)
+    assert analyse(recorded(latencies_ms)).summary.verdict == "inconclusive"
+
+
+def test_shedding_within_the_slo_voids_only_the_attribution():
+    run = simulate({"api": Unary(failing=0.2)}, FAULTS, objectives=[slo("api", "failed", None, 0.25)])
+    summary = analyse(run).summary
+    assert (summary.slos[0].verdict, summary.verdict) == ("pass", "inconclusive")
+    assert {row.verdict for row in summary.attribution} == {"invalid"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "headline"),
+    [
+        ({"outcome": "http_error", "error": "404 Not Found"}, "failed with http_error (404 Not Found)."),
+        ({"outcome": ["timeout", "not_sent"] * 300}, "failed, 300 of 600 with timeout."),
+    ],
+)
+def test_a_service_that_never_answered_is_not_called_overloaded(columns, headline):
+    summary = analyse(recorded([None] * 600, objectives=P99, **columns)).summary
+    assert summary.headline.startswith(f"Every request of api {headline}")
+    assert (summary.verdict, summary.valid, summary.workloads["api"].overloaded) == ("fail", False, False)
 
 
 def test_requests_that_left_no_record_are_missed():

@@ -32,6 +32,10 @@ def test_the_floor_of_a_share():
         ((8, 5, 300, 1.5), "simulated runs of 8 blocks"),
         ((20, 14, 300, 1.5), "this run makes 14, so it will find less"),
         ((20, 5, 30, 1.5), "its worst request"),
+        ((20, 5, 32, 1.6), "5-minute runs at 20 requests/s"),
+        ((8, 1, 10, 1), "no figure applies"),
+        ((8, 1, 40, 2), "no figure applies"),
+        ((200, 1, 10, 1), "no figure applies"),
         ((20, 5, 0.3, 1.5), "will hold no request"),
     ],
 )

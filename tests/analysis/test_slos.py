@@ -111,3 +111,28 @@ def test_a_stopped_run_may_fail_but_never_passes(limit, verdict):
     run = stopped(simulate(duration_s=20, objectives=[slo("api", "latency", 99, limit)]), 10, "killed")
     summary = analyse(run).summary
     assert (summary.verdict, summary.slos[0].verdict) == (verdict, verdict)
+
+
+@pytest.mark.parametrize(
+    ("objective", "verdict"),
+    [
+        (("failed", None, 0.01), "inconclusive"),
+        (("latency", 99, 950), "inconclusive"),
+        (("latency", 99, 400), "fail"),
+    ],
+)
+def test_control_does_not_fail_on_the_next_windows_fault(objective, verdict):
+    slow = {"api": Unary(service_ms=0.5, path_ms=800)}
+    run = simulate(slow, {"flap": Fault(cuts_in_flight=True)}, objectives=[slo("api", *objective)])
+    (result,) = analyse(run).summary.slos
+    assert (result.verdict, result.over_limit) == (verdict, True)
+    assert ("ran on into a later fault" in result.reason) == (verdict == "inconclusive")
+
+
+def test_a_fault_that_fails_only_on_the_next_one_says_so():
+    faults = {"mild": Fault(add_ms=1), "flap": Fault(cuts_in_flight=True)}
+    objectives = [slo("api", "failed", None, 0, ("mild",))]
+    run = simulate({"api": Unary(service_ms=0.5, path_ms=800)}, faults, objectives=objectives)
+    (result,) = analyse(run).summary.slos
+    assert (result.verdict, result.qualified) == ("fail", True)
+    assert "ran on into a later fault" in result.reason

@@ -131,7 +131,8 @@ def test_a_flap_that_stalls_long_streams_is_blamed_and_the_placebo_is_not(cuts_s
     assert "whole-stream latency were not judged" in rows["placebo"].reason
     assert rows["placebo"].endpoints[0].control_ms < 100
     assert not summary.workloads["api"].overloaded
-    assert "ran on into other conditions" in summary.slos[0].reason
+    assert summary.slos[0].verdict == "inconclusive"
+    assert "ran on into a later fault's window" in summary.slos[0].reason
 
 
 def test_a_stream_with_no_token_fails_in_the_window_in_which_it_was_due():
@@ -179,3 +180,17 @@ def test_a_stopped_run_is_judged_on_its_whole_blocks():
     assert (row.verdict, row.blocks) == ("blamed", 6)
     assert (summary.verdict, summary.valid) == ("inconclusive", False)
     assert summary.headline.startswith("The run was interrupted")
+
+
+def test_a_blamed_placebo_spoils_the_run_and_leads_the_headline():
+    run = simulate({"api": QUIET}, {"nothing": Fault(scale=3)})
+    placebo = run.manifest.faults["nothing"].model_copy(update={"kind": "placebo"})
+    manifest = run.manifest.model_copy(update={"faults": {"nothing": placebo}})
+    summary = analyse(replace(run, manifest=manifest)).summary
+    assert (summary.attribution[0].verdict, summary.valid, summary.verdict) == (
+        "blamed",
+        False,
+        "inconclusive",
+    )
+    assert summary.headline.startswith("The placebo nothing was blamed on api")
+    assert "raised" not in summary.headline

@@ -1,8 +1,10 @@
 """Every shape of run that a report must suit, made by the seeded model and judged by the real analysis."""
 
+from dataclasses import replace
 from functools import cache
 
 from tailfault.analysis.analyse import analyse
+from tailfault.store.model import Ending
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, simulate, slo, stopped
 
 WORKLOADS = {
@@ -17,6 +19,7 @@ FAULTS = {
     "backup-flood": Fault(scale=2.5, only=("cameras",)),
     "placebo": Fault(),
 }
+ABORTED = Ending(how="aborted", reason="90 of 100 requests of cameras failed in 1 s")
 
 
 def switchback():
@@ -28,6 +31,7 @@ def switchback():
 SHAPES = {
     "switchback": switchback,
     "interrupted": lambda: stopped(switchback(), 25),
+    "aborted": lambda: replace(stopped(switchback(), 25), ending=ABORTED),
     "steady": lambda: simulate(duration_s=30, objectives=[slo("api", "latency", 99.5, 80)]),
     "timeline": lambda: simulate(
         faults=FAULTS,

@@ -4,7 +4,7 @@ import pytest
 
 from tailfault.reports.junit import junit_xml
 from tailfault.store.model import Ending
-from tests.reports import examples
+from tests.reports import examples, runs
 
 
 def suite_of(analysis):
@@ -53,3 +53,10 @@ def test_any_name_gives_valid_xml_and_stays_text():
     assert suite.find(".//script") is None
     assert suite.get("name").startswith("<script>window.hacked=1</script>")
     assert "\\x1b[31m\\x00" in suite.find("system-out").text
+
+
+def test_an_aborted_run_is_an_error_that_names_its_limit():
+    _, analysis = runs.analysed("aborted")
+    suite = suite_of(analysis)
+    assert runs.ABORTED.reason in suite.find("testcase[@name='the run is valid']/error").get("message")
+    assert suite.find("properties/property[@name='ending']").get("value") == "aborted"

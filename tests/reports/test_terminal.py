@@ -4,7 +4,10 @@ import re
 import pytest
 from rich.console import Console
 
+from tailfault.analysis.analyse import analyse
 from tailfault.reports.terminal import print_summary
+from tailfault.store.model import Ending
+from tests.analysis.simulate import recorded, slo
 from tests.reports import examples
 
 
@@ -78,3 +81,26 @@ def test_users_text_stays_text(encoding):
     assert "\x1b" not in text and "\x00" not in text and "\u202e" not in text
     assert text.count("[bold]x[/nope] :smile:") >= 4 and "\\x1b[31m" in text
     assert ("caf\u00e9" if encoding == "utf-8" else "caf\\xe9") in text
+
+
+def test_a_breach_on_too_few_samples_reads_as_over_its_limit():
+    run = recorded([10] * 96 + [80] * 4, objectives=[slo("api", "latency", 99, 50)])
+    assert cells(shown(analyse(run)), "fail")[-2:] == ["> 50 ms", "50 ms"]
+
+
+def test_a_row_that_did_not_coincide_gives_its_reason_if_requests_failed():
+    lossy = examples.attribution("cameras", "lossy", "not_coincided", fault_failed_share=0.002)
+    calm = examples.attribution("cameras", "calm", "not_coincided")
+    text = shown(examples.with_summary(examples.every_verdict(), attribution=(lossy, calm)))
+    assert re.findall(r"Because of (\w+)", text) == ["lossy"]
+
+
+def test_a_failure_with_a_caveat_gives_its_reason():
+    analysis = examples.every_verdict()
+    failure = examples.slo(analysis.summary.run.objectives[0], "slow", "fail", 80, qualified=True)
+    assert "Judged in slow" in shown(examples.with_summary(analysis, slos=(failure,)))
+
+
+def test_an_early_end_stands_beside_the_verdict():
+    aborted = examples.with_summary(examples.every_verdict(), valid=False, ending=Ending(how="aborted"))
+    assert "Verdict: fail; not a valid run; run aborted" in shown(aborted)

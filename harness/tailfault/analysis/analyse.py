@@ -22,14 +22,14 @@ def analyse(run: Run) -> Analysis:
     history = History.of(run)
     processes = confessions(run)
     subjects = [Subject.of(run, name, history, list(processes.values())) for name in run.manifest.workloads]
-    signals = [(subject.name, signal) for subject in subjects for signal in subject.signals.timed]
+    signals = [(subject, signal) for subject in subjects for signal in subject.signals.timed]
     return Analysis(
         summary=_summarise(run, history, subjects, _worst_lags(processes, subjects)),
         deliveries=run.deliveries,
-        series=tuple(series_of(name, signal, history) for name, signal in signals),
+        series=tuple(series_of(subject.name, signal, history) for subject, signal in signals),
         tails=tuple(
-            tail_of(name, signal, condition, history)
-            for name, signal in signals
+            tail_of(subject.name, signal, condition, history.spans(condition, subject.margins.wait_s))
+            for subject, signal in signals
             for condition in history.conditions
         ),
     )
@@ -38,19 +38,16 @@ def analyse(run: Run) -> Analysis:
 def _summarise(
     run: Run, history: History, subjects: Sequence[Subject], own_lag_ms: dict[str, float]
 ) -> Summary:
-    workloads = {
-        subject.name: measure_workload(subject.traffic, history, subject.sending, subject.holding.overloaded)
-        for subject in subjects
-    }
+    workloads = {subject.name: measure_workload(subject, history) for subject in subjects}
     rows, carry_over = _attribute(subjects, history)
     rows.sort(key=_place)
     slos = [result for subject in subjects for result in judge_slos(subject, history)]
-    found = list(flaws(subjects, rows, history, run.ending))
+    found = list(flaws(subjects, rows, slos, history, run.ending))
     return Summary(
         verdict=_verdict(slos, valid=not found),
         valid=not found,
-        headline=headline(found, slos, rows, run.manifest),
-        warnings=(*found, *carry_over, *cautions(subjects, rows, own_lag_ms, history, run.ending)),
+        headline=headline(found, slos, rows, history),
+        warnings=(*found, *carry_over, *cautions(subjects, rows, slos, own_lag_ms, history, run.ending)),
         workloads=workloads,
         attribution=tuple(rows),
         slos=tuple(slos),

@@ -84,17 +84,29 @@ class History:
             if len(pair := baselines.pop(window.block, [])) >= 2
         ]
 
-    def spans(self, condition: str) -> list[Span]:
-        """The judged time under one condition, in order and without overlap."""
+    def is_placebo(self, condition: str) -> bool:
+        fault = self.manifest.faults.get(condition)
+        return fault is not None and fault.kind == "placebo"
+
+    @cached_property
+    def harmful_windows(self) -> list[Window]:
+        """All that were planned with a fault that is no placebo."""
+        return [window for window in self.manifest.windows if not all(map(self.is_placebo, window.faults))]
+
+    def spans(self, condition: str, margin_s: float) -> list[Span]:
+        """The judged time under one condition, in order and without overlap.
+
+        A timeline has no washout before a fault, so its fault-free time ends `margin_s` before each one.
+        """
         if condition == CONTROL and self.manifest.mode != "switchback":
-            return self._fault_free()
+            return self._fault_free(margin_s)
         return _merged(span_of(window) for window in self.windows_of(condition))
 
-    def _fault_free(self) -> list[Span]:
+    def _fault_free(self, margin_s: float) -> list[Span]:
         faulty = [window for window in self.manifest.windows if window.condition != CONTROL]
         free, since_s = [], self.manifest.warmup_s
         for busy in _merged(Span(window.start_s, window.washout_end_s) for window in faulty):
-            free.append(Span(since_s, min(busy.start_s, self.horizon_s)))
+            free.append(Span(since_s, min(busy.start_s - margin_s, self.horizon_s)))
             since_s = max(since_s, busy.end_s)
         free.append(Span(since_s, self.horizon_s))
         return [span for span in free if span.length_s > 0]
@@ -108,6 +120,16 @@ class History:
             if not delivery.confirmed:
                 return (delivery.problem or "it was not read back").rstrip(".")
         return None
+
+    def really_on(self, window: Window) -> Span:
+        """The part of the window from its first change to its last undo."""
+        reported = [self.deliveries.get((window.index, fault)) for fault in window.faults]
+        began = [each.began_s for each in reported if each and each.began_s is not None]
+        ended = [each.ended_s for each in reported if each and each.ended_s is not None]
+        return Span(
+            max(window.start_s, min(began, default=window.start_s)),
+            min(window.end_s, max(ended, default=window.end_s)),
+        )
 
     def packets(self, condition: str, workload: str) -> int | None:
         """The workload's packets that met the condition's least-met fault; None if it has no fault."""

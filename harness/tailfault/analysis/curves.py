@@ -1,6 +1,7 @@
 """The lines that reports draw, cut down to a size that does not grow with the run."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -48,8 +49,8 @@ def _bin_width(history: History, samples: int) -> float:
     return next(round(step * decade, 6) for step in (1, 2, 2.5, 5, 10) if step * decade >= wanted_s)
 
 
-def tail_of(workload: str, signal: Signal, condition: str, history: History) -> TailCurve:
-    ordered = signal.pooled(history.spans(condition))
+def tail_of(workload: str, signal: Signal, condition: str, spans: Sequence[Span]) -> TailCurve:
+    ordered = signal.pooled(spans)
     reached = [percentile for percentile in _TAIL if len(ordered) >= sample_floor(percentile)]
     times = [ms for percentile in reached if math.isfinite(ms := nearest_rank(ordered, percentile))]
     failed = count_failed(ordered)

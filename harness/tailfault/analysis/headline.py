@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
+from tailfault.analysis.conditions import History
+from tailfault.analysis.power import MATERIAL_FAILED_SHARE
 from tailfault.analysis.results import Attribution, SloResult
 from tailfault.analysis.wording import counted, duration, listed, measure, percent
 from tailfault.records import CONTROL
-from tailfault.store.model import Manifest
 
 
 def headline(
-    flaws: Sequence[str], slos: Sequence[SloResult], rows: Sequence[Attribution], manifest: Manifest
+    flaws: Sequence[str], slos: Sequence[SloResult], rows: Sequence[Attribution], history: History
 ) -> str:
     """`rows` are ranked. A run that is not valid leads with the reason, and claims no all-clear."""
-    sentences = [*flaws[:1], _harm(rows), _breach(slos)]
+    manifest = history.manifest
+    discredited = any(row.verdict == "blamed" and history.is_placebo(row.fault) for row in rows)
+    sentences = [*flaws[:1], None if discredited else _harm(rows), _breach(slos)]
     if not flaws:
         sentences[0] = sentences[0] or _no_harm(rows)
         sentences[1] = sentences[1] or _no_breach(slos)
@@ -37,18 +40,30 @@ def _harm(rows: Sequence[Attribution]) -> str | None:
     faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
     if worst.verdict == "coincided":
         also = f"; {counted(others, 'other fault')} also coincided with a rise" if others else ""
-        return f"{worst.fault} coincided with a rise in {rise}{also}."
+        return f"{worst.fault} coincided with a rise in {rise}{_failures(worst)}{also}."
     if not others:
         return f"{worst.fault} raised {rise}."
     return f"{others + 1} of {faults} faults are to blame; the worst, {worst.fault}, raised {rise}."
 
 
+def _failures(row: Attribution) -> str:
+    """What a row that leads with a time must add."""
+    share = row.fault_failed_share or 0
+    if row.endpoint == "failed" or share - (row.control_failed_share or 0) < MATERIAL_FAILED_SHARE:
+        return ""
+    return f" ({percent(share)} of its window's requests failed)"
+
+
 def _no_harm(rows: Sequence[Attribution]) -> str | None:
     if not rows:
         return None
-    if any(row.verdict == "not_coincided" for row in rows):
-        return "No fault coincided with a lasting rise."
     faults = {row.fault for row in rows}
+    if any(row.verdict == "not_coincided" for row in rows):
+        unjudged = {row.fault for row in rows if row.verdict != "not_coincided"}
+        if not unjudged:
+            return "No fault coincided with a lasting rise."
+        some = f"{len(unjudged)} of {counted(len(faults), 'fault')}"
+        return f"No lasting rise was seen, but {some} could not be judged in full."
     unsettled = {row.fault for row in rows if row.verdict != "cleared"}
     if not unsettled:
         return "Every fault was cleared." if len(faults) > 1 else f"{rows[0].fault} was cleared."

@@ -8,9 +8,9 @@ import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Span, within
 from tailfault.analysis.conditions import History
-from tailfault.analysis.generator import Sending
 from tailfault.analysis.percentiles import distribution
 from tailfault.analysis.results import Measures, WorkloadResult
+from tailfault.analysis.subject import Subject
 from tailfault.analysis.traffic import Traffic
 from tailfault.records import Outcome
 from tailfault.store.model import Objective
@@ -19,10 +19,9 @@ _GOODPUT_METRICS = ("latency", "ttft", "tpot", "max_gap")
 _ERRORS_SHOWN = 5
 
 
-def measure_workload(
-    traffic: Traffic, history: History, sending: Sending, overloaded: bool
-) -> WorkloadResult:
+def measure_workload(subject: Subject, history: History) -> WorkloadResult:
     """Its counts cover every record. Its percentiles and rates cover those that are judged."""
+    traffic, sending = subject.traffic, subject.sending
     objectives = [each for each in history.manifest.objectives if each.workload == traffic.name]
     meter = _Meter(traffic, objectives)
     recorded = traffic.records.workload == traffic.name
@@ -33,8 +32,11 @@ def measure_workload(
         achieved_rps=sending.achieved_rps,
         send_lag=sending.lag,
         generator_kept_up=sending.problem is None,
-        overloaded=overloaded,
-        conditions={condition: meter.over(history.spans(condition)) for condition in history.conditions},
+        overloaded=subject.holding.overloaded,
+        conditions={
+            condition: meter.over(history.spans(condition, subject.margins.request_s))
+            for condition in history.conditions
+        },
         errors=dict(list(_commonest(traffic.records.error[recorded]).items())[:_ERRORS_SHOWN]),
     )
 

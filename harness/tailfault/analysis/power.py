@@ -16,6 +16,13 @@ ADVISED_BLOCKS = 8
 FULL_WINDOW = 100
 """With fewer requests than this, a window's p99 is its worst request."""
 
+BRIEF_SHARE = 0.75
+"""In a timeline, a fault that is on for less of its window than this is scored on that stretch too."""
+
+_SPARSE_WINDOW = 32
+_SPARSE_CONDITION = 640
+"""The requests in a window, and in all of one fault's windows, of the weakest schedule that was simulated."""
+
 
 def share_of(percentile: float) -> Fraction:
     """99.9 as exactly 999/1000. In floats, ceil(p n) is one too many for many a round n."""
@@ -87,7 +94,12 @@ def _simulated_power(blocks: int, requests_per_window: float) -> str:
             "In simulated runs of 8 blocks at 200 requests/s, a fault that raised p99 by 50% "
             "was found 81-100% of the time, and one of 25%, 38-91%."
         )
+    if requests_per_window >= _SPARSE_WINDOW and blocks * requests_per_window >= _SPARSE_CONDITION:
+        return (
+            "Expect to find only large effects: in simulated 5-minute runs at 20 requests/s, a fault that "
+            "doubled p99 was found 68-100% of the time, and one of 50%, 28-100%."
+        )
     return (
-        "Expect to find only large effects: in simulated 5-minute runs at 20 requests/s, a fault that "
-        "doubled p99 was found 68-100% of the time, and one of 50%, 28-100%."
+        "Expect to find only gross effects: this schedule is weaker than any that was simulated, so no "
+        f"figure applies. The weakest had {_SPARSE_WINDOW} requests a window and {_SPARSE_CONDITION} a fault."
     )

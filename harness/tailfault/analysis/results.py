@@ -71,6 +71,18 @@ class EndpointEffect(Result):
     lower_bound: bool
 
 
+FAILED_SHARE = EndpointEffect(
+    endpoint="failed",
+    percentile=None,
+    control_ms=None,
+    fault_ms=None,
+    effect=None,
+    interval=None,
+    lower_bound=False,
+)
+"""The failed share has no times. Its figures are `control_failed_share` and `fault_failed_share`."""
+
+
 class Attribution(Result):
     """One workload under one fault. Its figures speak of `endpoint`; `endpoints` holds the others too."""
 
@@ -122,6 +134,10 @@ class SloResult(Result):
     censored: bool
     samples: int
     reason: str
+    over_limit: bool = False
+    """The samples show a breach, even if they are too few for a `value`."""
+    qualified: bool = False
+    """`reason` says more than the value and the limit do."""
 
 
 class Summary(Result):

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide
+from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
 from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.percentiles import in_order, nearest_rank
 from tailfault.analysis.signals import Signal, Signals
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import METRICS, duration, figure, percent
-from tailfault.records import CONTROL
+from tailfault.records import CONTROL, Outcome
 
 FAILING_SHARE = 0.10
 BACKLOG_FACTOR = 5.0
@@ -23,13 +23,26 @@ BACKLOG_MS = 200.0
 """A stretch is backed up when its median is both that many times, and that much more than, the best one."""
 _ENOUGH = 20
 _STRETCHES = 10
+_GROWTH = 1.1
 
 
 @dataclass(frozen=True)
 class Holding:
-    overloaded: bool = False
     problem: str | None = None
     """A sentence, if the controls are no baseline: by overload, or by not recovering from the faults."""
+    overload: str | None = None
+    """The symptom, if the service was in trouble with no fault to set it off."""
+    collapsing: bool = False
+    """It was overloaded, and its backlog was still growing at the end."""
+    never_answered: bool = False
+
+    @property
+    def overloaded(self) -> bool:
+        return self.overload is not None
+
+    @property
+    def fails_unaided(self) -> bool:
+        return self.overloaded or self.never_answered
 
 
 @dataclass(frozen=True)
@@ -42,32 +55,61 @@ class _Stretches:
     troubled: Flags
 
 
-def judge_holding(traffic: Traffic, signals: Signals, history: History) -> Holding:
+def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s: float) -> Holding:
     wait = signals.timed[0]
     best_ms = _best_median(wait)
-    controls = _assess(_control_spans(history, traffic), signals, best_ms)
+    controls = _assess(_control_spans(history, traffic, margin_s), signals, best_ms)
     if not controls.spans:
         return Holding()
+    if total_failure := _total_failure(traffic):
+        return Holding(total_failure, never_answered=True)
     later = controls.troubled[len(controls.spans) // 2 :]
     lasting = later.mean() >= 0.75 and later[-1]
     symptom = _symptom(controls, signals, best_ms)
     service = "simulated service" if traffic.info.simulated else "service"
     if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, signals, controls, best_ms):
         load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
-        return Holding(True, f"The {service} cannot hold {load} even with no fault: {symptom}.")
+        problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
+        return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
     if controls.troubled.mean() > 0.5 and history.contrasts:
         return Holding(
-            False,
             f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
             "or slow to recover; a run with no faults will tell which.",
         )
     return Holding()
 
 
-def _control_spans(history: History, traffic: Traffic) -> list[Span]:
+def _total_failure(traffic: Traffic) -> str | None:
+    """A service that never answered may be down or misaddressed. Nothing shows that the load is why."""
+    records = traffic.records
+    if ((records.workload == traffic.name) & (records.outcome == Outcome.OK.value)).any():
+        return None
+    sent = records[["outcome", "error"]].iloc[traffic.rows[traffic.sent]]
+    outcome = sent.outcome.mode().iloc[0]
+    alike = sent[sent.outcome == outcome]
+    messages = alike.error.dropna().mode()
+    message = f" ({str(messages.iloc[0]).rstrip('.')})" if len(messages) else ""
+    how_many = "" if len(alike) == len(traffic.rows) else f", {len(alike):,} of {len(traffic.rows):,}"
+    return f"Every request of {traffic.name} failed{how_many} with {outcome}{message}."
+
+
+def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
+    """Whether a backed-up median rose from each third of the controls' later half to the next."""
+    waits_ms = wait.ms[within(wait.at_s, controls.spans)]
+    thirds = np.array_split(waits_ms[len(waits_ms) // 2 :], 3)
+    first_ms, middle_ms, last_ms = (nearest_rank(in_order(third), 50) for third in thirds)
+    rising = middle_ms > _GROWTH * first_ms and last_ms > _GROWTH * middle_ms
+    return rising and middle_ms > _backed_up_from(best_ms)
+
+
+def _backed_up_from(best_ms: float) -> float:
+    return max(BACKLOG_FACTOR * best_ms, best_ms + BACKLOG_MS)
+
+
+def _control_spans(history: History, traffic: Traffic, margin_s: float) -> list[Span]:
     if history.manifest.mode == "switchback":
         return [span_of(window) for window in history.windows_of(CONTROL)]
-    spans = history.spans(CONTROL)
+    spans = history.spans(CONTROL, margin_s)
     requests = counts(traffic.due_s, spans)
     per_stretch = max(_ENOUGH, int(requests.sum()) // _STRETCHES)
     return [
@@ -90,18 +132,13 @@ def _assess(spans: list[Span], signals: Signals, best_ms: float) -> _Stretches:
     spans = [span for span, due in zip(spans, counts(signals.due_s, spans), strict=True) if due]
     median_ms = signals.timed[0].scores(spans, [50]).ms[:, 0]
     failing = counts(signals.failed_at_s, spans) > FAILING_SHARE * counts(signals.due_s, spans)
-    backed_up = median_ms > max(BACKLOG_FACTOR * best_ms, best_ms + BACKLOG_MS)
+    backed_up = median_ms > _backed_up_from(best_ms)
     return _Stretches(spans, median_ms, failing, failing | backed_up)
 
 
 def _unprovoked(history: History, signals: Signals, controls: _Stretches, best_ms: float) -> bool:
     """Whether the trouble was under way before any fault, or began without a fault's jolt."""
-    kinds = {name: fault.kind for name, fault in history.manifest.faults.items()}
-    faulty = [
-        span_of(window)
-        for window in history.manifest.windows
-        if window.start_s < history.horizon_s and any(kinds.get(name) != "placebo" for name in window.faults)
-    ]
+    faulty = [span_of(window) for window in history.harmful_windows if window.start_s < history.horizon_s]
     if not faulty:
         return True
     lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), signals, best_ms)

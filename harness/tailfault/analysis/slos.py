@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from tailfault.analysis.arrays import Floats, Span, within
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.conditions import History
+from tailfault.analysis.in_flight import until_struck_ms
 from tailfault.analysis.percentiles import count_failed, count_over, in_order, percentile_of
 from tailfault.analysis.power import sample_floor, share_floor
 from tailfault.analysis.results import SloResult, Verdict
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
+from tailfault.records import CONTROL
 from tailfault.store.model import Objective
+
+_BROKEN_BY_BACKLOG = ("latency", "ttft", "deadline_misses", "failed")
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,11 @@ class _Reading:
     value: float | None = None
     censored: bool = False
     samples: int = 0
+    over_limit: bool = False
+    qualified: bool = False
 
     def overruled(self, verdict: Verdict, because: str) -> "_Reading":
-        return replace(self, verdict=verdict, clause=f"{self.clause}; {because}")
+        return replace(self, verdict=verdict, clause=f"{self.clause}; {because}", qualified=True)
 
 
 def judge_slos(subject: Subject, history: History) -> list[SloResult]:
@@ -41,8 +47,10 @@ def judge_slos(subject: Subject, history: History) -> list[SloResult]:
                     verdict=reading.verdict,
                     value=reading.value,
                     censored=reading.censored,
+                    over_limit=reading.over_limit,
                     samples=reading.samples,
                     reason=f"{reading.clause}.",
+                    qualified=reading.qualified,
                 )
             )
     return results
@@ -51,23 +59,37 @@ def judge_slos(subject: Subject, history: History) -> list[SloResult]:
 def _judge(
     objective: Objective, condition: str, subject: Subject, served: Traffic, history: History
 ) -> _Reading:
-    spans = history.spans(condition)
+    spans = history.spans(condition, subject.margins.request_s)
     reading = _read(objective, subject.traffic, spans)
-    if not reading.samples:
+    if not reading.samples or (reading.verdict == "fail" and subject.holding.fails_unaided):
         return reading
-    if subject.holding.overloaded:
-        if reading.verdict == "fail":
-            return reading
-        return reading.overruled("fail", "it fails because the service cannot hold this load")
+    if subject.holding.collapsing and _backlog_would_break(objective):
+        because = "it fails because the service cannot hold this load, and its backlog is still growing"
+        return reading.overruled("fail", because)
     if subject.sending.problem:
         return reading.overruled("inconclusive", "undecided because the load generator fell behind")
     if reading.verdict == "fail" and _read(objective, served, spans).verdict != "fail":
         return reading.overruled("inconclusive", "undecided because only our own send lag puts it over")
     if reading.verdict == "pass" and (missing := _not_shown(condition, subject.name, history)):
         return reading.overruled("inconclusive", f"undecided because {missing}")
-    if reading.verdict == "fail" and subject.crossing_ms and objective.metric != "ttft":
-        return reading.overruled("fail", "these streams also ran on into other conditions' windows")
+    if reading.verdict == "fail":
+        spared = subject.traffic.at_best(until_struck_ms(subject.traffic, history, condition))
+        if _read(objective, spared, spans).verdict != "fail":
+            return _laid_on_a_later_fault(reading, condition)
     return reading
+
+
+def _backlog_would_break(objective: Objective) -> bool:
+    allows_everything = objective.percentile is None and objective.limit >= 1
+    return objective.metric in _BROKEN_BY_BACKLOG and not allows_everything
+
+
+def _laid_on_a_later_fault(reading: _Reading, condition: str) -> _Reading:
+    """Under a fault the breach stands, since some fault was on. With none, it was not shown."""
+    doubt = "only requests that ran on into a later fault's window put it over"
+    if condition == CONTROL:
+        return reading.overruled("inconclusive", f"undecided because {doubt}")
+    return reading.overruled("fail", doubt)
 
 
 def _not_shown(condition: str, workload: str, history: History) -> str | None:
@@ -117,7 +139,7 @@ def _read_time(objective: Objective, percentile: float, ordered: Floats, only_ti
     else:
         verdict = "inconclusive"
         clause = f"{name} needs {sample_floor(percentile):,} samples, and has {samples:,}"
-    return _Reading(verdict, clause, found.ms, found.censored, samples)
+    return _Reading(verdict, clause, found.ms, found.censored, samples, over_limit=verdict == "fail")
 
 
 def _read_share(objective: Objective, events: int, samples: int) -> _Reading:
@@ -126,7 +148,7 @@ def _read_share(objective: Objective, events: int, samples: int) -> _Reading:
     seen = f"{events:,} of {counted(samples, 'request')} {did} ({percent(share, 3)})"
     over = share > objective.limit * (1 + 1e-12)
     if over and (samples >= floor or shows_more_than(objective.limit, events, samples)):
-        return _Reading("fail", f"{seen}, over the limit of {limit}", share, samples=samples)
+        return _Reading("fail", f"{seen}, over the limit of {limit}", share, samples=samples, over_limit=True)
     if samples >= floor:
         return _Reading("pass", f"{seen}, within the limit of {limit}", share, samples=samples)
     return _Reading("inconclusive", f"{seen}, but a limit of {limit} needs {floor:,}", share, samples=samples)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import Sending, judge_sending
+from tailfault.analysis.in_flight import Margins
 from tailfault.analysis.own_lag import Confessions, OwnLag
 from tailfault.analysis.percentiles import in_order, nearest_rank
 from tailfault.analysis.service import Holding, judge_holding
@@ -20,6 +21,7 @@ class Subject:
     lag: OwnLag
     sending: Sending
     holding: Holding
+    margins: Margins
     crossing_ms: float | None
     """How long its streams last, if many of them run on past their own window and washout."""
 
@@ -28,11 +30,11 @@ class Subject:
         traffic = Traffic.of(run, name, history.horizon_s)
         signals = Signals.of(run, traffic, history.horizon_s)
         sending = judge_sending(traffic, history)
+        margins = Margins.of(traffic, history)
         # A lagging generator makes backlog and timeouts of its own, which must not be laid on the service.
-        holding = Holding() if sending.lagging else judge_holding(traffic, signals, history)
-        return cls(
-            traffic, signals, OwnLag.of(processes, traffic), sending, holding, _crossing_ms(traffic, history)
-        )
+        holding = Holding() if sending.lagging else judge_holding(traffic, signals, history, margins.wait_s)
+        lag = OwnLag.of(processes, traffic)
+        return cls(traffic, signals, lag, sending, holding, margins, _crossing_ms(traffic, history))
 
     @property
     def name(self) -> str:

@@ -7,20 +7,9 @@ from tailfault.analysis.conditions import History
 from tailfault.analysis.evidence import Evidence, TimeEvidence, WindowScores, gather
 from tailfault.analysis.power import min_blocks
 from tailfault.analysis.ranks import holm
-from tailfault.analysis.results import Attribution, EndpointEffect
+from tailfault.analysis.results import FAILED_SHARE, Attribution
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.verdicts import Finding, decide, void_blocks
-
-_FAILED = EndpointEffect(
-    endpoint="failed",
-    percentile=None,
-    control_ms=None,
-    fault_ms=None,
-    effect=None,
-    interval=None,
-    lower_bound=False,
-)
-"""The failed share has no times. Its figures are `control_failed_share` and `fault_failed_share`."""
 
 
 def attribute_switchback(
@@ -43,7 +32,7 @@ def attribute_switchback(
 
 def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
     lead = finding.lead
-    figures, worst_request = _FAILED, False
+    figures, worst_request = FAILED_SHARE, False
     if isinstance(lead, TimeEvidence):
         figures = lead.figures
         worst_request = lead.usual_samples * (100 - (figures.percentile or 0)) < 100

@@ -1,6 +1,6 @@
 """One workload's judged requests as plain arrays, with every failure already an infinite time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Traffic:
     """The whole run's requests, of which `rows` are these, in order of time."""
     rows: Indices
     less_send_lag: bool = False
+    known_until_ms: Floats | None = None
     _times: dict[str, Floats] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -34,6 +35,16 @@ class Traffic:
     def as_served(self) -> "Traffic":
         """With our own share taken out: only the requests that were sent, timed from their sending."""
         return Traffic(self.name, self.info, self.records, self.rows[self.sent], less_send_lag=True)
+
+    def at_best(self, known_until_ms: Floats) -> "Traffic":
+        """As if each request that was still in flight so long after its due time had then ended well."""
+        return replace(self, known_until_ms=known_until_ms)
+
+    @cached_property
+    def forgiven(self) -> Flags:
+        if self.known_until_ms is None:
+            return np.zeros(len(self.rows), dtype=bool)
+        return self.column("latency_ms") > self.known_until_ms
 
     def column(self, name: str) -> Floats:
         values: Floats = self.records[name].to_numpy()[self.rows].astype(float, copy=False)
@@ -51,7 +62,7 @@ class Traffic:
 
     @cached_property
     def ok(self) -> Flags:
-        return self._ended_in(Outcome.OK)
+        return self._ended_in(Outcome.OK) | self.forgiven
 
     @cached_property
     def timed_out(self) -> Flags:
@@ -75,12 +86,15 @@ class Traffic:
         """Milliseconds for each request; NaN where one that succeeded has none, as TPOT of one token."""
         if metric not in self._times:
             ms = self._jitter() if metric == "jitter" else self.column(f"{metric}_ms")
+            if self.known_until_ms is not None:
+                least_ms = np.fmin(ms, self.known_until_ms) if f"{metric}_ms" in _TIMED_FROM_DUE else 0
+                ms = np.where(self.forgiven, least_ms, ms)
             self._times[metric] = np.where(self.ok, ms, np.inf)
         return self._times[metric]
 
     def _jitter(self) -> Floats:
         """A failure counts once: the request after it is compared with its source's last success."""
-        answered = np.flatnonzero(self.ok)
+        answered = np.flatnonzero(self.ok & ~self.forgiven)
         sources = np.nan_to_num(self.column("source")[answered])
         by_source = np.argsort(pd.to_numeric(sources, downcast="integer"), kind="stable")
         answered, sources = answered[by_source], sources[by_source]

@@ -6,7 +6,7 @@ from tailfault.analysis.arrays import counts
 from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import ROUTINE_LAG_MS
 from tailfault.analysis.power import ADVISED_BLOCKS, MATERIAL_FAILED_SHARE, min_blocks
-from tailfault.analysis.results import Attribution
+from tailfault.analysis.results import Attribution, FaultVerdict, SloResult
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import counted, duration, figure, listed, percent
 from tailfault.records import CONTROL
@@ -22,15 +22,23 @@ _ENDINGS = {
 
 
 def flaws(
-    subjects: Sequence[Subject], rows: Sequence[Attribution], history: History, ending: Ending
+    subjects: Sequence[Subject],
+    rows: Sequence[Attribution],
+    slos: Sequence[SloResult],
+    history: History,
+    ending: Ending,
 ) -> Iterator[str]:
-    """Each makes the run invalid. An overload with no fault comes first."""
-    by_overload = sorted(subjects, key=lambda subject: not subject.holding.overloaded)
-    yield from (subject.holding.problem for subject in by_overload if subject.holding.problem)
+    """Each makes the run invalid. A service that fails with no fault comes first."""
+    for subject in sorted(subjects, key=lambda subject: not subject.holding.fails_unaided):
+        if subject.holding.problem and not _overload_is_allowed(subject, slos, history):
+            yield subject.holding.problem
+    for placebo, workloads in _placebos("blamed", rows, history).items():
+        yield (
+            f"The placebo {placebo} was blamed on {listed(workloads)}, though it changes nothing, so no "
+            "blame in this run can be trusted. Run again with another seed."
+        )
     if not history.completed:
-        why = f" ({ending.reason.rstrip('.')})" if ending.reason else ""
-        judged = f"{figure(round(history.horizon_s, 1))} of its {figure(history.manifest.duration_s)} s"
-        yield f"The run {_ENDINGS[ending.how]}{why}; {judged} are judged."
+        yield _early_end(subjects, history, ending)
     yield from (subject.sending.problem for subject in subjects if subject.sending.problem)
     if history.completed and not any(len(subject.traffic.rows) for subject in subjects):
         yield "No request was sent."
@@ -46,6 +54,33 @@ def flaws(
             yield f"{contrast.condition} could not be judged on any workload. {reasons[0]}"
 
 
+def _overload_is_allowed(subject: Subject, slos: Sequence[SloResult], history: History) -> bool:
+    """With no attribution to void, a service that levels off within its SLOs did what was asked of it."""
+    holding = subject.holding
+    verdicts = {slo.verdict for slo in slos if slo.objective.workload == subject.name}
+    return holding.overloaded and not holding.collapsing and not history.contrasts and verdicts == {"pass"}
+
+
+def _placebos(verdict: FaultVerdict, rows: Sequence[Attribution], history: History) -> dict[str, list[str]]:
+    """The workloads on which each placebo got the verdict."""
+    found: dict[str, list[str]] = {}
+    for row in rows:
+        if row.verdict == verdict and history.is_placebo(row.fault):
+            found.setdefault(row.fault, []).append(row.workload)
+    return found
+
+
+def _early_end(subjects: Sequence[Subject], history: History, ending: Ending) -> str:
+    when = ""
+    if ending.how == "aborted":
+        last_due_s = max(subject.traffic.records.due_s.max() for subject in subjects)
+        on = [w.condition for w in history.harmful_windows if w.start_s <= last_due_s < w.end_s]
+        when = f" during {listed(on)}" if on else ""
+    why = f" ({ending.reason.rstrip('.')})" if ending.reason else ""
+    judged = f"{figure(round(history.horizon_s, 1))} of its {figure(history.manifest.duration_s)} s"
+    return f"The run {_ENDINGS[ending.how]}{when}{why}; {judged} are judged."
+
+
 def _is_tested(history: History) -> bool:
     return history.manifest.mode == "switchback" and bool(history.contrasts)
 
@@ -53,6 +88,7 @@ def _is_tested(history: History) -> bool:
 def cautions(
     subjects: Sequence[Subject],
     rows: Sequence[Attribution],
+    slos: Sequence[SloResult],
     own_lag_ms: Mapping[str, float],
     history: History,
     ending: Ending,
@@ -63,7 +99,14 @@ def cautions(
         yield f"With {history.planned_blocks} blocks only a steady effect can be found; use {ADVISED_BLOCKS}."
     if history.manifest.mode == "timeline" and rows:
         yield "A timeline shows coincidence, not cause. To find the cause, run the same faults in blocks."
+    for placebo, workloads in _placebos("coincided", rows, history).items():
+        yield (
+            f"The placebo {placebo} coincided with a rise on {listed(workloads)}, though it changes nothing: "
+            "another fault's coincidence may mean as little."
+        )
     for subject in subjects:
+        if _overload_is_allowed(subject, slos, history):
+            yield f"{subject.name} met its SLOs, but with no fault on, {subject.holding.overload}."
         yield from _about_workload(subject, history)
     if thin := sorted({row.workload for row in rows if row.worst_request}):
         yield f"Windows held few requests of {listed(thin)}, so a window's percentile is its worst request."
@@ -87,9 +130,14 @@ def _about_workload(subject: Subject, history: History) -> Iterator[str]:
     if subject.crossing_ms:
         yield (
             f"A stream of {subject.name} lasts about {duration(subject.crossing_ms)} and crosses windows, so "
-            "its percentiles and SLOs under one condition, control too, include the others' faults."
+            "its percentiles and SLOs under one condition may include the others' faults."
         )
-    controls = history.spans(CONTROL)
+    if history.spans(CONTROL, margin_s=0) and not history.spans(CONTROL, subject.margins.request_s):
+        yield (
+            f"No request of {subject.name} counts as fault-free: each was due within "
+            f"{duration(1000 * subject.margins.request_s)} of a fault. Start the faults later."
+        )
+    controls = history.spans(CONTROL, subject.margins.wait_s)
     failed, due = (
         counts(at_s, controls).sum() for at_s in (subject.signals.failed_at_s, subject.signals.due_s)
     )

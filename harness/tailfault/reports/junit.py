@@ -28,7 +28,7 @@ def junit_xml(summary: Summary) -> bytes:
 
 
 def _properties(summary: Summary) -> list[Element]:
-    facts = [("verdict", summary.verdict), ("seed", str(summary.run.seed))]
+    facts = [("verdict", summary.verdict), ("ending", summary.ending.how), ("seed", str(summary.run.seed))]
     facts += [(f"attribution.{row.workload}.{row.fault}", row.verdict) for row in summary.attribution]
     return [_element("property", name=name, value=value) for name, value in facts]
 

@@ -28,8 +28,11 @@ class FaultRow:
     endpoints: tuple[EffectRow, ...]
 
     @property
-    def undecided(self) -> bool:
-        return self.result.verdict in ("invalid", "inconclusive")
+    def needs_its_reason(self) -> bool:
+        """It is undecided, or it had failures that its verdict and its figures do not account for."""
+        row = self.result
+        unaccounted = row.verdict == "not_coincided" and bool(row.fault_failed_share)
+        return unaccounted or row.verdict in ("invalid", "inconclusive")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class SloRow:
         """Its value and its limit alone do not account for its verdict."""
         slo = self.result
         over = slo.censored or (slo.value is not None and slo.value > slo.objective.limit)
-        return slo.verdict != ("fail" if over else "pass")
+        return slo.qualified or slo.verdict != ("fail" if over else "pass")
 
 
 def fault_rows(summary: Summary) -> list[FaultRow]:
@@ -113,6 +116,8 @@ def _points(rise: float) -> str:
 def _judged(summary: Summary, slo: SloResult) -> str:
     if slo.censored:
         return _censored(summary, slo.objective.workload, slo.condition)
+    if slo.value is None and slo.over_limit:
+        return f"> {wording.limit(slo.objective)}"
     if slo.value is None:
         return wording.TOO_FEW if slo.samples else wording.NO_DATA
     return (wording.ROUGH if _is_rough(summary, slo) else "") + wording.judged(slo.value, slo.objective)

@@ -54,6 +54,7 @@ class _View:
         self._console.print(self._text(summary.headline, "bold"))
         verdict = self._text(summary.verdict, _STYLES[summary.verdict])
         caveats = [""] if summary.valid else ["", "not a valid run"]
+        caveats += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
         caveats += ["simulated server"] if rows.is_simulated(summary) else []
         self._console.print(Text.assemble("Verdict: ", verdict, "; ".join(caveats)))
 
@@ -66,13 +67,13 @@ class _View:
         self._console.print(self._one_line_rows(ranked) if is_wide else self._two_line_rows(ranked))
         if any(row.result.worst_request for row in ranked):
             self._console.print(Text('"worst": windows held under 100 requests, too few for a p99.', "dim"))
-        undecided = defaultdict(list)
+        explained = defaultdict(list)
         for row in ranked:
-            if row.undecided:
-                undecided[row.verdict, row.result.reason].append(
+            if row.needs_its_reason:
+                explained[row.verdict, row.result.reason].append(
                     f"{row.result.fault} on {row.result.workload}"
                 )
-        self._bullets(f"{', '.join(pairs)}: {verdict}. {why}" for (verdict, why), pairs in undecided.items())
+        self._bullets(f"{', '.join(pairs)}: {verdict}. {why}" for (verdict, why), pairs in explained.items())
 
     def workloads(self) -> None:
         if not self._summary.workloads:

@@ -1,5 +1,6 @@
 """What a plan can and cannot show, said before the time is spent."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from tailfault.analysis import power
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Schedule
-from tailfault.store.model import FaultInfo, Objective, WorkloadInfo
+from tailfault.store.model import FaultInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.traffic import Traffic
 
 _BUSY_LINK = 0.8
@@ -33,6 +34,8 @@ def about(
     for name in scenario.faults:
         if name not in scenario.conditions:
             yield f"The timeline never plays {name}."
+    if schedule.mode == "timeline":
+        yield from _incomparable(scenario, schedule)
     offered = (
         sum(8 * each.request_bytes * len(each.due_s) for each in traffic.values()) / schedule.grid.duration_s
     )
@@ -44,6 +47,32 @@ def about(
                 f" {units.BIT_RATE.format(capacity, 3)}: expect queues with no fault at all."
             )
     yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+
+
+def _incomparable(scenario: Scenario, schedule: Schedule) -> Iterator[str]:
+    """A timeline's fault is compared with fault-free stretches as long as itself."""
+    longest_free_s, since_s = 0.0, schedule.grid.warmup_s
+    for window in schedule.windows:
+        longest_free_s = max(longest_free_s, window.start_s - since_s)
+        since_s = max(since_s, window.end_s + (schedule.settings.washout or 0))
+    longest_free_s = max(longest_free_s, schedule.grid.duration_s - since_s)
+    for window in schedule.windows:
+        length_s = _scored_s(scenario, window)
+        if length_s > longest_free_s + 1e-9:
+            yield (
+                f"The latency under {window.condition} at {window.start_s:g}s cannot be judged: that needs a"
+                f" fault-free stretch of {length_s:g}s, and the longest is {longest_free_s:g}s."
+                f" Lengthen the duration to {math.ceil(since_s + length_s - 1e-9)}s."
+            )
+
+
+def _scored_s(scenario: Scenario, window: Window) -> float:
+    """The shortest stretch on which the window's fault will be scored."""
+    fault, window_s = scenario.faults[window.condition], round(window.end_s - window.start_s, 9)
+    changes = fault.changes(scenario.topology.links[fault.link], window_s)
+    began_s = min((change.start_s for change in changes), default=0)
+    on_s = max((change.end_s for change in changes), default=window_s) - began_s
+    return on_s if 0 < on_s < power.BRIEF_SHARE * window_s else window_s
 
 
 def _undecidable(
