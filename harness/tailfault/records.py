@@ -13,6 +13,11 @@ LAG_SERIES = "lag_ms"
 """The telemetry series in which each of our own processes confesses how late it ran."""
 
 
+def call_name(workload: str, stage: str) -> str:
+    """What a pipeline's stage is called wherever it stands beside workloads, as in packet counts."""
+    return f"{workload}/{stage}"
+
+
 class Outcome(StrEnum):
     OK = "ok"
     TIMEOUT = "timeout"

@@ -31,9 +31,11 @@ class Selector:
     client_ports: tuple[int, int] | None = None
     peer: str | None = None
     """A node. The controller puts its addresses in place of it before any agent sees this."""
+    workload: str | None = None
+    """Likewise a workload, or a pipeline's stage."""
 
     def __str__(self) -> str:
-        parts = (self.protocol, self.port and f"port {self.port}", self.peer or self.address)
+        parts = (self.protocol, self.port and f"port {self.port}", self.workload or self.peer or self.address)
         return " ".join(str(part) for part in parts if part)
 
     @classmethod

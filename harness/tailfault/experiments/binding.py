@@ -34,13 +34,21 @@ def nodes_involved(steps: Sequence[PlannedStep], known: Sequence[str]) -> list[s
     return list(dict.fromkeys(involved))
 
 
-def bind(steps: Sequence[PlannedStep], nodes: Mapping[str, Interfaces]) -> list[PlannedStep]:
+def bind(
+    steps: Sequence[PlannedStep],
+    nodes: Mapping[str, Interfaces],
+    flows: Mapping[str, Sequence[Selector]] | None = None,
+) -> list[PlannedStep]:
+    """Without `flows`, which are known only after the preflight, a scope's workloads stay as names."""
+
     @cache
     def bound(node: str, fault: str, change: Change) -> Change:
         if not isinstance(change, PortChange):
             return change
         port = replace(change.port, interface=_interface(fault, node, change.port.interface, nodes))
         scope = tuple(each for selector in change.scope for each in _addressed(fault, selector, nodes))
+        if flows is not None:
+            scope = tuple(each for one in scope for each in (flows[one.workload] if one.workload else [one]))
         return replace(change, port=port, scope=scope)
 
     return [

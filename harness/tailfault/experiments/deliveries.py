@@ -1,7 +1,7 @@
 """Gathers the agents' reports of single steps into what became of each fault in each window."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tailfault.nodes.child import Message
 from tailfault.scenario.plan import PlannedStep
@@ -12,7 +12,8 @@ _LATE_SHARE = 0.25
 
 
 class Deliveries:
-    def __init__(self, steps: Sequence[PlannedStep], workloads: Sequence[str]) -> None:
+    def __init__(self, steps: Sequence[PlannedStep], workloads: Mapping[str, Sequence[str]]) -> None:
+        """`workloads` gives, for each name to report, the names under which the agents count its packets."""
         self._steps = {planned.step.number: planned for planned in steps}
         self._workloads = workloads
         self._expected = Counter((planned.window, planned.step.fault) for planned in steps)
@@ -39,7 +40,10 @@ class Deliveries:
             problem=problem,
             began_s=min(each["began_s"] for each in reports),
             ended_s=max(each["ended_s"] for each in reports),
-            packets={name: sum(each["packets"].get(name, 0) for each in reports) for name in self._workloads},
+            packets={
+                name: sum(each["packets"].get(call, 0) for each in reports for call in calls)
+                for name, calls in self._workloads.items()
+            },
         )
 
     def _problem(self, report: Message) -> str | None:

@@ -32,7 +32,7 @@ class Injector:
         self._heard: dict[str, float] = {}
         self._healed: dict[str, list[str]] = {}
         self._ledger: LedgerEntry | None = None
-        self._deliveries = Deliveries((), ())
+        self._deliveries = Deliveries((), {})
         self._zero = 0.0
         self._lease_s = LEASE_S
         self.survey = Survey(lab.topology, self._agents)
@@ -70,11 +70,20 @@ class Injector:
                 self._agents[name].greet()
 
     def prepare(
-        self, steps: Sequence[PlannedStep], workloads: Mapping[str, Selector], seed: int
+        self,
+        steps: Sequence[PlannedStep],
+        workloads: Mapping[str, Selector],
+        seed: int,
+        pipelines: Mapping[str, Sequence[str]] | None = None,
     ) -> dict[str, str]:
-        """Has each agent snapshot, journal and install. Returns facts about how the faults are made."""
-        steps = binding.bind(steps, self.survey.interfaces())
-        self._deliveries = Deliveries(steps, list(workloads))
+        """Has each agent snapshot, journal and install. Returns facts about how the faults are made.
+
+        `workloads` has each stage of a pipeline in its place, and `pipelines` says whose those are.
+        """
+        parts = {**{name: (name,) for name in workloads}, **(pipelines or {})}
+        flows = {name: [workloads[call] for call in calls] for name, calls in parts.items()}
+        steps = binding.bind(steps, self.survey.interfaces(), flows)
+        self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
         orders = {
             "token": self._token,

@@ -15,8 +15,9 @@ from tailfault.labs.lab import LiveLab
 from tailfault.labs.services import Address, Services
 from tailfault.loadgen.generator import Generator, Job, Preflight
 from tailfault.records import NEVER_CONNECTED, Outcome
-from tailfault.scenario.plan import Plan, make_plan
+from tailfault.scenario.plan import Plan, make_plan, shown_target
 from tailfault.settings import SettingError
+from tailfault.workloads.traffic import Traffic
 
 _UNREACHABLE = (Outcome.CONNECT_ERROR, Outcome.TLS_ERROR)
 _MISADDRESSED = {
@@ -68,7 +69,7 @@ def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterat
 
         plan = _fitted(plan, trials)
         generator.load(_jobs(plan, addresses))
-        facts = injector.prepare(plan.steps, _selectors(trials), plan.seed)
+        facts = injector.prepare(plan.steps, _selectors(trials), plan.seed, _parts(plan))
         notes += injector.notes
         for note in notes:
             audience.say(note)
@@ -90,7 +91,7 @@ def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict
     topology = lab.topology
     targets = {
         name: (each.target.host, each.target.port) if each.target else None
-        for name, each in plan.traffic.items()
+        for name, (_, each) in plan.calls().items()
     }
     needs_host = topology.services is not None and (topology.disposable or None in targets.values())
     host = survey.address_of(str(topology.services), topology.generators) if needs_host else "127.0.0.1"
@@ -106,25 +107,36 @@ def _heal(injector: Injector) -> None:
 
 
 def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:
-    return [Job(traffic, addresses.get(name)) for name, traffic in plan.traffic.items()]
+    def job(traffic: Traffic) -> Job:
+        return Job(traffic, addresses.get(traffic.name), tuple(job(stage.call) for stage in traffic.stages))
+
+    return [job(traffic) for traffic in plan.traffic.values()]
 
 
 def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audience) -> None:
     in_the_lab = set() if lab.topology.disposable else {*survey.addresses(), *lab.hosts, *lab.hosts.values()}
-    outside = [plan.workloads[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
+    outside = [plan.calls()[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
     if outside:
-        loads = " and ".join(f"{each.offered_rps:g} requests/s to {each.target}" for each in outside)
+        loads = " and ".join(
+            f"{plan.workloads[workload].offered_rps:g} requests/s to {shown_target(call)}"
+            for workload, call in outside
+        )
         audience.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
 
 
 def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     """Stops a run that could only measure a typing mistake. Any other failure is for the run to measure."""
-    target = plan.workloads[name].target
+    if name not in plan.calls():  # a whole pipeline, whose stages speak for it
+        return (
+            [] if trial.outcome is Outcome.OK else [f"{name}: The preflight request failed: {trial.message}."]
+        )
+    workload, call = plan.calls()[name]
+    target = shown_target(call)
     if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
         raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
     if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
         complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
-        raise BadInput(plan.scenario.document.complaint(complaint, "workloads", name, "url"))
+        raise BadInput(plan.scenario.document.complaint(complaint, "workloads", workload, "url"))
     failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {trial.message}."]
     return [f"{name}: {note}" for note in (*failure, *trial.notes)]
 
@@ -140,3 +152,11 @@ def _fitted(plan: Plan, trials: Mapping[str, Preflight]) -> Plan:
 def _selectors(trials: Mapping[str, Preflight]) -> dict[str, Selector]:
     found = {name: trial.selector for name, trial in trials.items() if trial.selector}
     return {name: Selector(each.address, each.port, "tcp", each.source_ports) for name, each in found.items()}
+
+
+def _parts(plan: Plan) -> dict[str, list[str]]:
+    return {
+        name: [call.name for call in traffic.calls]
+        for name, traffic in plan.traffic.items()
+        if traffic.stages
+    }

@@ -103,6 +103,7 @@ class _Play:
         harvest = self._rig.generator.poll()
         self._writer.add_requests(harvest.requests)
         self._writer.add_gaps(harvest.gaps)
+        self._writer.add_stages(harvest.stages)
         self._writer.add_samples(harvest.samples)
         self._writer.settle(harvest.settled_s)
         for watcher in (self._meter, self._tripwire):

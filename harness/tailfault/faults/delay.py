@@ -33,6 +33,9 @@ class Delay(Fault):
         impair = partial(Impair, delay_s=self.delay, jitter_s=self.jitter, loss=self.loss)
         return self.at_ports(link, impair, 0, window_s)
 
+    def injected_ms(self) -> float | None:
+        return None if self.loss else self.delay * 1e3 * (2 if self.direction == "both" else 1)
+
     def describe(self, link: Link, window_s: float) -> str:
         jitter = f" ± {seconds(self.jitter)}" if self.jitter else ""
         loss = f" and {percent(self.loss)} loss" if self.loss else ""

@@ -45,6 +45,10 @@ class Fault(Settings):
         """What a schedule must allow it, for the settings that the user gave."""
         return 0.0
 
+    def injected_ms(self) -> float | None:
+        """What it adds to one round trip, if it is a steady delay and nothing else."""
+        return None
+
     def named_nodes(self) -> list[tuple[str, str]]:
         """Each key that names a node, and the node, so that a misspelt one is caught."""
         return [("scope", match.peer) for match in self.scope if match.peer]

@@ -12,6 +12,7 @@ from tailfault.settings import ONE_OR_MORE, Settings
 class Match(Settings):
     """Packets to or from all that it names."""
 
+    workload: str | None = None
     peer: str | None = None
     address: str | None = None
     port: int | None = Field(None, ge=1, le=65_535)
@@ -28,8 +29,11 @@ class Match(Settings):
 
     @model_validator(mode="after")
     def _can_match(self) -> Self:
-        if not (self.peer or self.address or self.port or self.protocol):
-            raise ValueError("names nothing; give a peer, an address, a port or a protocol")
+        others = self.peer or self.address or self.port or self.protocol
+        if not (self.workload or others):
+            raise ValueError("names nothing; give a workload, a peer, an address, a port or a protocol")
+        if self.workload and others:
+            raise ValueError("has a workload, which already says which address and port; leave out the rest")
         if self.peer and self.address:
             raise ValueError("has both a peer and an address; for either one, make it a list of two")
         if self.port and self.protocol == "icmp":
@@ -51,9 +55,11 @@ def selectors(scope: tuple[Match, ...], far_node: str | None) -> tuple[Selector,
     """`far_node` narrows every match that names no address of its own."""
     if not scope:
         return (Selector(peer=far_node),) if far_node else ()
-    return tuple(
-        Selector(
-            match.address, match.port, match.protocol, peer=None if match.address else match.peer or far_node
-        )
-        for match in scope
-    )
+    return tuple(_selector(match, far_node) for match in scope)
+
+
+def _selector(match: Match, far_node: str | None) -> Selector:
+    if match.workload:
+        return Selector(workload=match.workload)
+    peer = None if match.address else match.peer or far_node
+    return Selector(match.address, match.port, match.protocol, peer=peer)

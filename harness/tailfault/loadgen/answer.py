@@ -20,6 +20,7 @@ class Answer:
         "_body",
         "_framed",
         "_headless",
+        "kept_bytes",
         "_parser",
         "_statuses",
         "received",
@@ -36,12 +37,18 @@ class Answer:
         self.verdict: Verdict | None = None
         self.reusable = False
         """The answer ended cleanly, and the server will take another request on its connection."""
+        self.kept_bytes = _KEPT_BYTES
+        """How much of a body to keep: enough for an error's message, unless a later stage needs it."""
         self._statuses = statuses
         self._headless = method == "HEAD"
         self._framed = False
         self._body = b""
         self._at_s = 0.0
         self._parser = httptools.HttpResponseParser(self)
+
+    @property
+    def body(self) -> bytes:
+        return self._body
 
     def feed(self, received: bytes, at_s: float) -> None:
         self._at_s = at_s
@@ -105,8 +112,8 @@ class Answer:
             stream.feed(body, self._at_s)
             if stream.events:
                 return
-        if len(self._body) < _KEPT_BYTES:
-            self._body += body[:_KEPT_BYTES]
+        if len(self._body) < self.kept_bytes:
+            self._body += body[: self.kept_bytes]
 
     def on_message_complete(self) -> None:
         if self.status is not None and self.verdict is None:

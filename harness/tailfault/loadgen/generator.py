@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tailfault.loadgen.orders import Job, order_for
 from tailfault.loadgen.preflight import Preflight, Selector, read_preflight
 from tailfault.loadgen.tally import Tally
 from tailfault.nodes.child import Message
 from tailfault.nodes.node import Node
 from tailfault.records import LAG_SERIES, Sample
-from tailfault.store.tables import GAPS, REQUESTS
-from tailfault.workloads.script import Script, to_text
-from tailfault.workloads.traffic import Traffic
+from tailfault.store.tables import GAPS, REQUESTS, STAGES
+from tailfault.workloads.script import to_text
 
 __all__ = ["SOURCE", "Generator", "Harvest", "Job", "Preflight", "Selector"]
 
@@ -30,18 +30,12 @@ _MOST_ADDRESSES = 4
 
 
 @dataclass(frozen=True)
-class Job:
-    traffic: Traffic
-    address: tuple[str, int] | None = None
-    """Where to connect in place of the URL's own host. Host and SNI stay the URL's."""
-
-
-@dataclass(frozen=True)
 class Harvest:
     """What has come in since the previous poll."""
 
     requests: pa.Table
     gaps: pa.Table
+    stages: pa.Table
     samples: list[Sample]
     settled_s: float
     """Every request due before this has been handed over with its true outcome."""
@@ -62,19 +56,20 @@ class Generator:
         self._silence_s = 0.0
 
     def preflight(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
-        """Sends one request for each workload, all at once, and records none of them."""
-        orders = [_order(job, job.traffic.preflight) for job in jobs]
+        """Sends one request for each workload, all at once, and records none of them.
+
+        A pipeline has a result for each of its stages too, under that call's name.
+        """
+        orders = [order_for(job, trial=True) for job in jobs]
         self._child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
         longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
         results = self._child.expect("preflight", _SET_UP_S + _MOST_ADDRESSES * longest_s)["results"]
-        return {
-            job.traffic.name: read_preflight(result, job.traffic)
-            for job, result in zip(jobs, results, strict=True)
-        }
+        calls = {each.name: each for job in jobs for each in (job.traffic, *job.traffic.calls)}
+        return {name: read_preflight(result, calls[name]) for name, result in results.items()}
 
     def load(self, jobs: Sequence[Job]) -> None:
         orders = [
-            _order(job, job.traffic.script)
+            order_for(job, trial=False)
             | {
                 "due_s": to_text(np.asarray(job.traffic.due_s, np.float64).tobytes()),
                 "duration_s": job.traffic.duration_s,
@@ -94,13 +89,14 @@ class Generator:
         self._polled_at = time.monotonic()
 
     def poll(self) -> Harvest:
-        requests, gaps = [REQUESTS.empty_table()], [GAPS.empty_table()]
+        requests, gaps, stages = ([schema.empty_table()] for schema in (REQUESTS, GAPS, STAGES))
         samples: list[Sample] = []
         if not self._finished:
             messages = self._child.drain()
             for batch in (message for message in messages if message["type"] == "batch"):
                 requests.append(self._tally.requests(batch))
                 gaps.append(self._tally.gaps(batch))
+                stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
                 samples += [Sample(at_s, SOURCE, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
                 self._settled_s, self._finished = batch["settled_s"], batch["last"]
             if not self._finished and (failure := self._diagnose(messages)):
@@ -108,7 +104,7 @@ class Generator:
                 self._child.process.kill()
                 if self._zero is not None:
                     requests.append(self._tally.lost(time.monotonic() - self._zero, failure))
-        tables = pa.concat_tables(requests), pa.concat_tables(gaps)
+        tables = pa.concat_tables(requests), pa.concat_tables(gaps), pa.concat_tables(stages)
         return Harvest(*tables, samples, self._settled_s, self._finished, self._failure)
 
     def stop(self) -> None:
@@ -137,21 +133,3 @@ class Generator:
         if self._silence_s > MAX_SILENCE_S:
             return f"{self._child.name} said nothing for {MAX_SILENCE_S:g} s"
         return None
-
-
-def _order(job: Job, script: Script) -> Message:
-    traffic, target = job.traffic, job.traffic.target
-    address = job.address or (target and (target.host, target.port))
-    if address is None:
-        raise ValueError(f"{traffic.name} is for the simulated server, so its job needs an address")
-    return {
-        "name": traffic.name,
-        "address": address,
-        "tls_name": target.host if target and target.scheme == "https" else None,
-        "method": traffic.envelope.method,
-        "secrets": traffic.envelope.secrets,
-        "timeout_s": traffic.timeout_s,
-        "streams": traffic.streams,
-        "statuses": traffic.statuses,
-        "script": script.to_message(),
-    }

@@ -43,9 +43,13 @@ class Plan:
     def warnings(self) -> list[str]:
         return list(cautions.about(self.scenario, self.schedule, self.traffic, self.objectives))
 
+    def calls(self) -> dict[str, tuple[str, Traffic]]:
+        """Each workload or stage that makes calls, by its name, with its workload's."""
+        return {call.name: (name, call) for name, traffic in self.traffic.items() for call in traffic.calls}
+
     def outside_hosts(self) -> dict[str, str]:
-        """The host of each workload whose URL is not plainly this machine's loopback."""
-        targets = {name: traffic.target for name, traffic in self.traffic.items()}
+        """The host of each call whose URL is not plainly this machine's loopback."""
+        targets = {name: call.target for name, (_, call) in self.calls().items()}
         return {
             name: target.host for name, target in targets.items() if target and not _is_loopback(target.host)
         }
@@ -120,15 +124,22 @@ def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
                 number += 1
 
 
+def shown_target(call: Traffic) -> str:
+    return call.target.shown if call.target else "the simulated server"
+
+
 def _workload_info(scenario: Scenario, traffic: Traffic, peak_rps: float, offered_rps: float) -> WorkloadInfo:
     workload = scenario.workloads[traffic.name]
     return WorkloadInfo(
         kind=workload.kind,
         description=traffic.description,
-        target=traffic.target.shown if traffic.target else "the simulated server",
-        simulated=traffic.target is None,
-        relayed=traffic.target is not None and scenario.topology.disposable,
+        target=", ".join(dict.fromkeys(map(shown_target, traffic.calls))),
+        simulated=any(call.target is None for call in traffic.calls),
+        relayed=any(call.target for call in traffic.calls) and scenario.topology.disposable,
         streams=workload.streams,
+        sources=traffic.sources,
+        stages=tuple(stage.name for stage in traffic.stages),
+        closed_loop=traffic.closed_loop,
         peak_rps=peak_rps,
         offered_rps=offered_rps,
         planned=len(traffic.due_s),
@@ -141,7 +152,9 @@ def _fault_info(scenario: Scenario, schedule: Schedule, name: str) -> FaultInfo:
     fault = scenario.faults[name]
     window = next(window for window in schedule.windows if name in window.faults)
     description = fault.describe(scenario.topology.links[fault.link], round(window.end_s - window.start_s, 9))
-    return FaultInfo(kind=fault.kind, link=fault.link, description=description)
+    return FaultInfo(
+        kind=fault.kind, link=fault.link, description=description, injected_ms=fault.injected_ms()
+    )
 
 
 def _written(settings: BaseModel) -> dict[str, Any]:

@@ -140,6 +140,9 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
             yield document.complaint("this lab has no link to put it on; use lab: two-site", "faults", name)
             continue
         yield from unknown("link", fault.link, topology.links, "faults", name, "link")
+        calls = [call for each, workload in scenario.workloads.items() for call in workload.call_names(each)]
+        for match in [match for match in fault.scope if match.workload]:
+            yield from unknown("workload or stage", str(match.workload), calls, "faults", name, "scope")
         for key, node in fault.named_nodes():
             yield from unknown("node", node, topology.nodes, "faults", name, key)
     for position, episode in enumerate(scenario.outline.schedule.timeline):

@@ -27,12 +27,21 @@ class WorkloadInfo(Saved):
     """How many requests the plan holds for the whole run."""
     timeout_s: float
     deadline_s: float | None = None
+    sources: int = 1
+    """How many cameras there are."""
+    stages: tuple[str, ...] = ()
+    """A pipeline's, in the order written."""
+    closed_loop: bool = False
+    """Its users wait for answers, so it has no schedule: its rates and `planned` are 0, and `due_s` is when
+    a request was sent."""
 
 
 class FaultInfo(Saved):
     kind: str
     link: str
     description: str
+    injected_ms: float | None = None
+    """What it adds to one round trip, if it is a steady delay and nothing else."""
 
 
 ShareMetric = Literal["failed", "deadline_misses"]
@@ -101,7 +110,7 @@ class Delivery(Saved):
     began_s: float | None
     ended_s: float | None
     packets: dict[str, int]
-    """How many of each workload's packets met the fault."""
+    """How many of each workload's packets met the fault; for a pipeline, each stage's too, by `call_name`."""
 
 
 class Ending(Saved):

@@ -24,6 +24,7 @@ Model = TypeVar("Model", Manifest, Played)
 _ALWAYS_PRESENT = {
     "requests": ("workload", "due_s", "outcome"),
     "gaps": ("workload", "due_s", "began_s"),
+    "stages": ("workload", "due_s", "stage", "outcome"),
     "telemetry": ("at_s", "source", "series"),
 }
 
@@ -87,6 +88,7 @@ def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: Pro
         manifest=manifest,
         requests=frames["requests"],
         gaps=frames["gaps"],
+        stages=frames["stages"],
         telemetry=frames["telemetry"],
         deliveries=tuple(sorted(progress.deliveries, key=lambda delivery: delivery.window)),
         ending=progress.ending,
@@ -96,6 +98,8 @@ def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: Pro
 
 def _read_table(folder: Path, name: str, rows: int) -> pd.DataFrame:
     path = table_path(folder, name)
+    if not rows and not path.exists():
+        return frame_of(SCHEMAS[name].empty_table(), name)
     text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
     with path.open("rb") as file:
         try:

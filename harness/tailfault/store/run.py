@@ -1,10 +1,11 @@
 """A whole run in memory: all that the analysis may know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from tailfault.store.model import Delivery, Ending, Manifest
+from tailfault.store.tables import STAGES
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,4 @@ class Run:
     ending: Ending
     settled_s: float
     """Every request due before this has its true outcome. Later ones would flatter the tail if judged."""
+    stages: pd.DataFrame = field(default_factory=lambda: STAGES.empty_table().to_pandas())

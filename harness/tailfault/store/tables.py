@@ -39,6 +39,21 @@ GAPS = pa.schema(
     ]
 )
 
+# One row for each attempt at each stage of a pipeline. `due_s` is its whole request's.
+STAGES = pa.schema(
+    [
+        ("workload", pa.string()),
+        ("due_s", pa.float64()),
+        ("stage", pa.string()),
+        ("copy", pa.int16()),  # which of a stage's fanned-out calls, from 0
+        ("attempt", pa.int16()),  # 0, and then each retry
+        ("start_ms", pa.float64()),  # from due
+        ("latency_ms", pa.float64()),  # from its own start to its outcome
+        ("outcome", pa.string()),
+        ("status", pa.int16()),
+    ]
+)
+
 TELEMETRY = pa.schema(
     [
         ("at_s", pa.float64()),
@@ -48,6 +63,6 @@ TELEMETRY = pa.schema(
     ]
 )
 
-SCHEMAS = {"requests": REQUESTS, "gaps": GAPS, "telemetry": TELEMETRY}
-TIME_COLUMNS = {"requests": "due_s", "gaps": "began_s", "telemetry": "at_s"}
+SCHEMAS = {"requests": REQUESTS, "gaps": GAPS, "stages": STAGES, "telemetry": TELEMETRY}
+TIME_COLUMNS = {"stages": "due_s", "requests": "due_s", "gaps": "began_s", "telemetry": "at_s"}
 """The column by which each table is ordered."""

@@ -74,6 +74,9 @@ class RunWriter:
     def add_gaps(self, table: pa.Table) -> None:
         self._add("gaps", table)
 
+    def add_stages(self, table: pa.Table) -> None:
+        self._add("stages", table)
+
     def add_samples(self, samples: Iterable[Sample]) -> None:
         rows = [sample._asdict() for sample in samples]
         self._add("telemetry", pa.Table.from_pylist(rows, schema=TELEMETRY))

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -41,8 +41,6 @@ class _Chats(NamedTuple):
 
 
 class Llm(Workload):
-    streams: ClassVar[bool] = True
-
     kind: Literal["llm"] = "llm"
     timeout: PositiveSeconds = 30.0
     model: Text = "default"
@@ -54,6 +52,10 @@ class Llm(Workload):
     prompt_tokens: Tokens | None = None
     max_tokens: Tokens | None = None
     prefix_reuse: bool = False
+
+    @property
+    def streams(self) -> bool:
+        return True
 
     def rates(self, load: float) -> Rates:
         peak_rps = self._peak(self.trace).rate if self.trace else self.rate or DEFAULT_RATE

@@ -2,7 +2,7 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -48,6 +48,7 @@ class Envelope:
     """The request line and the headers, short of Content-Length and the blank line."""
     secrets: tuple[str, ...] = field(repr=False)
     """Text that no message may repeat."""
+    protocol: Literal["http", "grpc"] = "http"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +80,30 @@ class Traffic:
     statuses: tuple[int, ...] = tuple(range(200, 300))
     """The HTTP statuses that count as success."""
     prompt_sizes: PromptSizes | None = None
+    stages: "tuple[Stage, ...]" = ()
+    """A pipeline's calls. It then sends nothing of its own, and its envelope and scripts are unused."""
+    closed_loop: bool = False
+    """Users decide when to send, so `due_s` is empty, and a slow service is sent less."""
+
+    @property
+    def calls(self) -> "tuple[Traffic, ...]":
+        """Each thing that needs a connection of its own: its stages, or else itself."""
+        return tuple(stage.call for stage in self.stages) or (self,)
 
     @property
     def target(self) -> Target | None:
         """None stands for the simulated server."""
         return self.envelope.target
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    call: Traffic
+    """Named as `call_name` says. Its script may hold placeholders for earlier stages' answers."""
+    after: tuple[str, ...]
+    copies: int
+    retries: int
 
 
 def column(values: ArrayLike) -> "array[int]":

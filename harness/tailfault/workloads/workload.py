@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -63,8 +63,6 @@ def _usable_url(url: str) -> str:
 
 
 class Workload(Settings):
-    streams: ClassVar[bool] = False
-
     kind: str
     url: Annotated[str, AfterValidator(_usable_url)] | None = Field(default=None, repr=False)
     timeout: PositiveSeconds = 5.0
@@ -72,12 +70,20 @@ class Workload(Settings):
     headers: dict[str, Text] = Field(default={}, repr=False)
     api_key_env: str | None = None
 
+    @property
+    def streams(self) -> bool:
+        return False
+
     @abstractmethod
     def rates(self, load: float) -> Rates: ...
 
     @abstractmethod
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         """The same arguments and input files give the same traffic. Raises BadInput."""
+
+    def call_names(self, name: str) -> list[str]:
+        """What a fault's scope can call this workload, or parts of it."""
+        return [name]
 
     def redacted(self) -> dict[str, Any]:
         """The settings as a scenario would hold them, safe to save and share."""

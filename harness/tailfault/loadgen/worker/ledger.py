@@ -19,6 +19,8 @@ class Ledger:
         self._gaps = bytearray()
         self._unsent: list[tuple[int, int, int, Outcome, int, float]] = []
         self._errors: dict[str, int] = {}
+        self.stages: list[Message] = []
+        """Rows of the stages table."""
 
     def record(self, workload: int, exchange: Exchange) -> None:
         answer, stream, due = exchange.answer, exchange.answer.stream, exchange.due
@@ -51,7 +53,9 @@ class Ledger:
             "gaps": to_text(bytes(self._gaps)),
             "unsent": self._unsent,
             "errors": list(self._errors),
+            "stages": self.stages,
         }
+        self.stages = []
         self._requests, self._gaps, self._unsent, self._errors = bytearray(), bytearray(), [], {}
         return batch
 

@@ -1,16 +1,14 @@
 """Sends one workload on its schedule, whatever the server does, and sees every request to one outcome."""
 
-import secrets
 import time
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from math import inf
 
-from tailfault.loadgen.chat_stream import ChatStream
 from tailfault.loadgen.worker.alarm import make_alarm
-from tailfault.loadgen.worker.connection import Pool
-from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.caller import Caller
+from tailfault.loadgen.worker.exchange import Exchange
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.records import Outcome
 
@@ -23,17 +21,16 @@ _STOPPED = "the run was stopped"
 
 
 class Sender:
-    def __init__(self, number: int, order: Order, due_s: Sequence[float], pool: Pool, ledger: Ledger) -> None:
-        self.order = order
+    def __init__(self, number: int, caller: Caller, due_s: Sequence[float], ledger: Ledger) -> None:
+        self.order = order = caller.order
         self.worst_lag_s = 0.0
         """How late a request has been, at worst, since this was last reset."""
         self._number = number
         self._due_s = due_s
-        self._pool = pool
+        self._caller = caller
         self._ledger = ledger
         # A request sent later than this would time out through our fault and be held against the service.
         self._patience_s = min(MAX_LAG_S, order.timeout_s / 2)
-        self._salt = secrets.randbits(32)
         self._next = 0
         self._in_flight: OrderedDict[int, Exchange] = OrderedDict()
         self._zero = 0.0
@@ -70,7 +67,7 @@ class Sender:
         self._set_alarm(now)
 
     def _send_what_is_due(self, now: float) -> None:
-        order, turn_ends = self.order, now + _TURN_S
+        caller, turn_ends = self._caller, now + _TURN_S
         while self._next < len(self._due_s) and now < turn_ends:
             index = self._next
             due = self._zero + self._due_s[index]
@@ -83,10 +80,8 @@ class Sender:
                 if self._next > index:
                     continue
             self._next += 1
-            stream = ChatStream(self._edges) if order.streams else None
-            request = order.script.request(index, self._salt)
-            exchange = self._in_flight[index] = Exchange(order, index, request, due, now, stream, self._ended)
-            self._pool.send(exchange)
+            exchange = self._in_flight[index] = caller.prepare(index, due, now, self._edges, self._ended)
+            caller.send(exchange)
             now = time.monotonic()
 
     def _skip_to(self, instant: float, outcome: Outcome, message: str, now: float) -> None:
