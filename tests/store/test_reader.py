@@ -96,7 +96,7 @@ def test_a_kill_at_any_step_of_sealing_loses_nothing(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", replace_between_snapshots)
         writer.finish(Ending(how="completed"))
-    assert len(snapshots) == 8
+    assert len(snapshots) == 10
     for folder in snapshots:
         run = open_run(folder)
         assert (run.ending.how, len(run.requests), run.deliveries) == ("completed", 6, (DELIVERY,))

@@ -36,6 +36,7 @@ def test_a_finished_run_reads_back_as_it_was_written(tmp_path):
         "windows.json",
         "requests.parquet",
         "gaps.parquet",
+        "stages.parquet",
         "telemetry.parquet",
     }
     assert pq.read_schema(tmp_path / "requests.parquet").equals(REQUESTS)
