@@ -70,6 +70,8 @@ class Traffic:
     due_s: Times
     sources: int = 1
     """Request number n comes from source n % sources."""
+    lanes: Counts | None = None
+    """One number per request. Requests with the same number must be sent by the same worker."""
     request_bytes: float
     envelope: Envelope
     script: Script
