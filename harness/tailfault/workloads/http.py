@@ -1,42 +1,37 @@
-"""Any one HTTP request, repeated at a rate: health checks, telemetry, a plain JSON API."""
+"""Any one HTTP request, repeated at a rate or as a trace says: health checks, telemetry, a plain JSON API."""
 
 import json
 import mimetypes
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from tailfault.settings import InputPath, PerSecond
+from tailfault.settings import InputPath
 from tailfault.workloads import secrets
-from tailfault.workloads.arrivals import Arrivals, arrive, check_volume, random_stream
+from tailfault.workloads.arrivals import Arrivals, random_stream
 from tailfault.workloads.files import InputFile
+from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript, with_body
-from tailfault.workloads.traffic import Grid, Rates, Traffic, column
-from tailfault.workloads.workload import TOKEN, Workload, whole_number
+from tailfault.workloads.traffic import Grid, Traffic, column
+from tailfault.workloads.workload import TOKEN, whole_number
 
 MAX_BODY_BYTES = 64_000_000
 
 
-class Http(Workload):
+class Http(Rhythmic):
+    default_arrivals: ClassVar[Arrivals] = "constant"
+
     kind: Literal["http"] = "http"
     method: str | None = None
     path: str | None = Field(default=None, repr=False)
     body: Any = Field(default=None, repr=False)
     body_file: InputPath | None = None
     expect: tuple[Annotated[int, whole_number(200, 599)], ...] | None = None
-    rate: PerSecond = 10.0
-    arrivals: Arrivals = "constant"
-
-    def rates(self, load: float) -> Rates:
-        return Rates(self.rate, self.rate * load)
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
-        rate = self.rates(load).offered_rps
-        check_volume(name, rate, grid.duration_s)
-        due_s = arrive(self.arrivals, rate, grid.duration_s, random_stream(seed, name))
-
+        beats = self.beats(name, load, grid, random_stream(seed, name))
         body, content_type = self._content()
         method = self.method or ("POST" if content_type else "GET")
         path = self.path or (None if self.url else "/health")
@@ -44,15 +39,17 @@ class Http(Workload):
         has_length = content_type or method in ("POST", "PUT", "PATCH")
         message = with_body(envelope.head, body) if has_length else envelope.head + b"\r\n"
         shown_path = (path or self._own_path or "/").partition("?")[0]
+        rhythm = beats.rhythm.removeprefix("with ")
         return Traffic(
             name=name,
-            description=f"{method} {shown_path} at {rate:,.6g}/s, {self.arrivals} arrivals",
-            peak_note=f"the rate as given, {self.rate:,.6g}/s",
+            description=f"{method} {shown_path} at {self.rates(load).offered_rps:,.6g}/s, {rhythm}",
+            peak_note=beats.peak_note,
+            notes=beats.notes,
             duration_s=grid.duration_s,
-            due_s=due_s,
+            due_s=beats.due_s,
             request_bytes=len(message),
             envelope=replace(envelope, secrets=(*envelope.secrets, *secrets.json_secrets(self.body))),
-            script=FixedScript((message,), column(np.zeros(len(due_s), np.uint32))),
+            script=FixedScript((message,), column(np.zeros(len(beats.due_s), np.uint32))),
             preflight=FixedScript((message,), column([0])),
             timeout_s=self.timeout,
             statuses=self.expect or Traffic.statuses,

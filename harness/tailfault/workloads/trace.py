@@ -30,6 +30,15 @@ _FILLING = _DELIMITERS + ' "'
 
 
 @dataclass(frozen=True, eq=False)
+class PrefixBlocks:
+    """Row r's prompt is the blocks `ids[offsets[r] : offsets[r + 1]]`. Equal ids stand for equal text."""
+
+    ids: Counts
+    offsets: Counts
+    block_tokens: int
+
+
+@dataclass(frozen=True, eq=False)
 class Trace:
     """Sorted by time, and starting at zero. Whole nanoseconds keep a window's edges exact."""
 
