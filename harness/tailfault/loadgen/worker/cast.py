@@ -8,6 +8,8 @@ from tailfault.loadgen.worker.caller import Caller, DirectCaller
 from tailfault.loadgen.worker.exchange import Order
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.loadgen.worker.pipe import Message
+from tailfault.loadgen.worker.pipeline import PipelineCaller, Step
+from tailfault.loadgen.worker.pipeline_rehearsal import rehearse
 from tailfault.loadgen.worker.routes import Route, plan_routes, preflight
 
 
@@ -26,7 +28,7 @@ class Cast:
 
     def callers(self, jobs: list[Message], ledger: Ledger) -> list[Caller]:
         routes = self._routes_for(jobs)
-        return [_direct(job, routes) for job in jobs]
+        return [_pipeline(job, routes, ledger) if "stages" in job else _direct(job, routes) for job in jobs]
 
     def _routes_for(self, jobs: list[Message]) -> dict[str, Route]:
         """A route outlives its preflight, with the address that answered and its open connection."""
@@ -38,7 +40,18 @@ class Cast:
 
 
 def _try(job: Message, routes: Mapping[str, Route], most_addresses: int) -> dict[str, Message]:
+    if "stages" in job:
+        return rehearse(job, routes, most_addresses)
     return {job["name"]: preflight(Order.from_message(job), routes[job["name"]], most_addresses)}
+
+
+def _pipeline(job: Message, routes: Mapping[str, Route], ledger: Ledger) -> PipelineCaller:
+    steps = []
+    for stage in job["stages"]:
+        direct = _direct(stage, routes)
+        shape = (frozenset(stage["after"]), stage["copies"], stage["retries"])
+        steps.append(Step(stage["stage"], direct.order, direct.send, *shape))
+    return PipelineCaller(job["name"], job["timeout_s"], steps, ledger)
 
 
 def _direct(call: Message, routes: Mapping[str, Route]) -> DirectCaller:

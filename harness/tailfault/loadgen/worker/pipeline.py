@@ -1,0 +1,184 @@
+"""Plays a pipeline: each stage starts when those before it have answered, and every attempt is recorded."""
+
+import json
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import gevent
+
+from tailfault.loadgen.chat_stream import ChatStream, Verdict
+from tailfault.loadgen.worker.caller import OnEnd
+from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.records import Outcome
+from tailfault.workloads.pipeline_placeholders import Unfilled, filled, sources_in
+
+KEPT_BYTES = 4_000_000
+
+_WORTH_RETRYING = (408, 429)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage, as the worker knows it."""
+
+    name: str
+    order: Order
+    send: Callable[[Exchange], None]
+    after: frozenset[str]
+    copies: int
+    retries: int
+
+
+def answer_in(body: bytes) -> Any:
+    """JSON where it is that, and else text."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
+
+
+class PipelineCaller:
+    def __init__(self, name: str, timeout_s: float, steps: Sequence[Step], ledger: Ledger) -> None:
+        hidden = tuple(secret for step in steps for secret in step.order.secrets)
+        self.order = replace(
+            steps[0].order, name=name, method="PIPELINE", timeout_s=timeout_s, secrets=hidden
+        )
+        self.steps = steps
+        self.quoted = {source for step in steps for source in sources_in(step.order.script.request(0))}
+        """The stages from whose answers a later one takes something."""
+        self.ledger = ledger
+        self.salt = secrets.token_hex(3)
+
+    def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
+        return Journey(self, index, due, now, edges, on_end)
+
+    def send(self, exchange: Exchange) -> None:
+        assert isinstance(exchange, Journey)
+        exchange.advance()
+
+
+class Journey(Exchange):
+    """One request through all the stages. It ends with the last of them, or with the first that gives up."""
+
+    def __init__(
+        self,
+        caller: PipelineCaller,
+        index: int,
+        due: float,
+        now: float,
+        edges: Sequence[float],
+        on_end: OnEnd,
+    ) -> None:
+        super().__init__(caller.order, index, b"", due, now, None, on_end)
+        self._caller = caller
+        self._edges = edges
+        self._waiting = list(caller.steps)
+        self._owed = Counter({step.name: step.copies for step in caller.steps})
+        self._answers: dict[str, list[Any]] = {}
+        self._sources: dict[str, Any] = {"request": f"{index:x}{caller.salt}"}
+        self._calls: dict[Exchange, tuple[Step, Any]] = {}
+        self._over = False
+
+    def advance(self) -> None:
+        """A call can end, and so end the journey, while it is still being sent."""
+        while not self._over and (step := next(filter(self._may_start, self._waiting), None)):
+            self._waiting.remove(step)
+            self._answers[step.name] = [None] * step.copies
+            for copy in range(step.copies):
+                if not self._over:
+                    self._attempt(step, copy, 0)
+        if not self._over and not self._owed.total():
+            self._over = True
+            self.answer.verdict = Verdict(Outcome.OK)
+            self.end(time.monotonic())
+
+    def time_out(self, now: float) -> None:
+        stalled = " and ".join(dict.fromkeys(step.name for step, _ in self._calls.values()))
+        self._give_up(Outcome.TIMEOUT, f"timed out in {stalled}", now, others=Outcome.TIMEOUT)
+
+    def fail(self, outcome: Outcome, message: str, now: float) -> None:
+        self._give_up(outcome, message, now, others=Outcome.INTERRUPTED)
+
+    def _give_up(self, outcome: Outcome, message: str, now: float, others: Outcome) -> None:
+        self._over = True
+        for call in list(self._calls):
+            call.fail(others, message, now)
+        self.answer.verdict = Verdict(outcome, message)
+        self.end(now)
+
+    def _may_start(self, step: Step) -> bool:
+        return not any(self._owed[earlier] for earlier in step.after)
+
+    def _attempt(self, step: Step, copy: int, attempt: int) -> None:
+        order, now = step.order, time.monotonic()
+        try:
+            request = filled(order.script.request(self.index), {**self._sources, "copy": copy})
+        except Unfilled as error:
+            self.fail(Outcome.BAD_RESPONSE, f"{step.name}: {error}", now)
+            return
+        stream = ChatStream(self._edges) if order.streams else None
+        if stream:
+            self.answer.stream = stream
+        call = Exchange(order, self.index, request, now, now, stream, partial(self._ended, copy, attempt))
+        if step.name in self._caller.quoted:
+            call.answer.kept_bytes = KEPT_BYTES
+        timer = gevent.get_hub().loop.timer(order.timeout_s)
+        timer.start(lambda: call.time_out(time.monotonic()), update=True)
+        self._calls[call] = (step, timer)
+        step.send(call)
+
+    def _ended(self, copy: int, attempt: int, call: Exchange) -> None:
+        step, timer = self._calls.pop(call)
+        timer.close()
+        self._record(step, copy, attempt, call)
+        if self._over:
+            return
+        if call.outcome is Outcome.OK:
+            self._take_answer(step, copy, call)
+            self.advance()
+        elif attempt < step.retries and _may_go_better(call):
+            self._attempt(step, copy, attempt + 1)
+        else:
+            # A server may echo a token that an earlier stage handed on, which nobody could name as a secret.
+            message = f"HTTP {call.answer.status}" if call.outcome is Outcome.HTTP_ERROR else call.message
+            self.answer.status = call.answer.status
+            self.fail(call.outcome, f"{step.name}: {message}", call.ended)
+
+    def _take_answer(self, step: Step, copy: int, call: Exchange) -> None:
+        self._owed[step.name] -= 1
+        self.answer.status = call.answer.status
+        if step.name in self._caller.quoted:
+            answers = self._answers[step.name]
+            answers[copy] = answer_in(call.answer.body)
+            self._sources[step.name] = answers if step.copies > 1 else answers[0]
+
+    def _record(self, step: Step, copy: int, attempt: int, call: Exchange) -> None:
+        self.sent += call.sent
+        self.answer.received += call.answer.received
+        ledger = self._caller.ledger
+        ledger.stages.append(
+            {
+                "workload": self._caller.order.name,
+                "due_s": round(self.due - ledger.zero, 7),
+                "stage": step.name,
+                "copy": copy,
+                "attempt": attempt,
+                "start_ms": (call.began - self.due) * 1000,
+                "latency_ms": (call.ended - call.began) * 1000,
+                "outcome": call.outcome,
+                "status": call.answer.status,
+            }
+        )
+
+
+def _may_go_better(call: Exchange) -> bool:
+    """Not if the request itself was refused, nor once part of a stream has reached the user."""
+    status, stream = call.answer.status or 0, call.answer.stream
+    refused = call.outcome is Outcome.HTTP_ERROR and status < 500 and status not in _WORTH_RETRYING
+    return not (refused or call.outcome is Outcome.NOT_SENT or (stream and stream.first_token_s))

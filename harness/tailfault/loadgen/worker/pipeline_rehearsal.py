@@ -1,0 +1,64 @@
+"""A pipeline's preflight: one request to each stage in turn, with real answers handed on."""
+
+from array import array
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.pipe import Message
+from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in
+from tailfault.loadgen.worker.routes import Route, preflight
+from tailfault.records import Outcome
+from tailfault.workloads.pipeline_placeholders import Unfilled, filled
+from tailfault.workloads.script import FixedScript
+
+
+class _Blank(dict[str, Any]):
+    """Stands for an answer that never came, so that the later stages' routes are still tried."""
+
+    def __missing__(self, key: str) -> "_Blank":
+        return self
+
+
+class _Listening:
+    """A pool that keeps the whole answer to what it sends."""
+
+    def __init__(self, pool: Any) -> None:
+        vars(self).update(pool=pool, sent=[])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["pool"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(vars(self)["pool"], name, value)
+
+    def send(self, exchange: Exchange) -> None:
+        exchange.answer.kept_bytes = KEPT_BYTES
+        self.sent.append(exchange)
+        self.pool.send(exchange)
+
+
+def rehearse(job: Message, routes: Mapping[str, Route], most_addresses: int) -> dict[str, Message]:
+    """Each stage's result, and the whole's, which fails only for a placeholder that no answer fills."""
+    results: dict[str, Message] = {}
+    sources: dict[str, Any] = {"request": "preflight", "copy": 0}
+    mistake, waited_s = None, 0.0
+    for stage in job["stages"]:
+        order, route = Order.from_message(stage), routes[stage["name"]]
+        try:
+            request = filled(order.script.request(0), sources)
+        except Unfilled as error:
+            mistake = mistake or f"{stage['stage']} can't be filled in: {error}"
+            request = filled(order.script.request(0), dict.fromkeys(sources, _Blank()))
+        pool: Any = route.pool and _Listening(route.pool)
+        order = replace(order, script=FixedScript((request,), array("I", [0])))
+        result = results[stage["name"]] = preflight(order, replace(route, pool=pool), most_addresses)
+        if result["outcome"] is Outcome.HTTP_ERROR:
+            result["message"] = f"HTTP {result['status']}"  # it may echo a token that was handed on
+        answer = answer_in(pool.sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
+        sources[stage["stage"]] = [answer] * stage["copies"] if stage["copies"] > 1 else answer
+        waited_s += result["ttft_s"] or result["latency_s"]
+    outcome = Outcome.BAD_RESPONSE if mistake else Outcome.OK
+    whole = {"outcome": outcome, "message": mistake or "", "latency_s": waited_s, "ttft_s": None}
+    return {job["name"]: {**result, **whole, "address": None, "has_usage": True}, **results}
