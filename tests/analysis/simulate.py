@@ -3,6 +3,7 @@
 run = simulate({"cameras": Unary(), "chat": Stream()}, {"slow": Fault(add_ms=40), "placebo": Fault()})
 """
 
+from bisect import bisect
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,6 +46,15 @@ class Stream(Unary):
 
 
 @dataclass(frozen=True)
+class Users(Unary):
+    """A closed loop: each user sends its next request once it has an answer and has thought."""
+
+    users: int = 4
+    think_ms: float = 0
+    timeout_s: float = 30
+
+
+@dataclass(frozen=True)
 class Fault:
     """With no settings, a placebo."""
 
@@ -54,7 +64,8 @@ class Fault:
     failing: float = 0
     """The share of the window's requests that fail."""
     stall_s: float = 0
-    """Nothing is delivered for this long, from 0.1 s into the window."""
+    """Nothing is delivered for this long, from `stall_from_s` into the window."""
+    stall_from_s: float = 0.1
     cuts_streams: bool = False
     """A stream that meets the stall fails."""
     on_s: float | None = None
@@ -196,6 +207,8 @@ class _World:
         self.hiccup_ms = random.uniform(*(hiccups_ms or (0, 0)), len(self.hiccup_at_s))
 
     def play(self, name, workload):
+        if isinstance(workload, Users):
+            return self._loop(name, workload), pd.DataFrame()
         random = self.random
         due_s = np.sort(random.uniform(0, self.duration_s, round(workload.rate * self.duration_s)))
         wait_ms = workload.path_ms + self._queue(due_s, workload.service_ms)
@@ -210,7 +223,7 @@ class _World:
             if fault.cuts_in_flight:
                 failed |= (due_s < window.start_s) & (due_s + wait_ms / 1000 > window.start_s)
             if fault.stall_s:
-                stalls.append((window.start_s + 0.1, fault.stall_s, fault.cuts_streams))
+                stalls.append((window.start_s + fault.stall_from_s, fault.stall_s, fault.cuts_streams))
         for start_s, length_s, _ in stalls:
             held = (due_s + wait_ms / 1000 >= start_s) & (due_s < start_s + length_s)
             wait_ms[held] += 1000 * (start_s + length_s - np.maximum(due_s[held], start_s))
@@ -230,6 +243,25 @@ class _World:
         )
         gaps = self._stream(requests, workload, stalls) if isinstance(workload, Stream) else pd.DataFrame()
         return requests, gaps
+
+    def _loop(self, name, workload):
+        episodes = [(window, fault) for window, fault in self.episodes if fault.meets(name)]
+        starts_s = [window.start_s for window, _ in episodes]
+        rows = []
+        for _ in range(workload.users):
+            at_s = self.random.uniform(0, 0.01)
+            while at_s < self.duration_s:
+                ms = workload.path_ms + self.random.exponential(workload.service_ms)
+                if struck := bisect(starts_s, at_s + ms / 1000):
+                    window, fault = episodes[struck - 1]
+                    if window.start_s <= at_s < window.end_s:
+                        ms = ms * fault.scale + fault.add_ms
+                    stall_s = window.start_s + fault.stall_from_s
+                    if at_s + ms / 1000 >= stall_s and at_s < stall_s + fault.stall_s:
+                        ms += 1000 * (stall_s + fault.stall_s - max(at_s, stall_s))
+                rows.append((name, 0, at_s, ms, "ok"))
+                at_s += (ms + self.random.exponential(workload.think_ms)) / 1000
+        return pd.DataFrame(rows, columns=["workload", "source", "due_s", "latency_ms", "outcome"])
 
     def _queue(self, due_s, service_ms):
         amplitude, phase = self.drift
@@ -308,7 +340,7 @@ def _shuffled(random, faults, blocks, warmup_s, window_s, washout_s):
 
 def _info(workload, planned):
     streams = isinstance(workload, Stream)
-    return WorkloadInfo(
+    info = WorkloadInfo(
         kind="llm" if streams else "camera",
         description=f"{workload.rate:g} {'streams' if streams else 'requests'} a second",
         target="the simulated server" if workload.simulated else "http://127.0.0.1:8000",
@@ -320,7 +352,12 @@ def _info(workload, planned):
         planned=planned,
         timeout_s=workload.timeout_s,
         deadline_s=workload.deadline_s,
+        sources=workload.sources,
     )
+    if isinstance(workload, Users):
+        unscheduled = {"closed_loop": True, "peak_rps": 0, "offered_rps": 0, "planned": 0}
+        return info.model_copy(update={"kind": "locust", "description": "waiting users"} | unscheduled)
+    return info
 
 
 def _delivery(window, fault, workloads):

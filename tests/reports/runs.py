@@ -5,7 +5,7 @@ from functools import cache
 
 from tailfault.analysis.analyse import analyse
 from tailfault.store.model import Ending
-from tests.analysis.simulate import Fault, Stream, Unary, recorded, simulate, slo, stopped
+from tests.analysis.simulate import Fault, Stream, Unary, Users, recorded, simulate, slo, stopped
 
 WORKLOADS = {
     "cameras": Unary(deadline_s=0.1, sources=16),
@@ -37,6 +37,9 @@ SHAPES = {
         faults=FAULTS,
         duration_s=60,
         timeline=[("bufferbloat", 15, 22), ("mtu-black-hole", 20, 26), ("placebo", 40, 46)],
+    ),
+    "closed_loop": lambda: simulate(
+        {"shop": Users(users=2)}, {"outage": Fault(stall_s=1.5, stall_from_s=0), "slow": Fault(add_ms=20)}
     ),
     "all_failed": lambda: recorded([None] * 400, objectives=[slo("api", "latency", 95, 80)]),
     "one_request": lambda: recorded([596]),

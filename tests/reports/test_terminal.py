@@ -8,7 +8,7 @@ from tailfault.analysis.analyse import analyse
 from tailfault.reports.terminal import print_summary
 from tailfault.store.model import Ending
 from tests.analysis.simulate import recorded, slo
-from tests.reports import examples
+from tests.reports import examples, runs
 
 
 def shown(analysis, width=80, encoding="utf-8"):
@@ -104,3 +104,14 @@ def test_a_failure_with_a_caveat_gives_its_reason():
 def test_an_early_end_stands_beside_the_verdict():
     aborted = examples.with_summary(examples.every_verdict(), valid=False, ending=Ending(how="aborted"))
     assert "Verdict: fail; not a valid run; run aborted" in shown(aborted)
+
+
+def test_a_closed_loop_shows_no_offered_rate_but_its_rate_under_each_condition():
+    text = shown(runs.analysed("closed_loop")[1])
+    assert cells(text, "shop")[1] == "closed-loop" and "shop (closed-loop)" in text
+    assert re.search(r"shop sent \d+/s in control, 0/s in outage", text)
+
+
+def test_tokens_are_shown_for_answers_that_were_not_streamed():
+    text = shown(analyse(recorded([20] * 100, output_tokens=8, input_tokens=40, cached_tokens=10)))
+    assert "api: 400 output tokens/s; 1,000 (25%) prompt tokens cached" in text

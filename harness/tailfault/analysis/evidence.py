@@ -34,9 +34,10 @@ class WindowScores:
     def of(cls, subject: Subject, history: History) -> "WindowScores":
         windows = history.settled_windows
         spans = [span_of(window) for window in windows]
+        wait, *others = (signal.scores(spans, PERCENTILES) for signal in subject.signals.timed)
         return cls(
             {window.index: row for row, window in enumerate(windows)},
-            tuple(signal.scores(spans, PERCENTILES) for signal in subject.signals.timed),
+            (subject.stalls.charged_to(wait, windows), *others),
             *subject.signals.failures(spans),
             subject.lag.worst_in(spans),
         )

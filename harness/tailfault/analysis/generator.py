@@ -31,6 +31,9 @@ def judge_sending(traffic: Traffic, history: History) -> Sending:
     lag_ms = np.where(traffic.sent, traffic.column("lag_ms"), np.nan)
     in_time = traffic.sent & (traffic.due_s + np.nan_to_num(lag_ms) / 1000 < history.horizon_s)
     achieved_rps = int(in_time.sum()) / history.horizon_s if history.horizon_s > 0 else None
+    if traffic.info.closed_loop:
+        # With no schedule there is nothing to be late for.
+        return Sending(achieved_rps, distribution(np.empty(0)), lagging=False, problem=None)
     lateness = _lateness(traffic, in_order(lag_ms))
     symptom = _shortfall(traffic, history) or lateness
     problem = None

@@ -20,6 +20,8 @@ def headline(
         sentences[0] = sentences[0] or _no_harm(rows)
         sentences[1] = sentences[1] or _no_breach(slos)
     text = " ".join(filter(None, sentences)) or "The run completed, with no fault or SLO to judge."
+    if closed := [name for name, info in manifest.workloads.items() if info.closed_loop]:
+        text += f" The load of {listed(closed)} was closed-loop."
     simulated = [name for name, info in manifest.workloads.items() if info.simulated]
     if not simulated or "The simulated service" in text:
         return text

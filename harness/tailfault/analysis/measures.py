@@ -16,6 +16,7 @@ from tailfault.records import Outcome
 from tailfault.store.model import Objective
 
 _GOODPUT_METRICS = ("latency", "ttft", "tpot", "max_gap")
+_TOKEN_COLUMNS = ("output_tokens", "input_tokens", "cached_tokens")
 _ERRORS_SHOWN = 5
 
 
@@ -28,7 +29,8 @@ def measure_workload(subject: Subject, history: History) -> WorkloadResult:
     whole_run = dict(meter.over([Span(0, history.horizon_s)])) | _tally(traffic.records.outcome[recorded])
     return WorkloadResult(
         **whole_run,
-        offered_rps=traffic.info.offered_rps,
+        offered_rps=None if traffic.info.closed_loop else traffic.info.offered_rps,
+        closed_loop=traffic.info.closed_loop,
         achieved_rps=sending.achieved_rps,
         send_lag=sending.lag,
         generator_kept_up=sending.problem is None,
@@ -47,8 +49,7 @@ class _Meter:
         self.percentiles = {each.percentile for each in objectives if each.percentile is not None}
         self.times = {metric: traffic.times(metric) for metric in traffic.metrics}
         self.good = self._within_limits(objectives)
-        counted = ("output_tokens", "input_tokens", "cached_tokens") if traffic.info.streams else ()
-        self.tokens = {column: traffic.column(column) for column in counted}
+        self.tokens = {column: traffic.column(column) for column in _TOKEN_COLUMNS}
 
     def _within_limits(self, objectives: Sequence[Objective]) -> Flags:
         good = self.traffic.ok.copy()
@@ -63,7 +64,8 @@ class _Meter:
     def over(self, spans: Sequence[Span]) -> Measures:
         traffic = self.traffic
         chosen = within(traffic.due_s, spans)
-        seconds = sum(span.length_s for span in spans) if chosen.any() else 0
+        length_s = sum(span.length_s for span in spans)
+        seconds = length_s if chosen.any() else 0
         missed = traffic.missed_deadline
         output_tokens = self._total("output_tokens", chosen & traffic.ok)
         return Measures(
@@ -74,10 +76,11 @@ class _Meter:
             output_tokens_per_s=None if output_tokens is None else output_tokens / seconds,
             input_tokens=self._total("input_tokens", chosen),
             cached_tokens=self._total("cached_tokens", chosen),
+            sent_rps=int(traffic.sent[chosen].sum()) / length_s if length_s else None,
         )
 
     def _total(self, column: str, chosen: Flags) -> int | None:
-        known: Floats = self.tokens[column][chosen] if column in self.tokens else np.empty(0)
+        known: Floats = self.tokens[column][chosen]
         return None if np.isnan(known).all() else int(np.nansum(known))
 
 

@@ -46,10 +46,13 @@ class Measures(Result):
     output_tokens_per_s: float | None
     input_tokens: int | None
     cached_tokens: int | None
+    sent_rps: float | None = None
+    """The rate of requests that were sent. In a closed loop it falls when the service slows."""
 
 
 class WorkloadResult(Measures):
-    offered_rps: float
+    offered_rps: float | None
+    """None for a closed loop, which has no schedule."""
     achieved_rps: float | None
     """The rate at which requests were really sent."""
     send_lag: Distribution
@@ -59,6 +62,7 @@ class WorkloadResult(Measures):
     conditions: dict[str, Measures]
     errors: dict[str, int]
     """The commonest failure messages and their counts."""
+    closed_loop: bool = False
 
 
 class EndpointEffect(Result):
@@ -121,6 +125,8 @@ class Attribution(Result):
     """In a timeline: the chance that some harmless fault's window outdoes every fault-free one."""
     recovery_s: float | None = None
     """In a timeline: how long after a fault that coincided requests were as before; None if never."""
+    closed_loop: bool = False
+    """The workload sent less when it was answered slowly, so the figures understate the harm."""
 
 
 class SloResult(Result):

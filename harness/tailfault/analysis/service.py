@@ -69,6 +69,8 @@ def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s
     service = "simulated service" if traffic.info.simulated else "service"
     if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, signals, controls, best_ms):
         load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
+        if traffic.info.closed_loop:
+            load = f"the users of {traffic.name}"
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
         return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
     if controls.troubled.mean() > 0.5 and history.contrasts:

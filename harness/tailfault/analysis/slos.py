@@ -72,11 +72,22 @@ def _judge(
         return reading.overruled("inconclusive", "undecided because only our own send lag puts it over")
     if reading.verdict == "pass" and (missing := _not_shown(condition, subject.name, history)):
         return reading.overruled("inconclusive", f"undecided because {missing}")
+    if reading.verdict == "pass" and (stall := _hidden_stall(objective, condition, subject, history)):
+        return reading.overruled("inconclusive", f"undecided because {stall}")
     if reading.verdict == "fail":
         spared = subject.traffic.at_best(until_struck_ms(subject.traffic, history, condition))
         if _read(objective, spared, spans).verdict != "fail":
             return _laid_on_a_later_fault(reading, condition)
     return reading
+
+
+def _hidden_stall(objective: Objective, condition: str, subject: Subject, history: History) -> str | None:
+    """A stall longer than the limit would have broken it for the requests that a closed loop did not send."""
+    waits_ms = [subject.stalls.wait_ms.get(window.index, 0) for window in history.windows_of(condition)]
+    longest_ms = max(waits_ms, default=0)
+    if condition == CONTROL or objective.metric != "latency" or longest_ms <= objective.limit:
+        return None
+    return f"this closed loop stalled for {duration(longest_ms)}, and sent little meanwhile"
 
 
 def _backlog_would_break(objective: Objective) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tailfault.analysis.closed_loop import Stalls
 from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import Sending, judge_sending
 from tailfault.analysis.in_flight import Margins
@@ -22,6 +23,7 @@ class Subject:
     sending: Sending
     holding: Holding
     margins: Margins
+    stalls: Stalls
     crossing_ms: float | None
     """How long its streams last, if many of them run on past their own window and washout."""
 
@@ -34,7 +36,8 @@ class Subject:
         # A lagging generator makes backlog and timeouts of its own, which must not be laid on the service.
         holding = Holding() if sending.lagging else judge_holding(traffic, signals, history, margins.wait_s)
         lag = OwnLag.of(processes, traffic)
-        return cls(traffic, signals, lag, sending, holding, margins, _crossing_ms(traffic, history))
+        stalls = Stalls.of(traffic, history)
+        return cls(traffic, signals, lag, sending, holding, margins, stalls, _crossing_ms(traffic, history))
 
     @property
     def name(self) -> str:

@@ -51,5 +51,6 @@ def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribu
         void_blocks=void_blocks(evidence, lead),
         blocks_to_settle=finding.blocks_to_settle,
         packets=evidence.packets or 0,
+        closed_loop=evidence.subject.traffic.info.closed_loop,
         endpoints=tuple(timed.figures for timed in evidence.timed),
     )

@@ -13,7 +13,7 @@ from tailfault.analysis.generator import ROUTINE_LAG_MS
 from tailfault.analysis.power import BRIEF_SHARE, FULL_WINDOW
 from tailfault.analysis.results import FAILED_SHARE, Attribution, EndpointEffect, FaultVerdict
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.verdicts import not_exercised
+from tailfault.analysis.verdicts import not_exercised, not_to_be_trusted
 from tailfault.analysis.wording import counted, duration, listed, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
@@ -97,6 +97,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
     episodes = sum(window.condition != CONTROL for window in history.manifest.windows)
     chance = episodes / (episodes + found.quiet_windows) if found else None
     recovery_s = _recovery_s(lead, history) if lead and lead.comparison.coincided else None
+    held_back = subject.stalls.held_back.get(contrast.condition)
 
     verdict: FaultVerdict
     if subject.problem:
@@ -107,6 +108,8 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
         verdict, reason = "invalid", not_exercised(contrast.condition, subject.name)
     elif not settled:
         verdict, reason = "inconclusive", "The run ended before this fault's window did."
+    elif held_back and not (found and found.coincided):
+        verdict, reason = "inconclusive", not_to_be_trusted(held_back)
     elif lead is None or chance is None:
         verdict = "inconclusive"
         reason = "Nothing to compare: it needs requests in its window and in a fault-free stretch as long."
@@ -132,6 +135,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
         endpoints=tuple(_worst_of_each_time(looks, subject)),
         chance=chance,
         recovery_s=recovery_s,
+        closed_loop=subject.traffic.info.closed_loop,
     )
 
 

@@ -115,6 +115,11 @@ def cautions(
         rule = "; blocks in which that could explain the result are void" if _is_tested(history) else ""
         yield f"tailfault itself ran up to {duration(own_lag_ms[source])} late ({source}){rule}."
     infos = history.manifest.workloads
+    if closed := [name for name, info in infos.items() if info.closed_loop]:
+        yield (
+            f"The load of {listed(closed)} is closed-loop: users wait for each answer, so a slow service is "
+            "sent less and its tails are understated. Compare the request rate under each condition."
+        )
     if simulated := [name for name, info in infos.items() if info.simulated]:
         yield f"The server behind {listed(simulated)} was simulated: its figures describe no real service."
     if relayed := [name for name, info in infos.items() if info.relayed]:

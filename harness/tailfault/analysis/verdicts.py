@@ -1,7 +1,7 @@
 """From a contrast's evidence to one of four verdicts, and the sentence that gives its reason."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 from tailfault.analysis.binomial import upper_bound
@@ -35,6 +35,20 @@ def not_exercised(fault: str, workload: str) -> str:
 
 def decide(evidence: Evidence, p_value: float, tests: int, carry_over: str | None) -> Finding:
     """`p_value` is already corrected for all of the run's tests."""
+    finding = _by_the_records(evidence, p_value, tests, carry_over)
+    held_back = evidence.subject.stalls.held_back.get(evidence.contrast.condition)
+    if not held_back or finding.verdict == "invalid":
+        return finding
+    if finding.verdict == "cleared":
+        return Finding("inconclusive", not_to_be_trusted(held_back), finding.lead)
+    return replace(finding, reason=f"{finding.reason} In this closed loop, {held_back}.")
+
+
+def not_to_be_trusted(held_back: str) -> str:
+    return f"The requests that were sent show no harm, but this is a closed loop: {held_back}."
+
+
+def _by_the_records(evidence: Evidence, p_value: float, tests: int, carry_over: str | None) -> Finding:
     lead = max(evidence.timed, key=_room_for_harm)
     if flaw := _flaw(evidence):
         return Finding("invalid", flaw, lead)

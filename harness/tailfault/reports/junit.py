@@ -69,7 +69,7 @@ def _narrative(summary: Summary) -> list[str]:
         figures = row.figures
         interval = f" ({figures.interval})" if figures.interval else ""
         lines.append(
-            f"{row.result.fault} on {row.result.workload}: {row.verdict}; {figures.endpoint} from "
+            f"{row.result.fault} on {row.workload}: {row.verdict}; {figures.endpoint} from "
             f"{figures.control} to {figures.faulted}, {figures.effect}{interval}. {row.result.reason}"
         )
     return [*lines, *summary.warnings, *summary.run.notes]

@@ -21,6 +21,7 @@ def report_html(analysis: Analysis) -> str:
         summary=summary,
         run=summary.run,
         simulated=rows.is_simulated(summary),
+        closed_loop=rows.is_closed_loop(summary),
         faults=rows.fault_rows(summary),
         slos=rows.slo_rows(summary),
         confirmations=confirmations(analysis),

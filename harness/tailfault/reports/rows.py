@@ -28,6 +28,10 @@ class FaultRow:
     endpoints: tuple[EffectRow, ...]
 
     @property
+    def workload(self) -> str:
+        return self.result.workload + (f" ({wording.CLOSED_LOOP})" if self.result.closed_loop else "")
+
+    @property
     def needs_its_reason(self) -> bool:
         """It is undecided, or it had failures that its verdict and its figures do not account for."""
         row = self.result
@@ -82,6 +86,10 @@ def percentile_cell(measures: Measures, metric: str, name: str) -> str:
 
 def is_simulated(summary: Summary) -> bool:
     return any(workload.simulated for workload in summary.run.workloads.values())
+
+
+def is_closed_loop(summary: Summary) -> bool:
+    return any(workload.closed_loop for workload in summary.run.workloads.values())
 
 
 def _effect_row(summary: Summary, row: Attribution, figures: Attribution | EndpointEffect) -> EffectRow:

@@ -56,6 +56,7 @@ class _View:
         caveats = [""] if summary.valid else ["", "not a valid run"]
         caveats += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
         caveats += ["simulated server"] if rows.is_simulated(summary) else []
+        caveats += [f"{wording.CLOSED_LOOP} load"] if rows.is_closed_loop(summary) else []
         self._console.print(Text.assemble("Verdict: ", verdict, "; ".join(caveats)))
 
     def faults(self) -> None:
@@ -83,7 +84,7 @@ class _View:
         times = _table(["Workload", "Metric", *_SHOWN_PERCENTILES], text_columns=2)
         figures: list[str] = []
         for name, result in self._summary.workloads.items():
-            rates = wording.rate(result.offered_rps), wording.rate(result.achieved_rps)
+            rates = wording.offered(result.offered_rps), wording.rate(result.achieved_rps)
             counts = map(wording.count, (result.scheduled, result.ok, result.failed))
             load.add_row(*map(self._text, (name, *rates, *counts)))
             for position, metric in enumerate(each for each in _SHOWN_METRICS if each in result.metrics):
@@ -96,6 +97,8 @@ class _View:
             for name, result in self._summary.workloads.items()
             if (kinds := wording.failure_kinds(result.outcomes))
         )
+        self._bullets(_rates_by_condition(self._summary))
+        self._bullets(_tokens(self._summary))
         if figures:
             self._console.print()
             self._console.print(times)
@@ -141,7 +144,7 @@ class _View:
         titles = ["Fault", "Workload", "Verdict", "Endpoint", "Control", "Faulted", "Effect", "95% interval"]
         table = _table([*titles, "Failed"], text_columns=4)
         for row in ranked:
-            names = self._text(row.result.fault, "bold"), self._text(row.result.workload)
+            names = self._text(row.result.fault, "bold"), self._text(row.workload)
             table.add_row(*names, _verdict(row), *map(Text, astuple(row.figures)), Text(row.failed))
         return table
 
@@ -151,7 +154,7 @@ class _View:
         for row in ranked:
             figures = row.figures
             table.add_row(
-                Text.assemble(self._text(row.result.fault, "bold"), "\n ", self._text(row.result.workload)),
+                Text.assemble(self._text(row.result.fault, "bold"), "\n ", self._text(row.workload)),
                 Text.assemble(_verdict(row), (f"\n {figures.endpoint}", "dim")),
                 Text.assemble(figures.faulted, (f"\nvs {figures.control}", "dim")),
                 Text.assemble(figures.effect, (f"\n{figures.interval}", "dim")),
@@ -172,6 +175,24 @@ class _View:
     def _text(self, written: str, style: str = "") -> Text:
         encoding = self._console.encoding
         return Text(wording.printable(written).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _rates_by_condition(summary: Summary) -> Iterable[str]:
+    for name, result in summary.workloads.items():
+        if result.closed_loop and len(result.conditions) > 1:
+            rates = (f"{wording.rate(each.sent_rps)} in {when}" for when, each in result.conditions.items())
+            yield f"{name} sent {', '.join(rates)}"
+
+
+def _tokens(summary: Summary) -> Iterable[str]:
+    for name, result in summary.workloads.items():
+        said = []
+        if result.output_tokens_per_s is not None:
+            said.append(f"{wording.number(result.output_tokens_per_s)} output tokens/s")
+        if result.cached_tokens is not None and result.input_tokens:
+            said.append(f"{wording.out_of(result.cached_tokens, result.input_tokens)} prompt tokens cached")
+        if said:
+            yield f"{name}: {'; '.join(said)}"
 
 
 def _verdict(row: rows.FaultRow) -> Text:

@@ -17,6 +17,7 @@ TOO_FEW = "too few"
 PAST_TIMEOUT = "> timeout"
 FAILED = "failed"
 ROUGH = "~"
+CLOSED_LOOP = "closed-loop"
 PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
 
 counted = sentences.counted
@@ -53,6 +54,10 @@ def count(value: int | None) -> str:
 
 def rate(per_second: float | None) -> str:
     return NO_DATA if per_second is None else f"{number(per_second)}/s"
+
+
+def offered(per_second: float | None) -> str:
+    return CLOSED_LOOP if per_second is None else rate(per_second)
 
 
 def duration(ms: float | None, digits: int = 3) -> str:
