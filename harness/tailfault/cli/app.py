@@ -11,7 +11,7 @@ from tailfault.errors import Exit, TailfaultError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo.demo, init.init, doctor.doctor, plan.plan, run.run, report.report, recover.recover):
-    app.command()(command)
+    app.command(cls=run.RunCommand if command is run.run else None)(command)
 
 
 def _print_version(asked: bool) -> None:

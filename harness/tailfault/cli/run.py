@@ -3,12 +3,26 @@
 import secrets
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tailfault.cli.options import Out, ScenarioFile, Seed
 from tailfault.cli.report import Judged, judge_folder
+
+_USUAL_WEB_PORT = 8089
+
+
+class RunCommand(TyperCommand):
+    """Lets `--web` stand without its port, which Typer has no way to declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        completed = [
+            f"--web={_USUAL_WEB_PORT}" if word == "--web" and not following.lstrip("-").isdigit() else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, completed)
 
 
 def run(
@@ -18,13 +32,27 @@ def run(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Allow targets outside the lab and loopback.")
     ] = False,
+    web: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            metavar="[PORT]",
+            help=f"Watch in Locust's web UI, on loopback; port {_USUAL_WEB_PORT} unless one is given.",
+        ),
+    ] = None,
 ) -> None:
     """Run a scenario, judge it, and save a report."""
-    raise typer.Exit(run_scenario(scenario, out, seed, yes).exit_code)
+    raise typer.Exit(run_scenario(scenario, out, seed, yes, web_port=web).exit_code)
 
 
 def run_scenario(
-    path: Path, out: Path | None, seed: int | None, yes: bool, notes: tuple[str, ...] = ()
+    path: Path,
+    out: Path | None,
+    seed: int | None,
+    yes: bool,
+    notes: tuple[str, ...] = (),
+    web_port: int | None = None,
 ) -> Judged:
     from tailfault.cli.live import LiveView
     from tailfault.cli.screen import complain, console
@@ -37,7 +65,7 @@ def run_scenario(
     seed = next(each for each in (seed, scenario.outline.seed, secrets.randbelow(10**9)) if each is not None)
     folder = out or Path("runs", f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S}")
     with LiveView(console(), yes) as view:
-        ending = run_plan(make_plan(scenario, seed), folder, view, notes)
+        ending = run_plan(make_plan(scenario, seed), folder, view, notes, web_port)
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:

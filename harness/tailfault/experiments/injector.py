@@ -24,7 +24,9 @@ _MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 
 
 class Injector:
-    def __init__(self, lab: LiveLab, steps: Sequence[PlannedStep]) -> None:
+    def __init__(
+        self, lab: LiveLab, steps: Sequence[PlannedStep], workers: Sequence[str | None] = ()
+    ) -> None:
         self._lab = lab
         self._token = secrets.token_hex(6)
         self._agents: dict[str, AgentClient] = {}
@@ -37,10 +39,10 @@ class Injector:
         self._lease_s = LEASE_S
         self.survey = Survey(lab.topology, self._agents)
         self.notes: list[str] = []
-        # Outside a lab of our own, only an agent can tell a node's addresses and its clock.
-        ends = (
-            () if lab.topology.disposable else filter(None, (lab.topology.generators, lab.topology.services))
-        )
+        # Outside a lab of our own, only an agent can tell a node's addresses, its clock, and which
+        # connections carry our control traffic.
+        hosts = (lab.topology.generators, *workers, lab.topology.services)
+        ends = () if lab.topology.disposable else filter(None, hosts)
         self._names = list(dict.fromkeys([*binding.nodes_involved(steps, lab.topology.nodes), *ends]))
 
     def launch(self) -> None:

@@ -16,6 +16,7 @@ from tailfault.labs.services import Address, Services
 from tailfault.loadgen.generator import Generator, Job, Preflight
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.scenario.plan import Plan, make_plan, shown_target
+from tailfault.scenario.workers import worker_nodes
 from tailfault.settings import SettingError
 from tailfault.workloads.traffic import Traffic
 
@@ -41,7 +42,9 @@ class Rig:
 
 
 @contextmanager
-def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterator[Rig]:
+def set_up(
+    plan: Plan, audience: Audience, interruption: Interruption, web_port: int | None = None
+) -> Iterator[Rig]:
     """The rig's plan may differ from this one: a schedule that was left open is fitted to the preflight."""
     scenario = plan.scenario
     with ExitStack() as stack:
@@ -51,9 +54,12 @@ def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterat
             raise scenario.document.error(str(error), "lab", *error.keys) from error
         services = Services(lab)
         stack.callback(services.close)
-        generator = Generator(lab.node(lab.topology.generators))
+        workers = worker_nodes(scenario.outline.workers, lab.topology)
+        generator = Generator(*map(lab.node, workers))
         stack.callback(generator.close)
-        injector = Injector(lab, plan.steps)
+        if web_port is not None:
+            audience.say(f"Watch the run at {generator.show(web_port)}")
+        injector = Injector(lab, plan.steps, workers)
         stack.callback(_heal, injector)
         stack.callback(interruption.defer)
 
@@ -73,7 +79,9 @@ def set_up(plan: Plan, audience: Audience, interruption: Interruption) -> Iterat
         notes += injector.notes
         for note in notes:
             audience.say(note)
-        yield Rig(plan, generator, injector, services, {**lab.facts, **facts}, notes)
+        yield Rig(
+            plan, generator, injector, services, {**lab.facts, **facts, **generator.clock_facts()}, notes
+        )
 
 
 def _check_bindings(plan: Plan, injector: Injector) -> None:
@@ -118,10 +126,14 @@ def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audienc
     outside = [plan.calls()[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
     if outside:
         loads = " and ".join(
-            f"{plan.workloads[workload].offered_rps:g} requests/s to {shown_target(call)}"
-            for workload, call in outside
+            f"{_amount(plan, workload)} to {shown_target(call)}" for workload, call in outside
         )
         audience.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
+
+
+def _amount(plan: Plan, workload: str) -> str:
+    info = plan.workloads[workload]
+    return f"the requests of {info.description}," if info.closed_loop else f"{info.offered_rps:g} requests/s"
 
 
 def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:

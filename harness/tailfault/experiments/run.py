@@ -22,10 +22,12 @@ _SHOW_S = 0.5
 _LAST_REPORTS_S = 40.0
 
 
-def run_plan(plan: Plan, folder: Path, audience: Audience, notes: tuple[str, ...] = ()) -> Ending:
+def run_plan(
+    plan: Plan, folder: Path, audience: Audience, notes: tuple[str, ...] = (), web_port: int | None = None
+) -> Ending:
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
-    with Interruption() as interruption, set_up(plan, audience, interruption) as rig:
+    with Interruption() as interruption, set_up(plan, audience, interruption, web_port) as rig:
         interruption.defer()
         with closing(RunWriter(folder, _manifest(rig, notes), rig.plan.resolved_yaml())) as writer:
             audience.begin(rig.plan)
@@ -54,9 +56,7 @@ class _Play:
     def to_the_end(self, interruption: Interruption) -> Ending:
         rig, windows = self._rig, self._rig.plan.schedule.windows
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
-        rig.generator.start(
-            self._zero, sorted(edges_s), self._offset_s(rig.plan.scenario.topology.generators)
-        )
+        rig.generator.start(self._zero, sorted(edges_s))
         rig.injector.start(self._zero)
         ending = Ending(how="interrupted")
         try:
@@ -106,6 +106,8 @@ class _Play:
         self._writer.add_stages(harvest.stages)
         self._writer.add_samples(harvest.samples)
         self._writer.settle(harvest.settled_s)
+        for notice in harvest.notices:
+            self._audience.say(notice)
         for watcher in (self._meter, self._tripwire):
             watcher.add(time.monotonic() - self._zero, harvest.requests)
         return harvest

@@ -49,13 +49,15 @@ class Tripwire:
         failed = len(ended) - len(ended.filter(ok))
         if limit.failed is not None and len(ended) >= _LEAST_REQUESTS and failed > limit.failed * len(ended):
             yield f"{failed:,} of {len(ended):,} requests of {name} failed"
-        # A request that is still waiting counts as slow, so that a hang is not noticed only at its timeout.
+        traffic = self._plan.traffic[name]
         for percentile, limit_s in (limit.latency or {}).items():
-            end_s = now_s - limit_s - _IN_TRANSIT_S
-            due = int(
-                np.diff(np.searchsorted(self._plan.traffic[name].due_s, [end_s - limit.over, end_s]))[0]
-            )
-            then = (pc.field("due_s") >= end_s - limit.over) & (pc.field("due_s") < end_s)
-            slow = due - len(records.filter(then & ok & (pc.field("latency_ms") <= limit_s * 1e3)))
+            if traffic.closed_loop:  # with no schedule, a request is known only once it has ended
+                due, judged = len(ended), ended
+            else:  # one that is still waiting counts as slow, so a hang is noticed before its timeout
+                end_s = now_s - limit_s - _IN_TRANSIT_S
+                due = int(np.diff(np.searchsorted(traffic.due_s, [end_s - limit.over, end_s]))[0])
+                then = (pc.field("due_s") >= end_s - limit.over) & (pc.field("due_s") < end_s)
+                judged = records.filter(then)
+            slow = due - len(judged.filter(ok & (pc.field("latency_ms") <= limit_s * 1e3)))
             if due >= _LEAST_REQUESTS and slow > (1 - float(percentile[1:]) / 100) * due:
                 yield f"{slow:,} of {due:,} requests of {name} took over {units.DURATION.format(limit_s)}"

@@ -1,135 +1,218 @@
-"""The controller's handle on a worker: try each workload once, hand over the schedule, collect the records.
+"""The controller's handle on its workers: try each workload once, share out the schedule, merge the records.
 
-Nothing here imports Locust, and nothing waits on the worker while the load runs.
+Nothing here imports Locust, and nothing waits on a worker while the load runs.
 """
 
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
+from tailfault.errors import EnvironmentFailure
+from tailfault.loadgen import crowds
+from tailfault.loadgen.harvest import Harvest, merged
+from tailfault.loadgen.master import Master
 from tailfault.loadgen.orders import Job, order_for
 from tailfault.loadgen.preflight import Preflight, Selector, read_preflight
+from tailfault.loadgen.sockets import LOCAL_PORTS
 from tailfault.loadgen.tally import Tally
+from tailfault.loadgen.worker_client import MAX_SILENCE_S, SET_UP_S, WorkerClient
 from tailfault.nodes.child import Message
 from tailfault.nodes.node import Node
-from tailfault.records import LAG_SERIES, Sample
-from tailfault.store.tables import GAPS, REQUESTS, STAGES
+from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import to_text
+from tailfault.workloads.traffic import Traffic
 
-__all__ = ["SOURCE", "Generator", "Harvest", "Job", "Preflight", "Selector"]
+__all__ = ["MAX_SILENCE_S", "SOURCE", "Generator", "Harvest", "Job", "Preflight", "Selector"]
 
 SOURCE = "generator"
-MAX_SILENCE_S = 5.0
 
 _WORKER = "tailfault.loadgen.worker"
-_SET_UP_S = 60.0
 _MOST_ADDRESSES = 4
-
-
-@dataclass(frozen=True)
-class Harvest:
-    """What has come in since the previous poll."""
-
-    requests: pa.Table
-    gaps: pa.Table
-    stages: pa.Table
-    samples: list[Sample]
-    settled_s: float
-    """Every request due before this has been handed over with its true outcome."""
-    finished: bool
-    """Nothing more will come, whether the run is complete, was stopped or has failed."""
-    failure: str | None
+_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 
 
 class Generator:
-    def __init__(self, node: Node) -> None:
-        self._child = node.start("the generator", _WORKER)
-        self._tally = Tally(())
-        self._zero: float | None = None
-        self._settled_s = 0.0
-        self._finished = False
-        self._failure: str | None = None
-        self._polled_at = 0.0
-        self._silence_s = 0.0
+    """One worker on each of the nodes, which may repeat. Locustfiles get theirs on the first."""
+
+    def __init__(self, *nodes: Node) -> None:
+        self._first_node = nodes[0]
+        self._scheduled: list[WorkerClient] = []
+        self._crowds: dict[str, WorkerClient] = {}
+        self._master = Master() if len(nodes) > 1 else None
+        try:
+            self._launch(nodes)
+        except BaseException:
+            self.close()
+            raise
+
+    def show(self, port: int) -> str:
+        """Serves Locust's web UI on loopback, and returns its URL. It must come before `load`."""
+        self._master = self._master or Master()
+        return self._master.show(port)
 
     def preflight(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
         """Sends one request for each workload, all at once, and records none of them.
 
-        A pipeline has a result for each of its stages too, under that call's name.
+        A pipeline has a result for each of its stages too, under that call's name. A locustfile is imported,
+        and its host is only connected to.
         """
-        orders = [order_for(job, trial=True) for job in jobs]
-        self._child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
-        longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
-        results = self._child.expect("preflight", _SET_UP_S + _MOST_ADDRESSES * longest_s)["results"]
-        calls = {each.name: each for job in jobs for each in (job.traffic, *job.traffic.calls)}
-        return {name: read_preflight(result, calls[name]) for name, result in results.items()}
+        scheduled, unscheduled = _by_loop(jobs)
+        crowded = crowds.share_a_port(jobs)
+        for number, worker in enumerate(self._scheduled):
+            seat = {"worker": number, "workers": len(self._scheduled), "confined": crowded}
+            worker.child.send({"type": "seat", **seat})
+        for job in unscheduled:
+            self._crowds[job.traffic.name] = crowds.start(self._first_node, job)
+        trials = {
+            job.traffic.name: crowds.preflight(
+                self._crowds[job.traffic.name], job, (number, len(unscheduled)) if crowded else None
+            )
+            for number, job in enumerate(unscheduled)
+        }
+        trials |= self._try(scheduled)
+        return {name: _confined(trial) for name, trial in trials.items()} if crowded else trials
 
     def load(self, jobs: Sequence[Job]) -> None:
-        orders = [
-            order_for(job, trial=False)
-            | {
-                "due_s": to_text(np.asarray(job.traffic.due_s, np.float64).tobytes()),
-                "duration_s": job.traffic.duration_s,
-            }
-            for job in jobs
-        ]
-        self._child.send({"type": "load", "jobs": orders})
-        self._tally = Tally([job.traffic for job in jobs])
-        self._child.expect("ready", _SET_UP_S)
+        scheduled, unscheduled = _by_loop(jobs)
+        if not scheduled:
+            for worker in self._scheduled:
+                worker.child.close()
+            self._scheduled.clear()
+        if self._master:
+            self._master.enrol(
+                [(worker.child, len(scheduled)) for worker in self._scheduled]
+                + [(worker.child, 0) for worker in self._crowds.values()]
+            )
+        orders = [order_for(job, trial=False) for job in scheduled]
+        for number, worker in enumerate(self._scheduled):
+            self._hand_over(worker, number, [job.traffic for job in scheduled], orders)
+        for job in unscheduled:
+            crowds.load(self._crowds[job.traffic.name], job, has_master=self._master is not None)
+        for worker in self._workers:
+            worker.child.expect("ready", SET_UP_S)
+        for worker in self._workers:
+            worker.measure_clock()
 
-    def start(self, zero: float, edges_s: Sequence[float], clock_offset_s: float = 0.0) -> None:
+    def clock_facts(self) -> dict[str, str]:
+        return {
+            f"clock of {worker.child.name}": (
+                f"{worker.clock_offset_s:+.6f} s, to within {worker.clock_error_s * 1e3:.3f} ms"
+            )
+            for worker in self._workers
+            if worker.clock_offset_s or len(self._scheduled) > 1
+        }
+
+    def start(self, zero: float, edges_s: Sequence[float]) -> None:
         """`zero` is a `time.monotonic()` just ahead. `edges_s` only cut the gaps table."""
-        self._child.send(
-            {"type": "start", "zero": zero + clock_offset_s, "edges_s": sorted(map(float, edges_s))}
-        )
-        self._zero = zero
-        self._polled_at = time.monotonic()
+        for worker in self._workers:
+            worker.start(zero, sorted(map(float, edges_s)))
 
     def poll(self) -> Harvest:
-        requests, gaps, stages = ([schema.empty_table()] for schema in (REQUESTS, GAPS, STAGES))
-        samples: list[Sample] = []
-        if not self._finished:
-            messages = self._child.drain()
-            for batch in (message for message in messages if message["type"] == "batch"):
-                requests.append(self._tally.requests(batch))
-                gaps.append(self._tally.gaps(batch))
-                stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
-                samples += [Sample(at_s, SOURCE, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
-                self._settled_s, self._finished = batch["settled_s"], batch["last"]
-            if not self._finished and (failure := self._diagnose(messages)):
-                self._failure, self._finished = failure, True
-                self._child.process.kill()
-                if self._zero is not None:
-                    requests.append(self._tally.lost(time.monotonic() - self._zero, failure))
-        tables = pa.concat_tables(requests), pa.concat_tables(gaps), pa.concat_tables(stages)
-        return Harvest(*tables, samples, self._settled_s, self._finished, self._failure)
+        """After one worker's failure the others go on, until they are stopped."""
+        return merged([worker.poll() for worker in self._workers])
 
     def stop(self) -> None:
-        """Asks the worker to end now. Requests in flight become `interrupted`; poll until finished."""
-        if self._zero is None:
-            self._finished = True
-        else:
-            self._child.send({"type": "stop"})
+        """Asks the workers to end now. Requests in flight become `interrupted`; poll until finished."""
+        for worker in self._workers:
+            worker.stop()
 
     def close(self) -> None:
-        self._child.close()
+        for worker in self._workers:
+            worker.child.hang_up()
+        if self._master:
+            self._master.close()
+        for worker in self._workers:
+            worker.child.close()
 
-    def _diagnose(self, messages: Sequence[Message]) -> str | None:
-        for message in messages:
-            if message["type"] == "error":
-                return f"{self._child.name}: {message['message']}"
-        if self._child.gone:
-            return self._child.obituary()
-        now = time.monotonic()
-        if messages or self._zero is None:
-            self._silence_s = 0.0
-        else:
-            # A long pause between polls is ours, as after Ctrl-Z, and the worker's news may not be read yet.
-            self._silence_s += min(now - self._polled_at, 1.0)
-        self._polled_at = now
-        if self._silence_s > MAX_SILENCE_S:
-            return f"{self._child.name} said nothing for {MAX_SILENCE_S:g} s"
-        return None
+    @property
+    def _workers(self) -> list[WorkerClient]:
+        return [*self._scheduled, *self._crowds.values()]
+
+    def _launch(self, nodes: Sequence[Node]) -> None:
+        """All at once, since reaching a remote node takes several round trips."""
+        if len(nodes) == 1:
+            self._scheduled.append(WorkerClient(nodes[0].start("the generator", _WORKER), SOURCE))
+            return
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            starting = [
+                pool.submit(node.start, f"worker {number}", _WORKER) for number, node in enumerate(nodes, 1)
+            ]
+        children = [each.result() for each in starting if not each.exception()]
+        self._scheduled += [WorkerClient(child, child.name) for child in children]
+        for each in starting:
+            each.result()
+
+    def _try(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
+        first, *others = self._scheduled
+        orders = [order_for(job, trial=True) for job in jobs]
+        first.child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
+        longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
+        answer = first.child.expect("preflight", SET_UP_S + _MOST_ADDRESSES * longest_s)
+        calls = {each.name: each for job in jobs for each in (job.traffic, *job.traffic.calls)}
+        trials = {name: read_preflight(result, calls[name]) for name, result in answer["results"].items()}
+        _lead(others, answer["addresses"], trials)
+        return trials
+
+    def _hand_over(
+        self, worker: WorkerClient, number: int, traffic: Sequence[Traffic], orders: Sequence[Message]
+    ) -> None:
+        workers = len(self._scheduled)
+        shares = [share_of(each, number, workers) for each in traffic]
+        jobs = [
+            order
+            | {
+                "due_s": to_text(np.asarray(each.due_s[share], np.float64).tobytes()),
+                "duration_s": each.duration_s,
+            }
+            | ({"indexes": to_text(share.tobytes())} if workers > 1 else {})
+            for order, each, share in zip(orders, traffic, shares, strict=True)
+        ]
+        worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
+        worker.tally = Tally(traffic, shares)
+
+
+def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:
+    """The numbers of one worker's requests. Those of one lane, such as a conversation, stay together."""
+    lanes = np.arange(len(traffic.due_s)) if traffic.lanes is None else traffic.lanes
+    return np.flatnonzero(lanes % workers == worker).astype(np.uint32)
+
+
+def _by_loop(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+    """The open-loop jobs, and the closed-loop ones."""
+    return [job for job in jobs if not job.traffic.closed_loop], [
+        job for job in jobs if job.traffic.closed_loop
+    ]
+
+
+def _lead(followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]) -> None:
+    """Gives the other workers the addresses that answered the first, and checks that they can connect too."""
+    doors = {
+        name: trial.selector[:2]
+        for name, trial in trials.items()
+        if trial.selector and trial.outcome is not Outcome.CONNECT_ERROR and trial.message != NEVER_CONNECTED
+    }
+    ordered = [
+        (host, port, sorted(found, key=lambda address: tuple(address[:2]) not in doors.values()))
+        for host, port, found in addresses
+    ]
+    for worker in followers:
+        worker.child.send({"type": "follow", "addresses": ordered, "doors": doors})
+    for worker in followers:
+        for name, problem in worker.child.expect("followed", SET_UP_S)["problems"].items():
+            if problem:
+                host, port = doors[name]
+                raise EnvironmentFailure(
+                    f"{name}: {worker.child.name} cannot reach {host} port {port}, as the first worker can:"
+                    f" {problem}; every worker needs a route to that address"
+                )
+
+
+def _confined(trial: Preflight) -> Preflight:
+    """Keeps a selector from matching a locustfile's packets to the same address and port."""
+    if trial.selector is None or trial.selector.source_ports:
+        return trial
+    return replace(trial, selector=trial.selector._replace(source_ports=(LOCAL_PORTS[0], LOCAL_PORTS[-1])))

@@ -12,6 +12,7 @@ import resource
 import struct
 import termios
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
 
@@ -23,8 +24,24 @@ OUR_OWN_ERRORS = frozenset(
 )
 """We ran out of descriptors, memory or ports, which says nothing about the service."""
 
-_LOCAL_PORTS = range(32768, 65536)
+LOCAL_PORTS = range(32768, 65536)
+LOCUSTFILE_PORTS = range(16384, 32768)
 _PORT_TRIES = 200
+
+
+@dataclass
+class Seat:
+    """What makes this process's packets match the selectors that the first worker's preflight found."""
+
+    worker: int = 0
+    workers: int = 1
+    addresses: dict[tuple[str, int], list[Address]] = field(default_factory=dict)
+    """What each host and port resolves to. Only the first worker asks DNS."""
+    usual_ports: "PortRange | None" = None
+    """For a workload with no range of its own, where the kernel's choice could be a locustfile's port."""
+
+
+SEAT = Seat()
 
 
 def allow_all_descriptors() -> None:
@@ -37,17 +54,22 @@ def allow_all_descriptors() -> None:
 
 
 def resolve(host: str, port: int) -> list[Address]:
-    found = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)
-    return list(dict.fromkeys(entry[4] for entry in found))
+    if (host, port) not in SEAT.addresses:
+        found = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)
+        SEAT.addresses[host, port] = list(dict.fromkeys(entry[4] for entry in found))
+    return SEAT.addresses[host, port]
 
 
 class PortRange:
-    """One of several equal shares of the local ports. They are used in turn, so that each rests longest."""
+    """One of several equal shares of the local ports. They are used in turn, so that each rests longest.
 
-    def __init__(self, share: int, shares: int) -> None:
-        size = len(_LOCAL_PORTS) // shares
-        self.ports = _LOCAL_PORTS[share * size : (share + 1) * size]
-        self._turns = cycle(self.ports)
+    Workers take alternate ports of it, so one selector matches them all and no two want the same port.
+    """
+
+    def __init__(self, share: int, shares: int, among: range = LOCAL_PORTS) -> None:
+        size = len(among) // shares
+        self.ports = among[share * size : (share + 1) * size]
+        self._turns = cycle(self.ports[SEAT.worker :: SEAT.workers])
 
     def candidates(self) -> Iterator[int]:
         return islice(self._turns, _PORT_TRIES)
@@ -55,7 +77,7 @@ class PortRange:
 
 def begin_connecting(address: Address, ports: PortRange | None) -> Socket:
     """The socket becomes writable when the attempt is decided. Raises OSError."""
-    code = errno.EADDRINUSE
+    code, ports = errno.EADDRINUSE, ports or SEAT.usual_ports
     for port in ports.candidates() if ports else (None,):
         sock = Socket(_socket.AF_INET6 if ":" in address[0] else _socket.AF_INET, _socket.SOCK_STREAM)
         try:

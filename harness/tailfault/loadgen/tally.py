@@ -25,15 +25,23 @@ _GAP = _layout(packed.GAP_FIELDS)
 
 
 class Tally:
-    def __init__(self, traffic: Sequence[Traffic]) -> None:
+    def __init__(self, traffic: Sequence[Traffic], shares: Sequence[Records]) -> None:
+        """`shares` holds, for each workload, the numbers of the requests that are this worker's to send."""
         self._traffic = traffic
-        self._recorded = [np.zeros(len(each.due_s), dtype=bool) for each in traffic]
+        self._shares = shares
+        self._due_s = [each.due_s for each in traffic]
+        self._owed = [np.zeros(len(each.due_s), dtype=bool) for each in traffic]
+        for owed, share in zip(self._owed, shares, strict=True):
+            owed[share] = True
 
     def requests(self, batch: Mapping[str, Any]) -> pa.Table:
+        if batch["sent_s"]:  # a locustfile's records are numbered within their batch
+            self._due_s = [np.array(batch["sent_s"])]
         parts = [np.frombuffer(base64.b64decode(batch["requests"]), _REQUEST)]
         for workload, first, stop, outcome, error, at_s in batch["unsent"]:
-            records = _bare_records(workload, np.arange(first, stop), Outcome(outcome), error)
-            records["latency_ms"] = (at_s - self._traffic[workload].due_s[first:stop]) * 1000
+            indexes = self._shares[workload][first:stop]
+            records = _bare_records(workload, indexes, Outcome(outcome), error)
+            records["latency_ms"] = (at_s - self._due_s[workload][indexes]) * 1000
             records["bytes_sent"] = records["bytes_received"] = 0
             parts.append(records)
         return self._request_table(np.concatenate(parts), batch["errors"])
@@ -46,13 +54,14 @@ class Tally:
         """A record for every request due so far that a worker took to its grave."""
         parts = [np.empty(0, _REQUEST)]
         for workload, traffic in enumerate(self._traffic):
-            owed = np.flatnonzero(~self._recorded[workload] & (traffic.due_s < until_s))
+            owed = np.flatnonzero(self._owed[workload] & (traffic.due_s < until_s))
             parts.append(_bare_records(workload, owed, Outcome.INTERRUPTED, 0))
         return self._request_table(np.concatenate(parts), [reason])
 
     def _request_table(self, records: Records, errors: Sequence[str]) -> pa.Table:
-        for workload, recorded in enumerate(self._recorded):
-            recorded[records["index"][records["workload"] == workload]] = True
+        for workload, owed in enumerate(self._owed):
+            if len(owed):
+                owed[records["index"][records["workload"] == workload]] = False
         words = {"outcome": packed.OUTCOMES, "error": errors, "tokens_from": packed.TOKEN_SOURCES}
         return self._table(REQUESTS, records, words)
 
@@ -64,7 +73,7 @@ class Tally:
         }
         for workload, traffic in enumerate(self._traffic):
             own = records["workload"] == workload
-            planned["due_s"][own] = traffic.due_s[records["index"][own]]
+            planned["due_s"][own] = self._due_s[workload][records["index"][own]]
             planned["source"][own] = records["index"][own] % traffic.sources
         words = {"workload": [traffic.name for traffic in self._traffic], **words}
 

@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any, Protocol
 
 from tailfault.errors import EnvironmentFailure
@@ -41,6 +41,7 @@ class Child:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._held: list[Message] = []
         self._complaints: deque[str] = deque(maxlen=5)
+        self._diverted: dict[str, Callable[[Message], None]] = {}
         self._gone = False
         self._listener = threading.Thread(target=self._read_complaints, daemon=True)
         self._listener.start()
@@ -64,6 +65,10 @@ class Child:
 
     def send(self, message: Message) -> None:
         self._outbox.put(json.dumps(message).encode() + b"\n")
+
+    def divert(self, kind: str, handle: Callable[[Message], None]) -> None:
+        """Messages of this type go to `handle` as they come, on the reading thread."""
+        self._diverted[kind] = handle
 
     def expect(self, kind: str, timeout_s: float) -> Message:
         """The next message of this type. Others stay for `drain`."""
@@ -130,7 +135,7 @@ class Child:
                 except ValueError:
                     message = None
                 if isinstance(message, dict) and "type" in message:
-                    self._inbox.put(message)
+                    self._diverted.get(message["type"], self._inbox.put)(message)
                 else:  # a login banner, or a line cut short by a kill
                     self._complain(line)
         self._inbox.put(None)

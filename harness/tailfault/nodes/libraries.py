@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 _NEEDED = {
     "tailfault.loadgen.worker": ("httptools", "locust"),
+    "tailfault.loadgen.worker.locustfile": ("httptools", "locust"),
     "tailfault.sim": ("httptools", "prometheus-client", "pydantic"),
 }
 _ONLY_FOR_BUILDING = (".pyc", ".pyi", ".c", ".cpp", ".h", ".pyx", ".pxd", ".pth")

@@ -4,6 +4,7 @@ import io
 import ipaddress
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -78,7 +79,7 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
     needs = Needs(
         workloads=len(rates),
-        slowest_rps=min(rate.offered_rps for rate in rates.values()),
+        slowest_rps=min((rate.offered_rps for rate in rates.values() if rate.offered_rps), default=inf),
         request_s=request_s,
         longest_fault_s=max((scenario.faults[name].shortest_window_s() for name in played), default=0.0),
     )

@@ -18,6 +18,7 @@ from tailfault.scenario.document import Document, read_document
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
 from tailfault.scenario.validation import validate, validate_kind
+from tailfault.scenario.workers import Workers, with_workers
 from tailfault.settings import ONE_OR_MORE, Multiple, Settings
 from tailfault.shipped import Shelf
 from tailfault.sim.settings import SimulatorSettings
@@ -49,6 +50,7 @@ class Outline(Settings):
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
     lab: Any = _USUAL_LAB
     load: Multiple = 1.0
+    workers: Workers = 1
     workloads: dict[Name, Any] = Field(min_length=1, max_length=50)
     faults: dict[Name, Any] = Field({}, max_length=100)
     schedule: ScheduleSettings = ScheduleSettings()
@@ -94,7 +96,8 @@ def load_scenario(path: Path) -> Scenario:
     complaints: list[str] = []
     workloads = _section(WORKLOAD_KINDS, "workloads", document, complaints)
     faults = _section(FAULT_KINDS, "faults", document, complaints)
-    scenario = Scenario(outline.name or path.stem, outline, lab, lab.topology(), workloads, faults, document)
+    topology = with_workers(lab.topology(), outline.workers)
+    scenario = Scenario(outline.name or path.stem, outline, lab, topology, workloads, faults, document)
     complaints = complaints or list(_loose_ends(scenario))
     if complaints:
         raise BadInput("\n".join(complaints))
@@ -131,6 +134,12 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
         if name not in choices:
             yield document.complaint(f'there is no {what} "{name}"; {suggest(name, choices)}', *keys)
 
+    workers = scenario.outline.workers
+    for node in workers if isinstance(workers, dict) else ():
+        if topology.nodes:
+            yield from unknown("node", node, topology.nodes, "workers")
+        else:
+            yield document.complaint(f'this lab has no nodes, so no "{node}"; write a number', "workers")
     for name, fault in scenario.faults.items():
         if name == CONTROL:
             yield document.complaint(

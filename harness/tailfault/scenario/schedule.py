@@ -63,6 +63,7 @@ class Needs(NamedTuple):
 
     workloads: int
     slowest_rps: float
+    """Of those that have a rate; infinite if all are closed loops."""
     request_s: float
     """How long the pilot's slowest request took, to its first token if it streams; 0 before there is one."""
     longest_fault_s: float

@@ -4,7 +4,8 @@ from tailfault.plugins import Kinds
 from tailfault.workloads.camera import Camera
 from tailfault.workloads.http import Http
 from tailfault.workloads.llm import Llm
+from tailfault.workloads.locustfile import Locustfile
 from tailfault.workloads.pipeline import Pipeline
 from tailfault.workloads.workload import Workload
 
-WORKLOAD_KINDS = Kinds("tailfault.workloads", Workload, [Camera, Llm, Http, Pipeline])  # type: ignore[type-abstract]
+WORKLOAD_KINDS = Kinds("tailfault.workloads", Workload, [Camera, Llm, Http, Pipeline, Locustfile])  # type: ignore[type-abstract]

@@ -1,1 +1,1 @@
-"""The worker process: the only code that may import Locust or gevent. It never reads the user's files."""
+"""The worker process: the only code that may import Locust or gevent."""

@@ -18,6 +18,7 @@ class Ledger:
         self._requests = bytearray()
         self._gaps = bytearray()
         self._unsent: list[tuple[int, int, int, Outcome, int, float]] = []
+        self._sent_s: list[float] = []
         self._errors: dict[str, int] = {}
         self.stages: list[Message] = []
         """Rows of the stages table."""
@@ -41,11 +42,37 @@ class Ledger:
             self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)
 
     def record_unsent(
-        self, workload: int, indexes: range, outcome: Outcome, message: str, now: float
+        self, workload: int, positions: range, outcome: Outcome, message: str, now: float
     ) -> None:
-        """A generator that is behind has no time to write these one by one."""
-        entry = (workload, indexes.start, indexes.stop, outcome, self._number(message), now - self.zero)
+        """A generator that is behind has no time to write these one by one. Positions are in its share."""
+        entry = (workload, positions.start, positions.stop, outcome, self._number(message), now - self.zero)
         self._unsent.append(entry)
+
+    def record_reported(
+        self,
+        sent: float,
+        latency_s: float,
+        lag_s: float,
+        outcome: Outcome,
+        message: str | None,
+        status: int | None = None,
+        received: int | None = None,
+    ) -> None:
+        """A request that a locustfile's user sent when it saw fit, so no schedule says when."""
+        self._sent_s.append(sent - self.zero)
+        self._requests += packed.REQUEST.pack(
+            0,
+            len(self._sent_s) - 1,
+            packed.OUTCOME_CODES[outcome],
+            status or -1,
+            -1 if message is None else self._number(message),
+            lag_s * 1000,
+            latency_s * 1000,
+            nan,
+            -1,
+            -1 if received is None else received,
+            *_NO_STREAM,
+        )
 
     def take_batch(self) -> Message:
         batch = {
@@ -54,8 +81,9 @@ class Ledger:
             "unsent": self._unsent,
             "errors": list(self._errors),
             "stages": self.stages,
+            "sent_s": self._sent_s,
         }
-        self.stages = []
+        self.stages, self._sent_s = [], []
         self._requests, self._gaps, self._unsent, self._errors = bytearray(), bytearray(), [], {}
         return batch
 

@@ -14,20 +14,21 @@ Message = dict[str, Any]
 
 MAX_BACKLOG_BYTES = 256_000_000
 
-_INPUT, _OUTPUT = 0, 1
-
 
 class Pipe:
-    def __init__(self, on_hang_up: Callable[[], None]) -> None:
+    def __init__(self, on_hang_up: Callable[[], None], source: int = 0, sink: int = 1) -> None:
+        self.for_locust = Queue()
+        """What Locust's runners say to each other. It is kept apart, since they listen on their own."""
         self._on_hang_up = on_hang_up
+        self._source, self._sink = source, sink
         self._inbox = Queue()
         self._partial = bytearray()
         self._backlog = bytearray()
-        os.set_blocking(_INPUT, False)
-        os.set_blocking(_OUTPUT, False)
+        os.set_blocking(self._source, False)
+        os.set_blocking(self._sink, False)
         loop = gevent.get_hub().loop
-        self._writer = loop.io(_OUTPUT, WRITE)
-        self._reader = loop.io(_INPUT, READ)
+        self._writer = loop.io(self._sink, WRITE)
+        self._reader = loop.io(self._source, READ)
         self._reader.start(self._read)
 
     def receive(self) -> Message:
@@ -43,7 +44,7 @@ class Pipe:
 
     def _read(self) -> None:
         try:
-            received = os.read(_INPUT, 65536)
+            received = os.read(self._source, 65536)
         except BlockingIOError:
             return
         if not received:
@@ -51,13 +52,14 @@ class Pipe:
             self._on_hang_up()
         *endings, rest = received.split(b"\n")
         for ending in endings:
-            self._inbox.put(json.loads(self._partial + ending))
+            message = json.loads(self._partial + ending)
+            (self.for_locust if message["type"] == "locust" else self._inbox).put(message)
             self._partial.clear()
         self._partial += rest
 
     def _write(self) -> None:
         try:
-            del self._backlog[: os.write(_OUTPUT, self._backlog)]
+            del self._backlog[: os.write(self._sink, self._backlog)]
         except BlockingIOError:
             pass
         except BrokenPipeError:

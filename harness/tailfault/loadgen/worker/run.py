@@ -8,23 +8,36 @@ from math import inf
 import gevent
 from gevent.event import AsyncResult
 from locust.env import Environment
+from locust.runners import Runner
 
 from tailfault.loadgen.worker.alarm import make_alarm
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.loadgen.worker.sender import Sender
+from tailfault.loadgen.worker.transport import join_master
 from tailfault.loadgen.worker.user import user_classes
 
 _PULSE_S = 0.01
 _BATCH_S = 0.125
 
 
+def _run_alone(environment: Environment) -> Runner:
+    runner, users = environment.create_local_runner(), len(environment.user_classes)
+    runner.start(users, spawn_rate=users)
+    if runner.spawning_greenlet is not None:
+        runner.spawning_greenlet.join()
+    return runner
+
+
 class Run:
-    def __init__(self, senders: Sequence[Sender], ledger: Ledger, duration_s: float, pipe: Pipe) -> None:
+    def __init__(
+        self, senders: Sequence[Sender], ledger: Ledger, duration_s: float, pipe: Pipe, has_master: bool
+    ) -> None:
         self._senders = senders
         self._ledger = ledger
         self._duration_s = duration_s
         self._pipe = pipe
+        self._has_master = has_master
         self._pulse = make_alarm(self._beat)
         self._next_beat = 0.0
         self._next_batch = 0.0
@@ -32,10 +45,7 @@ class Run:
         self._over = False
         self._signal = AsyncResult()
         environment = Environment(user_classes=user_classes(senders, self._signal), catch_exceptions=False)
-        self._runner = environment.create_local_runner()
-        self._runner.start(len(senders), spawn_rate=len(senders))
-        if self._runner.spawning_greenlet is not None:
-            self._runner.spawning_greenlet.join()
+        self._runner = join_master(environment, pipe) if has_master else _run_alone(environment)
         # A collection would stall the loop for milliseconds, so requests are built to need none.
         gc.collect()
         gc.disable()
@@ -57,7 +67,8 @@ class Run:
         for sender in self._senders:
             sender.stop(now)
         self._report(now, settled_s)
-        gevent.spawn(self._runner.quit)
+        if not self._has_master:  # a master's workers stay, so that its web page gets their last figures
+            gevent.spawn(self._runner.quit)
 
     def _beat(self) -> None:
         """Measures the loop's lag even when no request is due, since answers are stamped on the same loop."""

@@ -21,12 +21,21 @@ _STOPPED = "the run was stopped"
 
 
 class Sender:
-    def __init__(self, number: int, caller: Caller, due_s: Sequence[float], ledger: Ledger) -> None:
+    def __init__(
+        self,
+        number: int,
+        caller: Caller,
+        due_s: Sequence[float],
+        ledger: Ledger,
+        indexes: Sequence[int] | None = None,
+    ) -> None:
+        """`indexes` gives each request's number in the whole schedule, where this is only a share of it."""
         self.order = order = caller.order
         self.worst_lag_s = 0.0
         """How late a request has been, at worst, since this was last reset."""
         self._number = number
         self._due_s = due_s
+        self._indexes = range(len(due_s)) if indexes is None else indexes
         self._caller = caller
         self._ledger = ledger
         # A request sent later than this would time out through our fault and be held against the service.
@@ -41,7 +50,7 @@ class Sender:
     @property
     def unsettled_s(self) -> float:
         """When the earliest request without a record was due; infinite when there is none."""
-        earliest = next(iter(self._in_flight), self._next)
+        earliest = bisect_left(self._indexes, next(iter(self._in_flight))) if self._in_flight else self._next
         return self._due_s[earliest] if earliest < len(self._due_s) else inf
 
     def start(self, zero: float, edges_s: Sequence[float], announce: Callable[[Exchange], None]) -> None:
@@ -56,6 +65,11 @@ class Sender:
             exchange.fail(Outcome.INTERRUPTED, _STOPPED, now)
         self._skip_to(now, Outcome.INTERRUPTED, _STOPPED, now)
 
+    def abandon(self) -> None:
+        """Stops, and announces no failure for what was in flight: Locust's own users drop theirs too."""
+        self._announce = lambda _: None
+        self.stop(time.monotonic())
+
     def _wake(self) -> None:
         now = time.monotonic()
         self._send_what_is_due(now)
@@ -69,17 +83,18 @@ class Sender:
     def _send_what_is_due(self, now: float) -> None:
         caller, turn_ends = self._caller, now + _TURN_S
         while self._next < len(self._due_s) and now < turn_ends:
-            index = self._next
-            due = self._zero + self._due_s[index]
+            position = self._next
+            due = self._zero + self._due_s[position]
             if due > now:
                 return
             if now - due > self.worst_lag_s:
                 self.worst_lag_s = now - due
             if now - due > self._patience_s:
                 self._skip_to(now - self._patience_s, Outcome.NOT_SENT, "the generator fell behind", now)
-                if self._next > index:
+                if self._next > position:
                     continue
             self._next += 1
+            index = self._indexes[position]
             exchange = self._in_flight[index] = caller.prepare(index, due, now, self._edges, self._ended)
             caller.send(exchange)
             now = time.monotonic()

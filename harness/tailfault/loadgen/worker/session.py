@@ -1,11 +1,14 @@
 """Does what the controller says, in order: preflight, load, start and perhaps stop. Ends when it hangs up."""
 
 import sys
+import time
+from collections.abc import Sequence
 
 import gevent
 
-from tailfault.loadgen.sockets import allow_all_descriptors
+from tailfault.loadgen.sockets import SEAT, PortRange, allow_all_descriptors
 from tailfault.loadgen.worker.cast import Cast, Unroutable
+from tailfault.loadgen.worker.knock import knock
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.loadgen.worker.pipe import Message, Pipe
 from tailfault.loadgen.worker.run import Run
@@ -24,11 +27,19 @@ class Session:
             self._obey(self._pipe.receive())
 
     def _obey(self, message: Message) -> None:
-        if message["type"] == "preflight":
+        if message["type"] == "clock":
+            self._pipe.send({"type": "clock", "now": time.monotonic()})
+        elif message["type"] == "seat":
+            SEAT.worker, SEAT.workers = message["worker"], message["workers"]
+            SEAT.usual_ports = PortRange(0, 1) if message["confined"] else None
+        elif message["type"] == "follow":
+            self._follow(message)
+        elif message["type"] == "preflight":
             results = self._cast.preflight(message["jobs"], message["most_addresses"])
-            self._pipe.send({"type": "preflight", "results": results})
+            addresses = [[*named, found] for named, found in SEAT.addresses.items()]
+            self._pipe.send({"type": "preflight", "results": results, "addresses": addresses})
         elif message["type"] == "load":
-            self._load(message["jobs"])
+            self._load(message["jobs"], message["has_master"])
         elif self._run is None:
             self._pipe.send({"type": "error", "message": "it was told to run before it was given a load"})
         elif message["type"] == "start":
@@ -36,7 +47,14 @@ class Session:
         else:
             self._run.stop()
 
-    def _load(self, jobs: list[Message]) -> None:
+    def _follow(self, message: Message) -> None:
+        """Takes the first worker's routes, and tries them without sending a request."""
+        for host, port, found in message["addresses"]:
+            SEAT.addresses[host, port] = [tuple(address) for address in found]
+        knocks = {name: gevent.spawn(knock, *door) for name, door in message["doors"].items()}
+        self._pipe.send({"type": "followed", "problems": {name: each.get() for name, each in knocks.items()}})
+
+    def _load(self, jobs: list[Message], has_master: bool) -> None:
         ledger = Ledger()
         try:
             callers = self._cast.callers(jobs, ledger)
@@ -44,11 +62,15 @@ class Session:
             self._pipe.send({"type": "error", "message": str(error)})
             return
         senders = [
-            Sender(number, caller, to_column(job["due_s"], "d"), ledger)
+            Sender(number, caller, to_column(job["due_s"], "d"), ledger, _indexes(job))
             for number, (job, caller) in enumerate(zip(jobs, callers, strict=True))
         ]
-        self._run = Run(senders, ledger, max(job["duration_s"] for job in jobs), self._pipe)
+        self._run = Run(senders, ledger, max(job["duration_s"] for job in jobs), self._pipe, has_master)
         self._pipe.send({"type": "ready"})
+
+
+def _indexes(job: Message) -> Sequence[int] | None:
+    return to_column(job["indexes"]) if "indexes" in job else None
 
 
 def main() -> None:

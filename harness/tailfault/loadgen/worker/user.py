@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from gevent.event import AsyncResult, Event
 from locust import User, task
+from locust.env import Environment
 from locust.exception import CatchResponseError
 
-from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.sender import Sender
 from tailfault.records import Outcome
 
@@ -27,17 +28,25 @@ class ScheduledUser(User):
         Event().wait()  # the loop's watchers do the work, until the runner stops this user
 
     def _announce(self, exchange: Exchange) -> None:
-        # Locust keeps a row for each distinct error, so it gets the outcome and not the server's words.
-        failure = None if exchange.outcome is Outcome.OK else CatchResponseError(exchange.outcome.value)
-        self.environment.events.request.fire(
-            request_type=self.sender.order.method,
-            name=self.sender.order.name,
-            response_time=(exchange.ended - exchange.due) * 1000,
-            response_length=exchange.answer.received,
-            response=None,
-            context={},
-            exception=failure,
-        )
+        announce(self.environment, self.sender.order, exchange)
+
+
+def announce(environment: Environment, order: Order, exchange: Exchange) -> None:
+    # Locust keeps a row for each distinct error, so it gets the outcome and not the server's words.
+    failure = None if exchange.outcome is Outcome.OK else CatchResponseError(exchange.outcome.value)
+    environment.events.request.fire(
+        request_type=order.method,
+        name=order.name,
+        response_time=(exchange.ended - exchange.due) * 1000,
+        response_length=exchange.answer.received,
+        response=None,
+        context={},
+        exception=failure,
+    )
+    stream = exchange.answer.stream
+    if stream and stream.first_token_s is not None:
+        # Straight into a row of its own, since an event would count as a second request.
+        environment.stats.get(order.name, "TTFT").log(round((stream.first_token_s - exchange.due) * 1000), 0)
 
 
 def user_classes(senders: Sequence[Sender], signal: AsyncResult) -> list[type[User]]:

@@ -1,0 +1,101 @@
+"""A user's own locustfile as a workload. Planning reads it for syntax, and only its worker ever runs it."""
+
+import ast
+import warnings
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import field_validator, model_validator
+
+from tailfault.errors import BadInput
+from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
+from tailfault.workloads.script import FixedScript
+from tailfault.workloads.traffic import Grid, Rates, Traffic
+from tailfault.workloads.workload import Workload, whole_number
+
+MAX_USERS = 20_000
+
+_MAX_FILE_BYTES = 10_000_000
+_SIMULATOR_URL = "http://simulator"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Crowd(Traffic):
+    """Traffic that Locust users make up as they go."""
+
+    file: Path
+    url: str
+    users: int
+    spawn_rate: float
+
+
+class Locustfile(Workload):
+    kind: Literal["locustfile"] = "locustfile"
+    file: InputPath
+    users: Annotated[int, whole_number(1, MAX_USERS)] = 1
+    spawn_rate: PerSecond | None = None
+    timeout: PositiveSeconds = 30.0
+
+    def rates(self, load: float) -> Rates:
+        return Rates(0.0, 0.0)
+
+    def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
+        users = max(1, round(self.users * load))
+        if users > MAX_USERS:
+            raise BadInput(
+                f"workloads.{name}.users: {users:,} at this load is past the limit of {MAX_USERS:,}"
+            )
+        spawn_rate = self.spawn_rate or users
+        ramp_s = (users - 1) // spawn_rate
+        late = f"Its users take {ramp_s:g} s to start, which is longer than the warm-up."
+        nothing = FixedScript((), array("I"))
+        return Crowd(
+            name=name,
+            description=f"{users:,} {'user' if users == 1 else 'users'} of {self.file.name}, closed loop",
+            peak_note="its users set the rate, so it is known only after the run",
+            notes=(late,) if ramp_s > grid.warmup_s else (),
+            duration_s=grid.duration_s,
+            due_s=np.empty(0),
+            request_bytes=0.0,
+            envelope=self._envelope(name, "GET", None, {}),
+            script=nothing,
+            preflight=nothing,
+            timeout_s=self.timeout,
+            closed_loop=True,
+            file=self.file,
+            url=(self.url or _SIMULATOR_URL).rstrip("/"),
+            users=users,
+            spawn_rate=spawn_rate,
+        )
+
+    @field_validator("file")
+    @classmethod
+    def _is_python(cls, file: Path) -> Path:
+        if not file.is_file():
+            raise ValueError(f"{file} is not a file; name the locustfile itself")
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"{file} is past the limit of {_MAX_FILE_BYTES // 10**6} MB")
+        try:
+            source = file.read_bytes()
+            if b"\0" in source:
+                raise ValueError(f"{file} is not text that Python reads; save it as UTF-8")
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(source)
+        except OSError as error:
+            raise ValueError(f"cannot read {file}: {error.strerror}") from None
+        except SyntaxError as error:
+            raise ValueError(f"{file}:{error.lineno or 1}: {error.msg}") from None
+        return file
+
+    @model_validator(mode="after")
+    def _leaves_requests_to_the_file(self) -> Self:
+        for key in sorted(self.model_fields_set - _ITS_OWN):
+            if getattr(self, key):
+                raise SettingError("does not apply: a locustfile builds its own requests", key)
+        return self
+
+
+_ITS_OWN = {"kind", "file", "users", "spawn_rate", "url", "timeout", "deadline"}
