@@ -1,11 +1,13 @@
-"""Turns whole columns of a trace's text into times and counts, however a spreadsheet has spelled them.
+"""Turns whole columns of a trace's text into times, counts and lists, however a spreadsheet has spelled them.
 
-Everything here works on a column at once, since a trace can have millions of rows.
+Everything here works on many rows at once, since a trace can have millions. Cells are text, or
+numbers and lists where JSON has typed them.
 """
 
 import contextlib
 import re
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +16,12 @@ from numpy.typing import NDArray
 
 from tailfault.workloads.traffic import Counts
 
+TimeUnit = Literal["s", "ms", "us", "ns"]
+
+_PER_SECOND: dict[TimeUnit, float] = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 _NANOSECONDS = 10**9
 _DATE_AND_TIME = (
-    r"^(?P<date>.+?)(?:T|,? +|_| at )(?P<hour>\d{1,2}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d|60)"
+    r"^(?P<date>.+?)(?:T|,? +|_|:| at )(?P<hour>\d{1,2}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d|60)"
     r"(?:[.,](?P<fraction>\d{1,9})\d*)?[\s\x{202f}]*(?P<half>[AaPp][Mm])?"
     r"\s*(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$"
 )
@@ -25,9 +30,12 @@ _DAY_FIRST = ("%Y %m %d", "%d %m %Y", "%d %m %y", "%Y%m%d", *_NAMED_MONTHS)
 _MONTH_FIRST = ("%Y %m %d", "%m %d %Y", "%m %d %y", "%Y%m%d", *_NAMED_MONTHS)
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.I)
 _SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050
+_UNIX_SECONDS = (1e9, 4e9)  # the years 2001 to 2096
 _THOUSANDS = r"[,.' \x{a0}\x{202f}\x{2019}]"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _NOT_A_COUNT = "is not a whole number of tokens"
+_NOT_BLOCKS = "is not a list of whole numbers, such as [0, 1, 2]"
+_BLOCKS = r"^(?:\[\s*(?:-?\d{1,40}(?:\s*,\s*-?\d{1,40})*)?\s*\])?$"
 _NOT_A_TIME = "is not a time; write one such as 2023-11-16 18:17:03.979, or a number of seconds"
 
 
@@ -40,68 +48,159 @@ class BadCell(Exception):
         self.cause = cause
 
 
-def read_counts(cells: pa.Array, highest: int) -> Counts:
-    if not pc.all(pc.ascii_is_decimal(cells)).as_py():
+def read_counts(cells: pa.Array, highest: int) -> NDArray[np.int32]:
+    _require(cells.is_valid(), _NOT_A_COUNT)
+    if cells.type == pa.string() and not pc.all(pc.ascii_is_decimal(cells)).as_py():
         # A count is whole, so a mark before three digits can only separate thousands.
         grouped = pc.match_substring_regex(cells, rf"^[1-9]\d{{0,2}}(?:{_THOUSANDS}\d{{3}})+(?:[.,]00?)?$")
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"[.,]00?$|\D", ""), cells)
         _require(pc.match_substring_regex(cells, rf"^\+?{_NUMBER}$"), _NOT_A_COUNT)
         cells = pc.replace_substring(cells, ",", ".")
     counts = _numbers(cells)
-    _require(counts == np.floor(counts), _NOT_A_COUNT)
+    _require((counts == np.floor(counts)) & (counts >= 0), _NOT_A_COUNT)
     _require(counts <= highest, f"is over the limit of {highest:,} tokens")
-    return counts.astype(np.int64)
+    return counts.astype(np.int32)
 
 
-def read_times(cells: pa.Array) -> Counts:
-    """Nanoseconds since the earliest of them."""
-    times = _iso_times(cells)
-    if times is None:
-        is_number = pc.match_substring_regex(cells, rf"^-?{_NUMBER}$")
-        if is_number[0].as_py():
-            _require(is_number, "is not a number of seconds, as the first row's time is")
-            return _numeric_times(_numbers(pc.replace_substring(cells, ",", ".")))
-        times = _spelled_times(cells)
-    return _from_earliest(times)
+def check_blocks(cells: pa.Array) -> None:
+    if cells.type == pa.string():
+        _require(pc.match_substring_regex(cells, _BLOCKS), _NOT_BLOCKS)
+    elif (ids := cells.flatten()).null_count:
+        first = int(np.asarray(ids.is_valid()).argmin())
+        raise BadCell(pc.list_parent_indices(cells)[first].as_py(), _NOT_BLOCKS)
 
 
-def _iso_times(cells: pa.Array) -> Counts | None:
-    if pc.min(pc.binary_length(cells)).as_py() >= len("2023-11-16 18:17:03"):
-        for zone in (None, "UTC"):
+def read_blocks(cells: pa.Array) -> pa.Array:
+    """Checked cells as lists of 64-bit ids. A wider hash keeps its low bits."""
+    lists = pa.list_(pa.int64())
+    if cells.type != pa.string():
+        return cells.fill_null(pa.scalar([], lists))
+    written = (re.findall(r"-?\d+", cell) for cell in cells.to_pylist())
+    return pa.array([[(int(each) + 2**63) % 2**64 - 2**63 for each in ids] for ids in written], lists)
+
+
+class Clock(NamedTuple):
+    at_ns: Counts
+    """Since the earliest row."""
+    assumed_unit: TimeUnit | None = None
+    """Set when the times are numbers whose unit nothing showed."""
+
+
+class TimeColumn:
+    """Takes the times batch by batch. Their unit, and the order of day and month, show only at the end."""
+
+    def __init__(self) -> None:
+        self._numbers: list[NDArray[np.float64]] = []
+        self._readings: dict[tuple[str, ...], list[Counts]] = {_DAY_FIRST: [], _MONTH_FIRST: []}
+        self._numeric: bool | None = None
+        self._zoned: bool | None = None
+
+    def add(self, cells: pa.Array) -> None:
+        """A BadCell counts rows from the start of these cells."""
+        _require(cells.is_valid(), _NOT_A_TIME)
+        if self._numeric is None:
+            self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py())))
+        if self._numeric:
+            self._numbers.append(_numeric_times(cells))
+        elif (times := self._iso_times(cells := cells.cast(pa.string()))) is not None:
+            for reading in self._readings.values():
+                reading.append(times)
+        else:
+            self._add_spelled(cells)
+
+    def finish(self, stated: TimeUnit | None, usual: TimeUnit) -> Clock:
+        """A BadCell counts rows from the start of the column."""
+        if self._numeric:
+            numbers = np.concatenate(self._numbers)
+            self._numbers.clear()
+            unit = stated or _unit_by_size(numbers, usual)
+            return Clock(_in_nanoseconds(numbers, unit or usual), None if unit else usual)
+        first, *others = self._readings.values()
+        at_ns = np.concatenate(first)
+        self._readings.clear()
+        # Only the gaps matter, so an ambiguous date is harmless until the trace passes midnight.
+        if others and any(mine is not theirs for mine, theirs in zip(first, others[0], strict=True)):
+            apart = np.concatenate(others[0]) - at_ns
+            if apart.min() != apart.max():
+                cause = "could have the day or the month first; write dates as 2023-11-16"
+                raise BadCell(int(np.argmax(apart != 0)), cause)
+        at_ns -= at_ns.min()
+        return Clock(at_ns)
+
+    def _iso_times(self, cells: pa.Array) -> Counts | None:
+        if pc.min(pc.binary_length(cells)).as_py() < len("2023-11-16 18:17:03"):
+            return None
+        for zoned in (False, True) if self._zoned is None else (self._zoned,):
             with contextlib.suppress(pa.ArrowInvalid):
-                return np.asarray(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64()))
+                kind = pa.timestamp("ns", "UTC" if zoned else None)
+                # A cast that fails is slow, so one cell goes first.
+                cells[:1].cast(kind)
+                times = np.asarray(cells.cast(kind).cast(pa.int64()))
+                self._zoned = zoned
+                return times
+        return None
+
+    def _add_spelled(self, cells: pa.Array) -> None:
+        parts = pc.extract_regex(cells, _DATE_AND_TIME)
+        _require(parts.is_valid(), _NOT_A_TIME)
+        zoned = np.asarray(pc.not_equal(parts.field("zone"), ""))
+        if self._zoned is None:
+            self._zoned = bool(zoned[0])
+        cause = "differs from the first row in naming a time zone; give all or none one"
+        _require(zoned == self._zoned, cause)
+        clock = _time_of_day(parts)
+        dates = parts.field("date").dictionary_encode()
+        unread = 0
+        for formats in list(self._readings):
+            days = np.array([_midnight(date, formats) for date in dates.dictionary.to_pylist()])[
+                dates.indices
+            ]
+            if np.isnan(days).any():
+                unread = max(unread, int(np.isnan(days).argmax()))
+                del self._readings[formats]
+            else:
+                self._readings[formats].append(days.astype(np.int64) * _NANOSECONDS + clock)
+        if not self._readings:
+            raise BadCell(unread, _NOT_A_TIME)
+
+
+def _numeric_times(cells: pa.Array) -> NDArray[np.float64]:
+    try:
+        cells[:1].cast(pa.float64())
+        numbers = _numbers(cells)
+    except pa.ArrowInvalid:
+        is_number = pc.match_substring_regex(cells, rf"^-?{_NUMBER}$")
+        _require(is_number, "is not a number, as the first row's time is")
+        numbers = _numbers(pc.replace_substring(cells, ",", "."))
+    _require(np.abs(numbers) < 1e19, _NOT_A_TIME)
+    return numbers
+
+
+def _unit_by_size(numbers: NDArray[np.float64], usual: TimeUnit) -> TimeUnit | None:
+    """Time since 1970 shows its unit by its size: no date in seconds is as large as 1e11."""
+    earliest = numbers.min()
+    for unit in ("ns", "us", "ms"):
+        if earliest >= _PER_SECOND[unit] * 1e8:
+            return unit
+    if _UNIX_SECONDS[0] < earliest < _UNIX_SECONDS[1]:
+        if usual != "s":
+            raise BadCell(0, f"could be seconds since 1970 or a count of {usual}; set `time_unit`")
+        return "s"
+    like_days = _SPREADSHEET_DAYS[0] < earliest < _SPREADSHEET_DAYS[1] and numbers.max() - earliest < 31
+    if like_days and usual == "s":
+        advice = "format it as yyyy-mm-dd hh:mm:ss.000, or set `time_unit`"
+        raise BadCell(0, f"could be seconds or a spreadsheet's days; {advice}")
     return None
 
 
-def _numeric_times(numbers: NDArray[np.float64]) -> Counts:
-    _require(np.abs(numbers) < 1e19, _NOT_A_TIME)
-    earliest = numbers.min()
-    if _SPREADSHEET_DAYS[0] < earliest < _SPREADSHEET_DAYS[1] and numbers.max() - earliest < 31:
-        raise BadCell(0, "could be seconds or a spreadsheet's days; format it as yyyy-mm-dd hh:mm:ss.000")
-    # Time since 1970 shows its unit by its size: no date in seconds is as large as 1e11.
-    per_second = next((unit for unit in (1e9, 1e6, 1e3) if earliest >= unit * 1e8), 1.0)
-    seconds = (numbers - earliest) / per_second
-    _require(seconds < 1e9, "is decades after the earliest row; give every time in the same unit")
-    return np.asarray(np.round(seconds * 1e6), dtype=np.int64) * 1000
-
-
-def _spelled_times(cells: pa.Array) -> Counts:
-    parts = pc.extract_regex(cells, _DATE_AND_TIME)
-    _require(parts.is_valid(), _NOT_A_TIME)
-    clock = _time_of_day(parts)
-    dates = parts.field("date").dictionary_encode()
-    readings = [
-        np.array([_midnight(date, formats) for date in dates.dictionary.to_pylist()])[dates.indices]
-        for formats in (_DAY_FIRST, _MONTH_FIRST)
-    ]
-    whole = [days.astype(np.int64) * _NANOSECONDS + clock for days in readings if not np.isnan(days).any()]
-    if not whole:
-        raise BadCell(max(int(np.isnan(days).argmax()) for days in readings), _NOT_A_TIME)
-    # Only the gaps matter, so an ambiguous date is harmless until the trace passes midnight.
-    if not np.array_equal(_from_earliest(whole[0]), _from_earliest(whole[-1])):
-        row = int(np.argmax(readings[0] != readings[1]))
-        raise BadCell(row, "could have the day or the month first; write dates as 2023-11-16")
-    return np.asarray(whole[0])
+def _in_nanoseconds(numbers: NDArray[np.float64], unit: TimeUnit) -> Counts:
+    """Rounded to microseconds, which is all that a float keeps of a date. It overwrites `numbers`."""
+    numbers -= numbers.min()
+    numbers *= 1e6 / _PER_SECOND[unit]
+    _require(numbers < 1e15, "is decades after the earliest row; give every time in the same unit")
+    at_ns = np.round(numbers, out=numbers).astype(np.int64)
+    at_ns *= 1000
+    return at_ns
 
 
 def _time_of_day(parts: pa.StructArray) -> Counts:
@@ -112,8 +211,6 @@ def _time_of_day(parts: pa.StructArray) -> Counts:
     _require(hour <= np.where(twelve_hour, 12, 23), _NOT_A_TIME)
     hour = np.where(twelve_hour, hour % 12 + 12 * np.asarray(pc.equal(half, "pm")), hour)
 
-    zoned = np.asarray(pc.not_equal(parts.field("zone"), ""))
-    _require(zoned == zoned[0], "differs from the first row in naming a time zone; give all or none one")
     zones = parts.field("zone").dictionary_encode()
     ahead = np.array([_seconds_ahead(zone) for zone in zones.dictionary.to_pylist()])[zones.indices]
 
@@ -137,10 +234,6 @@ def _midnight(date: str, formats: tuple[str, ...]) -> float:
             if 1900 <= day.year <= 2150:
                 return (day - datetime(1970, 1, 1)).total_seconds()
     return float("nan")
-
-
-def _from_earliest(times: Counts) -> Counts:
-    return times - int(times.min())
 
 
 def _numbers(cells: pa.Array) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import codecs
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,17 @@ _NOT_TEXT = {
     b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
 }
+
+PIECE_BYTES = 4_000_000
+MAX_LINE_BYTES = 32_000_000
+
+
+class Piece(NamedTuple):
+    """Whole lines of a file, each ended by a line feed."""
+
+    first_line: int
+    lines: int
+    text: bytes
 
 
 class InputFile(NamedTuple):
@@ -52,22 +64,67 @@ class InputFile(NamedTuple):
     def read_as_utf8(self) -> bytes:
         """Its text in UTF-8 with no byte order mark, and with every line ended by a line feed alone."""
         data = self.read()
+        self._require_text(data)
+        return self._cleaned(data, _encoding_of(data), first_line=1)
+
+    def pieces(self) -> Iterator[Piece]:
+        """The same text a few megabytes at a time, for a file that is too large to hold."""
+        line, rest = 1, b""
+        for data in self._narrow_blocks():
+            data = rest + data
+            # A closing carriage return may be half of a pair, so it waits for the next block.
+            end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
+            rest = data[end:]
+            if end:
+                text = self._cleaned(data[:end], "utf-8", line)
+                piece = Piece(line, text.count(b"\n"), text)
+                line += piece.lines
+                yield piece
+            if len(rest) > MAX_LINE_BYTES:
+                limit = units.SIZE.format(MAX_LINE_BYTES)
+                raise BadInput(f"{self.path}:{line}: this line is over the limit of {limit}")
+        if text := self._cleaned(rest, "utf-8", line):
+            text = text.removesuffix(b"\n") + b"\n"
+            yield Piece(line, text.count(b"\n"), text)
+
+    def _narrow_blocks(self) -> Iterator[bytes]:
+        """Its bytes, with UTF-16 and UTF-32 turned into UTF-8, so that a line's end is one byte."""
+        try:
+            with self.path.open("rb") as stream:
+                opening = stream.read(100)
+                self._require_text(opening)
+                encoding = _encoding_of(opening)
+                stream.seek(0)
+                blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+                if encoding == "utf-8":
+                    yield from blocks
+                else:
+                    yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
+        except OSError as error:
+            raise BadInput(f"{self.path}: {error.strerror}") from error
+        except UnicodeError as error:
+            raise BadInput(f"{self.path}: this is not {encoding.upper()}; save the file as UTF-8") from error
+
+    def _require_text(self, opening: bytes) -> None:
         for magic, what in _NOT_TEXT.items():
-            if data.startswith(magic):
+            if opening.startswith(magic):
                 raise BadInput(f"{self.path}: this is {what}")
+
+    def _cleaned(self, data: bytes, encoding: str, first_line: int) -> bytes:
         if not data.isascii() or b"\0" in data:
-            data = self._decode(data).replace("\ufeff", "").encode()
+            data = self._decode(data, encoding, first_line).replace("\ufeff", "").encode()
         if b"\0" in data:
             raise BadInput(f"{self.path}: this is not a text file; save it as UTF-8")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         # Ctrl-Z is how old Windows tools end a file.
-        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\x1a")
+        return data.removesuffix(b"\x1a")
 
-    def _decode(self, data: bytes) -> str:
-        encoding = _encoding_of(data)
+    def _decode(self, data: bytes, encoding: str, first_line: int) -> str:
         try:
             return data.decode(encoding)
         except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
+            line = data.count(b"\n", 0, error.start) + first_line
             problem = BadInput(f"{self.path}:{line}: this is not {encoding.upper()}; save the file as UTF-8")
             # Western Windows text is the usual reason, unless other parts of the file are good UTF-8.
             if encoding != "utf-8" or not data.decode(errors="ignore").isascii():

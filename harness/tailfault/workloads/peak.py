@@ -1,4 +1,4 @@
-"""Finds the busiest stretch of a trace and plays it in a loop, faster or slower, with its bursts intact."""
+"""Finds the busiest stretch of a trace, and loops a stretch at any speed, with its bursts intact."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ _TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Stretch:
     rows: slice
     began_s: float
     """How far into the trace the stretch lies."""
@@ -33,22 +33,28 @@ class Replay(NamedTuple):
     """Each request's place in the endless loop: its row of the stretch is this modulo the stretch's rows."""
 
 
+def whole(trace: Trace) -> Stretch:
+    return Stretch(slice(0, len(trace.at_ns)), trace.began_s, trace.length_ns / 1e9, trace.at_ns / 1e9)
+
+
 @functools.lru_cache(maxsize=8)
-def find_peak(trace: Trace, window_s: float) -> Peak:
+def find_peak(trace: Trace, window_s: float) -> Stretch:
     """The earliest of the busiest half-open windows, or the whole trace if that is shorter than one."""
     at_ns = trace.at_ns
     window_ns = max(1, round(window_s * 1e9))
-    if at_ns[-1] < window_ns:
-        return Peak(slice(0, len(at_ns)), 0.0, int(at_ns[-1]) / 1e9, at_ns / 1e9)
+    if trace.length_ns < window_ns:
+        return whole(trace)
     ends = np.searchsorted(at_ns, at_ns + window_ns)
     first = int(np.argmax(ends - np.arange(len(at_ns))))
     rows = slice(first, int(ends[first]))
-    return Peak(rows, int(at_ns[first]) / 1e9, window_s, (at_ns[rows] - at_ns[first]) / 1e9)
+    return Stretch(
+        rows, trace.began_s + int(at_ns[first]) / 1e9, window_s, (at_ns[rows] - at_ns[first]) / 1e9
+    )
 
 
-def replay(peak: Peak, load: float, grid: Grid, random: np.random.Generator) -> Replay:
+def replay(stretch: Stretch, load: float, grid: Grid, random: np.random.Generator) -> Replay:
     """In a switchback every slot of a block plays the same slice, so its windows differ only by condition."""
-    loop = _Loop(peak.offsets_s / load, peak.length_s / load)
+    loop = _Loop(stretch.offsets_s / load, stretch.length_s / load)
     if grid.slot_s is None or grid.window_s is None or grid.slots_per_block is None:
         played = loop.play(0.0, grid.duration_s)
     else:
@@ -109,3 +115,6 @@ def _choose_slices(
         chosen.append(float(starts_s[pick]))
         owed -= in_slot[pick]
     return chosen
+
+
+Peak = Stretch

@@ -1,32 +1,36 @@
-"""Reads a record of real LLM traffic in Azure's CSV form: when each request came, and how large it was."""
+"""Reads a record of real traffic: when each request came, and how large it was if the file says.
 
-import csv
+Every row's time and sizes are kept. Sessions and prefix blocks can be many times larger, so they are read in
+a second pass, for the rows that a run plays.
+"""
+
 import functools
-import io
-import itertools
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
+from numpy.typing import NDArray
 
 from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, read_counts, read_times
+from tailfault.workloads.cells import BadCell, TimeColumn, TimeUnit, check_blocks, read_blocks, read_counts
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.prompts import MAX_TOKENS
+from tailfault.workloads.trace_columns import Columns, Role, publisher, unit_in_name
+from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable, open_table
 from tailfault.workloads.traffic import Counts
 
-MAX_TRACE_BYTES = 1_000_000_000
-COLUMNS = ("TIMESTAMP", "ContextTokens", "GeneratedTokens")
+MAX_TRACE_BYTES = 2_000_000_000
+MAX_ROWS = 50_000_000
+MAX_BLOCKS = 20_000_000
 
-_DELIMITERS = ",;\t|"
-_TITLE_LINES = 50
-_FILLING = _DELIMITERS + ' "'
+_SIZES: tuple[Role, ...] = ("prompt_tokens", "output_tokens")
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
+
+SmallCounts = NDArray[np.int32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,110 +44,140 @@ class PrefixBlocks:
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """Sorted by time, and starting at zero. Whole nanoseconds keep a window's edges exact."""
+    """Sorted by time. Whole nanoseconds keep a window's edges exact."""
 
+    table: CsvTable | JsonTable
     at_ns: Counts
-    prompt_tokens: Counts
-    output_tokens: Counts
+    lines: SmallCounts
+    prompt_tokens: SmallCounts | None
+    output_tokens: SmallCounts | None
+    length_ns: int
+    notes: tuple[str, ...]
+    began_s: float = 0.0
+    """How long after the file's earliest row `at_ns` is zero."""
+
+    def only(self, rows: slice | Counts | NDArray[np.bool_]) -> "Trace":
+        return replace(
+            self,
+            at_ns=self.at_ns[rows],
+            lines=self.lines[rows],
+            prompt_tokens=None if self.prompt_tokens is None else self.prompt_tokens[rows],
+            output_tokens=None if self.output_tokens is None else self.output_tokens[rows],
+        )
+
+    def sessions(self) -> Counts | None:
+        """Rows of one conversation share a number; a row that names none has a number of its own."""
+        if "session" not in self.table.layout:
+            return None
+        parts = [cells.cast(pa.string()).fill_null("") for cells in self._cells("session")]
+        names = pa.concat_arrays(parts).take(self._places_in_file())
+        numbers = np.array(names.dictionary_encode().indices, np.int64)
+        unnamed = np.asarray(pc.equal(names, ""))
+        numbers[unnamed] = numbers.max() + 1 + np.arange(unnamed.sum())
+        return numbers
+
+    def prefix_blocks(self, block_tokens: int) -> PrefixBlocks | None:
+        if "prefix_blocks" not in self.table.layout:
+            return None
+        parts, ids = [], 0
+        for cells in self._cells("prefix_blocks"):
+            parts.append(read_blocks(cells))
+            if (ids := ids + len(parts[-1].flatten())) > MAX_BLOCKS:
+                raise BadInput(
+                    f"{self.table.file.path}: the rows to play name over the limit of {MAX_BLOCKS:,} prefix "
+                    "blocks; shorten the run or `peak_window`, or cut the trace with `trace_to`"
+                )
+        lists = pa.concat_arrays(parts).take(self._places_in_file())
+        return PrefixBlocks(np.asarray(lists.flatten()), np.asarray(lists.offsets, np.int64), block_tokens)
+
+    def _cells(self, role: Role) -> Iterator[pa.Array]:
+        """Its rows' cells of one column, in the file's order."""
+        wanted = np.sort(self.lines).astype(np.int64)
+        for batch in self.table.batches([role], wanted):
+            first, last = np.searchsorted(wanted, [batch.lines[0], batch.lines[-1] + 1])
+            yield batch.cells[role].take(np.searchsorted(batch.lines, wanted[first:last]))
+            if last == len(wanted):
+                return
+
+    def _places_in_file(self) -> Counts:
+        return np.argsort(np.argsort(self.lines))
 
 
-class _Header(NamedTuple):
-    line: int
-    delimiter: str
-    width: int
-    positions: list[int]
-    """Where each of COLUMNS is."""
-
-
-def read_trace(path: Path) -> Trace:
-    return _read_trace(InputFile.at(path, MAX_TRACE_BYTES))
+def read_trace(path: Path, columns: Columns | None = None, unit: TimeUnit | None = None) -> Trace:
+    return _read_trace(InputFile.at(path, MAX_TRACE_BYTES), columns or Columns(), unit)
 
 
 @functools.lru_cache(maxsize=4)
-def _read_trace(file: InputFile) -> Trace:
-    columns, lines = _read_columns(file)
-    if len(lines) < 2:
-        raise BadInput(f"{file.path}: a trace needs at least two rows to have a rate, and has {len(lines)}")
-
-    def convert(position: int, reader: Callable[[pa.Array], Counts]) -> Counts:
-        try:
-            return reader(columns[position])
-        except BadCell as bad:
-            cell = columns[position][bad.row].as_py()
-            problem = f'"{cell[:60]}" {bad.cause}' if cell else "is empty; fill it in or remove the row"
-            raise BadInput(f"{file.path}:{lines[bad.row]}: {COLUMNS[position]} {problem}") from bad
-
-    read_tokens = functools.partial(read_counts, highest=MAX_TOKENS)
-    at_ns, prompt, output = convert(0, read_times), convert(1, read_tokens), convert(2, read_tokens)
-    if at_ns.max() == 0:
-        raise BadInput(f"{file.path}: every row has the same {COLUMNS[0]}, so the trace has no rate")
-    if (np.diff(at_ns) >= 0).all():
-        return Trace(at_ns, prompt, output)
-    order = np.argsort(at_ns, kind="stable")
-    return Trace(at_ns[order], prompt[order], output[order])
-
-
-def _read_columns(file: InputFile) -> tuple[list[pa.Array], Counts]:
-    """The text of COLUMNS in every row that isn't blank, and the line of each row."""
-    data = file.read_as_utf8()
-    header = _find_header(file.path, data)
-    table, blank_lines = _parse(file.path, data, header)
-    del data
-    lines = np.arange(table.num_rows + len(blank_lines)) + header.line + 1
-    lines = np.delete(lines, np.array(blank_lines, dtype=np.int64) - header.line - 1)
-    columns = [pc.utf8_trim(column, ' \t\u00a0"').combine_chunks() for column in table.columns]
-    filled = np.logical_or.reduce([np.asarray(pc.not_equal(column, "")) for column in columns])
-    if filled.all():
-        return columns, lines
-    return [column.filter(filled) for column in columns], lines[filled]
-
-
-def _find_header(path: Path, data: bytes) -> _Header:
-    wanted = [column.lower() for column in COLUMNS]
-    nearest_line, missing = 1, list(COLUMNS)
-    top = itertools.islice(io.BytesIO(data[:100_000]), _TITLE_LINES)
-    for (line, text), delimiter in itertools.product(enumerate(top, 1), _DELIMITERS):
-        cells = next(csv.reader([text.decode(errors="replace")], delimiter=delimiter))
-        names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-        absent = [column for column in COLUMNS if column.lower() not in names]
-        if not absent:
-            if twice := [column for column in COLUMNS if names.count(column.lower()) > 1]:
-                raise BadInput(f"{path}:{line}: there are two {twice[0]} columns; remove one")
-            return _Header(line, delimiter, len(names), [names.index(name) for name in wanted])
-        if len(absent) < len(missing):
-            nearest_line, missing = line, absent
-    raise BadInput(
-        f"{path}:{nearest_line}: found no column named {' or '.join(missing)}; "
-        f"a trace is a CSV file with the header {','.join(COLUMNS)}"
-    )
-
-
-def _parse(path: Path, data: bytes, header: _Header) -> tuple[pa.Table, list[int]]:
-    """The table, and the lines that it leaves out because they hold only spaces or delimiters."""
-    blank_lines: list[int] = []
-    ragged: list[str] = []
-
-    def judge(row: arrow_csv.InvalidRow) -> str:
-        if not row.text.strip(_FILLING):
-            blank_lines.append(row.number)
-            return "skip"
-        cells = "1 cell" if row.actual_columns == 1 else f"{row.actual_columns} cells"
-        ragged.append(f"{path}:{row.number}: this row has {cells} and the header has {header.width}")
-        return "error"
-
-    names = [str(position) for position in range(header.width)]
-    wanted = [names[position] for position in header.positions]
+def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Trace:
+    table = open_table(file, columns)
+    layout, times = table.layout, TimeColumn()
+    lines, sizes, folded = _read_rows(table, times)
+    usual: TimeUnit = "ms" if publisher(layout) == "Mooncake" else "s"
     try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data if data.count(b"\n") >= header.line else data + b"\n"),
-            # Rows are numbered only when one thread reads them.
-            arrow_csv.ReadOptions(use_threads=False, skip_rows=header.line, column_names=names),
-            arrow_csv.ParseOptions(
-                delimiter=header.delimiter, ignore_empty_lines=False, invalid_row_handler=judge
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
+        at_ns, assumed_unit = times.finish(unit or unit_in_name(layout["time"]), usual)
+    except BadCell as bad:
+        raise BadInput(f"{file.path}:{lines[bad.row]}: {layout['time']} {bad.cause}") from bad
+    if at_ns.max() == 0:
+        raise BadInput(f"{file.path}: every row has the same {layout['time']}, so the trace has no rate")
+
+    notes = tuple(_reading_notes(table, assumed_unit, folded))
+    prompt_tokens, output_tokens = map(sizes.get, _SIZES)
+    trace = Trace(table, at_ns, lines, prompt_tokens, output_tokens, int(at_ns.max()), notes)
+    return trace if (at_ns[1:] >= at_ns[:-1]).all() else trace.only(np.argsort(at_ns, kind="stable"))
+
+
+def _read_rows(
+    table: CsvTable | JsonTable, times: TimeColumn
+) -> tuple[SmallCounts, dict[Role, SmallCounts], list[int]]:
+    """Checks every row and fills `times`. Gives the rows' lines and sizes, and where rows are folded."""
+    path = table.file.path
+    sizes: dict[Role, list[SmallCounts]] = {role: [] for role in _SIZES if role in table.layout}
+    lines: list[SmallCounts] = []
+    folded: list[int] = []
+    rows = 0
+    for batch in table.batches([role for role in table.layout if role != "session"]):
+        with _naming_the_cell(table, batch, "time") as cells:
+            times.add(cells)
+        for role, parts in sizes.items():
+            with _naming_the_cell(table, batch, role) as cells:
+                parts.append(read_counts(cells, MAX_TOKENS))
+        if "prefix_blocks" in table.layout:
+            with _naming_the_cell(table, batch, "prefix_blocks") as cells:
+                check_blocks(cells)
+        lines.append(batch.lines.astype(np.int32))
+        folded += batch.folded
+        if (rows := rows + len(batch.lines)) > MAX_ROWS:
+            raise BadInput(f"{path}: this trace is over the limit of {MAX_ROWS:,} rows; split it")
+    if rows < 2:
+        raise BadInput(f"{path}: a trace needs at least two rows to have a rate, and has {rows}")
+    return np.concatenate(lines), {role: np.concatenate(parts) for role, parts in sizes.items()}, folded
+
+
+@contextmanager
+def _naming_the_cell(table: CsvTable | JsonTable, batch: Batch, role: Role) -> Iterator[pa.Array]:
+    try:
+        yield batch.cells[role]
+    except BadCell as bad:
+        cell = batch.cells[role][bad.row].as_py()
+        shown = f"{cell:.15g}" if isinstance(cell, float) else str(cell)[:60]
+        problem = "is empty; fill it in or remove the row" if cell in ("", None) else f'"{shown}" {bad.cause}'
+        raise BadInput(f"{table.file.path}:{batch.lines[bad.row]}: {table.layout[role]} {problem}") from bad
+
+
+def _reading_notes(table: CsvTable | JsonTable, unit: TimeUnit | None, folded: list[int]) -> Iterator[str]:
+    """What was inferred, where a wrong guess would change the traffic."""
+    name, layout = table.file.path.name, table.layout
+    known = publisher(layout)
+    if isinstance(table, CsvTable) and table.header_line > 1:
+        yield f"The header of {name} is at line {table.header_line}, and what is above it is not read."
+    if not known:
+        taken = ", ".join(f'{role} from "{column}"' for role, column in layout.items())
+        yield f"Read from {name}: {taken}. Name other columns with `trace_columns`."
+    if unit and known in (None, "Mooncake"):
+        why = ", as Mooncake's are" if known else ""
+        yield f"The times in {name} are taken as {_UNIT_NAMES[unit]}{why}; if they are not, set `time_unit`."
+    if folded:
+        yield (
+            f"A quoted cell goes on over several lines in {len(folded):,} of the rows of {name}, "
+            f"first at line {folded[0]:,}. Each such row is one request."
         )
-    except pa.ArrowInvalid as error:
-        problem = f"{ragged[0]}; mend or remove it" if ragged else f"{path}: this is not CSV: {error}"
-        raise BadInput(problem) from error
-    return table, blank_lines

@@ -1,0 +1,93 @@
+"""How long `tailfault plan` takes over a large trace, and how much memory.
+
+    python benchmarks/trace_plan.py [--rows N] [azure] [burstgpt] [mooncake]
+
+Each trace is made up from a seed in a temporary folder, and planned by a process of its own.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+RATE = 50
+BATCH_ROWS = 50_000
+SCENARIO = """\
+version: 1
+workloads:
+  chat: {kind: llm, trace: trace}
+faults:
+  slow: {kind: delay, link: wan, delay: 20ms}
+"""
+HEADERS = {
+    "azure": "TIMESTAMP,ContextTokens,GeneratedTokens\r\n",
+    "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n",
+    "mooncake": "",
+}
+
+
+def lines(form: str, rows: int) -> Iterator[str]:
+    random = np.random.default_rng(1)
+    reached_ms = 0
+    for first in range(0, rows, BATCH_ROWS):
+        count = min(BATCH_ROWS, rows - first)
+        at_ms = reached_ms + np.cumsum(random.exponential(1000 / RATE, count)).astype(np.int64)
+        reached_ms = int(at_ms[-1])
+        sizes = random.integers(1, 4096, count).tolist(), random.integers(0, 500, count).tolist()
+        if form == "azure":
+            dates = np.datetime_as_string(np.datetime64("2025-03-03") + at_ms.astype("m8[ms]")).tolist()
+            for date, prompt, output in zip(dates, *sizes, strict=True):
+                yield f"{date.replace('T', ' ')}0000,{prompt},{output}\r\n"
+            continue
+        for row, (at, prompt, output) in enumerate(zip(at_ms.tolist(), *sizes, strict=True), first):
+            if form == "burstgpt":
+                yield f"{at // 1000},ChatGPT,{prompt},{output},{prompt + output},Conversation log\n"
+            else:
+                ids = [0, *range(8 * row + 1, 8 * row + (prompt + 511) // 512)]
+                lengths = f'"input_length": {prompt}, "output_length": {output}'
+                yield f'{{"timestamp": {at}, {lengths}, "hash_ids": {ids}}}\n'
+
+
+def measure(form: str, rows: int) -> str:
+    with tempfile.TemporaryDirectory() as name:
+        trace, scenario, answer = (Path(name, file) for file in ("trace", "scenario.yaml", "plan.json"))
+        with trace.open("w", newline="") as stream:
+            stream.write(HEADERS[form])
+            stream.writelines(lines(form, rows))
+        scenario.write_text(SCENARIO)
+        began = time.monotonic()
+        with answer.open("w") as stream:
+            command = [str(Path(sys.executable).with_name("tailfault")), "plan", str(scenario), "--json"]
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=stream).pid, 0)
+        wall_s = time.monotonic() - began
+        if status:
+            sys.exit(f"tailfault plan failed on the {form} trace")
+        peak_rps = json.loads(answer.read_text())["workloads"]["chat"]["peak_rps"]
+        cpu_s = usage.ru_utime + usage.ru_stime
+        rss_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return (
+            f"{form}: {rows:,} rows, {trace.stat().st_size / 1e6:,.0f} MB, peak {peak_rps:.1f}/s: "
+            f"{wall_s:.1f} s wall, {cpu_s:.1f} s CPU, {rss_bytes / 1e6:,.0f} MB peak RSS"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time `tailfault plan` over large made-up traces.")
+    parser.add_argument("forms", nargs="*", metavar="FORM", help=f"any of {', '.join(HEADERS)}; default all")
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.forms) - set(HEADERS):
+        parser.error(f"unknown form: {', '.join(unknown)}")
+    for form in arguments.forms or HEADERS:
+        print(measure(form, arguments.rows), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Which of a trace's columns holds what: as the scenario says, or by the names that traces commonly use."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from tailfault.errors import BadInput, suggest
+from tailfault.settings import Settings
+from tailfault.workloads.cells import TimeUnit
+
+Role = Literal["time", "prompt_tokens", "output_tokens", "session", "prefix_blocks"]
+Layout = dict[Role, str]
+"""The column that plays each role, spelled as the file spells it. There is always a time."""
+
+_TIME = r"timestamp|time|ts|datetime|(?:arrival|start)(?:time)?|(?:arrived|created|started|sent)at|created"
+_UNITS: dict[TimeUnit, str] = {
+    "s": "s|secs?|seconds",
+    "ms": "ms|msec|millis|milliseconds",
+    "us": "us|usec|micros|microseconds",
+    "ns": "ns|nsec|nanos|nanoseconds",
+}
+_SIZE = "(?:tokens|length|len)"
+_USUAL: dict[Role, str] = {
+    "time": rf"(?:{_TIME})(?:utc|{'|'.join(_UNITS.values())})?",
+    "prompt_tokens": rf"(?:input|prompt){_SIZE}|(?:context|request|numprefill)tokens",
+    "output_tokens": rf"output{_SIZE}|(?:generated|response|completion|numdecode)tokens",
+    "session": r"(?:session|conversation)id|session",
+    "prefix_blocks": r"hashids",
+}
+_PUBLISHED: dict[tuple[str, str, str], str] = {
+    ("timestamp", "contexttokens", "generatedtokens"): "Azure",
+    ("timestamp", "requesttokens", "responsetokens"): "BurstGPT",
+    ("timestamp", "inputlength", "outputlength"): "Mooncake",
+}
+_SHOWN_NAMES = 12
+
+
+class Columns(Settings):
+    """The `trace_columns` key."""
+
+    time: str | None = None
+    prompt_tokens: str | None = None
+    output_tokens: str | None = None
+    session: str | None = None
+    prefix_blocks: str | None = None
+
+    def matches(self, names: list[str]) -> dict[Role, list[str]]:
+        """The names that could play each role, leaving out the roles that none could."""
+        given = {_plain(name) for role in _USUAL if (name := getattr(self, role))}
+        found: dict[Role, list[str]] = {}
+        for role, usual in _USUAL.items():
+            if (wanted := getattr(self, role)) is None:
+                free = (name for name in names if _plain(name) not in given)
+                found[role] = [name for name in free if re.fullmatch(usual, _plain(name))]
+            else:
+                exact = [name for name in names if name == wanted]
+                found[role] = exact or [name for name in names if _plain(name) == _plain(wanted)]
+        return {role: each for role, each in found.items() if each}
+
+    def layout(self, names: list[str], place: str) -> Layout:
+        found = self.matches(names)
+        for role in _USUAL:
+            if (wanted := getattr(self, role)) is not None and role not in found:
+                advice = suggest(wanted, _some(names))
+                raise BadInput(f'{place}: found no column named "{wanted}" for {role}; {advice}')
+        if "time" not in found:
+            among = f" among {', '.join(_some(names))}" if any(names) else ""
+            raise BadInput(
+                f"{place}: found no time column{among}; a trace is CSV with a header, or JSON Lines, "
+                "with a column such as timestamp, or one named by `trace_columns: {time: NAME}`"
+            )
+        for role, (name, *others) in found.items():
+            if name in others:
+                raise BadInput(f"{place}: there are two {name} columns; remove one")
+            if others:
+                raise BadInput(
+                    f"{place}: both {name} and {others[0]} could be the {role} column; "
+                    f"choose with `trace_columns: {{{role}: {name}}}`"
+                )
+        return {role: each[0] for role, each in found.items()}
+
+
+def publisher(layout: Layout) -> str | None:
+    """Whose public traces have these columns."""
+    time, prompt, output = layout["time"], layout.get("prompt_tokens", ""), layout.get("output_tokens", "")
+    return _PUBLISHED.get((_plain(time), _plain(prompt), _plain(output)))
+
+
+def unit_in_name(name: str) -> TimeUnit | None:
+    """As in `time_ms`, `timeMs` or `Time (ms)`. The last letter of `timestamps` is no unit."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.replace("\u00b5", "u").replace("\u03bc", "u"))
+    last = words[-1].lower() if len(words) > 1 else ""
+    return next((unit for unit, spellings in _UNITS.items() if re.fullmatch(spellings, last)), None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _some(names: Iterable[str]) -> list[str]:
+    return [name[:40] for name in names if name][:_SHOWN_NAMES]
