@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tailfault.records import CONTROL, LAG_SERIES
+from tailfault.records import CONTROL, LAG_SERIES, call_name
 from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
 from tailfault.store.reader import frame_of
 from tailfault.store.run import Run
@@ -55,6 +55,26 @@ class Users(Unary):
 
 
 @dataclass(frozen=True)
+class Stage:
+    ms: float = 10
+    fan_out: int = 1
+    retries: int = 0
+
+
+@dataclass(frozen=True)
+class Pipeline(Unary):
+    """Stages in sequence. A fault's `only` may name one, as WORKLOAD/STAGE; its `failing` is of attempts."""
+
+    rate: float = 80
+    timeout_s: float = 5
+    stages: tuple[tuple[str, Stage], ...] = (
+        ("auth", Stage(5, retries=2)),
+        ("retrieval", Stage(20, fan_out=3)),
+        ("model", Stage(60)),
+    )
+
+
+@dataclass(frozen=True)
 class Fault:
     """With no settings, a placebo."""
 
@@ -87,7 +107,7 @@ class Fault:
         return window.end_s if self.on_s is None else window.start_s + self.on_s
 
     def meets(self, workload):
-        return self.only is None or workload in self.only
+        return self.only is None or any(each in (workload, workload.partition("/")[0]) for each in self.only)
 
 
 def slo(workload, metric, percentile, limit, during=(CONTROL,)):
@@ -138,7 +158,12 @@ def simulate(
         duration_s=duration_s,
         workloads={name: _info(workloads[name], len(requests)) for name, (requests, _) in played.items()},
         faults={
-            name: FaultInfo(kind="placebo" if fault == Fault() else "delay", link="wan", description=name)
+            name: FaultInfo(
+                kind="placebo" if fault == Fault() else "delay",
+                link="wan",
+                description=name,
+                injected_ms=None if fault.failing else fault.add_ms or None,
+            )
             for name, fault in faults.items()
         },
         objectives=tuple(objectives),
@@ -148,6 +173,7 @@ def simulate(
         manifest=manifest,
         requests=_frame("requests", [requests for requests, _ in played.values()]),
         gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
+        stages=_frame("stages", world.attempts),
         telemetry=_frame("telemetry", [world.confessions()]),
         deliveries=tuple(_delivery(w, faults[w.condition], workloads) for w in windows if w.faults),
         ending=Ending(how="completed"),
@@ -195,6 +221,7 @@ def stopped(run, at_s, how="interrupted"):
 class _World:
     def __init__(self, random, windows, faults, duration_s, noisy, hiccups_ms):
         self.random, self.duration_s = random, duration_s
+        self.attempts = []
         self.edges = np.unique([[w.start_s, w.end_s, w.washout_end_s] for w in windows])
         self.episodes = [
             (window, faults[window.condition])
@@ -211,6 +238,8 @@ class _World:
             return self._loop(name, workload), pd.DataFrame()
         random = self.random
         due_s = np.sort(random.uniform(0, self.duration_s, round(workload.rate * self.duration_s)))
+        if isinstance(workload, Pipeline):
+            return self._chain(name, workload, due_s), pd.DataFrame()
         wait_ms = workload.path_ms + self._queue(due_s, workload.service_ms)
         failed = random.random(len(due_s)) < workload.failing
         stalls = []
@@ -243,6 +272,29 @@ class _World:
         )
         gaps = self._stream(requests, workload, stalls) if isinstance(workload, Stream) else pd.DataFrame()
         return requests, gaps
+
+    def _chain(self, name, workload, due_s):
+        at_ms, alive = np.zeros(len(due_s)), np.ones(len(due_s), bool)
+        for stage_name, stage in workload.stages:
+            add_ms, failing = np.zeros((2, len(due_s)))
+            for window, fault in self.episodes:
+                if fault.meets(call_name(name, stage_name)):
+                    hit = slice(*np.searchsorted(due_s, [window.start_s, window.end_s]))
+                    add_ms[hit], failing[hit] = fault.add_ms, fault.failing
+            started, start_ms = alive.copy(), at_ms.copy()
+            for copy in range(stage.fan_out):
+                trying, end_ms = started.copy(), start_ms.copy()
+                for attempt in range(stage.retries + 1):
+                    ms = stage.ms * self.random.lognormal(0, 0.15, len(due_s)) + add_ms
+                    failed = self.random.random(len(due_s)) < failing
+                    row = {"workload": name, "due_s": due_s, "stage": stage_name, "copy": copy}
+                    row |= {"attempt": attempt, "start_ms": end_ms, "latency_ms": ms}
+                    row |= {"outcome": np.where(failed, "http_error", "ok")}
+                    self.attempts.append(pd.DataFrame(row)[trying])
+                    end_ms, trying = end_ms + ms * trying, trying & failed
+                at_ms, alive = np.maximum(at_ms, end_ms), alive & ~trying
+        ended = {"latency_ms": at_ms, "outcome": np.where(alive, "ok", "http_error")}
+        return pd.DataFrame({"workload": name, "source": 0, "due_s": due_s, "lag_ms": 0.05} | ended)
 
     def _loop(self, name, workload):
         episodes = [(window, fault) for window, fault in self.episodes if fault.meets(name)]
@@ -357,11 +409,19 @@ def _info(workload, planned):
     if isinstance(workload, Users):
         unscheduled = {"closed_loop": True, "peak_rps": 0, "offered_rps": 0, "planned": 0}
         return info.model_copy(update={"kind": "locust", "description": "waiting users"} | unscheduled)
+    if isinstance(workload, Pipeline):
+        return info.model_copy(update={"kind": "pipeline", "stages": tuple(dict(workload.stages))})
     return info
 
 
 def _delivery(window, fault, workloads):
     confirmed = (window.block or 0) not in fault.unconfirmed
+    packets = {name: 1000 if fault.meets(name) else 0 for name in workloads}
+    for name, workload in workloads.items():
+        if isinstance(workload, Pipeline):
+            calls = [call_name(name, stage) for stage, _ in workload.stages]
+            packets |= {call: 1000 if fault.meets(call) else 0 for call in calls}
+            packets[name] = sum(packets[call] for call in calls)
     return Delivery(
         window=window.index,
         fault=window.condition,
@@ -369,7 +429,7 @@ def _delivery(window, fault, workloads):
         problem=None if confirmed else "the queue was not as it had been set",
         began_s=window.start_s,
         ended_s=fault.end_s(window),
-        packets={name: 1000 if fault.meets(name) else 0 for name in workloads},
+        packets=packets,
     )
 
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from tailfault.analysis.analyse import analyse
 from tailfault.store.model import Ending
-from tests.analysis.simulate import Fault, Stream, Unary, Users, recorded, simulate, slo, stopped
+from tests.analysis.simulate import Fault, Pipeline, Stream, Unary, Users, recorded, simulate, slo, stopped
 
 WORKLOADS = {
     "cameras": Unary(deadline_s=0.1, sources=16),
@@ -17,6 +17,13 @@ FAULTS = {
     "link-flap": Fault(stall_s=0.4),
     "protection-switch": Fault(add_ms=25, failing=0.004),
     "backup-flood": Fault(scale=2.5, only=("cameras",)),
+    "placebo": Fault(),
+}
+PIPELINE_FAULTS = {
+    "far-site": Fault(add_ms=20),
+    "far-index": Fault(add_ms=40, only=("rag/retrieval",)),
+    "flaky-auth": Fault(failing=0.15, only=("rag/auth",)),
+    "index-down": Fault(failing=1, only=("rag/retrieval",)),
     "placebo": Fault(),
 }
 ABORTED = Ending(how="aborted", reason="90 of 100 requests of cameras failed in 1 s")
@@ -41,6 +48,8 @@ SHAPES = {
     "closed_loop": lambda: simulate(
         {"shop": Users(users=2)}, {"outage": Fault(stall_s=1.5, stall_from_s=0), "slow": Fault(add_ms=20)}
     ),
+    "pipeline": lambda: simulate({"rag": Pipeline()}, PIPELINE_FAULTS),
+    "fleet": lambda: simulate({"gates": Unary(deadline_s=0.1, sources=3000, failing=0.4)}, duration_s=45),
     "all_failed": lambda: recorded([None] * 400, objectives=[slo("api", "latency", 95, 80)]),
     "one_request": lambda: recorded([596]),
     "no_records": lambda: stopped(switchback(), 0, "killed"),

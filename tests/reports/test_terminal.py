@@ -115,3 +115,16 @@ def test_a_closed_loop_shows_no_offered_rate_but_its_rate_under_each_condition()
 def test_tokens_are_shown_for_answers_that_were_not_streamed():
     text = shown(analyse(recorded([20] * 100, output_tokens=8, input_tokens=40, cached_tokens=10)))
     assert "api: 400 output tokens/s; 1,000 (25%) prompt tokens cached" in text
+
+
+def test_a_pipeline_shows_the_stage_that_was_hit_and_the_amplification():
+    text = shown(runs.analysed("pipeline")[1])
+    assert "far-index on rag: It hit retrieval." in text and re.search(r"p50 (2\.9|3\.0)\dx \(", text)
+    assert cells(text, "  retrieval")[:4] == ["retrieval", "hit", "failed", "failed"]
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_thousands_of_cameras_take_a_few_lines():
+    text = shown(runs.analysed("fleet")[1])
+    assert re.search(r"[\d,]{5} of 3,000 cameras missed the 100 ms deadline", text)
+    assert "more in summary.json" in text and len(text.splitlines()) < 45

@@ -7,6 +7,7 @@ from tailfault.analysis.curves import series_of, tail_of
 from tailfault.analysis.headline import headline
 from tailfault.analysis.measures import measure_workload
 from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
+from tailfault.analysis.pipelines import trace_pipelines
 from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
 from tailfault.analysis.slos import judge_slos
 from tailfault.analysis.subject import Subject
@@ -54,6 +55,7 @@ def _summarise(
         own_lag_ms=own_lag_ms,
         ending=run.ending,
         run=run.manifest,
+        pipelines=tuple(trace_pipelines(subjects, rows, history)),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Span, within
+from tailfault.analysis.cameras import watch_cameras
 from tailfault.analysis.conditions import History
 from tailfault.analysis.percentiles import distribution
 from tailfault.analysis.results import Measures, WorkloadResult
@@ -40,6 +41,8 @@ def measure_workload(subject: Subject, history: History) -> WorkloadResult:
             for condition in history.conditions
         },
         errors=dict(list(_commonest(traffic.records.error[recorded]).items())[:_ERRORS_SHOWN]),
+        cameras=watch_cameras(traffic, history),
+        stages={stage.name: stage.result() for stage in subject.stages},
     )
 
 

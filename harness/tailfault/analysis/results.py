@@ -9,6 +9,7 @@ from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
+StageVerdict = Literal["hit", "knock_on", "not_shown", "untested"]
 Endpoint = Literal["latency", "ttft", "max_gap", "failed"]
 
 
@@ -50,6 +51,44 @@ class Measures(Result):
     """The rate of requests that were sent. In a closed loop it falls when the service slows."""
 
 
+class BlindSpell(Result):
+    """From the due time of a camera's last good frame to that of its next, with only misses between."""
+
+    source: int
+    began_s: float
+    length_s: float
+    missed_frames: int
+    condition: str | None
+    """That of its first missed frame; None in the warm-up."""
+    in_washout: bool
+    to_the_end: bool
+    """No good frame followed, so it lasted at least this long."""
+
+
+class Camera(Result):
+    source: int
+    frames: int
+    missed_frames: int
+    longest_blind: BlindSpell | None
+
+
+class Cameras(Result):
+    each: tuple[Camera, ...]
+    """Worst first."""
+    longest_blind: dict[str, BlindSpell | None]
+    """By the condition in which it began."""
+
+
+class StageResult(Result):
+    """One stage of a pipeline over the whole run."""
+
+    started: int
+    failed: int
+    cancelled: int
+    retries: int
+    time: Distribution
+
+
 class WorkloadResult(Measures):
     offered_rps: float | None
     """None for a closed loop, which has no schedule."""
@@ -63,6 +102,8 @@ class WorkloadResult(Measures):
     errors: dict[str, int]
     """The commonest failure messages and their counts."""
     closed_loop: bool = False
+    cameras: Cameras | None = None
+    stages: dict[str, StageResult] = {}
 
 
 class EndpointEffect(Result):
@@ -129,6 +170,55 @@ class Attribution(Result):
     """The workload sent less when it was answered slowly, so the figures understate the harm."""
 
 
+class AddedTime(Result):
+    """The median window's percentile. A time is None where it is censored or has no sample."""
+
+    percentile: float
+    control_ms: float | None
+    fault_ms: float | None
+    added_ms: float | None
+    """The median difference within a block."""
+    control_censored: bool
+    fault_censored: bool
+
+
+class StageEffect(Result):
+    stage: str
+    verdict: StageVerdict
+    p_value: float | None
+    packets: int | None
+    times: tuple[AddedTime, ...]
+    control_failed_share: float | None
+    fault_failed_share: float | None
+    control_retries: float | None
+    fault_retries: float | None
+    """For each request that started the stage."""
+
+
+class Amplification(Result):
+    """Milliseconds added end to end for each millisecond injected."""
+
+    percentile: float
+    factor: float
+    interval: tuple[float, float | None]
+
+
+class PipelineEffect(Result):
+    """One pipeline under one fault."""
+
+    workload: str
+    fault: str
+    hit: tuple[str, ...]
+    reason: str
+    stages: tuple[StageEffect, ...]
+    endpoint: Endpoint
+    end_to_end: tuple[AddedTime, ...]
+    worst_request: bool
+    injected_ms: float | None
+    amplification: tuple[Amplification, ...]
+    """Only at the percentiles at which it was shown."""
+
+
 class SloResult(Result):
     """One objective in one condition."""
 
@@ -162,6 +252,7 @@ class Summary(Result):
     """The worst lag of each of our own processes."""
     ending: Ending
     run: Manifest
+    pipelines: tuple[PipelineEffect, ...] = ()
 
 
 class Series(Result):

@@ -11,6 +11,7 @@ from tailfault.analysis.own_lag import Confessions, OwnLag
 from tailfault.analysis.percentiles import in_order, nearest_rank
 from tailfault.analysis.service import Holding, judge_holding
 from tailfault.analysis.signals import Signals
+from tailfault.analysis.stage_times import StageTimes, stage_times
 from tailfault.analysis.traffic import Traffic
 from tailfault.store.run import Run
 
@@ -24,6 +25,7 @@ class Subject:
     holding: Holding
     margins: Margins
     stalls: Stalls
+    stages: tuple[StageTimes, ...]
     crossing_ms: float | None
     """How long its streams last, if many of them run on past their own window and washout."""
 
@@ -37,7 +39,10 @@ class Subject:
         holding = Holding() if sending.lagging else judge_holding(traffic, signals, history, margins.wait_s)
         lag = OwnLag.of(processes, traffic)
         stalls = Stalls.of(traffic, history)
-        return cls(traffic, signals, lag, sending, holding, margins, stalls, _crossing_ms(traffic, history))
+        stages = stage_times(run, traffic, history.horizon_s)
+        return cls(
+            traffic, signals, lag, sending, holding, margins, stalls, stages, _crossing_ms(traffic, history)
+        )
 
     @property
     def name(self) -> str:

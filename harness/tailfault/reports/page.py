@@ -8,9 +8,13 @@ from markupsafe import Markup
 
 from tailfault.analysis.results import Analysis
 from tailfault.reports import rows, wording
+from tailfault.reports.camera_rows import fleets
 from tailfault.reports.deliveries import confirmations
 from tailfault.reports.plots.gallery import Gallery
+from tailfault.reports.stage_rows import pipeline_rows
 from tailfault.shipped import shipped_folder
+
+MOST_CAMERAS = 10
 
 
 def report_html(analysis: Analysis) -> str:
@@ -25,6 +29,8 @@ def report_html(analysis: Analysis) -> str:
         faults=rows.fault_rows(summary),
         slos=rows.slo_rows(summary),
         confirmations=confirmations(analysis),
+        fleets=fleets(summary, MOST_CAMERAS),
+        pipelines=pipeline_rows(summary),
         gallery=gallery,
         plots_json=_inside_script(gallery.to_json()),
         bokeh_scripts=[Markup(script) for script in Resources(mode="inline", components=["bokeh"]).js_raw],

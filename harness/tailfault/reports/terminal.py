@@ -6,13 +6,17 @@ from dataclasses import astuple
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
+from tailfault.reports.camera_rows import fleets
+from tailfault.reports.stage_rows import PipelineRow, pipeline_rows
 
 ONE_LINE_ROWS_FROM_COLUMNS = 132
+MOST_CAMERAS = 3
 
 _STYLES = {
     "pass": "green",
@@ -36,7 +40,9 @@ def print_summary(console: Console, summary: Summary) -> None:
     view = _View(console, summary)
     view.headline()
     view.faults()
+    view.pipelines()
     view.workloads()
+    view.cameras()
     view.slos()
     view.remarks()
 
@@ -76,6 +82,34 @@ class _View:
                 )
         self._bullets(f"{', '.join(pairs)}: {verdict}. {why}" for (verdict, why), pairs in explained.items())
 
+    def pipelines(self) -> None:
+        traced = pipeline_rows(self._summary)
+        if not traced:
+            return
+        self._heading("Pipeline stages")
+        for row in traced:
+            effect = row.result
+            self._bullets([f"{effect.fault} on {effect.workload}: {effect.reason}{_amplification(row)}"])
+            if row.harmed:
+                self._console.print(Padding(self._stage_table(row), (0, 0, 1, 2), expand=False))
+
+    def cameras(self) -> None:
+        for fleet in fleets(self._summary, MOST_CAMERAS):
+            self._console.print()
+            self._console.print(self._text(f"Blind spells of {fleet.workload}", "bold"))
+            self._console.print(self._text(fleet.finding))
+            if not fleet.worst:
+                continue
+            table = _table(["Camera", "Under", "Longest blind", "Began at", "Missed frames"], text_columns=2)
+            for row in fleet.worst:
+                cells = (row.spell.camera, row.spell.under, row.spell.length, row.spell.began, row.missed)
+                table.add_row(*map(self._text, cells))
+            self._console.print(table)
+            if fleet.left_out:
+                self._console.print(Text(f"and {fleet.left_out:,} more in summary.json", "dim"))
+            if longest := [f"{when} {row.spell.length}" for when, row in fleet.conditions.items()]:
+                self._bullets([f"Longest by condition: {', '.join(longest)}"])
+
     def workloads(self) -> None:
         if not self._summary.workloads:
             return
@@ -90,6 +124,10 @@ class _View:
             for position, metric in enumerate(each for each in _SHOWN_METRICS if each in result.metrics):
                 cells = [rows.percentile_cell(result, metric, each) for each in _SHOWN_PERCENTILES]
                 times.add_row(*map(self._text, ("" if position else name, wording.metric(metric), *cells)))
+                figures += cells
+            for stage, each in result.stages.items():
+                cells = [wording.stage_percentile(each.time, at) for at in _SHOWN_PERCENTILES]
+                times.add_row(*map(self._text, ("", f"stage {stage}", *cells)))
                 figures += cells
         self._console.print(load)
         self._bullets(
@@ -162,6 +200,19 @@ class _View:
             )
         return table
 
+    def _stage_table(self, row: PipelineRow) -> Table:
+        added = [f"{name} added" for name in row.percentiles]
+        table = _table(["Stage", "Verdict", *added, "Retries", "Failed", "Met"], text_columns=2)
+        for stage in row.stages:
+            verdict = Text(stage.verdict, _STYLES["blamed"] if stage.harmed else "dim")
+            cells = [each.added or each.faulted for each in stage.times]
+            cells += [stage.retries[1], stage.failed[1], stage.met]
+            table.add_row(self._text(stage.name), verdict, *map(Text, cells))
+        table.add_row(
+            Text(row.whole), Text(), *(Text(each.added or each.faulted) for each in row.whole_times)
+        )
+        return table
+
     def _heading(self, title: str) -> None:
         self._console.print(Text(f"\n{title}", "bold"))
 
@@ -175,6 +226,16 @@ class _View:
     def _text(self, written: str, style: str = "") -> Text:
         encoding = self._console.encoding
         return Text(wording.printable(written).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _amplification(row: PipelineRow) -> str:
+    if not row.factors:
+        return ""
+    factors = ", ".join(
+        f"{name} {factor}" + (f" ({interval})" if interval else "")
+        for name, (factor, interval) in row.factors.items()
+    )
+    return f" Amplification of its {wording.duration(row.result.injected_ms)}: {factors}."
 
 
 def _rates_by_condition(summary: Summary) -> Iterable[str]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from tailfault.analysis import wording as sentences
-from tailfault.analysis.results import Percentile
+from tailfault.analysis.results import Distribution, Percentile
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Objective
 
@@ -109,6 +109,11 @@ def percentile(figure: Percentile, samples: int, outcomes: Mapping[str, int]) ->
     if figure.ms is None:
         return TOO_FEW if samples else NO_DATA
     return (ROUGH if figure.rough else "") + duration(figure.ms)
+
+
+def stage_percentile(time: Distribution, name: str) -> str:
+    figure = time.percentiles[name]
+    return FAILED if figure.censored else percentile(figure, time.count, {})
 
 
 def failure_kinds(outcomes: Mapping[str, int]) -> str:

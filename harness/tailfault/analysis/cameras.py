@@ -1,0 +1,113 @@
+"""Each camera by itself. One that is blind for seconds hardly shows in the percentiles of a thousand."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, within
+from tailfault.analysis.conditions import History
+from tailfault.analysis.results import BlindSpell, Camera, Cameras
+from tailfault.analysis.traffic import Traffic
+from tailfault.records import CONTROL
+
+_WARM_UP = -1
+
+
+@dataclass(frozen=True)
+class _Spells:
+    """Every run of missed frames, with one entry in each array."""
+
+    source: Indices
+    began_s: Floats
+    length_s: Floats
+    frames: Indices
+    to_the_end: Flags
+    condition: Indices
+    """A place in `History.conditions`."""
+    in_washout: Flags
+
+    def longest_by(self, keys: Indices) -> dict[int, int]:
+        """Of those that are as long, the first."""
+        order = np.lexsort((self.began_s, -self.length_s.round(6)))
+        found, first = np.unique(keys[order], return_index=True)
+        return dict(zip(found.tolist(), order[first].tolist(), strict=True))
+
+    def told(self, row: int | None, history: History) -> BlindSpell | None:
+        if row is None:
+            return None
+        return BlindSpell(
+            source=int(self.source[row]),
+            began_s=round(self.began_s[row], 6),
+            length_s=round(self.length_s[row], 6),
+            missed_frames=int(self.frames[row]),
+            condition=None if self.condition[row] == _WARM_UP else history.conditions[self.condition[row]],
+            in_washout=bool(self.in_washout[row]),
+            to_the_end=bool(self.to_the_end[row]),
+        )
+
+
+def watch_cameras(traffic: Traffic, history: History) -> Cameras | None:
+    if traffic.info.kind != "camera" or not len(traffic.rows):
+        return None
+    source = np.nan_to_num(traffic.column("source")).astype(np.intp)
+    missed = ~traffic.ok if traffic.missed_deadline is None else traffic.missed_deadline
+    spells = _find_spells(traffic, source, missed, history)
+    frames = np.bincount(source, minlength=traffic.info.sources)
+    misses = np.bincount(source[missed], minlength=len(frames))
+    of_camera, of_condition = spells.longest_by(spells.source), spells.longest_by(spells.condition)
+    cameras = [
+        Camera(
+            source=number,
+            frames=int(frames[number]),
+            missed_frames=int(misses[number]),
+            longest_blind=spells.told(of_camera.get(number), history),
+        )
+        for number in range(len(frames))
+    ]
+    return Cameras(
+        each=tuple(sorted(cameras, key=_worst_first)),
+        longest_blind={
+            name: spells.told(of_condition.get(place), history)
+            for place, name in enumerate(history.conditions)
+        },
+    )
+
+
+def _worst_first(camera: Camera) -> tuple[float, int]:
+    return -(camera.longest_blind.length_s if camera.longest_blind else 0), -camera.missed_frames
+
+
+def _find_spells(traffic: Traffic, source: Indices, missed: Flags, history: History) -> _Spells:
+    order = np.argsort(source, kind="stable")
+    source, missed, due_s = source[order], missed[order], traffic.due_s[order]
+    is_first = np.diff(source, prepend=-1) != 0
+    is_last = np.roll(is_first, -1)
+    first = np.flatnonzero(missed & (is_first | ~np.roll(missed, 1)))
+    last = np.flatnonzero(missed & (is_last | ~np.roll(missed, -1)))
+    began_s = np.where(is_first[first], due_s[first], due_s[first - 1])
+    ended_s = np.where(is_last[last], history.horizon_s, due_s[(last + 1) % len(due_s)])
+    allowed_s = traffic.info.deadline_s or traffic.info.timeout_s
+    lost_s = due_s[first] + np.fmin(traffic.column("latency_ms")[order[first]] / 1000, allowed_s)
+    under = _conditions(due_s[first], lost_s, history)
+    return _Spells(source[first], began_s, ended_s - began_s, last - first + 1, is_last[last], *under)
+
+
+def _conditions(due_s: Floats, lost_s: Floats, history: History) -> tuple[Indices, Flags]:
+    """Where each frame was due; but one due with no fault on goes to a fault that struck it in flight."""
+    condition = np.where(due_s < history.manifest.warmup_s, _WARM_UP, history.conditions.index(CONTROL))
+    in_washout, under_fault = np.zeros((2, len(due_s)), dtype=bool)
+    by_due, by_loss = np.argsort(due_s), np.argsort(lost_s)
+    faulty = [window for window in history.manifest.windows if window.faults]
+    harmful = {window.index for window in history.harmful_windows}
+    for place, name in enumerate(history.conditions):
+        washouts = [Span(w.end_s, w.washout_end_s) for w in faulty if w.condition == name]
+        inside = by_due[within(due_s[by_due], washouts)]
+        condition[inside], in_washout[inside] = place, True
+    for place, name in enumerate(history.conditions):
+        own = [window for window in faulty if window.condition == name]
+        inside = by_due[within(due_s[by_due], [Span(w.start_s, w.end_s) for w in own])]
+        striking = [Span(w.start_s, w.end_s) for w in own if w.index in harmful]
+        struck = by_loss[within(lost_s[by_loss], striking)]
+        claimed = np.concatenate([inside, struck[~under_fault[struck]]])
+        condition[claimed], in_washout[claimed], under_fault[inside] = place, False, True
+    return condition, in_washout

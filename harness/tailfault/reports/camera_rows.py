@@ -1,0 +1,80 @@
+"""Cameras and their blind spells in words, cut to a length that does not grow with the fleet."""
+
+from dataclasses import dataclass
+
+from tailfault.analysis.results import BlindSpell, Camera, Summary
+from tailfault.reports import wording
+
+
+@dataclass(frozen=True)
+class SpellCells:
+    camera: str = ""
+    length: str = "none"
+    began: str = ""
+    under: str = ""
+
+
+@dataclass(frozen=True)
+class CameraRow:
+    missed: str
+    spell: SpellCells
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workload: str
+    finding: str
+    """How many cameras missed a frame, in a sentence."""
+    worst: list[CameraRow]
+    left_out: int
+    """The other cameras that missed a frame."""
+    conditions: dict[str, CameraRow]
+
+
+def fleets(summary: Summary, most: int) -> list[Fleet]:
+    found = []
+    for name, result in summary.workloads.items():
+        if result.cameras is None:
+            continue
+        missing = [camera for camera in result.cameras.each if camera.missed_frames]
+        conditions = {}
+        for condition, spell in result.cameras.longest_blind.items():
+            measures = result.conditions[condition]
+            missed = measures.failed if measures.deadline_misses is None else measures.deadline_misses
+            no_spell = "none began" if missed else "none" if measures.scheduled else wording.NO_DATA
+            cells = _spell_cells(spell) if spell else SpellCells(length=no_spell)
+            conditions[condition] = CameraRow(wording.out_of(missed, measures.scheduled), cells)
+        found.append(
+            Fleet(
+                workload=name,
+                finding=_finding(
+                    len(missing), len(result.cameras.each), summary.run.workloads[name].deadline_s
+                ),
+                worst=list(map(_camera_row, missing[:most])),
+                left_out=len(missing[most:]),
+                conditions=conditions if missing and len(conditions) > 1 else {},
+            )
+        )
+    return found
+
+
+def _finding(missing: int, cameras: int, deadline_s: float | None) -> str:
+    who = f"{missing:,} of {wording.counted(cameras, 'camera')}" if missing else "No camera"
+    if deadline_s is None:
+        return f"{who} lost a frame. No deadline is set, so a late answer is no miss."
+    return f"{who} missed the {wording.duration(1000 * deadline_s)} deadline."
+
+
+def _camera_row(camera: Camera) -> CameraRow:
+    spell = _spell_cells(camera.longest_blind) if camera.longest_blind else SpellCells()
+    return CameraRow(wording.out_of(camera.missed_frames, camera.frames), spell)
+
+
+def _spell_cells(spell: BlindSpell) -> SpellCells:
+    under = spell.condition or "warm-up"
+    return SpellCells(
+        camera=str(spell.source),
+        length=("at least " if spell.to_the_end else "") + wording.duration(1000 * spell.length_s),
+        began=f"{spell.began_s:,.2f} s",
+        under=f"washout of {under}" if spell.in_washout else under,
+    )

@@ -1,0 +1,101 @@
+"""What each fault did to a pipeline's stages, in words."""
+
+from dataclasses import dataclass
+
+from tailfault.analysis.results import AddedTime, Amplification, PipelineEffect, StageEffect, Summary
+from tailfault.reports import wording
+
+_VERDICTS = {"hit": "hit", "knock_on": "knock-on", "not_shown": "not shown", "untested": "untested"}
+
+
+@dataclass(frozen=True)
+class TimeCells:
+    control: str
+    faulted: str
+    added: str
+
+
+@dataclass(frozen=True)
+class StageRow:
+    name: str
+    verdict: str
+    times: list[TimeCells]
+    retries: tuple[str, str]
+    """In control and under the fault, as is `failed`."""
+    failed: tuple[str, str]
+    met: str
+
+    @property
+    def harmed(self) -> bool:
+        return self.verdict in (_VERDICTS["hit"], _VERDICTS["knock_on"])
+
+
+@dataclass(frozen=True)
+class PipelineRow:
+    result: PipelineEffect
+    percentiles: list[str]
+    stages: list[StageRow]
+    whole: str
+    whole_times: list[TimeCells]
+    factors: dict[str, tuple[str, str]]
+    """For a steady delay, by percentile: the amplification, and its interval."""
+
+    @property
+    def harmed(self) -> bool:
+        return any(stage.harmed for stage in self.stages)
+
+
+def pipeline_rows(summary: Summary) -> list[PipelineRow]:
+    return list(map(_pipeline_row, summary.pipelines))
+
+
+def _pipeline_row(effect: PipelineEffect) -> PipelineRow:
+    names = {
+        each.percentile: "worst" if effect.worst_request and each.percentile > 50 else f"p{each.percentile:g}"
+        for each in effect.end_to_end
+    }
+    shown = {each.percentile: _factor(each) for each in effect.amplification}
+    factors = {
+        names[each.percentile]: shown.get(
+            each.percentile, ("censored" if each.fault_censored else "not shown", "")
+        )
+        for each in effect.end_to_end
+    }
+    return PipelineRow(
+        result=effect,
+        percentiles=list(names.values()),
+        stages=list(map(_stage_row, effect.stages)),
+        whole="end to end"
+        if effect.endpoint == "latency"
+        else f"end-to-end {wording.metric(effect.endpoint)}",
+        whole_times=list(map(_time_cells, effect.end_to_end)),
+        factors=factors if effect.injected_ms else {},
+    )
+
+
+def _factor(found: Amplification) -> tuple[str, str]:
+    low, high = found.interval
+    return f"{found.factor:,.2f}x", f"{low:,.2f} or more" if high is None else f"{low:,.2f} to {high:,.2f}"
+
+
+def _stage_row(stage: StageEffect) -> StageRow:
+    return StageRow(
+        name=stage.stage,
+        verdict=_VERDICTS[stage.verdict],
+        times=list(map(_time_cells, stage.times)),
+        retries=(wording.number(stage.control_retries, 2), wording.number(stage.fault_retries, 2)),
+        failed=(wording.share(stage.control_failed_share, 2), wording.share(stage.fault_failed_share, 2)),
+        met=wording.NO_DATA if stage.packets is None else "yes" if stage.packets else "no",
+    )
+
+
+def _time_cells(times: AddedTime) -> TimeCells:
+    return TimeCells(
+        control=wording.FAILED if times.control_censored else wording.duration(times.control_ms),
+        faulted=wording.FAILED if times.fault_censored else wording.duration(times.fault_ms),
+        added="" if times.added_ms is None else _added(round(times.added_ms, 1)),
+    )
+
+
+def _added(ms: float) -> str:
+    return ("+" if ms > 0 else "-" if ms < 0 else "") + wording.duration(abs(ms))
