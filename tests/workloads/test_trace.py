@@ -77,6 +77,8 @@ def test_every_spelling_gives_the_same_trace(tmp_path, content):
         ("", ":1: found no time column;"),
         ("Title\n" + CLEAN.replace("TIMESTAMP", "When"), ":2: found no time column among When, Context"),
         ("time,start_time\n1,2\n3,4", ":1: both time and start_time could be .*trace_columns: {time: time}"),
+        ('time\n5\n118.5\n"1,185"', ':4: time "1,185" seems to have a mark between its thousands'),
+        ('// Monday\n{"time": 1}\n', ":1: this line is not one whole JSON object"),
         ("time,time\n1,2\n3,4", "two time columns"),
         ("time,model\n1,a\n,b\n3,c", ":3: time is empty"),
         ('time,text\n1,a\n2,"b\n3,c\n', ":3: a quote in this row is never closed"),

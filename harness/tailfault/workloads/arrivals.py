@@ -78,7 +78,7 @@ def random_stream(seed: int, name: str) -> np.random.Generator:
 def check_volume(name: str, rate: float, duration_s: float) -> None:
     if rate > MAX_RATE:
         raise BadInput(
-            f"workloads.{name}: {rate:,.0f} requests a second is over the limit of {MAX_RATE:,}; "
+            f"workloads.{name}: {round(rate, 0):,.15g} requests a second is over the limit of {MAX_RATE:,}; "
             "lower its rate or the load"
         )
     if rate * duration_s > MAX_REQUESTS:

@@ -35,7 +35,8 @@ _THOUSANDS = r"[,.' \x{a0}\x{202f}\x{2019}]"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _NOT_A_COUNT = "is not a whole number of tokens"
 _NOT_BLOCKS = "is not a list of whole numbers, such as [0, 1, 2]"
-_BLOCKS = r"^(?:\[\s*(?:-?\d{1,40}(?:\s*,\s*-?\d{1,40})*)?\s*\])?$"
+_BLOCK = r'"?(-?\d{1,40})(?:\.0)?"?'
+_BLOCKS = rf"^(?:\[\s*(?:{_BLOCK}(?:\s*,\s*{_BLOCK})*)?\s*\])?$"
 _NOT_A_TIME = "is not a time; write one such as 2023-11-16 18:17:03.979, or a number of seconds"
 
 
@@ -75,7 +76,7 @@ def read_blocks(cells: pa.Array) -> pa.Array:
     lists = pa.list_(pa.int64())
     if cells.type != pa.string():
         return cells.fill_null(pa.scalar([], lists))
-    written = (re.findall(r"-?\d+", cell) for cell in cells.to_pylist())
+    written = (re.findall(_BLOCK, cell) for cell in cells.to_pylist())
     return pa.array([[(int(each) + 2**63) % 2**64 - 2**63 for each in ids] for ids in written], lists)
 
 
@@ -99,7 +100,7 @@ class TimeColumn:
         """A BadCell counts rows from the start of these cells."""
         _require(cells.is_valid(), _NOT_A_TIME)
         if self._numeric is None:
-            self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py())))
+            self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py()), re.ASCII))
         if self._numeric:
             self._numbers.append(_numeric_times(cells))
         elif (times := self._iso_times(cells := cells.cast(pa.string()))) is not None:
@@ -173,7 +174,16 @@ def _numeric_times(cells: pa.Array) -> NDArray[np.float64]:
         _require(is_number, "is not a number, as the first row's time is")
         numbers = _numbers(pc.replace_substring(cells, ",", "."))
     _require(np.abs(numbers) < 1e19, _NOT_A_TIME)
+    if cells.type == pa.string() and not _in_order(numbers):
+        # After 999, a spreadsheet may write 1,000, which would pass for 1.
+        grouped = np.asarray(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}[.,]\d{3}$"))
+        if _in_order(np.where(grouped, numbers * 1000, numbers)):
+            _require(~grouped, "seems to have a mark between its thousands; write times without one")
     return numbers
+
+
+def _in_order(numbers: NDArray[np.float64]) -> bool:
+    return bool((numbers[1:] >= numbers[:-1]).all())
 
 
 def _unit_by_size(numbers: NDArray[np.float64], usual: TimeUnit) -> TimeUnit | None:

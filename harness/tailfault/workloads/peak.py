@@ -115,6 +115,3 @@ def _choose_slices(
         chosen.append(float(starts_s[pick]))
         owed -= in_slot[pick]
     return chosen
-
-
-Peak = Stretch

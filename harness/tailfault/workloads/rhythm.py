@@ -13,7 +13,7 @@ from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingErr
 from tailfault.workloads.arrivals import DEFAULT_BURSTINESS, Arrivals, Ramp, arrive, check_volume
 from tailfault.workloads.cells import TimeUnit
 from tailfault.workloads.playback import FailedRows, Mode, Playback, coarse_notes, excerpt
-from tailfault.workloads.prompts import MAX_TOKENS
+from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.trace import PrefixBlocks, read_trace
 from tailfault.workloads.trace_columns import Columns
 from tailfault.workloads.traffic import Counts, Grid, Rates, Times

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tailfault.errors import BadInput
 from tailfault.workloads.cells import BadCell, TimeColumn, TimeUnit, check_blocks, read_blocks, read_counts
 from tailfault.workloads.files import InputFile
-from tailfault.workloads.prompts import MAX_TOKENS
+from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.trace_columns import Columns, Role, publisher, unit_in_name
 from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable, open_table
 from tailfault.workloads.traffic import Counts

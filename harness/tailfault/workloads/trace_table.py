@@ -29,6 +29,7 @@ _PADDING = ' \t\u00a0"'
 _TITLE_LINES = 50
 _SAMPLED_RECORDS = 1000
 _HEADER_BYTES = 100_000
+_BYTES_A_THREAD = 1_000_000
 
 
 class Batch(NamedTuple):
@@ -43,7 +44,7 @@ def open_table(file: InputFile, columns: Columns) -> "CsvTable | JsonTable":
     opening = b"".join(b"".join(top[:_TITLE_LINES])[:_HEADER_BYTES].split())
     if opening.startswith(b"[{"):
         raise BadInput(f"{file.path}: this is one JSON array; write an object a line, as `jq -c '.[]'` does")
-    if opening.startswith(b"{"):
+    if opening.startswith(b"{") or any(text.startswith(b'{"') for text in top[:2]):
         return JsonTable.sampled(file, top, columns)
     return CsvTable.headed(file, top[:_TITLE_LINES], columns)
 
@@ -174,7 +175,7 @@ class JsonTable:
         with contextlib.suppress(pa.ArrowInvalid):
             table = arrow_json.read_json(
                 pa.BufferReader(piece.text),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(piece.text) + 1),
+                arrow_json.ReadOptions(block_size=_BYTES_A_THREAD),
                 arrow_json.ParseOptions(pa.schema(schema), unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
