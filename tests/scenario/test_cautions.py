@@ -22,3 +22,22 @@ def test_a_timeline_needs_a_fault_free_stretch_as_long_as_its_fault(tmp_path, ki
     )
     warnings = make_plan(load_scenario(path), 1).warnings()
     assert [warning.partition("Lengthen the ")[2] for warning in warnings] == ([advice] if advice else [])
+
+
+@pytest.mark.parametrize(
+    ("cameras", "ending"),
+    [
+        (1, None),
+        (2, "expect queues with no fault at all."),
+        (3, "cannot all get through, even with no fault at all."),
+    ],
+)
+def test_frames_that_crowd_the_path_are_warned_of_with_no_fault_on_it(tmp_path, cameras, ending):
+    path = tmp_path / "s.yaml"
+    path.write_text(
+        f"workloads: {{c: {{kind: camera, cameras: {cameras}, fps: 10, protocol: binary, datatype: FP32}}}}\n"
+        "lab: two-site\nschedule: {duration: 10s}\n"
+    )
+    warnings = make_plan(load_scenario(path), 1).warnings()
+    assert len(warnings) == bool(ending)
+    assert all("wan carries 100Mbit/s" in warning and warning.endswith(ending) for warning in warnings)

@@ -1,14 +1,15 @@
 import base64
+import email
 import io
+import json
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from tailfault.errors import BadInput
-from tailfault.workloads import frames
 from tailfault.workloads.workload import Grid
-from tests.workloads.planning import bodies_of, plan, workload
+from tests.workloads.planning import bodies_of, head_of, plan, workload
 
 
 def images_of(traffic):
@@ -69,17 +70,101 @@ def test_a_corrupt_image_is_named(tmp_path, name, kept):
         plan("camera", frames=tmp_path)
 
 
-def test_a_folder_must_hold_some_frames_and_not_too_many(tmp_path, monkeypatch):
+def test_a_folder_must_hold_some_frames_and_not_too_many(tmp_path):
     with pytest.raises(BadInput, match="found no"):
         plan("camera", frames=tmp_path)
-    size = len(save_image(tmp_path / "1.jpg", 0))
-    save_image(tmp_path / "2.jpg", 0)
-    monkeypatch.setattr(frames, "MAX_FRAMES_BYTES", size + 1)
+    size = sum(len(save_image(tmp_path / f"{number}.jpg", 0)) for number in range(5))
+    plan("camera", frames=tmp_path, memory=f"{size}B")
     with pytest.raises(BadInput, match="held in memory"):
-        plan("camera", frames=tmp_path)
+        plan("camera", frames=tmp_path, memory=f"{size - 1}B")
 
 
 def test_real_frames(shared):
     folder = shared / "data/intel-sample-videos/car-frames"
     sent = images_of(plan("camera", grid=Grid(1), frames=folder))
     assert set(sent) == {path.read_bytes() for path in folder.iterdir()}
+
+
+def body_of(traffic):
+    return traffic.script.request(0).partition(b"\r\n\r\n")[2]
+
+
+def test_a_raw_frame_is_the_file_itself(tmp_path):
+    saved = save_image(tmp_path / "1.png", 9)
+    traffic = plan("camera", frames=tmp_path, protocol="raw", model="gate cars")
+    assert head_of(traffic)[0] == "POST /predictions/gate%20cars HTTP/1.1"
+    assert "Content-Type: image/png" in head_of(traffic)
+    assert body_of(traffic) == saved
+    own = plan("camera", protocol="raw", url="http://127.0.0.1:1/see", headers={"content-type": "a/b"})
+    assert head_of(own)[0] == "POST /see HTTP/1.1"
+    assert [line for line in head_of(own) if "type" in line.lower()] == ["content-type: a/b"]
+
+
+def test_a_multipart_frame_is_one_file_of_a_form(tmp_path):
+    saved = save_image(tmp_path / "1.jpg", 9)
+    request = plan("camera", frames=tmp_path, protocol="multipart", input_name="data").script.request(0)
+    (part,) = email.message_from_bytes(request.partition(b"\r\n")[2]).get_payload()
+    assert part.get_param("name", header="content-disposition") == "data"
+    assert (part.get_content_type(), part.get_payload(decode=True)) == ("image/jpeg", saved)
+
+
+def test_a_binary_image_follows_its_length(tmp_path):
+    saved = save_image(tmp_path / "1.jpg", 9)
+    traffic = plan("camera", frames=tmp_path, protocol="binary", shape=[1, 1], model_version=2)
+    header, data = body_of(traffic)[: -len(saved) - 4], body_of(traffic)[-len(saved) - 4 :]
+    assert head_of(traffic)[0] == "POST /v2/models/default/versions/2/infer HTTP/1.1"
+    assert f"Inference-Header-Content-Length: {len(header)}" in head_of(traffic)
+    (tensor,) = json.loads(header)["inputs"]
+    assert (tensor["shape"], tensor["parameters"]) == ([1, 1], {"binary_data_size": len(data)})
+    assert data == len(saved).to_bytes(4, "little") + saved
+
+
+@pytest.mark.parametrize(
+    ("settings", "data"),
+    [
+        ({"datatype": "UINT8", "shape": [1, 3, 1, 2]}, [255, 0, 0, 51, 0, 255]),
+        ({"datatype": "UINT8", "shape": [1, 2, 3], "layout": "NHWC"}, [255, 0, 0, 0, 51, 255]),
+        ({"datatype": "UINT8", "shape": [1, 1, 2]}, [76, 59]),
+        ({"datatype": "FP32", "shape": [3, 1, 2]}, [1, 0, 0, 0.2, 0, 1]),
+    ],
+)
+def test_a_tensor_holds_the_pixels_in_its_layout(tmp_path, settings, data):
+    Image.fromarray(np.array([[(255, 0, 0), (0, 51, 255)]], np.uint8)).save(tmp_path / "1.png")
+    (tensor,) = json.loads(body_of(plan("camera", frames=tmp_path, **settings)))["inputs"]
+    assert (tensor["shape"], tensor["data"]) == (settings["shape"], pytest.approx(data))
+
+
+def test_frames_are_resized_and_sixteen_bit_grey_is_scaled(tmp_path):
+    Image.fromarray(np.full((64, 64), 0x8000, np.uint16)).save(tmp_path / "thermal.png")
+    image = Image.open(io.BytesIO(images_of(plan("camera", frames=tmp_path, resize="32x18"))[0]))
+    assert (image.format, image.size, image.getpixel((5, 5))) == ("JPEG", (32, 18), (128, 128, 128))
+    assert plan("camera", quality=10).request_bytes < plan("camera", quality=95).request_bytes / 2
+
+
+def test_tensors_stop_at_the_memory_cap_and_say_so():
+    traffic = plan("camera", protocol="grpc", datatype="FP32", memory="2MB")
+    assert traffic.description.endswith("602 kB a frame as FP32 [1, 3, 224, 224], by gRPC")
+    assert len(traffic.script.messages) == 3
+    assert traffic.notes[0].startswith("Only the first 3 frames")
+    with pytest.raises(BadInput, match="one frame of 602kB is over"):
+        plan("camera", protocol="grpc", datatype="FP32", memory="500kB")
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"frames": "rtsp://127.0.0.1/gate"}, "never connects to a camera"),
+        ({"resize": 640}, "such as 640x360"),
+        ({"datatype": "FP16"}, "no form in JSON"),
+        ({"datatype": "FP32", "protocol": "raw"}, "sends an image file"),
+        ({"datatype": "FP32", "shape": [1, 224, 224, 3]}, "224 channels in the layout NCHW"),
+        ({"datatype": "FP32", "shape": [8, 3, 224, 224]}, "must hold one frame"),
+        ({"datatype": "FP32", "resize": "8x8"}, "comes from `shape`"),
+        ({"shape": [1, 3, 224, 224]}, "set a `datatype`"),
+        ({"layout": "NHWC"}, "set a `datatype`"),
+        ({"protocol": "multipart", "headers": {"Content-Type": "a/b"}}, "boundary"),
+    ],
+)
+def test_settings_that_cannot_be_met_are_refused(settings, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        workload("camera", **settings)

@@ -62,7 +62,7 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
         "workloads": {
             name: info.model_dump()
             | {"peak": plan.traffic[name].peak_note, "request_bytes": plan.traffic[name].request_bytes}
-            | {"notes": plan.traffic[name].notes}
+            | {"offered_bits_per_s": _offered_bits_per_s(plan, name), "notes": plan.traffic[name].notes}
             for name, info in plan.workloads.items()
         },
         "faults": {name: info.model_dump() for name, info in plan.faults.items()},
@@ -89,9 +89,13 @@ def _outside(plan: Plan) -> list[str]:
     return sorted(set(plan.outside_hosts().values()))
 
 
+def _offered_bits_per_s(plan: Plan, name: str) -> float:
+    return 8 * plan.traffic[name].request_bytes * plan.workloads[name].offered_rps
+
+
 def _workload_in_words(plan: Plan, name: str) -> str:
     info, traffic = plan.workloads[name], plan.traffic[name]
-    bit_rate = units.BIT_RATE.format(8 * traffic.request_bytes * info.offered_rps, 3)
+    bit_rate = units.BIT_RATE.format(_offered_bits_per_s(plan, name), 3)
     return "\n".join(
         (
             info.description,

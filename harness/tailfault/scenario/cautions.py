@@ -7,6 +7,7 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis import power
+from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Schedule
@@ -36,17 +37,38 @@ def about(
             yield f"The timeline never plays {name}."
     if schedule.mode == "timeline":
         yield from _incomparable(scenario, schedule)
-    offered = (
-        sum(8 * each.request_bytes * len(each.due_s) for each in traffic.values()) / schedule.grid.duration_s
-    )
-    for name in dict.fromkeys(fault.link for fault in scenario.faults.values()):
+    yield from _crowded_links(scenario, schedule, traffic)
+    yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+
+
+def _crowded_links(scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator[str]:
+    sent_bytes = sum(each.request_bytes * len(each.due_s) for each in traffic.values())
+    offered = 8 * sent_bytes / schedule.grid.duration_s
+    faulted = [fault.link for fault in scenario.faults.values()]
+    for name in dict.fromkeys((*_requests_path(scenario.topology, traffic), *faulted)):
         capacity = scenario.topology.links[name].bits_per_s
         if capacity and offered > _BUSY_LINK * capacity:
+            fate = "they cannot all get through, even" if offered > capacity else "expect queues"
             yield (
                 f"The requests alone are {units.BIT_RATE.format(offered, 3)}, and {name} carries"
-                f" {units.BIT_RATE.format(capacity, 3)}: expect queues with no fault at all."
+                f" {units.BIT_RATE.format(capacity, 3)}: {fate} with no fault at all."
             )
-    yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+
+
+def _requests_path(topology: Topology, traffic: Mapping[str, Traffic]) -> tuple[str, ...]:
+    """The working links from the generators to the services, if every request is known to go that way."""
+    if not topology.disposable and any(call.target for each in traffic.values() for call in each.calls):
+        return ()
+    standby = {link.protect.name for link in topology.links.values() if link.protect}
+    paths: dict[str | None, tuple[str, ...]] = {topology.generators: ()}
+    reached = [topology.generators]
+    for node in reached:
+        for name, link in topology.links.items():
+            ends = {link.near.node, link.far.node} if link.far and name not in standby else set()
+            for other in ends - paths.keys() if node in ends else ():
+                paths[other] = (*paths[node], name)
+                reached.append(other)
+    return paths.get(topology.services, ())
 
 
 def _incomparable(scenario: Scenario, schedule: Schedule) -> Iterator[str]:

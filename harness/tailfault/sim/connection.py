@@ -17,6 +17,8 @@ SERVER = "tailfault-simulated"
 MAX_REQUEST_BYTES = 64 * 1024**2
 MAX_PIPELINED = 16
 
+_HTTP2_OPENING = b"PRI * HTTP/2.0"
+
 
 class Refusal(Exception):
     """Becomes an error response."""
@@ -100,6 +102,29 @@ class Reply:
         if not self._request.keep_alive:
             self._transport.close()
         self._on_end()
+
+
+class Doorway(asyncio.Protocol):
+    """Hands a connection to the protocol that its first bytes speak."""
+
+    _transport: asyncio.BaseTransport
+
+    def __init__(self, http1: Callable[[], asyncio.Protocol], http2: Callable[[], asyncio.Protocol]) -> None:
+        self._http1 = http1
+        self._http2 = http2
+        self._opening = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._opening += data
+        if _HTTP2_OPENING.startswith(self._opening):
+            return
+        protocol = self._http2() if self._opening.startswith(_HTTP2_OPENING) else self._http1()
+        self._transport.set_protocol(protocol)
+        protocol.connection_made(self._transport)
+        protocol.data_received(self._opening)
 
 
 class Connection(asyncio.Protocol):

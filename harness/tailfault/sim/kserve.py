@@ -1,10 +1,13 @@
-"""The vision engine behind KServe's v2 inference protocol. A request is one frame, and is never decoded."""
+"""The vision engine behind KServe v2 and plain uploads. A request is one frame, and is never decoded."""
 
+import re
 import struct
 import time
+from collections.abc import Callable
 from typing import Any
 
 from tailfault import __version__
+from tailfault.protobuf import field, fields, varints
 from tailfault.sim.connection import SERVER, Refusal, Reply, Request, compact, read_object, server_timing
 from tailfault.sim.engine import Job, VisionEngine
 from tailfault.sim.pacing import Lateness, PacedEngine
@@ -12,6 +15,10 @@ from tailfault.sim.settings import SimulatorSettings
 
 _CLASSES = (0, 1, 2, 3, 4)
 _OUTPUT = {"name": "simulated_top5", "datatype": "INT64", "shape": [1, len(_CLASSES)]}
+_PACKED_CLASSES = struct.pack(f"<{len(_CLASSES)}q", *_CLASSES)
+_IMAGE_OPENING = rb"(?:\xff\xd8\xff|\x89PNG)"
+
+_Send = Callable[[Reply, dict[str, object], str], None]
 
 
 class VisionApi:
@@ -37,17 +44,52 @@ class VisionApi:
         answer: dict[str, object] = {"model_name": model, "parameters": {"simulated": True}}
         if isinstance(asked.get("id"), str):
             answer["id"] = asked["id"]
-        send = _send_binary if _wants_binary(asked) else _send_json
+        self._run(reply, answer, _send_binary if _wants_binary(asked) else _send_json)
+
+    def predict(self, request: Request, reply: Reply, model: str) -> None:
+        _check_upload(request)
+        self._run(reply, {"model_name": model, "parameters": {"simulated": True}}, _send_json)
+
+    def submit(self, frame: Job, on_done: Callable[[], None]) -> None:
+        if not self.paced.submit(frame, on_done):
+            raise Refusal(
+                503, f"the simulated server's queue of {self._settings.vision_max_queue} frames is full"
+            )
+
+    def _run(self, reply: Reply, answer: dict[str, object], send: _Send) -> None:
         frame = Job(arrived_s=time.monotonic())
 
         def on_done() -> None:
             send(reply, answer, server_timing(frame.queue_s, frame.compute_s))
 
-        if not self.paced.submit(frame, on_done):
-            raise Refusal(
-                503, f"the simulated server's queue of {self._settings.vision_max_queue} frames is full"
-            )
+        self.submit(frame, on_done)
         reply.on_abandoned = lambda: self.paced.abandon(frame)
+
+
+def grpc_answer(request: memoryview) -> bytes:
+    """The ModelInferResponse to a ModelInferRequest."""
+    try:
+        asked = dict(fields(request))
+        tensor = dict(fields(asked.get(5, request[:0])))
+    except ValueError as error:
+        raise Refusal(400, f"the message is not a ModelInferRequest: {error}") from error
+    has_contents, has_raw_contents = 5 in tensor, 7 in asked
+    if not {1, 2} <= tensor.keys() or has_contents == has_raw_contents:
+        raise Refusal(400, "each input needs a name, a datatype, and either contents or raw_input_contents")
+    output = field(1, b"simulated_top5") + field(2, b"INT64") + field(3, varints(1, len(_CLASSES)))
+    model_and_id = b"".join(field(number, bytes(asked[number][:256])) for number in (1, 3) if number in asked)
+    return model_and_id + field(5, output) + field(6, _PACKED_CLASSES)
+
+
+def _check_upload(request: Request) -> None:
+    form = re.match(rb'multipart/form-data;.*boundary="?([^";]+)', request.headers.get(b"content-type", b""))
+    if form is None:
+        if not re.match(_IMAGE_OPENING, request.body):
+            raise Refusal(400, "the body must be a JPEG or PNG image, or a multipart form that holds one")
+    elif not request.body.rstrip().endswith(b"\r\n--%b--" % form[1]):
+        raise Refusal(400, "the multipart body does not end with its boundary")
+    elif not re.search(rb"\r\n\r\n" + _IMAGE_OPENING, request.body):
+        raise Refusal(400, "no part of the multipart body is a JPEG or PNG image")
 
 
 def _send_json(reply: Reply, answer: dict[str, object], timing: str) -> None:
@@ -55,7 +97,7 @@ def _send_json(reply: Reply, answer: dict[str, object], timing: str) -> None:
 
 
 def _send_binary(reply: Reply, answer: dict[str, object], timing: str) -> None:
-    tensor = struct.pack(f"<{len(_CLASSES)}q", *_CLASSES)
+    tensor = _PACKED_CLASSES
     header = compact(answer | {"outputs": [_OUTPUT | {"parameters": {"binary_data_size": len(tensor)}}]})
     extra = f"Inference-Header-Content-Length: {len(header)}\r\n{timing}"
     reply.send(200, header + tensor, "application/octet-stream", extra)

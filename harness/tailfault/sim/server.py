@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from prometheus_client import CollectorRegistry, generate_latest
 
-from tailfault.sim.connection import Connection, Refusal, Reply, Request, compact
+from tailfault.sim.connection import Connection, Doorway, Refusal, Reply, Request, compact
+from tailfault.sim.grpc_connection import GrpcConnection
 from tailfault.sim.kserve import VisionApi
 from tailfault.sim.metrics import SimulatorMetrics
 from tailfault.sim.openai_chat import ChatApi
@@ -23,12 +24,13 @@ class Simulator:
     def __init__(self, settings: SimulatorSettings) -> None:
         self.lateness = Lateness()
         chat = ChatApi(settings, self.lateness)
-        vision = VisionApi(settings, self.lateness)
+        vision = self._vision = VisionApi(settings, self.lateness)
         self._registry = CollectorRegistry()
         self._registry.register(SimulatorMetrics(chat, vision))
         self._listeners: list[asyncio.Server] = []
         routes: list[tuple[str, str, Callable[..., None]]] = [
             ("POST", f"{_MODEL}/infer", vision.infer),
+            ("POST", "/predictions/([^/]+)(?:/[^/]+)?", vision.predict),
             ("POST", "/v1/chat/completions", chat.complete),
             ("GET", "/health|/v2/health/live|/v2/health/ready", self._health),
             ("GET", "/metrics", self._metrics),
@@ -43,10 +45,13 @@ class Simulator:
         """Opens one more port, chosen by the kernel."""
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._handle), host, 0, family=family, backlog=BACKLOG
+            self._doorway, host, 0, family=family, backlog=BACKLOG
         )
         self._listeners.append(listener)
         return int(listener.sockets[0].getsockname()[1])
+
+    def _doorway(self) -> Doorway:
+        return Doorway(lambda: Connection(self._handle), lambda: GrpcConnection(self._vision))
 
     def _handle(self, request: Request, reply: Reply) -> None:
         try:

@@ -1,10 +1,11 @@
-"""The images that cameras send: the user's own, checked before the run, or real JPEGs made to a size."""
+"""The images that cameras send: the user's own, made ready before the run, or real JPEGs made to a size."""
 
 import functools
 import io
 import math
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ from PIL import Image
 from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.workloads.files import InputFile
+from tailfault.workloads.renderings import Jpeg, Rendering
 
 MAX_FRAMES = 20_000
 MAX_FRAMES_BYTES = 128_000_000
 GENERATED_FRAMES = 6
 
+_MAX_VIDEO_BYTES = 10**12
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 
@@ -28,26 +31,37 @@ class Frames(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_frames(folder: Path) -> Frames:
-    entries = _visible_entries(folder) if folder.is_dir() else [folder]
-    paths = [path for path in entries if path.suffix.lower() in _SUFFIXES]
+def read_frames(
+    path: Path, fps: float = 1.0, rendering: Rendering | None = None, memory: float = MAX_FRAMES_BYTES
+) -> Frames:
+    """From a folder, an image or a video. With no `rendering`, image files stay as they are."""
+    if not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
+        return _filmed(InputFile.at(path, _MAX_VIDEO_BYTES), fps, rendering or Jpeg(), memory)
+    entries = _visible_entries(path) if path.is_dir() else [path]
+    paths = [entry for entry in entries if entry.suffix.lower() in _SUFFIXES]
     if not paths:
-        raise BadInput(f"{folder}: found no .jpg, .jpeg or .png file; name a folder that holds some directly")
-    if len(paths) > MAX_FRAMES:
-        raise BadInput(f"{folder}: {len(paths):,} frames are over the limit of {MAX_FRAMES:,}; keep a sample")
-    files = tuple(InputFile.at(path, MAX_FRAMES_BYTES) for path in paths)
-    total = sum(file.size for file in files)
-    if total > MAX_FRAMES_BYTES:
         raise BadInput(
-            f"{folder}: frames are held in memory, and these {units.SIZE.format(total, 3)} are over the "
-            f"limit of {units.SIZE.format(MAX_FRAMES_BYTES)}; keep a sample"
+            f"{path}: found no .jpg, .jpeg or .png file; name a folder that holds some directly, or a video"
         )
-    others = [path.name for path in entries if path.suffix.lower() not in _SUFFIXES]
-    if not others:
-        return Frames(_checked_images(files))
-    more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
-    note = f"Only JPEG and PNG files in {folder.name} are sent, which leaves out {others[0]}{more}."
-    return Frames(_checked_images(files), (note,))
+    if len(paths) > MAX_FRAMES:
+        raise BadInput(f"{path}: {len(paths):,} frames are over the limit of {MAX_FRAMES:,}; keep a sample")
+    files = tuple(InputFile.at(each, MAX_FRAMES_BYTES) for each in paths)
+    total = sum(file.size for file in files)
+    if rendering is None and total > memory:
+        raise BadInput(
+            f"{path}: frames are held in memory, and these {units.SIZE.format(total, 3)} are over the "
+            f"limit of {units.SIZE.format(memory)}; keep a sample, or set a camera's `resize` or `memory`"
+        )
+    images, notes = _rendered_files(files, rendering, memory) if rendering else Frames(_as_they_are(files))
+    if others := [entry.name for entry in entries if entry.suffix.lower() not in _SUFFIXES]:
+        more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+        notes += (f"Only JPEG and PNG files in {path.name} are sent, which leaves out {others[0]}{more}.",)
+    return Frames(images, notes)
+
+
+def render_frames(frames: Frames, rendering: Rendering, memory: float) -> Frames:
+    pictures = ((Image.open(io.BytesIO(image)), 1) for image in frames.images)
+    return _rendered(pictures, rendering, memory, "the generated frames")
 
 
 @functools.lru_cache(maxsize=8)
@@ -80,21 +94,65 @@ def _visible_entries(folder: Path) -> list[Path]:
     return [path for path in entries if not path.name.startswith(".") and path.name.lower() not in _LITTER]
 
 
+@functools.lru_cache(maxsize=4)
+def _filmed(file: InputFile, fps: float, rendering: Rendering, memory: float) -> Frames:
+    try:
+        from tailfault.workloads.video import Video
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f'{file.path}: this is no .jpg, .jpeg or .png, and a video needs PyAV: pip install ".[video]"'
+        ) from error
+    video = Video(file.path)
+    images, notes = _rendered(video.pictures(fps), rendering, memory, file.path.name)
+    return Frames(images, (*notes, *video.notes))
+
+
+@functools.lru_cache(maxsize=4)
+def _rendered_files(files: tuple[InputFile, ...], rendering: Rendering, memory: float) -> Frames:
+    pictures = ((_decoded(file.path, file.read()), 1) for file in files)
+    return _rendered(pictures, rendering, memory, files[0].path.parent.name)
+
+
+def _rendered(
+    pictures: Iterable[tuple[Image.Image, int]], rendering: Rendering, memory: float, source: str
+) -> Frames:
+    """Each picture comes with the number of times that it is sent in a row, and is held once."""
+    images: list[bytes] = []
+    held, cap = 0, units.SIZE.format(memory)
+    for picture, repeats in pictures:
+        image = rendering.render(picture)
+        held += len(image)
+        if held > memory and not images:
+            size = units.SIZE.format(held, 3)
+            raise BadInput(f"{source}: one frame of {size} is over the `memory` of {cap}; raise that")
+        if held > memory:
+            note = f"Only the first {len(images):,} frames of {source} fit the `memory` of {cap}; they loop."
+            return Frames(tuple(images), (note,))
+        images += [image] * repeats
+        if len(images) > MAX_FRAMES:
+            note = f"Only the first {MAX_FRAMES:,} frames of {source} are kept; they loop."
+            return Frames(tuple(images[:MAX_FRAMES]), (note,))
+    return Frames(tuple(images))
+
+
 @functools.lru_cache(maxsize=8)
-def _checked_images(files: tuple[InputFile, ...]) -> tuple[bytes, ...]:
-    return tuple(map(_checked_image, files))
+def _as_they_are(files: tuple[InputFile, ...]) -> tuple[bytes, ...]:
+    images = tuple(file.read() for file in files)
+    for file, image in zip(files, images, strict=True):
+        _decoded(file.path, image, only_to_check=True)
+    return images
 
 
-def _checked_image(file: InputFile) -> bytes:
-    data = file.read()
+def _decoded(path: Path, data: bytes, only_to_check: bool = False) -> Image.Image:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(io.BytesIO(data), formats=("JPEG", "PNG")) as image:
+            image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG"))
+            if only_to_check:
                 image.draft(None, (1, 1))  # reads all of a JPEG, but decodes it at an eighth of the size
-                image.load()
+            image.load()
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise BadInput(f"{file.path}: this image has too many pixels to be a frame; scale it down") from error
+        raise BadInput(f"{path}: this image has too many pixels to be a frame; scale it down") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise BadInput(f"{file.path}: this is not a whole JPEG or PNG image; replace or remove it") from error
-    return data
+        raise BadInput(f"{path}: this is not a whole JPEG or PNG image; replace or remove it") from error
+    return image

@@ -12,6 +12,7 @@ from tailfault.loadgen import sockets
 from tailfault.loadgen.chat_stream import ChatStream
 from tailfault.loadgen.worker.connection import Pool
 from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.grpc_pool import GrpcPool
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.records import Outcome
 
@@ -21,7 +22,7 @@ class Route:
     addresses: list[sockets.Address]
     """Empty when the host's name did not resolve; `problem` then says why."""
     problem: str | None = None
-    pool: Pool | None = None
+    pool: Pool | GrpcPool | None = None
 
 
 def plan_routes(jobs: Sequence[Message]) -> list[Route]:
@@ -35,7 +36,8 @@ def plan_routes(jobs: Sequence[Message]) -> list[Route]:
     for position, (job, route) in enumerate(zip(jobs, routes, strict=True)):
         ports = sockets.PortRange(sharing.index(position), len(sharing)) if position in sharing else None
         if route.addresses:
-            route.pool = Pool(route.addresses[0], job["tls_name"], ports)
+            kind = GrpcPool if job["protocol"] == "grpc" else Pool
+            route.pool = kind(route.addresses[0], job["tls_name"], ports)
     return routes
 
 
@@ -76,7 +78,7 @@ def _resolve(host: str, port: int) -> Route:
         return Route([], f"could not resolve {host}: {error.strerror}")
 
 
-def _try_once(order: Order, pool: Pool) -> Exchange:
+def _try_once(order: Order, pool: Pool | GrpcPool) -> Exchange:
     over = Event()
     request = order.script.request(0, secrets.randbits(32))
     now = time.monotonic()

@@ -1,0 +1,106 @@
+"""KServe's ModelInfer call over HTTP/2, on the same ports as HTTP/1.1 and with the same vision engine."""
+
+import asyncio
+import time
+from typing import cast
+from urllib.parse import quote
+
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.exceptions import H2Error
+from h2.settings import SettingCodes
+
+from tailfault.protobuf import MODEL_INFER, PREFIX_BYTES, framed
+from tailfault.sim.connection import MAX_REQUEST_BYTES, Refusal, Request
+from tailfault.sim.engine import Job
+from tailfault.sim.kserve import VisionApi, grpc_answer
+
+_WINDOW_BYTES = 4 * 1024**2
+_HEADERS = ((":status", "200"), ("content-type", "application/grpc"))
+# INVALID_ARGUMENT, UNIMPLEMENTED, RESOURCE_EXHAUSTED and UNAVAILABLE.
+_GRPC_STATUSES = {400: "3", 404: "12", 413: "8", 503: "14"}
+
+
+class GrpcConnection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, vision: VisionApi) -> None:
+        self._vision = vision
+        self._session = H2Connection(H2Configuration(client_side=False))
+        self._incoming: dict[int, Request] = {}
+        self._running: dict[int, Job] = {}
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._session.initiate_connection()
+        self._session.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES})
+        self._session.increment_flow_control_window(_WINDOW_BYTES)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for stream_id in list(self._running):
+            self._forget(stream_id)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            happened = self._session.receive_data(data)
+        except H2Error:
+            self._flush()
+            self._transport.close()
+            return
+        for event in happened:
+            self._note(event)
+        self._flush()
+
+    def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.RequestReceived):
+            self._incoming[event.stream_id] = Request(target=dict(event.headers).get(b":path", b""))
+        elif isinstance(event, events.DataReceived):
+            self._session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            if (request := self._incoming.get(event.stream_id)) and len(request.body) <= MAX_REQUEST_BYTES:
+                request.body += event.data
+        elif isinstance(event, events.StreamEnded) and event.stream_id in self._incoming:
+            try:
+                self._infer(event.stream_id, self._incoming.pop(event.stream_id))
+            except Refusal as refusal:
+                status = ("grpc-status", _GRPC_STATUSES[refusal.status])
+                self._answer(event.stream_id, b"", status, ("grpc-message", quote(str(refusal))))
+        elif isinstance(event, events.StreamReset):
+            self._forget(event.stream_id)
+
+    def _infer(self, stream_id: int, request: Request) -> None:
+        if request.path != MODEL_INFER:
+            raise Refusal(404, f"the simulated server has only {MODEL_INFER}")
+        if len(request.body) > MAX_REQUEST_BYTES:
+            raise Refusal(413, f"the request is over {MAX_REQUEST_BYTES} bytes")
+        message = memoryview(request.body)[PREFIX_BYTES:]
+        if request.body[:PREFIX_BYTES] != len(message).to_bytes(PREFIX_BYTES):
+            raise Refusal(400, "the request must be one whole message, uncompressed")
+        answer = framed(grpc_answer(message))
+
+        def on_done() -> None:
+            self._running.pop(stream_id, None)
+            self._answer(stream_id, answer, ("grpc-status", "0"))
+            self._flush()
+
+        frame = Job(arrived_s=time.monotonic())
+        self._vision.submit(frame, on_done)
+        self._running[stream_id] = frame
+
+    def _answer(self, stream_id: int, data: bytes, *trailers: tuple[str, str]) -> None:
+        try:
+            if data:
+                self._session.send_headers(stream_id, _HEADERS)
+                self._session.send_data(stream_id, data)
+            self._session.send_headers(stream_id, trailers if data else _HEADERS + trailers, end_stream=True)
+        except H2Error:  # the client has already given it up
+            return
+
+    def _forget(self, stream_id: int) -> None:
+        self._incoming.pop(stream_id, None)
+        if frame := self._running.pop(stream_id, None):
+            self._vision.paced.abandon(frame)
+
+    def _flush(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(self._session.data_to_send())
