@@ -45,7 +45,7 @@ def test_twice_the_peak_loops_its_stretch_with_the_gaps_halved(trace):
     assert [body["max_tokens"] for body in bodies_of(traffic)] == [50, 1, 7] * 2
     assert [len(prompt.split()) for prompt in prompts_of(traffic)] == [10, 20, 30] * 2
     assert traffic.peak_note == "3 requests in the busiest 10 s of trace.csv, from 20.0 s in"
-    assert "approximate" in traffic.notes[0]
+    assert "approximate" in traffic.notes[-1]
 
 
 def test_a_trace_shorter_than_the_window_is_its_own_peak(trace):
@@ -82,7 +82,7 @@ def test_a_sparse_trace_fills_every_window_and_says_what_that_costs(trace):
     traffic = plan("llm", 1, SWITCHBACK, trace=trace)
     slot, into_slot_s = np.divmod(traffic.due_s - 3, 2)
     assert set(slot[into_slot_s < 1.5]) >= set(range(64))
-    assert "rather than 0.12" in traffic.notes[0]
+    assert any("rather than 0.12" in note for note in traffic.notes)
 
 
 def records(key, wrap=lambda prompt: prompt, **style):

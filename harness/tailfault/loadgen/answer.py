@@ -72,7 +72,7 @@ class Answer:
         elif problem is None and not self._framed:
             self.verdict = self.verdict or self._judge()
         else:
-            outcome = Outcome.STREAM_CUT if self.stream else Outcome.CONNECTION_LOST
+            outcome = self.stream.when_cut if self.stream else Outcome.CONNECTION_LOST
             self.abandon(outcome, problem or "the server closed the connection in the middle of its answer")
 
     def abandon(self, outcome: Outcome, message: str) -> None:
@@ -126,6 +126,4 @@ class Answer:
             return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
         if self.stream is None:
             return _OK
-        if not self.stream.events and self._body.lstrip().startswith((b"{", b"<")):
-            return Verdict(Outcome.BAD_RESPONSE, f"the answer is not a stream: {complaint_in(self._body)}")
-        return self.stream.verdict_at_end()
+        return self.stream.verdict_at_end(self._body)

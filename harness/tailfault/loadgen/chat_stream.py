@@ -15,7 +15,6 @@ from tailfault.records import Outcome
 
 _decode_json = json.JSONDecoder().raw_decode
 _MAX_COUNT = 2**31 - 1
-_FAILED_FINISHES = ("error", "abort")
 
 
 class Verdict(NamedTuple):
@@ -24,6 +23,9 @@ class Verdict(NamedTuple):
 
 
 class ChatStream:
+    FAILED_FINISHES = ("error", "abort")
+    when_cut = Outcome.STREAM_CUT
+
     def __init__(self, edges_s: Sequence[float] = ()) -> None:
         self.times = TokenTimes(edges_s)
         self.first_answer_s: float | None = None
@@ -32,6 +34,8 @@ class ChatStream:
         """The output tokens by the server's `usage`."""
         self.input_tokens: int | None = None
         self.cached_tokens: int | None = None
+        self.said: list[str] | None = None
+        """Gathers the answer's text, if it is set to a list."""
         self.events = 0
         self.verdict: Verdict | None = None
         """Set once the stream itself has said how it ends, at `ended_s`. What follows is ignored."""
@@ -70,8 +74,10 @@ class ChatStream:
             self.verdict = Verdict(Outcome.BAD_RESPONSE, f"an event is over {MAX_EVENT_BYTES:,} bytes long")
         self.ended_s = at_s
 
-    def verdict_at_end(self) -> Verdict:
-        """How it went, given that the server has ended the HTTP answer in good order."""
+    def verdict_at_end(self, opening: bytes = b"") -> Verdict:
+        """How it went, given that the server has ended in good order an answer with this `opening`."""
+        if not self.events and opening.lstrip().startswith((b"{", b"<")):
+            return Verdict(Outcome.BAD_RESPONSE, f"the answer is not a stream: {complaint_in(opening)}")
         if self.verdict:
             return self.verdict
         if self._finished or not self.events:
@@ -100,7 +106,7 @@ class ChatStream:
         return Verdict(Outcome.BAD_RESPONSE, f"an event is not a chat completion chunk: {text}")
 
     def _take_chunk(self, chunk: Any, data: bytes, at_s: float) -> Verdict | None:
-        if chunk.get("error") or chunk.get("object") == "error":
+        if failure_in(chunk):
             return Verdict(Outcome.STREAM_ERROR, complaint_in(data))
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
@@ -108,23 +114,36 @@ class ChatStream:
                 self._take_token(at_s)
                 if self.first_answer_s is None:
                     self.first_answer_s = at_s
+                if self.said is not None:
+                    self._keep(choice, delta.get("content"))
             elif delta.get("reasoning_content") or delta.get("reasoning"):
                 self._take_token(at_s)
             if reason := choice.get("finish_reason"):
-                if reason in _FAILED_FINISHES:
+                if reason in self.FAILED_FINISHES:
                     return Verdict(Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"')
                 self._finished = True
-        if usage := chunk.get("usage"):
+        self._take_usage(chunk.get("usage"))
+        return None
+
+    def _keep(self, choice: Any, content: object) -> None:
+        if self.said is not None and isinstance(content, str) and not choice.get("index"):
+            self.said.append(content)
+
+    def _take_usage(self, usage: Any) -> None:
+        if usage:
             self.counted_tokens = _count(usage.get("completion_tokens"))
             self.input_tokens = _count(usage.get("prompt_tokens"))
             self.cached_tokens = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
-        return None
 
     def _take_token(self, at_s: float) -> None:
         times = self.times
         if times.chunks and (self.max_gap_s is None or at_s - times.last_s > self.max_gap_s):
             self.max_gap_s = at_s - times.last_s
         times.token(at_s)
+
+
+def failure_in(chunk: Any) -> bool:
+    return bool(chunk.get("error")) or chunk.get("object") == "error"
 
 
 def _count(value: object) -> int | None:

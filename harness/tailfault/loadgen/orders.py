@@ -1,10 +1,12 @@
 """What a worker is told about a workload. It never reads the user's files, since it may be remote."""
 
-from dataclasses import dataclass
+import json
+import secrets
+from dataclasses import asdict, dataclass, field
 
 from tailfault.nodes.child import Message
 from tailfault.workloads.script import Script
-from tailfault.workloads.traffic import Traffic
+from tailfault.workloads.traffic import Envelope, Traffic
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Job:
     """Where to connect in place of the URL's own host. Host and SNI stay the URL's."""
     stages: "tuple[Job, ...]" = ()
     """One for each stage of a pipeline."""
+    salt: int = field(default_factory=lambda: secrets.randbits(32), compare=False)
+    """Sets this run's prompts apart from an earlier run's. Workers that share the job share its prefixes."""
 
 
 def order_for(job: Job, trial: bool) -> Message:
@@ -37,12 +41,26 @@ def _call_order(job: Job, script: Script) -> Message:
     return {
         "name": traffic.name,
         "address": address,
-        "tls_name": target.host if target and target.scheme == "https" else None,
+        "tls_name": _tls_terms(traffic.envelope),
         "protocol": traffic.envelope.protocol,
         "method": traffic.envelope.method,
         "secrets": traffic.envelope.secrets,
         "timeout_s": traffic.timeout_s,
         "streams": traffic.streams,
+        "whole_answer": traffic.whole_answer,
+        "salt": job.salt,
         "statuses": traffic.statuses,
         "script": script.to_message(),
     }
+
+
+def _tls_terms(envelope: Envelope) -> str | None:
+    """All that a handshake needs, as one value that only `worker.tls` looks into. It may hold a key."""
+    if envelope.target is None or envelope.target.scheme != "https":
+        return None
+    terms = {
+        "server_name": envelope.target.host,
+        "alpn": "h2" if envelope.protocol == "grpc" else "http/1.1",
+        "certificates": asdict(envelope.certificates),
+    }
+    return json.dumps(terms)

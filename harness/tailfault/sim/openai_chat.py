@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tailfault.sim.connection import SERVER, Refusal, Reply, Request, compact, read_object, server_timing
@@ -13,6 +15,8 @@ from tailfault.sim.settings import SimulatorSettings
 MODEL = "simulated-chat"
 WORDS = ("Simulated", " answer", " from", " tailfault.", " No", " model", " ran.", "\n")
 _WORD_CHOICES = [compact([{"index": 0, "delta": {"content": word}, "finish_reason": None}]) for word in WORDS]
+_TEXT_CHOICES = [compact([{"index": 0, "text": word, "finish_reason": None}]) for word in WORDS]
+_EMBEDDING = [round((-1) ** position / 384**0.5, 8) for position in range(384)]
 _ROLE_CHOICE = compact([{"index": 0, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}])
 
 
@@ -25,6 +29,15 @@ class ChatApi:
         self._settings = settings
         self._serials = itertools.count(1)
 
+    @property
+    def routes(self) -> list[tuple[str, str, Callable[..., None]]]:
+        return [
+            ("POST", "/v1/chat/completions", self.complete),
+            ("POST", "/v1/completions", self.complete_text),
+            ("POST", "/v1/embeddings", self.embed),
+            ("GET", "/v1/models", self.list_models),
+        ]
+
     def list_models(self, request: Request, reply: Reply) -> None:
         model = {"id": MODEL, "object": "model", "created": 0, "owned_by": SERVER}
         listed = model | {"max_model_len": self._settings.context_limit}
@@ -32,12 +45,46 @@ class ChatApi:
 
     def complete(self, request: Request, reply: Reply) -> None:
         body = read_object(request.body)
-        prompt = Prompt.of(_prompt_text(body.get("messages")))
+        self._generate(body, Prompt.of(_prompt_text(body.get("messages"))), reply, is_chat=True)
+
+    def complete_text(self, request: Request, reply: Reply) -> None:
+        body = read_object(request.body)
+        prompt, *others = _texts(body, "prompt")
+        if others:
+            raise Refusal(400, "the simulated server completes one prompt at a time")
+        self._generate(body, Prompt.of(prompt), reply, is_chat=False)
+
+    def embed(self, request: Request, reply: Reply) -> None:
+        """An embedding costs one reading of its text, which no cache shortens."""
+        body = read_object(request.body)
+        texts = _texts(body, "input")
+        prompt = replace(Prompt.of(" ".join(texts)), blocks=())
+        chat = Chat(arrived_s=time.monotonic(), prompt=prompt, answer_tokens=self._answer_tokens(prompt, 1))
+
+        def on_read() -> None:
+            self.prompt_tokens += prompt.tokens
+            data = [
+                {"object": "embedding", "index": index, "embedding": _EMBEDDING}
+                for index in range(len(texts))
+            ]
+            usage = {"prompt_tokens": prompt.tokens, "total_tokens": prompt.tokens}
+            answer = {
+                "object": "list",
+                "model": str(body.get("model") or MODEL),
+                "data": data,
+                "usage": usage,
+            }
+            reply.send(200, compact(answer), extra=server_timing(chat.queue_s, chat.compute_s))
+
+        self._submit(chat, on_read, reply)
+
+    def _generate(self, body: dict[str, Any], prompt: Prompt, reply: Reply, is_chat: bool) -> None:
         asked = _asked_tokens(body)
         tokens = self._answer_tokens(prompt, asked)
         chat = Chat(arrived_s=time.monotonic(), prompt=prompt, answer_tokens=tokens)
-        identity = {
+        identity: dict[str, object] = {
             "id": f"chatcmpl-simulated-{next(self._serials)}",
+            "object": "chat.completion" if is_chat else "text_completion",
             "created": int(time.time()),
             "model": str(body.get("model") or MODEL),
         }
@@ -54,6 +101,9 @@ class ChatApi:
             self._count_token(chat)
             answer.on_token()
 
+        self._submit(chat, on_token, reply)
+
+    def _submit(self, chat: Chat, on_token: Callable[[], None], reply: Reply) -> None:
         if not self.paced.submit(chat, on_token):
             message = f"the simulated server's queue of {self._settings.max_queue} chats is full"
             raise Refusal(429, message, "queue_full")
@@ -89,9 +139,13 @@ class _Whole:
         if not chat.done:
             return
         text = "".join(itertools.islice(itertools.cycle(WORDS), chat.answer_tokens))
-        message = {"role": "assistant", "content": text}
-        choice = {"index": 0, "message": message, "finish_reason": self._finish_reason}
-        body = self._identity | {"object": "chat.completion", "choices": [choice], "usage": _usage(chat)}
+        said = (
+            {"message": {"role": "assistant", "content": text}}
+            if _is_chat(self._identity)
+            else {"text": text}
+        )
+        choice = {"index": 0, **said, "finish_reason": self._finish_reason}
+        body = self._identity | {"choices": [choice], "usage": _usage(chat)}
         self._reply.send(200, compact(body), extra=server_timing(chat.queue_s, chat.compute_s))
 
 
@@ -105,28 +159,44 @@ class _Streamed:
         self._reply = reply
         self._finish_reason = finish_reason
         self._with_usage = with_usage
-        self._opening = compact(identity | {"object": "chat.completion.chunk"}).removesuffix(b"}")
-        self._tokens = [self._event(choices) for choices in _WORD_CHOICES]
+        self._is_chat = _is_chat(identity)
+        chunk = identity | {"object": "chat.completion.chunk"} if self._is_chat else identity
+        self._opening = compact(chunk).removesuffix(b"}")
+        self._tokens = [
+            self._event(choices) for choices in (_WORD_CHOICES if self._is_chat else _TEXT_CHOICES)
+        ]
 
     def on_token(self) -> None:
         chat = self._chat
         encoded = self._tokens[(chat.written_tokens - 1) % len(WORDS)]
         if chat.written_tokens == 1:
             head = self._reply.stream_head(server_timing(chat.queue_s, chat.compute_s))
-            encoded = head + self._event(_ROLE_CHOICE) + encoded
+            encoded = head + (self._event(_ROLE_CHOICE) if self._is_chat else b"") + encoded
         if chat.done:
             self._reply.end_stream(encoded + self._closing())
         else:
             self._reply.write(encoded)
 
     def _closing(self) -> bytes:
-        events = self._event(compact([{"index": 0, "delta": {}, "finish_reason": self._finish_reason}]))
+        nothing: dict[str, object] = {"delta": {}} if self._is_chat else {"text": ""}
+        events = self._event(compact([{"index": 0, **nothing, "finish_reason": self._finish_reason}]))
         if self._with_usage:
             events += self._event(b"[]", b',"usage":' + compact(_usage(self._chat)))
         return events + self._reply.frame(b"data: [DONE]\n\n")
 
     def _event(self, choices: bytes, more: bytes = b"") -> bytes:
         return self._reply.frame(b'data: %b,"choices":%b%b}\n\n' % (self._opening, choices, more))
+
+
+def _is_chat(identity: dict[str, object]) -> bool:
+    return identity["object"] == "chat.completion"
+
+
+def _texts(body: dict[str, Any], key: str) -> list[str]:
+    texts: list[Any] = body[key] if isinstance(body.get(key), list) else [body.get(key)]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise Refusal(400, f"{key} must be text or a list of texts")
+    return texts
 
 
 def _usage(chat: Chat) -> dict[str, object]:

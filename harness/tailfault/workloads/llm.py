@@ -1,185 +1,259 @@
-"""Streamed chat completions in OpenAI's protocol, at a rate or in the rhythm of a real trace."""
+"""Chat, completions and embeddings in OpenAI's protocol, at a rate or in the rhythm of a real trace."""
 
+import base64
 import json
-from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
-from tailfault.settings import InputPath, PerSecond, PositiveSeconds
-from tailfault.workloads.arrivals import Arrivals, arrive, check_volume, random_stream
-from tailfault.workloads.peak import Peak, find_peak, replay
-from tailfault.workloads.prompts import MAX_TOKENS, Prompts, generate_prompts, read_prompts
-from tailfault.workloads.script import ChatScript
-from tailfault.workloads.trace import read_trace
-from tailfault.workloads.traffic import Counts, Grid, PromptSizes, Rates, Times, Traffic, column
-from tailfault.workloads.workload import Text, Workload, whole_number
+from tailfault.errors import BadInput
+from tailfault.settings import Bytes, InputPath, PositiveSeconds, Seconds, Share
+from tailfault.workloads import secrets
+from tailfault.workloads.arrivals import random_stream
+from tailfault.workloads.chats import ALL_TURNS, ChatPlanner, Chats, Reuse, Wishes
+from tailfault.workloads.conversations import lanes_of
+from tailfault.workloads.frames import Frames, generate_frames, read_frames
+from tailfault.workloads.prompt_files import MAX_TOKENS, OWN_FIELDS
+from tailfault.workloads.rhythm import Rhythmic
+from tailfault.workloads.script import ChatScript, Form, Requests
+from tailfault.workloads.traffic import Counts, Envelope, Grid, Traffic, column
+from tailfault.workloads.vocabulary import Vocabulary, read_vocabulary
+from tailfault.workloads.workload import Text, whole_number
 
-DEFAULT_RATE = 10.0
-DEFAULT_PEAK_WINDOW_S = 60.0
-DEFAULT_MAX_TOKENS = 32
-DEFAULT_PROMPT_TOKENS = 256
+DEFAULT_TURN_GAP_S = 5.0
+DEFAULT_SPREAD = 0.5
+DEFAULT_FRAME_BYTES = 12_000.0
 
-_GENERATED_PROMPTS = 65
-_HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+_PATHS = {"chat": "/chat/completions", "completions": "/completions", "embeddings": "/embeddings"}
+_MEASURED_REQUESTS = 500
 
 Tokens = Annotated[int, whole_number(1, MAX_TOKENS)]
 
 
-class _Chats(NamedTuple):
-    """Who says what, and when. `choice` and `max_tokens` have one number per request."""
-
-    due_s: Times
-    prompts: Prompts
-    choice: Counts
-    max_tokens: Counts
-    sizes: PromptSizes
-    rhythm: str
-    peak_note: str
-    notes: tuple[str, ...] = ()
-
-
-class Llm(Workload):
+class Llm(Rhythmic):
     kind: Literal["llm"] = "llm"
     timeout: PositiveSeconds = 30.0
     model: Text = "default"
-    rate: PerSecond | None = None
-    arrivals: Arrivals | None = None
-    trace: InputPath | None = None
-    peak_window: PositiveSeconds | None = None
+    api: Literal["chat", "completions", "embeddings"] = "chat"
+    stream: bool | None = None
+    extra_body: dict[str, Any] | None = Field(default=None, repr=False)
     prompts: InputPath | None = None
     prompt_tokens: Tokens | None = None
+    prompt_spread: Share | None = None
     max_tokens: Tokens | None = None
-    prefix_reuse: bool = False
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    tokenizer: InputPath | None = None
+    template_tokens: Annotated[int, whole_number(0, MAX_TOKENS)] | None = None
+    context_tokens: Tokens | None = None
+    prefix_reuse: Reuse | None = None
+    shared_prefix: Tokens | None = None
+    turns: Annotated[int, whole_number(1, ALL_TURNS - 1)] | Literal["all"] | None = None
+    turn_gap: Seconds | None = None
+    frames: InputPath | None = None
+    frame_size: Bytes | None = None
+    frames_per_request: Annotated[int, whole_number(1, 64)] | None = None
 
     @property
     def streams(self) -> bool:
-        return True
-
-    def rates(self, load: float) -> Rates:
-        peak_rps = self._peak(self.trace).rate if self.trace else self.rate or DEFAULT_RATE
-        return Rates(peak_rps, peak_rps * load)
+        return self.api != "embeddings" and self.stream is not False
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
-        rate = self.rates(load).offered_rps
-        check_volume(name, rate, grid.duration_s)
         random = random_stream(seed, name)
-        if self.trace:
-            chats = self._from_trace(self.trace, load, grid, random)
-        else:
-            chats = self._at_rate(load, grid, random)
-
-        base = self._own_path or "/v1"
-        path = f"{base}/chat/completions" if base.endswith("/v1") else None
-        envelope = self._envelope(name, "POST", path, _HEADERS)
-
-        prompts = chats.prompts
-        lengths = prompts.stop - prompts.start
-        longest = int(np.argmax(lengths))
-        preflight = self._script(envelope.head, prompts, [longest], [chats.sizes.output_tokens[longest]])
-        wrapping = len(preflight.request(0)) - lengths[longest]
-        planned = len(chats.due_s) > 0
-        choice = chats.choice if planned else np.arange(len(prompts))
-        max_tokens = chats.max_tokens if planned else chats.sizes.output_tokens
+        beats = self.beats(name, load, grid, random)
+        vocabulary = read_vocabulary(self.tokenizer)
+        chats = ChatPlanner(self._wishes(name, vocabulary), vocabulary, beats, grid, random).plan()
+        frames = self._frames()
+        envelope = self._envelope_for(name, chats)
+        script = self._script(envelope.head, chats, frames, beats.turns, vocabulary, random)
+        preflight = _longest_prompt(script, chats)
+        converses = bool((chats.threads.previous >= 0).any())
+        whole_answer: Literal["completion", "embedding"]
+        whole_answer = "embedding" if self.api == "embeddings" else "completion"
         return Traffic(
             name=name,
-            description=(
-                f"streamed chat at {rate:,.4g}/s {chats.rhythm}, about {prompts.tokens[choice].mean():,.0f} "
-                f"tokens in and {max_tokens.mean():,.0f} out"
-            ),
-            peak_note=chats.peak_note,
-            notes=chats.notes,
+            description=self._description(f"{self.rates(load).offered_rps:,.4g}/s {beats.rhythm}", chats),
+            peak_note=beats.peak_note,
+            notes=(*beats.notes, *chats.notes, *frames.notes),
             duration_s=grid.duration_s,
-            due_s=chats.due_s,
-            request_bytes=float(wrapping + lengths[choice].mean()),
+            due_s=beats.due_s,
+            lanes=lanes_of(chats.threads.previous) if converses else None,
+            request_bytes=_mean_bytes(script if len(beats.due_s) else preflight, random),
             envelope=envelope,
-            script=self._script(envelope.head, prompts, chats.choice, chats.max_tokens),
+            script=script,
             preflight=preflight,
             timeout_s=self.timeout,
-            streams=True,
+            streams=self.streams,
+            whole_answer=None if self.streams else whole_answer,
             prompt_sizes=chats.sizes,
         )
 
-    def _peak(self, trace: Path) -> Peak:
-        return find_peak(read_trace(trace), self.peak_window or DEFAULT_PEAK_WINDOW_S)
+    def redacted(self) -> dict[str, Any]:
+        saved = super().redacted()
+        if self.extra_body is not None:
+            saved["extra_body"] = secrets.json_without_secrets(self.extra_body)
+        return saved
 
-    def _at_rate(self, load: float, grid: Grid, random: np.random.Generator) -> _Chats:
-        peak_rps, offered_rps = self.rates(load)
-        arrivals = self.arrivals or "poisson"
-        due_s = arrive(arrivals, offered_rps, grid.duration_s, random)
-        if self.prompts:
-            prompts = read_prompts(self.prompts)
-        else:
-            spread = np.linspace(0.5, 1.5, _GENERATED_PROMPTS) * (self.prompt_tokens or DEFAULT_PROMPT_TOKENS)
-            prompts = generate_prompts(np.ceil(spread).astype(np.int64), random)
-        max_tokens = self.max_tokens or DEFAULT_MAX_TOKENS
-        return _Chats(
-            due_s,
-            prompts,
-            choice=_in_shuffled_order(len(prompts), np.arange(len(due_s)), random),
-            max_tokens=np.full(len(due_s), max_tokens),
-            sizes=PromptSizes("prompts", prompts.tokens, np.full(len(prompts), max_tokens)),
-            rhythm=f"with {arrivals} arrivals",
-            peak_note=f"the rate as given, {peak_rps:,.6g}/s",
+    @property
+    def _images_each(self) -> int:
+        return self.frames_per_request or int(bool(self.frames or self.frame_size))
+
+    def _wishes(self, name: str, vocabulary: Vocabulary) -> Wishes:
+        usual_template = 0 if self.api == "chat" else vocabulary.special_tokens
+        template_tokens = usual_template if self.template_tokens is None else self.template_tokens
+        if self.context_tokens and self.context_tokens < template_tokens + 2:
+            raise BadInput(f"workloads.{name}.context_tokens: leaves no room for a prompt and an answer")
+        return Wishes(
+            where=f"workloads.{name}",
+            api=self.api,
+            prompts=self.prompts,
+            prompt_tokens=self.prompt_tokens,
+            prompt_spread=DEFAULT_SPREAD if self.prompt_spread is None else self.prompt_spread,
+            max_tokens=self.max_tokens,
+            context_tokens=self.context_tokens,
+            template_tokens=template_tokens,
+            reuse=self.prefix_reuse,
+            shared_prefix=self.shared_prefix or 0,
+            turns=ALL_TURNS if self.turns == "all" else self.turns or 1,
+            turn_gap_s=DEFAULT_TURN_GAP_S if self.turn_gap is None else self.turn_gap,
         )
 
-    def _from_trace(self, path: Path, load: float, grid: Grid, random: np.random.Generator) -> _Chats:
-        trace, peak = read_trace(path), self._peak(path)
-        due_s, turns = replay(peak, load, grid, random)
-        rows = turns % len(peak.offsets_s)
-        output_tokens = np.clip(trace.output_tokens[peak.rows], 1, self.max_tokens)
-        notes = _rate_notes(len(due_s) / grid.duration_s, peak.rate * load, grid)
-        if self.prompts:
-            prompts = read_prompts(self.prompts)
-            choice = _in_shuffled_order(len(prompts), turns, random)
-            sizes = PromptSizes("prompts", prompts.tokens, np.full(len(prompts), int(output_tokens.mean())))
-        else:
-            prompts = generate_prompts(np.maximum(trace.prompt_tokens[peak.rows], 1), random)
-            choice = rows
-            sizes = PromptSizes("trace rows in the peak stretch", prompts.tokens, output_tokens)
-            notes += ("Prompts are filler at one short word a token, so their token counts are approximate.",)
-        if len(peak.offsets_s) == len(trace.at_ns):
-            stretch = f"all {peak.length_s:,.6g} s of {path.name}"
-        else:
-            stretch = f"the busiest {peak.length_s:,.6g} s of {path.name}, from {peak.began_s:,.1f} s in"
-        peak_note = f"{len(peak.offsets_s):,} requests in {stretch}"
-        return _Chats(due_s, prompts, choice, output_tokens[rows], sizes, "from a trace", peak_note, notes)
+    def _frames(self) -> Frames:
+        if self.frames:
+            return read_frames(self.frames)
+        return generate_frames(self.frame_size or DEFAULT_FRAME_BYTES) if self._images_each else Frames(())
+
+    def _envelope_for(self, name: str, chats: Chats) -> Envelope:
+        base = self._own_path or "/v1"
+        path = base + _PATHS[self.api] if base.endswith("/v1") else None
+        accept = "text/event-stream" if self.streams else "application/json"
+        envelope = self._envelope(name, "POST", path, {"Content-Type": "application/json", "Accept": accept})
+        hidden = secrets.json_secrets([self.extra_body, *map(json.loads, chats.prompts.fields)])
+        return replace(envelope, secrets=(*envelope.secrets, *dict.fromkeys(hidden)))
 
     def _script(
-        self, head: bytes, prompts: Prompts, choice: Counts | list[int], max_tokens: Counts | list[int]
+        self,
+        head: bytes,
+        chats: Chats,
+        frames: Frames,
+        turns: Counts,
+        vocabulary: Vocabulary,
+        random: np.random.Generator,
     ) -> ChatScript:
-        opening = (
-            f'{{"model":{json.dumps(self.model)},"stream":true,"stream_options":{{"include_usage":true}},'
-            '"messages":[{"role":"user","content":"'
+        threads = chats.threads
+        first_image = turns * self._images_each % max(len(frames.images), 1)
+        columns = (threads.choice, threads.previous + 1, chats.max_tokens, chats.tags, first_image)
+        form = Form(
+            api=self.api,
+            limit_field=self.max_tokens_field or "max_tokens",
+            shared_prefix=vocabulary.filler(self.shared_prefix or 0, random).decode(),
+            tagged=self.prefix_reuse != "all",
+            tag_words="".join(f"{word} " for word in vocabulary.words) if chats.tags_in_words else "",
+            images_each=self._images_each,
         )
-        start, stop = column(prompts.start[choice]), column(prompts.stop[choice])
-        tagged = not self.prefix_reuse
-        return ChatScript(head, opening.encode(), prompts.text, start, stop, column(max_tokens), tagged)
+        return ChatScript(
+            head=head,
+            openings=tuple(map(self._opening, chats.prompts.fields)),
+            text=chats.prompts.text,
+            filler=vocabulary.filler(int(chats.max_tokens.max(initial=0)) if self.turns else 0, random),
+            images=tuple(map(_image_part, frames.images)),
+            messages=chats.prompts.messages,
+            requests=Requests(*map(column, columns)),
+            form=form,
+        )
+
+    def _opening(self, files_fields: str) -> bytes:
+        body: dict[str, Any] = {"model": self.model}
+        if self.api != "embeddings":
+            body["stream"] = self.streams
+        if self.streams:
+            body["stream_options"] = {"include_usage": True}
+        body |= json.loads(files_fields) | (self.extra_body or {})
+        kept = {key: value for key, value in body.items() if value is not None}
+        return json.dumps(kept, separators=(",", ":")).encode()[:-1] + b","
+
+    def _description(self, pace: str, chats: Chats) -> str:
+        planned = len(chats.max_tokens) > 0
+        tokens_in = chats.threads.tokens if planned else chats.sizes.prompt_tokens
+        tokens_out = chats.max_tokens if planned else chats.sizes.output_tokens
+        images = {0: "", 1: ", with a frame"}.get(self._images_each, f", with {self._images_each} frames")
+        what = f"streamed {self.api}" if self.streams else self.api
+        out = "" if self.api == "embeddings" else f" and {tokens_out.mean():,.0f} out"
+        return f"{what} at {pace}, about {tokens_in.mean():,.0f} tokens in{out}{images}"
+
+    @field_validator("prefix_reuse", mode="before")
+    @classmethod
+    def _may_be_a_truth_value(cls, reuse: object) -> object:
+        truths = {"true": "all", "yes": "all", "on": "all", "false": "none", "no": "none", "off": "none"}
+        return truths.get(str(reuse).lower(), reuse)
+
+    @field_validator("turns", mode="before")
+    @classmethod
+    def _is_a_count_or_all(cls, turns: object) -> object:
+        if turns not in (None, "all") and not (type(turns) is int and 1 <= turns < ALL_TURNS):
+            raise ValueError(f'"{turns}" is not `all` or a whole number from 1 to {ALL_TURNS - 1}')
+        return turns
+
+    @field_validator("frame_size")
+    @classmethod
+    def _can_be_generated(cls, size: float | None) -> float | None:
+        if size is not None and not 1e3 <= size <= 4e6:
+            raise ValueError("must be from 1kB to 4MB")
+        return size
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_adds(cls, fields: dict[str, Any] | None) -> Any:
+        if taken := [key for key in fields or () if key in OWN_FIELDS]:
+            raise ValueError(
+                f"`{taken[0]}` is written for each request; set it with the workload's `model`, `prompts`, "
+                "`stream`, `max_tokens` or `max_tokens_field`"
+            )
+        try:
+            return json.loads(json.dumps(fields, allow_nan=False))
+        except (TypeError, ValueError):
+            raise ValueError("holds a value that JSON has no form for, such as a date; quote it") from None
 
     @model_validator(mode="after")
     def _has_one_source_of_each(self) -> Self:
-        if self.trace and (self.rate or self.arrivals):
-            key = "rate" if self.rate else "arrivals"
-            raise ValueError(f"has both `trace` and `{key}`; a trace says when requests come, so keep one")
-        if self.peak_window and not self.trace:
-            raise ValueError("`peak_window` finds the peak of a `trace`, and there is none; remove it")
-        if self.prompt_tokens and (self.prompts or self.trace):
-            key = "prompts" if self.prompts else "trace"
-            raise ValueError(f"has both `prompt_tokens` and `{key}`, which each size the prompts; keep one")
+        for key in ("prompt_tokens", "prompt_spread"):
+            if self.prompts and getattr(self, key) is not None:
+                raise ValueError(f"has both `{key}` and `prompts`, which each size the prompts; keep one")
+        if self.frames and self.frame_size:
+            raise ValueError("`frame_size` sizes generated frames, and `frames` names real ones; keep one")
+        if self.turn_gap is not None and not self.turns:
+            raise ValueError("`turn_gap` spaces the turns of a conversation; add `turns`")
+        if self.prefix_reuse == "trace" and (self.prompts or self.turns):
+            key = "prompts" if self.prompts else "turns"
+            raise ValueError(f"`prefix_reuse: trace` builds each prompt from the trace; remove `{key}`")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_api(self) -> Self:
+        unsuited = [] if self.api == "chat" else ["turns", "frames", "frame_size", "frames_per_request"]
+        if self.api == "embeddings":
+            unsuited += ["stream", "max_tokens", "max_tokens_field"]
+        if given := [key for key in unsuited if getattr(self, key)]:
+            raise ValueError(f"`{given[0]}` does not go with `api: {self.api}`; remove one")
         return self
 
 
-def _in_shuffled_order(prompts: int, turns: Counts, random: np.random.Generator) -> Counts:
-    """Every prompt is used once before any comes again."""
-    return random.permutation(prompts)[turns % prompts]
+def _image_part(image: bytes) -> bytes:
+    kind = b"png" if image.startswith(b"\x89PNG") else b"jpeg"
+    return b'{"type":"image_url","image_url":{"url":"data:image/%b;base64,%b"}}' % (
+        kind,
+        base64.b64encode(image),
+    )
 
 
-def _rate_notes(played_rps: float, offered_rps: float, grid: Grid) -> tuple[str, ...]:
-    if abs(played_rps / offered_rps - 1) <= 0.1:
-        return ()
-    if grid.slot_s is None:
-        cause = "the run covers only part of a lap of the trace's peak stretch"
-    else:
-        cause = "no slice of the trace that puts a request in every window comes nearer"
-    return (f"The run plays {played_rps:,.3g} requests a second rather than {offered_rps:,.3g}: {cause}.",)
+def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
+    longest = int(np.argmax(chats.sizes.prompt_tokens))
+    row = (chats.prompts.openers[longest], 0, chats.sizes.output_tokens[longest], 0, 0)
+    return replace(script, requests=Requests(*(column([value]) for value in row)))
+
+
+def _mean_bytes(script: ChatScript, random: np.random.Generator) -> float:
+    count = len(script.requests.message)
+    sample = random.choice(count, min(count, _MEASURED_REQUESTS), replace=False)
+    return float(np.mean([len(script.request(index)) for index in sample.tolist()]))

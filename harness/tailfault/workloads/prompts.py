@@ -1,108 +1,157 @@
-"""The text that chat requests carry: the user's prompt file, or filler made to a number of tokens."""
+"""The text that LLM requests carry: the user's prompt file, or filler made to a number of tokens."""
 
 import functools
 import json
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tailfault.errors import BadInput
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.traffic import Counts
+from tailfault.workloads.prompt_files import MAX_TOKENS, Message, PromptFile, read_prompt_file
+from tailfault.workloads.script import ROLES, WORD_BYTES, Messages
+from tailfault.workloads.traffic import Counts, column
+from tailfault.workloads.vocabulary import Vocabulary
 
-MAX_PROMPT_FILE_BYTES = 64_000_000
-MAX_TOKENS = 2_000_000
-BYTES_PER_TOKEN = 4
+if TYPE_CHECKING:
+    from tailfault.workloads.trace import PrefixBlocks
 
-_KEYS = ("prompt", "turns", "text", "question", "input")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
-_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+__all__ = [
+    "MAX_TOKENS",
+    "Prompts",
+    "generate_prompts",
+    "prompts_from_blocks",
+    "prompts_from_file",
+    "read_prompts",
+]
 
-# Common words of three letters: with its space, each is four bytes and, to most tokenizers, one token.
-_FILLER = (
-    "the and for are but not you all any can had her was one our out day get has him his how man new now old "
-    "see two way who boy did its let put say she too use air arm art bag bed box bus car cat cup dog ear egg "
-    "eye far few fit fly fun gas hat hot ice job key law leg low map net oil pay red run sea set sky sun top"
-)
 _FILLER_STARTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Prompts:
+    """`openers` lists messages. Every other array has one number for each message."""
+
+    text: bytes
+    messages: Messages
+    openers: Counts
+    """Those that can begin a conversation."""
+    tokens: Counts
+    """With those of the messages that it follows."""
+    next_turn: Counts
+    """-1 where a conversation ends."""
+    answer_tokens: Counts
+    """Of the data set's answer, or 0."""
+    max_tokens: Counts
+    """As the file asks, or 0."""
+    fields: tuple[str, ...] = ("{}",)
+    """What `messages.opening` chooses among, as JSON."""
+
+
+def generate_prompts(tokens: Counts, vocabulary: Vocabulary, random: np.random.Generator) -> Prompts:
+    text = vocabulary.filler(int(tokens.max(initial=0)) + _FILLER_STARTS, random)
+    first_word = random.integers(0, _FILLER_STARTS, len(tokens))
+    return _of_filler(text, first_word, tokens, np.arange(len(tokens) + 1), tokens)
+
+
+def prompts_from_blocks(
+    tokens: Counts, blocks: "PrefixBlocks", vocabulary: Vocabulary, random: np.random.Generator
+) -> Prompts:
+    """Blocks with one id get one text. What a row's ids don't cover is filler of its own."""
+    size = blocks.block_tokens
+    named = np.minimum(np.diff(blocks.offsets), -(-tokens // size))
+    spans = named + (tokens > named * size)
+    first_span = np.concatenate(([0], np.cumsum(spans)))
+    row = np.repeat(np.arange(len(tokens)), spans)
+    position = np.arange(len(row)) - first_span[row]
+    is_named = position < named[row]
+    left = tokens[row] - position * size
+    words = np.where(is_named, np.minimum(left, size), left)
+
+    # Random words read from two different places soon differ, so each block needs only its own start.
+    ids = blocks.ids[(blocks.offsets[row] + position)[is_named]]
+    first_word = len(ids) + row
+    first_word[is_named] = np.unique(ids, return_inverse=True)[1]
+    text = vocabulary.filler(int((first_word + words).max()), random)
+    return _of_filler(text, first_word, words, first_span, tokens)
+
+
+def _of_filler(text: bytes, first_word: Counts, words: Counts, first_span: Counts, tokens: Counts) -> Prompts:
+    start, stop = first_word * WORD_BYTES, (first_word + words) * WORD_BYTES
+    stop[first_span[1:] - 1] -= 1  # a closing space would be a token
+    each = np.arange(len(tokens))
+    nothing = np.zeros_like(each)
+    plain = column(nothing)
+    messages = Messages(column(start), column(stop), column(first_span), plain, plain, plain, plain)
+    return Prompts(text, messages, each, tokens, np.roll(each, 1), nothing, nothing)
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
     """Prompt number n is `text[start[n]:stop[n]]`, escaped for JSON."""
 
     text: bytes
     start: Counts
     stop: Counts
-    tokens: Counts
-    """Approximate: no tokenizer is consulted."""
 
     def __len__(self) -> int:
         return len(self.start)
 
 
-def generate_prompts(tokens: Counts, random: np.random.Generator) -> Prompts:
-    words = np.array([f"{word} " for word in _FILLER.split()], dtype="S4")
-    text = random.choice(words, int(tokens.max()) + _FILLER_STARTS).tobytes()
-    start = random.integers(0, _FILLER_STARTS, len(tokens)) * BYTES_PER_TOKEN
-    return Prompts(text, start, start + tokens * BYTES_PER_TOKEN - 1, tokens)
+def read_prompts(path: Path) -> Texts:
+    """The first thing that the user says in each of a file's records."""
+    prompts = prompts_from_file(read_prompt_file(path), Vocabulary(), 1)
+    start, stop = (np.array(edges, np.int64)[prompts.openers] for edges in prompts.messages[:2])
+    return Texts(prompts.text, start, stop)
 
 
-def read_prompts(path: Path) -> Prompts:
-    return _read_prompts(InputFile.at(path, MAX_PROMPT_FILE_BYTES))
+@functools.lru_cache(maxsize=4)
+def prompts_from_file(file: PromptFile, vocabulary: Vocabulary, most_turns: int) -> Prompts:
+    """A link to another message is its number plus one, as `Messages` keeps it."""
+    said: list[Message] = []
+    links: list[tuple[int, int, int, int, int]] = []
+    openers = []
+    fields = {"{}": 0}
 
+    def add(message: Message, follows: int = 0, stand_in: int = 0, next_turn: int = 0) -> int:
+        said.append(message)
+        opening = fields.setdefault(dialogue.fields, len(fields))
+        links.append((follows, stand_in, next_turn, opening, dialogue.max_tokens))
+        return len(said)
 
-@functools.lru_cache(maxsize=8)
-def _read_prompts(file: InputFile) -> Prompts:
-    suffix = file.path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        raise BadInput(f"{file.path}: prompts are not read from tables; use one a line in .txt or .jsonl")
-    text = file.read_as_utf8().decode()
-    if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(text):
-        prompts = list(_json_prompts(file.path, text))
-    else:
-        prompts = [line.strip() for line in text.split("\n") if line.strip()]
-    if not prompts:
-        raise BadInput(f"{file.path}: there is no prompt in this file; write one a line")
-    escaped = [json.dumps(prompt, ensure_ascii=False)[1:-1].encode(errors="replace") for prompt in prompts]
-    lengths = np.array([len(prompt) for prompt in escaped], dtype=np.int64)
-    stop = np.cumsum(lengths)
-    return Prompts(b"".join(escaped), stop - lengths, stop, -(-lengths // BYTES_PER_TOKEN))
+    for dialogue in file.dialogues:
+        preamble = later = 0
+        for message in dialogue.preamble:
+            preamble = add(message, preamble)
+        for number, turn in reversed(list(enumerate(dialogue.turns[:most_turns]))):
+            answer = add(Message("assistant", turn.answer)) if turn.answer and later else 0
+            later = add(Message("user", turn.prompt), 0 if number else preamble, answer, later)
+        openers.append(later - 1)
 
-
-def _json_prompts(path: Path, text: str) -> Iterator[str]:
-    """Takes records one after another, so JSON Lines, indented records and one array all read alike."""
-    decoder = json.JSONDecoder()
-    position, end = 0, len(text.rstrip())
-    if text.lstrip().startswith("[") and text.endswith("]", 0, end):
-        position, end = text.index("[") + 1, end - 1
-
-    def complaint(cause: str) -> BadInput:
-        line = text.count("\n", 0, position) + 1
-        return BadInput(f"{path}:{line}: {cause}")
-
-    while (gap := _BETWEEN_RECORDS.match(text, position)) and (position := gap.end()) < end:
-        try:
-            record, following = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "Too large"
-            raise complaint(f'this is not JSON ({cause}); write a line as {{"prompt": "..."}}') from error
-        prompt = _prompt_in(record)
-        if not prompt:
-            raise complaint(f"this record has no prompt; put its text under one of {', '.join(_KEYS)}")
-        yield prompt
-        position = following
-
-
-def _prompt_in(record: object) -> str | None:
-    """Of an MT-bench question, the first turn."""
-    if isinstance(record, dict):
-        fields = {key.strip().lower(): value for key, value in record.items()}
-        record = next((fields[key] for key in _KEYS if key in fields), None)
-        if isinstance(record, list) and record:
-            record = record[0]
-    return record if isinstance(record, str) and record.strip() else None
+    follows, stand_in, next_turn, opening, max_tokens = np.array(links, dtype=np.int64).T
+    tokens = vocabulary.count([message.text for message in said])
+    for follower in np.flatnonzero(follows):
+        tokens[follower] += tokens[follows[follower] - 1]
+    escaped = [json.dumps(message.text, ensure_ascii=False)[1:-1].encode() for message in said]
+    edges = np.cumsum([0, *map(len, escaped)])
+    roles = [ROLES.index(message.role.encode()) for message in said]
+    columns: tuple[ArrayLike, ...] = (
+        edges[:-1],
+        edges[1:],
+        np.arange(len(edges)),
+        roles,
+        follows,
+        stand_in,
+        opening,
+    )
+    return Prompts(
+        text=b"".join(escaped),
+        messages=Messages(*map(column, columns)),
+        openers=np.array(openers),
+        tokens=tokens,
+        next_turn=next_turn - 1,
+        answer_tokens=np.where(stand_in > 0, tokens[stand_in - 1], 0),
+        max_tokens=max_tokens,
+        fields=tuple(fields),
+    )

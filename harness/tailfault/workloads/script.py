@@ -5,10 +5,16 @@ A worker imports this module, so it needs only the standard library. Columns hol
 
 import base64
 from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+ROLES = (b"user", b"assistant", b"system", b"developer")
+WORD_BYTES = 4
+"""The size of a word of filler with its space."""
 
 _TAG = b"[%08x] "
+_MESSAGE = b'{"role":"%b","content":"%b"}'
 
 # Multiplying by an odd number is one-to-one modulo 2**32, and this one changes a tag's first digit too.
 _SCATTER = 0x9E3779B1
@@ -44,34 +50,147 @@ class FixedScript:
         }
 
 
-@dataclass(frozen=True, repr=False)
-class ChatScript:
-    """Each request wraps a stretch of `text`, which is already escaped for JSON."""
+class Messages(NamedTuple):
+    """Everything that can be said. A link to another message is its number plus one, or 0 for none."""
 
-    head: bytes
-    opening: bytes
-    """The body up to the prompt's opening quote."""
-    text: bytes
     start: "array[int]"
     stop: "array[int]"
-    max_tokens: "array[int]"
-    tagged: bool
-    """Each prompt opens with a tag of its own, so that no prefix cache can answer it."""
+    first_span: "array[int]"
+    """Message n is the spans of text from `first_span[n]` up to `first_span[n + 1]`."""
+    role: "array[int]"
+    follows: "array[int]"
+    """What is always sent before it, such as a system message."""
+    stand_in: "array[int]"
+    """The data set's answer to it."""
+    opening: "array[int]"
 
-    def request(self, index: int, salt: int = 0) -> bytes:
-        """`salt` changes the tags and nothing else: a server's cache outlives a run, and a seed repeats."""
-        tag = _TAG % ((salt + index) * _SCATTER % 2**32) if self.tagged else b""
-        prompt = self.text[self.start[index] : self.stop[index]]
-        body = b'%b%b%b"}],"max_tokens":%d}' % (self.opening, tag, prompt, self.max_tokens[index])
-        return with_body(self.head, body)
+
+class Requests(NamedTuple):
+    message: "array[int]"
+    previous: "array[int]"
+    """The number of its conversation's turn before, plus one; 0 on a first turn."""
+    max_tokens: "array[int]"
+    tag: "array[int]"
+    """Prompts with different numbers begin differently, so that no prefix cache can answer one by another."""
+    first_image: "array[int]"
+
+
+class Form(NamedTuple):
+    api: str
+    limit_field: str
+    """What the body calls `max_tokens`."""
+    shared_prefix: str
+    tagged: bool
+    tag_words: str
+    """If there are any, the shared prefix and a tag of these words overwrite a prompt's first words."""
+    images_each: int
+
+
+@dataclass(frozen=True, repr=False)
+class ChatScript:
+    """Requests in OpenAI's protocol, put together from pieces that are already JSON."""
+
+    head: bytes
+    openings: tuple[bytes, ...]
+    """Bodies up to where the prompt's field begins."""
+    text: bytes
+    filler: bytes
+    """Stands in for an answer where there is no other."""
+    images: tuple[bytes, ...]
+    messages: Messages
+    requests: Requests
+    form: Form
+
+    def request(self, index: int, salt: int = 0, answers: Mapping[int, bytes] | None = None) -> bytes:
+        """`salt` changes the tags and nothing else: a server's cache outlives a run, and a seed repeats.
+
+        `answers` are the server's, to earlier requests.
+        """
+        form, requests = self.form, self.requests
+        first, *later = self.conversation(index)
+        opener = requests.message[first]
+        said = self._with_preamble(opener)
+        said[0] = said[0][0], self._tagged(said[0][1], salt + requests.tag[first])
+        if form.api == "chat":
+            prompt = self._chat(said, first, later, answers or {})
+        else:
+            prompt = b'"%b":"%b"' % (b"prompt" if form.api == "completions" else b"input", said[0][1])
+        limit = b',"%b":%d' % (form.limit_field.encode(), requests.max_tokens[index])
+        opening = self.openings[self.messages.opening[opener]]
+        return with_body(
+            self.head, b"%b%b%b}" % (opening, prompt, b"" if form.api == "embeddings" else limit)
+        )
+
+    def conversation(self, index: int) -> list[int]:
+        """The requests that lead up to this one, and itself."""
+        turns = [index]
+        while previous := self.requests.previous[turns[-1]]:
+            turns.append(previous - 1)
+        return turns[::-1]
 
     def to_message(self) -> dict[str, Any]:
         return {
             "kind": "chat",
-            "parts": [to_text(part) for part in (self.head, self.opening, self.text)],
-            "columns": [to_text(column.tobytes()) for column in (self.start, self.stop, self.max_tokens)],
-            "tagged": self.tagged,
+            "parts": [to_text(part) for part in (self.head, self.text, self.filler)],
+            "openings": [to_text(opening) for opening in self.openings],
+            "images": [image.decode() for image in self.images],
+            "messages": [to_text(column.tobytes()) for column in self.messages],
+            "requests": [to_text(column.tobytes()) for column in self.requests],
+            "form": self.form,
         }
+
+    def _chat(
+        self, said: list[tuple[bytes, bytes]], first: int, later: list[int], answers: Mapping[int, bytes]
+    ) -> bytes:
+        written = [_MESSAGE % message for message in said]
+        if count := self.form.images_each:
+            start = self.requests.first_image[first]
+            images = b",".join(self.images[(start + step) % len(self.images)] for step in range(count))
+            written[-1] = b'{"role":"user","content":[{"type":"text","text":"%b"},%b]}' % (
+                said[-1][1],
+                images,
+            )
+        for turn in later:
+            earlier = self.requests.previous[turn] - 1
+            written.append(_MESSAGE % (b"assistant", answers.get(earlier) or self._stand_in(earlier)))
+            written.append(_MESSAGE % (b"user", self._text(self.requests.message[turn])))
+        return b'"messages":[%b]' % b",".join(written)
+
+    def _with_preamble(self, number: int) -> list[tuple[bytes, bytes]]:
+        numbers = [number]
+        while follows := self.messages.follows[numbers[-1]]:
+            numbers.append(follows - 1)
+        return [(ROLES[self.messages.role[each]], self._text(each)) for each in reversed(numbers)]
+
+    def _text(self, number: int) -> bytes:
+        start, stop, first_span = self.messages[:3]
+        spans = range(first_span[number], first_span[number + 1])
+        return b"".join([self.text[start[span] : stop[span]] for span in spans])
+
+    def _stand_in(self, index: int) -> bytes:
+        if answer := self.messages.stand_in[self.requests.message[index]]:
+            return self._text(answer - 1)
+        return self.filler[: self.requests.max_tokens[index] * WORD_BYTES - 1]
+
+    def _tagged(self, text: bytes, number: int) -> bytes:
+        form = self.form
+        lead = form.shared_prefix.encode()
+        scattered = number * _SCATTER % 2**32
+        if not form.tag_words:
+            return lead + (_TAG % scattered if form.tagged else b"") + text
+        if form.tagged:
+            lead += _in_words(scattered, form.tag_words).encode()
+        return lead[: len(text)] + text[len(lead) :]
+
+
+def _in_words(number: int, words: str) -> str:
+    """Spells 32 bits with words for digits."""
+    base, spelled, room = len(words) // WORD_BYTES, "", 2**32
+    while room:
+        number, digit = divmod(number, base)
+        spelled += words[digit * WORD_BYTES : (digit + 1) * WORD_BYTES]
+        room //= base
+    return spelled
 
 
 Script = FixedScript | ChatScript
@@ -80,6 +199,14 @@ Script = FixedScript | ChatScript
 def script_from_message(message: dict[str, Any]) -> Script:
     if message["kind"] == "fixed":
         return FixedScript(tuple(map(base64.b64decode, message["messages"])), to_column(message["choice"]))
-    head, opening, text = map(base64.b64decode, message["parts"])
-    start, stop, max_tokens = map(to_column, message["columns"])
-    return ChatScript(head, opening, text, start, stop, max_tokens, message["tagged"])
+    head, text, filler = map(base64.b64decode, message["parts"])
+    return ChatScript(
+        head=head,
+        openings=tuple(map(base64.b64decode, message["openings"])),
+        text=text,
+        filler=filler,
+        images=tuple(image.encode() for image in message["images"]),
+        messages=Messages(*map(to_column, message["messages"])),
+        requests=Requests(*map(to_column, message["requests"])),
+        form=Form(*message["form"]),
+    )

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tailfault.workloads.certificates import Certificates
 from tailfault.workloads.script import Script
 
 Times = NDArray[np.float64]
@@ -49,6 +50,7 @@ class Envelope:
     secrets: tuple[str, ...] = field(repr=False)
     """Text that no message may repeat."""
     protocol: Literal["http", "grpc"] = "http"
+    certificates: Certificates = field(default=Certificates(), repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,8 @@ class Traffic:
     """A script of one request."""
     timeout_s: float
     streams: bool = False
+    whole_answer: Literal["completion", "embedding"] | None = None
+    """What an answer that is not streamed must hold, in OpenAI's format."""
     statuses: tuple[int, ...] = tuple(range(200, 300))
     """The HTTP statuses that count as success."""
     prompt_sizes: PromptSizes | None = None

@@ -8,8 +8,9 @@ from urllib.parse import quote, urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tailfault import __version__, units
-from tailfault.settings import PositiveSeconds, Settings
+from tailfault.settings import InputPath, PositiveSeconds, Settings
 from tailfault.workloads import secrets
+from tailfault.workloads.certificates import read_certificates
 from tailfault.workloads.traffic import Envelope, Grid, Rates, Target, Traffic
 
 __all__ = ["TOKEN", "Grid", "Rates", "Target", "Text", "Traffic", "Workload", "whole_number"]
@@ -69,6 +70,9 @@ class Workload(Settings):
     deadline: PositiveSeconds | None = None
     headers: dict[str, Text] = Field(default={}, repr=False)
     api_key_env: str | None = None
+    ca_file: InputPath | None = None
+    client_cert: InputPath | None = None
+    client_key: InputPath | None = None
 
     @property
     def streams(self) -> bool:
@@ -118,7 +122,8 @@ class Workload(Settings):
         port = url.port or _DEFAULT_PORTS[url.scheme]
         target = Target(url.scheme, host, port, secrets.url_without_secrets(url.geturl()))
         hidden += secrets.query_secrets(url.geturl())
-        return Envelope(target if self.url else None, method, head, tuple(hidden))
+        certificates = read_certificates(self.ca_file, self.client_cert, self.client_key)
+        return Envelope(target if self.url else None, method, head, tuple(hidden), certificates=certificates)
 
     def _filled_headers(self, name: str) -> tuple[dict[str, str], list[str]]:
         """The user's headers with values from the environment, and the secrets among them."""
@@ -162,4 +167,9 @@ class Workload(Settings):
             raise ValueError(f"the deadline of {deadline} is past the timeout of {timeout}; raise `timeout`")
         if self.api_key_env and any(header.lower() == "authorization" for header in self.headers):
             raise ValueError("api_key_env sets the Authorization header; give only one of the two")
+        if self.client_key and not self.client_cert:
+            raise ValueError("has a `client_key` without its certificate; add `client_cert`")
+        if (self.ca_file or self.client_cert) and urlsplit(self.url or _SIMULATOR_URL).scheme != "https":
+            key = "ca_file" if self.ca_file else "client_cert"
+            raise ValueError(f"`{key}` is for TLS, so it needs a `url` that starts with https://")
         return self

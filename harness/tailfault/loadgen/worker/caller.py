@@ -1,12 +1,12 @@
 """How a due request becomes traffic. The sender keeps the schedule, and knows nothing of what it sends."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tailfault.loadgen.chat_stream import ChatStream
-from tailfault.loadgen.worker.connection import Pool
 from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.history import History
+from tailfault.workloads.script import ChatScript
 
 OnEnd = Callable[[Exchange], None]
 
@@ -23,18 +23,35 @@ class Caller(Protocol):
     def send(self, exchange: Exchange) -> None: ...
 
 
+class Connections(Protocol):
+    def send(self, exchange: Exchange) -> None: ...
+
+
 class DirectCaller:
     """One request to one target."""
 
-    def __init__(self, order: Order, pool: Pool) -> None:
+    def __init__(self, order: Order, pool: Connections) -> None:
         self.order = order
         self._pool = pool
-        self._salt = secrets.randbits(32)
+        script = order.script
+        self._history: History | None = None
+        if isinstance(script, ChatScript) and any(script.requests.previous):
+            self._history = History(script)
 
     def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
         order = self.order
         stream = ChatStream(edges) if order.streams else None
-        return Exchange(order, index, order.script.request(index, self._salt), due, now, stream, on_end)
+        history = self._history
+        if history is None:
+            return Exchange(order, index, order.script.request(index, order.salt), due, now, stream, on_end)
+
+        def remember(ended: Exchange) -> None:
+            history.hear(ended)
+            on_end(ended)
+
+        exchange = Exchange(order, index, history.request(index, order.salt), due, now, stream, remember)
+        history.listen_to(exchange)
+        return exchange
 
     def send(self, exchange: Exchange) -> None:
         self._pool.send(exchange)

@@ -22,15 +22,15 @@ class Pool:
     """One workload's connections to one address."""
 
     def __init__(
-        self, address: sockets.Address, tls_name: str | None, ports: sockets.PortRange | None
+        self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
     ) -> None:
         self.address = address
-        self.tls_name = tls_name
+        self.tls_terms = tls_terms
         self.ports = ports
         self.idle: dict[Connection, None] = {}
         """In the order in which they fell idle. The newest has the warmest congestion window."""
-        if tls_name:
-            tls.verifying_context()  # slow the first time, so not left to a request
+        if tls_terms:
+            tls.prepare(tls_terms)  # slow the first time, so not left to a request
 
     def send(self, exchange: Exchange) -> None:
         while self.idle:
@@ -120,10 +120,10 @@ class Connection:
             exchange.fail(Outcome.CONNECT_ERROR, f"could not connect: {os.strerror(code)}", time.monotonic())
             return
         self._reader.start(self._read)
-        if self._pool.tls_name is None:
+        if self._pool.tls_terms is None:
             self._established(exchange)
         else:
-            self._tls = tls.Tls(self._pool.tls_name)
+            self._tls = tls.Tls(self._pool.tls_terms)
             self._decrypt(self._tls, exchange, b"")
 
     def _established(self, exchange: Exchange) -> None:

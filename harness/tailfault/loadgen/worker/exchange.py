@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 from tailfault.loadgen.answer import Answer
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import presentable
+from tailfault.loadgen.whole_completion import WholeCompletion
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script, script_from_message
 
@@ -22,6 +23,8 @@ class Order:
     streams: bool
     statuses: frozenset[int]
     secrets: tuple[str, ...]
+    whole_answer: str | None = None
+    salt: int = 0
 
     @classmethod
     def from_message(cls, job: dict[str, Any]) -> Self:
@@ -33,6 +36,8 @@ class Order:
             streams=job["streams"],
             statuses=frozenset(job["statuses"]),
             secrets=tuple(job["secrets"]),
+            whole_answer=job["whole_answer"],
+            salt=job["salt"],
         )
 
 
@@ -76,6 +81,8 @@ class Exchange:
         self.ended = began
         self.connect_s: float | None = None
         self.sent = 0
+        if order.whole_answer:
+            stream = WholeCompletion(embeds=order.whole_answer == "embedding")
         self.answer = Answer(order.method, order.statuses, stream)
         self.carrier: Carrier | None = None
         self.outcome = Outcome.INTERRUPTED

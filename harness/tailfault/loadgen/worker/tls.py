@@ -1,15 +1,19 @@
 """TLS as a transformation of bytes, so that a connection does its own I/O the same way with it or without."""
 
 import functools
+import json
 import ssl
+
+from tailfault.workloads.certificates import Certificates
 
 
 @functools.cache
-def verifying_context() -> ssl.SSLContext:
-    """Trusts the system's authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR."""
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    return context
+def prepare(terms: str) -> tuple[ssl.SSLContext, str]:
+    """A verifying context and the server's name, from an order's `tls_name`. Slow the first time."""
+    given = json.loads(terms)
+    context = Certificates(**given["certificates"]).context()
+    context.set_alpn_protocols([given["alpn"]])
+    return context, given["server_name"]
 
 
 def describe(error: ssl.SSLError) -> str:
@@ -21,12 +25,13 @@ def describe(error: ssl.SSLError) -> str:
 class Tls:
     """Its methods raise ssl.SSLError. After any of them, `outgoing` may have bytes for the server."""
 
-    def __init__(self, server_name: str) -> None:
+    def __init__(self, terms: str) -> None:
+        context, server_name = prepare(terms)
         self.established = False
         self.closed = False
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._session = verifying_context().wrap_bio(self._incoming, self._outgoing, False, server_name)
+        self._session = context.wrap_bio(self._incoming, self._outgoing, False, server_name)
 
     def outgoing(self) -> bytes:
         return self._outgoing.read()

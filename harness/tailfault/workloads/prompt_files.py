@@ -1,0 +1,210 @@
+"""Reads prompts in the forms that other tools take: text, JSON Lines, ShareGPT, MT-bench and batches."""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tailfault.errors import BadInput
+from tailfault.workloads.files import InputFile
+
+MAX_PROMPT_FILE_BYTES = 1_000_000_000
+MAX_USED_BYTES = 64_000_000
+MAX_TOKENS = 2_000_000
+OWN_FIELDS = ("model", "messages", "prompt", "input", "stream", "max_tokens", "max_completion_tokens")
+"""The parts of a body that the workload writes."""
+
+_PROMPT_KEYS = ("prompt", "turns", "text", "question", "input", "text_input")
+_CONVERSATION_KEYS = ("conversations", "conversation", "messages")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_ROLES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model"), "assistant"),
+    "system": "system",
+    "developer": "developer",
+}
+_LONGEST_RECORD_BYTES = 16_000_000
+
+
+class Message(NamedTuple):
+    role: str
+    text: str
+
+
+class Turn(NamedTuple):
+    prompt: str
+    answer: str = ""
+    """The data set's own, if it has one."""
+
+
+class Dialogue(NamedTuple):
+    turns: tuple[Turn, ...]
+    preamble: tuple[Message, ...] = ()
+    """Sent as written, ahead of the first turn."""
+    max_tokens: int = 0
+    fields: str = "{}"
+    """The rest of a batch request's body, as JSON."""
+    api: str | None = None
+    """The one that a batch request is for."""
+
+
+@dataclass(frozen=True, eq=False)
+class PromptFile:
+    path: Path
+    dialogues: tuple[Dialogue, ...]
+    notes: tuple[str, ...]
+
+
+class _Unusable(Exception):
+    """Says what is wrong with a record."""
+
+
+def read_prompt_file(path: Path) -> PromptFile:
+    return _read_prompt_file(InputFile.at(path, MAX_PROMPT_FILE_BYTES))
+
+
+@functools.lru_cache(maxsize=4)
+def _read_prompt_file(file: InputFile) -> PromptFile:
+    path, suffix = file.path, file.path.suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        raise BadInput(f"{path}: prompts are not read from tables; use one a line in .txt or .jsonl")
+    text = file.read_as_utf8()[: MAX_USED_BYTES + _LONGEST_RECORD_BYTES].decode(errors="ignore")
+    is_long = len(text.encode()) > MAX_USED_BYTES + _LONGEST_RECORD_BYTES // 2
+    # In a long file, only the records that begin well before the cut are used.
+    end = len(text.encode()[:MAX_USED_BYTES].decode(errors="ignore")) if is_long else len(text)
+    skipped: Counter[str] = Counter()
+    if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(text):
+        dialogues = tuple(_json_dialogues(path, text, end, skipped))
+    else:
+        lines = text[: text.rfind("\n", 0, end) + 1 if is_long else end].split("\n")
+        dialogues = tuple(Dialogue((Turn(line.strip()),)) for line in lines if line.strip())
+    if not dialogues:
+        raise BadInput(f"{path}: there is no prompt in this file; write one a line")
+    notes = [f"Left out of {path.name}: {what} ({count:,})." for what, count in skipped.items()]
+    if is_long:
+        notes.append(f"{path.name} is large, so only its first {len(dialogues):,} records are used.")
+    return PromptFile(path, dialogues, tuple(notes))
+
+
+def _json_dialogues(path: Path, text: str, end: int, skipped: Counter[str]) -> Iterator[Dialogue]:
+    """Takes records one after another, so JSON Lines, indented records and one array all read alike."""
+    decoder = json.JSONDecoder()
+    position, end = 0, len(text[:end].rstrip())
+    is_cut = bool(text[end:].strip())
+    if text.lstrip().startswith("[") and (is_cut or text.endswith("]", 0, end)):
+        position, end = text.index("[") + 1, end - 1
+
+    def complaint(cause: str) -> BadInput:
+        line = text.count("\n", 0, position) + 1
+        return BadInput(f"{path}:{line}: {cause}")
+
+    while (gap := _BETWEEN_RECORDS.match(text, position)) and (position := gap.end()) < end:
+        try:
+            record, following = decoder.raw_decode(text, position)
+            dialogue = _dialogue_in(record, skipped)
+        except _Unusable as error:
+            raise complaint(str(error)) from None
+        except (ValueError, RecursionError) as error:
+            cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "Too large"
+            raise complaint(f'this is not JSON ({cause}); write a line as {{"prompt": "..."}}') from error
+        if dialogue.turns:
+            yield dialogue
+        else:
+            skipped["conversations in which the user says nothing"] += 1
+        position = following
+
+
+def _dialogue_in(record: object, skipped: Counter[str]) -> Dialogue:
+    if isinstance(record, dict):
+        fields = _tidy(record)
+        if isinstance(fields.get("body"), dict):
+            return _batch_request(fields["body"])
+        for key in _CONVERSATION_KEYS:
+            if isinstance(fields.get(key), list):
+                return _conversation(_messages(fields[key]), skipped)
+        record = next((fields[key] for key in _PROMPT_KEYS if key in fields), None)
+    prompts: list[Any] = record if isinstance(record, list) else [record]
+    if not prompts or not all(isinstance(prompt, str) and prompt.strip() for prompt in prompts):
+        keys = ", ".join((*_PROMPT_KEYS, *_CONVERSATION_KEYS))
+        raise _Unusable(f"this record has no prompt; put its text under one of {keys}")
+    return Dialogue(tuple(Turn(_sendable(prompt)) for prompt in prompts))
+
+
+def _conversation(messages: list[Message], skipped: Counter[str]) -> Dialogue:
+    """Chat templates want user and assistant to alternate, so one speaker's run of messages is joined."""
+    preamble: list[Message] = []
+    turns: list[Turn] = []
+    for role, text in messages:
+        if not text.strip():
+            skipped["empty messages"] += 1
+        elif role == "user":
+            unanswered = turns.pop().prompt + "\n\n" if turns and not turns[-1].answer else ""
+            turns.append(Turn(unanswered + text))
+        elif role == "assistant" and turns:
+            turns[-1] = Turn(turns[-1].prompt, "\n\n".join(filter(None, (turns[-1].answer, text))))
+        elif role == "assistant":
+            skipped["answers that come before any question"] += 1
+        elif turns:
+            skipped["system messages in the middle of a conversation"] += 1
+        else:
+            preamble.append(Message(role, text))
+    return Dialogue(tuple(turns), tuple(preamble))
+
+
+def _batch_request(body: dict[str, Any]) -> Dialogue:
+    preamble: list[Message] = []
+    if isinstance(body.get("messages"), list):
+        preamble = _messages(body["messages"])
+        if not preamble or preamble[-1].role != "user":
+            raise _Unusable("the last of this request's messages must be the user's")
+        api, prompt = "chat", preamble.pop().text
+    elif "prompt" in body:
+        api, prompt = "completions", _only_text(body["prompt"])
+    else:
+        api, prompt = "embeddings", _only_text(body.get("input"))
+    max_tokens = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+    if type(max_tokens) is not int or not 0 <= max_tokens <= MAX_TOKENS:
+        raise _Unusable(f"this request's max_tokens is not a whole number from 1 to {MAX_TOKENS:,}")
+    others = {key: value for key, value in body.items() if key not in (*OWN_FIELDS, "stream_options")}
+    return Dialogue((Turn(prompt),), tuple(preamble), max_tokens, json.dumps(others), api)
+
+
+def _only_text(value: object) -> str:
+    text = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if not isinstance(text, str) or not text.strip():
+        raise _Unusable("this request's body needs `messages`, or one text as its `prompt` or `input`")
+    return _sendable(text)
+
+
+def _messages(entries: list[Any]) -> list[Message]:
+    messages = []
+    for entry in entries:
+        fields = _tidy(entry) if isinstance(entry, dict) else {}
+        speaker = str(fields.get("from") or fields.get("role") or "nobody")
+        role = _ROLES.get(speaker.strip().lower())
+        if role is None:
+            raise _Unusable(f"a message here is from {speaker[:40]!r}; use system, user or assistant")
+        messages.append(Message(role, _text_of(fields.get("value", fields.get("content")))))
+    return messages
+
+
+def _text_of(content: object) -> str:
+    parts: list[Any] = content if isinstance(content, list) else [{"text": content}]
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+        raise _Unusable("a message here holds something other than text; to send images, use `frames`")
+    return _sendable("\n".join(part["text"] for part in parts))
+
+
+def _tidy(record: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): value for key, value in record.items()}
+
+
+def _sendable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
