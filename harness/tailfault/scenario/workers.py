@@ -1,7 +1,7 @@
 """The `workers` key: how many processes send the load, and from which nodes."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -15,7 +15,7 @@ _FORMS = "write a number, a list of nodes such as [a, b], or their counts, such 
 def _counted(given: object) -> object:
     if isinstance(given, list | tuple) and all(isinstance(node, str) for node in given):
         given = {node: given.count(node) for node in given}
-    counts = list(given.values()) if isinstance(given, dict) else [given]
+    counts: list[Any] = list(given.values()) if isinstance(given, dict) else [given]
     if not counts or any(type(count) is not int or count < 1 for count in counts):
         raise ValueError(f"needs at least one worker wherever it names any; {_FORMS}")
     if sum(counts) > MAX_WORKERS:

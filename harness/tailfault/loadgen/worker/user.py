@@ -1,7 +1,7 @@
 """A workload as a Locust user. One user keeps its whole schedule, and never waits for an answer."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gevent.event import AsyncResult, Event
 from locust import User, task
@@ -34,7 +34,8 @@ class ScheduledUser(User):
 def announce(environment: Environment, order: Order, exchange: Exchange) -> None:
     # Locust keeps a row for each distinct error, so it gets the outcome and not the server's words.
     failure = None if exchange.outcome is Outcome.OK else CatchResponseError(exchange.outcome.value)
-    environment.events.request.fire(
+    events: Any = environment.events
+    events.request.fire(
         request_type=order.method,
         name=order.name,
         response_time=(exchange.ended - exchange.due) * 1000,

@@ -15,6 +15,7 @@ _CONTROLS = ("/swarm", "/stop", "/stats/reset", "/user")
 def serve_page(environment: Environment, port: int) -> int:
     """Returns the port, which for 0 is any free one. Raises OSError."""
     app = environment.create_web_ui(_LOOPBACK, port, delayed_start=True).app
+    assert app is not None
     app.before_request(_refuse_all_but_looking)
     server = WSGIServer((_LOOPBACK, port), app, log=None)
     server.start()

@@ -5,6 +5,7 @@ import os
 import traceback
 from contextlib import redirect_stderr
 from pathlib import Path
+from typing import Any
 
 import locust
 from locust.argument_parser import get_parser
@@ -43,7 +44,8 @@ def environment_of(file: Path, url: str, users: int, spawn_rate: float) -> tuple
         parsed_options=options,
     )
     runner = environment.create_local_runner()
-    environment.events.init.fire(environment=environment, runner=runner, web_ui=None)
+    events: Any = environment.events
+    events.init.fire(environment=environment, runner=runner, web_ui=None)
     shaped = [
         f"{type(shape).__name__} is not followed: a steady load is what a fault is compared on."
         for shape in shapes

@@ -106,8 +106,9 @@ class Run:
 
     def _bid_farewell(self, stopping: Any) -> None:
         stopping.join()
-        self._environment.events.quitting.fire(environment=self._environment, reverse=True)
-        self._environment.events.quit.fire(exit_code=0)
+        events: Any = self._environment.events
+        events.quitting.fire(environment=self._environment, reverse=True)
+        events.quit.fire(exit_code=0)
 
     def _on_user_error(self, exception: BaseException, **_: object) -> None:
         """Locust only logs it, and a task that always raises would look like a user that sends nothing."""
