@@ -81,6 +81,12 @@ class ChatPlanner:
             chats = self._to_a_size()
         if wishes.turns > 1:
             self._note_the_turns(chats.threads)
+        sizes = chats.sizes
+        if chats.tags_in_words and (alike := (sizes.prompt_tokens <= wishes.shared_prefix).sum()):
+            self._notes.append(
+                f"{alike:,} of the {len(sizes.prompt_tokens):,} {sizes.noun} are no longer than "
+                "`shared_prefix`, so a cache can answer all of each."
+            )
         return replace(chats, notes=tuple(self._notes))
 
     def _from_file(self, file: PromptFile) -> Chats:

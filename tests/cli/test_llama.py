@@ -1,0 +1,54 @@
+"""A scenario with a fault, through the two-site lab's relay, against a real llama-server."""
+
+import json
+
+from tests.rigs.llama import installed, llama_server
+
+TEMPLATE_TOKENS = 30
+"""What this model's chat template puts around one user message."""
+
+
+def test_our_token_counts_are_the_servers_own(tailfault, namespaces):
+    trace = [
+        {"timestamp": 1000 * second, "input_length": size, "output_length": output, "hash_ids": ids}
+        for second, (size, output, ids) in enumerate([(60, 2, [1, 2]), (50, 3, [1, 3]), (62, 4, [1, 2])])
+    ]
+    tailfault.write("\n".join(map(json.dumps, trace)), "trace.jsonl")
+    sized = {"rate": "0.5/s", "arrivals": "constant", "prompt_spread": "0%"}
+    workloads = {
+        "chat": {**sized, "prompt_tokens": 40, "template_tokens": TEMPLATE_TOKENS, "max_tokens": 3},
+        "whole": {**sized, "prompt_tokens": 12, "api": "completions", "stream": False, "max_tokens": 2},
+        "traced": {"trace": "trace.jsonl", "block_tokens": 32, "api": "completions", "replay": "once"},
+    }
+    with llama_server(tailfault.folder / "llama.log") as server:
+        common = {
+            "kind": "llm",
+            "url": server.url,
+            "tokenizer": str(installed("tokenizer.json")),
+            "extra_body": {"ignore_eos": True, "temperature": 0},
+            "timeout": "90s",
+        }
+        scenario = {
+            "workloads": {name: common | own for name, own in workloads.items()},
+            "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "50ms"}},
+            "schedule": {
+                "duration": "6s",
+                "warmup": "0s",
+                "timeline": [{"at": "1s", "for": "4s", "fault": "slow"}],
+            },
+        }
+        assert tailfault.run(scenario) in (0, 3)
+        metrics = server.metrics()
+
+    requests = tailfault.requests.sort_values("due_s")
+    chat, whole, traced = (requests[requests.workload == name] for name in workloads)
+    assert set(requests.outcome) == {"ok"}
+    assert set(requests.tokens_from) == {"usage"}
+    assert tailfault.row("chat", "slow")["packets"] > 0
+    assert list(zip(chat.input_tokens, chat.output_tokens, strict=True)) == [(40, 3)] * 3
+    assert list(zip(whole.input_tokens, whole.output_tokens, strict=True)) == [(12, 2)] * 3
+    assert (list(traced.input_tokens), list(traced.output_tokens)) == ([60, 50, 62], [2, 3, 4])
+    assert chat.ttft_ms.notna().all() and whole.ttft_ms.isna().all()
+
+    preflights_tokens = 3 + 2 + 4
+    assert metrics["llamacpp:tokens_predicted_total"] == requests.output_tokens.sum() + preflights_tokens
