@@ -102,7 +102,8 @@ class TimeColumn:
         if self._numeric is None:
             self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py()), re.ASCII))
         if self._numeric:
-            self._numbers.append(_numeric_times(cells))
+            previous = self._numbers[-1][-1] if self._numbers else -np.inf
+            self._numbers.append(_numeric_times(cells, previous))
         elif (times := self._iso_times(cells := cells.cast(pa.string()))) is not None:
             for reading in self._readings.values():
                 reading.append(times)
@@ -165,7 +166,7 @@ class TimeColumn:
             raise BadCell(unread, _NOT_A_TIME)
 
 
-def _numeric_times(cells: pa.Array) -> NDArray[np.float64]:
+def _numeric_times(cells: pa.Array, previous: float) -> NDArray[np.float64]:
     try:
         cells[:1].cast(pa.float64())
         numbers = _numbers(cells)
@@ -174,16 +175,16 @@ def _numeric_times(cells: pa.Array) -> NDArray[np.float64]:
         _require(is_number, "is not a number, as the first row's time is")
         numbers = _numbers(pc.replace_substring(cells, ",", "."))
     _require(np.abs(numbers) < 1e19, _NOT_A_TIME)
-    if cells.type == pa.string() and not _in_order(numbers):
+    if cells.type == pa.string() and not _in_order(previous, numbers):
         # After 999, a spreadsheet may write 1,000, which would pass for 1.
         grouped = np.asarray(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}[.,]\d{3}$"))
-        if _in_order(np.where(grouped, numbers * 1000, numbers)):
+        if _in_order(previous, np.where(grouped, numbers * 1000, numbers)):
             _require(~grouped, "seems to have a mark between its thousands; write times without one")
     return numbers
 
 
-def _in_order(numbers: NDArray[np.float64]) -> bool:
-    return bool((numbers[1:] >= numbers[:-1]).all())
+def _in_order(previous: float, numbers: NDArray[np.float64]) -> bool:
+    return bool((np.diff(numbers, prepend=previous) >= 0).all())
 
 
 def _unit_by_size(numbers: NDArray[np.float64], usual: TimeUnit) -> TimeUnit | None:

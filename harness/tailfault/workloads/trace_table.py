@@ -29,7 +29,6 @@ _PADDING = ' \t\u00a0"'
 _TITLE_LINES = 50
 _SAMPLED_RECORDS = 1000
 _HEADER_BYTES = 100_000
-_BYTES_A_THREAD = 1_000_000
 
 
 class Batch(NamedTuple):
@@ -175,7 +174,7 @@ class JsonTable:
         with contextlib.suppress(pa.ArrowInvalid):
             table = arrow_json.read_json(
                 pa.BufferReader(piece.text),
-                arrow_json.ReadOptions(block_size=_BYTES_A_THREAD),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(piece.text) + 1),
                 arrow_json.ParseOptions(pa.schema(schema), unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
