@@ -33,28 +33,25 @@ def test_kserve_decodes_every_form_through_a_fault(site, tailfault, tmp_path):
     pictures = np.random.default_rng(0).integers(0, 256, (3, HEIGHT, WIDTH, 3), np.uint8)
     for number, pixels in enumerate(pictures):
         Image.fromarray(pixels).save(tmp_path / f"frames/{number}.png")
+    cameras = {name: camera(name, **form) for name, form in FORMS.items()}
     scenario = {
         "lab": site.lab(),
-        "workloads": {name: camera(name, **form) for name, form in FORMS.items()},
+        "workloads": cameras | {"lost": camera("lost", "grpc", model="absent")},
         "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "100ms"}},
         "schedule": {"duration": "7s", "timeline": [{"fault": "slow", "at": "4s", "for": "2s"}]},
     }
     tailfault.prefix = site.command_prefix()
     with kserve(site.prefix("server"), tmp_path) as seen:
         assert tailfault.run(scenario, "--yes") in (0, 3)
-        requests, lines = tailfault.requests, seen.read_text().splitlines()
-
-        scenario["workloads"] = {"lost": camera("lost", "grpc", model="absent")}
-        tailfault.out = tmp_path / "refused"
-        assert tailfault.run(scenario, "--yes") == 4
-        assert "Model with name absent does not exist" in " ".join(tailfault.output.split())
-
+    requests = tailfault.requests
     decoded = defaultdict(list)
-    for name, digest in map(str.split, lines):
+    for name, digest in map(str.split, seen.read_text().splitlines()):
         decoded[name].append(digest)
-    assert set(requests.outcome) == {"ok"}
+    lost = requests[requests.workload == "lost"]
+    assert set(lost.error) == {"gRPC NOT_FOUND: Model with name absent does not exist."}
     for name in FORMS:
         sent = requests[requests.workload == name]
+        assert set(sent.outcome) == {"ok"}
         assert set(decoded[name]) == {hashlib.sha256(pixels.tobytes()).hexdigest() for pixels in pictures}
         assert len(decoded[name]) == len(sent) + 1, "each frame and the preflight, once"
         delayed = sent[sent.due_s.between(4.5, 5.5)]
