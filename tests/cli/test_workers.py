@@ -8,6 +8,7 @@ import pytest
 
 from tailfault.cli.app import app
 from tailfault.errors import BadInput
+from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
 
 PROBE = {"kind": "camera", "cameras": 4, "fps": 10}
@@ -54,6 +55,19 @@ def test_a_fault_meets_a_locustfile_and_workers_on_two_nodes(tailfault):
     faulted = tailfault.requests.query("1.7 < due_s < 2.3")
     assert set(faulted.workload) == {"gate", "mine"} and faulted.latency_ms.min() > 95
     assert {tailfault.row(name, "slow")["verdict"] for name in ("gate", "mine")}.isdisjoint({"invalid"})
+
+
+def test_a_plan_claims_no_rate_for_a_closed_loop(tmp_path):
+    (tmp_path / "users.py").write_text(USERS)
+    scenario = {
+        "workloads": {"mine": {"kind": "locustfile", "file": "users.py"}},
+        "faults": {"slow": {"kind": "delay", "link": "wan"}},
+        "slos": [{"workload": "mine", "latency": {"p95": "1s"}}],
+    }
+    (tmp_path / "scenario.yaml").write_text(json.dumps(scenario))
+    plan = make_plan(load_scenario(tmp_path / "scenario.yaml"), seed=1)
+    assert plan.warnings() == []
+    assert plan.detects().endswith("That assumes that the users of mine send 100 requests in a window.")
 
 
 def test_abort_if_watches_a_closed_loop(tailfault):

@@ -319,7 +319,7 @@ def test_a_generator_and_a_simulator_run_there(host, has_libraries):
     generator.send({"type": "preflight", "jobs": [], "most_addresses": 1})
 
     socket.create_connection((SERVER, simulator.expect("serving", 60)["ports"][0]), 10).close()
-    assert generator.expect("preflight", 60)["results"] == []
+    assert generator.expect("preflight", 60)["results"] == {}
     commands = "".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in host.processes("runpy"))
     uploads = [Path(word) for word in commands.split("'") if word.startswith("/tmp/tailfault-")]
     assert [folder.stat().st_mode & 0o777 for folder in uploads] == ([] if has_libraries else [0o700] * 2)

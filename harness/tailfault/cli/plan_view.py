@@ -96,11 +96,14 @@ def _offered_bits_per_s(plan: Plan, name: str) -> float:
 def _workload_in_words(plan: Plan, name: str) -> str:
     info, traffic = plan.workloads[name], plan.traffic[name]
     bit_rate = units.BIT_RATE.format(_offered_bits_per_s(plan, name), 3)
+    rates = (
+        f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
+        f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
+    )
     return "\n".join(
         (
             info.description,
-            f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
-            f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
+            *((traffic.peak_note,) if info.closed_loop else rates),
             f"to {info.target}{', relayed' if info.relayed else ''}",
             *traffic.notes,
         )

@@ -15,9 +15,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 _NEEDED = {
-    "tailfault.loadgen.worker": ("httptools", "locust"),
-    "tailfault.loadgen.worker.locustfile": ("httptools", "locust"),
-    "tailfault.sim": ("httptools", "prometheus-client", "pydantic"),
+    "tailfault.loadgen.worker": ("h2", "httptools", "locust"),
+    "tailfault.loadgen.worker.locustfile": ("h2", "httptools", "locust"),
+    "tailfault.sim": ("h2", "httptools", "prometheus-client", "pydantic"),
 }
 _ONLY_FOR_BUILDING = (".pyc", ".pyi", ".c", ".cpp", ".h", ".pyx", ".pxd", ".pth")
 _OLD_MANYLINUX_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}

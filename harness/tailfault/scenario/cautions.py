@@ -25,8 +25,16 @@ def detection(
         return "With no fault there is nothing to attribute: this run measures percentiles and judges SLOs."
     if blocks is None or window_s is None:
         return "A timeline can show that a fault coincided with a slow tail, never that it caused one."
-    slowest_rps = min(workload.offered_rps for workload in workloads.values())
-    return power.detectable(blocks, len(workloads) * len(faults), slowest_rps * window_s, window_s)
+    # A closed loop's rate is unknown until it runs.
+    in_a_window = min(
+        power.FULL_WINDOW if each.closed_loop else each.offered_rps * window_s for each in workloads.values()
+    )
+    assumed = [
+        f"That assumes that the users of {name} send {power.FULL_WINDOW} requests in a window."
+        for name, workload in workloads.items()
+        if workload.closed_loop and blocks >= power.min_blocks(len(workloads) * len(faults))
+    ]
+    return " ".join((power.detectable(blocks, len(workloads) * len(faults), in_a_window, window_s), *assumed))
 
 
 def about(
@@ -101,6 +109,8 @@ def _undecidable(
     schedule: Schedule, traffic: Mapping[str, Traffic], objectives: Sequence[Objective]
 ) -> Iterator[str]:
     for objective in objectives:
+        if traffic[objective.workload].closed_loop:
+            continue
         if objective.percentile is None:
             what, floor = str(objective.metric), power.share_floor(objective.limit)
         else:
