@@ -39,6 +39,8 @@ def test_a_stage_that_fails_is_censored_and_those_after_it_are_not_judged():
     _, retrieval, model = effect("index-down").stages
     assert (retrieval.verdict, retrieval.fault_failed_share, model.verdict) == ("hit", 1, "untested")
     assert all(each.fault_censored and each.added_ms is None for each in retrieval.times)
+    assert effect("index-down").reason == "It hit retrieval. No request got as far as model."
+    assert model.times[0].control_ms == pytest.approx(60, abs=3) and model.times[0].fault_ms is None
 
 
 def with_injected(run, ms):

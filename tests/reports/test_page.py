@@ -168,3 +168,19 @@ def test_other_shapes_of_run(visit, shape, plots, words):
     assert page.locator(".plot:has(canvas)").count() == page.locator(".plot").count() == plots
     assert words in text
     assert not re.search(r"\b(None|nan|inf)\b", text)
+
+
+def test_a_pipeline_shows_its_stages_and_amplification_and_fits_a_phone(visit):
+    page = visit(runs.analysed("pipeline")[1], **PHONE)
+    index = page.locator(".pipeline", has_text="far-index")
+    assert index.locator(".badge").all_inner_texts() == ["not shown", "hit", "not shown"]
+    assert re.search(r"Amplification, p50\s+(0\.9|1\.0)\dx 95%", index.inner_text())
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+
+
+def test_the_page_lists_only_the_worst_of_thousands_of_cameras():
+    analysis = runs.analysed("fleet")[1]
+    worst = analysis.summary.workloads["gates"].cameras.each[0]
+    section = report_html(analysis).partition('<section id="cameras">')[2].partition("</section>")[0]
+    listed = re.findall(r'<th scope="row">(\d+)</th>', section)
+    assert len(listed) == 10 and listed[0] == str(worst.source) and "more missed a frame" in section

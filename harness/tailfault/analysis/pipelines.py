@@ -125,7 +125,7 @@ def _stage_effect(
         *((after or 0) - (before or 0) >= MATERIAL_FAILED_SHARE for before, after in (failed, retries)),
     ]
     verdict: StageVerdict = "not_shown"
-    if p_value is None or None in retries:
+    if p_value is None or retries[1] is None:
         verdict = "untested"
     elif p_value <= ALPHA and any(
         big and p <= ALPHA for big, p in zip(material, trial.p_values, strict=True)
@@ -171,13 +171,16 @@ def _amplification(table: TimeTable, injected_ms: float, blocks: Blocks) -> Ampl
 
 
 def _reason(stages: Sequence[StageEffect]) -> str:
+    reached = [stage for stage in stages if stage.fault_retries is not None]
     hit, knock_on, untested = (
-        listed([stage.stage for stage in stages if stage.verdict == verdict])
+        listed([stage.stage for stage in reached if stage.verdict == verdict])
         for verdict in ("hit", "knock_on", "untested")
     )
     sentences = [f"It hit {hit}." if hit else "No stage was shown to be hit."]
     if knock_on:
-        sentences.append(f"It also harmed {knock_on}, whose packets it never met.")
+        sentences.append(f"It harmed {knock_on}, whose packets it never met.")
     if untested:
-        sentences.append(f"Too few requests, or our own lag, left {untested} untested.")
+        sentences.append(f"tailfault's own lag left {untested} untested.")
+    if unreached := [stage.stage for stage in stages if stage not in reached]:
+        sentences.append(f"No request got as far as {listed(unreached)}.")
     return " ".join(sentences)

@@ -42,7 +42,9 @@ class TimeTable:
     @cached_property
     def figures(self) -> AddedTime:
         kept = self.kept_ms
-        control_ms, fault_ms = (np.median(kept[:, 1:]), np.median(kept[:, 0])) if len(kept) else (np.nan,) * 2
+        # A stage that a fault kept from starting has no block to compare, but still has its controls.
+        rows = kept if len(kept) else self.ms
+        control_ms, fault_ms = _median(rows[:, 1:]), _median(rows[:, 0])
         added_ms = ranks.shift(self.bounded_ms)
         known = np.isfinite([control_ms, fault_ms]).all() and abs(added_ms) < ENDLESS_MS / 4
         return AddedTime(
@@ -53,6 +55,11 @@ class TimeTable:
             control_censored=bool(np.isinf(control_ms)),
             fault_censored=bool(np.isinf(fault_ms)),
         )
+
+
+def _median(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else np.nan
 
 
 @dataclass(frozen=True)

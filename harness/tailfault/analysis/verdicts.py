@@ -41,7 +41,10 @@ def decide(evidence: Evidence, p_value: float, tests: int, carry_over: str | Non
         return finding
     if finding.verdict == "cleared":
         return Finding("inconclusive", not_to_be_trusted(held_back), finding.lead)
-    return replace(finding, reason=f"{finding.reason} In this closed loop, {held_back}.")
+    reason = f"{finding.reason} In this closed loop, {held_back}."
+    if evidence.subject.stalls.wait_ms:
+        reason += " A stalled window is scored by its longest wait."
+    return replace(finding, reason=reason)
 
 
 def not_to_be_trusted(held_back: str) -> str:

@@ -38,7 +38,7 @@ def fleets(summary: Summary, most: int) -> list[Fleet]:
             continue
         missing = [camera for camera in result.cameras.each if camera.missed_frames]
         conditions = {}
-        for condition, spell in result.cameras.longest_blind.items():
+        for condition, spell in sorted(result.cameras.longest_blind.items(), key=_longest_first):
             measures = result.conditions[condition]
             missed = measures.failed if measures.deadline_misses is None else measures.deadline_misses
             no_spell = "none began" if missed else "none" if measures.scheduled else wording.NO_DATA
@@ -56,6 +56,11 @@ def fleets(summary: Summary, most: int) -> list[Fleet]:
             )
         )
     return found
+
+
+def _longest_first(under: tuple[str, BlindSpell | None]) -> float:
+    _, spell = under
+    return -spell.length_s if spell else 0
 
 
 def _finding(missing: int, cameras: int, deadline_s: float | None) -> str:
