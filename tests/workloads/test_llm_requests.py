@@ -3,7 +3,7 @@
 import base64
 import itertools
 import json
-import os
+import operator
 import sys
 
 import pytest
@@ -34,8 +34,12 @@ def said(body):
     return [(message["role"], message["content"]) for message in body["messages"]]
 
 
+def shared_length(first, second):
+    return len(list(itertools.takewhile(bool, map(operator.eq, first, second))))
+
+
 def shared_words(first, second):
-    return len(os.path.commonprefix([first.split(), second.split()]))
+    return shared_length(first.split(), second.split())
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_public_conversations_are_played_with_their_history(shared, name, record
 
 def test_a_batch_request_keeps_its_messages_and_fields(jsonl):
     messages = [{"role": "system", "content": "S"}, {"role": "user", "content": "U"}]
-    body = {"model": "theirs", "messages": messages, "max_tokens": 700, "temperature": 0.2}
+    body = {"model": "theirs", "messages": messages, "max_tokens": 700.0, "temperature": 0.2}
     prompts = jsonl({"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": body})
     sent = bodies_of(plan("llm", prompts=prompts, model="ours", stream=False, prefix_reuse="all"))[0]
     assert sent == body | {"model": "ours", "stream": False}
@@ -187,7 +191,7 @@ def test_mooncakes_sharing_is_kept_within_a_lap_and_not_across_laps(shared):
     by_prefix = sorted(range(len(rows)), key=lambda number: rows[number]["hash_ids"])
     deepest = 0
     for first, second in itertools.pairwise(by_prefix):
-        blocks = len(os.path.commonprefix([rows[first]["hash_ids"], rows[second]["hash_ids"]]))
+        blocks = shared_length(rows[first]["hash_ids"], rows[second]["hash_ids"])
         common = min(512 * blocks, rows[first]["input_length"], rows[second]["input_length"])
         assert common <= shared_words(prompts[first], prompts[second]) < common + 8
         deepest = max(deepest, blocks)

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 
 from tailfault.nodes.child import Message
 from tailfault.workloads.script import Script
@@ -16,8 +16,6 @@ class Job:
     """Where to connect in place of the URL's own host. Host and SNI stay the URL's."""
     stages: "tuple[Job, ...]" = ()
     """One for each stage of a pipeline."""
-    salt: int = field(default_factory=lambda: secrets.randbits(32), compare=False)
-    """Sets this run's prompts apart from an earlier run's. Workers that share the job share its prefixes."""
 
 
 def order_for(job: Job, trial: bool) -> Message:
@@ -48,7 +46,8 @@ def _call_order(job: Job, script: Script) -> Message:
         "timeout_s": traffic.timeout_s,
         "streams": traffic.streams,
         "whole_answer": traffic.whole_answer,
-        "salt": job.salt,
+        # Sets these prompts apart from an earlier run's. Workers that share an order share its prefixes.
+        "salt": secrets.randbits(32),
         "statuses": traffic.statuses,
         "script": script.to_message(),
     }

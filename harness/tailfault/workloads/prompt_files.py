@@ -169,6 +169,8 @@ def _batch_request(body: dict[str, Any]) -> Dialogue:
     else:
         api, prompt = "embeddings", _only_text(body.get("input"))
     max_tokens = body.get("max_completion_tokens") or body.get("max_tokens") or 0
+    if isinstance(max_tokens, float) and max_tokens.is_integer():  # as pandas writes a column with gaps
+        max_tokens = int(max_tokens)
     if type(max_tokens) is not int or not 0 <= max_tokens <= MAX_TOKENS:
         raise _Unusable(f"this request's max_tokens is not a whole number from 1 to {MAX_TOKENS:,}")
     others = {key: value for key, value in body.items() if key not in (*OWN_FIELDS, "stream_options")}

@@ -4,27 +4,15 @@ import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailfault.workloads.prompt_files import MAX_TOKENS, Message, PromptFile, read_prompt_file
+from tailfault.workloads.prompt_files import Message, PromptFile, read_prompt_file
 from tailfault.workloads.script import ROLES, WORD_BYTES, Messages
+from tailfault.workloads.trace import PrefixBlocks
 from tailfault.workloads.traffic import Counts, column
 from tailfault.workloads.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from tailfault.workloads.trace import PrefixBlocks
-
-__all__ = [
-    "MAX_TOKENS",
-    "Prompts",
-    "generate_prompts",
-    "prompts_from_blocks",
-    "prompts_from_file",
-    "read_prompts",
-]
 
 _FILLER_STARTS = 4096
 
@@ -56,7 +44,7 @@ def generate_prompts(tokens: Counts, vocabulary: Vocabulary, random: np.random.G
 
 
 def prompts_from_blocks(
-    tokens: Counts, blocks: "PrefixBlocks", vocabulary: Vocabulary, random: np.random.Generator
+    tokens: Counts, blocks: PrefixBlocks, vocabulary: Vocabulary, random: np.random.Generator
 ) -> Prompts:
     """Blocks with one id get one text. What a row's ids don't cover is filler of its own."""
     size = blocks.block_tokens
@@ -94,9 +82,6 @@ class Texts:
     text: bytes
     start: Counts
     stop: Counts
-
-    def __len__(self) -> int:
-        return len(self.start)
 
 
 def read_prompts(path: Path) -> Texts:
