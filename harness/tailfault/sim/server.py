@@ -31,10 +31,9 @@ class Simulator:
         routes: list[tuple[str, str, Callable[..., None]]] = [
             ("POST", f"{_MODEL}/infer", vision.infer),
             ("POST", "/predictions/([^/]+)(?:/[^/]+)?", vision.predict),
-            ("POST", "/v1/chat/completions", chat.complete),
+            *chat.routes,
             ("GET", "/health|/v2/health/live|/v2/health/ready", self._health),
             ("GET", "/metrics", self._metrics),
-            ("GET", "/v1/models", chat.list_models),
             ("GET", "/v2", vision.describe_server),
             ("GET", _MODEL, vision.describe_model),
             ("GET", f"{_MODEL}/ready", vision.model_ready),
