@@ -1,0 +1,110 @@
+"""What only a stock kernel with loadable modules can show: netem, fq_codel and nftables' own `queue`."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from tests.rigs.qemu_site import on_guests_site
+from tests.rigs.trials import DIRECTIONS, Trial, play_trials
+
+pytestmark = pytest.mark.timeout(900)
+
+OPERATORS_DELAY_MS = 10
+TUNED_TREE = f"""
+tc qdisc add dev eth1 root handle 1: htb default 20
+tc class add dev eth1 parent 1: classid 1:1 htb rate 1gbit quantum 60000
+tc class add dev eth1 parent 1:1 classid 1:10 htb rate 300mbit ceil 1gbit quantum 30000
+tc class add dev eth1 parent 1:1 classid 1:20 htb rate 700mbit quantum 60000
+tc qdisc add dev eth1 parent 1:10 handle 10: fq_codel target 3ms limit 2000 noecn
+tc qdisc add dev eth1 parent 1:20 handle 20: netem delay {OPERATORS_DELAY_MS}ms limit 5000
+tc filter add dev eth1 parent 1: protocol ip u32 match ip dport 22 0xffff flowid 1:10
+"""
+SHOW_TREE = "tc qdisc show dev eth1; tc class show dev eth1; tc filter show dev eth1; ip link show eth1"
+SHOW_THE_REST = "ip link; tc qdisc; nft list ruleset"
+ON_THE_TUNED_TREE = {
+    "none": Trial(None, count=50, rate=100),
+    "delay": Trial({"kind": "delay", "delay": "40ms"}, count=50, rate=100),
+    "bloat": Trial({"kind": "queue_bloat", "rate": "4Mbit/s", "buffer": "150ms"}, count=150, rate=100),
+    "large": Trial({"kind": "mtu_mismatch", "mtu": 1280}, count=30, rate=100, size=1400),
+}
+
+
+def play_on_a_tuned_tree(site):
+    def shell(script):
+        return subprocess.check_output([*site.prefix("gw"), "sh", "-ec", script], text=True)
+
+    def look_inside():
+        seen.update(during=shell(SHOW_TREE), rules=shell("nft list ruleset"))
+
+    seen = {"before": shell(TUNED_TREE + SHOW_TREE), "rest before": shell(SHOW_THE_REST)}
+    try:
+        seen["outcomes"] = play_trials(site, ON_THE_TUNED_TREE, look_inside)
+        return {**seen, "after": shell(SHOW_TREE), "rest after": shell(SHOW_THE_REST)}
+    finally:
+        shell("tc qdisc del dev eth1 root")
+
+
+def command_line(*arguments):
+    command = [sys.executable, "-m", "tailfault", *arguments]
+    ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return ended.returncode, ended.stdout
+
+
+def run_scenario(scenario):
+    folder = Path(tempfile.mkdtemp())
+    (folder / "scenario.yaml").write_text(json.dumps(scenario))
+    code, output = command_line("run", folder / "scenario.yaml", "--out", folder / "out", "--seed", "7")
+    assert code == 0, output
+    return json.loads((folder / "out/summary.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def tuned(guest):
+    return guest.call(on_guests_site, play_on_a_tuned_tree)
+
+
+def test_a_tuned_tree_is_the_same_before_during_and_after(tuned):
+    assert all(kind in tuned["before"] for kind in ("htb", "fq_codel", "netem", "u32"))
+    assert tuned["before"] == tuned["during"] == tuned["after"]
+    assert tuned["rest before"] == tuned["rest after"]
+
+
+@pytest.mark.parametrize(("side", "operators_ms"), [("egress", OPERATORS_DELAY_MS), ("ingress", 0)])
+def test_faults_add_to_what_the_operators_tree_does(tuned, side, operators_ms):
+    none, delay, bloat = (tuned["outcomes"][name, side] for name in ("none", "delay", "bloat"))
+
+    assert delay.mechanism == "netem"
+    assert delay.delivery.confirmed and bloat.delivery.confirmed
+    assert none.flow.median_ms == approx(operators_ms, abs=3)
+    assert delay.flow.median_ms - none.flow.median_ms == approx(40, rel=0.05)
+    assert bloat.flow.median_ms - none.flow.median_ms == approx(150, rel=0.25)
+    assert not delay.flow.lost and not bloat.flow.lost
+
+
+@pytest.mark.parametrize("side", DIRECTIONS)
+def test_the_native_queue_expression_feeds_a_size_limit(tuned, side):
+    large = tuned["outcomes"]["large", side]
+
+    assert "queue flags bypass to" in tuned["rules"] and "NFQUEUE" not in tuned["rules"]
+    assert large.delivery.confirmed, large.delivery.problem
+    assert large.flow.sent and not large.flow.arrivals
+    assert not large.bystander.lost
+
+
+def test_a_run_blames_a_netem_delay(guest):
+    scenario = {
+        "workloads": {"api": {"kind": "http", "rate": "10/s", "arrivals": "constant", "timeout": "3s"}},
+        "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "300ms"}},
+        "schedule": {"blocks": 6, "window": "0.6s", "washout": "0.4s", "warmup": "1s"},
+    }
+
+    summary = guest.call(run_scenario, scenario)
+
+    (row,) = [row for row in summary["attribution"] if row["fault"] == "slow"]
+    assert row["verdict"] == "blamed"
+    assert summary["run"]["facts"]["delay in slow"] == "netem"
