@@ -75,7 +75,9 @@ def test_groups_give_kinds_and_floods_follow_the_path(lab_of, examples):
     assert topology.links["router1->router3"].flood_ends == ("PC1", "PC3")
     assert topology.links["router3->router1"].flood_ends == ("PC3", "PC1")
     assert topology.links["router1->router2"].flood_ends == ("router1", "router2")
-    assert lab.hosts(dict.fromkeys(["PC3", "router1"])) == {"PC3": "192.168.13.2"}
+    assert topology.addresses == {f"PC{number}": f"192.168.1{number}.2" for number in (1, 2, 3)}
+    with pytest.raises(BadInput, match=r"lab\.services: the topology gives router1 no address"):
+        lab_of(examples / "frr01.clab.yml", services="router1")
 
 
 def test_variables_and_a_prefix_do_not_disturb_the_names(lab_of, examples, monkeypatch):
@@ -196,7 +198,9 @@ def test_the_shipped_lab_is_deployed_switched_to_protect_and_destroyed(docker_en
             played = bench.play(
                 {"kind": "protection_switch", "outage": "200ms", "delay": "30ms"}, window_s=1.5
             )
+            flooded = bench.play({"kind": "bulk_flood", "bottleneck": "20Mbit/s"}, window_s=0.5)
 
+    assert flooded.delivery.confirmed, flooded.delivery.problem
     # The working path drops everything for the whole window, so these echoes took the protect path.
     switched = played.echoes.between(0.6, 1.2)
     assert played.delivery.confirmed, played.delivery.problem

@@ -48,9 +48,11 @@ def lab_of(pair, via):
 
 
 @contextmanager
-def bench_of(pair, via):
+def bench_of(pair, via, watched=("client",)):
     with HostsLab.model_validate(lab_of(pair, via)).open() as lab:
-        yield Bench(lab, pair["client"].prefix, pair["server"].address, [pair["client"].prefix])
+        yield Bench(
+            lab, pair["client"].prefix, pair["server"].address, [pair[role].prefix for role in watched]
+        )
 
 
 @contextmanager
@@ -192,8 +194,7 @@ def test_a_sidecar_makes_its_node_forget_a_learned_mtu(pair):
 
 @pytest.mark.parametrize("via", ["enter", "sidecar"])
 def test_a_restart_in_mid_fault_is_noticed(docker_engine, via):
-    with container_pair(docker_engine) as pair, bench_of(pair, via) as bench:
-        bench.watched, bench.pristine = [], []
+    with container_pair(docker_engine) as pair, bench_of(pair, via, watched=()) as bench:
         steps = bench.steps({"slow": {"kind": "delay"}}, window_s=3, start_s=0)
         with bench.injecting(steps) as (injector, _):
             injector.start(time.monotonic())

@@ -4,9 +4,9 @@ import ipaddress
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.containerlab_file import Endpoint, TopologyFile, read_topology
@@ -70,6 +70,17 @@ class ContainerlabLab(ContainersLab):
     name: str | None = None
     links: dict[str, ContainerlabLink] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _knows_where_traffic_ends(self) -> Self:
+        known = self.topology().addresses
+        for node, *keys in ((self.services, "services"), (self.flood and self.flood.to, "flood", "to")):
+            if node and node not in known:
+                raise SettingError(
+                    f"the topology gives {node} no address on a link; add addresses: {{{node}: ADDRESS}}",
+                    *keys,
+                )
+        return self
+
     def layout(self) -> Layout:
         file = self._read()
         excuses = {
@@ -101,7 +112,7 @@ class ContainerlabLab(ContainersLab):
             else:
                 links[name] = first
         named = {name: replace(link, name=name) for name, link in links.items()}
-        return Layout(f"the containerlab topology {file.name}", nodes, named, excuses)
+        return Layout(f"the containerlab topology {file.name}", nodes, named, excuses, _addresses(file))
 
     def aliases(self) -> Mapping[str, LinkAlias]:
         return self.links
@@ -130,15 +141,19 @@ class ContainerlabLab(ContainersLab):
         return Commands(["containerlab", "deploy", *which], ["containerlab", "destroy", *which], variables)
 
     def hosts(self, placement: Mapping[str, "Container"]) -> Mapping[str, str]:
-        """Never the management address, by which packets would go round every link."""
-        endpoints = [endpoint for cable in self._read().cables for endpoint in cable]
-        held = {
-            node: {each.address for each in endpoints if each.node == node} - {None} for node in placement
-        }
-        return {node: str(addresses.pop()) for node, addresses in held.items() if len(addresses) == 1}
+        return self.layout().addresses
 
     def _read(self) -> TopologyFile:
         return read_topology(self.file, self.name)
+
+
+def _addresses(file: TopologyFile) -> dict[str, str]:
+    """Each node's first on a link. By its management address, packets would go round every link."""
+    addresses: dict[str, str] = {}
+    for endpoint in (endpoint for cable in file.cables for endpoint in cable):
+        if endpoint.address:
+            addresses.setdefault(endpoint.node, endpoint.address)
+    return addresses
 
 
 def _link(name: str, near: Endpoint, others: Sequence[Endpoint], file: TopologyFile) -> Link:

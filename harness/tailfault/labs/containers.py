@@ -77,7 +77,7 @@ class ContainersLab(Lab, ContainerOptions):
             description=f"{layout.name}: {', '.join(layout.nodes)}",
             nodes=layout.nodes,
             links={name: self._with_its_users(link, layout) for name, link in links.items()},
-            addresses=self.addresses,
+            addresses={**layout.addresses, **self.addresses},
             generators=self.generators,
             services=self.services,
         )

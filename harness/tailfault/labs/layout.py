@@ -19,6 +19,8 @@ class Layout:
     links: Mapping[str, Link]
     excuses: Mapping[str, str] = field(default_factory=dict)
     """Why a node or a link that a user could expect is not among these."""
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """Where the file says that others reach a node."""
 
     def node(self, name: str, *keys: str) -> str:
         if name not in self.nodes:

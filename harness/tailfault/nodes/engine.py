@@ -76,7 +76,7 @@ class Engine:
     def has_image(self, image: str) -> bool:
         with self.asked_to(f"look for the image {image}"):
             try:
-                self.api.history(image)
+                self.api.inspect_image(image)  # type: ignore[no-untyped-call]
             except NotFound:
                 return False
         return True
