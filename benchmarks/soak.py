@@ -108,23 +108,22 @@ def run_trial(trial, pair, bench):
         time.sleep(0.1)
 
 
-def soak(trials, folder):
+def soak(trials, folder, engine):
     """Yields each trial, what it left, and whether it struck a changed node."""
-    with ExitStack() as stack:
-        engine = stack.enter_context(dockerd())
-        for kind in KINDS:
-            with pair_of(kind, folder / kind, engine) as pair, pair.bench() as bench:
-                for trial in [trial for trial in trials if trial.kind == kind]:
-                    yield trial, *run_trial(trial, pair, bench)
-                    bench.pristine = bench.state()
+    for kind in KINDS:
+        with pair_of(kind, folder / kind, engine) as pair, pair.bench() as bench:
+            for trial in [trial for trial in trials if trial.kind == kind]:
+                yield trial, *run_trial(trial, pair, bench)
+                bench.pristine = bench.state()
 
 
 def main(count=200, seed=1):
     tally = Counter()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         os.environ.update(TAILFAULT_JOURNALS=f"{folder}/journals", XDG_STATE_HOME=folder)
         Path(folder, "journals").mkdir()
-        for trial, left, was_changed in soak(draw_trials(count, seed), Path(folder)):
+        engine = stack.enter_context(dockerd())
+        for trial, left, was_changed in soak(draw_trials(count, seed), Path(folder), engine):
             tally.update({"restored": not left, "changed": was_changed})
             print(*trial[:2], trial.fault["kind"], f"{trial.moment_s:.2f} s:", left or "restored", flush=True)
     print(

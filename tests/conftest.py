@@ -11,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that none is left to run alone at the end."""
+    longest = ["test_netem", "test_fidelity", "test_runs", "test_contract", "test_compose", "test_effects"]
+    items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public files with known answers, which lies beside the checkout."""

@@ -60,7 +60,8 @@ CONTRACT = {
 
 @pytest.fixture(scope="module", params=KINDS)
 def pair(request, tmp_path_factory):
-    with pair_of(request.param, tmp_path_factory.mktemp("rig")) as pair:
+    engine = request.getfixturevalue("docker_engine") if request.param in ("enter", "sidecar") else None
+    with pair_of(request.param, tmp_path_factory.mktemp("rig"), engine) as pair:
         pair.kind = request.param
         yield pair
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tailfault.labs.hosts import HostsLab
 from tests.rigs.bench import Bench, probe_server
-from tests.rigs.dockerd import container_pair, dockerd
+from tests.rigs.dockerd import container_pair
 from tests.rigs.networks import SERVER, missing_rig, users_site
 from tests.rigs.sshd import sshd
 
@@ -46,7 +46,6 @@ def pair_of(kind, folder, engine=None):
         missing_rig("faults on a node that is not the lab's own need root")
     with ExitStack() as stack:
         if kind in ("enter", "sidecar"):
-            engine = engine or stack.enter_context(dockerd())
             client, server = stack.enter_context(container_pair(engine)).values()
             stack.enter_context(probe_server(server.prefix, server.address))
             lab = _lab(client.node(kind), server.node(kind), server.interface)

@@ -64,8 +64,9 @@ def booted(scratch):
     initramfs, console = _pack_initramfs(scratch, tools), scratch / "console.txt"
     ours, theirs = socket.socketpair()
     with theirs, console.open("w") as log:
+        # Its clock counts instructions, so it can wait for the CPU while tests on the real clock can't.
         qemu = subprocess.Popen(
-            [tools["qemu-system-x86_64"], *_machine(initramfs, theirs.fileno())],
+            ["nice", "-n", "19", tools["qemu-system-x86_64"], *_machine(initramfs, theirs.fileno())],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=log,
