@@ -190,3 +190,14 @@ def test_recover_never_calls_a_node_clean_that_it_could_not_find(
     monkeypatch.setenv("TAILFAULT_JOURNALS", str(tailfault.folder / "elsewhere"))
     assert tailfault("recover") == 0
     assert gateway() == crashed
+
+
+def test_a_local_node_is_the_controllers_own_network(tailfault, site):
+    tailfault.prefix = site.prefix("gw")
+    before = probe(site.prefix("gw"), "state")
+    nodes = {**site.lab()["nodes"], "gw": {"local": True}}
+
+    tailfault.run(scenario(site, {"slow": FAULTS["slow"]}, duration_s=3) | {"lab": site.lab(nodes=nodes)})
+
+    assert tailfault.requests.latency_ms.median() > 20
+    assert probe(site.prefix("gw"), "state") == before

@@ -86,6 +86,7 @@ def plan_of(tmp_path_factory):
         (HEAD + "abort_if: {over: 5s}", ":3: abort_if: sets no limit"),
         (FAULT + "{kind: mtu_mismatch, link: wan, mtu: 9000}", "faults.f.mtu: would do nothing"),
         (FAULT + "{kind: bulk_flood, link: wan, congestion_control: cubicc}", 'did you mean "cubic"?'),
+        (HEAD + "load:\u00a02x\nseed: 1\n", ":3: this has a no-break space"),
         (BOMB, "past the limit of 50,000 values"),
         ("a: " + "[" * 5000, "limit of 30"),
     ],

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -20,6 +21,10 @@ from tailfault.nodes.topology import Detour, End, Link, Topology
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError, Settings
 
 _INTERFACE_NAME = re.compile(r"(?!(lo|all|default)$)[A-Za-z][\w-]{0,14}", re.ASCII)
+_IN_A_CONTAINER = (
+    "\n\nIn a container, start it instead with"
+    " --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
+)
 
 
 class NamespacesForbidden(EnvironmentFailure):
@@ -28,6 +33,7 @@ class NamespacesForbidden(EnvironmentFailure):
             f"this system does not let this user make the lab's namespaces ({cause}); Ubuntu 24.04, for one,"
             " keeps user namespaces for root. Nothing was changed. Run it as root instead:\n\n"
             f"  sudo {shlex.join([sys.executable, '-m', 'tailfault', *sys.argv[1:]])}"
+            + (_IN_A_CONTAINER if Path("/.dockerenv").exists() else "")
         )
 
 

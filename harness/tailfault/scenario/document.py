@@ -75,6 +75,9 @@ def read_document(path: Path, keys: Keys = ()) -> Document:
     try:
         root = yaml.compose(text)
     except MarkedYAMLError as error:
+        if "\u00a0" in text:  # as pasted from a web page
+            line = text.count("\n", 0, text.index("\u00a0")) + 1
+            raise BadInput(f"{path}:{line}: this has a no-break space; type a plain one instead") from error
         raise BadInput(_syntax_error(path, error)) from error
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1

@@ -48,7 +48,7 @@ def validate_kind(kinds: Mapping[str, type[Model]], shelf: Shelf, document: Docu
     document = _with_preset(shelf, document)
     if not isinstance(document.data, dict):
         raise document.error(f"must be settings, such as {{kind: {next(iter(kinds))}}}, or a preset's name")
-    if "kind" not in document.data:
+    if document.data.get("kind") is None:
         raise document.error(f"needs a kind or a preset; the kinds are {', '.join(kinds)}")
     kind = str(document.data["kind"])
     if kind not in kinds:
