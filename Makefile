@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 
 # Most tests wait on a real network, so three at a time suit even two cores.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

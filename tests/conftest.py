@@ -11,10 +11,26 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Files of one group share a rig, and so a worker. The longest go first, so that none ends the run alone.
+GROUPS = {
+    "test_fidelity": "guest",
+    "test_netem": "guest",
+    "test_contract": "docker",
+    "test_compose": "docker",
+    "test_container": "docker",
+    "test_containerlab": "docker",
+    "test_soak": "docker",
+    "test_runs": "runs",
+    "test_effects": "effects",
+    "test_healing": "healing",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that none is left to run alone at the end."""
-    longest = ["test_netem", "test_fidelity", "test_runs", "test_contract", "test_compose", "test_effects"]
-    items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, item.path.stem)))
+    items.sort(key=lambda item: [*GROUPS, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(scope="session")

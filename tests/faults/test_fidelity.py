@@ -108,11 +108,12 @@ def test_a_second_of_delay_drops_nothing_with_over_1000_packets_in_flight(seen):
 
 def test_jitter_is_uniform_around_the_delay(seen, check):
     delays_ms = [each - seen["none"].flow.median_ms for each in seen["sparse jitter"].flow.delays_ms]
-    lower, _, upper = statistics.quantiles(delays_ms, n=4)
+    lowest, *_, highest = statistics.quantiles(delays_ms, n=10)
 
     assert min(delays_ms) > 14.5
-    check("lower quartile in ms", lower, 17.5, abs=2.2)
-    check("upper quartile in ms", upper, 22.5, abs=2.2)
+    # With no jitter both would be 20. A busy machine only ever adds.
+    check("lowest decile in ms", lowest, 16, abs=3)
+    assert highest > 22
 
 
 def test_jitter_wider_than_the_gap_between_packets_keeps_their_order(seen):

@@ -11,7 +11,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -64,14 +64,24 @@ def booted(scratch):
     initramfs, console = _pack_initramfs(scratch, tools), scratch / "console.txt"
     ours, theirs = socket.socketpair()
     with theirs, console.open("w") as log:
-        # Its clock counts instructions, so it can wait for the CPU while tests on the real clock can't.
         qemu = subprocess.Popen(
-            ["nice", "-n", "19", tools["qemu-system-x86_64"], *_machine(initramfs, theirs.fileno())],
+            [
+                "setpriv",
+                "--pdeathsig",
+                "KILL",
+                tools["qemu-system-x86_64"],
+                *_machine(initramfs, theirs.fileno()),
+            ],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            start_new_session=True,
         )
+    # Its clock counts instructions, so it can wait for the CPU while tests on the real clock can't.
+    os.setpriority(os.PRIO_PROCESS, qemu.pid, 5)
+    with suppress(OSError):
+        Path(f"/proc/{qemu.pid}/autogroup").write_text("5")
     try:
         with ours, ours.makefile("rwb") as line:
             yield Guest(line, console)

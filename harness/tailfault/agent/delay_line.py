@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from tailfault.agent.changes import Impair, Port
-from tailfault.agent.helper import Selectable, Work, ask_for_priority, serve
+from tailfault.agent.helper import Selectable, Work, go_first, serve
 from tailfault.agent.lines import Message
 from tailfault.agent.packet_queue import PacketQueue, payload_of
 
@@ -30,7 +30,7 @@ class DelayLine(Work):
         self._losing = False
         self._copies_out: deque[bytes] = deque(maxlen=64)
         self._senders: dict[int, socket.socket] = {}
-        ask_for_priority()
+        go_first()
         gc.disable()
 
     def greeting(self) -> Message:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from tailfault.agent.changes import ChangeError
@@ -141,3 +142,11 @@ def ask_for_priority() -> None:
     """Our own lateness would read as the network's, so go first where that is allowed."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, -10)
+
+
+def go_first() -> None:
+    """For a helper that holds packets. Many kernels share the CPU out among sessions before processes."""
+    ask_for_priority()
+    with contextlib.suppress(OSError):
+        os.setsid()
+        Path("/proc/self/autogroup").write_text("-10")

@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from tailfault.agent.helper import Selectable, Work, ask_for_priority, serve
+from tailfault.agent.helper import Selectable, Work, go_first, serve
 from tailfault.agent.lines import Message
 from tailfault.agent.packet_queue import PacketQueue, payload_of
 
@@ -24,7 +24,7 @@ class SizeSieve(Work):
         self._mtu, self._icmp = mtu, icmp
         self._dropped = 0
         self._answerers: dict[int, socket.socket] = {}
-        ask_for_priority()
+        go_first()
 
     def greeting(self) -> Message:
         return {"queue": self._queue.number}
