@@ -241,3 +241,21 @@ def test_abort_if_ends_a_run_early_and_heals(tailfault, site, limit, timeout, re
     assert tailfault.summary["ending"]["how"] == "aborted" and reason in tailfault.summary["headline"]
     assert 2 < tailfault.requests.due_s.max() < 30
     assert probe(site.prefix("gw"), "state") == before
+
+
+def test_a_delay_in_front_of_one_stage_is_traced_to_it(tailfault):
+    index = {"kind": "delay", "link": "wan", "delay": "150ms", "scope": {"workload": "rag/retrieval"}}
+    schedule = {"blocks": 6, "window": "0.6s", "washout": "0.5s", "warmup": "0.5s"}
+
+    tailfault.run({"workloads": {"rag": "rag"}, "faults": {"index": index}, "schedule": schedule})
+
+    (traced,) = tailfault.summary["pipelines"]
+    assert traced["hit"] == ["retrieval"]
+    assert traced["amplification"][0]["factor"] == pytest.approx(1, abs=0.3)
+
+
+def test_a_field_that_no_answer_has_stops_a_pipeline_before_its_load(tailfault):
+    stages = {"auth": {}, "search": {"body": "{{auth.tokn}}"}}
+
+    assert tailfault.run(steady({"kind": "pipeline", "stages": stages})) == 2
+    assert 'the answer of auth has no "tokn"' in tailfault.output

@@ -14,7 +14,8 @@ from tailfault.workloads.script import script_from_message
 from tailfault.workloads.workload import Grid
 from tests.workloads.planning import bodies_of, head_of, plan, workload
 
-every_kind = pytest.mark.parametrize("kind", WORKLOAD_KINDS)
+every_kind = pytest.mark.parametrize("kind", ["camera", "llm", "http"])
+"""The kinds that need no other setting."""
 
 
 @every_kind

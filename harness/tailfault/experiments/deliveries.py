@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from tailfault.agent.changes import Change, PortChange
 from tailfault.nodes.child import Message
 from tailfault.scenario.plan import PlannedStep
 from tailfault.store.model import Delivery
@@ -40,11 +41,18 @@ class Deliveries:
             problem=problem,
             began_s=min(each["began_s"] for each in reports),
             ended_s=max(each["ended_s"] for each in reports),
-            packets={
-                name: sum(each["packets"].get(call, 0) for each in reports for call in calls)
-                for name, calls in self._workloads.items()
-            },
+            packets={name: self._packets(reports, calls) for name, calls in self._workloads.items()},
         )
+
+    def _packets(self, reports: Sequence[Message], calls: Sequence[str]) -> int:
+        """Two changes at one port see the same packets, so only the one that saw more counts."""
+        seen: dict[object, Counter[type[Change]]] = defaultdict(Counter)
+        for report in reports:
+            node, _, step = self._steps[report["number"]]
+            if isinstance(step.change, PortChange):
+                packets = sum(report["packets"].get(call, 0) for call in calls)
+                seen[node, step.change.port][type(step.change)] += packets
+        return sum(max(by_kind.values()) for by_kind in seen.values())
 
     def _problem(self, report: Message) -> str | None:
         node, _, step = self._steps[report["number"]]

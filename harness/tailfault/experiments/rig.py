@@ -138,10 +138,10 @@ def _amount(plan: Plan, workload: str) -> str:
 
 def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     """Stops a run that could only measure a typing mistake. Any other failure is for the run to measure."""
-    if name not in plan.calls():  # a whole pipeline, whose stages speak for it
-        return (
-            [] if trial.outcome is Outcome.OK else [f"{name}: The preflight request failed: {trial.message}."]
-        )
+    if name not in plan.calls():  # a whole pipeline, which fails only for a placeholder that nothing fills
+        if trial.outcome is not Outcome.OK:
+            raise plan.scenario.document.error(str(trial.message), "workloads", name, "stages")
+        return []
     workload, call = plan.calls()[name]
     target = shown_target(call)
     if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
@@ -149,7 +149,8 @@ def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
         complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
         raise BadInput(plan.scenario.document.complaint(complaint, "workloads", workload, "url"))
-    failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {trial.message}."]
+    said = str(trial.message).rstrip(".")
+    failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {said}."]
     return [f"{name}: {note}" for note in (*failure, *trial.notes)]
 
 

@@ -21,29 +21,17 @@ class _Blank(dict[str, Any]):
         return self
 
 
-class _Listening:
-    """A pool that keeps the whole answer to what it sends."""
-
-    def __init__(self, pool: Any) -> None:
-        vars(self).update(pool=pool, sent=[])
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["pool"], name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(vars(self)["pool"], name, value)
-
-    def send(self, exchange: Exchange) -> None:
-        exchange.answer.kept_bytes = KEPT_BYTES
-        self.sent.append(exchange)
-        self.pool.send(exchange)
-
-
 def rehearse(job: Message, routes: Mapping[str, Route], most_addresses: int) -> dict[str, Message]:
     """Each stage's result, and the whole's, which fails only for a placeholder that no answer fills."""
     results: dict[str, Message] = {}
     sources: dict[str, Any] = {"request": "preflight", "copy": 0}
     mistake, waited_s = None, 0.0
+    sent: list[Exchange] = []
+
+    def keep_answer(exchange: Exchange) -> None:
+        exchange.answer.kept_bytes = KEPT_BYTES
+        sent.append(exchange)
+
     for stage in job["stages"]:
         order, route = Order.from_message(stage), routes[stage["name"]]
         try:
@@ -51,12 +39,11 @@ def rehearse(job: Message, routes: Mapping[str, Route], most_addresses: int) -> 
         except Unfilled as error:
             mistake = mistake or f"{stage['stage']} can't be filled in: {error}"
             request = filled(order.script.request(0), dict.fromkeys(sources, _Blank()))
-        pool: Any = route.pool and _Listening(route.pool)
         order = replace(order, script=FixedScript((request,), array("I", [0])))
-        result = results[stage["name"]] = preflight(order, replace(route, pool=pool), most_addresses)
+        result = results[stage["name"]] = preflight(order, route, most_addresses, keep_answer)
         if result["outcome"] is Outcome.HTTP_ERROR:
             result["message"] = f"HTTP {result['status']}"  # it may echo a token that was handed on
-        answer = answer_in(pool.sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
+        answer = answer_in(sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
         sources[stage["stage"]] = [answer] * stage["copies"] if stage["copies"] > 1 else answer
         waited_s += result["ttft_s"] or result["latency_s"]
     outcome = Outcome.BAD_RESPONSE if mistake else Outcome.OK

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,12 @@ def plan_routes(jobs: Sequence[Message]) -> list[Route]:
     return routes
 
 
-def preflight(order: Order, route: Route, most_addresses: int) -> dict[str, Any]:
+def preflight(
+    order: Order,
+    route: Route,
+    most_addresses: int,
+    before_sending: Callable[[Exchange], None] = lambda _: None,
+) -> dict[str, Any]:
     """Moves on to a host's next address only while the request has not left, so a server sees it once."""
     pool = route.pool
     if pool is None:
@@ -50,7 +55,7 @@ def preflight(order: Order, route: Route, most_addresses: int) -> dict[str, Any]
 
     failures = []
     for pool.address in route.addresses[:most_addresses]:
-        exchange = _try_once(order, pool)
+        exchange = _try_once(order, pool, before_sending)
         if exchange.sent or exchange.outcome is Outcome.TLS_ERROR:
             break
         failures.append(exchange)
@@ -78,12 +83,13 @@ def _resolve(host: str, port: int) -> Route:
         return Route([], f"could not resolve {host}: {error.strerror}")
 
 
-def _try_once(order: Order, pool: Pool | GrpcPool) -> Exchange:
+def _try_once(order: Order, pool: Pool | GrpcPool, before_sending: Callable[[Exchange], None]) -> Exchange:
     over = Event()
     request = order.script.request(0, secrets.randbits(32))
     now = time.monotonic()
     stream = ChatStream() if order.streams else None
     exchange = Exchange(order, 0, request, now, now, stream, lambda _: over.set())
+    before_sending(exchange)
     pool.send(exchange)
     over.wait(order.timeout_s)
     if exchange.answer.verdict is None:
