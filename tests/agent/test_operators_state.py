@@ -3,18 +3,21 @@
 import struct
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tailfault.agent import netlink
 from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.injector import Injector
 from tailfault.nodes.node import LocalNode
-from tests.rigs.bench import PORT, probe
+from tests.rigs.bench import PORT, await_deliveries, probe
 from tests.rigs.networks import SERVER, SERVER_V6, users_site
 
 DOWN = {"kind": "link_flap", "down": "100ms", "admin_down": True}
 IN_THE_NODE = """
 import sys
+import time
 from tailfault.agent import netlink
 netlink.Netlink(netlink.ROUTE).request(int(sys.argv[1]), netlink.CREATE, bytes.fromhex(sys.argv[2]))
 """
@@ -98,3 +101,52 @@ def test_a_failed_read_stops_before_any_change(site):
         with pytest.raises(EnvironmentFailure, match="Input/output error"):
             bench.play({"kind": "queue_bloat"}, DOWN)
         assert bench.state() == bench.pristine
+
+
+def test_routes_that_the_operator_changes_during_a_run_stay_as_changed(site):
+    early, late = ({"dst": network, "gateway": SERVER} for network in ("10.70.0.0/16", "10.71.0.0/16"))
+    probe(site.prefix("gw"), "configure", calls=[["route", "add", early]])
+    with site.bench() as bench, bench.injecting(bench.steps({"down": DOWN}, 0.2, start_s=0)) as (injector, _):
+        probe(site.prefix("gw"), "configure", calls=[["route", "add", late]])
+        injector.start(time.monotonic())
+        await_deliveries(injector)
+        probe(site.prefix("gw"), "configure", calls=[["route", "del", early]])
+        bench.pristine = [[fact for fact in bench.state()[0] if not fact.startswith("table")]]
+
+    assert "10.71" in str(bench.pristine) and "10.70" not in str(bench.pristine)
+
+
+def test_an_endpoint_that_is_set_down_counts_the_workloads_that_were_using_it(site):
+    with site.bench(links={"wan": {"node": "client", "interface": "lan"}}) as bench:
+        played = bench.play(DOWN, window_s=0.3)
+
+    assert played.delivery.packets["probe"] > 0 == played.delivery.packets["idle"]
+
+
+def test_a_partition_gives_a_sender_on_the_node_no_error(site):
+    send = f"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ({SERVER!r}, {PORT}))"
+    with (
+        site.bench() as bench,
+        bench.injecting(bench.steps({"cut": {"kind": "partition"}}, 2, 0)) as (injector, _),
+    ):
+        injector.start(time.monotonic())
+        time.sleep(0.2)
+        subprocess.run([*site.prefix("gw"), sys.executable, "-S", "-c", send], check=True)
+        (delivery,), _ = await_deliveries(injector)
+
+    assert delivery.packets["probe"] == 1
+
+
+def test_runs_at_opposite_ends_of_one_link_exclude_each_other(site):
+    with site.bench(links={"wan": {"node": "gw", "peer": {"node": "server"}}}) as bench:
+        forward = bench.steps({"slow": {"kind": "delay", "direction": "forward"}}, 1)
+        with bench.injecting(forward), pytest.raises(EnvironmentFailure, match="another tailfault run"):
+            reverse = Injector(
+                bench.lab, steps := bench.steps({"slow": {"kind": "delay", "direction": "reverse"}}, 1)
+            )
+            try:
+                reverse.launch()
+                reverse.greet()
+                reverse.prepare(steps, {}, seed=0)
+            finally:
+                reverse.heal()

@@ -64,3 +64,27 @@ def test_a_fault_fits_its_window_or_says_how_long_a_one_it_needs(settings, windo
             fault.require_fit(window_s)
 
     assert_playable(fault, link, max(window_s, fault.shortest_window_s()))
+
+
+def test_a_scope_only_narrows_a_link_between_two_services():
+    link = Link("wan", End("app", "eth0"), End("model", "eth0"), shared=True)
+
+    def partition(scope):
+        return FAULT_KINDS["partition"].model_validate({"link": "wan", "scope": scope}).changes(link, 1)
+
+    assert [(node, change.scope[0].peer) for node, change, *_ in partition({"peer": "model"})] == [
+        ("app", "model"),
+        ("model", "app"),
+    ]
+    with pytest.raises(SettingError, match="only what passes between app and model"):
+        partition({"address": "10.0.0.0/8"})
+
+
+def test_a_saved_command_hides_passwords_keeps_settings_and_is_not_run_without_them():
+    start = "curl -u ops:hunter1 x; sshpass -p hunter2 y; mysql -h db -phunter3;"
+    start += " z --max-tokens 9 --tokenizer gpt2"
+    saved = FAULT_KINDS["command"].model_validate({"link": "wan", "start": start}).model_dump(mode="json")
+
+    assert "hunter" not in str(saved) and "--max-tokens 9 --tokenizer gpt2" in str(saved)
+    with pytest.raises(ValueError, match="put the value back"):
+        FAULT_KINDS["command"].model_validate(saved)

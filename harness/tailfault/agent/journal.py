@@ -72,8 +72,7 @@ def take_snapshot(network: Network, names: list[str], rerouted: list[str]) -> li
             if qdisc.index == interface.index
         ]
         if name in rerouted:
-            facts += [f"{name} has address {address}" for address in interface.addresses]
-            facts += [f"{name} has a {route}" for route in network.routes_through(name)]
+            facts += network.addresses_and_routes(name)
     return facts
 
 

@@ -7,10 +7,12 @@ import errno
 import socket
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tailfault.agent import netlink
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.netlink import Netlink
+from tailfault.agent.network import Network
 
 # For each kind of object the kernel's numbers run: new, delete, get.
 _LINK, _ADDRESS, _ROUTE, _NEIGHBOUR, _NEXTHOP = 16, 20, 24, 28, 104
@@ -22,7 +24,29 @@ _NEXTHOP_DEVICE = 5
 _LINK_NAME, _LINK_PARENT, _LINK_PARENT_NETWORK = 3, 5, 37
 
 
-def lost_when_down(name: str) -> list[tuple[int, str]]:
+@dataclass(frozen=True)
+class Outage:
+    """What is needed to end one."""
+
+    interface: str
+    lost: list[tuple[int, str]]
+    facts: list[str]
+
+    @classmethod
+    def foresee(cls, network: Network, interface: str) -> Outage:
+        """Routes come and go, so this holds only for an outage that begins now."""
+        return cls(interface, _lost_when_down(interface), network.addresses_and_routes(interface))
+
+    def end(self, network: Network) -> None:
+        network.set_link(self.interface, state="up")
+        _put_back(self.lost)
+        now = network.addresses_and_routes(self.interface)
+        missing = [fact for fact in self.facts if fact not in now]
+        if missing:
+            raise ChangeError(f"it is no longer so that {'; '.join(missing)}")
+
+
+def _lost_when_down(name: str) -> list[tuple[int, str]]:
     """Raises if the interface carries something that could not be put back."""
     index = socket.if_nametoindex(name)
     with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
@@ -44,8 +68,8 @@ def lost_when_down(name: str) -> list[tuple[int, str]]:
     return [(kind, row.hex()) for kind, row in lost]
 
 
-def put_back(lost: list[tuple[int, str]]) -> None:
-    """What is refused, other than for being there already, shows in the comparison with the snapshot."""
+def _put_back(lost: list[tuple[int, str]]) -> None:
+    """What is refused, other than for being there already, shows in the comparison afterwards."""
     with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
         for kind, row in lost:
             flags = netlink.CREATE | (netlink.REPLACE if kind == _NEIGHBOUR else netlink.APPEND)

@@ -72,16 +72,20 @@ def forward_to(index: int) -> bytes:
     return device + _expression("fwd", big32(1, _REGISTER))
 
 
-def queue_to(number: int) -> list[bytes]:
-    """The native and the iptables spelling; a kernel may have either. Both pass if nobody listens."""
+def queue_to(number: int, bypass: bool = True) -> list[bytes]:
+    """The native and the iptables spelling; a kernel may have either. `bypass` passes if nobody listens."""
     big16 = struct.Struct(">H").pack
-    native = _expression("queue", attribute(1, big16(number)), attribute(2, big16(1)), attribute(3, big16(1)))
-    info = struct.pack("=HHHxx", number, 1, 1)
+    native = _expression(
+        "queue", attribute(1, big16(number)), attribute(2, big16(1)), attribute(3, big16(bypass))
+    )
+    info = struct.pack("=HHHxx", number, 1, bypass)
     return [native, _expression("target", text(1, "NFQUEUE"), big32(2, 3), attribute(3, info))]
 
 
 COUNT = _expression("counter")
 DROP = _verdict(0)
+VANISH = [*queue_to(29_699, bypass=False), DROP]
+"""A plain drop gives a sender on this node an error. A queue that nobody reads loses it as a wire does."""
 PASS = _verdict(1)
 NOT_IP = meta(ETHERTYPE, IPV4, UNEQUAL) + meta(ETHERTYPE, IPV6, UNEQUAL)
 NEIGHBOUR_DISCOVERY = (

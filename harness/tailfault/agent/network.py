@@ -89,14 +89,23 @@ class Network:
         return None
 
     def depends_on(self, address: str, name: str) -> bool:
-        """Whether this interface holds the address, or is the way to it."""
+        """Whether this interface, or its bridge or bond, holds the address or is the way to it."""
         try:
             way = self._route.route("get", dst=address)[0].get("RTA_OIF")
         except NetlinkError:
             way = None
-        return way == socket.if_nametoindex(name) or self.holder_of(address) == name
+        holder = self.holder_of(address)
+        index = socket.if_nametoindex(name)
+        while index and index != way and socket.if_indextoname(index) != holder:
+            index = self._route.get_links(index)[0].get("IFLA_MASTER")
+        return bool(index)
 
-    def routes_through(self, name: str) -> list[str]:
+    def addresses_and_routes(self, name: str) -> list[str]:
+        """A fact a line."""
+        addresses = [f"{name} has address {address}" for address in self.interfaces()[name].addresses]
+        return addresses + [f"{name} has a {route}" for route in self._routes_through(name)]
+
+    def _routes_through(self, name: str) -> list[str]:
         """In words, for comparing and for messages."""
         index = socket.if_nametoindex(name)
         return [

@@ -35,6 +35,7 @@ class Agent:
         self._tenancy: Tenancy | None = None
         self._timeline: Timeline | None = None
         self._sink: Helper | None = None
+        self._locks: list[socket.socket] = []
         self._lease_s = float("inf")
         self._heard = self._sampled = time.monotonic()
 
@@ -50,6 +51,8 @@ class Agent:
             leftovers = self._tenancy.heal() if self._tenancy else []
             if self._sink:
                 self._sink.close()
+            for lock in self._locks:
+                lock.close()
             self._outbox.put({"type": "healed", "reason": reason, "leftovers": leftovers})
             self._outbox.put(None)
             self._writer.join(1)
@@ -129,6 +132,10 @@ class Agent:
                 leftovers += [*left, f"once that is mended or meant to stay, delete {found.path}"]
         return {"type": "recovered", "journals": restored, "leftovers": leftovers}
 
+    def _on_lock(self, order: Message) -> Message:
+        self._locks += [_lock(interface) for interface in order["interfaces"]]
+        return {"type": "locked"}
+
     def _on_listen(self, order: Message) -> Message:
         self._sink = Helper(
             "the sink", "tailfault.agent.flood_sink", address=order["address"], token=order["token"]
@@ -151,6 +158,16 @@ class Agent:
         with contextlib.suppress(OSError):
             while (message := self._outbox.get()) is not None:
                 write_line(1, message)
+
+
+def _lock(interface: str) -> socket.socket:
+    """An abstract socket belongs to the network namespace and is freed when its process dies."""
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0tailfault/{interface}")
+    except OSError:
+        raise ChangeError(f"another tailfault run has faults on {interface}; wait until it ends") from None
+    return lock
 
 
 def _signals() -> socket.socket:

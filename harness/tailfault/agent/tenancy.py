@@ -1,4 +1,4 @@
-"""One run's hold on a node: lock, snapshot, journal, install; and in the end restore and compare."""
+"""One run's hold on a node: snapshot, journal, install; and in the end restore and compare."""
 
 from __future__ import annotations
 
@@ -30,7 +30,6 @@ class Tenancy:
                 raise ChangeError(
                     f"{name} is {'down' if name in interfaces else 'gone'}, so no fault could bite"
                 )
-        self._locks = [_lock(name) for name in names]
         self._site = Site(
             network=network,
             tables=Tables(f"tailfault_{token}"),
@@ -88,17 +87,4 @@ class Tenancy:
         with contextlib.suppress(OSError):
             self._site.tables.delete()
         self._site.tables.close()
-        leftovers = (self._file or self._journal).restore(self._site.network)
-        for lock in self._locks:
-            lock.close()
-        return leftovers
-
-
-def _lock(interface: str) -> socket.socket:
-    """An abstract socket belongs to the network namespace and is freed when its process dies."""
-    lock = socket.socket(socket.AF_UNIX)
-    try:
-        lock.bind(f"\0tailfault/{interface}")
-    except OSError:
-        raise ChangeError(f"another tailfault run has faults on {interface}; wait until it ends") from None
-    return lock
+        return (self._file or self._journal).restore(self._site.network)

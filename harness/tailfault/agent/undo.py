@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,9 +35,11 @@ def restore_mtu(network: Network, interface: str, mtu: int) -> None:
         network.set_link(interface, mtu=mtu)
 
 
-def bring_up(network: Network, interface: str, lost: list[tuple[int, str]]) -> None:
-    network.set_link(interface, state="up")
-    link_state.put_back(lost)
+def bring_up(network: Network, interface: str, marker: str) -> None:
+    """Only if the marker says that we have it down: at any other time its state is the operator's."""
+    with contextlib.suppress(FileNotFoundError):
+        link_state.Outage(**json.loads(Path(marker).read_text())).end(network)
+        Path(marker).unlink()
 
 
 def restore_bottleneck(network: Network, interface: str, bytes_per_s: int, limit_bytes: int) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 
 from tailfault.agent.changes import Change, Flood, PortChange, Selector
 from tailfault.errors import suggest
-from tailfault.nodes.topology import toward
+from tailfault.nodes.topology import End, Topology, toward
 from tailfault.scenario.plan import PlannedStep
 
 Interfaces = Mapping[str, Sequence[str]]
@@ -34,6 +34,20 @@ def nodes_involved(steps: Sequence[PlannedStep], known: Sequence[str]) -> list[s
     return list(dict.fromkeys(involved))
 
 
+def ends_to_lock(steps: Sequence[PlannedStep], topology: Topology) -> dict[End, str]:
+    """Both ends of every link that a fault is on, whichever way it acts, each with such a fault's name."""
+    touched = {
+        End(node, step.change.port.interface): step.fault
+        for node, _, step in steps
+        if isinstance(step.change, PortChange)
+    }
+    ends = dict(touched)
+    for link in [] if topology.disposable else topology.links.values():
+        if link.far and (fault := touched.get(link.near) or touched.get(link.far)):
+            ends = {link.near: fault, link.far: fault, **ends}
+    return ends
+
+
 def bind(
     steps: Sequence[PlannedStep],
     nodes: Mapping[str, Interfaces],
@@ -45,7 +59,7 @@ def bind(
     def bound(node: str, fault: str, change: Change) -> Change:
         if not isinstance(change, PortChange):
             return change
-        port = replace(change.port, interface=_interface(fault, node, change.port.interface, nodes))
+        port = replace(change.port, interface=interface_named(fault, node, change.port.interface, nodes))
         scope = tuple(each for selector in change.scope for each in _addressed(fault, selector, nodes))
         if flows is not None:
             scope = tuple(each for one in scope for each in (flows[one.workload] if one.workload else [one]))
@@ -71,7 +85,7 @@ def addresses(node: Interfaces) -> list[str]:
     return [address.partition("/")[0] for held in node.values() for address in held]
 
 
-def _interface(fault: str, node: str, name: str, nodes: Mapping[str, Interfaces]) -> str:
+def interface_named(fault: str, node: str, name: str, nodes: Mapping[str, Interfaces]) -> str:
     peer = next((peer for peer in nodes if name == toward(peer)), None)
     if peer is None:
         if name not in nodes[node]:

@@ -1,5 +1,6 @@
 """A run's agents, together: started, given their steps, listened to, and in the end held to account."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -43,7 +44,12 @@ class Injector:
         # connections carry our control traffic.
         hosts = (lab.topology.generators, *workers, lab.topology.services)
         ends = () if lab.topology.disposable else filter(None, hosts)
-        self._names = list(dict.fromkeys([*binding.nodes_involved(steps, lab.topology.nodes), *ends]))
+        self._ends = binding.ends_to_lock(steps, lab.topology)
+        self._names = list(
+            dict.fromkeys(
+                [*binding.nodes_involved(steps, lab.topology.nodes), *(end.node for end in self._ends), *ends]
+            )
+        )
 
     def launch(self) -> None:
         """All at once, since reaching a remote node takes several round trips."""
@@ -87,6 +93,7 @@ class Injector:
         steps = binding.bind(steps, self.survey.interfaces(), flows)
         self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
+        self._lock_links()
         orders = {
             "token": self._token,
             "seed": seed,
@@ -159,6 +166,16 @@ class Injector:
             self._ledger.close(settled=not leftovers)
             self._ledger = None
         return leftovers
+
+    def _lock_links(self) -> None:
+        names: dict[str, set[str]] = {}
+        for end, fault in self._ends.items():
+            # A far end that is not there has no fault on it, from this run or from another.
+            with contextlib.suppress(binding.Unbound):
+                found = binding.interface_named(fault, end.node, end.interface, self.survey.interfaces())
+                names.setdefault(end.node, set()).add(found)
+        for node, interfaces in names.items():
+            self._agents[node].ask("lock", "locked", interfaces=sorted(interfaces))
 
     def _loss_of(self, name: str, messages: list[Message]) -> str | None:
         child, now = self._agents[name].child, time.monotonic()

@@ -17,13 +17,15 @@ class Bandwidth(Fault):
         bits_per_s = self._bits_per_s(link)
         if link.bits_per_s and bits_per_s >= link.bits_per_s:
             raise SettingError(f"is no cap on a link of {bit_rate(link.bits_per_s)}; go lower", "rate")
-        limit_bytes = max(bits_per_s / 8 * self.buffer, LEAST_BUFFER_BYTES)
+        limit_bytes = bits_per_s / 8 * self._buffer_s(link)
         return self.at_ports(link, self.queue(link, bits_per_s, limit_bytes), 0, window_s)
 
     def describe(self, link: Link, window_s: float) -> str:
-        return (
-            f"a cap of {bit_rate(self._bits_per_s(link))} with a {seconds(self.buffer)} buffer, {self.way()}"
-        )
+        rate, depth = bit_rate(self._bits_per_s(link)), seconds(self._buffer_s(link))
+        return f"a cap of {rate} with a {depth} buffer, {self.way()}"
+
+    def _buffer_s(self, link: Link) -> float:
+        return max(self.buffer, 8 * LEAST_BUFFER_BYTES / self._bits_per_s(link))
 
     def _bits_per_s(self, link: Link) -> float:
         return self.rate or (link.bits_per_s or USUAL_BITS_PER_S) / 10

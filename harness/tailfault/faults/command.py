@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from tailfault.agent.changes import Command
 from tailfault.faults.on_node import NodeFault
 from tailfault.nodes.topology import Link
-from tailfault.workloads.secrets import command_without_secrets
+from tailfault.workloads.secrets import REMOVED, command_without_secrets
 
 
 def _through_a_shell_if_text(command: object) -> object:
-    if isinstance(command, list):
-        return [str(word) if isinstance(word, int | float) else word for word in command]
+    if REMOVED in str(command):
+        raise ValueError(f"has {REMOVED} where a secret was left out of a saved run; put the value back")
     return ("sh", "-c", command) if isinstance(command, str) and command.strip() else command
 
 

@@ -69,6 +69,11 @@ class Fault(Settings):
         ends = (
             {link.near.node: link.far.node, link.far.node: link.near.node} if link.shared and link.far else {}
         )
+        if ends and any(match.address or match.peer not in (None, *ends) for match in self.scope):
+            message = (
+                f"this link is only what passes between {' and '.join(ends)}; narrow it by port or protocol"
+            )
+            raise SettingError(message, "scope")
         return [
             (node, port, selectors(self.scope, ends.get(node))) for node, port in link.ports(self.direction)
         ]

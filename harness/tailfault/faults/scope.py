@@ -52,7 +52,7 @@ NoScope = Annotated[Scope, AfterValidator(_empty)]
 
 
 def selectors(scope: tuple[Match, ...], far_node: str | None) -> tuple[Selector, ...]:
-    """`far_node` narrows every match that names no address of its own."""
+    """`far_node` narrows every match to the packets to or from it."""
     if not scope:
         return (Selector(peer=far_node),) if far_node else ()
     return tuple(_selector(match, far_node) for match in scope)
@@ -61,5 +61,4 @@ def selectors(scope: tuple[Match, ...], far_node: str | None) -> tuple[Selector,
 def _selector(match: Match, far_node: str | None) -> Selector:
     if match.workload:
         return Selector(workload=match.workload)
-    peer = None if match.address else match.peer or far_node
-    return Selector(match.address, match.port, match.protocol, peer=peer)
+    return Selector(match.address, match.port, match.protocol, peer=far_node or match.peer)

@@ -20,6 +20,9 @@ from tailfault.agent.switches.switch import Site, TapSwitch
 from tailfault.agent.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo, restore_bottleneck
 
+_WIDE_OPEN = Bottleneck(bytes_per_s=1_250_000_000, limit_bytes=1_000_000_000)
+"""A lane that no fault wants lets go of what it holds, which would otherwise outlast the window."""
+
 
 class Shaper:
     """The tbf that all faults with one port and scope share: the lowest rate and the deepest buffer win."""
@@ -50,9 +53,7 @@ class Shaper:
             self._wishes.pop(fault, None)
         else:
             self._wishes[fault] = change
-        self._current = (
-            _bottleneck(list(self._wishes.values())) if self._wishes else self._idle or self._current
-        )
+        self._current = _bottleneck(list(self._wishes.values())) if self._wishes else self._idle or _WIDE_OPEN
         self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
 
     def check(self) -> None:

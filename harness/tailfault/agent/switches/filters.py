@@ -33,7 +33,7 @@ class WatchSwitch(TapSwitch[Watch]):
 
 class DropSwitch(TapSwitch[Drop]):
     def install(self) -> None:
-        self.install_tap(at_port(self.port), [matches.DROP])
+        self.install_tap(at_port(self.port), matches.VANISH)
 
 
 class SizeLimitSwitch(TapSwitch[SizeLimit]):

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import json
+from collections import Counter, deque
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from tailfault.agent import link_state, matches, undo
 from tailfault.agent.changes import ChangeError, ForgetPathMtu, LinkDown, Mtu, Reroute
+from tailfault.agent.journal import journal_folder
 from tailfault.agent.network import can_forget_path_mtus, forget_path_mtus
 from tailfault.agent.switches.filters import refuse_harmless_mtu
 from tailfault.agent.switches.switch import PortChangeType, Site, Switch, TapSwitch
 from tailfault.agent.tap import at_output, at_port, upstream_of
 from tailfault.agent.undo import Undo, plan_undo
+
+_SAMPLES_OF_A_SECOND = 10
 
 
 class _RefusingSwitch(TapSwitch[PortChangeType]):
@@ -19,8 +24,6 @@ class _RefusingSwitch(TapSwitch[PortChangeType]):
 
     Those count only for workloads that are seen to use this port at other times.
     """
-
-    disturbs_routes = True
 
     def install_meters(self, only: bytes = b"") -> None:
         self.install_tap(upstream_of(self.port), only=only)
@@ -39,6 +42,8 @@ class _RefusingSwitch(TapSwitch[PortChangeType]):
 
 
 class MtuSwitch(_RefusingSwitch[Mtu]):
+    disturbs_routes = True
+
     def __init__(self, site: Site, fault: str, changes: Sequence[Mtu]) -> None:
         super().__init__(site, fault, changes)
         refuse_harmless_mtu(site.network, self.port.interface, self.first.mtu)
@@ -92,28 +97,52 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
                 f"setting {interface} down would cut the control connection ({cut[0]}); leave out"
                 " admin_down to drop everything else, or allow it with cut_control: true"
             )
-        lost = link_state.lost_when_down(interface)
-        self._up = plan_undo(undo.bring_up, f"bring {interface} up", interface=interface, lost=lost)
+        link_state.Outage.foresee(site.network, interface)  # refuses now what it could not restore
+        self._marker = journal_folder() / f"{site.token}-{interface}.down" if site.journalled else None
+        self._lately: deque[Counter[str]] = deque(maxlen=_SAMPLES_OF_A_SECOND)
+        self._just_before: Counter[str] = Counter()
 
     def undos(self) -> list[Undo]:
-        return [self._up]
+        interface, marker = self.port.interface, str(self._marker)
+        step = plan_undo(undo.bring_up, f"restore {interface}", interface=interface, marker=marker)
+        return [step] if self._marker else []
 
     def install(self) -> None:
         self.install_meters()
 
     def engage(self, change: LinkDown, for_s: float) -> None:
         super().engage(change, for_s)
+        if not self.held():
+            outage = link_state.Outage.foresee(self.site.network, self.port.interface)
+            self.site.shared[link_state.Outage, self.port.interface] = outage
+            if self._marker:
+                self._marker.with_suffix(".draft").write_text(json.dumps(asdict(outage)))
+                self._marker.with_suffix(".draft").rename(self._marker)
         self.held()[self.fault] = change
         self.site.network.set_link(self.port.interface, state="down")
 
     def check_engaged(self, change: LinkDown) -> None:
         self._check_state()
+        if self._lately:
+            self._just_before = self._usual.totals() - self._lately[0]
 
     def release(self) -> None:
-        self.held().pop(self.fault, None)
-        if not self.held():
-            undo.perform(self.site.network, self._up)
-        super().release()
+        try:
+            if self.held().pop(self.fault, None) and not self.held():
+                self.site.shared[link_state.Outage, self.port.interface].end(self.site.network)
+                if self._marker:
+                    self._marker.unlink()
+        finally:
+            super().release()
+
+    def take_counts(self) -> Counter[str]:
+        """An endpoint with no route makes no packet to count, so those of the second before stand in."""
+        return super().take_counts() or self._just_before
+
+    def sample(self) -> dict[str, float]:
+        if self.site.journalled:
+            self._lately.append(self._usual.totals())
+        return {}
 
     def check_released(self) -> None:
         self._check_state()
