@@ -36,19 +36,20 @@ def test_kserve_decodes_every_form_through_a_fault(site, tailfault, tmp_path):
     cameras = {name: camera(name, **form) for name, form in FORMS.items()}
     scenario = {
         "lab": site.lab(),
-        "workloads": cameras | {"lost": camera("lost", "grpc", model="absent")},
+        "workloads": cameras,
         "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "100ms"}},
         "schedule": {"duration": "7s", "timeline": [{"fault": "slow", "at": "4s", "for": "2s"}]},
     }
     tailfault.prefix = site.command_prefix()
     with kserve(site.prefix("server"), tmp_path) as seen:
+        lost = {"lost": camera("lost", "grpc", model="absent")}
+        assert tailfault.run(scenario | {"workloads": lost}, "--yes") == 2
+        assert "gRPC NOT_FOUND: Model with name absent does not exist." in tailfault.output
         assert tailfault.run(scenario, "--yes") in (0, 3)
     requests = tailfault.requests
     decoded = defaultdict(list)
     for name, digest in map(str.split, seen.read_text().splitlines()):
         decoded[name].append(digest)
-    lost = requests[requests.workload == "lost"]
-    assert set(lost.error) == {"gRPC NOT_FOUND: Model with name absent does not exist."}
     for name in FORMS:
         sent = requests[requests.workload == name]
         assert set(sent.outcome) == {"ok"}

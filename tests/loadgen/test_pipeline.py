@@ -154,3 +154,22 @@ def test_a_saved_pipeline_keeps_its_placeholders_and_loses_its_secrets():
 
     assert "hush" not in str(saved) and str(saved).count("{{a.t}}") == 2
     assert Pipeline.model_validate(saved).redacted() == saved
+
+
+def test_a_stage_takes_a_secret_from_the_environment_and_no_error_echoes_a_token(
+    serve, generator, monkeypatch
+):
+    monkeypatch.setenv("TEST_SECRET", "hush")
+    auth = serve(answering({"token": "handed-on"}))
+    model = serve(lambda call: call.stream(b'data: {"error": "bad handed-on"}\n\n', DONE))
+    stages = {
+        "auth": {"url": auth.url, "body": {"secret": "${TEST_SECRET}", "code": "${lower}"}},
+        "model": {"url": model.url, "prompt": "hi", "headers": {"Cookie": "sid={{auth.token}}"}},
+    }
+
+    trials, result = generator.preflight([job(stages)]), run(generator, [job(stages)])
+
+    assert json.loads(auth.calls[0].body) == {"secret": "hush", "code": "${lower}"}
+    assert set(result.requests.outcome) == {"stream_error"}
+    assert "handed-on" not in f"{trials} {set(result.requests.error)}"
+    assert "REDACTED" not in str(pipeline(stages).redacted())

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from tailfault.agent.changes import Selector
-from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.binding import Unbound, bind
 from tailfault.experiments.injector import Injector
 from tailfault.experiments.interruption import Interruption
@@ -28,6 +28,13 @@ _MISADDRESSED = {
     404: "check the url and the model",
     405: "check the url and the method",
     422: "check the model and the request's settings",
+}
+_GRPC_AS_HTTP = {
+    "gRPC INVALID_ARGUMENT": 400,
+    "gRPC UNAUTHENTICATED": 401,
+    "gRPC PERMISSION_DENIED": 403,
+    "gRPC NOT_FOUND": 404,
+    "gRPC UNIMPLEMENTED": 404,
 }
 
 
@@ -126,13 +133,18 @@ def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audienc
     outside = [plan.calls()[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
     if outside:
         loads = " and ".join(
-            f"{_amount(plan, workload)} to {shown_target(call)}" for workload, call in outside
+            f"{_amount(plan, workload, call)} to {shown_target(call)}" for workload, call in outside
         )
         audience.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
 
 
-def _amount(plan: Plan, workload: str) -> str:
+def _amount(plan: Plan, workload: str, call: Traffic) -> str:
     info = plan.workloads[workload]
+    for stage in [stage for stage in plan.traffic[workload].stages if stage.call is call]:
+        rate = info.offered_rps * stage.copies
+        return f"{rate:g} requests/s" + (
+            f" ({rate * (1 + stage.retries):g} with retries)" if stage.retries else ""
+        )
     return f"the requests of {info.description}," if info.closed_loop else f"{info.offered_rps:g} requests/s"
 
 
@@ -146,9 +158,11 @@ def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     target = shown_target(call)
     if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
         raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
-    if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
-        complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
-        raise BadInput(plan.scenario.document.complaint(complaint, "workloads", workload, "url"))
+    status = _GRPC_AS_HTTP.get(str(trial.message).partition(":")[0], trial.status)
+    if trial.outcome is Outcome.HTTP_ERROR and status in _MISADDRESSED and not trial.notes:
+        complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[status]}"
+        stage = () if name == workload else ("stages", name.rpartition("/")[2])
+        raise plan.scenario.document.error(complaint, "workloads", workload, *stage, "url")
     said = str(trial.message).rstrip(".")
     failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {said}."]
     return [f"{name}: {note}" for note in (*failure, *trial.notes)]

@@ -12,6 +12,7 @@ from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Schedule
 from tailfault.store.model import FaultInfo, Objective, Window, WorkloadInfo
+from tailfault.workloads.secrets import REMOVED
 from tailfault.workloads.traffic import Traffic
 
 _BUSY_LINK = 0.8
@@ -40,6 +41,9 @@ def detection(
 def about(
     scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic], objectives: Sequence[Objective]
 ) -> Iterator[str]:
+    for name, workload in scenario.workloads.items():
+        if REMOVED in workload.model_dump_json():
+            yield f"{name} holds {REMOVED}, where a saved run left out a secret. Put the value back."
     for name in scenario.faults:
         if name not in scenario.conditions:
             yield f"The timeline never plays {name}."

@@ -32,7 +32,10 @@ class Http(Rhythmic):
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         beats = self.beats(name, load, grid, random_stream(seed, name))
-        body, content_type = self._content()
+        hidden = secrets.json_secrets(self.body)
+        body, content_type = self._content(
+            secrets.with_variables(self.body, f"workloads.{name}.body", hidden)
+        )
         method = self.method or ("POST" if content_type else "GET")
         path = self.path or (None if self.url else "/health")
         envelope = self._envelope(name, method, path, {"Content-Type": content_type} if content_type else {})
@@ -48,7 +51,7 @@ class Http(Rhythmic):
             duration_s=grid.duration_s,
             due_s=beats.due_s,
             request_bytes=len(message),
-            envelope=replace(envelope, secrets=(*envelope.secrets, *secrets.json_secrets(self.body))),
+            envelope=replace(envelope, secrets=(*envelope.secrets, *hidden)),
             script=FixedScript((message,), column(np.zeros(len(beats.due_s), np.uint32))),
             preflight=FixedScript((message,), column([0])),
             timeout_s=self.timeout,
@@ -63,16 +66,16 @@ class Http(Rhythmic):
             saved["body"] = secrets.json_without_secrets(saved["body"])
         return saved
 
-    def _content(self) -> tuple[bytes, str | None]:
+    def _content(self, body: Any) -> tuple[bytes, str | None]:
         """The body and its media type, which is None when there is no body."""
         if self.body_file is not None:
             guessed, _ = mimetypes.guess_type(self.body_file.name)
             return InputFile.at(self.body_file, MAX_BODY_BYTES).read(), guessed or "application/octet-stream"
-        if self.body is None:
+        if body is None:
             return b"", None
-        if isinstance(self.body, str):
-            return self.body.encode(errors="replace"), "text/plain; charset=utf-8"
-        return json.dumps(self.body, separators=(",", ":")).encode(), "application/json"
+        if isinstance(body, str):
+            return body.encode(errors="replace"), "text/plain; charset=utf-8"
+        return json.dumps(body, separators=(",", ":")).encode(), "application/json"
 
     @field_validator("method")
     @classmethod

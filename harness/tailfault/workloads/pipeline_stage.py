@@ -52,13 +52,7 @@ class PipelineStage(Http):
         return replace(self.model_copy(update=changes).traffic(name, 1, Grid(1), 0), streams=self.streams)
 
     def redacted(self) -> dict[str, Any]:
-        saved = {key: value for key, value in super().redacted().items() if key not in _OF_THE_WHOLE}
-        # `Bearer {{auth.token}}` only names its secret.
-        named = {header: value for header, value in self.headers.items() if _only_names_a_secret(value)}
-        saved["headers"] |= named
-        if isinstance(self.body, dict | list):
-            saved["body"] = _with_placeholders(saved["body"], self.body)
-        return saved
+        return {key: value for key, value in super().redacted().items() if key not in _OF_THE_WHOLE}
 
     def _chat(self, prompt: str) -> dict[str, Any]:
         # Each prompt opens with its request's own tag, so that no prefix cache can answer it.
@@ -91,18 +85,3 @@ def _texts(value: Any) -> list[str]:
             text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)
         ]
     return [value] if isinstance(value, str) else []
-
-
-def _only_names_a_secret(value: str) -> bool:
-    return PLACEHOLDER.search(value) is not None and PLACEHOLDER.sub("", value).strip().lower() in (
-        "",
-        "bearer",
-    )
-
-
-def _with_placeholders(hidden: Any, written: Any) -> Any:
-    if isinstance(written, dict) and isinstance(hidden, dict):
-        return {key: _with_placeholders(item, written[key]) for key, item in hidden.items()}
-    if isinstance(written, list) and isinstance(hidden, list):
-        return [_with_placeholders(*pair) for pair in zip(hidden, written, strict=True)]
-    return written if isinstance(written, str) and _only_names_a_secret(written) else hidden

@@ -12,6 +12,8 @@ from tailfault.errors import BadInput
 REMOVED = "REDACTED"
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
+_ONLY_NAMED = re.compile(rf"{VARIABLE.pattern}|\{{\{{[^{{}}]*\}}\}}")
+"""A variable or a pipeline's placeholder says where a secret is, and not what."""
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|pass|pwd|sig|credential|session|jwt|^code$", re.I)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NAMES_A_CREDENTIAL = re.compile(
@@ -20,9 +22,10 @@ _NAMES_A_CREDENTIAL = re.compile(
 )
 _NAMES_A_QUANTITY = re.compile(r"\b(max|min|num|count|limit|budget|length|size|timeout|ttl|token ids?)\b")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key)\s+", re.I)
-_SECRET_WORD = r"[\w-]{0,40}(?:auth|key|token|secret|cookie|pass|pwd|credential|jwt)[\w-]{0,40}"
+_SECRET_WORD = r"[\w-]{0,40}(?:auth|key|token(?!s|izer)|secret|cookie|pass|pwd|credential|jwt)[\w-]{0,40}"
 _IN_A_COMMAND = re.compile(
     rf"(?P<name>(?:bearer|basic) +|{_SECRET_WORD}(?:=|: *(?:bearer +|basic +)?)"
+    r"|(?:-u|--user)[ =\0]?[^:\s\0]+:|sshpass[ \0]-p[ \0]?|(?:mysql|mariadb)\w*[ \0](?:[^;&|]*?[ \0])?-p"
     rf"|--{_SECRET_WORD}[ \0]|://[^/:@\s\0]+:(?=[^/\s\0]+@))"
     r"""(?!["']?\$|-)(?:"[^"\0]*"|'[^'\0]*'|[^\s\0@&;"']+)""",
     re.I,
@@ -49,8 +52,12 @@ def header_secrets(name: str, value: str) -> list[str]:
 
 def header_without_secrets(name: str, value: str) -> str:
     """`Bearer ${TOKEN}` only names its secret, so it stays."""
-    spelled_out = any(VARIABLE.sub("", part).strip() for part in header_secrets(name, value))
-    return REMOVED if spelled_out else value
+    parts = header_secrets(name, value)
+    return REMOVED if any(map(_is_spelled_out, parts[1:] if "=" in value and parts[1:] else parts)) else value
+
+
+def _is_spelled_out(text: str) -> bool:
+    return bool(_ONLY_NAMED.sub("", text).strip())
 
 
 def query_secrets(url: str) -> list[str]:
@@ -62,7 +69,11 @@ def query_secrets(url: str) -> list[str]:
 def url_without_secrets(url: str) -> str:
     def hide(pair: str) -> str:
         name, _, value = pair.partition("=")
-        return f"{name}={REMOVED}" if value and _SECRET_NAME.search(unquote_plus(name)) else pair
+        return (
+            f"{name}={REMOVED}"
+            if _is_spelled_out(value) and _SECRET_NAME.search(unquote_plus(name))
+            else pair
+        )
 
     parts = urlsplit(url)
     return parts._replace(query="&".join(map(hide, parts.query.split("&"))), fragment="").geturl()
@@ -71,6 +82,22 @@ def url_without_secrets(url: str) -> str:
 def command_without_secrets(words: Sequence[str]) -> list[str]:
     """Hides `TOKEN=x`, `--password x`, `Bearer x` and a URL's password, within a word or across two."""
     return _IN_A_COMMAND.sub(rf"\g<name>{REMOVED}", "\0".join(words)).split("\0") if words else []
+
+
+def with_variables(value: Any, where: str, taken: list[str]) -> Any:
+    """JSON or text with each `${NAME}` in capitals filled from the environment, and added to `taken`."""
+
+    def fill(found: re.Match[str]) -> str:
+        if not found[1].isupper():
+            return found[0]
+        taken.append(from_environment(found[1], where))
+        return taken[-1]
+
+    if isinstance(value, dict):
+        return {key: with_variables(item, where, taken) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_variables(item, where, taken) for item in value]
+    return VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
 
 def json_without_secrets(value: Any) -> Any:
@@ -91,7 +118,7 @@ def _with_secrets_replaced(value: Any, replace: Callable[[str], object], keys: t
     if isinstance(value, list):
         return [_with_secrets_replaced(item, replace, keys) for item in value]
     if isinstance(value, str):
-        return replace(value) if any(map(_SECRET_NAME.search, keys)) else value
+        return replace(value) if _is_spelled_out(value) and any(map(_SECRET_NAME.search, keys)) else value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return replace(json.dumps(value)) if is_number and any(map(_holds_secret_numbers, keys)) else value
 

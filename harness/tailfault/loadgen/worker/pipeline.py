@@ -43,6 +43,15 @@ def answer_in(body: bytes) -> Any:
         return body.decode(errors="replace")
 
 
+def in_our_own_words(outcome: Outcome, status: int | None, message: str | None) -> str | None:
+    """A server may echo a token that an earlier stage handed on, which nobody could name as a secret."""
+    return {
+        Outcome.HTTP_ERROR: f"HTTP {status}",
+        Outcome.STREAM_ERROR: "the stream carried an error",
+        Outcome.BAD_RESPONSE: "the answer could not be read",
+    }.get(outcome, message)
+
+
 class PipelineCaller:
     def __init__(self, name: str, timeout_s: float, steps: Sequence[Step], ledger: Ledger) -> None:
         hidden = tuple(secret for step in steps for secret in step.order.secrets)
@@ -145,8 +154,7 @@ class Journey(Exchange):
         elif attempt < step.retries and _may_go_better(call):
             self._attempt(step, copy, attempt + 1)
         else:
-            # A server may echo a token that an earlier stage handed on, which nobody could name as a secret.
-            message = f"HTTP {call.answer.status}" if call.outcome is Outcome.HTTP_ERROR else call.message
+            message = in_our_own_words(call.outcome, call.answer.status, call.message)
             self.answer.status = call.answer.status
             self.fail(call.outcome, f"{step.name}: {message}", call.ended)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.pipe import Message
-from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in
+from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in, in_our_own_words
 from tailfault.loadgen.worker.routes import Route, preflight
 from tailfault.records import Outcome
 from tailfault.workloads.pipeline_placeholders import Unfilled, filled
@@ -41,8 +41,9 @@ def rehearse(job: Message, routes: Mapping[str, Route], most_addresses: int) -> 
             request = filled(order.script.request(0), dict.fromkeys(sources, _Blank()))
         order = replace(order, script=FixedScript((request,), array("I", [0])))
         result = results[stage["name"]] = preflight(order, route, most_addresses, keep_answer)
-        if result["outcome"] is Outcome.HTTP_ERROR:
-            result["message"] = f"HTTP {result['status']}"  # it may echo a token that was handed on
+        result["message"] = in_our_own_words(result["outcome"], result["status"], result["message"])
+        if not all(each["outcome"] is Outcome.OK for each in results.values() if each is not result):
+            result["status"] = None  # it was sent blanks, so its refusal shows no mistake of the user's
         answer = answer_in(sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
         sources[stage["stage"]] = [answer] * stage["copies"] if stage["copies"] > 1 else answer
         waited_s += result["ttft_s"] or result["latency_s"]
