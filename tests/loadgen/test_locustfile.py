@@ -9,6 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
+from tailfault.loadgen.worker.locustfile.fence import Fence
 from tests.loadgen.driving import job, run
 from tests.loadgen.server import DONE, FINISH, token
 
@@ -133,6 +134,120 @@ def test_a_file_that_cannot_be_imported_is_named_by_line(generator, serve, tmp_p
         BadInput, match=r"beside\.py:3: ModuleNotFoundError: No module named 'no_such_library'"
     ):
         generator.preflight(jobs)
+
+
+STREAMS = """
+from locust import FastHttpUser, HttpUser, constant
+
+def read(user):
+    with user.client.get("/", stream=True, catch_response=True) as answer:
+        answer.content
+
+def stumble(user):
+    with user.client.get("/", stream=True, catch_response=True):
+        raise ValueError("no token")
+
+class Slow(HttpUser):
+    tasks, wait_time = [read], constant(60)
+
+class Fast(FastHttpUser):
+    tasks, wait_time = [read], constant(60)
+
+class Clumsy(HttpUser):
+    tasks, wait_time = [stumble], constant(60)
+"""
+
+CARELESS = """
+import os, gevent
+from locust import HttpUser, User, constant, events, task
+
+os.environ["SHOP_API_KEY"] = "from-the-environment"
+
+class Shopper(HttpUser):
+    wait_time = constant(60)
+
+    @task
+    def buy(self):
+        with self.client.get("/", headers={"X-Api-Key": "from-a-header"}, catch_response=True) as answer:
+            answer.failure("denied from-a-header from-the-environment")
+        events.request.fire(request_type="METRIC", name="tokens", response_time=0, response_length=40)
+
+def report():
+    while True:
+        events.request.fire(request_type="rpc", name="own", response_time=1, response_length=1)
+        gevent.sleep(0.1)
+
+class Delegating(User):
+    tasks = [lambda user: gevent.spawn(report).join()]
+"""
+
+LEAVING = """
+from locust import HttpUser, events, task
+from locust.exception import StopUser
+
+class Once(HttpUser):
+    @task
+    def visit(self):
+        self.client.get("/")
+        events.request.fire(request_type="TTFT", name="chat", response_time=7, response_length=0)
+        raise StopUser
+"""
+
+
+def run_users(generator, *described, **settings):
+    jobs = [users_job(*described, **settings)]
+    generator.preflight(jobs)
+    return run(generator, jobs)
+
+
+def test_a_stream_that_stalls_or_breaks_is_a_failure(generator, serve, tmp_path):
+    def stall(call):
+        call.send(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nfirst")
+        time.sleep(30)
+
+    result = run_users(generator, tmp_path, STREAMS, url=serve(stall).url, users=3, timeout="1s")
+    assert sorted(result.requests.outcome) == ["bad_response", "timeout", "timeout"]
+
+
+def test_secrets_metrics_and_invented_dates_stay_out_of_the_records(generator, serve, tmp_path):
+    url = serve(lambda call: call.reply()).url
+    result = run_users(generator, tmp_path, CARELESS, url=url, users=2, timeout="1s")
+    requests = result.requests
+    assert list(requests.query("outcome == 'bad_response'").error) == ["denied REDACTED REDACTED"]
+    assert set(requests.query("outcome == 'ok'").bytes_received) == {1}
+    assert list(requests.query("outcome == 'interrupted'").due_s > 1.5) == [True]
+    assert any("METRIC" in notice for harvest in result.harvests for notice in harvest.notices)
+
+
+def test_only_chosen_events_count_and_a_run_that_all_users_leave_fails(generator, serve, tmp_path):
+    url = serve(lambda call: call.reply()).url
+    result = run_users(generator, tmp_path, LEAVING, 20, url=url, users=2, count_only=["TTFT"])
+    assert list(result.requests.latency_ms.round(3)) == [7, 7]
+    assert "all its users had stopped" in result.harvests[-1].failure
+
+
+@pytest.mark.parametrize(
+    ("source", "refusal"),
+    [
+        ("import os\nos.environ['A_KEY'] = 'hunter22'\nint('hunter22')", r"py:3: ValueError: .*'REDACTED'"),
+        ("from tailfault.locust import CameraUser\nclass Gate(CameraUser): pass", "Gate .* `kind: camera`"),
+    ],
+)
+def test_a_refused_file_is_explained_without_its_secrets(generator, serve, tmp_path, source, refusal):
+    with pytest.raises(BadInput, match=refusal):
+        generator.preflight([users_job(tmp_path, source, url=serve(None).url)])
+
+
+def test_only_named_hosts_and_loopback_may_be_connected_to():
+    book = {"shop.test": "192.0.2.1", "other.test": "192.0.2.2", "localhost": "127.0.0.1"}
+    fence = Fence(["Shop.test", "192.0.2.9"], lambda host, port: [(2, 1, 6, "", (book[host], port))])
+    for name in book:
+        fence.look_up(name, 80)
+    for host in ("shop.test", "192.0.2.1", "192.0.2.9", "localhost", "127.0.0.2", "::1"):
+        fence.check(host, 80)
+    for host in ("other.test", "192.0.2.2", "::ffff:192.0.2.2"):
+        with pytest.raises(PermissionError, match=r"connect to other\.test.*other_hosts"):
+            fence.check(host, 80)
 
 
 def test_planning_reads_the_file_and_never_runs_it(tmp_path):

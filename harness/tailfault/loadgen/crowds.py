@@ -41,6 +41,8 @@ def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None
         "spawn_rate": crowd.spawn_rate,
         "timeout_s": crowd.timeout_s,
         "secrets": crowd.envelope.secrets,
+        "other_hosts": crowd.other_hosts,
+        "count_only": crowd.count_only,
         "name": crowd.name,
     }
     worker.child.send({"type": "preflight", **order})

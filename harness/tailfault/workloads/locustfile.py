@@ -1,6 +1,8 @@
 """A user's own locustfile as a workload. Planning reads it for syntax, and only its worker ever runs it."""
 
 import ast
+import ipaddress
+import re
 import warnings
 from array import array
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tailfault.errors import BadInput
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
@@ -19,6 +21,7 @@ from tailfault.workloads.workload import Workload, whole_number
 MAX_USERS = 20_000
 
 _MAX_FILE_BYTES = 10_000_000
+_HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?", re.ASCII)
 _SIMULATOR_URL = "http://simulator"
 
 
@@ -30,6 +33,8 @@ class Crowd(Traffic):
     url: str
     users: int
     spawn_rate: float
+    other_hosts: tuple[str, ...]
+    count_only: tuple[str, ...]
 
 
 class Locustfile(Workload):
@@ -38,6 +43,8 @@ class Locustfile(Workload):
     users: Annotated[int, whole_number(1, MAX_USERS)] = 1
     spawn_rate: PerSecond | None = None
     timeout: PositiveSeconds = 30.0
+    other_hosts: list[str] = Field(default_factory=list)
+    count_only: list[str] = Field(default_factory=list)
 
     def rates(self, load: float) -> Rates:
         return Rates(0.0, 0.0)
@@ -51,12 +58,15 @@ class Locustfile(Workload):
         spawn_rate = self.spawn_rate or users
         ramp_s = (users - 1) // spawn_rate
         late = f"Its users take {ramp_s:g} s to start, which is longer than the warm-up."
+        notes = [late] if ramp_s > grid.warmup_s else []
+        if self.other_hosts:
+            notes.append(f"Its users may also load {', '.join(self.other_hosts)}.")
         nothing = FixedScript((), array("I"))
         return Crowd(
             name=name,
             description=f"{users:,} {'user' if users == 1 else 'users'} of {self.file.name}, closed loop",
             peak_note="its users set the rate, so it is known only after the run",
-            notes=(late,) if ramp_s > grid.warmup_s else (),
+            notes=tuple(notes),
             duration_s=grid.duration_s,
             due_s=np.empty(0),
             request_bytes=0.0,
@@ -69,7 +79,20 @@ class Locustfile(Workload):
             url=(self.url or _SIMULATOR_URL).rstrip("/"),
             users=users,
             spawn_rate=spawn_rate,
+            other_hosts=tuple(self.other_hosts),
+            count_only=tuple(self.count_only),
         )
+
+    @field_validator("other_hosts")
+    @classmethod
+    def _are_hosts(cls, hosts: list[str]) -> list[str]:
+        for host in hosts:
+            if not _HOST_NAME.fullmatch(host):
+                try:
+                    ipaddress.ip_address(host)
+                except ValueError:
+                    raise ValueError("write each as a bare name or address, like auth.example.com") from None
+        return hosts
 
     @field_validator("file")
     @classmethod
@@ -98,4 +121,4 @@ class Locustfile(Workload):
         return self
 
 
-_ITS_OWN = {"kind", "file", "users", "spawn_rate", "url", "timeout", "deadline"}
+_ITS_OWN = {"kind", "file", "users", "spawn_rate", "url", "timeout", "deadline", "other_hosts", "count_only"}

@@ -28,6 +28,12 @@ def environment_of(file: Path, url: str, users: int, spawn_rate: float) -> tuple
         raise Unusable(described(error, file)) from None
     if not classes:
         raise Unusable(f"{file} defines no user; it needs a subclass of HttpUser, FastHttpUser or User")
+    for name, user in classes.items():
+        if any(base.__module__ == "tailfault.locust" for base in user.__mro__):
+            raise Unusable(
+                f"{file}: {name} is one of tailfault's own users, which are for plain `locust`; in a"
+                f" scenario, write its settings as a workload of `kind: {getattr(user, 'kind', 'http')}`"
+            )
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):

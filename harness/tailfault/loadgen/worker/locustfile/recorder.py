@@ -4,60 +4,82 @@ Locust says nothing of a request until it ends, so its two HTTP clients are watc
 """
 
 import functools
-import re
 import ssl
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from math import isfinite
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import gevent
-from locust.clients import HttpSession
-from locust.contrib.fasthttp import FastHttpSession
+from locust import FastHttpUser, HttpUser, User, clients
+from locust.contrib import fasthttp
 
-from tailfault.loadgen.complaints import presentable
 from tailfault.loadgen.sockets import OUR_OWN_ERRORS
 from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.loadgen.worker.locustfile.discretion import Discretion
 from tailfault.records import Outcome
 
-_QUERY = re.compile(r"\?[^\s'\")]+")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+WATCHED_USERS = (HttpUser, FastHttpUser)
+
 _MOST_CAUSES = 8
+_STOPPED = "its user was stopped while it waited"
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A watched request, from its start to its event."""
+
+    sent: float
+    greenlet: Any
+    options: Mapping[str, Any]
+    on_record: bool = False
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, timeout_s: float, secrets: Sequence[str]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        timeout_s: float,
+        discretion: Discretion,
+        counted: Sequence[str],
+        all_watched: bool,
+        on_left_out: Callable[[str], None],
+    ) -> None:
+        """`counted` holds the request types and names that count, if the workload chooses any."""
         self.is_open = False
         """Requests are recorded only while it is, so not those of `init` or `quitting` listeners."""
         self.next_beat = 0.0
         self._ledger = ledger
         self._timeout_s = timeout_s
-        self._secrets = secrets
-        self._in_flight: dict[Any, float] = {}
-        """When each greenlet sent the request that it waits for, oldest first."""
-        self._sent: WeakKeyDictionary[Any, float | None] = WeakKeyDictionary()
-        """When each sent the one that it has yet to report; None if that is on record as a timeout."""
+        self._discretion = discretion
+        self._counted = counted
+        self._all_watched = all_watched
+        self._on_left_out = on_left_out
+        self._in_flight: dict[_Flight, None] = {}
+        """Those whose answer has not ended, oldest first."""
+        self._calling: dict[Any, _Flight] = {}
         self._heard: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._heard_elsewhere = 0.0
+        """When a greenlet that is no user's own last reported. It may work for any of them."""
         self._stalls: deque[tuple[float, float]] = deque(maxlen=1000)
-        for client in (HttpSession, FastHttpSession):
+        for client in (clients.HttpSession, fasthttp.FastHttpSession):
             setattr(client, "request", self._watched(client.request))  # noqa: B010
+        for block in (clients.ResponseContextManager, fasthttp.ResponseContextManager):
+            setattr(block, "__exit__", self._watched_exit(block.__exit__))  # noqa: B010
 
     def earliest_in_flight(self, now: float) -> float:
-        return next(iter(self._in_flight.values()), now)
+        return next((flight.sent for flight in self._in_flight), now)
 
     def beat(self, now: float, next_beat: float) -> None:
         if now - self.next_beat > 0.001:
             self._stalls.append((now, now - self.next_beat))
         self.next_beat = next_beat
-        for greenlet, sent in list(
-            takewhile(lambda pair: now - pair[1] > self._timeout_s, self._in_flight.items())
-        ):
-            del self._in_flight[greenlet]
-            self._sent[greenlet] = None
-            self._record(sent, now, Outcome.TIMEOUT, "timed out waiting for an answer")
+        for flight in list(takewhile(lambda flight: now - flight.sent > self._timeout_s, self._in_flight)):
+            self._end(flight, Outcome.TIMEOUT, "timed out waiting for an answer")
 
     def on_request(
         self,
@@ -65,21 +87,34 @@ class Recorder:
         response_length: int | None = None,
         exception: object = None,
         response: object = None,
+        request_type: object = None,
+        name: object = None,
         **_: object,
     ) -> None:
         if not self.is_open:
             return
         greenlet = gevent.getcurrent()
         now = self._heard[greenlet] = time.monotonic()
+        user = next((each for each in getattr(greenlet, "args", ())[:1] if isinstance(each, User)), None)
+        if user is None:
+            self._heard_elsewhere = now
+        flight = None if response is None else _flight_of(response) or self._calling.get(greenlet)
+        if flight and not self._claim(flight):
+            return
+        if self._counted:
+            if request_type not in self._counted and name not in self._counted:
+                return
+        elif not flight and (self._all_watched or isinstance(user, WATCHED_USERS)):
+            self._on_left_out(str(request_type))
+            return
+        if exception:
+            self._discretion.read_failure(flight.options if flight else {}, response)
         if response_time is None or not isfinite(response_time) or response_time < 0:
             self._record(now, now, Outcome.BAD_RESPONSE, "the user reported a request without a time")
             return
         latency_s = response_time / 1000
-        sent = now - latency_s if response is None else self._sent.pop(greenlet, now - latency_s)
-        if sent is None:
-            return
-        status = getattr(response, "status_code", None)
-        status = status if isinstance(status, int) and 0 < status < 1000 else None
+        sent = flight.sent if flight else now - latency_s
+        status = _status(response)
         outcome, message = _verdict(exception, status)
         if latency_s > self._timeout_s:
             outcome, message = Outcome.TIMEOUT, "the answer ended after the timeout"
@@ -89,37 +124,74 @@ class Recorder:
     def close(self, busy: Sequence[Any], reason: str) -> None:
         """`busy` holds the greenlets of users with clients of their own that are in the middle of a task."""
         now = time.monotonic()
-        for sent in self._in_flight.values():
-            self._record(sent, now, Outcome.INTERRUPTED, reason)
+        waiting = {flight.greenlet for flight in self._in_flight}
+        for flight in list(self._in_flight):
+            self._end(flight, Outcome.INTERRUPTED, reason)
         for greenlet in busy:
-            if greenlet not in self._in_flight:
-                since = self._heard.get(greenlet, self._ledger.zero)
+            if greenlet not in waiting:
+                since = max(self._heard.get(greenlet, 0.0), self._heard_elsewhere)
+                since = since or max(self._ledger.zero, now - self._timeout_s)
                 self._record(since, now, Outcome.INTERRUPTED, f"{reason} while a user was in a task")
-        self._in_flight.clear()
         self.is_open = False
-
-    def safe(self, message: str) -> str:
-        """A client's errors quote its URLs, and the keys that a locustfile puts there are unknown to us."""
-        return presentable(_CREDENTIALS.sub("", _QUERY.sub("?REDACTED", message)), self._secrets)
 
     def _watched(self, request: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(request)
-        def watched(*arguments: Any, **options: Any) -> Any:
+        def watched(session: object, *arguments: Any, **options: Any) -> Any:
+            url = arguments[1] if len(arguments) > 1 else options.get("url")
+            self._discretion.read_call(session, url, options)
+            if not self.is_open:
+                return request(session, *arguments, **options)
             greenlet = gevent.getcurrent()
-            if self.is_open:
-                self._in_flight.pop(greenlet, None)
-                self._in_flight[greenlet] = self._sent[greenlet] = time.monotonic()
+            outer = self._calling.get(greenlet)  # as when an auth hook fetches a token
+            flight = self._calling[greenlet] = _Flight(time.monotonic(), greenlet, options)
+            self._in_flight[flight] = None
+            streams_on = False
             try:
-                return request(*arguments, **options)
+                answer = request(session, *arguments, **options)
+                if options.get("catch_response") and hasattr(answer, "request_meta"):
+                    answer.request_meta["response"].tailfault_flight = flight
+                    streams_on = bool(options.get("stream"))
+                return answer
             except (gevent.GreenletExit, gevent.Timeout):
-                if self._sent.pop(greenlet, None) and greenlet in self._in_flight:
-                    sent, now = self._in_flight[greenlet], time.monotonic()
-                    self._record(sent, now, Outcome.INTERRUPTED, "its user was stopped while it waited")
+                self._end(flight, Outcome.INTERRUPTED, _STOPPED)
                 raise
             finally:
-                self._in_flight.pop(greenlet, None)
+                del self._calling[greenlet]
+                if outer:
+                    self._calling[greenlet] = outer
+                if not streams_on:
+                    self._in_flight.pop(flight, None)
 
         return watched
+
+    def _watched_exit(self, leave: Callable[..., Any]) -> Callable[..., Any]:
+        """Locust fires no event for a `with` block that an error ends, as when its stream breaks."""
+
+        def watched_exit(block: Any, kind: object, error: BaseException | None, trace: object) -> Any:
+            response: Any = getattr(block, "request_meta", {}).get("response")
+            try:
+                return leave(block, kind, error, trace)
+            finally:
+                if flight := _flight_of(response):
+                    if isinstance(error, gevent.GreenletExit):
+                        self._end(flight, Outcome.INTERRUPTED, _STOPPED)
+                    elif error is not None:
+                        self._discretion.read_failure(flight.options, response)
+                        self._end(flight, *_verdict(error, _status(response)), _status(response))
+                    self._claim(flight)
+                    response.tailfault_flight = None
+
+        return watched_exit
+
+    def _claim(self, flight: _Flight) -> bool:
+        """Whether it has yet to be recorded, which is then the caller's job."""
+        self._in_flight.pop(flight, None)
+        was_on_record, flight.on_record = flight.on_record, True
+        return not was_on_record
+
+    def _end(self, flight: _Flight, outcome: Outcome, message: str | None, status: int | None = None) -> None:
+        if self._claim(flight) and self.is_open:
+            self._record(flight.sent, time.monotonic(), outcome, message, status)
 
     def _record(
         self,
@@ -134,10 +206,19 @@ class Recorder:
         sent_in_run = max(sent, self._ledger.zero)
         stalls = takewhile(lambda stall: stall[0] > sent, reversed(self._stalls))
         lag_s = max(0.0, ended - self.next_beat, *(length_s for _, length_s in stalls))
-        latency_s, said = ended - sent, message and self.safe(message)
+        latency_s, said = ended - sent, message and self._discretion.safe(message)
         self._ledger.record_reported(
             sent_in_run, latency_s, min(lag_s, latency_s), outcome, said, status, received
         )
+
+
+def _flight_of(response: object) -> _Flight | None:
+    return getattr(response, "tailfault_flight", None)
+
+
+def _status(response: object) -> int | None:
+    status = getattr(response, "status_code", None)
+    return status if isinstance(status, int) and 0 < status < 1000 else None
 
 
 def _verdict(exception: object, status: int | None) -> tuple[Outcome, str | None]:

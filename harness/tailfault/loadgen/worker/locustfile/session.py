@@ -10,6 +10,8 @@ import gevent
 
 from tailfault.loadgen import sockets
 from tailfault.loadgen.worker.knock import knock
+from tailfault.loadgen.worker.locustfile.discretion import Discretion
+from tailfault.loadgen.worker.locustfile.fence import fence_in
 from tailfault.loadgen.worker.locustfile.loading import Unusable, environment_of
 from tailfault.loadgen.worker.locustfile.redirect import redirect
 from tailfault.loadgen.worker.locustfile.run import Run
@@ -24,16 +26,22 @@ def main() -> None:
     pipe = _private_pipe()
     order = pipe.receive()
     route = _route(order)
+    pinned = route["address"] or order["address"]
+    fence_in([_host(order), pinned[0], *order["other_hosts"]])
+    discretion = Discretion(order["secrets"])
     try:
         environment, notes = environment_of(
             Path(order["file"]), order["url"], order["users"], order["spawn_rate"]
         )
     except Unusable as error:
-        pipe.send({"type": "preflight", "refusal": str(error)})
+        discretion.read_environment()
+        place, colon, cause = str(error).partition(": ")
+        pipe.send({"type": "preflight", "refusal": place + colon + discretion.safe(cause)})
         pipe.receive()
         return
+    discretion.read_environment()  # the file may have added to it, as from a .env
     pipe.send({"type": "preflight", "notes": notes, **route})
-    _serve(pipe, Run(environment, order, pipe))
+    _serve(pipe, Run(environment, order, pipe, discretion))
 
 
 def _serve(pipe: Pipe, run: Run) -> None:
@@ -69,6 +77,11 @@ def _leave() -> None:
     os._exit(0)
 
 
+def _host(order: Message) -> str:
+    host: str = urlsplit(order["url"]).hostname or ""
+    return host.encode("idna").decode()
+
+
 def _route(order: Message) -> Message:
     """Pins the host to one address that takes connections, so that the agents know its packets."""
     host, port = order["address"]
@@ -86,8 +99,7 @@ def _route(order: Message) -> Message:
     share = order["port_share"]
     ports = sockets.PortRange(share[0], share[1], sockets.LOCUSTFILE_PORTS) if share else None
     url = urlsplit(order["url"])
-    named = (url.hostname or "").encode("idna").decode()
-    redirect(named, url.port or _DEFAULT_PORTS[url.scheme], address, ports)
+    redirect(_host(order), url.port or _DEFAULT_PORTS[url.scheme], address, ports)
     return {
         "problem": problem,
         "address": address[:2],
