@@ -52,7 +52,9 @@ def private_state(tmp_path_factory):
 
 
 @pytest.fixture
-def tailfault(tmp_path):
+def tailfault(tmp_path, tmp_path_factory, monkeypatch):
+    """With a ledger of its own, so that `recover` does not follow up other tests' killed runs."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     command = Tailfault(tmp_path)
     yield command
     command.close()

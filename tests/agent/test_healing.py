@@ -19,7 +19,8 @@ FAULTS = {
 
 
 @pytest.fixture
-def gateway(site, tailfault):
+def gateway(site, tailfault, monkeypatch):
+    monkeypatch.setenv("TAILFAULT_JOURNALS", str(tailfault.folder / "journals"))
     tailfault.prefix = site.command_prefix()
     return lambda: probe(site.prefix("gw"), "state")
 

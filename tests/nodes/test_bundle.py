@@ -77,12 +77,14 @@ def test_a_python_that_lacks_the_libraries_and_cannot_load_ours(tmp_path):
     other = find_python("3.12" if sys.version_info[:2] == (3, 13) else "3.13")
     subprocess.run([other, "-m", "venv", "--without-pip", tmp_path], check=True)
 
-    with pytest.raises(EnvironmentFailure, match=r"lacks httptools.* built for cpython.*`pip install 'httpt"):
+    with pytest.raises(
+        EnvironmentFailure, match=r"lacks h2.*httptools.* built for cpython.*`pip install 'h2"
+    ):
         ExecNode("far", ("env",), str(tmp_path / "bin/python")).start("it", SIMULATOR)
 
 
 def test_a_library_that_is_too_old_counts_as_lacking():
-    versions = {"httptools": "0.6.4", "prometheus-client": "0.21.0", "pydantic": "1.10.2"}
+    versions = {"h2": "4.2.0", "httptools": "0.6.4", "prometheus-client": "0.21.0", "pydantic": "1.10.2"}
 
     lacking = libraries.lacking(SIMULATOR, replace(LIKE_OURS, versions=versions))
 

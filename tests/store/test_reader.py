@@ -100,7 +100,7 @@ def test_a_kill_at_any_step_of_sealing_loses_nothing(tmp_path, monkeypatch):
     for folder in snapshots:
         run = open_run(folder)
         assert (run.ending.how, len(run.requests), run.deliveries) == ("completed", 6, (DELIVERY,))
-        assert len(list(folder.iterdir())) == 6
+        assert len(list(folder.iterdir())) == 7
 
 
 def test_what_is_no_run_folder_is_refused(tmp_path):

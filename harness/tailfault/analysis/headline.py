@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tailfault.analysis.conditions import History
 from tailfault.analysis.power import MATERIAL_FAILED_SHARE
 from tailfault.analysis.results import Attribution, SloResult
-from tailfault.analysis.wording import counted, duration, listed, measure, percent
+from tailfault.analysis.wording import METRICS, counted, duration, listed, measure, percent
 from tailfault.records import CONTROL
 
 
@@ -38,7 +38,12 @@ def _harm(rows: Sequence[Attribution]) -> str | None:
         before, after = percent(worst.control_failed_share or 0), percent(worst.fault_failed_share or 0)
     else:
         before, after = duration(worst.control_ms), duration(worst.fault_ms)
-    rise = f"the {measure(worst.endpoint, worst.percentile)} of {worst.workload} from {before} to {after}"
+    name = (
+        f"worst {METRICS[worst.endpoint]}"
+        if worst.worst_request and worst.percentile
+        else measure(worst.endpoint, worst.percentile)
+    )
+    rise = f"the {name} of {worst.workload} from {before} to {after}"
     faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
     if worst.verdict == "coincided":
         also = f"; {counted(others, 'other fault')} also coincided with a rise" if others else ""

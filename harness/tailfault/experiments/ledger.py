@@ -27,11 +27,11 @@ _NODES = TypeAdapter(dict[str, WayBack])
 
 class LedgerEntry:
     def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, WayBack]) -> None:
-        self._path, self._file, self.nodes = path, file, nodes
+        self.path, self._file, self.nodes = path, file, nodes
 
     @property
     def token(self) -> str:
-        return self._path.stem
+        return self.path.stem
 
     @classmethod
     def create(cls, token: str, nodes: Mapping[str, WayBack]) -> "LedgerEntry":
@@ -52,7 +52,7 @@ class LedgerEntry:
     def close(self, settled: bool) -> None:
         """The entry stays for as long as a node may need `recover`."""
         if settled:
-            self._path.unlink(missing_ok=True)
+            self.path.unlink(missing_ok=True)
         self._file.close()
 
 

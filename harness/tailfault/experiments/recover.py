@@ -10,6 +10,8 @@ from tailfault.nodes.agent_client import recover_node
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.settings import NodeSettings
 
+_UNREACHED = "could not be reached"
+
 
 class Visit(NamedTuple):
     node: str
@@ -27,7 +29,11 @@ def recover(named: Mapping[str, NodeSettings]) -> Iterator[Visit]:
         visits = [_visit(name, way_back, entry.token) for name, way_back in entry.nodes.items()]
         entry.close(settled=not any(visit.leftovers for visit in visits))
         visited += [way_back.node for way_back in entry.nodes.values()]
-        yield from visits
+        forget = f"if this node is gone for good, delete {entry.path}"
+        for visit in visits:
+            yield (
+                visit._replace(leftovers=[*visit.leftovers, forget]) if visit.outcome == _UNREACHED else visit
+            )
     yield from (_visit(name, WayBack(node=node), None) for name, node in named.items() if node not in visited)
 
 
@@ -42,7 +48,7 @@ def _visit(name: str, way_back: WayBack, token: str | None) -> Visit:
         doubts = [f"{error}. If it was deleted, nothing is left but {path}; delete that" for path in journals]
         return Visit(name, "was not found" if doubts else "no longer exists", doubts)
     except EnvironmentFailure as error:
-        return Visit(name, "could not be reached", [str(error)])
+        return Visit(name, _UNREACHED, [str(error)])
     if recovery.leftovers:
         return Visit(name, "is not as it was", recovery.leftovers)
     return Visit(name, "was restored from its journal" if recovery.journals else "has nothing to undo", [])

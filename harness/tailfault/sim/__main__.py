@@ -54,18 +54,21 @@ async def _serve(order: Order) -> int:
     os.set_blocking(sys.stdout.fileno(), False)
     watcher = threading.Thread(target=_wait_for_hang_up, daemon=True)
     watcher.start()
+    due_s = asyncio.get_running_loop().time()
     while watcher.is_alive():
-        await _confess_lag(simulator.lateness)
+        due_s = await _confess_lag(simulator.lateness, due_s)
     return Exit.PASS
 
 
-async def _confess_lag(lateness: Lateness) -> None:
+async def _confess_lag(lateness: Lateness, due_s: float) -> float:
+    """Returns when it is due again, by the same reading of the clock, so that no stall falls between two."""
     clock = asyncio.get_running_loop().time
-    due_s = clock() + LAG_PERIOD_S
-    await asyncio.sleep(LAG_PERIOD_S)
-    lateness.note(clock() - due_s)
-    if _say({"type": "lag", "at": clock(), "lag_ms": round(lateness.worst_s * 1e3, 3)}):
+    await asyncio.sleep(due_s - clock())
+    now_s = clock()
+    lateness.note(now_s - due_s)
+    if _say({"type": "lag", "at": now_s, "lag_ms": round(lateness.worst_s * 1e3, 3)}):
         lateness.worst_s = 0.0
+    return now_s + LAG_PERIOD_S
 
 
 def _say(message: dict[str, object]) -> bool:
