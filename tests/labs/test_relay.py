@@ -13,8 +13,8 @@ RELAY = "tailfault.labs.relay"
 
 
 @pytest.fixture
-def ends():
-    """A client's socket and the server's, with the relay between them."""
+def relayed():
+    """The server's listener, and the relay's port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(20)
         relay = LocalNode().start("the relay", RELAY)
@@ -22,11 +22,18 @@ def ends():
         relay.send({"type": "serve", "host": "127.0.0.1", **order})
         (port,) = relay.expect("serving", 20)["ports"]
         listener.accept()[0].close()
-        with socket.create_connection(("127.0.0.1", port), 10) as client, listener.accept()[0] as server:
-            server.settimeout(10)
-            yield client, server
+        yield listener, port
         relay.close()
         assert relay.process.wait(0) == 0
+
+
+@pytest.fixture
+def ends(relayed):
+    """A client's socket and the server's, with the relay between them."""
+    listener, port = relayed
+    with socket.create_connection(("127.0.0.1", port), 10) as client, listener.accept()[0] as server:
+        server.settimeout(10)
+        yield client, server
 
 
 def test_bytes_arrive_whole_and_a_half_close_leaves_the_way_back_open(ends):
@@ -59,3 +66,13 @@ def test_a_server_that_does_not_read_holds_the_client_back(ends):
 
     with pytest.raises(TimeoutError):
         client.sendall(bytes(40_000_000))
+
+
+def test_a_request_that_is_sent_and_closed_before_the_upstream_answers_arrives(relayed):
+    listener, port = relayed
+    for number in range(30):
+        with socket.create_connection(("127.0.0.1", port), 10) as client:
+            client.sendall(b"%d" % number)
+            client.shutdown(socket.SHUT_WR)
+            with listener.accept()[0] as server:
+                assert server.makefile("rb").read() == b"%d" % number

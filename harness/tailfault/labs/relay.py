@@ -72,11 +72,23 @@ class Side(asyncio.Protocol):
 class Downstream(Side):
     def __init__(self, address: tuple[str, int]) -> None:
         self._address = address
+        self._early = bytearray()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.transport.pause_reading()
         self._dialling = asyncio.create_task(self._dial())
+
+    def data_received(self, data: bytes) -> None:
+        """In early Python 3.11 a pause in `connection_made` does not hold, so bytes can come first."""
+        if self.other:
+            super().data_received(data)
+        else:
+            self._early += data
+
+    def eof_received(self) -> bool:
+        """One that comes early is read again when reading resumes."""
+        return self.other is None or super().eof_received()
 
     async def _dial(self) -> None:
         upstream = Side()
@@ -90,6 +102,8 @@ class Downstream(Side):
         if self.transport.is_closing():
             upstream.reset()
         self.transport.resume_reading()
+        upstream.transport.write(bytes(self._early))
+        self._early.clear()
 
 
 def _listen_inside(enter: list[str], address: str, count: int) -> list[socket.socket]:
