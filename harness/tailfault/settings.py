@@ -51,6 +51,12 @@ def _at_most_all(share: float) -> float:
     return share
 
 
+def _usable_name(name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= 80):
+        raise ValueError("a name must be 1 to 80 printable characters")
+    return name
+
+
 def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
     """The context's `folders` names the keys that came from a preset, which lies in another folder."""
     context = info.context or {}
@@ -72,6 +78,7 @@ def _writes(dimension: units.Dimension) -> PlainSerializer:
 ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str | dict) else given)
 """Lets a list of one be written without its brackets."""
 
+Name = Annotated[str, AfterValidator(_usable_name)]
 Seconds = Annotated[float, _reads(units.DURATION), AfterValidator(_within_a_week), _writes(units.DURATION)]
 PositiveSeconds = Annotated[Seconds, AfterValidator(_positive)]
 BitsPerSecond = Annotated[

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from tailfault.analysis.conditions import History
 from tailfault.analysis.curves import series_of, tail_of
+from tailfault.analysis.diagnosis import diagnose, slowest_requests
+from tailfault.analysis.efficiency import efficiency
 from tailfault.analysis.headline import headline
 from tailfault.analysis.measures import measure_workload
 from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
@@ -12,6 +14,7 @@ from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary
 from tailfault.analysis.slos import judge_slos
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.switchback import attribute_switchback
+from tailfault.analysis.telemetry_lines import telemetry_lines
 from tailfault.analysis.timeline import attribute_timeline
 from tailfault.analysis.validity import cautions, flaws
 from tailfault.store.run import Run
@@ -33,6 +36,7 @@ def analyse(run: Run) -> Analysis:
             for subject, signal in signals
             for condition in history.conditions
         ),
+        telemetry=tuple(telemetry_lines(run, history)),
     )
 
 
@@ -56,6 +60,9 @@ def _summarise(
         ending=run.ending,
         run=run.manifest,
         pipelines=tuple(trace_pipelines(subjects, rows, history)),
+        diagnoses=tuple(diagnose(run, subjects, rows, history)),
+        slowest=tuple(slowest_requests(subjects, history)),
+        efficiency=tuple(efficiency(run, subjects, history)),
     )
 
 

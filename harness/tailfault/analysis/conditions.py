@@ -113,6 +113,8 @@ class History:
 
     def problem(self, window: Window) -> str | None:
         """Why the window's faults are not known to have happened, if they are not."""
+        if self.manifest.origin:
+            return None
         for fault in window.faults:
             delivery = self.deliveries.get((window.index, fault))
             if delivery is None:
@@ -132,7 +134,9 @@ class History:
         )
 
     def packets(self, condition: str, workload: str) -> int | None:
-        """The workload's packets that met the condition's least-met fault; None if it has no fault."""
+        """The workload's packets that met the condition's least-met fault; None if none were counted."""
+        if self.manifest.origin:
+            return None
         met: dict[str, int] = {}
         for window in self.windows_of(condition):
             for fault in window.faults:

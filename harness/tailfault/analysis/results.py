@@ -2,19 +2,18 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
+from tailfault.analysis.explanations import Diagnosis, Efficiency, SlowestRequests
+from tailfault.analysis.patterns import PairEffect, Stability
+from tailfault.analysis.result import Endpoint as Endpoint
+from tailfault.analysis.result import Result as Result
 from tailfault.records import CONTROL
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
 StageVerdict = Literal["hit", "knock_on", "not_shown", "untested"]
-Endpoint = Literal["latency", "ttft", "max_gap", "failed"]
-
-
-class Result(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class Percentile(Result):
@@ -103,7 +102,7 @@ class WorkloadResult(Measures):
     """The commonest failure messages and their counts."""
     closed_loop: bool = False
     cameras: Cameras | None = None
-    stages: dict[str, StageResult] = {}
+    stages: dict[str, StageResult] = Field(default_factory=dict)
 
 
 class EndpointEffect(Result):
@@ -253,6 +252,12 @@ class Summary(Result):
     ending: Ending
     run: Manifest
     pipelines: tuple[PipelineEffect, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    """In the order of `attribution`."""
+    slowest: tuple[SlowestRequests, ...] = ()
+    efficiency: tuple[Efficiency, ...] = ()
+    pairs: tuple[PairEffect, ...] = ()
+    stability: tuple[Stability, ...] = ()
 
 
 class Series(Result):
@@ -281,8 +286,19 @@ class TailCurve(Result):
     """The percentile past which requests failed."""
 
 
+class TelemetryLine(Result):
+    """One series of one source in even bins: a gauge's highest reading, or a counter's rate."""
+
+    source: str
+    series: str
+    bin_s: float
+    values: tuple[float | None, ...]
+    """From the run's start; None where there was no reading."""
+
+
 class Analysis(Result):
     summary: Summary
     deliveries: tuple[Delivery, ...]
     series: tuple[Series, ...]
     tails: tuple[TailCurve, ...]
+    telemetry: tuple[TelemetryLine, ...] = ()

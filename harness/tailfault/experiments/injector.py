@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from pathlib import Path
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
 from tailfault.errors import EnvironmentFailure
@@ -124,7 +125,7 @@ class Injector:
         kernels = ", ".join(sorted({agent.kernel for agent in self._agents.values()}))
         return {"kernel": f"Linux {kernels}", **facts, **self.survey.clock_facts()} if kernels else {}
 
-    def start(self, zero: float) -> None:
+    def start(self, zero: float, folder: Path | None = None) -> None:
         self._zero = zero
         for name in self._entrusted:
             agent = self._agents[name]
@@ -148,6 +149,10 @@ class Injector:
                     samples += [_sample(at_s, name, *reading) for reading in message["readings"]]
             failures.append(self._loss_of(name, messages))
         return deliveries, samples, next(filter(None, failures), None)
+
+    def last_samples(self) -> list[Sample]:
+        """What can be read only once the agents have ended."""
+        return []
 
     def heal(self) -> list[str]:
         """Ends every agent, and returns what is left on the nodes. A new agent does a dead one's work."""

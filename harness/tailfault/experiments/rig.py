@@ -41,6 +41,7 @@ _GRPC_AS_HTTP = {
 @dataclass(frozen=True)
 class Rig:
     plan: Plan
+    lab: LiveLab
     generator: Generator
     injector: Injector
     services: Services
@@ -86,9 +87,8 @@ def set_up(
         notes += injector.notes
         for note in notes:
             audience.say(note)
-        yield Rig(
-            plan, generator, injector, services, {**lab.facts, **facts, **generator.clock_facts()}, notes
-        )
+        facts = {**lab.facts, **facts, **generator.clock_facts()}
+        yield Rig(plan, lab, generator, injector, services, facts, notes)
 
 
 def _check_bindings(plan: Plan, injector: Injector) -> None:

@@ -2,18 +2,17 @@
 
 import time
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 
-from tailfault import __version__
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.manifest import manifest_of
 from tailfault.experiments.progress import Audience, Meter
 from tailfault.experiments.rig import Rig, set_up
 from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
 from tailfault.scenario.plan import Plan
-from tailfault.store.model import Ending, Manifest
+from tailfault.store.model import Ending
 from tailfault.store.writer import RunWriter, check_free
 
 _HEAD_START_S = 0.3
@@ -29,7 +28,7 @@ def run_plan(
     check_free(folder)
     with Interruption() as interruption, set_up(plan, audience, interruption, web_port) as rig:
         interruption.defer()
-        with closing(RunWriter(folder, _manifest(rig, notes), rig.plan.resolved_yaml())) as writer:
+        with closing(RunWriter(folder, manifest_of(rig, notes), rig.plan.resolved_yaml())) as writer:
             audience.begin(rig.plan)
             play = _Play(rig, writer, audience)
             ending = play.to_the_end(interruption)
@@ -57,7 +56,7 @@ class _Play:
         rig, windows = self._rig, self._rig.plan.schedule.windows
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
         rig.generator.start(self._zero, sorted(edges_s))
-        rig.injector.start(self._zero)
+        rig.injector.start(self._zero, self._writer.folder)
         ending = Ending(how="interrupted")
         try:
             while not interruption.requested:
@@ -76,6 +75,7 @@ class _Play:
     def gather_last_records(self) -> None:
         while not self._harvest().finished:
             time.sleep(_POLL_S / 5)
+        self._writer.add_samples(self._rig.injector.last_samples())
 
     def _poll(self) -> bool:
         """Saves what has come in. True when the run is over."""
@@ -111,25 +111,3 @@ class _Play:
         for watcher in (self._meter, self._tripwire):
             watcher.add(time.monotonic() - self._zero, harvest.requests)
         return harvest
-
-
-def _manifest(rig: Rig, notes: tuple[str, ...]) -> Manifest:
-    plan, schedule = rig.plan, rig.plan.schedule
-    about_traffic = [f"{name}: {note}" for name, traffic in plan.traffic.items() for note in traffic.notes]
-    return Manifest(
-        version=__version__,
-        name=plan.scenario.name,
-        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        seed=plan.seed,
-        load=plan.scenario.outline.load,
-        lab=plan.scenario.topology.description,
-        mode=schedule.mode,
-        warmup_s=schedule.grid.warmup_s,
-        duration_s=schedule.grid.duration_s,
-        workloads=plan.workloads,
-        faults=plan.faults,
-        objectives=plan.objectives,
-        windows=schedule.windows,
-        facts=rig.facts,
-        notes=(*notes, *rig.notes, *about_traffic),
-    )

@@ -79,6 +79,9 @@ class Tally:
 
         columns = []
         for name in schema.names:
+            if name not in planned and name not in (records.dtype.names or ()):
+                columns.append(pa.nulls(len(records), schema.field(name).type))
+                continue
             values = planned[name] if name in planned else np.ascontiguousarray(records[name])
             column = pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values < 0)
             if name in words:

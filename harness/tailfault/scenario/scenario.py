@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tailfault.errors import BadInput, suggest
 from tailfault.faults.fault import Fault
@@ -17,9 +17,10 @@ from tailfault.records import CONTROL
 from tailfault.scenario.document import Document, read_document
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
+from tailfault.scenario.telemetry import Telemetry
 from tailfault.scenario.validation import validate, validate_kind
 from tailfault.scenario.workers import Workers, with_workers
-from tailfault.settings import ONE_OR_MORE, Multiple, Settings
+from tailfault.settings import ONE_OR_MORE, Multiple, Name, Settings
 from tailfault.shipped import Shelf
 from tailfault.sim.settings import SimulatorSettings
 from tailfault.workloads.kinds import WORKLOAD_KINDS
@@ -31,15 +32,6 @@ MAX_SEED = 2**53 - 1
 _USUAL_LAB = "two-site"
 
 Kind = TypeVar("Kind", bound=Settings)
-
-
-def _usable_name(name: str) -> str:
-    if not (name.strip() and name.isprintable() and len(name) <= 80):
-        raise ValueError("a name must be 1 to 80 printable characters")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_usable_name)]
 
 
 class Outline(Settings):
@@ -57,6 +49,7 @@ class Outline(Settings):
     slos: tuple[Slo, ...] = ()
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = ()
     simulator: SimulatorSettings = SimulatorSettings()
+    telemetry: Telemetry = Telemetry()
 
     @model_validator(mode="before")
     @classmethod
@@ -140,6 +133,8 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
             yield from unknown("node", node, topology.nodes, "workers")
         else:
             yield document.complaint(f'this lab has no nodes, so no "{node}"; write a number', "workers")
+    for keys, node in scenario.outline.telemetry.named_nodes():
+        yield from unknown("node", node, topology.nodes, "telemetry", *keys)
     for name, fault in scenario.faults.items():
         if name == CONTROL:
             yield document.complaint(

@@ -42,6 +42,8 @@ class FaultInfo(Saved):
     description: str
     injected_ms: float | None = None
     """What it adds to one round trip, if it is a steady delay and nothing else."""
+    parts: tuple[str, ...] = ()
+    """The faults that are on together, if this stands for a pair."""
 
 
 ShareMetric = Literal["failed", "deadline_misses"]
@@ -76,6 +78,41 @@ class Window(Saved):
     washout_end_s: float
 
 
+class LinkInfo(Saved):
+    near: str
+    far: str | None
+    """None where the link is one interface of `near`."""
+    bits_per_s: float | None = None
+    protect: str | None = None
+    """The link that takes over from it."""
+
+
+class Layout(Saved):
+    """The lab, as far as a picture of it needs."""
+
+    nodes: tuple[str, ...] = ()
+    links: dict[str, LinkInfo] = {}
+    generators: str | None = None
+    services: str | None = None
+
+
+class PriceInfo(Saved):
+    per_hour: float | None = None
+    per_kwh: float | None = None
+    currency: str
+
+
+class Origin(Saved):
+    """Where a run came from that another tool made. No agent confirmed its faults or counted its packets."""
+
+    tool: str
+    requests_file: str
+    faults_file: str
+    randomised: bool
+    command: tuple[str, ...] = ()
+    """The words that analyse it again."""
+
+
 class Manifest(Saved):
     """The run as planned; written before the first request."""
 
@@ -97,6 +134,9 @@ class Manifest(Saved):
     """How the run was made: kernel, congestion control, delay mechanism."""
     notes: tuple[str, ...] = ()
     """Sentences that every reader of the results should see."""
+    layout: Layout = Layout()
+    price: PriceInfo | None = None
+    origin: Origin | None = None
 
 
 class Delivery(Saved):

@@ -24,6 +24,14 @@ REQUESTS = pa.schema(
         ("tokens_from", pa.string()),  # "usage" or "chunks"
         ("input_tokens", pa.int32()),
         ("cached_tokens", pa.int32()),
+        # With lag_ms and connect_ms, these three add up to latency_ms. One that was never reached is null.
+        ("upload_ms", pa.float32()),  # until the server's TCP had taken the whole request
+        ("wait_ms", pa.float32()),  # from then to the answer's first byte
+        ("receive_ms", pa.float32()),  # from then to the outcome
+        ("server_ms", pa.float32()),  # the server's own account of its time, queue included
+        ("retransmits", pa.int32()),  # segments that our socket resent during it, the handshake's included
+        ("retransmit_timeouts", pa.int32()),  # how often that took a timer
+        ("rtt_ms", pa.float32()),  # our socket's smoothed round trip, at the outcome
     ]
 )
 

@@ -1,0 +1,48 @@
+"""What a run says of itself before its first request."""
+
+from datetime import UTC, datetime
+
+from tailfault import __version__
+from tailfault.experiments.rig import Rig
+from tailfault.nodes.topology import Topology
+from tailfault.store.model import Layout, LinkInfo, Manifest, PriceInfo
+
+
+def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
+    plan, schedule = rig.plan, rig.plan.schedule
+    price = plan.scenario.outline.telemetry.price
+    about_traffic = [f"{name}: {note}" for name, traffic in plan.traffic.items() for note in traffic.notes]
+    return Manifest(
+        version=__version__,
+        name=plan.scenario.name,
+        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=plan.seed,
+        load=plan.scenario.outline.load,
+        lab=plan.scenario.topology.description,
+        mode=schedule.mode,
+        warmup_s=schedule.grid.warmup_s,
+        duration_s=schedule.grid.duration_s,
+        workloads=plan.workloads,
+        faults=plan.faults,
+        objectives=plan.objectives,
+        windows=schedule.windows,
+        facts=rig.facts,
+        notes=(*notes, *rig.notes, *about_traffic),
+        layout=_layout(plan.scenario.topology),
+        price=PriceInfo(**dict(price)) if price else None,
+    )
+
+
+def _layout(topology: Topology) -> Layout:
+    links = {
+        name: LinkInfo(
+            near=link.near.node,
+            far=link.far.node if link.far else None,
+            bits_per_s=link.bits_per_s,
+            protect=link.protect.name if link.protect else None,
+        )
+        for name, link in topology.links.items()
+    }
+    return Layout(
+        nodes=topology.nodes, links=links, generators=topology.generators, services=topology.services
+    )

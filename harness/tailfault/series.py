@@ -1,0 +1,63 @@
+"""The telemetry series that mean the same wherever they come from, and so can be reasoned about.
+
+A source is a port ("router-a wan out"), a node ("edge"), a capture ("capture edge access"), the simulated
+server ("simulator") or a Prometheus endpoint by its name. A counter is saved as it reads, ever rising from
+an arbitrary start, and may restart. A series that is not listed here is the user's own, and is a gauge.
+"""
+
+from typing import Literal, NamedTuple
+
+Group = Literal["queue", "link", "tcp", "mtu", "cpu", "fabric", "server", "gpu", "own"]
+
+CAPTURE = "capture"
+"""The first word of a capture's source."""
+
+
+class Meaning(NamedTuple):
+    label: str
+    unit: str
+    """A counter's is that of its rate. A share runs from 0 to 1."""
+    group: Group
+    counter: bool = False
+
+
+def _counter(label: str, group: Group, unit: str = "/s") -> Meaning:
+    return Meaning(label, unit, group, counter=True)
+
+
+MEANINGS = {
+    # Ports
+    "backlog_bytes": Meaning("queue backlog", "bytes", "queue"),
+    "queue_ms": Meaning("wait in the queue", "ms", "queue"),
+    "drops": _counter("drops", "queue"),
+    "ecn_marks": _counter("ECN marks", "queue"),
+    "sent_bytes": _counter("bytes sent", "link", "bytes/s"),
+    "link_use": Meaning("link use", "share", "link"),
+    "link_up": Meaning("link is up", "share", "link"),
+    "pause_frames": _counter("pause frames", "fabric"),
+    "rdma_retries": _counter("RDMA retries", "fabric"),
+    "rdma_congestion_notices": _counter("RDMA congestion notices", "fabric"),
+    # Nodes
+    "tcp_retransmits": _counter("TCP retransmits", "tcp"),
+    "tcp_timeouts": _counter("TCP retransmit timeouts", "tcp"),
+    "fragments": _counter("IP fragments", "mtu"),
+    "too_big": _counter("packets too big to forward", "mtu"),
+    "icmp_unreachable": _counter("ICMP unreachable or too big", "mtu"),
+    "cpu_waiting_ms": _counter("time waiting for a CPU", "cpu", "ms/s"),
+    "cpu_throttled_ms": _counter("time throttled by the cgroup", "cpu", "ms/s"),
+    # Captures, which also give fragments and icmp_unreachable
+    "resent_full_size": _counter("full-size segments resent", "tcp"),
+    "resent_small": _counter("small segments resent", "tcp"),
+    # Servers
+    "server_waiting": Meaning("requests in the server's queue", "requests", "server"),
+    "server_running": Meaning("requests being served", "requests", "server"),
+    "batch_size": Meaning("batch size", "requests", "server"),
+    "kv_cache_use": Meaning("KV cache use", "share", "server"),
+    "server_tokens": _counter("tokens generated", "server"),
+    "gpu_use": Meaning("GPU use", "share", "gpu"),
+    "power_watts": Meaning("power", "W", "gpu"),
+}
+
+
+def meaning_of(series: str) -> Meaning:
+    return MEANINGS.get(series) or Meaning(series, "", "own")
