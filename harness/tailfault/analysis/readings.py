@@ -1,0 +1,101 @@
+"""One source's series as arrays, and what it read over stretches of time. NaN is "nothing was read"."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailfault.analysis.arrays import Flags, Floats, Span
+from tailfault.records import LAG_SERIES
+from tailfault.store.run import Run
+
+_GAP_INTERVALS = 2.5
+"""Readings further apart than this many usual intervals have a gap between them. One may go missing."""
+
+Spans = Sequence[Span] | Floats
+"""Or an array with a row of start and end for each."""
+
+
+@dataclass(frozen=True)
+class Readings:
+    """At least one reading, in order of time. Each method gives one number for each span."""
+
+    source: str
+    series: str
+    at_s: Floats
+    values: Floats
+
+    @cached_property
+    def interval_s(self) -> float:
+        """The usual time between readings; 0 if there is only one."""
+        return float(np.median(np.diff(self.at_s))) if len(self.at_s) > 1 else 0.0
+
+    def covered_s(self, spans: Spans) -> Floats:
+        """How much of the span lies between two readings with no gap between them."""
+        return self._share_of(np.diff(self.at_s), spans)
+
+    def increase(self, spans: Spans) -> Floats:
+        """A counter's rise in the covered part, each step spread evenly between its two readings."""
+        return np.where(self.covered_s(spans) > 0, self._share_of(self._steps, spans), np.nan)
+
+    def rate(self, spans: Spans) -> Floats:
+        """A counter's rise for each covered second."""
+        return self._for_each_second(self._steps, spans)
+
+    def mean(self, spans: Spans) -> Floats:
+        """A gauge's mean over the covered time. It draws on the readings just outside the span too."""
+        areas = np.diff(self.at_s) * (self.values[:-1] + self.values[1:]) / 2
+        return self._for_each_second(areas, spans)
+
+    def highest(self, spans: Spans) -> Floats:
+        """Of the readings inside the span."""
+        return self._extreme(np.maximum, spans)
+
+    def lowest(self, spans: Spans) -> Floats:
+        return self._extreme(np.minimum, spans)
+
+    @cached_property
+    def _steps(self) -> Floats:
+        # A counter that fell has restarted, from a start that is not known: that step counts for nothing.
+        return np.maximum(np.diff(self.values), 0.0)
+
+    @cached_property
+    def _joined(self) -> Flags:
+        return np.diff(self.at_s) <= _GAP_INTERVALS * self.interval_s
+
+    def _share_of(self, amounts: Floats, spans: Spans) -> Floats:
+        """`amounts` has one for each pair of neighbouring readings."""
+        so_far = np.concatenate(([0.0], np.cumsum(np.where(self._joined, amounts, 0.0))))
+        at_edges = np.interp(_edges(spans), self.at_s, so_far)
+        return np.asarray(at_edges[:, 1] - at_edges[:, 0], dtype=float)
+
+    def _for_each_second(self, amounts: Floats, spans: Spans) -> Floats:
+        covered_s = self.covered_s(spans)
+        return self._share_of(amounts, spans) / np.where(covered_s > 1e-6, covered_s, np.nan)
+
+    def _extreme(self, pick: np.ufunc, spans: Spans) -> Floats:
+        bounds = np.searchsorted(self.at_s, _edges(spans))
+        if not len(bounds):
+            return np.empty(0)
+        picked = pick.reduceat(np.append(self.values, np.nan), bounds.ravel())[::2]
+        return np.where(bounds[:, 1] > bounds[:, 0], picked, np.nan)
+
+
+def readings_of(run: Run, series: Collection[str] | None = None) -> list[Readings]:
+    """Those of the named series, or else of all but our own lag, in order of source and series."""
+    table = run.telemetry
+    wanted = table.series != LAG_SERIES if series is None else table.series.isin(list(series))
+    table = table[wanted & np.isfinite(table.value) & np.isfinite(table.at_s)]
+    at_s, values = table.at_s.to_numpy(float), table.value.to_numpy(float)
+    found = []
+    for key, rows in table.groupby(["source", "series"], observed=True).indices.items():
+        assert isinstance(key, tuple)
+        # Of two readings at one instant, such as two agents' of one node, the first stands.
+        instants_s, firsts = np.unique(at_s[rows], return_index=True)
+        found.append(Readings(str(key[0]), str(key[1]), instants_s, values[rows][firsts]))
+    return sorted(found, key=lambda each: (each.source, each.series))
+
+
+def _edges(spans: Spans) -> Floats:
+    return np.asarray(spans, dtype=float).reshape(-1, 2)
