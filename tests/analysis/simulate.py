@@ -11,7 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from tailfault.records import CONTROL, LAG_SERIES, call_name
-from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
+from tailfault.store.model import (
+    Delivery,
+    Ending,
+    FaultInfo,
+    Manifest,
+    Objective,
+    Origin,
+    Window,
+    WorkloadInfo,
+)
 from tailfault.store.reader import frame_of
 from tailfault.store.run import Run
 from tailfault.store.tables import SCHEMAS
@@ -128,6 +137,7 @@ def simulate(
     objectives=(),
     noisy=False,
     hiccups_ms=None,
+    controls=2,
 ):
     """A switchback; or, given `duration_s`, a steady run or a `timeline` of (fault, start_s, end_s).
 
@@ -137,7 +147,8 @@ def simulate(
     workloads, faults = workloads or {"api": Unary()}, faults or {}
     random = np.random.default_rng(seed)
     if duration_s is None:
-        mode, windows = "switchback", _shuffled(random, list(faults), blocks, warmup_s, window_s, washout_s)
+        conditions = [CONTROL] * controls + list(faults)
+        mode, windows = "switchback", _shuffled(random, conditions, blocks, warmup_s, window_s, washout_s)
         duration_s = windows[-1].washout_end_s
     elif timeline:
         mode = "timeline"
@@ -215,6 +226,19 @@ def stopped(run, at_s, how="interrupted"):
         deliveries=tuple(delivery for delivery in run.deliveries if delivery.ended_s < at_s),
         ending=Ending(how=how),
         settled_s=min([at_s, *requests.due_s[in_flight]]),
+    )
+
+
+def imported(run):
+    """The run as another tool's log would give it: no deliveries, no send lag and no telemetry."""
+    randomised = run.manifest.mode == "switchback"
+    origin = Origin(tool="csv", requests_file="requests.csv", faults_file="faults.csv", randomised=randomised)
+    return replace(
+        run,
+        manifest=run.manifest.model_copy(update={"origin": origin}),
+        requests=run.requests.assign(lag_ms=np.nan),
+        telemetry=_frame("telemetry", []),
+        deliveries=(),
     )
 
 
@@ -381,10 +405,10 @@ def _window(index, block, condition, start_s, end_s, washout_s):
     )
 
 
-def _shuffled(random, faults, blocks, warmup_s, window_s, washout_s):
+def _shuffled(random, conditions, blocks, warmup_s, window_s, washout_s):
     windows = []
     for block in range(blocks):
-        for condition in random.permutation([CONTROL, CONTROL, *faults]).tolist():
+        for condition in random.permutation(conditions).tolist():
             start_s = warmup_s + len(windows) * (window_s + washout_s)
             windows.append(_window(len(windows), block, condition, start_s, start_s + window_s, washout_s))
     return windows

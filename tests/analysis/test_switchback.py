@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo, stopped
+from tailfault.analysis.conditions import Contrast, History
+from tests.analysis.simulate import Fault, Stream, Unary, imported, simulate, slo, stopped
 
 QUIET = Unary(service_ms=0.5, path_ms=28)
 """A p99 of about 30 ms that hardly varies."""
@@ -194,3 +195,49 @@ def test_a_blamed_placebo_spoils_the_run_and_leads_the_headline():
     )
     assert summary.headline.startswith("The placebo nothing was blamed on api")
     assert "raised" not in summary.headline
+
+
+@pytest.mark.parametrize(("controls", "blocks"), [(1, 6), (2, 4), (3, 3)])
+def test_the_blocks_needed_follow_from_the_controls_in_each(controls, blocks):
+    faults = {"slow": Fault(scale=2), "placebo": Fault()}
+    summary, rows = judged(faults, controls=controls, blocks=blocks)
+    assert (rows["slow"].verdict, summary.valid) == ("blamed", True)
+    assert rows["slow"].p_value == pytest.approx(2 * (controls + 1) ** -blocks)
+    assert rows["slow"].effect == pytest.approx(1, abs=0.1)
+    summary, rows = judged(faults, controls=controls, blocks=blocks - 1)
+    assert (rows["slow"].verdict, rows["slow"].p_value) == ("inconclusive", None)
+    assert f"needs at least {blocks}" in summary.headline
+
+
+def without(run, unwanted):
+    windows = tuple(window for window in run.manifest.windows if window not in unwanted)
+    return replace(run, manifest=run.manifest.model_copy(update={"windows": windows}))
+
+
+def test_uneven_blocks_take_the_commonest_number_of_controls():
+    run = simulate({"api": QUIET}, {"slow": Fault(scale=2)}, controls=3, blocks=40, window_s=0.1, washout_s=0)
+    controls = [window for window in run.manifest.windows if not window.faults]
+    history = History.of(without(run, [controls[1], *controls[: 3 * 25 : 3]]))
+    blocks = history.blocks(Contrast("slow"))
+    assert [(block[0].block, len(block)) for block in blocks] == [(number, 3) for number in range(1, 40)]
+    kept = {controls.index(window) % 3 for block in blocks[24:] for window in block[1:]}
+    assert kept == {0, 1, 2}
+
+
+def test_one_fault_can_be_the_baseline_of_another():
+    history = History.of(simulate({"api": QUIET}, {"old": Fault(), "new": Fault()}))
+    blocks = history.blocks(Contrast("new", baseline="old"))
+    assert [[window.condition for window in block] for block in blocks] == [["new", "old"]] * 8
+
+
+def test_blocks_with_no_control_make_no_valid_run():
+    summary = analyse(imported(simulate({"api": QUIET}, {"slow": Fault(scale=2)}, controls=0))).summary
+    assert (summary.attribution[0].verdict, summary.valid) == ("inconclusive", False)
+
+
+def test_an_imported_log_is_judged_without_deliveries_or_lag():
+    run = simulate({"api": QUIET}, {"slow": Fault(scale=2), "idle": Fault()}, controls=1, blocks=13)
+    summary = analyse(imported(run)).summary
+    assert [(row.verdict, row.void_blocks) for row in summary.attribution] == [("blamed", 0), ("cleared", 0)]
+    assert (summary.valid, summary.own_lag_ms) == (True, {})
+    assert "taken on the log's word" in summary.attribution[1].reason

@@ -4,7 +4,7 @@ import pytest
 
 from tailfault.analysis.analyse import analyse
 from tailfault.store.model import Ending
-from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo, stopped
+from tests.analysis.simulate import Fault, Stream, Unary, imported, simulate, slo, stopped
 
 QUIET = Unary(service_ms=0.5, path_ms=28)
 
@@ -137,3 +137,10 @@ def test_an_aborted_run_says_which_limit_tripped_and_under_what():
         False,
         "inconclusive",
     )
+
+
+def test_an_imported_log_is_judged_without_deliveries_or_lag():
+    faults, timeline = {"slow": Fault(scale=2), "idle": Fault()}, [("slow", 15, 18), ("idle", 39, 42)]
+    summary = analyse(imported(simulate({"api": QUIET}, faults, timeline=timeline, duration_s=60))).summary
+    assert [row.verdict for row in summary.attribution] == ["coincided", "not_coincided"]
+    assert (summary.valid, summary.own_lag_ms) == (True, {})

@@ -1,10 +1,13 @@
 """What was switched on when, how far the run can be judged, and whether each fault really happened."""
 
+import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import multimode
 
 from tailfault.analysis.arrays import Span
+from tailfault.analysis.power import CONTROLS
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Delivery, Manifest, Window
 from tailfault.store.run import Run
@@ -18,8 +21,10 @@ class Contrast:
     baseline: str = CONTROL
 
 
-Block = tuple[Window, Window, Window]
-"""A contrast's condition, then its two baseline windows."""
+Block = tuple[Window, ...]
+"""A contrast's condition, then its baseline windows: as many in each block as `History.baselines` says."""
+
+_MOST_BASELINES = 100
 
 
 def span_of(window: Window) -> Span:
@@ -60,10 +65,6 @@ class History:
     def tests(self) -> int:
         return len(self.manifest.workloads) * len(self.contrasts)
 
-    @property
-    def planned_blocks(self) -> int:
-        return len({window.block for window in self.manifest.windows} - {None})
-
     @cached_property
     def settled_windows(self) -> list[Window]:
         """In order of time. A block counts whole or not at all, so that every condition has the same ones."""
@@ -74,14 +75,25 @@ class History:
     def windows_of(self, condition: str) -> list[Window]:
         return [window for window in self.settled_windows if window.condition == condition]
 
+    def baselines(self, contrast: Contrast) -> int:
+        """The commonest number of baseline windows beside the condition in a block; of equals, the least."""
+        found = [len(baselines) for _, baselines in _sides(self.manifest.windows, contrast)]
+        return min(*multimode(found), _MOST_BASELINES) if found else CONTROLS
+
+    def planned_blocks(self, contrast: Contrast) -> int:
+        return len(self._blocks_among(self.manifest.windows, contrast))
+
     def blocks(self, contrast: Contrast) -> list[Block]:
-        baselines: dict[int | None, list[Window]] = {}
-        for window in self.windows_of(contrast.baseline):
-            baselines.setdefault(window.block, []).append(window)
+        """The settled ones. A block with too few baseline windows is left out."""
+        return self._blocks_among(self.settled_windows, contrast)
+
+    def _blocks_among(self, windows: Iterable[Window], contrast: Contrast) -> list[Block]:
+        # Spare windows are dropped by lot: to keep the earliest would turn drift into an effect.
+        lot, needed = random.Random(f"{self.manifest.seed} spare windows"), self.baselines(contrast)
         return [
-            (window, pair[0], pair[1])
-            for window in self.windows_of(contrast.condition)
-            if len(pair := baselines.pop(window.block, [])) >= 2
+            (lot.choice(own), *sorted(lot.sample(baselines, needed), key=span_of))
+            for own, baselines in _sides(windows, contrast)
+            if len(baselines) >= needed
         ]
 
     def is_placebo(self, condition: str) -> bool:
@@ -143,6 +155,16 @@ class History:
                 delivery = self.deliveries.get((window.index, fault))
                 met[fault] = met.get(fault, 0) + (delivery.packets.get(workload, 0) if delivery else 0)
         return min(met.values(), default=None)
+
+
+def _sides(windows: Iterable[Window], contrast: Contrast) -> list[tuple[list[Window], list[Window]]]:
+    """For each block that has both: the condition's windows, and the baseline's."""
+    sides: dict[int, tuple[list[Window], list[Window]]] = {}
+    for window in windows:
+        if window.block is not None and window.condition in (contrast.condition, contrast.baseline):
+            own, baselines = sides.setdefault(window.block, ([], []))
+            (own if window.condition == contrast.condition else baselines).append(window)
+    return [both for both in sides.values() if all(both)]
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

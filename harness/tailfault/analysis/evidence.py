@@ -83,6 +83,8 @@ class Evidence:
     subject: Subject
     contrast: Contrast
     blocks: int
+    baselines: int
+    """The baseline windows in each block."""
     unconfirmed: tuple[str, ...]
     """What went wrong, for each block whose fault is not known to have happened."""
     packets: int | None
@@ -110,7 +112,8 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
     settled = history.blocks(contrast)
     problems = [next(filter(None, map(history.problem, block)), None) for block in settled]
     blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
-    rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, 3)
+    width = 1 + history.baselines(contrast)
+    rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
     lag_ms = scores.lag_ms[rows]
     tables = [_tabulate(timed, rows, lag_ms) for timed in scores.timed]
 
@@ -121,12 +124,13 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
     counted = ~lagged & (at_risk > 0).all(axis=1)
     shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan)
 
-    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests)
+    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests, width)
     *timed_p, failed_p = ranks.max_t([*(table.log for table in tables), shares], redraws)
     return Evidence(
         subject=subject,
         contrast=contrast,
         blocks=len(settled),
+        baselines=width - 1,
         unconfirmed=tuple(filter(None, problems)),
         packets=history.packets(contrast.condition, subject.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
@@ -146,7 +150,7 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
 
 
 def _tabulate(scores: Scores, rows: Indices, lag_ms: Floats) -> _Table:
-    # A fault can censor one window of three. Two in a block mean that controls fail too.
+    # A fault can censor one window of a block. Two mean that controls fail too.
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
     column = int(np.argmax(unreadable <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
@@ -179,7 +183,7 @@ def _weigh(
 def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws) -> EndpointEffect:
     """A censored score is only a floor, so each limit is found with such scores at their least favourable."""
     censored = np.isinf(table.ms)
-    is_fault = np.arange(3) == 0
+    is_fault = np.arange(censored.shape[1]) == 0
     # The failed share ranks censored windows. It is no time, so it must not swell the effect.
     floors = np.where(censored, np.minimum(table.log, math.log(signal.timeout_ms)), table.log)
     at_most = floors + _ENDLESS * (censored & is_fault)

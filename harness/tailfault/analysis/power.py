@@ -12,6 +12,8 @@ MATERIAL_FAILED_SHARE = 0.001
 CLEAR_BELOW = 0.25
 """A fault is cleared only when its effect is shown to be under this."""
 
+CONTROLS = 2
+"""The control windows in each block of our own schedules."""
 ADVISED_BLOCKS = 8
 FULL_WINDOW = 100
 """With fewer requests than this, a window's p99 is its worst request."""
@@ -29,10 +31,22 @@ def share_of(percentile: float) -> Fraction:
     return Fraction(str(float(percentile))) / 100
 
 
-def min_blocks(tests: int) -> int:
-    """The fewest blocks whose most extreme result, a chance of 3^-B, survives the correction for `tests`."""
+def min_blocks(tests: int, baselines: int = CONTROLS) -> int:
+    """The fewest blocks whose most extreme result survives the correction for `tests`.
+
+    With k baseline windows in each of B blocks, that result has a chance of (k + 1)^-B.
+    """
+    return _blocks_for(max(tests, 1) / ALPHA, baselines)
+
+
+def advised_blocks(baselines: int = CONTROLS) -> int:
+    """With one baseline window a block, it takes more blocks to have as many possible shuffles."""
+    return max(ADVISED_BLOCKS, _blocks_for((CONTROLS + 1) ** ADVISED_BLOCKS, baselines))
+
+
+def _blocks_for(shuffles: float, baselines: int) -> int:
     blocks = 1
-    while 3**blocks * ALPHA < max(tests, 1):
+    while (max(baselines, 1) + 1) ** blocks < shuffles:
         blocks += 1
     return blocks
 
@@ -56,9 +70,11 @@ def share_floor(limit: float) -> int:
     return sample_floor(100 * (1 - limit)) if 0 < limit < 1 else 1
 
 
-def detectable(blocks: int, tests: int, requests_per_window: float, window_s: float) -> str:
+def detectable(
+    blocks: int, tests: int, requests_per_window: float, window_s: float, baselines: int = CONTROLS
+) -> str:
     """What a switchback can find, from the nearest simulated schedule that is no stronger than it."""
-    needed = min_blocks(tests)
+    needed = min_blocks(tests, baselines)
     if blocks < needed:
         counted = "1 test needs" if tests == 1 else f"{tests} tests need"
         return f"This schedule can blame nothing: {counted} at least {needed} blocks, and it has {blocks}."
@@ -67,7 +83,7 @@ def detectable(blocks: int, tests: int, requests_per_window: float, window_s: fl
             f"This schedule can show very little: most of its {window_s:g} s windows will hold no request. "
             "Lengthen the window or raise the rate."
         )
-    sentences = [_simulated_power(blocks, requests_per_window)]
+    sentences = [_simulated_power(blocks, requests_per_window, baselines)]
     if tests > 5:
         sentences.append(f"The simulations made 5 tests; this run makes {tests}, so it will find less.")
     if requests_per_window < FULL_WINDOW:
@@ -78,12 +94,14 @@ def detectable(blocks: int, tests: int, requests_per_window: float, window_s: fl
     return " ".join(sentences)
 
 
-def _simulated_power(blocks: int, requests_per_window: float) -> str:
-    if blocks < ADVISED_BLOCKS:
+def _simulated_power(blocks: int, requests_per_window: float, baselines: int) -> str:
+    if blocks < advised_blocks(baselines):
         return (
             f"With {blocks} blocks, only a fault that is the worst in nearly every block can be blamed, "
-            f"and little can be cleared; use at least {ADVISED_BLOCKS}."
+            f"and little can be cleared; use at least {advised_blocks(baselines)}."
         )
+    # Only as many blocks count as would give the same shuffles with the simulations' two controls.
+    blocks = blocks * ADVISED_BLOCKS // advised_blocks(baselines)
     if requests_per_window >= 300 and blocks >= 20:
         return (
             "In simulated runs of 20 blocks at 200 requests/s, a fault that raised p99 by 25% "

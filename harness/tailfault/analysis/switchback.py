@@ -25,7 +25,7 @@ def attribute_switchback(
     rows = []
     for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
         finding = decide(evidence, p_value, history.tests, carry_over[evidence.subject.name])
-        tested = evidence.blocks - len(evidence.unconfirmed) >= min_blocks(history.tests)
+        tested = evidence.blocks - len(evidence.unconfirmed) >= min_blocks(history.tests, evidence.baselines)
         rows.append(_row(evidence, finding, p_value if tested else None))
     return rows, list(filter(None, carry_over.values()))
 

@@ -1,11 +1,12 @@
 """What keeps a run from being valid, and what else a reader should know before trusting it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tailfault.analysis.arrays import counts
 from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import ROUTINE_LAG_MS
-from tailfault.analysis.power import ADVISED_BLOCKS, MATERIAL_FAILED_SHARE, min_blocks
+from tailfault.analysis.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
 from tailfault.analysis.results import Attribution, FaultVerdict, SloResult
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import counted, duration, figure, listed, percent
@@ -42,10 +43,11 @@ def flaws(
     yield from (subject.sending.problem for subject in subjects if subject.sending.problem)
     if history.completed and not any(len(subject.traffic.rows) for subject in subjects):
         yield "No request was sent."
-    needed = min_blocks(history.tests)
-    if _is_tested(history) and history.planned_blocks < needed:
-        has = counted(history.planned_blocks, "block")
-        yield f"The schedule is too short to blame any fault: it has {has}, and needs at least {needed}."
+    lengths = _lengths(history)
+    if lengths and all(length.planned < length.needed for length in lengths):
+        best = max(lengths)
+        has = counted(best.planned, "block")
+        yield f"The schedule is too short to blame any fault: it has {has}, and needs at least {best.needed}."
     said = {subject.problem for subject in subjects}
     for contrast in history.contrasts:
         own = [row for row in rows if row.fault == contrast.condition]
@@ -85,6 +87,22 @@ def _is_tested(history: History) -> bool:
     return history.manifest.mode == "switchback" and bool(history.contrasts)
 
 
+class _Length(NamedTuple):
+    """One contrast's blocks."""
+
+    planned: int
+    needed: int
+    advised: int
+
+
+def _lengths(history: History) -> list[_Length]:
+    return [
+        _Length(history.planned_blocks(contrast), min_blocks(history.tests, k), advised_blocks(k))
+        for contrast in (history.contrasts if _is_tested(history) else ())
+        for k in [history.baselines(contrast)]
+    ]
+
+
 def cautions(
     subjects: Sequence[Subject],
     rows: Sequence[Attribution],
@@ -95,8 +113,8 @@ def cautions(
 ) -> Iterator[str]:
     if ending.leftovers:
         yield f"Clean-up is incomplete: {'; '.join(ending.leftovers).rstrip('.')}."
-    if _is_tested(history) and min_blocks(history.tests) <= history.planned_blocks < ADVISED_BLOCKS:
-        yield f"With {history.planned_blocks} blocks only a steady effect can be found; use {ADVISED_BLOCKS}."
+    if short := [each for each in _lengths(history) if each.needed <= each.planned < each.advised]:
+        yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
     if history.manifest.mode == "timeline" and rows:
         yield "A timeline shows coincidence, not cause. To find the cause, run the same faults in blocks."
     for placebo, workloads in _placebos("coincided", rows, history).items():

@@ -7,11 +7,11 @@ from statistics import NormalDist
 from tailfault.analysis.binomial import upper_bound
 from tailfault.analysis.evidence import Evidence, FailureEvidence, TimeEvidence
 from tailfault.analysis.power import (
-    ADVISED_BLOCKS,
     ALPHA,
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
+    advised_blocks,
     min_blocks,
 )
 from tailfault.analysis.results import EndpointEffect, FaultVerdict
@@ -55,11 +55,11 @@ def _by_the_records(evidence: Evidence, p_value: float, tests: int, carry_over: 
     lead = max(evidence.timed, key=_room_for_harm)
     if flaw := _flaw(evidence):
         return Finding("invalid", flaw, lead)
-    needed = min_blocks(tests)
+    needed = min_blocks(tests, evidence.baselines)
     confirmed = evidence.blocks - len(evidence.unconfirmed)
     if confirmed < needed:
         reason = f"Not tested: that takes at least {needed} blocks in this run, and it had {confirmed}."
-        return Finding("inconclusive", reason, lead, max(needed, ADVISED_BLOCKS))
+        return Finding("inconclusive", reason, lead, max(needed, advised_blocks(evidence.baselines)))
     if p_value <= ALPHA and (blame := _blame(evidence)):
         return blame
     if spoilt := _spoilt_by_lag(evidence):
@@ -178,7 +178,7 @@ def _doubt_about(timed: TimeEvidence, evidence: Evidence, tests: int) -> Finding
     blocks = None
     if not _mostly_sound(evidence, timed):
         reason = _void_sentence(evidence, timed)
-    elif timed.blocks < min_blocks(tests):
+    elif timed.blocks < min_blocks(tests, evidence.baselines):
         reason = (
             f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {name}; "
             "each of a block's windows needs a sample. Lengthen the window."
@@ -241,4 +241,6 @@ def _clearance(evidence: Evidence) -> str:
             "TPOT and whole-stream latency" if len(bounds) > 1 else "Gaps, TPOT and whole-stream latency"
         )
         reason += f" {unjudged} were not judged."
+    if evidence.packets is None:
+        reason += " That it was on, and met these requests, is taken on the log's word."
     return reason
