@@ -5,13 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from tailfault.scenario.conditions import Condition
 from tailfault.scenario.schedule import Needs, ScheduleSettings, make_schedule
 
 BUSY = Needs(workloads=1, slowest_rps=200, request_s=0.03, longest_fault_s=0)
 
 
 def schedule(faults=("a", "b"), needs=BUSY, seed=0, **settings):
-    return make_schedule(ScheduleSettings.model_validate(settings), faults, needs, seed)
+    return make_schedule(
+        ScheduleSettings.model_validate(settings), [Condition.of(name) for name in faults], needs, seed
+    )
 
 
 @given(st.integers(1, 12), st.integers(1, 6), st.integers(0, 2**53 - 1))

@@ -9,9 +9,11 @@ from tailfault.analysis.efficiency import efficiency
 from tailfault.analysis.headline import headline
 from tailfault.analysis.measures import measure_workload
 from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
+from tailfault.analysis.pairs import weigh_pairs
 from tailfault.analysis.pipelines import trace_pipelines
 from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
 from tailfault.analysis.slos import judge_slos
+from tailfault.analysis.stability import judge_stability
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.switchback import attribute_switchback
 from tailfault.analysis.telemetry_lines import telemetry_lines
@@ -63,6 +65,8 @@ def _summarise(
         diagnoses=tuple(diagnose(run, subjects, rows, history)),
         slowest=tuple(slowest_requests(subjects, history)),
         efficiency=tuple(efficiency(run, subjects, history)),
+        pairs=tuple(weigh_pairs(subjects, rows, history)),
+        stability=tuple(judge_stability(subject, history) for subject in subjects),
     )
 
 

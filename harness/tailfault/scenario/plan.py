@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from tailfault.agent.changes import Step
 from tailfault.scenario import cautions
+from tailfault.scenario.conditions import Condition
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Needs, Schedule, make_schedule
 from tailfault.settings import SettingError
@@ -75,13 +76,14 @@ class Plan:
 
 def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
     """`request_s` is how long a pilot request took; a window that the scenario leaves open allows for it."""
-    load, played = scenario.outline.load, scenario.conditions[1:]
+    load, played = scenario.outline.load, scenario.played
+    faults = [scenario.faults[name] for condition in played for name in condition.faults]
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
     needs = Needs(
         workloads=len(rates),
         slowest_rps=min((rate.offered_rps for rate in rates.values() if rate.offered_rps), default=inf),
         request_s=request_s,
-        longest_fault_s=max((scenario.faults[name].shortest_window_s() for name in played), default=0.0),
+        longest_fault_s=max((fault.shortest_window_s() for fault in faults), default=0.0),
     )
     try:
         schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
@@ -98,7 +100,7 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         schedule=schedule,
         traffic=traffic,
         workloads={name: _workload_info(scenario, traffic[name], *rates[name]) for name in traffic},
-        faults={name: _fault_info(scenario, schedule, name) for name in played},
+        faults={condition.name: _fault_info(scenario, schedule, condition) for condition in played},
         steps=steps,
         objectives=tuple(
             each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
@@ -149,9 +151,12 @@ def _workload_info(scenario: Scenario, traffic: Traffic, peak_rps: float, offere
     )
 
 
-def _fault_info(scenario: Scenario, schedule: Schedule, name: str) -> FaultInfo:
-    fault = scenario.faults[name]
-    window = next(window for window in schedule.windows if name in window.faults)
+def _fault_info(scenario: Scenario, schedule: Schedule, condition: Condition) -> FaultInfo:
+    fault, *others = (scenario.faults[name] for name in condition.faults)
+    if others:
+        together = f"{' and '.join(condition.faults)} together"
+        return FaultInfo(kind="pair", link=fault.link, description=together, parts=condition.faults)
+    window = next(window for window in schedule.windows if window.condition == condition.name)
     description = fault.describe(scenario.topology.links[fault.link], round(window.end_s - window.start_s, 9))
     return FaultInfo(
         kind=fault.kind, link=fault.link, description=description, injected_ms=fault.injected_ms()

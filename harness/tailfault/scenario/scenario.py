@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tailfault.errors import BadInput, suggest
 from tailfault.faults.fault import Fault
@@ -14,6 +14,7 @@ from tailfault.labs.kinds import LAB_KINDS
 from tailfault.labs.lab import Lab, NoLab
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
+from tailfault.scenario.conditions import Condition, switched_on
 from tailfault.scenario.document import Document, read_document
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
@@ -34,6 +35,12 @@ _USUAL_LAB = "two-site"
 Kind = TypeVar("Kind", bound=Settings)
 
 
+def _two_faults(given: object) -> object:
+    if not isinstance(given, list | tuple) or len(given) != 2 or given[0] == given[1]:
+        raise ValueError("a pair is two different faults; write pairs: [[flood, fibre-cut]]")
+    return given
+
+
 class Outline(Settings):
     """The top-level keys. Labs, workloads and faults are checked afterwards, each by its own kind."""
 
@@ -45,6 +52,7 @@ class Outline(Settings):
     workers: Workers = 1
     workloads: dict[Name, Any] = Field(min_length=1, max_length=50)
     faults: dict[Name, Any] = Field({}, max_length=100)
+    pairs: tuple[Annotated[tuple[str, str], BeforeValidator(_two_faults)], ...] = Field((), max_length=50)
     schedule: ScheduleSettings = ScheduleSettings()
     slos: tuple[Slo, ...] = ()
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = ()
@@ -76,10 +84,15 @@ class Scenario:
     document: Document
 
     @property
-    def conditions(self) -> list[str]:
+    def played(self) -> list[Condition]:
+        """Every condition but the control."""
         timeline = self.outline.schedule.timeline
-        played = {episode.fault for episode in timeline} if timeline else self.faults
-        return [CONTROL, *(name for name in self.faults if name in played)]
+        used = {episode.fault for episode in timeline} if timeline else self.faults
+        return switched_on((name for name in self.faults if name in used), self.outline.pairs)
+
+    @property
+    def conditions(self) -> list[str]:
+        return [CONTROL, *(condition.name for condition in self.played)]
 
 
 def load_scenario(path: Path) -> Scenario:
@@ -149,6 +162,11 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
             yield from unknown("workload or stage", str(match.workload), calls, "faults", name, "scope")
         for key, node in fault.named_nodes():
             yield from unknown("node", node, topology.nodes, "faults", name, key)
+    for position, pair in enumerate(scenario.outline.pairs):
+        for name in pair:
+            yield from unknown("fault", name, scenario.faults, "pairs", position)
+        if problem := _unpairable(scenario, position):
+            yield document.complaint(problem, "pairs", position)
     for position, episode in enumerate(scenario.outline.schedule.timeline):
         yield from unknown("fault", episode.fault, scenario.faults, "schedule", "timeline", position, "fault")
     for position, limit in enumerate(scenario.outline.abort_if):
@@ -163,6 +181,18 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
         if workload := scenario.workloads.get(slo.workload):
             for key, problem in _unmeasurable(slo, workload):
                 yield document.complaint(problem, "slos", position, key)
+
+
+def _unpairable(scenario: Scenario, position: int) -> str | None:
+    *earlier, pair = scenario.outline.pairs[: position + 1]
+    name = Condition.of(*pair).name
+    if scenario.outline.schedule.timeline:
+        return "pairs need a switchback; in a timeline, let the two faults' times overlap instead"
+    if set(pair) in map(set, earlier):
+        return "this pair is listed already"
+    if scenario.conditions.count(name) > 1:
+        return f'its condition is called "{name}", and so is another; rename a fault'
+    return None
 
 
 def _unmeasurable(slo: Slo, workload: Workload) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from tailfault.analysis.power import ADVISED_BLOCKS, FULL_WINDOW, min_blocks
 from tailfault.records import CONTROL
+from tailfault.scenario.conditions import Condition
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
 from tailfault.workloads.traffic import Grid
@@ -17,6 +18,8 @@ from tailfault.workloads.traffic import Grid
 MAX_WINDOWS = 20_000
 
 _CONTROLS_IN_A_BLOCK = 2
+_BLOCKS_FOR_PAIRS = 35
+_CONTROL = Condition(CONTROL)
 _STEADY_S = 30.0
 _WARMUP_S = 2.0
 _USUAL_WINDOWS_S = (1.5, 10.0)
@@ -78,12 +81,14 @@ class Schedule:
     """With nothing left open, so that it gives these windows again."""
 
 
-def make_schedule(settings: ScheduleSettings, faults: Sequence[str], needs: Needs, seed: int) -> Schedule:
+def make_schedule(
+    settings: ScheduleSettings, played: Sequence[Condition], needs: Needs, seed: int
+) -> Schedule:
     """Raises SettingError."""
     if settings.timeline:
         return _timeline(settings)
-    if faults:
-        return _switchback(settings, faults, needs, seed)
+    if played:
+        return _switchback(settings, played, needs, seed)
     return _steady(settings, needs)
 
 
@@ -93,7 +98,7 @@ def _steady(settings: ScheduleSettings, needs: Needs) -> Schedule:
         slots = _CONTROLS_IN_A_BLOCK * (settings.blocks or 0)
         duration_s = warmup_s + (slots * sum(_slot(settings, needs)) or _STEADY_S)
     resolved = ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
-    window = _window(0, None, CONTROL, warmup_s, duration_s, duration_s)
+    window = _window(0, None, _CONTROL, warmup_s, duration_s, duration_s)
     return Schedule("steady", Grid(duration_s, warmup_s), (window,), resolved)
 
 
@@ -104,18 +109,19 @@ def _timeline(settings: ScheduleSettings) -> Schedule:
     for index, episode in enumerate(sorted(settings.timeline, key=lambda episode: episode.at)):
         end_s = episode.at + episode.length
         washout_end_s = min(end_s + washout_s, settings.duration)
-        windows.append(_window(index, None, episode.fault, episode.at, end_s, washout_end_s))
+        windows.append(_window(index, None, Condition.of(episode.fault), episode.at, end_s, washout_end_s))
     resolved = settings.model_copy(update={"washout": washout_s})
     return Schedule("timeline", Grid(settings.duration, settings.warmup or 0.0), tuple(windows), resolved)
 
 
-def _switchback(settings: ScheduleSettings, faults: Sequence[str], needs: Needs, seed: int) -> Schedule:
-    conditions = [CONTROL] * _CONTROLS_IN_A_BLOCK + list(faults)
+def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: Needs, seed: int) -> Schedule:
+    conditions = [_CONTROL] * _CONTROLS_IN_A_BLOCK + list(played)
     warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
     window_s, washout_s = _slot(settings, needs)
     slot_s = window_s + washout_s
     block_s = slot_s * len(conditions)
-    blocks = settings.blocks or max(ADVISED_BLOCKS, min_blocks(needs.workloads * len(faults)))
+    advised = _BLOCKS_FOR_PAIRS if any(len(each.faults) > 1 for each in played) else ADVISED_BLOCKS
+    blocks = settings.blocks or max(advised, min_blocks(needs.workloads * len(played)))
     if settings.duration:
         blocks = math.floor((settings.duration - warmup_s) / block_s + 1e-9)
         if blocks < 1:
@@ -158,13 +164,13 @@ def _up_to_half_seconds(seconds: float) -> float:
     return math.ceil(seconds * 2 - 1e-9) / 2
 
 
-def _window(index: int, block: int | None, condition: str, *edges_s: float) -> Window:
+def _window(index: int, block: int | None, condition: Condition, *edges_s: float) -> Window:
     start_s, end_s, washout_end_s = (round(edge_s, 9) for edge_s in edges_s)
     return Window(
         index=index,
         block=block,
-        condition=condition,
-        faults=() if condition == CONTROL else (condition,),
+        condition=condition.name,
+        faults=condition.faults,
         start_s=start_s,
         end_s=end_s,
         washout_end_s=washout_end_s,
