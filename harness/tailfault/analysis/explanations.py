@@ -31,6 +31,8 @@ class SlowestRequests(Result):
     slowest: Phases
     failed: int
     """How many of them failed."""
+    ranked_by: Literal["latency", "longest_wait"] = "latency"
+    """Streams are ranked by their longest wait for a token, the first included."""
 
 
 class Clue(Result):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tailfault.analysis.conditions import History
-from tailfault.analysis.explanations import Diagnosis, SlowestRequests
+from tailfault.analysis.diagnosis.slowest import slowest_requests as slowest_requests
+from tailfault.analysis.explanations import Diagnosis
 from tailfault.analysis.results import Attribution
 from tailfault.analysis.subject import Subject
 from tailfault.store.run import Run
@@ -12,8 +13,4 @@ from tailfault.store.run import Run
 def diagnose(
     run: Run, subjects: Sequence[Subject], rows: Sequence[Attribution], history: History
 ) -> list[Diagnosis]:
-    return []
-
-
-def slowest_requests(subjects: Sequence[Subject], history: History) -> list[SlowestRequests]:
     return []
