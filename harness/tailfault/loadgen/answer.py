@@ -2,6 +2,7 @@
 
 import httptools
 
+from tailfault.loadgen import server_time
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import complaint_in
 from tailfault.records import Outcome
@@ -21,10 +22,13 @@ class Answer:
         "_framed",
         "_headless",
         "_parser",
+        "_reports",
         "_statuses",
+        "began_s",
         "kept_bytes",
         "received",
         "reusable",
+        "server_ms",
         "status",
         "stream",
         "verdict",
@@ -34,6 +38,10 @@ class Answer:
         self.stream = stream
         self.status: int | None = None
         self.received = 0
+        self.began_s: float | None = None
+        """When its first byte came."""
+        self.server_ms: float | None = None
+        """The server's own time, by its headers."""
         self.verdict: Verdict | None = None
         self.reusable = False
         """The answer ended cleanly, and the server will take another request on its connection."""
@@ -42,6 +50,7 @@ class Answer:
         self._statuses = statuses
         self._headless = method == "HEAD"
         self._framed = False
+        self._reports: dict[bytes, bytes] = {}
         self._body = b""
         self._at_s = 0.0
         self._parser = httptools.HttpResponseParser(self)
@@ -52,6 +61,8 @@ class Answer:
 
     def feed(self, received: bytes, at_s: float) -> None:
         self._at_s = at_s
+        if not self.received:
+            self.began_s = at_s
         self.received += len(received)
         try:
             self._parser.feed_data(received)
@@ -95,11 +106,16 @@ class Answer:
         name = name.lower()
         if name == b"content-length" or (name == b"transfer-encoding" and b"chunked" in value.lower()):
             self._framed = True
+        elif name in server_time.HEADERS:
+            reports = self._reports
+            reports[name] = reports[name] + b"," + value if name in reports else value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200 and self.status is None:
             self.status = status
+            if self._reports:
+                self.server_ms = server_time.reported_ms(self._reports)
             if self._headless:
                 self.on_message_complete()
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tailfault.loadgen.complaints import complaint_in
 from tailfault.loadgen.gaps import TokenTimes
+from tailfault.loadgen.server_time import timings_ms
 from tailfault.loadgen.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
 from tailfault.records import Outcome
 
@@ -34,6 +35,8 @@ class ChatStream:
         """The output tokens by the server's `usage`."""
         self.input_tokens: int | None = None
         self.cached_tokens: int | None = None
+        self.server_ms: float | None = None
+        """The server's own time by the body: to the first token of a stream, or for all of a whole answer."""
         self.said: list[str] | None = None
         """Gathers the answer's text, if it is set to a list."""
         self.events = 0
@@ -123,6 +126,8 @@ class ChatStream:
                     return Verdict(Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"')
                 self._finished = True
         self._take_usage(chunk.get("usage"))
+        if "timings" in chunk:
+            self.server_ms = timings_ms(chunk["timings"], "prompt_ms")
         return None
 
     def _keep(self, choice: Any, content: object) -> None:

@@ -32,6 +32,13 @@ REQUEST_FIELDS = {
     "tokens_from": "b",
     "input_tokens": "i",
     "cached_tokens": "i",
+    "upload_ms": "f",
+    "wait_ms": "f",
+    "receive_ms": "f",
+    "server_ms": "f",
+    "retransmits": "i",
+    "retransmit_timeouts": "i",
+    "rtt_ms": "f",
 }
 GAP_FIELDS = {"workload": "H", "index": "I", "began_s": "d", "gap_ms": "d", "fatal": "?"}
 

@@ -79,9 +79,6 @@ class Tally:
 
         columns = []
         for name in schema.names:
-            if name not in planned and name not in (records.dtype.names or ()):
-                columns.append(pa.nulls(len(records), schema.field(name).type))
-                continue
             values = planned[name] if name in planned else np.ascontiguousarray(records[name])
             column = pa.array(values, mask=np.isnan(values) if values.dtype.kind == "f" else values < 0)
             if name in words:
@@ -94,7 +91,7 @@ def _bare_records(workload: int, indexes: Records, outcome: Outcome, error: int)
     records = np.zeros(len(indexes), _REQUEST)
     for name, code in packed.REQUEST_FIELDS.items():
         if code.islower():
-            records[name] = np.nan if code == "d" else -1
+            records[name] = np.nan if code in "df" else -1
     records["workload"] = workload
     records["index"] = indexes
     records["outcome"] = packed.OUTCOME_CODES[outcome]

@@ -5,6 +5,7 @@ from typing import Any
 
 from tailfault.loadgen.chat_stream import ChatStream, Verdict, failure_in
 from tailfault.loadgen.complaints import complaint_in
+from tailfault.loadgen.server_time import timings_ms
 from tailfault.records import Outcome
 
 _ANSWER_KEYS = ("content", "tool_calls", "refusal", "reasoning_content", "reasoning")
@@ -39,6 +40,7 @@ class WholeCompletion(ChatStream):
         if failure_in(answer):
             return f"the answer is an error: {complaint_in(body)}"
         self._take_usage(answer.get("usage"))
+        self.server_ms = timings_ms(answer.get("timings"), "prompt_ms", "predicted_ms")
         if self._embeds:
             vectors = [each.get("embedding") for each in answer.get("data") or ()]
             return None if vectors and all(vectors) else "the answer holds no embedding"

@@ -10,6 +10,7 @@ import time
 import gevent
 
 from tailfault.loadgen import sockets
+from tailfault.loadgen.tcp_info import Meter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
 from tailfault.loadgen.worker.exchange import Exchange
@@ -42,7 +43,6 @@ class Pool:
         self.send_afresh(exchange)
 
     def send_afresh(self, exchange: Exchange) -> None:
-        began = time.monotonic()
         try:
             sock = sockets.begin_connecting(self.address, self.ports)
         except OSError as error:
@@ -55,17 +55,17 @@ class Pool:
                 outcome, message = Outcome.CONNECT_ERROR, f"could not connect: {error.strerror}"
             exchange.fail(outcome, message, time.monotonic())
         else:
-            Connection(self, sock, exchange, began)
+            Connection(self, sock, exchange)
 
 
 class Connection:
     """Its watchers keep it alive, and closing them frees it. It reads while idle too, to see a close."""
 
-    def __init__(self, pool: Pool, sock: sockets.Socket, exchange: Exchange, began: float) -> None:
+    def __init__(self, pool: Pool, sock: sockets.Socket, exchange: Exchange) -> None:
         self._pool = pool
         self._socket = sock
         self._exchange: Exchange | None = exchange
-        self._began = began
+        self._meter = Meter(sock)
         self._tls: tls.Tls | None = None
         self._unsent: bytes | memoryview = b""
         self._written = 0
@@ -99,9 +99,21 @@ class Connection:
         if self._exchange is None:
             self._socket.close()
         else:
+            self._account_for(self._exchange, time.monotonic())
             self._exchange.carrier = None
             self._exchange = None
             sockets.abort(self._socket)
+
+    def _account_for(self, exchange: Exchange, now: float) -> None:
+        if not exchange.sent:
+            exchange.tcp = self._meter.read()
+            return
+        answer, written = exchange.answer, exchange.written
+        exchange.tcp = self._meter.read(
+            now - written,
+            None if answer.began_s is None else answer.began_s - written,
+            None if answer.server_ms is None else answer.server_ms / 1000,
+        )
 
     def _is_housekeeping(self, received: bytes) -> bool:
         """TLS sends session tickets and new keys whenever it likes."""
@@ -127,15 +139,20 @@ class Connection:
             self._decrypt(self._tls, exchange, b"")
 
     def _established(self, exchange: Exchange) -> None:
-        exchange.connect_s = time.monotonic() - self._began
+        if self._tls:
+            self._meter.begin_upload()
+        exchange.connected = time.monotonic()
         self._send_request(exchange)
 
     def _send_request(self, exchange: Exchange) -> None:
         exchange.sent = len(exchange.request)
         self._written = 0
-        self._send(self._tls.encrypt(exchange.request) if self._tls else exchange.request)
+        data = self._tls.encrypt(exchange.request) if self._tls else exchange.request
+        exchange.written = time.monotonic()
+        self._send(data)
 
     def _send(self, data: bytes) -> None:
+        self._meter.written += len(data)
         if self._unsent:
             self._unsent = bytes(self._unsent) + data
         elif data:
@@ -203,6 +220,7 @@ class Connection:
         if answer.verdict is None:
             return
         if not self._unsent:
+            self._account_for(exchange, now)
             self._exchange = None
         if answer.reusable and not self._unsent and not (self._tls and self._tls.closed):
             self._reused = True

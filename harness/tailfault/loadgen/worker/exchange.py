@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import nan
 from typing import Any, Protocol, Self
 
 from tailfault.loadgen.answer import Answer
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import presentable
+from tailfault.loadgen.tcp_info import UNREAD
 from tailfault.loadgen.whole_completion import WholeCompletion
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script, script_from_message
+
+Phases = tuple[float, float, float, float, float]
+"""Milliseconds to connect, upload, wait and receive, and the server's own. NaN is unreached or unknown."""
+
+NO_PHASES: Phases = (nan, nan, nan, nan, nan)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +61,7 @@ class Exchange:
         "answer",
         "began",
         "carrier",
-        "connect_s",
+        "connected",
         "due",
         "ended",
         "index",
@@ -62,6 +69,8 @@ class Exchange:
         "outcome",
         "request",
         "sent",
+        "tcp",
+        "written",
     )
 
     def __init__(
@@ -79,7 +88,10 @@ class Exchange:
         self.due = due
         self.began = began
         self.ended = began
-        self.connect_s: float | None = None
+        self.connected: float | None = None
+        """None on a connection that was already open."""
+        self.written = began
+        self.tcp = UNREAD
         self.sent = 0
         if order.whole_answer:
             stream = WholeCompletion(embeds=order.whole_answer == "embedding")
@@ -114,6 +126,37 @@ class Exchange:
         self.carrier = None
         self.answer.release()
         self._on_end(self)
+
+    def phases(self) -> Phases:
+        """The first four add up to the time from `began` to `ended`. Call it after the end."""
+        if self.outcome is Outcome.NOT_SENT:
+            return NO_PHASES
+        answer, mark, ended = self.answer, self.began, self.ended
+        whole_ms = (ended - mark) * 1000
+        if not self.sent:
+            return (whole_ms, nan, nan, nan, nan)
+
+        connect_ms = upload_ms = wait_ms = receive_ms = nan
+        if self.connected is not None:
+            connect_ms, mark = (self.connected - mark) * 1000, self.connected
+        answered = ended
+        if answer.began_s is not None:
+            answered = answer.began_s
+            receive_ms = (ended - answered) * 1000
+        if (upload_s := self.tcp.upload_s) is None:
+            wait_ms = (answered - mark) * 1000
+        elif (uploaded := self.written + upload_s) < answered:
+            upload_ms, wait_ms = (uploaded - mark) * 1000, (answered - uploaded) * 1000
+        else:
+            upload_ms, wait_ms = (answered - mark) * 1000, nan if answer.began_s is None else 0.0
+
+        server_ms = answer.server_ms
+        if server_ms is None and answer.stream:
+            server_ms = answer.stream.server_ms
+        # More than the request took, give or take rounding, is in another unit or comes from a cache.
+        if server_ms is None or server_ms > whole_ms + 1:
+            server_ms = nan
+        return (connect_ms, upload_ms, wait_ms, receive_ms, server_ms)
 
     def _waiting_for(self) -> str:
         if self.answer.received:

@@ -256,7 +256,7 @@ class Channel:
         elif exchange.answer.verdict:
             return
         elif not call.stream_id and self in self._pool.channels:
-            exchange.connect_s = time.monotonic() - call.placed
+            exchange.connected = time.monotonic()
             self._pool.place(call)
         elif call.repeated:
             call.end(Outcome.CONNECTION_LOST, "the server refused the call's stream twice")
@@ -294,6 +294,7 @@ class Channel:
 
 def _heard_about(call: Call, event: events.Event) -> list[tuple[Call, Verdict | None]]:
     if isinstance(event, events.ResponseReceived | events.TrailersReceived):
+        call.exchange.answer.began_s = call.exchange.answer.began_s or time.monotonic()
         call.answer.take_headers(event.headers)
         call.exchange.answer.received += _FRAME_HEADER_BYTES + sum(len(value) for _, value in event.headers)
     elif isinstance(event, events.DataReceived):

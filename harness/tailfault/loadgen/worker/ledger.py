@@ -10,6 +10,7 @@ from tailfault.records import Outcome
 from tailfault.workloads.script import to_text
 
 _NO_STREAM = (nan, nan, nan, nan, nan, -1, -1, -1, -1)
+_NO_EVIDENCE = (nan, nan, nan, nan, -1, -1, nan)
 
 
 class Ledger:
@@ -25,6 +26,8 @@ class Ledger:
 
     def record(self, workload: int, exchange: Exchange) -> None:
         answer, stream, due = exchange.answer, exchange.answer.stream, exchange.due
+        connect_ms, upload_ms, wait_ms, receive_ms, server_ms = exchange.phases()
+        retransmits, timeouts, rtt_ms, _ = exchange.tcp
         self._requests += packed.REQUEST.pack(
             workload,
             exchange.index,
@@ -33,10 +36,17 @@ class Ledger:
             -1 if exchange.message is None else self._number(exchange.message),
             nan if exchange.outcome is Outcome.NOT_SENT else (exchange.began - due) * 1000,
             (exchange.ended - due) * 1000,
-            _milliseconds(exchange.connect_s),
+            connect_ms,
             exchange.sent,
             answer.received,
             *(_stream_fields(stream, due) if stream else _NO_STREAM),
+            upload_ms,
+            wait_ms,
+            receive_ms,
+            server_ms,
+            retransmits,
+            timeouts,
+            rtt_ms,
         )
         for began, length_s, fatal in stream.times.gaps if stream else ():
             self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)
@@ -72,6 +82,7 @@ class Ledger:
             -1,
             -1 if received is None else received,
             *_NO_STREAM,
+            *_NO_EVIDENCE,
         )
 
     def take_batch(self) -> Message:

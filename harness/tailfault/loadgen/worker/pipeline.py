@@ -13,7 +13,7 @@ import gevent
 
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.worker.caller import OnEnd
-from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Order, Phases
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.records import Outcome
 from tailfault.workloads.pipeline_placeholders import Unfilled, filled, sources_in
@@ -106,6 +106,9 @@ class Journey(Exchange):
             self._over = True
             self.answer.verdict = Verdict(Outcome.OK)
             self.end(time.monotonic())
+
+    def phases(self) -> Phases:
+        return NO_PHASES
 
     def time_out(self, now: float) -> None:
         stalled = " and ".join(dict.fromkeys(step.name for step, _ in self._calls.values()))
