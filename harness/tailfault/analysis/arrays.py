@@ -38,6 +38,17 @@ def within(at_s: Floats, spans: Sequence[Span]) -> Flags:
     return inside
 
 
+def selection(rows: Indices) -> Indices | slice:
+    """Ascending rows, as a slice if none between them is left out: that takes them without a copy."""
+    unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return slice(int(rows[0]), int(rows[-1]) + 1) if unbroken else rows
+
+
+def kept(values: Floats, keep: Flags) -> Floats:
+    """The same array, and no copy, if all are kept."""
+    return values if keep.all() else values[keep]
+
+
 def divide(span: Span, parts: int) -> list[Span]:
     edges = np.linspace(span.start_s, span.end_s, parts + 1).tolist()
     return [Span(edges[part], edges[part + 1]) for part in range(parts)]

@@ -1,8 +1,11 @@
 """Each camera by itself. One that is blind for seconds hardly shows in the percentiles of a thousand."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, within
 from tailfault.analysis.conditions import History
@@ -26,9 +29,13 @@ class _Spells:
     """A place in `History.conditions`."""
     in_washout: Flags
 
+    @cached_property
+    def _longest_first(self) -> Indices:
+        return np.lexsort((self.began_s, -self.length_s.round(6)))
+
     def longest_by(self, keys: Indices) -> dict[int, int]:
         """Of those that are as long, the first."""
-        order = np.lexsort((self.began_s, -self.length_s.round(6)))
+        order = self._longest_first
         found, first = np.unique(keys[order], return_index=True)
         return dict(zip(found.tolist(), order[first].tolist(), strict=True))
 
@@ -49,7 +56,7 @@ class _Spells:
 def watch_cameras(traffic: Traffic, history: History) -> Cameras | None:
     if traffic.info.kind != "camera" or not len(traffic.rows):
         return None
-    source = np.nan_to_num(traffic.column("source")).astype(np.intp)
+    source = traffic.sources()
     missed = ~traffic.ok if traffic.missed_deadline is None else traffic.missed_deadline
     spells = _find_spells(traffic, source, missed, history)
     frames = np.bincount(source, minlength=traffic.info.sources)
@@ -77,10 +84,12 @@ def _worst_first(camera: Camera) -> tuple[float, int]:
     return -(camera.longest_blind.length_s if camera.longest_blind else 0), -camera.missed_frames
 
 
-def _find_spells(traffic: Traffic, source: Indices, missed: Flags, history: History) -> _Spells:
+def _find_spells(
+    traffic: Traffic, source: NDArray[np.unsignedinteger[Any]], missed: Flags, history: History
+) -> _Spells:
     order = np.argsort(source, kind="stable")
     source, missed, due_s = source[order], missed[order], traffic.due_s[order]
-    is_first = np.diff(source, prepend=-1) != 0
+    is_first = np.concatenate([[True], source[1:] != source[:-1]])
     is_last = np.roll(is_first, -1)
     first = np.flatnonzero(missed & (is_first | ~np.roll(missed, 1)))
     last = np.flatnonzero(missed & (is_last | ~np.roll(missed, -1)))
@@ -89,7 +98,8 @@ def _find_spells(traffic: Traffic, source: Indices, missed: Flags, history: Hist
     allowed_s = traffic.info.deadline_s or traffic.info.timeout_s
     lost_s = due_s[first] + np.fmin(traffic.column("latency_ms")[order[first]] / 1000, allowed_s)
     under = _conditions(due_s[first], lost_s, history)
-    return _Spells(source[first], began_s, ended_s - began_s, last - first + 1, is_last[last], *under)
+    camera = source[first].astype(np.intp)
+    return _Spells(camera, began_s, ended_s - began_s, last - first + 1, is_last[last], *under)
 
 
 def _conditions(due_s: Floats, lost_s: Floats, history: History) -> tuple[Indices, Flags]:
@@ -97,17 +107,18 @@ def _conditions(due_s: Floats, lost_s: Floats, history: History) -> tuple[Indice
     condition = np.where(due_s < history.manifest.warmup_s, _WARM_UP, history.conditions.index(CONTROL))
     in_washout, under_fault = np.zeros((2, len(due_s)), dtype=bool)
     by_due, by_loss = np.argsort(due_s), np.argsort(lost_s)
+    due_s, lost_s = due_s[by_due], lost_s[by_loss]
     faulty = [window for window in history.manifest.windows if window.faults]
     harmful = {window.index for window in history.harmful_windows}
     for place, name in enumerate(history.conditions):
         washouts = [Span(w.end_s, w.washout_end_s) for w in faulty if w.condition == name]
-        inside = by_due[within(due_s[by_due], washouts)]
+        inside = by_due[within(due_s, washouts)]
         condition[inside], in_washout[inside] = place, True
     for place, name in enumerate(history.conditions):
         own = [window for window in faulty if window.condition == name]
-        inside = by_due[within(due_s[by_due], [Span(w.start_s, w.end_s) for w in own])]
+        inside = by_due[within(due_s, [Span(w.start_s, w.end_s) for w in own])]
         striking = [Span(w.start_s, w.end_s) for w in own if w.index in harmful]
-        struck = by_loss[within(lost_s[by_loss], striking)]
+        struck = by_loss[within(lost_s, striking)]
         claimed = np.concatenate([inside, struck[~under_fault[struck]]])
         condition[claimed], in_washout[claimed], under_fault[inside] = place, False, True
     return condition, in_washout

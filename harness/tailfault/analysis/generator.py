@@ -28,8 +28,10 @@ class Sending:
 
 
 def judge_sending(traffic: Traffic, history: History) -> Sending:
-    lag_ms = np.where(traffic.sent, traffic.column("lag_ms"), np.nan)
-    in_time = traffic.sent & (traffic.due_s + np.nan_to_num(lag_ms) / 1000 < history.horizon_s)
+    """Lag that was not recorded, as by another tool, is unknown: it is in no figure, and faults nobody."""
+    lag_ms = traffic.column("lag_ms")
+    lag_ms[~traffic.sent] = np.nan
+    in_time = traffic.sent & ~(traffic.due_s + lag_ms / 1000 >= history.horizon_s)
     achieved_rps = int(in_time.sum()) / history.horizon_s if history.horizon_s > 0 else None
     if traffic.info.closed_loop:
         # With no schedule there is nothing to be late for.
@@ -50,7 +52,8 @@ def _shortfall(traffic: Traffic, history: History) -> str | None:
     unsent = recorded - int(traffic.sent.sum())
     if unsent > max(1, UNSENT_SHARE * recorded):
         return f"{unsent:,} requests ({percent(unsent / recorded)}) were never sent"
-    if history.completed and planned - recorded > max(1, UNRECORDED_SHARE * planned):
+    has_plan = history.manifest.origin is None
+    if has_plan and history.completed and planned - recorded > max(1, UNRECORDED_SHARE * planned):
         return f"{planned - recorded:,} of {planned:,} planned requests have no record"
     return None
 

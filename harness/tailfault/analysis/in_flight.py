@@ -43,6 +43,9 @@ def _margin_s(took_ms: Floats, traffic: Traffic, history: History) -> float:
 def until_struck_ms(traffic: Traffic, history: History, condition: str) -> Floats:
     """From each request's due time to the next fault that is not `condition`; infinite if none follows."""
     starts_s = sorted(window.start_s for window in history.harmful_windows if window.condition != condition)
-    next_s = np.array([*starts_s, np.inf])[np.searchsorted(starts_s, traffic.due_s, side="right")]
-    until_ms: Floats = 1000 * (next_s - traffic.due_s)
+    # Requests are in order of time, so each start is the next for one unbroken stretch of them.
+    stretches = np.diff(np.searchsorted(traffic.due_s, [-np.inf, *starts_s, np.inf]))
+    until_ms: Floats = np.repeat([*starts_s, np.inf], stretches)
+    until_ms -= traffic.due_s
+    until_ms *= 1000
     return until_ms

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
 from tailfault.analysis.conditions import History, span_of
@@ -86,7 +87,7 @@ def _total_failure(traffic: Traffic) -> str | None:
     records = traffic.records
     if ((records.workload == traffic.name) & (records.outcome == Outcome.OK.value)).any():
         return None
-    sent = records[["outcome", "error"]].iloc[traffic.rows[traffic.sent]]
+    sent = pd.DataFrame({"outcome": records.outcome, "error": records.error}).iloc[traffic.rows[traffic.sent]]
     outcome = sent.outcome.mode().iloc[0]
     alike = sent[sent.outcome == outcome]
     messages = alike.error.dropna().mode()

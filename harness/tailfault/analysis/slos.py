@@ -75,7 +75,9 @@ def _judge(
     if reading.verdict == "pass" and (stall := _hidden_stall(objective, condition, subject, history)):
         return reading.overruled("inconclusive", f"undecided because {stall}")
     if reading.verdict == "fail":
-        spared = subject.traffic.at_best(until_struck_ms(subject.traffic, history, condition))
+        # Jitter compares a request with the one before it, which may lie outside the spans.
+        own = subject.traffic if objective.metric == "jitter" else subject.traffic.during(spans)
+        spared = own.at_best(until_struck_ms(own, history, condition))
         if _read(objective, spared, spans).verdict != "fail":
             return _laid_on_a_later_fault(reading, condition)
     return reading

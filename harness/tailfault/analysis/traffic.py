@@ -1,12 +1,15 @@
 """One workload's judged requests as plain arrays, with every failure already an infinite time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from tailfault.analysis.arrays import Flags, Floats, Indices
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, selection, within
 from tailfault.records import Outcome
 from tailfault.store.model import WorkloadInfo
 from tailfault.store.run import Run
@@ -14,6 +17,7 @@ from tailfault.store.run import Run
 _UNARY_METRICS = ("latency", "jitter")
 _STREAM_METRICS = ("ttft", "first_answer", "tpot", "max_gap")
 _TIMED_FROM_DUE = ("latency_ms", "ttft_ms", "first_answer_ms")
+_METRICS_KEPT = 2
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,14 @@ class Traffic:
 
     def as_served(self) -> "Traffic":
         """With our own share taken out: only the requests that were sent, timed from their sending."""
-        return Traffic(self.name, self.info, self.records, self.rows[self.sent], less_send_lag=True)
+        rows = self.rows if self.sent.all() else self.rows[self.sent]
+        return Traffic(self.name, self.info, self.records, rows, less_send_lag=True)
+
+    def during(self, spans: Sequence[Span]) -> "Traffic":
+        """Only the requests that were due in these spans. Jitter then knows nothing of those between."""
+        chosen = within(self.due_s, spans)
+        known_until_ms = None if self.known_until_ms is None else self.known_until_ms[chosen]
+        return replace(self, rows=self.rows[chosen], known_until_ms=known_until_ms)
 
     def at_best(self, known_until_ms: Floats) -> "Traffic":
         """As if each request that was still in flight so long after its due time had then ended well."""
@@ -47,18 +58,30 @@ class Traffic:
         return self.column("latency_ms") > self.known_until_ms
 
     def column(self, name: str) -> Floats:
-        values: Floats = self.records[name].to_numpy()[self.rows].astype(float, copy=False)
+        """A new array, NaN where null. In a large run it is read from the disk: call it outside loops."""
+        values = self._stored(name)
+        own: Floats = values.astype(float, copy=not values.flags.owndata)
         if self.less_send_lag and name in _TIMED_FROM_DUE:
-            return values - np.nan_to_num(self.column("lag_ms"))
-        return values
+            lag_ms = self._stored("lag_ms")
+            np.subtract(own, lag_ms, out=own, where=~np.isnan(lag_ms))
+        return own
+
+    def _stored(self, name: str) -> NDArray[Any]:
+        """In the table's own type, and perhaps in its own memory."""
+        return self.records[name].to_numpy()[selection(self.rows)]
 
     def _ended_in(self, outcome: Outcome) -> Flags:
-        flags: Flags = (self.records.outcome == outcome.value).to_numpy()[self.rows]
+        flags: Flags = (self.records.outcome == outcome.value).to_numpy()[selection(self.rows)]
         return flags
 
     @cached_property
     def due_s(self) -> Floats:
-        return self.column("due_s")
+        return self._stored("due_s").astype(float, copy=False)
+
+    def sources(self) -> NDArray[np.unsignedinteger[Any]]:
+        """In the narrowest type that holds them, which numpy sorts in linear time."""
+        numbers: NDArray[Any] = np.nan_to_num(self._stored("source"))
+        return numbers.astype(np.min_scalar_type(int(numbers.max(initial=0))))
 
     @cached_property
     def ok(self) -> Flags:
@@ -85,20 +108,25 @@ class Traffic:
     def times(self, metric: str) -> Floats:
         """Milliseconds for each request; NaN where one that succeeded has none, as TPOT of one token."""
         if metric not in self._times:
+            if len(self._times) == _METRICS_KEPT:
+                del self._times[next(iter(self._times))]
             ms = self._jitter() if metric == "jitter" else self.column(f"{metric}_ms")
             if self.known_until_ms is not None:
                 least_ms = np.fmin(ms, self.known_until_ms) if f"{metric}_ms" in _TIMED_FROM_DUE else 0
-                ms = np.where(self.forgiven, least_ms, ms)
-            self._times[metric] = np.where(self.ok, ms, np.inf)
+                np.copyto(ms, least_ms, where=self.forgiven)
+            ms[~self.ok] = np.inf
+            self._times[metric] = ms
         return self._times[metric]
 
     def _jitter(self) -> Floats:
         """A failure counts once: the request after it is compared with its source's last success."""
-        answered = np.flatnonzero(self.ok & ~self.forgiven)
-        sources = np.nan_to_num(self.column("source")[answered])
-        by_source = np.argsort(pd.to_numeric(sources, downcast="integer"), kind="stable")
-        answered, sources = answered[by_source], sources[by_source]
-        steps = np.abs(np.diff(self.column("latency_ms")[answered]))
-        jitter = np.full(len(self.rows), np.nan)
-        jitter[answered[1:]] = np.where(sources[1:] == sources[:-1], steps, np.nan)
+        sources = self.sources()
+        answered = np.argsort(sources, kind="stable")
+        answered = answered[(self.ok & ~self.forgiven)[answered]]
+        sources = sources[answered]
+        jitter = self.column("latency_ms")
+        steps = np.diff(jitter[answered])
+        steps[sources[1:] != sources[:-1]] = np.nan
+        jitter[:] = np.nan
+        jitter[answered[1:]] = np.abs(steps, out=steps)
         return jitter

@@ -5,14 +5,15 @@ A histogram cannot hold infinity, so a failure stands at its workload's timeout:
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import itemgetter
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 from hdrh.histogram import HdrHistogram
-from numpy.typing import NDArray
 
+from tailfault.analysis.arrays import Flags, Floats, Span, cuts, kept
 from tailfault.records import Outcome
 from tailfault.store.run import Run
 
@@ -25,29 +26,35 @@ SIGNIFICANT_FIGURES = 3
 _STREAM_METRICS = ("ttft", "tpot", "max_gap")
 
 
-@dataclass(frozen=True)
-class _Track:
+class _Track(NamedTuple):
     tag: str
-    due_s: NDArray[np.float64]
-    ms: NDArray[np.float64]
+    due_s: Floats
+    ms: Floats
 
 
 def hlog_lines(run: Run) -> Iterator[str]:
     yield from _header(run.manifest.started_at)
-    tracks = [track for track in _tracks(run) if len(track.due_s)]
-    if not tracks:
-        return
-    last_s = max(float(track.due_s[-1]) for track in tracks)
+    due_s = run.requests["due_s"].to_numpy(np.float64)
+    settled = (run.requests["outcome"] != Outcome.INTERRUPTED).to_numpy() & (due_s < run.settled_s)
+    last_s = float(due_s.max(where=settled, initial=0))
     length_s = max(1, math.ceil(last_s / MAX_INTERVALS))
+    starts_s = range(0, int(last_s) + 1, length_s)
+    # One track is held at a time, and its lines wait for those of the others.
+    lines = [line for track in _tracks(run, due_s, settled) for line in _intervals(track, starts_s)]
+    yield from (line for _, line in sorted(lines, key=itemgetter(0)))
+
+
+def _intervals(track: _Track, starts_s: range) -> Iterator[tuple[int, str]]:
     histogram = HdrHistogram(LOWEST_NS, HIGHEST_NS, SIGNIFICANT_FIGURES)
-    for start_s in range(0, int(last_s) + 1, length_s):
-        for track in tracks:
-            first, last = np.searchsorted(track.due_s, (start_s, start_s + length_s))
-            if first < last:
-                _fill(histogram, track.ms[first:last])
-                max_ms = histogram.get_max_value() / NS_PER_MS
-                encoded = histogram.encode().decode()
-                yield f"Tag={track.tag},{start_s:.3f},{length_s:.3f},{max_ms:.3f},{encoded}\n"
+    length_s = starts_s.step
+    spans = [Span(start_s, start_s + length_s) for start_s in starts_s]
+    for start_s, cut in zip(starts_s, cuts(track.due_s, spans), strict=True):
+        ms = track.ms[cut]
+        if len(ms := ms[~np.isnan(ms)]):
+            _fill(histogram, ms)
+            max_ms = histogram.get_max_value() / NS_PER_MS
+            encoded = histogram.encode().decode()
+            yield start_s, f"Tag={track.tag},{start_s:.3f},{length_s:.3f},{max_ms:.3f},{encoded}\n"
 
 
 def _header(started_at: str) -> Iterator[str]:
@@ -64,22 +71,20 @@ def _header(started_at: str) -> Iterator[str]:
     yield '"StartTimestamp","Interval_Length","Interval_Max","Interval_Compressed_Histogram"\n'
 
 
-def _tracks(run: Run) -> Iterator[_Track]:
+def _tracks(run: Run, due_s: Floats, settled: Flags) -> Iterator[_Track]:
     requests = run.requests
-    due_s = requests["due_s"].to_numpy(np.float64)
-    failed = (requests["outcome"] != Outcome.OK).to_numpy()
-    settled = (requests["outcome"] != Outcome.INTERRUPTED).to_numpy() & (due_s < run.settled_s)
     for name, workload in run.manifest.workloads.items():
-        chosen = np.flatnonzero(settled & (requests["workload"] == name).to_numpy())
+        chosen = settled & (requests["workload"] == name).to_numpy()
+        own_due_s = kept(due_s, chosen)
+        failed = (requests["outcome"] != Outcome.OK).to_numpy()[chosen]
+        tag = quote(name, safe="", errors="backslashreplace")  # a tag may hold no comma or space
         for metric in ("latency", *(_STREAM_METRICS if workload.streams else ())):
             ms = requests[f"{metric}_ms"].to_numpy(np.float64)[chosen]
-            ms = np.where(failed[chosen], np.fmax(ms, workload.timeout_s * 1e3), ms)
-            known = ~np.isnan(ms)
-            tag = quote(name, safe="", errors="backslashreplace")  # a tag may hold no comma or space
-            yield _Track(f"{tag}.{metric}", due_s[chosen][known], ms[known])
+            ms[failed] = np.fmax(ms[failed], workload.timeout_s * 1e3)
+            yield _Track(f"{tag}.{metric}", own_due_s, ms)
 
 
-def _fill(histogram: HdrHistogram, ms: NDArray[np.float64]) -> None:
+def _fill(histogram: HdrHistogram, ms: Floats) -> None:
     """Leaves the histogram as `reset` and then `record_value` for each would, without a Python loop."""
     units = np.clip(ms * NS_PER_MS, 0, HIGHEST_NS).astype(np.int64) >> histogram.unit_magnitude
     half_magnitude = histogram.sub_bucket_half_count_magnitude

@@ -1,9 +1,12 @@
 """Opens a run folder, whether its run ended well, was killed, or is still going."""
 
 import json
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
+from tailfault.store.columns import Columns, FrameOnDemand
 from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
 from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.run import Run
@@ -21,6 +25,10 @@ from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 Model = TypeVar("Model", Manifest, Played)
 
+MOST_ROWS_HELD = 1_000_000
+"""A longer table of requests or gaps stays on the disk, and its columns are read as they are needed."""
+
+_HELD_ALWAYS = {"requests": ("workload", "due_s", "outcome"), "gaps": ("workload",)}
 _ALWAYS_PRESENT = {
     "requests": ("workload", "due_s", "outcome"),
     "gaps": ("workload", "due_s", "began_s"),
@@ -48,15 +56,18 @@ def open_run(folder: Path) -> Run:
 
 def frame_of(table: pa.Table, name: str) -> pd.DataFrame:
     """One of the run's tables as `Run` holds it: in order of time, text categorical, a null number NaN."""
-    schema = pa.schema(
-        field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.type == pa.string() else field
-        for field in SCHEMAS[name]
-    )
-    frame: pd.DataFrame = conform(table, schema).to_pandas(split_blocks=True)
+    frame: pd.DataFrame = conform(table, _as_held(name)).to_pandas(split_blocks=True)
     times = frame[TIME_COLUMNS[name]]
     if times.is_monotonic_increasing:
         return frame
     return frame.take(np.argsort(times.to_numpy(), kind="stable")).reset_index(drop=True)
+
+
+def _as_held(name: str) -> pa.Schema:
+    return pa.schema(
+        field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.type == pa.string() else field
+        for field in SCHEMAS[name]
+    )
 
 
 def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
@@ -100,21 +111,64 @@ def _read_table(folder: Path, name: str, rows: int) -> pd.DataFrame:
     path = table_path(folder, name)
     if not rows and not path.exists():
         return frame_of(SCHEMAS[name].empty_table(), name)
-    text = [field.name for field in SCHEMAS[name] if field.type == pa.string()]
-    with path.open("rb") as file:
-        try:
-            present = pq.read_schema(file).names
-            categorical = [column for column in text if column in present]
-            table = pq.ParquetFile(file, read_dictionary=categorical, page_checksum_verification=True).read()
-            frame = frame_of(table, name)
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise _damaged(path, str(error).strip().partition("\n")[0]) from error
-    if len(frame) != rows:
-        raise _damaged(path, f"it has {len(frame):,} rows, and the run saved {rows:,}")
+    path.open("rb").close()  # a file that is missing or forbidden is not damaged
+    with _decoding(path):
+        # It stays open for as long as its columns may be read, so the folder may be moved meanwhile.
+        file = pa.OSFile(os.fsencode(path))
+        present = pq.read_schema(file).names
+        text = [field.name for field in SCHEMAS[name] if field.type == pa.string() and field.name in present]
+        checked = pq.ParquetFile(file, read_dictionary=text, page_checksum_verification=True)
+        if checked.metadata.num_rows != rows:
+            raise _damaged(path, f"it has {checked.metadata.num_rows:,} rows, and the run saved {rows:,}")
+        if rows <= MOST_ROWS_HELD or name not in _HELD_ALWAYS:
+            return frame_of(_sound(checked.read(), name, path), name)
+        # Damage to any column is found now, and not half-way through the reports.
+        for group in range(checked.num_row_groups):
+            _sound(checked.read_row_group(group, use_threads=False), name, path)
+        read = partial(_read_column, pq.ParquetFile(file, read_dictionary=text), path, _as_held(name))
+    return FrameOnDemand(Columns(read, SCHEMAS[name].names, _HELD_ALWAYS[name], TIME_COLUMNS[name]))
+
+
+def _sound(table: pa.Table, name: str, path: Path) -> pa.Table:
+    table = conform(table, _as_held(name))
     for column in _ALWAYS_PRESENT[name]:
-        if frame[column].isna().any():
+        if table[column].is_null(nan_is_null=True).to_numpy().any():
             raise _damaged(path, f"some rows have no {column}")
-    return frame
+    return table
+
+
+def _read_column(parquet: pq.ParquetFile, path: Path, schema: pa.Schema, name: str) -> "pd.Series[Any]":
+    """A row group at a time, so that Arrow never holds a second copy of a column of numbers."""
+    alone = pa.schema([schema.field(name)])
+    groups = (
+        conform(parquet.read_row_group(group, [name], use_threads=False), alone)[name]
+        for group in range(parquet.num_row_groups)
+    )
+    with _decoding(path):
+        if pa.types.is_dictionary(alone[0].type):
+            words: pd.Series[Any] = pa.chunked_array(
+                [part for each in groups for part in each.chunks]
+            ).to_pandas()
+            pa.default_memory_pool().release_unused()
+            return words.rename(name).copy()
+        values, filled = np.empty(0), 0
+        for group in groups:
+            part = group.to_numpy()
+            if not filled:
+                values = np.empty(parquet.metadata.num_rows, part.dtype)
+            # Whole numbers become floats at their first null.
+            values = values.astype(np.result_type(values, part), copy=False)
+            values[filled : filled + len(part)] = part
+            filled += len(part)
+    return pd.Series(values, name=name, copy=False)
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _damaged(path, str(error).strip().partition("\n")[0]) from error
 
 
 def _read_model(path: Path, model: type[Model]) -> Model:

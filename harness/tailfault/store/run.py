@@ -1,4 +1,4 @@
-"""A whole run in memory: all that the analysis may know."""
+"""A whole run: all that the analysis may know."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,10 @@ from tailfault.store.tables import STAGES
 class Run:
     manifest: Manifest
     requests: pd.DataFrame
-    """The columns of `tables.REQUESTS`, in order of `due_s`. Text is categorical and a null number NaN."""
+    """The columns of `tables.REQUESTS`, in order of `due_s`. Text is categorical and a null number NaN.
+
+    Take one column at a time, of this and of `gaps`: a large run's are then never in memory together.
+    """
     gaps: pd.DataFrame
     telemetry: pd.DataFrame
     deliveries: tuple[Delivery, ...]

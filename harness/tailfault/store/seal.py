@@ -42,14 +42,24 @@ def seal(folder: Path, manifest: Manifest) -> None:
 
 
 def _write_table(folder: Path, table: str) -> int:
-    rows = 0
+    rows, schema = 0, SCHEMAS[table]
+    # Measured times hardly repeat or compress, and trying to makes a large run slow to seal and to read.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    compression = {name: "none" if name.endswith("_ms") else "zstd" for name in schema.names}
     with (
         whole_or_not_at_all(table_path(folder, table)) as draft,
         draft.open("wb") as file,
-        pq.ParquetWriter(file, SCHEMAS[table], compression="zstd", write_page_checksum=True) as parquet,
+        pq.ParquetWriter(
+            file,
+            schema,
+            use_dictionary=repeating,
+            compression=compression,
+            write_statistics=[TIME_COLUMNS[table]],
+            write_page_checksum=True,
+        ) as parquet,
     ):
         for group in _row_groups(saved_tables(folder, table)):
-            parquet.write_table(group.sort_by(TIME_COLUMNS[table]))
+            parquet.write_table(group.combine_chunks().sort_by(TIME_COLUMNS[table]))
             rows += group.num_rows
     return rows
 

@@ -62,6 +62,8 @@ def try_lock(events: IO[bytes]) -> bool:
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table with exactly the schema's columns. Those that it lacks are null."""
+    if table.schema.equals(schema, check_metadata=True):
+        return table
     columns = [
         table[field.name].cast(field.type)
         if field.name in table.column_names
