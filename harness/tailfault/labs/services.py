@@ -48,13 +48,11 @@ class Services:
         }
 
     def poll(self, zero: float) -> list[Sample]:
-        """Their own lag. Raises if one has died, since the failures that follow would be ours."""
+        """Their lag and state. Raises if one has died, since the failures that follow would be ours."""
         samples = []
         for role, child in self._children.items():
-            lags = [
-                message for message in child.drain() if message["type"] == "lag" and message["at"] >= zero
-            ]
-            samples += [Sample(lag["at"] - zero, role, LAG_SERIES, lag["lag_ms"]) for lag in lags]
+            for message in child.drain():
+                samples += [sample for sample in _samples_in(message, role, zero) if sample.at_s >= 0]
             if child.gone:
                 raise EnvironmentFailure(child.obituary())
         return samples
@@ -62,3 +60,15 @@ class Services:
     def close(self) -> None:
         for child in self._children.values():
             child.close()
+
+
+def _samples_in(message: Message, role: str, zero: float) -> list[Sample]:
+    if message["type"] == "lag":
+        return [Sample(message["at"] - zero, role, LAG_SERIES, message["lag_ms"])]
+    if message["type"] == "state":
+        return [
+            Sample(message["at"] - zero, f"{role} {engine}", series, value)
+            for engine, state in message["engines"].items()
+            for series, value in state.items()
+        ]
+    return []

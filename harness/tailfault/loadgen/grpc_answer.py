@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from urllib.parse import unquote
 
+from tailfault.loadgen import server_time
 from tailfault.loadgen.chat_stream import Verdict
 from tailfault.protobuf import PREFIX_BYTES
 from tailfault.records import Outcome
@@ -37,6 +38,11 @@ class GrpcAnswer:
     def http_status(self) -> int | None:
         status = self._headers.get(b":status", b"")
         return int(status) if len(status) == 3 and status.isdigit() else None
+
+    @property
+    def server_ms(self) -> float | None:
+        names = server_time.HEADERS.intersection(self._headers)
+        return server_time.reported_ms({name: self._headers[name] for name in names})
 
     def take_headers(self, headers: Iterable[tuple[bytes, bytes]]) -> None:
         """Or trailers: a failure may come with either."""

@@ -90,6 +90,24 @@ class Meter:
             return b""
 
 
+class SharedMeter:
+    """For a connection that carries calls side by side. A resent segment may be any one's."""
+
+    def __init__(self, sock: Socket) -> None:
+        self._meter = Meter(sock)
+        self._sole: int | None = None
+
+    def join(self, call: object, alone: bool, saw_handshake: bool) -> None:
+        self._sole = id(call) if alone else None
+        if alone and not saw_handshake:
+            self._meter.read()
+
+    def read(self, call: object) -> Reading:
+        """Its counts are unknown unless the call had the connection to itself."""
+        reading = self._meter.read()
+        return reading if id(call) == self._sole else Reading(rtt_ms=reading.rtt_ms)
+
+
 def upload_time(
     acked_s: float,
     earliest_s: float,
@@ -99,8 +117,8 @@ def upload_time(
 ) -> float:
     """When a request would have been acknowledged, had the peer not held the acknowledgement back.
 
-    `earliest_s` is the path's best round trip after the last segment left. Time that may have been the
-    server's is never called upload.
+    `earliest_s` is the path's best round trip after the last segment left. What may have been the
+    holding back is left to the wait.
     """
     if answered_s is not None and acked_s > answered_s - 2 * tick_s:  # it may have come with the answer
         longest_s = ACK_DELAY_S + tick_s

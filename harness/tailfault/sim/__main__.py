@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import random
 import resource
 import sys
 import threading
@@ -18,6 +19,7 @@ from tailfault.sim.server import Simulator
 from tailfault.sim.settings import SimulatorSettings
 
 LAG_PERIOD_S = 0.2
+STATE_PERIOD_S = 0.1
 
 
 class Order(BaseModel):
@@ -55,9 +57,20 @@ async def _serve(order: Order) -> int:
     watcher = threading.Thread(target=_wait_for_hang_up, daemon=True)
     watcher.start()
     due_s = asyncio.get_running_loop().time()
+    reporter = asyncio.create_task(_report_state(simulator))
     while watcher.is_alive():
         due_s = await _confess_lag(simulator.lateness, due_s)
+    reporter.cancel()
     return Exit.PASS
+
+
+async def _report_state(simulator: Simulator) -> None:
+    """At uneven intervals, or a camera at 10 fps would always be seen at the same point of its cycle."""
+    clock, jitter = asyncio.get_running_loop().time, random.Random(0)
+    while True:
+        await asyncio.sleep(STATE_PERIOD_S * jitter.uniform(0.8, 1.2))
+        if engines := simulator.state():
+            _say({"type": "state", "at": clock(), "engines": engines})
 
 
 async def _confess_lag(lateness: Lateness, due_s: float) -> float:

@@ -58,8 +58,12 @@ def read_object(body: bytes | bytearray) -> dict[str, Any]:
     return value
 
 
+def timing_metrics(queue_s: float, compute_s: float) -> str:
+    return f"queue;dur={queue_s * 1e3:.2f}, compute;dur={compute_s * 1e3:.2f}"
+
+
 def server_timing(queue_s: float, compute_s: float) -> str:
-    return f"Server-Timing: queue;dur={queue_s * 1e3:.2f}, compute;dur={compute_s * 1e3:.2f}\r\n"
+    return f"Server-Timing: {timing_metrics(queue_s, compute_s)}\r\n"
 
 
 class Reply:

@@ -12,7 +12,7 @@ from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 
 from tailfault.protobuf import MODEL_INFER, PREFIX_BYTES, framed
-from tailfault.sim.connection import MAX_REQUEST_BYTES, Refusal, Request
+from tailfault.sim.connection import MAX_REQUEST_BYTES, Refusal, Request, timing_metrics
 from tailfault.sim.engine import Job
 from tailfault.sim.kserve import VisionApi, grpc_answer
 
@@ -80,7 +80,8 @@ class GrpcConnection(asyncio.Protocol):
 
         def on_done() -> None:
             self._running.pop(stream_id, None)
-            self._answer(stream_id, answer, ("grpc-status", "0"))
+            timing = ("server-timing", timing_metrics(frame.queue_s, frame.compute_s))
+            self._answer(stream_id, answer, ("grpc-status", "0"), timing)
             self._flush()
 
         frame = Job(arrived_s=time.monotonic())

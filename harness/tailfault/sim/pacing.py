@@ -26,6 +26,17 @@ class PacedEngine(Generic[J]):
         self._listeners: dict[J, Callable[[], None]] = {}
         self._armed = False
 
+    def state(self) -> dict[str, int]:
+        """By the names of the run's telemetry series. Empty until the engine has had a request."""
+        engine = self.engine
+        if not (self._listeners or self.completed or self.abandoned):
+            return {}
+        return {
+            "server_waiting": len(engine.waiting),
+            "server_running": len(engine.running),
+            "batch_size": engine.batch_size,
+        }
+
     def submit(self, job: J, on_output: Callable[[], None]) -> bool:
         """False when the queue is full. Otherwise `on_output` is called after each step that serves it."""
         if not self.engine.submit(job):

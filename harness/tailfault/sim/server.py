@@ -23,7 +23,7 @@ _MODEL = r"/v2/models/([^/]+)(?:/versions/[^/]+)?"
 class Simulator:
     def __init__(self, settings: SimulatorSettings) -> None:
         self.lateness = Lateness()
-        chat = ChatApi(settings, self.lateness)
+        chat = self._chat = ChatApi(settings, self.lateness)
         vision = self._vision = VisionApi(settings, self.lateness)
         self._registry = CollectorRegistry()
         self._registry.register(SimulatorMetrics(chat, vision))
@@ -48,6 +48,13 @@ class Simulator:
         )
         self._listeners.append(listener)
         return int(listener.sockets[0].getsockname()[1])
+
+    def state(self) -> dict[str, dict[str, int]]:
+        """The telemetry of each engine that is in use."""
+        chat, vision = self._chat.paced.state(), self._vision.paced.state()
+        if chat:
+            chat["server_tokens"] = self._chat.output_tokens
+        return {name: series for name, series in (("chat", chat), ("vision", vision)) if series}
 
     def _doorway(self) -> Doorway:
         return Doorway(lambda: Connection(self._handle), lambda: GrpcConnection(self._vision))

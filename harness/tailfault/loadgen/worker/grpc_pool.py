@@ -16,6 +16,7 @@ from h2.exceptions import H2Error
 from tailfault.loadgen import sockets
 from tailfault.loadgen.chat_stream import Verdict
 from tailfault.loadgen.grpc_answer import GrpcAnswer
+from tailfault.loadgen.tcp_info import SharedMeter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
 from tailfault.loadgen.worker.exchange import Exchange
@@ -83,6 +84,7 @@ class Call:
         answer = self.exchange.answer
         if answer.verdict is None:
             answer.status, answer.verdict = self.answer.http_status, Verdict(outcome, message)
+            answer.server_ms = self.answer.server_ms
             self.exchange.end(time.monotonic())
 
 
@@ -93,6 +95,7 @@ class Channel:
         self._pool = pool
         self._heard = time.monotonic()
         self._socket = sockets.begin_connecting(pool.address, pool.ports)
+        self._meter = SharedMeter(self._socket)
         self._session = Session()
         self._tls: tls.Tls | None = None
         self._stream_limit = pool.stream_limit
@@ -115,6 +118,8 @@ class Channel:
 
     def carry(self, call: Call) -> None:
         call.channel = self
+        saw_handshake = not self._ready or call.exchange.connected is not None
+        self._meter.join(call, not (self._waiting or self._streams), saw_handshake)
         if not self._ready:
             self._waiting.append(call)
             return
@@ -128,6 +133,7 @@ class Channel:
         """A connection that was silent for all of a call's life is given no more, as it may be dead."""
         if self._heard <= call.placed or not self._ready:
             self._pool.channels.pop(self, None)
+        call.exchange.tcp = self._meter.read(call)
         self._drop(call)
         self._write()
         self._close_if_spent()
@@ -245,7 +251,9 @@ class Channel:
             self._session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         if call := self._streams.get(getattr(event, "stream_id", 0)):
             leavers = _heard_about(call, event)
-        for call, _ in leavers:
+        for call, verdict in leavers:
+            if verdict:
+                call.exchange.tcp = self._meter.read(call)
             self._drop(call)
         return leavers
 
@@ -277,9 +285,9 @@ class Channel:
         calls = [*self._waiting, *self._streams.values()]
         self._waiting, self._streams, self._uploads = [], {}, {}
         self._pool.channels.pop(self, None)
-        self._close_if_spent()
         for call in calls:
-            call.channel = None
+            call.channel, call.exchange.tcp = None, self._meter.read(call)
+        self._close_if_spent()
         for call in calls:
             call.end(outcome, message)
 

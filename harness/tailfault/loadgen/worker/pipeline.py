@@ -13,6 +13,7 @@ import gevent
 
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.worker.caller import OnEnd
+from tailfault.loadgen.worker.critical_path import CriticalPath
 from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Order, Phases
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.records import Outcome
@@ -92,6 +93,7 @@ class Journey(Exchange):
         self._answers: dict[str, list[Any]] = {}
         self._sources: dict[str, Any] = {"request": f"{index:x}{caller.salt}"}
         self._calls: dict[Exchange, tuple[Step, Any]] = {}
+        self._path = CriticalPath()
         self._over = False
 
     def advance(self) -> None:
@@ -108,7 +110,9 @@ class Journey(Exchange):
             self.end(time.monotonic())
 
     def phases(self) -> Phases:
-        return NO_PHASES
+        if self._path.ended is None or self.outcome is Outcome.NOT_SENT:
+            return NO_PHASES
+        return self._path.phases((self.ended - self.began) * 1000)
 
     def time_out(self, now: float) -> None:
         stalled = " and ".join(dict.fromkeys(step.name for step, _ in self._calls.values()))
@@ -137,7 +141,8 @@ class Journey(Exchange):
         stream = ChatStream(self._edges) if order.streams else None
         if stream:
             self.answer.stream = stream
-        call = Exchange(order, self.index, request, now, now, stream, partial(self._ended, copy, attempt))
+        on_end = partial(self._ended, copy, attempt, self._path)
+        call = Exchange(order, self.index, request, now, now, stream, on_end)
         if step.name in self._caller.quoted:
             call.answer.kept_bytes = KEPT_BYTES
         timer = gevent.get_hub().loop.timer(order.timeout_s)
@@ -145,10 +150,14 @@ class Journey(Exchange):
         self._calls[call] = (step, timer)
         step.send(call)
 
-    def _ended(self, copy: int, attempt: int, call: Exchange) -> None:
+    def _ended(self, copy: int, attempt: int, before: CriticalPath, call: Exchange) -> None:
         step, timer = self._calls.pop(call)
         timer.close()
         self._record(step, copy, attempt, call)
+        # Calls that are given up because another failed end at its instant, and it keeps the path.
+        if not self._over or call.ended != self._path.ended:
+            self._path = before.then(call)
+            self.tcp = self._path.tcp
         if self._over:
             return
         if call.outcome is Outcome.OK:
