@@ -12,6 +12,10 @@ Group = Literal["queue", "link", "tcp", "mtu", "cpu", "fabric", "server", "gpu",
 CAPTURE = "capture"
 """The first word of a capture's source."""
 
+THIS_MACHINE = "this-machine"
+"""The source for the controller's machine: the generators' node if the lab names none, and the owner of the
+CPU that a namespace lab's nodes share."""
+
 
 class Meaning(NamedTuple):
     label: str

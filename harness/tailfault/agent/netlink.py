@@ -73,6 +73,12 @@ class Netlink:
         for _ in [request for request in requests if request[1] & ACK]:
             next(answers)
 
+    def get(self, kind: int, body: bytes) -> bytes:
+        """The body of the one message that answers it."""
+        self._sequence += 1
+        self.socket.send(message(kind, 0, body, self._sequence))
+        return next(self._answers())[2]
+
     def dump(self, kind: int, body: bytes) -> list[bytes]:
         """The body of every message in a dump, asked for again if the kernel's state changed beneath it."""
         for _ in range(10):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
+from tailfault.agent import links, netlink
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.qdiscs import Qdiscs
 
@@ -20,42 +20,16 @@ LAB_ROUTE_METRIC = 100
 
 _UP = 1
 _BY_KERNEL, _LOCAL_TABLE = 2, 255
-_UNIVERSE = 0
-
-
-@dataclass(frozen=True)
-class Interface:
-    name: str
-    index: int
-    mtu: int
-    is_up: bool
-    queue_length: int
-    addresses: tuple[str, ...]
-    """With their prefix lengths; link-local ones are left out."""
 
 
 class Network:
     def __init__(self) -> None:
         self._route = IPRoute()
+        self._plain = netlink.Netlink(netlink.ROUTE)
         self.qdiscs = Qdiscs()
 
-    def interfaces(self) -> dict[str, Interface]:
-        addresses: dict[int, list[str]] = {}
-        for row in self._route.get_addr():
-            if row["scope"] == _UNIVERSE:
-                address = row.get("IFA_LOCAL") or row.get("IFA_ADDRESS")
-                addresses.setdefault(row["index"], []).append(f"{address}/{row['prefixlen']}")
-        return {
-            link.get("IFLA_IFNAME"): Interface(
-                name=link.get("IFLA_IFNAME"),
-                index=link["index"],
-                mtu=link.get("IFLA_MTU"),
-                is_up=bool(link["flags"] & _UP),
-                queue_length=link.get("IFLA_TXQLEN"),
-                addresses=tuple(addresses.get(link["index"], ())),
-            )
-            for link in self._route.get_links()
-        }
+    def interfaces(self) -> dict[str, links.Interface]:
+        return links.interfaces(self._plain)
 
     def mtu(self, name: str) -> int:
         return int(self._route.get_links(socket.if_nametoindex(name))[0].get("IFLA_MTU"))

@@ -12,13 +12,16 @@ from tailfault.agent.netlink import attribute, attributes, text
 
 _NEW_QDISC, _GET_QDISC = 36, 38
 _ROOT, _HANDLE = 0xFFFFFFFF, 0x10000
-_KIND, _OPTIONS, _STATS = 1, 2, 3
+_KIND, _OPTIONS, _STATS, _OWN_STATS = 1, 2, 3, 4
+_TBF_PARAMETERS, _TBF_RATE64 = 1, 4
 _TCMSG = struct.Struct("=BxxxiIII")
 _TBF = struct.Struct("=BBHhHI12xIII")
 _NETEM = struct.Struct("=6I")
 _NETEM_REORDER, _NETEM_LOSS, _NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 3, 5, 6, 10, 11
 _GILBERT_ELLIOTT = 2
 _ALL = 0xFFFFFFFF
+_MARKS = {"fq_codel": "=12xI12xI", "codel": "=24xI4xI", "fq": "=80xQ", "red": "=12xI", "fq_pie": "=16xI"}
+"""Where each qdisc that can set ECN's mark counts those, in its own statistics."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,27 @@ class Qdisc:
     sent_bytes: int
     drops: int
     backlog_bytes: int
+    own_stats: bytes = b""
+
+    @property
+    def is_root(self) -> bool:
+        return self.parent == _ROOT
+
+    @property
+    def bytes_per_s(self) -> int | None:
+        """A tbf's rate."""
+        if self.kind != "tbf":
+            return None
+        fields = attributes(self.options)
+        wide = struct.unpack("=Q", fields.get(_TBF_RATE64, bytes(8)))[0]
+        return int(wide or _TBF.unpack(fields[_TBF_PARAMETERS])[5])
+
+    @property
+    def ecn_marks(self) -> int | None:
+        layout = _MARKS.get(self.kind)
+        if layout is None or len(self.own_stats) < struct.calcsize(layout):
+            return None
+        return int(sum(struct.unpack_from(layout, self.own_stats)))
 
 
 @dataclass(frozen=True)
@@ -53,7 +77,8 @@ class Qdiscs:
             fields = attributes(row[_TCMSG.size :])
             sent, _, drops, *_, backlog = struct.unpack_from("=Q7I", fields.get(_STATS, bytes(36)))
             kind = fields[_KIND].rstrip(b"\0").decode()
-            found.append(Qdisc(index, handle, parent, kind, fields.get(_OPTIONS, b""), sent, drops, backlog))
+            options, own_stats = fields.get(_OPTIONS, b""), fields.get(_OWN_STATS, b"")
+            found.append(Qdisc(index, handle, parent, kind, options, sent, drops, backlog, own_stats))
         return found
 
     def root(self, device: str, kind: str) -> Qdisc:

@@ -7,7 +7,7 @@ import socket
 from typing import Any
 
 from tailfault.agent import undo
-from tailfault.agent.changes import ChangeError, PortChange, Selector, Step
+from tailfault.agent.changes import ChangeError, Port, PortChange, Selector, Step
 from tailfault.agent.journal import Journal, JournalFile, take_snapshot
 from tailfault.agent.lines import Message
 from tailfault.agent.network import KERNEL_ERRORS, Network
@@ -69,6 +69,9 @@ class Tenancy:
 
     def timeline(self, zero: float) -> Timeline:
         return Timeline(self._site.steps, self._by_step, zero, self._journal.vanished)
+
+    def queue_lanes(self) -> dict[Port, list[str]]:
+        return {port: sorted(lanes) for port, lanes in self._site.queue_lanes.items()}
 
     def sample(self) -> list[tuple[str, str, float]]:
         """The port, series and value of each reading. A switch that has failed says so when its step ends."""

@@ -3,32 +3,40 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments import binding
+from tailfault.experiments import binding, sampling
 from tailfault.experiments.deliveries import Deliveries
 from tailfault.experiments.ledger import LedgerEntry, WayBack
 from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
 from tailfault.nodes.child import Message
-from tailfault.nodes.node import NodeGone
-from tailfault.records import LAG_SERIES, Sample
+from tailfault.nodes.node import AGENT, OBSERVER, Node, NodeGone, Visited
+from tailfault.records import Sample
 from tailfault.scenario.plan import PlannedStep
+from tailfault.scenario.telemetry import Telemetry
+from tailfault.series import THIS_MACHINE
 from tailfault.store.model import Delivery
 
 _MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
+_WATCHERS_LEASE_S = 60.0
 
 
 class Injector:
     def __init__(
-        self, lab: LiveLab, steps: Sequence[PlannedStep], workers: Sequence[str | None] = ()
+        self,
+        lab: LiveLab,
+        steps: Sequence[PlannedStep],
+        workers: Sequence[str | None] = (),
+        telemetry: Telemetry | None = None,
     ) -> None:
+        """Without `telemetry`, only the nodes that need an agent anyway are sampled."""
         self._lab = lab
         self._token = secrets.token_hex(6)
         self._agents: dict[str, AgentClient] = {}
@@ -51,23 +59,47 @@ class Injector:
                 [*binding.nodes_involved(steps, lab.topology.nodes), *(end.node for end in self._ends), *ends]
             )
         )
+        self._asked_for = telemetry.nodes if telemetry else ()
+        watched = sampling.watched_nodes(lab.topology, workers, self._asked_for) if telemetry else []
+        self._observers = [name for name in watched if name not in self._names]
+        self._watches: dict[str, Message] = {}
+        self.late_notes: list[str] = []
+        """What the user should know of the telemetry, found out after the run began."""
 
     def launch(self) -> None:
         """All at once, since reaching a remote node takes several round trips."""
-        nodes = {name: self._lab.nodes[name] for name in self._names}
+        modules = {**dict.fromkeys(self._names, AGENT), **dict.fromkeys(self._observers, OBSERVER)}
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            starting = {name: pool.submit(AgentClient, node) for name, node in nodes.items()}
+            starting = {name: pool.submit(AgentClient, self._node(name), modules[name]) for name in modules}
         self._agents.update({name: each.result() for name, each in starting.items() if not each.exception()})
-        for each in starting.values():
-            each.result()
+        for name, each in starting.items():
+            with self._unless_dispensable(name):
+                each.result()
 
     def greet(self) -> None:
-        for agent in self._agents.values():
-            agent.greet()
+        for name, agent in list(self._agents.items()):
+            with self._unless_dispensable(name):
+                agent.greet()
+
+    def _node(self, name: str) -> Node:
+        return self._lab.node(name if name in self._lab.nodes or name != THIS_MACHINE else None)
+
+    @contextlib.contextmanager
+    def _unless_dispensable(self, name: str) -> Iterator[None]:
+        """A run goes on without an observer that nobody asked for."""
+        try:
+            yield
+        except EnvironmentFailure as error:
+            if name not in self._observers or name in self._asked_for:
+                raise
+            self.notes.append(f"{name} is not sampled: {error}")
+            if agent := self._agents.pop(name, None):
+                agent.hang_up()
+                agent.child.close(0)
 
     def finish_earlier_runs(self) -> None:
         """Restores the nodes on which a crashed run left a journal."""
-        for name in [name for name in self._agents if name in self._lab.ways_back]:
+        for name in [name for name in self._names if name in self._lab.ways_back]:
             recovery = self._agents[name].recover()
             if recovery.leftovers:
                 heading = f"an earlier run left {name} changed, and it can't be restored:"
@@ -95,6 +127,7 @@ class Injector:
         self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
         self._lock_links()
+        self._watches = {name: self._watch(name) for name in self._agents}
         orders = {
             "token": self._token,
             "seed": seed,
@@ -131,6 +164,8 @@ class Injector:
             agent = self._agents[name]
             agent.child.send({"type": "start", "zero": zero + agent.clock_offset_s})
             self._heard[name] = time.monotonic()
+        for name, watch in self._watches.items():
+            self._agents[name].child.send(watch)
 
     @property
     def all_delivered(self) -> bool:
@@ -145,9 +180,13 @@ class Injector:
                 if message["type"] == "step" and (delivery := self._deliveries.add(message)):
                     deliveries.append(delivery)
                 elif message["type"] == "samples":
-                    at_s = message["at"] - agent.clock_offset_s - self._zero
-                    samples += [_sample(at_s, name, *reading) for reading in message["readings"]]
-            failures.append(self._loss_of(name, messages))
+                    samples += sampling.samples_in(message, name, self._zero + agent.clock_offset_s)
+            loss = self._loss_of(name, messages) if name in self._watches else None
+            if name in self._names:
+                failures.append(loss)
+            elif loss:
+                del self._watches[name]
+                self.late_notes.append(f"{name} was not sampled to the end: {loss}")
         return deliveries, samples, next(filter(None, failures), None)
 
     def last_samples(self) -> list[Sample]:
@@ -171,6 +210,18 @@ class Injector:
             self._ledger.close(settled=not leftovers)
             self._ledger = None
         return leftovers
+
+    def _watch(self, name: str) -> Message:
+        """A lab of our own has no CPU but the machine's, which one of its agents reads for all."""
+        topology, node = self._lab.topology, self._agents[name].node
+        process = node.main_process() if isinstance(node, Visited) else 1
+        return {
+            "type": "watch",
+            "ports": sampling.ports_at(name, topology, self.survey.interfaces()),
+            "process": None if topology.disposable else process,
+            "machine": topology.disposable and name == next(iter(self._agents)),
+            "lease_s": self._lease_s + _WATCHERS_LEASE_S,
+        }
 
     def _lock_links(self) -> None:
         names: dict[str, set[str]] = {}
@@ -224,7 +275,3 @@ def _lease_s(steps: Sequence[PlannedStep]) -> float:
         if isinstance(step.change, LinkDown) and step.change.cut_control:
             cuts.setdefault(window, []).extend((step.start_s, step.end_s))
     return LEASE_S + 2 * max((max(edges) - min(edges) for edges in cuts.values()), default=0)
-
-
-def _sample(at_s: float, node: str, port: str, series: str, value: float) -> Sample:
-    return Sample(at_s, "delay line" if series == LAG_SERIES else f"{node} {port}", series, value)

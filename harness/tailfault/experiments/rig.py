@@ -67,7 +67,7 @@ def set_up(
         stack.callback(generator.close)
         if web_port is not None:
             audience.say(f"Watch the run at {generator.show(web_port)}")
-        injector = Injector(lab, plan.steps, workers)
+        injector = Injector(lab, plan.steps, workers, scenario.outline.telemetry)
         stack.callback(_heal, injector)
         stack.callback(interruption.defer)
 

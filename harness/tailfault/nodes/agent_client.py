@@ -26,9 +26,9 @@ class Recovery:
 class AgentClient:
     """The constructor only starts the process, so that several agents start at once; `greet` waits for it."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, module: str = AGENT, role: str = "the agent") -> None:
         self.node = node
-        self.child = node.start("the agent", AGENT)
+        self.child = node.start(role, module)
         self.kernel = self.journal_folder = ""
         self.interfaces: dict[str, list[str]] = {}
         """Each interface's addresses, with their prefix lengths."""

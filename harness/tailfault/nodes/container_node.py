@@ -14,7 +14,7 @@ from tailfault.nodes.child import Child
 from tailfault.nodes.container import ContainerSettings, current_engine
 from tailfault.nodes.engine import Container, Engine
 from tailfault.nodes.namespaces import enter_prefix
-from tailfault.nodes.node import AGENT, LocalNode, NodeGone
+from tailfault.nodes.node import AGENT, CAPTURER, LocalNode, NodeGone
 from tailfault.nodes.remote import start_remotely
 from tailfault.nodes.sidecar import Order, SidecarProcess
 
@@ -51,6 +51,11 @@ class ContainerNode:
             raise EnvironmentFailure(
                 f"{error}\n  This was in a sidecar, whose Python is that of its `image`, {self._image}."
             ) from error
+
+    def main_process(self) -> int | None:
+        """A sidecar sees no cgroup but its own."""
+        container = self._running(self._settings.name)
+        return container.pid if self._enters(container) else None
 
     def control_endpoints(self) -> list[tuple[str, int]]:
         """Only a container on its host's network can stand between us and its engine."""
@@ -110,6 +115,8 @@ class ContainerNode:
 
     def _sidecar(self, owner: Container, role: str, module: str) -> Order:
         order = Order(self._engine.name, owner.id, role, self._image, _ENDING_S)
+        if module == CAPTURER:
+            return replace(order, capabilities=["NET_RAW"])
         if module != AGENT:
             return order
         own_folder = os.environ.get("TAILFAULT_JOURNALS")

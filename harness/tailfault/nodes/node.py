@@ -2,13 +2,16 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.child import Child
 
 AGENT = "tailfault.agent"
-"""The one module that must start with nothing installed on the node but Python 3.9, and needs root there."""
+OBSERVER = "tailfault.agent.observer"
+CAPTURER = "tailfault.agent.capturer"
+AGENT_MODULES = (AGENT, OBSERVER, CAPTURER)
+"""These must start with nothing installed on the node but Python 3.9. All but the observer need root."""
 
 
 class NodeGone(EnvironmentFailure):
@@ -28,6 +31,15 @@ class Node(Protocol):
 
     def control_endpoints(self) -> list[tuple[str, int]]:
         """The TCP addresses and ports through which we reach this node. Every fault spares them."""
+        ...
+
+
+@runtime_checkable
+class Visited(Protocol):
+    """A node whose network our processes join while they belong somewhere else."""
+
+    def main_process(self) -> int | None:
+        """The process whose cgroup is the node's, if ours can see it."""
         ...
 
 

@@ -10,7 +10,7 @@ from tailfault.nodes.bootstrap import AT_THE_PROMPT
 from tailfault.nodes.bundle import agent_bundle, program_bundle
 from tailfault.nodes.child import Child, Message, Process
 from tailfault.nodes.handshake import Ended, Handshake, Refusal
-from tailfault.nodes.node import AGENT
+from tailfault.nodes.node import AGENT_MODULES, OBSERVER
 
 PATIENCE_S = 30.0
 
@@ -34,8 +34,8 @@ def start_remotely(
     process = launch([python, *AT_THE_PROMPT])
     handshake = Handshake(process, patience_s)
     try:
-        if module == AGENT:
-            _start_agent(handshake, python, sudo)
+        if module in AGENT_MODULES:
+            _start_agent(handshake, python, module, sudo and module != OBSERVER)
         else:
             _start_program(handshake, python, module)
     except BaseException as error:
@@ -47,13 +47,13 @@ def start_remotely(
     return Child(name, process)
 
 
-def _start_agent(handshake: Handshake, python: str, sudo: bool) -> None:
+def _start_agent(handshake: Handshake, python: str, module: str, sudo: bool) -> None:
     greeting = _greet(handshake, python, _OLDEST_FOR_THE_AGENT)
     if sudo and not greeting["is_root"]:
         _become_root(handshake, greeting["executable"])
     bundle = agent_bundle(_shares_our_bytecode(greeting))
     handshake.ask("hold", bundle, size=len(bundle))
-    handshake.ask("run", module=AGENT, options=["-I", "-S", "-B"], environment=greeting["environment"])
+    handshake.ask("run", module=module, options=["-I", "-S", "-B"], environment=greeting["environment"])
 
 
 def _start_program(handshake: Handshake, python: str, module: str) -> None:

@@ -86,6 +86,7 @@ class QueueSwitch(TapSwitch[Queue]):
     def _install_lane(self) -> None:
         try:
             self._shaper.install()
+            self.site.queue_lanes.setdefault(self.port, set()).add(self._shaper.device)
             lane = socket.if_nametoindex(self._shaper.device)
             self.install_tap(at_device(self.port), [matches.forward_to(lane)])
         except KERNEL_ERRORS as error:
@@ -136,10 +137,6 @@ class QueueSwitch(TapSwitch[Queue]):
         if self._filler and (achieved := self._filler.ask("rest")["achieved"]) < 0.5:
             raise ChangeError(f"the filler managed only {achieved:.0%} of what it was asked; lower the rate")
         return counts
-
-    def sample(self) -> dict[str, float]:
-        qdisc = self.site.network.qdiscs.root(self._shaper.device, "tbf")
-        return {"backlog_bytes": qdisc.backlog_bytes, "drops": qdisc.drops, "sent_bytes": qdisc.sent_bytes}
 
 
 def _bottleneck(wishes: Sequence[Queue]) -> Bottleneck:

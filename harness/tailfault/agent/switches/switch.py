@@ -37,6 +37,7 @@ class Site:
     journalled: bool
     notes: list[str] = field(default_factory=list)
     helpers: list[Helper] = field(default_factory=list)
+    queue_lanes: dict[Port, set[str]] = field(default_factory=dict)
     shared: dict[object, Any] = field(default_factory=dict)
     """What switches on one port hold in common, so that overlapping faults compose."""
     _numbers: itertools.count[int] = field(default_factory=itertools.count)
