@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from tailfault.analysis.result import Result
 
 Mechanism = Literal[
@@ -44,7 +46,8 @@ class Clue(Result):
     control: float | None
     fault: float | None
     supports: Mechanism | None
-    """None for one that did not move, and so rules something out."""
+    """None for one that did not move, and so rules something out, or that bears on no mechanism found."""
+    moved: bool = False
 
 
 class Diagnosis(Result):
@@ -66,6 +69,10 @@ class Diagnosis(Result):
     """The requests that missed their limit under this fault; None if the workload has no limit."""
     share_of_misses: float | None
     """Of all the workload's requests that missed it."""
+    added_ms: float | None = None
+    """What the fault added around the blamed percentile. A failure counts for as long as it took."""
+    parts_ms: dict[Mechanism, float] = Field(default_factory=dict)
+    """How much of that each mechanism accounts for, the largest first. The rest is unexplained."""
 
 
 class Efficiency(Result):

@@ -1,16 +1,120 @@
-"""Why each blamed fault hurt."""
+"""Why each blamed fault hurt.
 
-from collections.abc import Sequence
+Only this file knows which fault is meant. It turns each into spans of time with it and without, and all that
+measures (`examination`, `watch`), decides (`account`) and words (`sentences`, `clues`) sees only those.
+"""
 
-from tailfault.analysis.conditions import History
-from tailfault.analysis.diagnosis.slowest import slowest_requests as slowest_requests
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tailfault.analysis.arrays import Span, cuts
+from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.diagnosis.account import account_for
+from tailfault.analysis.diagnosis.aftermath import misses, recovery_s
+from tailfault.analysis.diagnosis.clues import clues, place
+from tailfault.analysis.diagnosis.examination import Question, examine
+from tailfault.analysis.diagnosis.sentences import explain, remedy
+from tailfault.analysis.diagnosis.slowest import slowest_requests
+from tailfault.analysis.diagnosis.watch import SERIES, Watch
 from tailfault.analysis.explanations import Diagnosis
+from tailfault.analysis.readings import readings_of
 from tailfault.analysis.results import Attribution
 from tailfault.analysis.subject import Subject
+from tailfault.store.model import Window
 from tailfault.store.run import Run
+
+__all__ = ["diagnose", "slowest_requests"]
+
+_OVERLAPPED = " Another fault was on for some of this time, and the evidence is of both."
 
 
 def diagnose(
     run: Run, subjects: Sequence[Subject], rows: Sequence[Attribution], history: History
 ) -> list[Diagnosis]:
-    return []
+    """In the order of `rows`."""
+    rows = [row for row in rows if row.verdict in ("blamed", "coincided")]
+    if not rows:
+        return []
+    watch = Watch(readings_of(run, SERIES), run.manifest.layout)
+    found = {
+        (each.workload, each.fault): each
+        for subject in subjects
+        if (own := [row for row in rows if row.workload == subject.name])
+        for each in _of_workload(subject, own, watch, history)
+    }
+    return [found[row.workload, row.fault] for row in rows]
+
+
+def _of_workload(
+    subject: Subject, rows: Sequence[Attribution], watch: Watch, history: History
+) -> Iterator[Diagnosis]:
+    traffic = subject.traffic
+    questions = [_question(row, subject, history) for row in rows]
+    missed = misses(traffic, [each for each in history.manifest.objectives if each.workload == subject.name])
+
+    def missed_in(spans: Sequence[Span]) -> int | None:
+        if missed is None:
+            return None
+        return sum(int(np.count_nonzero(missed[cut])) for cut in cuts(traffic.due_s, spans))
+
+    all_missed = missed_in([Span(history.manifest.warmup_s, history.horizon_s)])
+    symptoms = examine(traffic, subject.signals, watch, questions)
+    for row, question, seen in zip(rows, questions, symptoms, strict=True):
+        account = account_for(seen)
+        own_missed = missed_in(history.spans(row.fault, subject.margins.request_s))
+        yield Diagnosis(
+            workload=row.workload,
+            fault=row.fault,
+            mechanism=account.mechanism,
+            also=account.also,
+            explanation=explain(seen, account) + _OVERLAPPED * _overlapped(row.fault, history),
+            where=place(seen, account.mechanism),
+            clues=tuple(clues(seen, account)),
+            remedy=remedy(seen, account),
+            recovery_s=_recovery_s(row, question, seen.wait, subject, history),
+            missed_slo=own_missed,
+            share_of_misses=own_missed / all_missed if own_missed is not None and all_missed else None,
+            added_ms=account.added_ms if seen.time.known else None,
+            parts_ms=dict(account.parts_ms),
+        )
+
+
+def _confirmed(condition: str, history: History) -> list[Window]:
+    return [window for window in history.windows_of(condition) if history.problem(window) is None]
+
+
+def _question(row: Attribution, subject: Subject, history: History) -> Question:
+    windows, margin_s = _confirmed(row.fault, history), subject.margins.wait_s
+    if history.manifest.mode == "switchback":
+        baseline = _confirmed(row.baseline, history)
+        return Question(row.endpoint, row.percentile, [*map(span_of, baseline)], [*map(span_of, windows)])
+    # A timeline's fault may be on for a moment of a long window, and it strikes what is then in flight.
+    spans = [Span(on.start_s - margin_s, on.end_s) for on in map(history.really_on, windows)]
+    return Question(row.endpoint, row.percentile, history.spans(row.baseline, margin_s), spans)
+
+
+def _overlapped(condition: str, history: History) -> bool:
+    if history.manifest.mode == "switchback":
+        return False
+    others = [
+        window for window in history.manifest.windows if window.faults and window.condition != condition
+    ]
+    return any(
+        other.start_s < own.end_s and own.start_s < other.end_s
+        for own in history.windows_of(condition)
+        for other in others
+    )
+
+
+def _recovery_s(
+    row: Attribution, question: Question, wait: str, subject: Subject, history: History
+) -> float | None:
+    if history.manifest.mode != "switchback":
+        return row.recovery_s
+    signal = next(each for each in subject.signals.timed if each.endpoint == wait)
+    afterwards = [
+        Span(history.really_on(window).end_s, min(window.washout_end_s, history.horizon_s))
+        for window in _confirmed(row.fault, history)
+    ]
+    return recovery_s(signal, row.percentile or 99.0, question.control, afterwards)

@@ -1,0 +1,83 @@
+"""All that a diagnosis may know: quantities without a fault and with it. Nothing here says which fault."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Change(NamedTuple):
+    """NaN is "not measured", and makes every comparison false."""
+
+    control: float = math.nan
+    fault: float = math.nan
+    where: str | None = None
+
+    @property
+    def known(self) -> bool:
+        return not math.isnan(self.rise)
+
+    @property
+    def rise(self) -> float:
+        return self.fault - self.control
+
+    @property
+    def gain(self) -> float:
+        """The rise, or 0 if there was none or it is not known."""
+        return self.rise if self.rise > 0 else 0.0
+
+    def leapt(self, by: float = 0) -> bool:
+        """It more than doubled, and rose by more than `by`."""
+        return self.rise > by and self.fault > 2 * self.control
+
+
+UNKNOWN = Change()
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """Times are in milliseconds, and are means over the *tail*: the requests around the blamed percentile."""
+
+    wait: Literal["latency", "ttft", "max_gap"]
+    time: Change
+    tail_per_s: float = 1
+    """How many requests a second the tail stands for."""
+    stages: int = 1
+    relayed: bool = False
+
+    send_lag: Change = UNKNOWN
+    transfer: Change = UNKNOWN
+    """Connecting, uploading and, unless it is a stream, receiving."""
+    first_byte: Change = UNKNOWN
+    server: Change = UNKNOWN
+    rtt: Change = UNKNOWN
+    fastest_nearby: Change = UNKNOWN
+    """The time of the fastest request that was due about when one of the tail was."""
+    resent: Change = UNKNOWN
+    timed_out: Change = UNKNOWN
+    """The shares of the tail that resent a segment, and that waited for a retransmit timer."""
+
+    retransmits: Change = UNKNOWN
+    """For each request. This and the next four are of all requests, not only of the tail."""
+    handshake: Change = UNKNOWN
+    failed: Change = UNKNOWN
+    refused: Change = UNKNOWN
+    """The share answered with 429 or 503."""
+    large_alone_stall: bool = False
+    """Nearly every new connection opened promptly, and then stalled on a request of several packets."""
+
+    series: Mapping[str, Change] = field(default_factory=dict)
+    """Each from the source where it moved most: a gauge's mean, or a counter's rate."""
+    detour: Change = UNKNOWN
+    """The bytes a second of a port that was all but idle without the fault."""
+
+    def __getitem__(self, series: str) -> Change:
+        return self.series.get(series, UNKNOWN)
+
+    @property
+    def link_went_down(self) -> bool:
+        return self["link_up"].rise < -0.01
+
+    @property
+    def queue_overflowed(self) -> bool:
+        return self["drops"].leapt(1) and self["link_use"].fault > 0.7
