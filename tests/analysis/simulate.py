@@ -5,6 +5,7 @@ run = simulate({"cameras": Unary(), "chat": Stream()}, {"slow": Fault(add_ms=40)
 
 from bisect import bisect
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,24 @@ class Unary:
     """The share of requests that fail with no fault."""
     simulated: bool = True
     relayed: bool = False
+
+
+@dataclass(frozen=True)
+class Batched(Unary):
+    """A server that waits `linger_ms` for a batch to fill, and takes `service_ms` plus a little for each."""
+
+    service_ms: float = 8
+    each_ms: float = 1
+    linger_ms: float = 5
+    batch: int = 8
+
+
+@dataclass(frozen=True)
+class Cameras(Unary):
+    """Each of `sources` sends at a steady pace: all at the same instant, or spread evenly over the period."""
+
+    sources: int = 20
+    synchronised: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +109,8 @@ class Fault:
     scale: float = 1
     """Multiplies latency, or the time to the first token."""
     add_ms: float = 0
+    share: float = 1
+    """The share of an open loop's requests that `scale` and `add_ms` strike."""
     failing: float = 0
     """The share of the window's requests that fail."""
     stall_s: float = 0
@@ -107,6 +128,8 @@ class Fault:
     """How long `scale`, `add_ms` and `failing` outlast the window."""
     lag_ms: float = 0
     """Lag of our own, which it adds to latency and which the simulator confesses."""
+    hiccups: int = 0
+    """How many more of the run's hiccups it brings on us in each window."""
     only: tuple[str, ...] | None = None
     """The workloads whose packets meet it; all by default."""
     unconfirmed: tuple[int, ...] = ()
@@ -255,23 +278,30 @@ class _World:
         self.drift = (0.08 if noisy else 0, random.uniform(0, 2 * np.pi))
         self.slow_downs = random.uniform(0, duration_s, random.poisson(duration_s / 30) if noisy else 0)
         self.hiccup_at_s = np.sort(random.uniform(0, duration_s, int(2 * duration_s) if hiccups_ms else 0))
+        for window, fault in self.episodes:
+            if fault.hiccups:
+                more_s = random.uniform(window.start_s, window.end_s, fault.hiccups)
+                self.hiccup_at_s = np.sort(np.concatenate([self.hiccup_at_s, more_s]))
         self.hiccup_ms = random.uniform(*(hiccups_ms or (0, 0)), len(self.hiccup_at_s))
 
     def play(self, name, workload):
         if isinstance(workload, Users):
             return self._loop(name, workload), pd.DataFrame()
         random = self.random
-        due_s = np.sort(random.uniform(0, self.duration_s, round(workload.rate * self.duration_s)))
+        due_s = self._arrivals(workload)
         if isinstance(workload, Pipeline):
             return self._chain(name, workload, due_s), pd.DataFrame()
-        wait_ms = workload.path_ms + self._queue(due_s, workload.service_ms)
+        serve = self._batches if isinstance(workload, Batched) else self._queue
+        wait_ms = workload.path_ms + serve(due_s, workload)
         failed = random.random(len(due_s)) < workload.failing
         stalls = []
         for window, fault in self.episodes:
             if not fault.meets(name):
                 continue
             hit = slice(*np.searchsorted(due_s, [window.start_s, fault.end_s(window) + fault.lingers_s]))
-            wait_ms[hit] = wait_ms[hit] * fault.scale + fault.add_ms + fault.lag_ms
+            struck = fault.share == 1 or random.random(hit.stop - hit.start) < fault.share
+            slowed_ms = np.where(struck, wait_ms[hit] * fault.scale + fault.add_ms, wait_ms[hit])
+            wait_ms[hit] = slowed_ms + fault.lag_ms
             failed[hit] |= random.random(hit.stop - hit.start) < fault.failing
             if fault.cuts_in_flight:
                 failed |= (due_s < window.start_s) & (due_s + wait_ms / 1000 > window.start_s)
@@ -339,12 +369,33 @@ class _World:
                 at_s += (ms + self.random.exponential(workload.think_ms)) / 1000
         return pd.DataFrame(rows, columns=["workload", "source", "due_s", "latency_ms", "outcome"])
 
-    def _queue(self, due_s, service_ms):
+    def _arrivals(self, workload):
+        count = round(workload.rate * self.duration_s)
+        if not isinstance(workload, Cameras):
+            return np.sort(self.random.uniform(0, self.duration_s, count))
+        together = workload.sources if workload.synchronised else 1
+        return np.arange(count) // together * together / workload.rate
+
+    def _pace(self, due_s):
         amplitude, phase = self.drift
         pace = 1 + amplitude * np.sin(phase + due_s / 8)
         for start_s in self.slow_downs:
             pace[(due_s >= start_s) & (due_s < start_s + 1)] *= 1.6
-        work_s = self.random.exponential(service_ms / 1000, len(due_s)) * pace
+        return pace
+
+    def _batches(self, due_s, workload):
+        pace = (self._pace(due_s) * self.random.lognormal(0, 0.2, len(due_s))).tolist()
+        due_ms, done_ms, free_ms = (1000 * due_s).tolist(), [], 0.0
+        while (first := len(done_ms)) < len(due_ms):
+            full = min(first + workload.batch, len(due_ms))
+            start_ms = max(free_ms, min(due_ms[first] + workload.linger_ms, due_ms[full - 1]))
+            size = bisect(due_ms, start_ms, first, full) - first
+            free_ms = start_ms + (workload.service_ms + workload.each_ms * size) * pace[first]
+            done_ms += [free_ms] * size
+        return np.array(done_ms) - 1000 * due_s
+
+    def _queue(self, due_s, workload):
+        work_s = self.random.exponential(workload.service_ms / 1000, len(due_s)) * self._pace(due_s)
         worked_s = np.cumsum(work_s)
         return 1000 * (worked_s + np.maximum.accumulate(due_s - (worked_s - work_s)) - due_s)
 
@@ -458,6 +509,12 @@ def _delivery(window, fault, workloads):
 
 
 def _frame(name, parts):
-    tables = [pa.Table.from_pandas(part, preserve_index=False) for part in parts if len(part)]
-    table = pa.concat_tables(tables, promote_options="permissive") if tables else SCHEMAS[name].empty_table()
-    return frame_of(table.replace_schema_metadata(), name)
+    tables = [pa.Table.from_pandas(part, preserve_index=False, nthreads=1) for part in parts if len(part)]
+    if not tables:
+        return _empty_frame(name).copy()
+    return frame_of(pa.concat_tables(tables, promote_options="permissive").replace_schema_metadata(), name)
+
+
+@cache
+def _empty_frame(name):
+    return frame_of(SCHEMAS[name].empty_table(), name)

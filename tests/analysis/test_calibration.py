@@ -1,31 +1,57 @@
 """A quick calibration. Seeds are fixed, and each bound allows for the sampling error of so few runs."""
 
-from tests.analysis.calibration import HARMLESS, MIXED, coverage, share, summaries
-from tests.analysis.simulate import Fault
+import pytest
+
+from benchmarks.calibration import line
+from benchmarks.calibration_cells import CELLS
+from benchmarks.calibration_trials import Share
+from tailfault.analysis.analyse import analyse
+
+QUICK = {
+    "60 s, harmless": (40, {"any of 5 harmless faults blamed": (0, 0.1)}),
+    "60 s": (
+        25,
+        {
+            "+50% found": (0.8, 1),
+            "+100% found": (0.9, 1),
+            "+50% or +100% cleared": (0, 0),
+            "intervals that hold the truth": (0.9, 1),
+        },
+    ),
+    "5 minutes": (5, {"+25% found": (0.8, 1)}),
+    "rare harm": (10, {"tenfold in one window of ten, cleared": (0, 0)}),
+    "batching server": (4, {"+50% found": (1, 1)}),
+    "synchronised cameras": (4, {"+50% found": (1, 1)}),
+    "carry-over": (
+        10,
+        {
+            "carry-over reported": (0.8, 1),
+            "any of 4 harmless faults blamed": (0, 0.1),
+            "a harmless fault cleared": (0, 0.1),
+            "called overloaded": (0, 0),
+        },
+    ),
+    "our hiccups of 2-15 ms": (8, {"valid": (0.8, 1), "+100% found": (1, 1)}),
+    "faults that starve us": (8, {"any of 4 faults that only make us lag blamed": (0, 0)}),
+}
 
 
-def test_harmless_faults_are_seldom_blamed():
-    assert share(summaries(40, HARMLESS), "blamed", *HARMLESS) <= 0.10
+@pytest.mark.parametrize("name", QUICK)
+def test_the_shares_are_as_calibrated(name):
+    runs, bounds = QUICK[name]
+    trials = [CELLS[name].trial(seed) for seed in range(runs)]
+    shares = {figure.what: figure.over(trials).value for figure in CELLS[name].figures}
+    for what, (least, most) in bounds.items():
+        assert least <= shares[what] <= most, what
 
 
-def test_real_effects_are_found_and_their_intervals_hold_them():
-    found = summaries(25, MIXED)
-    assert share(found, "blamed", "c") >= 0.85
-    assert share(found, "blamed", "b") >= 0.5
-    assert share(found, "cleared", "b", "c") == 0
-    assert coverage(found, MIXED) >= 0.92
+@pytest.mark.parametrize("name", ["carry-over", "faults that starve us", "timeline", "server at 110% load"])
+def test_a_trial_says_what_the_whole_analysis_does(name):
+    trial, summary = CELLS[name].trial(0), analyse(CELLS[name].simulate(0)).summary
+    assert trial.rows == {row.fault: row for row in summary.attribution}
+    assert (trial.valid, trial.overloaded) == (summary.valid, summary.workloads["api"].overloaded)
 
 
-def test_a_fault_that_is_severe_in_one_window_of_ten_is_never_cleared():
-    found = summaries(15, {"rare": Fault(scale=10, every=10)}, blocks=10)
-    assert share(found, "cleared", "rare") == 0
-    assert any("strike rarely" in summary.attribution[0].reason for summary in found)
-
-
-def test_carry_over_neither_frames_the_innocent_nor_passes_for_overload():
-    found = summaries(20, HARMLESS | {"a": Fault(add_ms=300, lingers_s=2.5)})
-    assert share(found, "blamed", *"bcde") <= 0.10
-    assert not any(summary.workloads["api"].overloaded for summary in found)
-    reported = [summary for summary in found if "a seems to outlast" in " ".join(summary.warnings)]
-    assert len(reported) >= 15
-    assert share(reported, "cleared", *HARMLESS) == 0
+def test_a_missed_target_is_printed_with_its_wilson_interval():
+    (false_blame,) = CELLS["60 s, harmless"].figures
+    assert line("", false_blame, Share(11, 200)).endswith("| 5.5% | 3.1% to 9.6% | at most 5%: MISSED |")

@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
+import pytest
 
 from tailfault.analysis.analyse import analyse
-from tests.analysis.simulate import Fault, simulate
+from tailfault.analysis.own_lag import charge_ms, less_charge
+from tests.analysis.simulate import Fault, Unary, simulate
 
 
 def test_one_late_worker_among_several_voids_the_blocks_that_it_could_explain():
@@ -17,3 +20,31 @@ def test_one_late_worker_among_several_voids_the_blocks_that_it_could_explain():
     assert summary.attribution[0].verdict == "invalid"
     assert [summary.own_lag_ms[f"generator {number}"] for number in (1, 2, 3)] == [0.1, 80, 0.2]
     assert any("80 ms late (generator 2)" in warning for warning in summary.warnings)
+
+
+def shaky(faults):
+    run = simulate({"api": Unary(service_ms=1.5, path_ms=18)}, faults, hiccups_ms=(2, 15))
+    summary = analyse(run).summary
+    return summary, {row.fault: row for row in summary.attribution}
+
+
+def test_hiccups_that_ignore_the_schedule_void_nothing_and_clear_nothing():
+    summary, rows = shaky({"slow": Fault(scale=2), "placebo": Fault()})
+    assert (summary.valid, rows["slow"].verdict) == (True, "blamed")
+    assert (rows["placebo"].verdict, rows["placebo"].void_blocks) == ("inconclusive", 0)
+    assert "own lag could explain the differences" in rows["placebo"].reason
+
+
+@pytest.mark.parametrize("fault", [Fault(lag_ms=15), Fault(hiccups=30)])
+def test_lag_that_follows_a_fault_is_seen_among_hiccups(fault):
+    _, rows = shaky({"flood": fault})
+    assert rows["flood"].verdict == "invalid"
+
+
+def test_only_lag_that_the_baselines_were_spared_is_charged():
+    worst_ms = np.array([[10.0, 10, 10], [1, 9, 9], [7, 1, 3], [10, 10, 10]])
+    lasting_ms = np.array([[2.0, 2, 2], [1, 3, 3], [2, 1, 1], [9, 2, 2]])
+    charge = charge_ms(worst_ms, lasting_ms)
+    assert charge.tolist() == [0, 0, 10, 14]
+    net_ms = np.exp(less_charge(np.log(np.full((4, 3), 12.0)), charge))
+    assert net_ms == pytest.approx(np.array([[ms, 12, 12] for ms in (12, 12, 2, 0)]), abs=1e-3)

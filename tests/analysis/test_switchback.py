@@ -241,3 +241,10 @@ def test_an_imported_log_is_judged_without_deliveries_or_lag():
     assert [(row.verdict, row.void_blocks) for row in summary.attribution] == [("blamed", 0), ("cleared", 0)]
     assert (summary.valid, summary.own_lag_ms) == (True, {})
     assert "taken on the log's word" in summary.attribution[1].reason
+
+
+def test_a_slower_median_alone_blames_nothing():
+    run = simulate({"api": Unary()}, {"slow": Fault(add_ms=10)}, blocks=12)
+    alike_tails = run.requests.latency_ms.where(run.requests.index % 20 > 0, 500.0)
+    (row,) = analyse(replace(run, requests=run.requests.assign(latency_ms=alike_tails))).summary.attribution
+    assert (row.verdict, row.effect, row.p_value < 0.001) == ("cleared", 0, True)

@@ -1,15 +1,18 @@
 """What the blocks of a switchback show about one contrast on one workload, before any verdict is drawn."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from tailfault.analysis import ranks
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span
 from tailfault.analysis.conditions import Block, Contrast, History, span_of
-from tailfault.analysis.own_lag import could_explain
+from tailfault.analysis.own_lag import charge_ms, could_explain, less_charge
 from tailfault.analysis.percentiles import finite, nearest_rank
+from tailfault.analysis.power import ALPHA, MATERIAL_EFFECT, min_blocks
 from tailfault.analysis.results import EndpointEffect
 from tailfault.analysis.signals import Scores, Signal
 from tailfault.analysis.subject import Subject
@@ -29,6 +32,7 @@ class WindowScores:
     failed: Indices
     at_risk: Indices
     lag_ms: Floats
+    lasting_lag_ms: Floats
 
     @classmethod
     def of(cls, subject: Subject, history: History) -> "WindowScores":
@@ -39,7 +43,7 @@ class WindowScores:
             {window.index: row for row, window in enumerate(windows)},
             (subject.stalls.charged_to(wait, windows), *others),
             *subject.signals.failures(spans),
-            subject.lag.worst_in(spans),
+            *subject.lag.worst_and_lasting_in(spans),
         )
 
 
@@ -47,9 +51,13 @@ class WindowScores:
 class TimeEvidence:
     figures: EndpointEffect
     p_value: float
+    net_effect: float
+    """Like `p_value`, it is found after our own lag has been charged against the fault."""
     blocks: int
     """Those that took part: confirmed, with samples in each window, and not void by our lag."""
     lagged_blocks: int
+    shaken_blocks: int
+    """Those that our lag could explain, but that were kept: it was routine, and did not follow the fault."""
     usual_lag_ms: float
     usual_samples: float
     pooled_control_ms: float
@@ -91,10 +99,8 @@ class Evidence:
     washout_ms: float
     timed: tuple[TimeEvidence, ...]
     failures: FailureEvidence
-
-    @property
-    def p_value(self) -> float:
-        return min(self.failures.p_value, *(each.p_value for each in self.timed))
+    p_value: float
+    """That the condition changed nothing, by every endpoint and the windows' medians together."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,9 @@ class _Table:
     percentile: float
     ms: Floats
     log: Floats
+    median_log: Floats
     lagged: Flags
+    shaken: Flags
     samples: Indices
 
 
@@ -114,8 +122,20 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
     blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
     width = 1 + history.baselines(contrast)
     rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
-    lag_ms = scores.lag_ms[rows]
-    tables = [_tabulate(timed, rows, lag_ms) for timed in scores.timed]
+    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests, width)
+    lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
+
+    def may_void(count: int) -> bool:
+        """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
+        left = len(blocks) - count
+        if not count or left >= max(0.75 * len(settled), min_blocks(history.tests, width - 1)):
+            return True
+        return min(ranks.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / history.tests
+
+    tables = [_tabulate(timed, rows, lag_ms, may_void) for timed in scores.timed]
+    charge = charge_ms(lag_ms, lasting_ms)
+    tails = [less_charge(table.log, charge) for table in tables]
+    medians = [less_charge(table.median_log, charge) for table in tables]
 
     failed, at_risk = scores.failed[rows], scores.at_risk[rows]
     # Our lag explains a failure only where it is long enough to have made a timeout.
@@ -124,8 +144,7 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
     counted = ~lagged & (at_risk > 0).all(axis=1)
     shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan)
 
-    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests, width)
-    *timed_p, failed_p = ranks.max_t([*(table.log for table in tables), shares], redraws)
+    *timed_p, failed_p = ranks.max_t([*tails, shares], redraws)
     return Evidence(
         subject=subject,
         contrast=contrast,
@@ -135,8 +154,8 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
         packets=history.packets(contrast.condition, subject.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
         timed=tuple(
-            _weigh(signal, table, p_value, blocks, lag_ms, redraws)
-            for signal, table, p_value in zip(subject.signals.timed, tables, timed_p, strict=True)
+            _weigh(signal, table, p_value, _effect(net), blocks, lag_ms, redraws)
+            for signal, table, p_value, net in zip(subject.signals.timed, tables, timed_p, tails, strict=True)
         ),
         failures=FailureEvidence(
             p_value=failed_p,
@@ -146,21 +165,44 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
             control_failed=int(failed[~lagged, 1:].sum()),
             control_requests=int(at_risk[~lagged, 1:].sum()),
         ),
+        p_value=_joint_p([*tails, shares], medians, redraws),
     )
 
 
-def _tabulate(scores: Scores, rows: Indices, lag_ms: Floats) -> _Table:
+def _joint_p(endpoints: list[Floats], medians: list[Floats], redraws: ranks.Redraws) -> float:
+    """A median is far steadier than a p99, so it shows sooner that a fault did something.
+
+    One that rose only a little is no sign of harm. It is paid for in the correction, but lends nothing.
+    """
+    p_values = ranks.max_t([*medians, *endpoints], redraws)
+    counts = [_effect(table) >= MATERIAL_EFFECT for table in medians] + [True] * len(endpoints)
+    return min(compress(p_values, counts))
+
+
+def _effect(log: Floats) -> float:
+    return math.expm1(ranks.shift(log))
+
+
+def _tabulate(scores: Scores, rows: Indices, lag_ms: Floats, may_void: Callable[[int], bool]) -> _Table:
     # A fault can censor one window of a block. Two mean that controls fail too.
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
     column = int(np.argmax(unreadable <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
-    lagged = could_explain(lag_ms, np.exp(log))
+    explained = could_explain(lag_ms, np.exp(log))
+    lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan
-    return _Table(PERCENTILES[column], ms, log, lagged, scores.samples[rows])
+    median_log = np.where(np.isnan(log), np.nan, scores.log[rows, PERCENTILES.index(50)])
+    return _Table(PERCENTILES[column], ms, log, median_log, lagged, explained & ~lagged, scores.samples[rows])
 
 
 def _weigh(
-    signal: Signal, table: _Table, p_value: float, blocks: list[Block], lag_ms: Floats, redraws: ranks.Redraws
+    signal: Signal,
+    table: _Table,
+    p_value: float,
+    net_effect: float,
+    blocks: list[Block],
+    lag_ms: Floats,
+    redraws: ranks.Redraws,
 ) -> TimeEvidence:
     kept = ~np.isnan(table.log[:, 0])
     fault_spans: list[Span] = []
@@ -171,8 +213,10 @@ def _weigh(
     return TimeEvidence(
         figures=_figures(signal, table, kept, redraws),
         p_value=p_value,
+        net_effect=net_effect,
         blocks=int(kept.sum()),
         lagged_blocks=int(table.lagged.sum()),
+        shaken_blocks=int(table.shaken.sum()),
         usual_lag_ms=_median(lag_ms[kept]),
         usual_samples=_median(table.samples[kept].astype(float)),
         pooled_control_ms=nearest_rank(signal.pooled(control_spans), table.percentile),

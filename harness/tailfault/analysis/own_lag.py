@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span, cuts
+from tailfault.analysis.arrays import Flags, Floats, Span, cuts, divide
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.traffic import Traffic
 from tailfault.records import LAG_SERIES
@@ -13,6 +13,9 @@ from tailfault.store.run import Run
 
 SEND_LAG = "send lag"
 """The name under which the records' own lag is listed beside the processes'."""
+_PARTS = 6
+_AMPLIFIED = 2
+"""Pauses pile up in a queue, so lag is held able to add this many times its own length."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,25 @@ class OwnLag:
                 overlapping = process.ms[cut][process.since_s[cut] < span.end_s]
                 worst[row] = max(worst[row], overlapping.max(initial=0.0))
         return worst
+
+    def worst_and_lasting_in(self, spans: Sequence[Span]) -> tuple[Floats, Floats]:
+        """Lasting lag is the mean of the worst in each part of a span. It sees what one long pause hides."""
+        parts = self.worst_in([part for span in spans for part in divide(span, _PARTS)]).reshape(-1, _PARTS)
+        return parts.max(axis=1), parts.mean(axis=1)
+
+
+def charge_ms(worst_ms: Floats, lasting_ms: Floats) -> Floats:
+    """For each block, how much of the condition's time may be lag that its baselines were spared."""
+    worst, lasting = (each[:, 0] - each[:, 1:].mean(axis=1) for each in (worst_ms, lasting_ms))
+    charge: Floats = _AMPLIFIED * np.maximum(0, np.maximum(worst, lasting))
+    return charge
+
+
+def less_charge(log: Floats, charge: Floats) -> Floats:
+    """The scores with the condition's lowered by its charge, so that what is left is not ours."""
+    net = log.copy()
+    net[:, 0] += np.log(np.maximum(1 - charge / np.exp(log[:, 0]), 1e-6))
+    return net
 
 
 def could_explain(lag_ms: Floats, score_ms: Floats) -> Flags:

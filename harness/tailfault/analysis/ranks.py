@@ -7,17 +7,19 @@ a NaN takes no part.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfault.analysis.arrays import Floats
+from tailfault.analysis.arrays import Floats, Indices
 from tailfault.analysis.power import ALPHA
 
 DRAWS = 9_999
 _ENUMERATE_UP_TO = 20_000
 _NORMAL_FROM_BLOCKS = 30
+_SUMS_IN_A_GROUP = 256
 _TIE = 1e-9
 _PRECISION = 1e-4
 
@@ -31,9 +33,9 @@ def contributions(table: Floats) -> Floats:
     """What each window adds to z if it is taken for the condition. All zero where nothing differs."""
     usable = ~np.isnan(table).any(axis=1)
     centred = np.zeros(table.shape)
-    ranks = mid_ranks(table[usable])
-    centred[usable] = ranks - ranks.mean(axis=1, keepdims=True)
-    deviation = math.sqrt((centred**2).mean(axis=1).sum())
+    ranks, width = mid_ranks(table[usable]), table.shape[1]
+    centred[usable] = ranks - ranks.sum(axis=1, keepdims=True) / width
+    deviation = math.sqrt(np.vdot(centred, centred) / width)
     return centred / deviation if deviation else centred
 
 
@@ -43,23 +45,37 @@ class Redraws:
 
     choices: NDArray[np.int8]
     """For each block, the column that each redraw takes for the condition."""
+    width: int
 
     @classmethod
+    @lru_cache(maxsize=2)
     def of(cls, blocks: int, seed: int, tests: int = 1, width: int = 3) -> "Redraws":
         """All of them where they are few. Else enough that the smallest p survives the correction."""
         draws = max(DRAWS, math.ceil(2 * tests / ALPHA))
         if width**blocks <= max(_ENUMERATE_UP_TO, draws):
-            return cls(np.indices((width,) * blocks, dtype=np.int8).reshape(blocks, width**blocks))
+            return cls(np.indices((width,) * blocks, dtype=np.int8).reshape(blocks, width**blocks), width)
         random = np.random.default_rng([abs(seed), blocks])
         choices = random.integers(width, size=(blocks, draws + 1), dtype=np.int8)
         choices[:, 0] = 0
-        return cls(choices)
+        return cls(choices, width)
+
+    @cached_property
+    def _groups(self) -> list[tuple[slice, Indices]]:
+        """A few blocks' choices as one number each, so that one look-up adds them all."""
+        size = max(1, int(math.log(_SUMS_IN_A_GROUP, max(2, self.width))))
+        groups = [slice(first, first + size) for first in range(0, len(self.choices), size)]
+        return [(group, _as_digits(self.choices[group], self.width)) for group in groups]
 
     def z(self, table: Floats) -> Floats:
-        totals = np.zeros(self.choices.shape[1])
-        for block, chosen in zip(contributions(table), self.choices, strict=True):
-            totals += block.take(chosen)
+        totals, parts = np.zeros(self.choices.shape[1]), contributions(table)
+        for group, chosen in self._groups:
+            totals += reduce(np.add.outer, parts[group]).take(chosen)
         return totals
+
+
+def _as_digits(choices: NDArray[np.int8], base: int) -> Indices:
+    numbers: Indices = base ** np.arange(len(choices), dtype=np.intp)[::-1] @ choices
+    return numbers
 
 
 def max_t(tables: Sequence[Floats], redraws: Redraws) -> list[float]:
@@ -110,7 +126,7 @@ def _one_sided_p(table: Floats, redraws: Redraws) -> float:
     if np.count_nonzero(~np.isnan(table).any(axis=1)) >= _NORMAL_FROM_BLOCKS:
         return NormalDist().cdf(-float(contributions(table)[:, 0].sum()))
     z = redraws.z(table)
-    return float((z >= z[0] - _TIE).mean())
+    return np.count_nonzero(z >= z[0] - _TIE) / len(z)
 
 
 def _edge(rejected: Callable[[float], bool], outside: float, inside: float) -> float:

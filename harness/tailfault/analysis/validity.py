@@ -130,7 +130,7 @@ def cautions(
         yield f"Windows held few requests of {listed(thin)}, so a window's percentile is its worst request."
     source = max(own_lag_ms, key=own_lag_ms.__getitem__, default=None)
     if source and own_lag_ms[source] > ROUTINE_LAG_MS:
-        rule = "; blocks in which that could explain the result are void" if _is_tested(history) else ""
+        rule = "; no fault is blamed for what that could explain" if _is_tested(history) else ""
         yield f"tailfault itself ran up to {duration(own_lag_ms[source])} late ({source}){rule}."
     infos = history.manifest.workloads
     if closed := [name for name, info in infos.items() if info.closed_loop]:

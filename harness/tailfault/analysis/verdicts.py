@@ -120,7 +120,7 @@ def _blame(evidence: Evidence) -> Finding | None:
         timed
         for timed in evidence.timed
         if timed.p_value <= ALPHA
-        and (timed.figures.effect or 0) >= MATERIAL_EFFECT
+        and min(timed.figures.effect or 0, timed.net_effect) >= MATERIAL_EFFECT
         and _mostly_sound(evidence, timed)
     ]
     if slower:
@@ -182,6 +182,11 @@ def _doubt_about(timed: TimeEvidence, evidence: Evidence, tests: int) -> Finding
         reason = (
             f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {name}; "
             "each of a block's windows needs a sample. Lengthen the window."
+        )
+    elif timed.shaken_blocks > evidence.blocks / 4:
+        reason = (
+            f"Neither shown nor ruled out: {name} went {_movement(figures)}, but tailfault's own lag could "
+            f"explain the differences in {timed.shaken_blocks} of {evidence.blocks} blocks. Give it more CPU."
         )
     elif high is None or high >= CLEAR_BELOW:
         blocks = _blocks_to_settle(timed, evidence.blocks, tests)

@@ -1,0 +1,111 @@
+"""The simulated runs whose truth is known, and what is counted in each. Faults are named a to e."""
+
+from benchmarks.calibration_trials import Cell, Figure
+from tests.analysis.simulate import Batched, Cameras, Fault, Stream, Unary
+
+HARMLESS = {name: Fault() for name in "abcde"}
+MIXED = HARMLESS | {"a": Fault(scale=1.25), "b": Fault(scale=1.5), "c": Fault(scale=2)}
+
+_SLOT_S = 58 / (8 * 7)
+MINUTE = {"blocks": 8, "warmup_s": 2, "window_s": 0.75 * _SLOT_S, "washout_s": 0.25 * _SLOT_S}
+"""Exactly 60 s."""
+FIVE_MINUTES = {"blocks": 21, "warmup_s": 2}
+"""What `duration: 5m` gives with the default window and washout: 296 s."""
+TIMELINE = {
+    "duration_s": 90,
+    "timeline": [(name, 8 + 16 * at, 11 + 16 * at) for at, name in enumerate("abcde")],
+}
+STEADY_P99 = Unary(service_ms=1.5, path_ms=18)
+"""A p99 of 28 ms, against which our own hiccups are large."""
+
+
+def any_of(names, verdict, what, **target):
+    return Figure(what, lambda trial: [any(trial.rows[name].verdict == verdict for name in names)], **target)
+
+
+def each_of(names, verdict, what):
+    return Figure(what, lambda trial: [trial.rows[name].verdict == verdict for name in names])
+
+
+def false_blame(names, **target):
+    return any_of(names, "blamed", f"any of {len(names)} harmless faults blamed", **target)
+
+
+def found(name, **target):
+    return any_of(name, "blamed", f"+{MIXED[name].scale - 1:.0%} found", **target)
+
+
+def covered(faults, **target):
+    def count(trial):
+        for name, row in trial.rows.items():
+            low, high = row.endpoints[0].interval or (None, None)
+            truth = faults[name].scale - 1
+            if row.endpoints[0].interval:
+                yield (low is None or low <= truth) and (high is None or truth <= high)
+
+    return Figure("intervals that hold the truth", count, **target)
+
+
+VALID = Figure("valid", lambda trial: [trial.valid])
+OVERLOADED = Figure("called overloaded", lambda trial: [trial.overloaded])
+CARRY_OVER = Figure("carry-over reported", lambda trial: [trial.carry_over])
+MISCLEARED = any_of("bc", "cleared", "+50% or +100% cleared")
+CLEARED = each_of("de", "cleared", "a harmless fault cleared")
+USUAL = [false_blame("de"), found("a"), found("b"), MISCLEARED, covered(MIXED)]
+CHANCE = Figure("the printed chance level", lambda trial: [trial.rows["a"].chance])
+COINCIDED = any_of("abcde", "coincided", "any of 5 harmless faults coincided")
+
+
+def _reference():
+    yield Cell("60 s, harmless", HARMLESS, [false_blame("abcde", at_most=0.05)], settings=MINUTE, runs=1000)
+    power = [found("a"), found("b", at_least=0.8), found("c"), MISCLEARED, CLEARED]
+    yield Cell("60 s", MIXED, [*power, covered(MIXED, at_least=0.93), CARRY_OVER], settings=MINUTE, runs=400)
+    figures = [false_blame("de"), found("a", at_least=0.95), CLEARED, covered(MIXED, at_least=0.93)]
+    yield Cell("5 minutes", MIXED, figures, settings=FIVE_MINUTES, runs=400)
+    yield Cell("default schedule", MIXED, [*USUAL, CLEARED, CARRY_OVER, OVERLOADED])
+    yield Cell("one control a block", MIXED, USUAL, settings={"controls": 1, "blocks": 13})
+    tail = HARMLESS | {"a": Fault(add_ms=45, share=0.05)}
+    figures = [any_of("a", "blamed", "45 ms on one request in 20 found")]
+    yield Cell("tail only, 60 s", tail, figures, settings=MINUTE)
+    slight = {name: Fault(add_ms=1) for name in HARMLESS}
+    figures = [any_of("abcde", "blamed", "any of 5 faults of 1 ms (2% of p99) blamed")]
+    yield Cell("slight faults", slight, figures)
+    figures = [any_of("a", "cleared", "tenfold in one window of ten, cleared")]
+    yield Cell("rare harm", {"a": Fault(scale=10, every=10)}, figures, settings={"blocks": 10})
+
+
+def _other_services():
+    yield Cell("batching server", MIXED, USUAL, Batched(), MINUTE)
+    yield Cell("synchronised cameras", MIXED, USUAL, Cameras(synchronised=True), MINUTE)
+    yield Cell("staggered cameras", MIXED, USUAL, Cameras(), MINUTE)
+    faults = HARMLESS | {"a": Fault(stall_s=0.3), "b": Fault(scale=1.5)}
+    figures = [false_blame("cde"), any_of("a", "blamed", "a 300 ms stall found"), found("b"), CLEARED]
+    yield Cell("10 s streams", faults, figures, Stream(length_s=10, rate=5, gap_ms=50), runs=100)
+
+
+def _rules():
+    lingering = HARMLESS | {"a": Fault(add_ms=300, lingers_s=2.5)}
+    yield Cell("carry-over", lingering, [CARRY_OVER, false_blame("bcde"), CLEARED, OVERLOADED])
+    lossy = MIXED | {"a": Fault(failing=0.03)}
+    figures = [false_blame("de"), any_of("a", "blamed", "3 points more failures found"), found("b"), VALID]
+    yield Cell("2% background errors", lossy, figures, Unary(failing=0.02), MINUTE)
+    for load in (80, 95, 110):
+        busy = Unary(service_ms=load / 20)
+        yield Cell(f"server at {load}% load", {}, [OVERLOADED], busy, {"duration_s": 60})
+    hiccups = {"hiccups_ms": (2, 15)}
+    figures = [VALID, false_blame("de"), found("b"), found("c"), MISCLEARED]
+    yield Cell("our hiccups of 2-15 ms", MIXED, figures, STEADY_P99, hiccups)
+    ours = HARMLESS | {
+        "a": Fault(lag_ms=5),
+        "b": Fault(lag_ms=15),
+        "c": Fault(hiccups=3),
+        "d": Fault(hiccups=30),
+    }
+    figures = [any_of("abcd", "blamed", "any of 4 faults that only make us lag blamed")]
+    yield Cell("faults that starve us", ours, figures, STEADY_P99, hiccups)
+    yield Cell("timeline, harmless", HARMLESS, [COINCIDED, CHANCE], settings=TIMELINE)
+    figures = [any_of(name, "coincided", f"+{MIXED[name].scale - 1:.0%} coincided") for name in "bc"]
+    yield Cell("timeline", MIXED, figures, settings=TIMELINE)
+
+
+CELLS = {cell.name: cell for cells in (_reference, _other_services, _rules) for cell in cells()}
