@@ -178,6 +178,10 @@ def test_https_verifies_the_urls_own_name_wherever_it_connects(serve, generator_
     assert list(result.of("good").output_tokens) == [2] * 4
     assert list(result.of("good").outcome) == ["ok"] * 4
     assert result.of("good").connect_ms.isna().any(), "a TLS connection is kept alive too"
+    phases = result.requests[["lag_ms", "connect_ms", "upload_ms", "wait_ms", "receive_ms"]]
+    assert list(phases.sum(axis=1)) == pytest.approx(list(result.requests.latency_ms), abs=0.01)
+    assert result.of("good").wait_ms.notna().all()
+    assert result.of("untrusted").connect_ms.notna().all(), "a failed handshake is time spent connecting"
     assert [call.headers["host"] for call in trusted.calls] == ["model.test"] * 4
     assert set(result.of("other name").outcome) == set(result.of("untrusted").outcome) == {"tls_error"}
     assert "not valid for 'other.test'" in result.of("other name").error[0]

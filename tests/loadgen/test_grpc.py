@@ -65,6 +65,7 @@ def test_no_call_queues_behind_the_servers_stream_limit(generator, serve_grpc):
     assert list(requests.outcome) == ["ok"] * 12
     assert len({call.connection for call in server.calls}) == 4
     assert requests.connect_ms.notna().all()
+    assert requests.retransmits.isna().all(), "calls that share a connection cannot tell whose were resent"
 
 
 def test_frames_far_larger_than_the_window_arrive_whole_from_their_own_ports(generator, serve_grpc):

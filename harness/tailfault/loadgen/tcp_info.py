@@ -122,7 +122,10 @@ def upload_time(
     """
     if answered_s is not None and acked_s > answered_s - 2 * tick_s:  # it may have come with the answer
         longest_s = ACK_DELAY_S + tick_s
-        acked_s = answered_s - (server_s if server_s is not None and server_s < longest_s else longest_s)
+        if server_s is not None and server_s < longest_s:
+            acked_s = answered_s - server_s
+        else:
+            acked_s -= longest_s
     elif -tick_s <= acked_s - earliest_s - ACK_DELAY_S <= 0.004 + 3 * tick_s:  # it looks like the timer
         return earliest_s
     return acked_s if acked_s > earliest_s else earliest_s
