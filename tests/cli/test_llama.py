@@ -2,6 +2,9 @@
 
 import json
 
+import pandas as pd
+import pytest
+
 from tests.rigs.llama import installed, llama_server
 
 TEMPLATE_TOKENS = 30
@@ -36,6 +39,17 @@ def test_our_token_counts_are_the_servers_own(tailfault, namespaces):
                 "warmup": "0s",
                 "timeline": [{"at": "1s", "for": "4s", "fault": "slow"}],
             },
+            "telemetry": {
+                "prometheus": {
+                    "llama": {
+                        "url": f"{server.url}?t=hunter2",
+                        "interval": "200ms",
+                        "timeout": "60s",
+                        "series": {"prompt_tokens": "llamacpp:prompt_tokens_total"},
+                    }
+                },
+                "price": {"per_hour": 3.6},
+            },
         }
         assert tailfault.run(scenario) in (0, 3)
         metrics = server.metrics()
@@ -52,3 +66,17 @@ def test_our_token_counts_are_the_servers_own(tailfault, namespaces):
 
     preflights_tokens = 3 + 2 + 4
     assert metrics["llamacpp:tokens_predicted_total"] == requests.output_tokens.sum() + preflights_tokens
+
+    telemetry = pd.read_parquet(tailfault.out / "telemetry.parquet").sort_values("at_s")
+    scraped = dict(list(telemetry[telemetry.source == "llama"].groupby("series", observed=True).value))
+    assert scraped.keys() >= {"server_waiting", "server_running", "batch_size", "prompt_tokens"}
+    assert not scraped["scrape_failed"].any()
+    # A loaded machine may finish the last answers after the last scrape.
+    assert 0 < round(scraped["server_tokens"].iloc[-1]) <= requests.output_tokens.sum()
+    assert not [path for path in tailfault.out.rglob("*.*") if b"hunter2" in path.read_bytes()]
+
+    whole_run = tailfault.summary["efficiency"][0]
+    assert whole_run["joules_per_token"] is None
+    assert 0 < whole_run["good_tokens"] <= requests.output_tokens.sum()
+    cost = 3.6 * 6 / 3600 / whole_run["good_tokens"] * 1e6
+    assert whole_run["cost_per_million_good_tokens"] == pytest.approx(cost, rel=0.2)

@@ -35,6 +35,12 @@ class Readings:
         """How much of the span lies between two readings with no gap between them."""
         return self._share_of(np.diff(self.at_s), spans)
 
+    def gaps(self) -> Floats:
+        """The spans that are not covered, in order, from the beginning of time to its end."""
+        starts_s = np.concatenate(([-np.inf], self.at_s[:-1][~self._joined], self.at_s[-1:]))
+        ends_s = np.concatenate((self.at_s[:1], self.at_s[1:][~self._joined], [np.inf]))
+        return np.column_stack((starts_s, ends_s))
+
     def increase(self, spans: Spans) -> Floats:
         """A counter's rise in the covered part, each step spread evenly between its two readings."""
         return np.where(self.covered_s(spans) > 0, self._share_of(self._steps, spans), np.nan)

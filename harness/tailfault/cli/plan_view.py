@@ -7,9 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
-from tailfault.analysis.wording import counted
+from tailfault.analysis.wording import counted, listed
 from tailfault.cli.screen import printable, say
-from tailfault.scenario.listing import changes_by_node
+from tailfault.scenario.listing import Scrape, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
 
 
@@ -30,6 +30,7 @@ def schedule_in_words(plan: Plan) -> str:
 
 def print_plan(screen: Console, plan: Plan) -> None:
     scenario = plan.scenario
+    watched = _telemetry_in_words(plan)
     say(screen, f"{scenario.name}, at {scenario.outline.load:g}x peak", "bold")
     say(screen, f"Lab: {scenario.topology.description}")
     _section(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
@@ -40,6 +41,7 @@ def print_plan(screen: Console, plan: Plan) -> None:
         say(screen, f"Changes on {node}, as the commands that would do the same", "bold")
         for line in lines:
             say(screen, f"  {line.fault}, {line.when}: {line.command}")
+    _section(screen, "Telemetry", watched)
     episodes = [window for window in plan.schedule.windows if plan.schedule.mode == "timeline"]
     timeline = [f"{window.start_s:g} s to {window.end_s:g} s: {window.condition}" for window in episodes]
     is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
@@ -79,10 +81,51 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
             "windows": [window.model_dump() for window in schedule.windows],
         },
         "slos": [objective.model_dump() for objective in plan.objectives],
+        "telemetry": _telemetry_as_data(plan),
         "detects": plan.detects(),
         "warnings": plan.warnings(),
         "outside_hosts": _outside(plan),
     }
+
+
+def _telemetry_as_data(plan: Plan) -> dict[str, Any]:
+    endpoints = {
+        scrape.name: scrape.endpoint.model_dump(include={"url", "node", "preset", "series"})
+        | {"interval_s": scrape.endpoint.interval, "loopback": scrape.is_loopback}
+        for scrape in scrapes_of(plan.scenario)
+    }
+    return plan.scenario.outline.telemetry.model_dump(mode="json") | {"prometheus": endpoints}
+
+
+def _telemetry_in_words(plan: Plan) -> list[tuple[str, str]]:
+    telemetry = plan.scenario.outline.telemetry
+    rows = [(scrape.name, _scrape_in_words(scrape)) for scrape in scrapes_of(plan.scenario)]
+    if telemetry.nodes:
+        rows.append(("nodes", f"also samples {listed(telemetry.nodes)}"))
+    if telemetry.capture:
+        settings = telemetry.capture.model_dump(mode="json", by_alias=True, exclude_none=True)
+        written = ", ".join(f"{key}: {value}" for key, value in settings.items())
+        rows.append(
+            ("capture", "saves packet headers in the run folder" + (f" ({written})" if written else ""))
+        )
+    if price := telemetry.price:
+        prices = {"an hour": price.per_hour, "a kWh": price.per_kwh}
+        parts = [f"{amount:g} {price.currency} {per}" for per, amount in prices.items() if amount is not None]
+        rows.append(("price", listed(parts)))
+    return rows
+
+
+def _scrape_in_words(scrape: Scrape) -> str:
+    endpoint = scrape.endpoint
+    presets = {None: ["whichever presets its page matches"], "none": []}
+    wanted = presets.get(endpoint.preset, [f"the {endpoint.preset} preset"])
+    wanted += [name for name, expression in endpoint.series.items() if expression]
+    lines = [
+        f"reads {endpoint.shown_url} every {units.DURATION.format(endpoint.interval)}, from {scrape.origin}",
+        f"for {listed(wanted)}",
+    ]
+    outside = [] if scrape.is_loopback else [f"{scrape.target.host} is not loopback; it is only read"]
+    return "\n".join(lines + outside)
 
 
 def _outside(plan: Plan) -> list[str]:

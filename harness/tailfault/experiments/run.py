@@ -9,8 +9,10 @@ from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.manifest import manifest_of
 from tailfault.experiments.progress import Audience, Meter
 from tailfault.experiments.rig import Rig, set_up
+from tailfault.experiments.scrapers import Scrapers, scraping
 from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
+from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
 from tailfault.store.model import Ending
 from tailfault.store.writer import RunWriter, check_free
@@ -26,11 +28,19 @@ def run_plan(
 ) -> Ending:
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
-    with Interruption() as interruption, set_up(plan, audience, interruption, web_port) as rig:
+    scrapes = scrapes_of(plan.scenario)
+    with (
+        Interruption() as interruption,
+        set_up(plan, audience, interruption, web_port) as rig,
+        scraping(plan.scenario, scrapes, rig.lab) as scrapers,
+    ):
         interruption.defer()
+        for note in scrapers.notes:
+            audience.say(note)
+        notes = (*notes, *scrapers.notes)
         with closing(RunWriter(folder, manifest_of(rig, notes), rig.plan.resolved_yaml())) as writer:
             audience.begin(rig.plan)
-            play = _Play(rig, writer, audience)
+            play = _Play(rig, scrapers, writer, audience)
             ending = play.to_the_end(interruption)
             leftovers = tuple(rig.injector.heal())
             ending = ending.model_copy(update={"leftovers": leftovers})
@@ -43,8 +53,9 @@ def run_plan(
 
 
 class _Play:
-    def __init__(self, rig: Rig, writer: RunWriter, audience: Audience) -> None:
+    def __init__(self, rig: Rig, scrapers: Scrapers, writer: RunWriter, audience: Audience) -> None:
         self._rig = rig
+        self._scrapers = scrapers
         self._writer = writer
         self._audience = audience
         self._meter = Meter(rig.plan)
@@ -57,6 +68,7 @@ class _Play:
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
         rig.generator.start(self._zero, sorted(edges_s))
         rig.injector.start(self._zero, self._writer.folder)
+        self._scrapers.start(self._zero)
         ending = Ending(how="interrupted")
         try:
             while not interruption.requested:
@@ -104,7 +116,7 @@ class _Play:
         self._writer.add_requests(harvest.requests)
         self._writer.add_gaps(harvest.gaps)
         self._writer.add_stages(harvest.stages)
-        self._writer.add_samples(harvest.samples)
+        self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._audience.say)])
         self._writer.settle(harvest.settled_s)
         for notice in harvest.notices:
             self._audience.say(notice)

@@ -1,11 +1,15 @@
-"""Every change that a plan makes, by node, for people to read before they agree to it."""
+"""Every change that a plan makes and every endpoint that it reads, for people to see before they agree."""
 
 from typing import NamedTuple
 
 from tailfault.agent.changes import Change
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import seconds
-from tailfault.scenario.plan import Plan
+from tailfault.scenario.plan import Plan, _is_loopback
+from tailfault.scenario.prometheus import Endpoint
+from tailfault.scenario.scenario import Scenario
+from tailfault.settings import SettingError
+from tailfault.workloads.traffic import Envelope, Target
 
 
 class Line(NamedTuple):
@@ -13,6 +17,34 @@ class Line(NamedTuple):
     when: str
     """Within each of the fault's windows."""
     command: str
+
+
+class Scrape(NamedTuple):
+    name: str
+    endpoint: Endpoint
+    envelope: Envelope
+    target: Target
+
+    @property
+    def origin(self) -> str:
+        return self.endpoint.node or "this machine"
+
+    @property
+    def is_loopback(self) -> bool:
+        return _is_loopback(self.target.host)
+
+
+def scrapes_of(scenario: Scenario) -> list[Scrape]:
+    """Raises BadInput for a token or a certificate that is not there. Sends nothing."""
+    scrapes = []
+    for name, endpoint in scenario.outline.telemetry.prometheus.items():
+        try:
+            envelope = endpoint.envelope()
+        except SettingError as error:
+            raise scenario.document.error(str(error), "telemetry", "prometheus", name) from error
+        assert envelope.target is not None
+        scrapes.append(Scrape(name, endpoint, envelope, envelope.target))
+    return scrapes
 
 
 def changes_by_node(plan: Plan) -> dict[str, list[Line]]:

@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tailfault.scenario.capture import Capture
 from tailfault.scenario.prometheus import Endpoint, Price
-from tailfault.settings import ONE_OR_MORE, Name, Settings
+from tailfault.series import CAPTURE
+from tailfault.settings import ONE_OR_MORE, Name, SettingError, Settings
 
 
 class Telemetry(Settings):
@@ -15,6 +16,20 @@ class Telemetry(Settings):
     capture: Capture | None = None
     prometheus: dict[Name, Endpoint] = Field({}, max_length=20)
     price: Price | None = None
+
+    @field_validator("prometheus", mode="before")
+    @classmethod
+    def _may_be_empty(cls, given: object) -> object:
+        """Entries that are all commented out read as null."""
+        return {} if given is None else given
+
+    @field_validator("prometheus")
+    @classmethod
+    def _names_are_free(cls, endpoints: dict[str, Endpoint]) -> dict[str, Endpoint]:
+        for name in endpoints:
+            if name == "simulator" or name.split()[0] == CAPTURE:
+                raise SettingError("is the name of a source of tailfault's own; rename it", name)
+        return endpoints
 
     def named_nodes(self) -> list[tuple[tuple[str, ...], str]]:
         """The keys that name a node, and the node, so that a misspelt one is caught."""

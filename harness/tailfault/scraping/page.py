@@ -1,0 +1,57 @@
+"""The wanted lines of one scrape, parsed."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tailfault.scraping.expressions import Selector
+from tailfault.scraping.fetcher import PART_OF_A_HISTOGRAM
+
+Labels = tuple[tuple[str, str], ...]
+
+
+class Line(NamedTuple):
+    labels: Labels
+    value: float
+
+
+@dataclass(frozen=True)
+class Page:
+    lines: Mapping[str, list[Line]]
+    types: Mapping[str, str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Page":
+        """A malformed line is left out, and spoils no other."""
+        lines: dict[str, list[Line]] = {}
+        types = {}
+        for text in texts:
+            if text.startswith("#"):
+                _, _, metric, kind, *_ = (*text.split(), "untyped")
+                types[metric] = kind
+            elif parsed := _parse(text):
+                lines.setdefault(parsed[0], []).append(parsed[1])
+        return cls(lines, types)
+
+    def matching(self, selector: Selector) -> list[Line]:
+        return [line for line in self.lines.get(selector.metric, ()) if selector.accepts(dict(line.labels))]
+
+    def is_counter(self, metric: str) -> bool:
+        kind = self.types.get(metric, "untyped")
+        if kind not in ("untyped", "unknown"):
+            return kind == "counter"
+        whole = self.types.get(PART_OF_A_HISTOGRAM.sub("", metric))
+        return whole in ("histogram", "summary") or metric.endswith("_total")
+
+
+@functools.lru_cache(maxsize=8_192)
+def _parse(text: str) -> tuple[str, Line] | None:
+    """A line at a time and with no TYPE, since the parser would add `_total` to a counter's name."""
+    try:
+        ((sample,),) = (family.samples for family in text_string_to_metric_families(text))
+        return sample.name, Line(tuple(sorted(sample.labels.items())), float(sample.value))
+    except (ValueError, IndexError, OverflowError):
+        return None

@@ -1,0 +1,162 @@
+"""Turns one endpoint's pages into series. Its first page decides which series there are."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from tailfault.scraping.expressions import FOLDS, Expression, Selector, parse_expression
+from tailfault.scraping.page import Labels, Line, Page
+from tailfault.scraping.presets import PRESETS
+from tailfault.series import meaning_of
+from tailfault.settings import SettingError
+
+POWER = "power_watts"
+
+_GPU_LABELS = ("UUID", "uuid", "gpu_uuid")
+_GPU_SERIES = (POWER, "gpu_use")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a scenario asks of an endpoint. With no `preset`, all are tried. A series of None is left out."""
+
+    preset: str | None
+    series: Mapping[str, str | None]
+
+    def own(self) -> dict[str, Expression]:
+        return {name: parse_expression(text) for name, text in self.series.items() if text}
+
+    def from_presets(self) -> list[tuple[str, Expression]]:
+        tried = [each for name, each in PRESETS.items() if self.preset in (None, name)]
+        return [
+            (name, parse_expression(text))
+            for preset in tried
+            for name, texts in preset.items()
+            for text in texts
+            if name not in self.series
+        ]
+
+    def wanted(self) -> dict[str, list[list[str]]]:
+        """For `fetcher.wanted_lines`."""
+        wanted: dict[str, list[list[str]]] = {}
+        for _, expression in (*self.own().items(), *self.from_presets()):
+            for selector in expression.selectors:
+                wanted.setdefault(selector.metric, []).append(selector.telltales())
+        return wanted
+
+    def granted(self, page: Page) -> dict[str, Expression]:
+        """Raises SettingError if the page cannot give what was asked for."""
+        found: dict[str, Expression] = {}
+        for name, expression in self.from_presets():
+            if all(map(page.matching, expression.selectors)):
+                found.setdefault(name, expression)
+        if self.preset in PRESETS and not found and self.from_presets():
+            raise SettingError(f"the page has none of {self.preset}'s metrics; check the url", "preset")
+        for name, expression in self.own().items():
+            _check(name, expression, page)
+            found[name] = expression
+        if not found:
+            raise SettingError(
+                f"the page has no metric of {', '.join(PRESETS)}; check the url, or name metrics in `series`"
+            )
+        return found
+
+
+def _check(name: str, expression: Expression, page: Page) -> None:
+    for selector in expression.selectors:
+        lines = page.matching(selector)
+        if not lines:
+            what = f"{selector.metric} with those labels" if selector.matchers else selector.metric
+            raise SettingError(f"the page has no {what}; write it as the page does", "series", name)
+        if len(lines) > 1 and not selector.fold:
+            differing = {label for line in lines for label, _ in set(line.labels) ^ set(lines[0].labels)}
+            raise SettingError(
+                f"matches {len(lines)} lines, which differ in {', '.join(sorted(differing)) or 'nothing'};"
+                " pick one by its labels, or put it within sum(), avg(), max() or min()",
+                "series",
+                name,
+            )
+    is_ratio = isinstance(expression.bottom, Selector)
+    if meaning_of(name).counter and (is_ratio or not page.is_counter(expression.top.metric)):
+        raise SettingError(f"{name} is a counter, and this is not one; give it another name", "series", name)
+
+
+class Missing(Exception):
+    """The page no longer has what a series is made of."""
+
+
+@dataclass
+class Watch:
+    """One series. A counter is read as its rate, unless the series is itself a standard counter."""
+
+    name: str
+    expression: Expression
+    gpus: frozenset[str] | None = None
+    """If known, the GPUs whose power it adds up. Others are another endpoint's."""
+    _before: dict[Selector, tuple[float, dict[Labels, float]]] = field(default_factory=dict)
+    _total: float = 0.0
+
+    def gpus_on(self, page: Page) -> frozenset[str]:
+        lines = page.matching(self.expression.top)
+        return frozenset(gpu for line in lines if (gpu := _gpu_of(line)))
+
+    def interrupt(self) -> None:
+        """A rate across a gap would be placed at a time that nothing was read."""
+        if not meaning_of(self.name).counter:
+            self._before.clear()
+
+    def read(self, at_s: float, page: Page) -> tuple[float, float] | None:
+        """When and what. None if there is no number, as for a rate's first page. Raises Missing."""
+        since_s = self._before.get(self.expression.top, (at_s,))[0]
+        try:
+            values = {each: self._fold(each, at_s, page) for each in dict.fromkeys(self.expression.selectors)}
+        except Missing:
+            self.interrupt()
+            raise
+        top, bottom = values[self.expression.top], self.expression.bottom
+        divisor = values[bottom] if isinstance(bottom, Selector) else bottom
+        value = top / divisor if divisor else math.nan
+        if meaning_of(self.name).counter:
+            self._total += value * (at_s - since_s) if math.isfinite(value) else 0.0
+            return at_s, self._total
+        return ((since_s + at_s) / 2, value) if math.isfinite(value) else None
+
+    def _fold(self, selector: Selector, at_s: float, page: Page) -> float:
+        lines = page.matching(selector)
+        if not lines or (len(lines) > 1 and not selector.fold):
+            raise Missing
+        if self.name in _GPU_SERIES:
+            lines = _once_each(lines, self.gpus if selector == self.expression.top else None)
+        values = dict(lines)
+        if page.is_counter(selector.metric):
+            values = self._rates(selector, at_s, values)
+        numbers = list(values.values())
+        return FOLDS[selector.fold or "sum"](numbers) if numbers and _all_finite(numbers) else math.nan
+
+    def _rates(self, selector: Selector, at_s: float, now: dict[Labels, float]) -> dict[Labels, float]:
+        """Line by line, so that one which restarts, appears or goes makes no spike in their sum."""
+        since_s, before = self._before.get(selector, (at_s, {}))
+        self._before[selector] = (at_s, now)
+        return {
+            labels: (value if value < before[labels] else value - before[labels]) / (at_s - since_s)
+            for labels, value in now.items()
+            if labels in before and at_s > since_s
+        }
+
+
+def _all_finite(numbers: list[float]) -> bool:
+    return math.isfinite(sum(map(abs, numbers)))
+
+
+def _gpu_of(line: Line) -> str | None:
+    return next((value.removeprefix("GPU-") for label, value in line.labels if label in _GPU_LABELS), None)
+
+
+def _once_each(lines: list[Line], gpus: Collection[str] | None) -> list[Line]:
+    """An exporter repeats a GPU's reading for each of its MIG instances, or each pod that shares it."""
+    by_gpu = {_gpu_of(line) or line.labels: line for line in lines}
+    if gpus is None:
+        return list(by_gpu.values())
+    if not all(gpu in by_gpu for gpu in gpus):
+        raise Missing
+    return [by_gpu[gpu] for gpu in sorted(gpus)]

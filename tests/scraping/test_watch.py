@@ -1,0 +1,141 @@
+"""From a page's text to series, with no socket."""
+
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailfault.scraping.expressions import parse_expression
+from tailfault.scraping.fetcher import Unreadable, wanted_lines
+from tailfault.scraping.page import Page
+from tailfault.scraping.watch import Missing, Watch, Wishes
+from tailfault.settings import SettingError
+from tests.scraping.pages import DCGM, OPTICS, triton, vllm
+
+quick = settings(max_examples=100, derandomize=True, deadline=None)
+
+
+def read(*texts, preset=None, **series):
+    """Each series' values, from pages that are 2 s apart."""
+    wishes = Wishes(preset, series)
+    pages = [Page.of(wanted_lines(text.encode(), wishes.wanted())) for text in texts]
+    found = {}
+    for name, expression in wishes.granted(pages[0]).items():
+        watch, found[name] = Watch(name, expression), []
+        for place, page in enumerate(pages):
+            with suppress(Missing):
+                found[name] += (watch.read(2.0 * place, page) or ())[1:]
+    return found
+
+
+@pytest.mark.parametrize("cache", ["kv_cache_usage_perc", "gpu_cache_usage_perc"])
+def test_vllm_is_recognised_by_its_old_names_and_its_new(cache):
+    assert read(vllm(cache), vllm(cache, tokens=(130, 60))) == {
+        "server_waiting": [4, 4],
+        "server_running": [8, 8],
+        "batch_size": [4, 4],
+        "kv_cache_use": [0.375, 0.375],
+        "server_tokens": [0, 40],
+    }
+
+
+def test_one_engines_restart_makes_no_spike_in_the_tokens():
+    pages = (vllm(tokens=tokens) for tokens in [(1000, 9000), (1010, 9010), (1020, 4)])
+    assert read(*pages)["server_tokens"] == [0, 20, 34]
+
+
+def test_tritons_batch_size_is_that_of_each_interval_and_absent_when_idle():
+    found = read(triton(100, 100), triton(180, 110), triton(180, 110), triton(183, 111))
+    assert found["batch_size"] == [8, 3]
+    assert (found["server_waiting"][0], found["power_watts"][0]) == (7, 250)
+    assert found["gpu_use"][0] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("page", [DCGM, "\ufeff" + DCGM.replace("\n", "\r\n")])
+def test_a_gpu_that_two_pods_share_counts_once(page):
+    assert read(page) == {"gpu_use": [0.65], "power_watts": [500]}
+
+
+def test_a_presets_series_can_be_replaced_or_left_out():
+    assert read(DCGM, gpu_use=None, power_watts='sum(DCGM_FI_DEV_POWER_USAGE{gpu=~"1|2"})') == {
+        "power_watts": [200]
+    }
+
+
+def test_a_gpu_that_vanishes_is_a_gap_and_not_less_power():
+    watch = Watch("power_watts", parse_expression("sum(DCGM_FI_DEV_POWER_USAGE)"), frozenset("ab"))
+    assert watch.read(0, Page.of(DCGM.splitlines())) == (0, 500)
+    with pytest.raises(Missing):
+        watch.read(1, Page.of(DCGM.splitlines()[:-1]))
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ('ber{port="1/2"}', 3e-9),
+        ("ber{ port != '1/2', side='a', }", 1e-9),
+        ('ber{port!~".*1"}', 3e-9),
+        ("max(ber)", 3e-9),
+        ("avg(ber) / 1e-9", 2),
+        ("protection_state", 1),
+    ],
+)
+def test_the_users_own_series(expression, value):
+    assert read(OPTICS, mine=expression) == {"mine": [pytest.approx(value, abs=0)]}
+
+
+def test_a_counter_is_its_rate_and_has_none_across_a_gap():
+    pages = [f"# TYPE errors counter\nerrors {count}" if count else "" for count in (10, 16, 0, 90, 92, 4)]
+    assert read(*pages, mine="errors") == {"mine": [3, 1, 2]}
+
+
+def test_a_histograms_mean_is_that_of_each_interval():
+    pages = [f"# TYPE wait histogram\nwait_sum {total}\nwait_count {n}" for total, n in [(9, 90), (15, 93)]]
+    assert read(*pages, mine="wait_sum / wait_count") == {"mine": [2]}
+
+
+def test_what_is_no_number_is_no_reading():
+    assert read("x 1", "x NaN", "x +Inf", "x oops", 'x{a="', "x 2 1700000000000", mine="x") == {
+        "mine": [1, 2]
+    }
+
+
+@pytest.mark.parametrize(
+    ("wishes", "complaint"),
+    [
+        ({}, "no metric of vllm, triton"),
+        ({"preset": "dcgm"}, "none of dcgm's metrics"),
+        ({"mine": "bre"}, "has no bre"),
+        ({"mine": 'ber{port="9"}'}, "no ber with those labels"),
+        ({"mine": "ber"}, "matches 2 lines, which differ in port;"),
+        ({"server_tokens": "protection_state"}, "is a counter, and this is not one"),
+    ],
+)
+def test_a_page_that_lacks_what_is_asked_for_is_refused(wishes, complaint):
+    with pytest.raises(SettingError, match=complaint):
+        read(OPTICS, **wishes)
+
+
+def test_only_the_wanted_lines_of_a_large_page_are_parsed():
+    page = "".join(f'ber{{port="{port}"}} {port}\n' for port in range(20_000))
+    assert read(page, mine='ber{port="777"}') == {"mine": [777]}
+    with pytest.raises(Unreadable, match="more than 2,000 lines"):
+        read(page, mine="max(ber)")
+
+
+@quick
+@given(st.text(alphabet=' ab{}"\\,=/#\né', min_size=1, max_size=12))
+def test_any_label_value_can_be_selected(value):
+    quoted = json.dumps(value, ensure_ascii=False)
+    assert read(f'x{{a={quoted}}} 5\nx{{a="other"}} 6\n', mine=f"x{{a={quoted}}}") == {"mine": [5]}
+
+
+@quick
+@given(st.lists(st.sampled_from([*'x{}"=~!,/() #\\[1', "sum", "# TYPE x ", "a="]), max_size=12).map("".join))
+def test_no_text_breaks_either_parser(text):
+    with suppress(ValueError):
+        assert parse_expression(text).top.metric in text
+    page = Page.of(wanted_lines(f"x{text}\n{text}\nx 7".encode(), {"x": [[]]}))
+    assert page.lines["x"][-1].value == 7
