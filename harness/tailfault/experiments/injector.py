@@ -11,6 +11,7 @@ from pathlib import Path
 from tailfault.agent.changes import Flood, LinkDown, Selector
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments import binding, sampling
+from tailfault.experiments.capturing import Capturing
 from tailfault.experiments.deliveries import Deliveries
 from tailfault.experiments.ledger import LedgerEntry, WayBack
 from tailfault.experiments.survey import Survey
@@ -59,12 +60,24 @@ class Injector:
                 [*binding.nodes_involved(steps, lab.topology.nodes), *(end.node for end in self._ends), *ends]
             )
         )
-        self._asked_for = telemetry.nodes if telemetry else ()
+        self._capture = telemetry.capture if telemetry else None
+        self._capturing: Capturing | None = None
+        node, self._capture_at = self._capture.place(lab.topology, workers) if self._capture else (None, None)
+        self._capture_on = node or THIS_MACHINE
+        self._capturer_sends = node in (workers or [lab.topology.generators])
+        self._asked_for = [
+            *(telemetry.nodes if telemetry else ()),
+            *([self._capture_on] if self._capture else ()),
+        ]
         watched = sampling.watched_nodes(lab.topology, workers, self._asked_for) if telemetry else []
         self._observers = [name for name in watched if name not in self._names]
         self._watches: dict[str, Message] = {}
-        self.late_notes: list[str] = []
+        self._unsampled: list[str] = []
+
+    @property
+    def late_notes(self) -> list[str]:
         """What the user should know of the telemetry, found out after the run began."""
+        return [*self._unsampled, *(self._capturing.notes if self._capturing else ())]
 
     def launch(self) -> None:
         """All at once, since reaching a remote node takes several round trips."""
@@ -80,6 +93,16 @@ class Injector:
         for name, agent in list(self._agents.items()):
             with self._unless_dispensable(name):
                 agent.greet()
+
+    def open_capture(self) -> None:
+        """Raises Unbound if the node has no such interface."""
+        if self._capture:
+            name = self._capture_on
+            if self._capture_at:
+                self._capture_at = binding.interface_named(
+                    "", name, self._capture_at, self.survey.interfaces()
+                )
+            self._capturing = Capturing(name, self._node(name), self._capture.max_size, self._capturer_sends)
 
     def _node(self, name: str) -> Node:
         return self._lab.node(name if name in self._lab.nodes or name != THIS_MACHINE else None)
@@ -128,6 +151,11 @@ class Injector:
         self._lease_s = _lease_s(steps)
         self._lock_links()
         self._watches = {name: self._watch(name) for name in self._agents}
+        if self._capturing:
+            lease_s = self._lease_s + _WATCHERS_LEASE_S
+            self._capturing.begin(
+                self._capture_at, list(workloads.values()), self.survey.control_flows(), lease_s
+            )
         orders = {
             "token": self._token,
             "seed": seed,
@@ -166,6 +194,8 @@ class Injector:
             self._heard[name] = time.monotonic()
         for name, watch in self._watches.items():
             self._agents[name].child.send(watch)
+        if self._capturing:
+            self._capturing.start(zero, folder)
 
     @property
     def all_delivered(self) -> bool:
@@ -186,12 +216,12 @@ class Injector:
                 failures.append(loss)
             elif loss:
                 del self._watches[name]
-                self.late_notes.append(f"{name} was not sampled to the end: {loss}")
+                self._unsampled.append(f"{name} was not sampled to the end: {loss}")
         return deliveries, samples, next(filter(None, failures), None)
 
     def last_samples(self) -> list[Sample]:
         """What can be read only once the agents have ended."""
-        return []
+        return self._capturing.samples() if self._capturing else []
 
     def heal(self) -> list[str]:
         """Ends every agent, and returns what is left on the nodes. A new agent does a dead one's work."""
@@ -209,6 +239,8 @@ class Injector:
         if self._ledger:
             self._ledger.close(settled=not leftovers)
             self._ledger = None
+        if self._capturing:
+            self._capturing.end()
         return leftovers
 
     def _watch(self, name: str) -> Message:

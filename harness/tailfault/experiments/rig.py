@@ -55,6 +55,9 @@ def set_up(
 ) -> Iterator[Rig]:
     """The rig's plan may differ from this one: a schedule that was left open is fitted to the preflight."""
     scenario = plan.scenario
+    with _blaming_the_capture(plan):
+        if capture := scenario.outline.telemetry.capture:
+            capture.place(scenario.topology)
     with ExitStack() as stack:
         try:
             lab = stack.enter_context(scenario.lab.open())
@@ -75,6 +78,8 @@ def set_up(
         injector.greet()
         _check_bindings(plan, injector)
         _confirm_targets(plan, lab, injector.survey, audience)
+        with _blaming_the_capture(plan):
+            injector.open_capture()
         injector.finish_earlier_runs()
 
         addresses = _serve(plan, lab, injector.survey, services)
@@ -89,6 +94,15 @@ def set_up(
             audience.say(note)
         facts = {**lab.facts, **facts, **generator.clock_facts()}
         yield Rig(plan, lab, generator, injector, services, facts, notes)
+
+
+@contextmanager
+def _blaming_the_capture(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except (SettingError, Unbound) as error:
+        keys = error.keys if isinstance(error, SettingError) else ()
+        raise plan.scenario.document.error(str(error), "telemetry", "capture", *keys) from error
 
 
 def _check_bindings(plan: Plan, injector: Injector) -> None:

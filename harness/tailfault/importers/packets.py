@@ -1,0 +1,177 @@
+"""Streams a pcap or pcapng file as light header records.
+
+scapy reads the file. Its dissectors take a hundred times as long as these few fields need, and importing them
+reads the machine's routes, so the headers are unpacked here.
+"""
+
+import logging
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tailfault.errors import BadInput
+
+ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
+
+_ETHERNET = 1
+_ETHER_TYPE_AND_IP_AT = {_ETHERNET: (12, 14), 113: (14, 16), 276: (0, 20)}
+_IP_AT = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
+"""BSD loopback and raw IP, which have no EtherType."""
+_VLAN_TAGS, _IP_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00"), (b"\x08\x00", b"\x86\xdd")
+_OPTION_HEADERS, _FRAGMENT_HEADER = (0, 43, 60), 44
+_IPV4, _IPV6 = struct.Struct(">BxHxxHxB2x4s4s"), struct.Struct(">4xHBx16s16s")
+_PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">4xIIBBH")
+_ERRORS = {ICMP: (3, 5, 11, 12), ICMP6: (1, 2, 3, 4)}
+
+
+class Tcp(NamedTuple):
+    sequence: int
+    acknowledged: int
+    flags: int
+    window: int
+    header_bytes: int
+    payload_bytes: int
+    """As sent, however little was captured. With offloads it may be many segments' worth."""
+    mss: int | None
+
+
+class Icmp(NamedTuple):
+    kind: int
+    code: int
+    is_unreachable: bool
+    """Destination unreachable, or too big."""
+    mtu: int | None
+    """Of a "too big" or "fragmentation needed"; 0 if the router did not say."""
+    quoted: "Packet | None"
+
+
+class Packet(NamedTuple):
+    """An IP packet. What was not captured, or is not there, is None."""
+
+    at_s: float
+    """Since 1970."""
+    source: bytes
+    destination: bytes
+    protocol: int
+    ip_bytes: int
+    is_fragment: bool
+    dont_fragment: bool
+    ports: tuple[int, int] | None = None
+    tcp: Tcp | None = None
+    icmp: Icmp | None = None
+
+
+def read_packets(path: Path) -> Iterator[Packet]:
+    """Skips frames that are not IP. A file that is cut short gives the packets before the cut."""
+    unknown: set[int] = set()
+    is_known = False
+    for at_s, link_type, frame, wire_bytes in _frames(path):
+        if link_type not in _ETHER_TYPE_AND_IP_AT and link_type not in _IP_AT:
+            unknown.add(link_type)
+            continue
+        is_known = True
+        start = _ip_start(link_type, frame)
+        if start is not None and (packet := dissect(at_s, frame[start:], wire_bytes - start)):
+            yield packet
+    if unknown and not is_known:
+        raise BadInput(
+            f"{path}: its link type is {min(unknown)}; capture on Ethernet, raw IP or Linux's `any` interface"
+        )
+
+
+def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = False) -> Packet | None:
+    """`data` begins at the IP header. `wire_bytes` stands in for a length that an offload left at 0."""
+    version = data[0] >> 4 if data else 0
+    if version == 4 and len(data) >= _IPV4.size:
+        first, length, fragment, protocol, source, destination = _IPV4.unpack_from(data)
+        at, length = (first & 0x0F) * 4, length or wire_bytes
+        is_fragment, is_later, whole = bool(fragment & 0x3FFF), fragment & 0x1FFF, bool(fragment & 0x4000)
+    elif version == 6 and len(data) >= _IPV6.size:
+        length, protocol, source, destination = _IPV6.unpack_from(data)
+        length = length + _IPV6.size if length else wire_bytes
+        at, is_fragment, is_later, whole = _IPV6.size, False, 0, True
+        while protocol in _OPTION_HEADERS and len(data) >= at + 2:
+            protocol, at = data[at], at + 8 + 8 * data[at + 1]
+        if protocol == _FRAGMENT_HEADER:
+            is_fragment, is_later = True, 1
+            if len(data) >= at + 4:
+                protocol, is_later, at = data[at], int.from_bytes(data[at + 2 : at + 4]) >> 3, at + 8
+    else:
+        return None
+    ports = tcp = icmp = None
+    if not is_later and at >= _IPV4.size:
+        if protocol in (TCP, UDP) and len(data) >= at + _PORTS.size:
+            ports = _PORTS.unpack_from(data, at)
+        if protocol == TCP and len(data) >= at + _TCP.size:
+            tcp = _tcp(data, at, length)
+        elif protocol in _ERRORS and len(data) >= at + 8 and not is_quoted:
+            icmp = _icmp(at_s, protocol, data[at:])
+    return Packet(at_s, source, destination, protocol, length, is_fragment, whole, ports, tcp, icmp)
+
+
+def _tcp(data: bytes, at: int, ip_bytes: int) -> Tcp:
+    sequence, acknowledged, offset, flags, window = _TCP.unpack_from(data, at)
+    header = (offset >> 4) * 4
+    mss = _mss(data[at + 20 : at + header]) if flags & SYN else None
+    return Tcp(sequence, acknowledged, flags, window, header, max(0, ip_bytes - at - header), mss)
+
+
+def _mss(options: bytes) -> int | None:
+    while len(options) >= 4 and options[0]:
+        if options[0] == 2:
+            return int.from_bytes(options[2:4])
+        options = options[1 if options[0] == 1 else max(2, options[1]) :]
+    return None
+
+
+def _icmp(at_s: float, protocol: int, data: bytes) -> Icmp:
+    kind, code = data[:2]
+    if protocol == ICMP:
+        is_unreachable, mtu = kind == 3, int.from_bytes(data[6:8]) if (kind, code) == (3, 4) else None
+    else:
+        is_unreachable, mtu = kind in (1, 2), int.from_bytes(data[4:8]) if kind == 2 else None
+    quoted = dissect(at_s, data[8:], is_quoted=True) if kind in _ERRORS[protocol] else None
+    return Icmp(kind, code, is_unreachable, mtu, quoted)
+
+
+def _ip_start(link_type: int, frame: bytes) -> int | None:
+    if link_type in _IP_AT:
+        return _IP_AT[link_type]
+    type_at, start = _ETHER_TYPE_AND_IP_AT[link_type]
+    while frame[type_at : type_at + 2] in _VLAN_TAGS:
+        type_at, start = start + 2, start + 4
+    return start if frame[type_at : type_at + 2] in _IP_TYPES else None
+
+
+def _frames(path: Path) -> Iterator[tuple[float, int, bytes, int]]:
+    """Each frame's time, link type, bytes and length on the wire."""
+    from scapy.error import Scapy_Exception
+    from scapy.utils import RawPcapNgReader, RawPcapReader
+
+    logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
+    try:
+        with path.open("rb") as file:
+            try:
+                reader: Any = RawPcapReader(file)  # type: ignore[arg-type]
+            except Scapy_Exception:
+                raise BadInput(f"{path}: this is not a pcap or pcapng file, plain or gzipped") from None
+            try:
+                if isinstance(reader, RawPcapNgReader):
+                    yield from _timed(reader)
+                else:
+                    # The upper bits of the link type tell of frame checksums.
+                    tick_s, link_type = 1e-9 if reader.nano else 1e-6, reader.linktype & 0xFFFF
+                    for frame, about in reader:
+                        yield about.sec + about.usec * tick_s, link_type, frame, about.wirelen
+            except (Scapy_Exception, struct.error):  # damage, after which no record can be found
+                return
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}") from error
+
+
+def _timed(reader: Any) -> Iterator[tuple[float, int, bytes, int]]:
+    for frame, about in reader:
+        if about.tshigh is not None:  # a simple packet block has no time
+            yield (about.tshigh << 32 | about.tslow) / about.tsresol, about.linktype, frame, about.wirelen
