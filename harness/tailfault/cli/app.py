@@ -6,11 +6,20 @@ from typing import Annotated
 import typer
 
 from tailfault import __version__
-from tailfault.cli import demo, doctor, init, plan, recover, report, run
+from tailfault.cli import analyze, demo, doctor, init, plan, recover, report, run
 from tailfault.errors import Exit, TailfaultError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, init.init, doctor.doctor, plan.plan, run.run, report.report, recover.recover):
+for command in (
+    demo.demo,
+    init.init,
+    doctor.doctor,
+    plan.plan,
+    run.run,
+    report.report,
+    analyze.analyze,
+    recover.recover,
+):
     app.command(cls=run.RunCommand if command is run.run else None)(command)
 
 

@@ -18,7 +18,7 @@ from tailfault.workloads.traffic import Counts
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
 
-_PER_SECOND: dict[TimeUnit, float] = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
+PER_SECOND: dict[TimeUnit, float] = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 _NANOSECONDS = 10**9
 _DATE_AND_TIME = (
     r"^(?P<date>.+?)(?:T|,? +|_|:| at )(?P<hour>\d{1,2}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d|60)"
@@ -50,22 +50,22 @@ class BadCell(Exception):
 
 
 def read_counts(cells: pa.Array, highest: int) -> NDArray[np.int32]:
-    _require(cells.is_valid(), _NOT_A_COUNT)
+    require(cells.is_valid(), _NOT_A_COUNT)
     if cells.type == pa.string() and not pc.all(pc.ascii_is_decimal(cells)).as_py():
         # A count is whole, so a mark before three digits can only separate thousands.
         grouped = pc.match_substring_regex(cells, rf"^[1-9]\d{{0,2}}(?:{_THOUSANDS}\d{{3}})+(?:[.,]00?)?$")
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, r"[.,]00?$|\D", ""), cells)
-        _require(pc.match_substring_regex(cells, rf"^\+?{_NUMBER}$"), _NOT_A_COUNT)
+        require(pc.match_substring_regex(cells, rf"^\+?{_NUMBER}$"), _NOT_A_COUNT)
         cells = pc.replace_substring(cells, ",", ".")
     counts = _numbers(cells)
-    _require((counts == np.floor(counts)) & (counts >= 0), _NOT_A_COUNT)
-    _require(counts <= highest, f"is over the limit of {highest:,} tokens")
+    require((counts == np.floor(counts)) & (counts >= 0), _NOT_A_COUNT)
+    require(counts <= highest, f"is over the limit of {highest:,} tokens")
     return counts.astype(np.int32)
 
 
 def check_blocks(cells: pa.Array) -> None:
     if cells.type == pa.string():
-        _require(pc.match_substring_regex(cells, _BLOCKS), _NOT_BLOCKS)
+        require(pc.match_substring_regex(cells, _BLOCKS), _NOT_BLOCKS)
     elif (ids := cells.flatten()).null_count:
         first = int(np.asarray(ids.is_valid()).argmin())
         raise BadCell(pc.list_parent_indices(cells)[first].as_py(), _NOT_BLOCKS)
@@ -81,10 +81,17 @@ def read_blocks(cells: pa.Array) -> pa.Array:
 
 
 class Clock(NamedTuple):
+    """A column's times, and what places them beside another file's."""
+
     at_ns: Counts
     """Since the earliest row."""
     assumed_unit: TimeUnit | None = None
     """Set when the times are numbers whose unit nothing showed."""
+    earliest_ns: int = 0
+    """The earliest row's own time: since 1970, or since whatever its numbers count from."""
+    zoned: bool | None = None
+    """Whether the dates name a time zone; None for numbers."""
+    day_first_assumed: bool = False
 
 
 class TimeColumn:
@@ -98,7 +105,12 @@ class TimeColumn:
 
     def add(self, cells: pa.Array) -> None:
         """A BadCell counts rows from the start of these cells."""
-        _require(cells.is_valid(), _NOT_A_TIME)
+        require(cells.is_valid(), _NOT_A_TIME)
+        if pa.types.is_timestamp(cells.type):
+            self._zoned = cells.type.tz is not None
+            for reading in self._readings.values():
+                reading.append(np.asarray(cells.cast(pa.timestamp("ns", cells.type.tz)).cast(pa.int64())))
+            return
         if self._numeric is None:
             self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py()), re.ASCII))
         if self._numeric:
@@ -110,24 +122,32 @@ class TimeColumn:
         else:
             self._add_spelled(cells)
 
-    def finish(self, stated: TimeUnit | None, usual: TimeUnit) -> Clock:
+    def finish(self, stated: TimeUnit | None, usual: TimeUnit) -> tuple[Counts, TimeUnit | None]:
+        """As much of `clock` as a trace needs, in which only the gaps matter."""
+        return self.clock(stated, usual)[:2]
+
+    def clock(self, stated: TimeUnit | None, usual: TimeUnit) -> Clock:
         """A BadCell counts rows from the start of the column."""
         if self._numeric:
             numbers = np.concatenate(self._numbers)
             self._numbers.clear()
             unit = stated or _unit_by_size(numbers, usual)
-            return Clock(_in_nanoseconds(numbers, unit or usual), None if unit else usual)
+            earliest_ns = round(float(numbers.min()) * (1e6 / PER_SECOND[unit or usual])) * 1000
+            return Clock(_in_nanoseconds(numbers, unit or usual), None if unit else usual, earliest_ns)
         first, *others = self._readings.values()
         at_ns = np.concatenate(first)
         self._readings.clear()
+        day_first_assumed = False
         # Only the gaps matter, so an ambiguous date is harmless until the trace passes midnight.
         if others and any(mine is not theirs for mine, theirs in zip(first, others[0], strict=True)):
             apart = np.concatenate(others[0]) - at_ns
             if apart.min() != apart.max():
                 cause = "could have the day or the month first; write dates as 2023-11-16"
                 raise BadCell(int(np.argmax(apart != 0)), cause)
-        at_ns -= at_ns.min()
-        return Clock(at_ns)
+            day_first_assumed = bool(apart[0])
+        earliest_ns = int(at_ns.min())
+        at_ns -= earliest_ns
+        return Clock(at_ns, None, earliest_ns, self._zoned, day_first_assumed)
 
     def _iso_times(self, cells: pa.Array) -> Counts | None:
         if pc.min(pc.binary_length(cells)).as_py() < len("2023-11-16 18:17:03"):
@@ -144,12 +164,12 @@ class TimeColumn:
 
     def _add_spelled(self, cells: pa.Array) -> None:
         parts = pc.extract_regex(cells, _DATE_AND_TIME)
-        _require(parts.is_valid(), _NOT_A_TIME)
+        require(parts.is_valid(), _NOT_A_TIME)
         zoned = np.asarray(pc.not_equal(parts.field("zone"), ""))
         if self._zoned is None:
             self._zoned = bool(zoned[0])
         cause = "differs from the first row in naming a time zone; give all or none one"
-        _require(zoned == self._zoned, cause)
+        require(zoned == self._zoned, cause)
         clock = _time_of_day(parts)
         dates = parts.field("date").dictionary_encode()
         unread = 0
@@ -172,14 +192,14 @@ def _numeric_times(cells: pa.Array, previous: float) -> NDArray[np.float64]:
         numbers = _numbers(cells)
     except pa.ArrowInvalid:
         is_number = pc.match_substring_regex(cells, rf"^-?{_NUMBER}$")
-        _require(is_number, "is not a number, as the first row's time is")
+        require(is_number, "is not a number, as the first row's time is")
         numbers = _numbers(pc.replace_substring(cells, ",", "."))
-    _require(np.abs(numbers) < 1e19, _NOT_A_TIME)
+    require(np.abs(numbers) < 1e19, _NOT_A_TIME)
     if cells.type == pa.string() and not _in_order(previous, numbers):
         # After 999, a spreadsheet may write 1,000, which would pass for 1.
         grouped = np.asarray(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}[.,]\d{3}$"))
         if _in_order(previous, np.where(grouped, numbers * 1000, numbers)):
-            _require(~grouped, "seems to have a mark between its thousands; write times without one")
+            require(~grouped, "seems to have a mark between its thousands; write times without one")
     return numbers
 
 
@@ -191,7 +211,7 @@ def _unit_by_size(numbers: NDArray[np.float64], usual: TimeUnit) -> TimeUnit | N
     """Time since 1970 shows its unit by its size: no date in seconds is as large as 1e11."""
     earliest = numbers.min()
     for unit in ("ns", "us", "ms"):
-        if earliest >= _PER_SECOND[unit] * 1e8:
+        if earliest >= PER_SECOND[unit] * 1e8:
             return unit
     if _UNIX_SECONDS[0] < earliest < _UNIX_SECONDS[1]:
         if usual != "s":
@@ -207,8 +227,8 @@ def _unit_by_size(numbers: NDArray[np.float64], usual: TimeUnit) -> TimeUnit | N
 def _in_nanoseconds(numbers: NDArray[np.float64], unit: TimeUnit) -> Counts:
     """Rounded to microseconds, which is all that a float keeps of a date. It overwrites `numbers`."""
     numbers -= numbers.min()
-    numbers *= 1e6 / _PER_SECOND[unit]
-    _require(numbers < 1e15, "is decades after the earliest row; give every time in the same unit")
+    numbers *= 1e6 / PER_SECOND[unit]
+    require(numbers < 1e15, "is decades after the earliest row; give every time in the same unit")
     at_ns = np.round(numbers, out=numbers).astype(np.int64)
     at_ns *= 1000
     return at_ns
@@ -219,7 +239,7 @@ def _time_of_day(parts: pa.StructArray) -> Counts:
     hour, minute, second = (_numbers(parts.field(name)) for name in ("hour", "minute", "second"))
     half = pc.utf8_lower(parts.field("half"))
     twelve_hour = np.asarray(pc.not_equal(half, ""))
-    _require(hour <= np.where(twelve_hour, 12, 23), _NOT_A_TIME)
+    require(hour <= np.where(twelve_hour, 12, 23), _NOT_A_TIME)
     hour = np.where(twelve_hour, hour % 12 + 12 * np.asarray(pc.equal(half, "pm")), hour)
 
     zones = parts.field("zone").dictionary_encode()
@@ -251,7 +271,7 @@ def _numbers(cells: pa.Array) -> NDArray[np.float64]:
     return np.asarray(cells.cast(pa.float64()))
 
 
-def _require(holds: pa.Array | NDArray[np.bool_], cause: str) -> None:
+def require(holds: pa.Array | NDArray[np.bool_], cause: str) -> None:
     rows = np.asarray(holds)
     if not rows.all():
         raise BadCell(int(rows.argmin()), cause)

@@ -1,8 +1,12 @@
 """Opens the user's input files as editors and spreadsheets save them, within a size limit."""
 
 import codecs
+import gzip
 import stat
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +20,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_GZIP = b"\x1f\x8b"
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV or text",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    _GZIP: "compressed with gzip; unpack it first",
     b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
 }
@@ -41,9 +46,11 @@ class InputFile(NamedTuple):
     path: Path
     size: int
     modified_ns: int
+    unpack_up_to: int = 0
+    """How many bytes `pieces` may unpack from gzip. With none, it refuses gzip."""
 
     @classmethod
-    def at(cls, path: Path, limit_bytes: int) -> "InputFile":
+    def at(cls, path: Path, limit_bytes: int, unpack: bool = False) -> "InputFile":
         try:
             status = path.stat()
         except OSError as error:
@@ -53,7 +60,12 @@ class InputFile(NamedTuple):
         if status.st_size > limit_bytes:
             size, limit = units.SIZE.format(status.st_size, 3), units.SIZE.format(limit_bytes)
             raise BadInput(f"{path}: its {size} are over the limit of {limit} for this kind of file")
-        return cls(path, status.st_size, status.st_mtime_ns)
+        return cls(path, status.st_size, status.st_mtime_ns, limit_bytes if unpack else 0)
+
+    def opening(self, size: int) -> bytes:
+        """Its first bytes, as `pieces` would unpack them."""
+        with self._opened() as stream:
+            return stream.read(size)
 
     def read(self) -> bytes:
         try:
@@ -90,20 +102,38 @@ class InputFile(NamedTuple):
     def _narrow_blocks(self) -> Iterator[bytes]:
         """Its bytes, with UTF-16 and UTF-32 turned into UTF-8, so that a line's end is one byte."""
         try:
-            with self.path.open("rb") as stream:
+            with self._opened() as stream:
                 opening = stream.read(100)
                 self._require_text(opening)
                 encoding = _encoding_of(opening)
                 stream.seek(0)
-                blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+                blocks = self._blocks(stream)
                 if encoding == "utf-8":
                     yield from blocks
                 else:
                     yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
-        except OSError as error:
-            raise BadInput(f"{self.path}: {error.strerror}") from error
         except UnicodeError as error:
             raise BadInput(f"{self.path}: this is not {encoding.upper()}; save the file as UTF-8") from error
+
+    def _blocks(self, stream: BufferedIOBase) -> Iterator[bytes]:
+        while block := stream.read(PIECE_BYTES):
+            if 0 < self.unpack_up_to < stream.tell():
+                limit = units.SIZE.format(self.unpack_up_to)
+                raise BadInput(
+                    f"{self.path}: unpacked, it is over the limit of {limit} for this kind of file"
+                )
+            yield block
+
+    @contextmanager
+    def _opened(self) -> Iterator[BufferedIOBase]:
+        try:
+            with self.path.open("rb") as stream:
+                packed = self.unpack_up_to and stream.peek(len(_GZIP)).startswith(_GZIP)
+                yield gzip.GzipFile(fileobj=stream) if packed else stream
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise BadInput(f"{self.path}: this gzip file is damaged or cut short; copy it again") from error
+        except OSError as error:
+            raise BadInput(f"{self.path}: {error.strerror}") from error
 
     def _require_text(self, opening: bytes) -> None:
         for magic, what in _NOT_TEXT.items():

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
 
 from tailfault.errors import BadInput, suggest
 from tailfault.settings import Settings
 from tailfault.workloads.cells import TimeUnit
 
-Role = Literal["time", "prompt_tokens", "output_tokens", "session", "prefix_blocks"]
+Role = str
+"""What a column holds. A trace's roles are the fields of `Columns`."""
 Layout = dict[Role, str]
 """The column that plays each role, spelled as the file spells it. There is always a time."""
 
@@ -19,9 +19,10 @@ _UNITS: dict[TimeUnit, str] = {
     "us": "us|usec|micros|microseconds",
     "ns": "ns|nsec|nanos|nanoseconds",
 }
+ANY_UNIT = "|".join(_UNITS.values())
 _SIZE = "(?:tokens|length|len)"
 _USUAL: dict[Role, str] = {
-    "time": rf"(?:{_TIME})(?:utc|{'|'.join(_UNITS.values())})?",
+    "time": rf"(?:{_TIME})(?:utc|{ANY_UNIT})?",
     "prompt_tokens": rf"(?:input|prompt){_SIZE}|(?:context|request|numprefill)tokens",
     "output_tokens": rf"output{_SIZE}|(?:generated|response|completion|numdecode)tokens",
     "session": r"(?:session|conversation)id|session",
@@ -46,25 +47,25 @@ class Columns(Settings):
 
     def matches(self, names: list[str]) -> dict[Role, list[str]]:
         """The names that could play each role, leaving out the roles that none could."""
-        given = {_plain(name) for role in _USUAL if (name := getattr(self, role))}
+        given = {plain_name(name) for role in _USUAL if (name := getattr(self, role))}
         found: dict[Role, list[str]] = {}
         for role, usual in _USUAL.items():
             if (wanted := getattr(self, role)) is None:
-                free = (name for name in names if _plain(name) not in given)
-                found[role] = [name for name in free if re.fullmatch(usual, _plain(name))]
+                free = (name for name in names if plain_name(name) not in given)
+                found[role] = [name for name in free if re.fullmatch(usual, plain_name(name))]
             else:
                 exact = [name for name in names if name == wanted]
-                found[role] = exact or [name for name in names if _plain(name) == _plain(wanted)]
+                found[role] = exact or [name for name in names if plain_name(name) == plain_name(wanted)]
         return {role: each for role, each in found.items() if each}
 
     def layout(self, names: list[str], place: str) -> Layout:
         found = self.matches(names)
         for role in _USUAL:
             if (wanted := getattr(self, role)) is not None and role not in found:
-                advice = suggest(wanted, _some(names))
+                advice = suggest(wanted, some_names(names))
                 raise BadInput(f'{place}: found no column named "{wanted}" for {role}; {advice}')
         if "time" not in found:
-            among = f" among {', '.join(_some(names))}" if any(names) else ""
+            among = f" among {', '.join(some_names(names))}" if any(names) else ""
             raise BadInput(
                 f"{place}: found no time column{among}; a trace is CSV with a header, or JSON Lines, "
                 "with a column such as timestamp, or one named by `trace_columns: {time: NAME}`"
@@ -83,7 +84,7 @@ class Columns(Settings):
 def publisher(layout: Layout) -> str | None:
     """Whose public traces have these columns."""
     time, prompt, output = layout["time"], layout.get("prompt_tokens", ""), layout.get("output_tokens", "")
-    return _PUBLISHED.get((_plain(time), _plain(prompt), _plain(output)))
+    return _PUBLISHED.get((plain_name(time), plain_name(prompt), plain_name(output)))
 
 
 def unit_in_name(name: str) -> TimeUnit | None:
@@ -93,9 +94,9 @@ def unit_in_name(name: str) -> TimeUnit | None:
     return next((unit for unit, spellings in _UNITS.items() if re.fullmatch(spellings, last)), None)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _some(names: Iterable[str]) -> list[str]:
+def some_names(names: Iterable[str]) -> list[str]:
     return [name[:40] for name in names if name][:_SHOWN_NAMES]

@@ -1,4 +1,4 @@
-"""Cuts a CSV or JSON Lines trace into batches of cells, each row with its line, in little memory.
+"""Cuts a CSV or JSON Lines table into batches of cells, each row with its line, in little memory.
 
 Arrow parses a piece of the file in which every line is one well-formed row. Any other piece is read again
 line by line, which is slower, and says what is wrong and where.
@@ -11,7 +11,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ import pyarrow.json as arrow_json
 
 from tailfault.errors import BadInput
 from tailfault.workloads.files import MAX_LINE_BYTES, InputFile, Piece
-from tailfault.workloads.trace_columns import Columns, Layout, Role
+from tailfault.workloads.trace_columns import Layout, Role
 from tailfault.workloads.traffic import Counts
 
 _DELIMITERS = ",;\t|"
@@ -38,8 +38,16 @@ class Batch(NamedTuple):
     """The first line of each row that goes on over several."""
 
 
-def open_table(file: InputFile, columns: Columns) -> "CsvTable | JsonTable":
-    top = list(itertools.islice(_lines(file), _SAMPLED_RECORDS))
+class Naming(Protocol):
+    """Which columns of a header play which roles."""
+
+    def matches(self, names: list[str]) -> dict[Role, list[str]]: ...
+
+    def layout(self, names: list[str], place: str) -> Layout: ...
+
+
+def open_table(file: InputFile, columns: Naming) -> "CsvTable | JsonTable":
+    top = list(itertools.islice(first_lines(file), _SAMPLED_RECORDS))
     opening = b"".join(b"".join(top[:_TITLE_LINES])[:_HEADER_BYTES].split())
     if opening.startswith(b"[{"):
         raise BadInput(f"{file.path}: this is one JSON array; write an object a line, as `jq -c '.[]'` does")
@@ -57,7 +65,7 @@ class CsvTable:
     header_line: int
 
     @classmethod
-    def headed(cls, file: InputFile, top: list[bytes], columns: Columns) -> "CsvTable":
+    def headed(cls, file: InputFile, top: list[bytes], columns: Naming) -> "CsvTable":
         """The header is the first of the lines that name the most columns that we know."""
         best, best_score = cls(file, {}, [], ",", 1), (0, False)
         for (line, text), delimiter in itertools.product(enumerate(top, 1), _DELIMITERS):
@@ -144,15 +152,20 @@ class CsvTable:
 class JsonTable:
     file: InputFile
     layout: Layout
-    textual: frozenset[str]
-    """The fields that the first records give as text."""
+    kinds: dict[str, pa.DataType]
+    """The fields that the first records give as text, or as true and false."""
 
     @classmethod
-    def sampled(cls, file: InputFile, top: list[bytes], columns: Columns) -> "JsonTable":
-        records = [_record(file, line, text) for line, text in enumerate(top, 1) if text.strip()]
+    def sampled(cls, file: InputFile, top: list[bytes], columns: Naming) -> "JsonTable":
+        records = [json_record(file, line, text) for line, text in enumerate(top, 1) if text.strip()]
         names = list(dict.fromkeys(itertools.chain.from_iterable(records)))
-        textual = (name for record in records for name, value in record.items() if isinstance(value, str))
-        return cls(file, columns.layout(names, f"{file.path}:1"), frozenset(textual))
+        values = [each for record in records for each in record.items()]
+        layout = columns.layout(names, f"{file.path}:1")
+        # Anywhere else, true must be refused and not read as 1.
+        flags = {layout.get(role) for role in ("ok", "failed", "error")}
+        kinds = {name: pa.bool_() for name, value in values if isinstance(value, bool) and name in flags}
+        kinds |= {name: pa.string() for name, value in values if isinstance(value, str)}
+        return cls(file, layout, kinds)
 
     def batches(self, roles: Sequence[Role], wanted: Counts | None = None) -> Iterator[Batch]:
         """Given `wanted` lines, in order, it may leave out batches that hold none of them."""
@@ -167,10 +180,7 @@ class JsonTable:
         if not piece.text.startswith(b"{") or piece.text.count(b"}\n{") != piece.lines - 1:
             return None
         typed = {"session": pa.int64(), "prefix_blocks": pa.list_(pa.int64())}
-        schema = {
-            name: pa.string() if name in self.textual else typed.get(role, pa.float64())
-            for role, name in fields.items()
-        }
+        schema = {name: self.kinds.get(name, typed.get(role, pa.float64())) for role, name in fields.items()}
         with contextlib.suppress(pa.ArrowInvalid):
             table = arrow_json.read_json(
                 pa.BufferReader(piece.text),
@@ -188,7 +198,7 @@ class JsonTable:
         cells: dict[Role, list[str]] = {role: [] for role in fields}
         for line, text in enumerate(io.BytesIO(piece.text), piece.first_line):
             if text.strip():
-                record = _record(self.file, line, text)
+                record = json_record(self.file, line, text)
                 lines.append(line)
                 for role, name in fields.items():
                     cells[role].append(_as_cell(record.get(name)))
@@ -196,7 +206,7 @@ class JsonTable:
         return Batch(np.array(lines, np.int64), arrays)
 
 
-def _record(file: InputFile, line: int, text: bytes) -> dict[str, Any]:
+def json_record(file: InputFile, line: int, text: bytes) -> dict[str, Any]:
     try:
         record = json.loads(text.decode().rstrip())
     except (ValueError, RecursionError) as error:
@@ -216,7 +226,7 @@ def _as_cell(value: object) -> str:
     return "" if value is None else json.dumps(value)
 
 
-def _lines(file: InputFile) -> Iterator[bytes]:
+def first_lines(file: InputFile) -> Iterator[bytes]:
     """The lines of the file's first pieces."""
     read = 0
     for piece in file.pieces():

@@ -1,0 +1,121 @@
+"""Reads the list of when each fault was on, and lays it on a request log's clock."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tailfault.errors import BadInput
+from tailfault.importers.log_clock import Zero, finish_times
+from tailfault.importers.log_columns import FAULTS
+from tailfault.importers.log_source import sheets_of
+from tailfault.records import CONTROL
+from tailfault.workloads.cells import TimeColumn, require
+from tailfault.workloads.files import InputFile
+from tailfault.workloads.trace_columns import unit_in_name
+from tailfault.workloads.trace_table import open_table
+
+MAX_LIST_BYTES = 5_000_000
+MAX_WINDOWS = 10_000
+MAX_FAULTS = 100
+_NEAREST_ZONE_S = 15 * 60
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One row of the list."""
+
+    line: int
+    fault: str
+    start_s: float
+    end_s: float
+    block: str | None = None
+
+
+@dataclass(frozen=True)
+class FaultList:
+    path: Path
+    zero: Zero
+    windows: tuple[Listed, ...]
+    """In order of time."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def faults(self) -> list[str]:
+        return list(dict.fromkeys(window.fault for window in self.windows if window.fault != CONTROL))
+
+    @property
+    def end_s(self) -> float:
+        return max(window.end_s for window in self.windows)
+
+    def counted_from(self, zero: Zero, length_s: float) -> "FaultList":
+        """The same windows in seconds since `zero`, when a log of that length begins."""
+        bases, name = {self.zero.basis, zero.basis}, self.path.name
+        later_s, notes = (self.zero.ns - zero.ns) / 1e9, list(self.notes)
+        if len(bases) > 1 and zero.basis == "relative":
+            raise BadInput(
+                f"{self.path}: its times are dates, and the requests' are seconds since some unknown moment; "
+                "write both in the same way"
+            )
+        if len(bases) > 1 and self.zero.basis == "relative":
+            later_s = self.zero.ns / 1e9
+            notes.append(f"The times in {name} are taken as seconds since the first request, at {zero}.")
+        elif len(bases) > 1:
+            # In any other zone, some window would have to lie outside the log.
+            room_s = (later_s, length_s - later_s - self.end_s)
+            if not all(abs(each) < _NEAREST_ZONE_S / 2 for each in room_s):
+                lacking = "its times" if self.zero.basis == "local" else "the requests' times"
+                raise BadInput(
+                    f"{self.path}: {lacking} name no time zone, and the other file's do; "
+                    "add one to each time, as in 2024-05-01T12:00:00Z or 2024-05-01T14:00:00+02:00"
+                )
+            notes.append("The times that name no zone are taken as UTC, in which the two files line up.")
+        if later_s > length_s or later_s + self.end_s <= 0:
+            first = zero.later(later_s)
+            raise BadInput(
+                f"{self.path}: its windows, from {first} to {first.later(self.end_s)}, do not overlap the "
+                f"requests, from {zero} to {zero.later(length_s)}; check the files' clocks, zones and units"
+            )
+        moved = (replace(w, start_s=w.start_s + later_s, end_s=w.end_s + later_s) for w in self.windows)
+        return FaultList(self.path, zero, tuple(moved), tuple(notes))
+
+
+def read_fault_list(path: Path) -> FaultList:
+    table = open_table(InputFile.at(path, MAX_LIST_BYTES, unpack=True), FAULTS)
+    start, end = table.layout["time"], table.layout["end"]
+    if (unit_in_name(start) or "s") != (unit_in_name(end) or "s"):
+        raise BadInput(f"{path}: {start} and {end} name different units; give both the same")
+    times = TimeColumn()
+    rows: list[tuple[int, str, str]] = []
+    is_end: list[bool] = []
+    for sheet in sheets_of(table):
+        if len(rows) + len(sheet) > MAX_WINDOWS:
+            raise BadInput(f"{path}: this list is over the limit of {MAX_WINDOWS:,} windows; split it")
+        with sheet.reading("fault"):
+            require(sheet.matching("fault", r"\S"), "is not a name")
+        for role in ("time", "end"):
+            with sheet.reading(role) as cells:
+                times.add(cells)
+            is_end += [role == "end"] * len(sheet)
+        names, blocks = (sheet.text(role).to_pylist() for role in ("fault", "block"))
+        rows += zip(sheet.batch.lines.tolist(), names, blocks, strict=True)
+    if not rows:
+        raise BadInput(f"{path}: this list holds no window; to see percentiles alone, leave --faults out")
+
+    clock, notes = finish_times(times, path, start)
+    ends = np.array(is_end)
+    starts_s, ends_s = ((clock.at_ns[which] / 1e9).tolist() for which in (~ends, ends))
+    spellings = {CONTROL: CONTROL}
+    windows = []
+    for (line, name, block), start_s, end_s in zip(rows, starts_s, ends_s, strict=True):
+        if end_s <= start_s:
+            raise BadInput(f"{path}:{line}: this window's {end} is not after its {start}")
+        fault = spellings.setdefault(name.casefold(), name)
+        windows.append(Listed(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None))
+    found = FaultList(path, Zero.of(clock), tuple(sorted(windows, key=lambda w: w.start_s)), tuple(notes))
+    if not found.faults:
+        raise BadInput(f"{path}: every window is a control, so there is no fault to judge")
+    if len(found.faults) > MAX_FAULTS:
+        raise BadInput(f"{path}: it names over the limit of {MAX_FAULTS} faults; give repeats the same name")
+    return found

@@ -1,0 +1,221 @@
+"""Writes another tool's results as a run folder, which is then judged like any other.
+
+Nothing is invented: no agent saw these faults, so the folder holds no deliveries, and its notes say what
+cannot be known.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tailfault import __version__, units
+from tailfault.analysis.arrays import Flags, Span, counts
+from tailfault.analysis.conditions import span_of
+from tailfault.analysis.wording import counted, duration, listed
+from tailfault.errors import BadInput
+from tailfault.importers.fault_list import FaultList, read_fault_list
+from tailfault.importers.foreign_windows import starved_faults, switchback_windows, timeline_windows
+from tailfault.importers.request_log import RequestLog, read_request_log
+from tailfault.records import CONTROL
+from tailfault.store.model import Ending, FaultInfo, Manifest, Origin, Window, WorkloadInfo
+from tailfault.store.seal import ROW_GROUP
+from tailfault.store.writer import RunWriter, check_free
+from tailfault.workloads.cells import TimeUnit
+
+MAX_SPAN_S = 366 * 86_400
+_USUAL_TIMEOUT_S = 1.0
+_LAST_INSTANT_S = 0.001
+_NO_SCENARIO = "# Another tool made this run, so it has no scenario. `origin` in run.json names its files.\n"
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """What the user brought, and what they say of it."""
+
+    requests: Path
+    faults: Path | None = None
+    randomised: bool = False
+    timeout_s: float | None = None
+    unit: TimeUnit | None = None
+    ttft: bool = False
+
+    def command(self) -> tuple[str, ...]:
+        options = {
+            "--requests": self.requests,
+            "--faults": self.faults,
+            "--timeout": self.timeout_s and units.DURATION.format(self.timeout_s),
+            "--unit": self.unit,
+        }
+        words = [word for name, value in options.items() if value for word in (name, _text(value))]
+        flags = [name for name, on in (("--randomised", self.randomised), ("--ttft", self.ttft)) if on]
+        return ("tailfault", "analyze", *words, *flags)
+
+
+def import_run(foreign: Foreign, folder: Path) -> list[str]:
+    """Gives the faults in whose windows the log holds no request. Bad input leaves nothing behind."""
+    check_free(folder)
+    faults = read_fault_list(foreign.faults) if foreign.faults else None
+    log = read_request_log(foreign.requests, foreign.unit, foreign.timeout_s)
+    if foreign.ttft and "ttft_ms" not in log.other_ms:
+        raise BadInput(f"{log.path}: --ttft needs a ttft_ms column with times in it, and found none")
+    faults, lead_s = _on_one_clock(faults, log)
+    manifest = _manifest(foreign, log, faults, lead_s)
+    writer = RunWriter(folder, manifest, _NO_SCENARIO)
+    try:
+        for first in range(0, len(log.start_s), ROW_GROUP):
+            writer.add_requests(log.table(slice(first, first + ROW_GROUP), lead_s))
+        writer.finish(Ending(how="completed"))
+    finally:
+        writer.close()
+    held = counts(log.start_s + lead_s, [span_of(window) for window in manifest.windows])
+    seen = {window.condition for window, count in zip(manifest.windows, held, strict=True) if count}
+    return [fault for fault in manifest.faults if fault not in seen]
+
+
+def _on_one_clock(faults: FaultList | None, log: RequestLog) -> tuple[FaultList | None, float]:
+    """A run begins with its first request or its first window. Gives how long before the log that is."""
+    if faults is None:
+        return None, 0.0
+    faults = faults.counted_from(log.zero, float(log.start_s[-1]))
+    lead_s = max(0.0, -faults.windows[0].start_s)
+    moved = (replace(w, start_s=w.start_s + lead_s, end_s=w.end_s + lead_s) for w in faults.windows)
+    return replace(faults, zero=log.zero.later(-lead_s), windows=tuple(moved)), lead_s
+
+
+def _manifest(foreign: Foreign, log: RequestLog, faults: FaultList | None, lead_s: float) -> Manifest:
+    logged = Span(lead_s, lead_s + float(log.start_s[-1]) + _LAST_INSTANT_S)
+    duration_s = max(logged.end_s, faults.end_s if faults else 0)
+    if duration_s > MAX_SPAN_S:
+        raise BadInput(f"{log.path}: its times and windows span over a year; check their units and outliers")
+    mode: Literal["switchback", "steady", "timeline"]
+    about_windows: list[str] = []
+    if faults is None:
+        whole = {"start_s": 0.0, "end_s": duration_s, "washout_end_s": duration_s}
+        mode, windows = "steady", [Window(index=0, block=None, condition=CONTROL, faults=(), **whole)]
+    elif foreign.randomised:
+        mode, (windows, about_windows) = "switchback", switchback_windows(faults, log.blur_s)
+    else:
+        mode, windows = "timeline", timeline_windows(faults)
+
+    workloads, about_workloads = {}, []
+    for place, name in enumerate(log.workload_names):
+        workloads[name], said = _workload(foreign, log, place, windows, logged)
+        about_workloads += [f"{name}: {note}" if len(log.workload_names) > 1 else note for note in said]
+    notes = [
+        *_provenance(foreign, log),
+        *(faults.notes if faults else ()),
+        *log.notes,
+        *_coverage(log, windows, lead_s),
+        *about_windows,
+        *about_workloads,
+    ]
+    began = log.zero.later(-lead_s).date()
+    listed_fault = FaultInfo(kind="external", link="", description="applied outside tailfault")
+    return Manifest(
+        version=__version__,
+        name=_text(log.path.name.partition(".")[0] or log.path.name),
+        started_at=began.isoformat(timespec="milliseconds") if began else "unknown",
+        seed=0,
+        load=1,
+        lab=f"none ({log.tool} results)",
+        mode=mode,
+        warmup_s=0,
+        duration_s=duration_s,
+        workloads=workloads,
+        faults=dict.fromkeys(faults.faults if faults else (), listed_fault),
+        objectives=(),
+        windows=tuple(windows),
+        notes=tuple(map(_text, notes)),
+        origin=Origin(
+            tool=log.tool,
+            requests_file=_text(log.path.name),
+            faults_file=_text(faults.path.name) if faults else "",
+            randomised=foreign.randomised,
+            command=foreign.command(),
+        ),
+    )
+
+
+def _workload(
+    foreign: Foreign, log: RequestLog, place: int, windows: Sequence[Window], logged: Span
+) -> tuple[WorkloadInfo, list[str]]:
+    own = log.workloads == place
+    count = int(own.sum())
+    timeout_s, notes = _timeout(foreign, log, own)
+    starved = (
+        [] if log.closed_loop else list(starved_faults(log.start_s[own] + logged.start_s, windows, logged))
+    )
+    if starved:
+        notes.append(
+            f"Far fewer requests were logged under {listed(starved)} than with no fault: the tool waited for "
+            "answers, or lost records. So the load is judged as a closed loop."
+        )
+    closed_loop = bool(log.closed_loop or starved)
+    rate = 0.0 if closed_loop else count / max(logged.length_s, 1)
+    has_ttft = "ttft_ms" in log.other_ms and not np.isnan(log.other_ms["ttft_ms"][own]).all()
+    streams = has_ttft and (foreign.ttft or foreign.faults is None)
+    if has_ttft and foreign.faults:
+        whole = (
+            "Faults are judged on whole latency; to judge them on the time to the first token, give --ttft."
+        )
+        notes.append(
+            "Faults are judged on the time to the first token and on failures." if streams else whole
+        )
+    info = WorkloadInfo(
+        kind="imported",
+        description=f"{counted(count, 'request')} from {_text(log.path.name)}",
+        target="not recorded",
+        simulated=False,
+        relayed=False,
+        streams=streams,
+        peak_rps=rate,
+        offered_rps=rate,
+        planned=0 if closed_loop else count,
+        timeout_s=timeout_s,
+        closed_loop=closed_loop,
+    )
+    return info, notes
+
+
+def _timeout(foreign: Foreign, log: RequestLog, own: Flags) -> tuple[float, list[str]]:
+    """A failure is scored as the timeout, which must be no faster than any success."""
+    considered = own & log.ok if foreign.timeout_s else own
+    slowest_s = float(np.fmax.reduce(log.latency_ms[considered], initial=0)) / 1000
+    timeout_s = max(slowest_s, foreign.timeout_s or _USUAL_TIMEOUT_S)
+    scored = f"a failure is scored as {duration(1000 * timeout_s)}"
+    if foreign.timeout_s is None:
+        return timeout_s, [f"No --timeout was given, so {scored}, which no request outlasted."]
+    if timeout_s > foreign.timeout_s:
+        return timeout_s, [f"Some requests succeeded after --timeout. They stay successes, and {scored}."]
+    return timeout_s, []
+
+
+def _provenance(foreign: Foreign, log: RequestLog) -> Iterator[str]:
+    yield f"These requests were read from {log.path.name} ({log.tool}); tailfault did not send them."
+    if foreign.faults:
+        yield (
+            f"The faults are as {foreign.faults.name} lists them. Nothing confirms that they were applied, "
+            "that traffic met them, or that the two files' clocks agree."
+        )
+    if foreign.randomised:
+        yield "Blame rests on your word that the order of the windows was drawn at random."
+    if log.closed_loop is None and "lag_ms" not in log.other_ms:
+        yield "If the tool waited for each answer before sending more (a closed loop), tails are understated."
+
+
+def _coverage(log: RequestLog, windows: Sequence[Window], lead_s: float) -> Iterator[str]:
+    held = counts(log.start_s + lead_s, [span_of(window) for window in windows])
+    if empty := [window.condition for window, count in zip(windows, held, strict=True) if not count]:
+        whose = listed(list(dict.fromkeys(empty)))
+        yield f"The log holds no request in {len(empty)} of {counted(len(windows), 'window')} ({whose})."
+    if log.blur_s:
+        yield "The log's times are whole seconds: each start is known only to within half a second."
+
+
+def _text(value: object) -> str:
+    """A file's name may hold bytes that are no text."""
+    return os.fsencode(str(value)).decode(errors="replace")

@@ -1,0 +1,120 @@
+"""k6's results, as CSV or JSON lines: a row for each metric of each request, stamped when the request ended.
+
+`http_req_duration` leaves out the wait for a connection (DNS, TCP and TLS), where network faults often
+strike. That is `http_req_blocked`, which k6 writes next, and the two are added.
+"""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.wording import counted
+from tailfault.errors import BadInput
+from tailfault.importers.log_cells import FAILED, HTTP_ERROR, OK, TIMEOUT, Sheet
+from tailfault.importers.log_columns import Spellings, exactly
+from tailfault.importers.log_source import Rows, Source, in_whole_groups, sheets_of
+from tailfault.workloads.files import InputFile, Piece
+from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable, json_record
+
+_TAGS = {"ok": "expected_response", "status": "status", "error": "error", "workload": "scenario"}
+COLUMNS = Spellings(
+    exactly(time="timestamp", metric="metric_name", value="metric_value", **_TAGS),
+    {"time": "timestamp", "metric": "metric_name", "value": "metric_value"},
+    "write the results with `k6 run --out csv=FILE`",
+)
+_FIELDS = {"time": "time", "metric": "metric", "value": "value", **_TAGS}
+_DATA = {
+    "time": pa.string(),
+    "value": pa.float64(),
+    "tags": pa.struct(dict.fromkeys(_TAGS.values(), pa.string())),
+}
+_POINT = pa.schema({"type": pa.string(), "metric": pa.string(), "data": pa.struct(_DATA)})
+_DURATION, _BLOCKED, _DROPPED = "http_req_duration", "http_req_blocked", "dropped_iterations"
+
+
+def from_table(table: CsvTable | JsonTable) -> Source:
+    return _source(sheets_of(table))
+
+
+def from_json(file: InputFile) -> Source:
+    return _source(_points(file, piece) for piece in file.pieces() if piece.text.strip())
+
+
+def _source(sheets: Iterable[Sheet]) -> Source:
+    notes = [f"A request's latency is k6's {_DURATION} plus {_BLOCKED}, so that connecting counts."]
+    return Source("k6", _requests(sheets, notes), notes, stamps_ends=True)
+
+
+def _is(sheet: Sheet, *metrics: str) -> Flags:
+    return np.asarray(pc.is_in(sheet.text("metric"), pa.array(metrics)))
+
+
+def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[Rows]:
+    dropped = untimed = unpaired = 0
+    wanted = (sheet.only(_is(sheet, _DURATION, _BLOCKED, _DROPPED)) for sheet in sheets)
+    for sheet in in_whole_groups(wanted, lambda sheet: _is(sheet, _DURATION)):
+        values = sheet.milliseconds("value", "ms", needed=np.ones(len(sheet), bool))
+        dropped += int(values[_is(sheet, _DROPPED)].sum())
+        chosen = _is(sheet, _DURATION)
+        if not chosen.any():
+            continue
+        blocked_ms = np.append(np.where(_is(sheet, _BLOCKED), values, np.nan)[1:], np.nan)[chosen]
+        latency_ms = values[chosen] + np.nan_to_num(blocked_ms)
+        rows = _judged(sheet.only(chosen), latency_ms)
+        unpaired += int(np.isnan(blocked_ms).sum())
+        untimed += int(np.isnan(rows.latency_ms).sum())
+        yield rows
+    if unpaired:
+        notes.append(f"{counted(unpaired, 'request')} had no {_BLOCKED}, so connecting is left out there.")
+    if untimed:
+        notes.append(
+            f"k6 gives no start for {counted(untimed, 'request')} that failed before being sent. Each is "
+            "placed where it ended, or one --timeout earlier if it timed out, which may be the wrong window."
+        )
+    if dropped:
+        notes.append(
+            f"k6 dropped {counted(dropped, 'iteration')} for want of users, so tails are understated."
+        )
+
+
+def _judged(sheet: Sheet, latency_ms: Floats) -> Rows:
+    """As the script's own `expected_response` has it, and by the status where that tag is off."""
+    statuses, tagged = sheet.statuses(), sheet.matching("ok", ".")
+    by_status = (statuses >= 200) & (statuses < 400) if "status" in sheet else ~sheet.matching("error", ".")
+    ok = np.where(tagged, sheet.matching("ok", "(?i)^true$"), by_status)
+    kinds = [ok, statuses >= 400, sheet.matching("error", "timeout")]
+    outcomes = np.select(kinds, [OK, HTTP_ERROR, TIMEOUT], FAILED).astype(np.int16)
+    return Rows(sheet, np.where(~ok & (latency_ms == 0), np.nan, latency_ms), outcomes, {})
+
+
+def _points(file: InputFile, piece: Piece) -> Sheet:
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(piece.text),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(piece.text) + 1),
+            arrow_json.ParseOptions(_POINT, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid as error:
+        for line in _filled_lines(piece):
+            json_record(file, *line)
+        raise BadInput(
+            f"{file.path}: from line {piece.first_line} on, this is not as k6 writes it"
+        ) from error
+    lines = np.arange(table.num_rows) + piece.first_line
+    if table.num_rows < piece.lines:
+        lines = np.resize([line for line, _ in _filled_lines(piece)], table.num_rows)
+    table = table.flatten().flatten()
+    columns = {name.rpartition(".")[2]: table[name].combine_chunks() for name in table.column_names}
+    sheet = Sheet(file.path, _FIELDS, Batch(lines, {role: columns[name] for role, name in _FIELDS.items()}))
+    return sheet.only(np.asarray(pc.equal(columns["type"], "Point").fill_null(False)))
+
+
+def _filled_lines(piece: Piece) -> list[tuple[int, bytes]]:
+    return [
+        (line, text) for line, text in enumerate(io.BytesIO(piece.text), piece.first_line) if text.strip()
+    ]

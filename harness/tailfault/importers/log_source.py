@@ -1,0 +1,52 @@
+"""What the reader of each tool's results hands on: batches of requests, and what to know about them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tailfault.analysis.arrays import Flags, Floats
+from tailfault.importers.log_cells import Codes, Sheet
+from tailfault.workloads.trace_table import CsvTable, JsonTable
+
+
+class Rows(NamedTuple):
+    """One for each request. The sheet still holds their times, statuses and workloads."""
+
+    sheet: Sheet
+    latency_ms: Floats
+    outcomes: Codes
+    other_ms: dict[str, Floats]
+    """By their columns in a run folder."""
+
+
+@dataclass(frozen=True)
+class Source:
+    tool: str
+    rows: Iterator[Rows]
+    notes: list[str] = field(default_factory=list)
+    """Complete once `rows` has been read to its end."""
+    stamps_ends: bool = False
+    closed_loop: bool | None = None
+    """None where the file does not show it."""
+
+
+def sheets_of(table: CsvTable | JsonTable) -> Iterator[Sheet]:
+    for batch in table.batches(list(table.layout)):
+        yield Sheet(table.file.path, table.layout, batch)
+
+
+def in_whole_groups(sheets: Iterable[Sheet], leaders: Callable[[Sheet], Flags]) -> Iterator[Sheet]:
+    """Cut anew, so that the rows which follow a leader stay with it."""
+    held: Sheet | None = None
+    for sheet in sheets:
+        if held:
+            sheet = sheet.after(held)
+        last_leader = np.flatnonzero(leaders(sheet)).max(initial=0) or len(sheet)
+        done = np.arange(len(sheet)) < last_leader
+        held = sheet.only(~done)
+        if done.any():
+            yield sheet.only(done)
+    if held:
+        yield held

@@ -1,0 +1,90 @@
+"""A log with one row for each request and names for its columns: CSV, JSON Lines or Parquet."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tailfault.errors import BadInput
+from tailfault.importers.log_cells import OK, Codes, Sheet
+from tailfault.importers.log_columns import PLAIN
+from tailfault.importers.log_source import Rows, Source, sheets_of
+from tailfault.workloads.cells import TimeUnit
+from tailfault.workloads.trace_columns import Layout, Role, unit_in_name
+from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable
+
+_VERDICTS = ("ok", "outcome", "failed")
+_SYMPTOMS = ("status", "error")
+_BATCH_ROWS = 500_000
+
+
+def from_table(table: CsvTable | JsonTable, unit: TimeUnit | None) -> Source:
+    tool = "CSV" if isinstance(table, CsvTable) else "JSON Lines"
+    return Source(tool, _requests(sheets_of(table), unit), _notes(table.layout))
+
+
+def from_parquet(path: Path, unit: TimeUnit | None) -> Source:
+    try:
+        file = pq.ParquetFile(path, page_checksum_verification=True)
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(path) from error
+    layout = PLAIN.layout(file.schema_arrow.names, str(path))
+    return Source("Parquet", _requests(_parquet_sheets(path, file, layout), unit), _notes(layout))
+
+
+def _parquet_sheets(path: Path, file: pq.ParquetFile, layout: Layout) -> Iterator[Sheet]:
+    """A row's number, from 1, stands for its line."""
+    first = 1
+    try:
+        with file:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=list(layout.values())):
+                cells = {role: _simplified(batch[name]) for role, name in layout.items()}
+                yield Sheet(path, layout, Batch(np.arange(batch.num_rows) + first, cells))
+                first += batch.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(path) from error
+
+
+def _simplified(cells: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view()) else cells
+
+
+def _damaged(path: Path) -> BadInput:
+    return BadInput(f"{path}: this Parquet file is damaged, cut short or gzipped; give the whole file")
+
+
+def _deciding(layout: Layout) -> list[Role]:
+    """A column that says outright whether a request succeeded; else those that may show that it did not."""
+    return [role for role in _VERDICTS if role in layout][:1] or [r for r in _SYMPTOMS if r in layout]
+
+
+def _notes(layout: Layout) -> list[str]:
+    taken = f'"{layout["time"]}" is taken as each request\'s start, and "{layout["latency"]}" as its latency'
+    if deciding := " and ".join(f'"{layout[role]}"' for role in _deciding(layout)):
+        return [f"{taken}. Success is read from {deciding}."]
+    return [f"{taken}. The log has no ok or status column, so every request counts as a success."]
+
+
+def _requests(sheets: Iterable[Sheet], unit: TimeUnit | None) -> Iterator[Rows]:
+    for sheet in filter(None, sheets):
+        outcomes: Codes = np.full(len(sheet), OK, np.int16)
+        for role in _deciding(sheet.layout):
+            outcomes = np.where(outcomes == OK, sheet.outcomes(role), outcomes)
+        latency_ms = sheet.milliseconds("latency", _unit(sheet, "latency", unit), outcomes == OK)
+        others = [role for role in ("ttft", "lag") if role in sheet]
+        other_ms = {f"{role}_ms": sheet.milliseconds(role, _unit(sheet, role, unit)) for role in others}
+        yield Rows(sheet, latency_ms, outcomes, other_ms)
+
+
+def _unit(sheet: Sheet, role: Role, given: TimeUnit | None) -> TimeUnit:
+    name, kind = sheet.layout[role], sheet.batch.cells[role].type
+    unit: TimeUnit | None = kind.unit if pa.types.is_duration(kind) else unit_in_name(name) or given
+    if unit is None:
+        raise BadInput(
+            f"{sheet.path}: {name} does not name its unit; call it {name}_ms or {name}_s, or give --unit"
+        )
+    return unit

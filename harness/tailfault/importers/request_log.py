@@ -1,0 +1,186 @@
+"""Reads another tool's record of requests, whatever its format, into arrays in order of time."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailfault.analysis.arrays import Flags, Floats
+from tailfault.errors import BadInput
+from tailfault.importers import jmeter, k6, plain_log, vegeta
+from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct
+from tailfault.importers.log_clock import Zero, finish_times
+from tailfault.importers.log_columns import PLAIN, Spellings
+from tailfault.importers.log_source import Source
+from tailfault.workloads.cells import TimeColumn, TimeUnit
+from tailfault.workloads.files import InputFile
+from tailfault.workloads.trace_columns import Layout, Role
+from tailfault.workloads.trace_table import first_lines, open_table
+from tailfault.workloads.traffic import Counts
+
+MAX_LOG_BYTES = 20_000_000_000
+MAX_REQUESTS = 50_000_000
+MAX_WORKLOADS = 50
+UNNAMED = "requests"
+
+_TOOLS = (
+    (k6.COLUMNS, k6.from_table),
+    (jmeter.COLUMNS, jmeter.from_table),
+    (vegeta.COLUMNS, vegeta.from_table),
+)
+_K6_JSON = re.compile(rb'\{.*"type"\s*:\s*"(?:Metric|Point)"')
+
+
+@dataclass(frozen=True, eq=False)
+class RequestLog:
+    """Each array has an entry for each request, in order of `start_s`, which begins at 0."""
+
+    path: Path
+    tool: str
+    zero: Zero
+    start_s: Floats
+    latency_ms: Floats
+    """NaN for a failure that the log gives no length."""
+    outcomes: Codes
+    """Places in `OUTCOMES`."""
+    statuses: Codes
+    """0 where there is none."""
+    workloads: Codes
+    """Places in `workload_names`."""
+    workload_names: tuple[str, ...]
+    other_ms: dict[str, Floats]
+    """`ttft_ms` and `lag_ms`, if the log has them."""
+    blur_s: float
+    """How far a start may be from the truth, either way, because the log rounds its times."""
+    closed_loop: bool | None
+    """Whether the tool waits for answers before it sends more; None if the file does not show it."""
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> Flags:
+        flags: Flags = self.outcomes == OK
+        return flags
+
+    def table(self, rows: slice, later_s: float = 0.0) -> pa.Table:
+        """Some of its requests, as a run folder holds them."""
+        times = {"latency_ms": self.latency_ms, **self.other_ms}
+        return pa.table(
+            {
+                "workload": pa.array(self.workload_names).take(self.workloads[rows]),
+                "due_s": self.start_s[rows] + later_s,
+                "outcome": pa.array(OUTCOMES).take(self.outcomes[rows]),
+                "status": pa.array(self.statuses[rows], mask=self.statuses[rows] == 0),
+                **{name: pa.array(ms[rows], from_pandas=True) for name, ms in times.items()},
+            }
+        )
+
+
+def open_log(path: Path) -> InputFile:
+    return InputFile.at(path, MAX_LOG_BYTES, unpack=True)
+
+
+def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float | None = None) -> RequestLog:
+    """`unit` is for latencies whose column names none. `timeout_s` places timeouts that have no start."""
+    source = _source(open_log(path), unit)
+    times, names = TimeColumn(), dict[str, int]()
+    parts: dict[str, list[Any]] = {}
+    count, time_name = 0, ""
+    for sheet, latency_ms, outcomes, other_ms in source.rows:
+        if (count := count + len(sheet)) > MAX_REQUESTS:
+            raise BadInput(f"{path}: this log is over the limit of {MAX_REQUESTS:,} requests; split it")
+        with sheet.reading("time") as cells:
+            times.add(cells)
+        time_name = sheet.layout["time"]
+        columns = {"latency_ms": latency_ms, "outcomes": outcomes, "statuses": sheet.statuses(), **other_ms}
+        for name, column in {**columns, "workloads": _workloads(sheet, names)}.items():
+            parts.setdefault(name, []).append(column)
+    if not count:
+        what = "row of http_req_duration" if source.tool == "k6" else "request"
+        raise BadInput(f"{path}: this log holds no {what}")
+
+    clock, assumed = finish_times(times, path, time_name)
+    whole: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    blur_s = 0.5 if _in_whole_seconds(clock.at_ns, clock.earliest_ns, source) else 0.0
+    start_s = clock.at_ns / 1e9 + blur_s
+    if source.stamps_ends:
+        unknown_s = np.where(whole["outcomes"] == TIMEOUT, timeout_s or 0, 0)
+        start_s -= np.where(np.isnan(whole["latency_ms"]), unknown_s, whole["latency_ms"] / 1000)
+    if (start_s[1:] < start_s[:-1]).any():
+        order = np.argsort(start_s, kind="stable")
+        start_s = start_s[order]
+        for name in whole:
+            whole[name] = whole[name][order]
+    return RequestLog(
+        path=path,
+        tool=source.tool,
+        zero=Zero.of(clock).later(float(start_s[0])),
+        start_s=start_s - start_s[0],
+        latency_ms=whole.pop("latency_ms"),
+        outcomes=whole.pop("outcomes"),
+        statuses=whole.pop("statuses"),
+        workloads=whole.pop("workloads"),
+        workload_names=tuple(names),
+        other_ms={name: ms for name, ms in whole.items() if not np.isnan(ms).all()},
+        blur_s=blur_s,
+        closed_loop=source.closed_loop,
+        notes=(*source.notes, *assumed),
+    )
+
+
+def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: Source) -> bool:
+    """One request each second may be exact; several that share a whole second were rounded down to it."""
+    if earliest_ns % 10**9 or (at_ns[:1000] % 10**9).any() or (at_ns % 10**9).any():
+        return False
+    return source.stamps_ends or len(np.unique(at_ns)) < len(at_ns) / 2
+
+
+def _workloads(sheet: Sheet, known: dict[str, int]) -> Codes:
+    def place(name: str) -> int:
+        found = known.setdefault(name or UNNAMED, len(known))
+        if found >= MAX_WORKLOADS:
+            raise BadInput(
+                f"{sheet.path}: {sheet.layout['workload']} names over the limit of {MAX_WORKLOADS} "
+                "workloads; group them, or remove the column"
+            )
+        return found
+
+    return each_distinct(sheet.text("workload"), place)
+
+
+class _AnyTool:
+    """Takes a header for the first tool whose columns it has, and else for a plain log's."""
+
+    def matches(self, names: list[str]) -> dict[Role, list[str]]:
+        return self._columns(names).matches(names)
+
+    def layout(self, names: list[str], place: str) -> Layout:
+        return self._columns(names).layout(names, place)
+
+    def _columns(self, names: list[str]) -> Spellings:
+        return next((columns for columns, _ in _TOOLS if columns.fit(names)), PLAIN)
+
+
+def _source(file: InputFile, unit: TimeUnit | None) -> Source:
+    opening = file.opening(300)
+    if opening.startswith(b"PAR1"):
+        return plain_log.from_parquet(file.path, unit)
+    if b"\x06Result" in opening and b"\x06Attack" in opening:
+        raise BadInput(
+            f"{file.path}: this is vegeta's binary format; convert it with `vegeta encode --to csv`"
+        )
+    first = next((line.strip() for line in itertools.islice(first_lines(file), 50) if line.strip()), b"")
+    if first.startswith((b"<?xml", b"<testResults")):
+        raise BadInput(f"{file.path}: this is XML; have JMeter save its results as CSV")
+    if _K6_JSON.match(first[:10_000]):
+        return k6.from_json(file)
+    if headless := vegeta.headless_table(file, first):
+        return vegeta.from_table(headless)
+    table = open_table(file, _AnyTool())
+    for columns, reader in _TOOLS:
+        if columns.fit(list(table.layout.values())):
+            return reader(table)
+    return plain_log.from_table(table, unit)

@@ -1,0 +1,48 @@
+"""vegeta's results, as `vegeta encode` writes them: CSV with no header, or JSON lines. Times are starts."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tailfault.importers.log_cells import OK
+from tailfault.importers.log_columns import Spellings, exactly
+from tailfault.importers.log_source import Rows, Source, sheets_of
+from tailfault.workloads.files import InputFile
+from tailfault.workloads.trace_table import CsvTable, JsonTable
+
+_LAYOUT = {
+    "time": "timestamp",
+    "status": "code",
+    "latency": "latency",
+    "error": "error",
+    "workload": "attack",
+}
+COLUMNS = Spellings(
+    exactly(**_LAYOUT, seq="seq"),
+    {"time": "timestamp", "status": "code", "latency": "latency", "error": "error", "seq": "seq"},
+    "write the results with `vegeta encode --to csv`",
+)
+_CSV_NAMES = ("timestamp", "code", "latency", "bytes_out", "bytes_in", "error", "body", "attack", "seq")
+_CSV_ROW = re.compile(rb'"?\d{19}"?([,;\t])(?: *"?\d+"? *\1){4}')
+
+
+def headless_table(file: InputFile, first_line: bytes) -> CsvTable | None:
+    """Releases differ in how many columns follow the first nine."""
+    if not (match := _CSV_ROW.match(first_line)):
+        return None
+    width = re.sub(rb'"[^"]*(?:"|$)', b"", first_line).count(match[1]) + 1
+    names = [*_CSV_NAMES, *[""] * (width - len(_CSV_NAMES))]
+    return CsvTable(file, _LAYOUT, names, match[1].decode(), header_line=0)
+
+
+def from_table(table: CsvTable | JsonTable) -> Source:
+    return Source("vegeta", _requests(table), closed_loop=False)
+
+
+def _requests(table: CsvTable | JsonTable) -> Iterator[Rows]:
+    for sheet in sheets_of(table):
+        # An answer that breaks off in its body has an error, whatever its status.
+        by_error = sheet.outcomes("error")
+        outcomes = np.where(by_error == OK, sheet.outcomes("status"), by_error)
+        yield Rows(sheet, sheet.milliseconds("latency", "ns", outcomes == OK), outcomes, {})
