@@ -25,7 +25,21 @@ function wireLegend(plots) {
   }
 }
 
-// A finger that lands on a plot is scrolling the page, until its owner picks a tool.
+function wireZoom(plots) {
+  const clock = plots.get_model_by_name("clock");
+  for (const button of document.querySelectorAll("button[data-zoom], button[data-pan]")) {
+    button.addEventListener("click", () => {
+      const [first, last] = clock.bounds;
+      const before = clock.end - clock.start;
+      const span = Math.min(Math.max(before * (button.dataset.zoom ?? 1), 0.1), last - first);
+      const middle = clock.start + before * (0.5 + Number(button.dataset.pan ?? 0));
+      const start = Math.min(Math.max(middle - span / 2, first), last - span);
+      clock.setv({ start, end: start + span });
+    });
+  }
+}
+
+// A finger that lands on a plot is scrolling the page; the buttons zoom.
 function leaveSwipesToThePage(plots) {
   if (!matchMedia("(pointer: coarse)").matches) return;
   for (const tool of plots.roots().flatMap((plot) => plot.toolbar.tools)) {
@@ -43,7 +57,7 @@ function prepareForPaper() {
 
   let folded = [];
   addEventListener("beforeprint", () => {
-    folded = [...document.querySelectorAll("details:not([open])")].filter((each) => !each.closest(".findings"));
+    folded = [...document.querySelectorAll("details:not([open], .stays-folded)")];
     folded.forEach((each) => (each.open = true));
   });
   addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));
@@ -53,6 +67,7 @@ prepareForPaper();
 if (places.length > 0) {
   const plots = await drawPlots();
   wireLegend(plots);
+  wireZoom(plots);
   leaveSwipesToThePage(plots);
 }
 document.body.dataset.drawn = places.length;

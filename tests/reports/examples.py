@@ -1,5 +1,11 @@
 """Analyses written out by hand, so that a test knows exactly what a report must say."""
 
+from functools import cache
+
+import numpy as np
+
+from tailfault.analysis.explanations import Clue, Diagnosis, Efficiency, Phases, SlowestRequests
+from tailfault.analysis.patterns import PairEffect, Stability
 from tailfault.analysis.results import (
     Analysis,
     Attribution,
@@ -11,9 +17,22 @@ from tailfault.analysis.results import (
     SloResult,
     Summary,
     TailCurve,
+    TelemetryLine,
     WorkloadResult,
 )
-from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
+from tailfault.store.model import (
+    Delivery,
+    Ending,
+    FaultInfo,
+    Layout,
+    LinkInfo,
+    Manifest,
+    Objective,
+    Origin,
+    PriceInfo,
+    Window,
+    WorkloadInfo,
+)
 
 HOSTILE = (
     "<script>window.hacked=1</script>",
@@ -179,8 +198,156 @@ def every_verdict(
 
 
 def hostile():
-    return every_verdict(workload="$$w$$ <b>,", faults=HOSTILE, text=" ".join(HOSTILE))
+    text = " ".join(HOSTILE)
+    return explained(every_verdict(workload="$$w$$ <b>,", faults=HOSTILE, text=text), text)
 
 
 def with_summary(analysis, **changes):
     return analysis.model_copy(update={"summary": analysis.summary.model_copy(update=changes)})
+
+
+TWO_SITES = Layout(
+    nodes=("edge", "bulk", "router-a", "router-b", "core"),
+    links={
+        "access": LinkInfo(near="edge", far="router-a"),
+        "replication": LinkInfo(near="bulk", far="router-a"),
+        "wan": LinkInfo(near="router-a", far="router-b", bits_per_s=1e8, protect="protect"),
+        "protect": LinkInfo(near="router-a", far="router-b", bits_per_s=1e8),
+        "service": LinkInfo(near="router-b", far="core"),
+    },
+    generators="edge",
+    services="core",
+)
+
+
+def explained(analysis=None, text="router-a"):
+    """With everything that says why: the worst fault queued, and the others are unexplained."""
+    analysis = analysis or every_verdict()
+    summary, run = analysis.summary, analysis.summary.run
+    blamed = [row for row in summary.attribution if row.verdict == "blamed"]
+    workload, worst, second = blamed[0].workload, blamed[0].fault, blamed[1].fault
+    clues = (
+        Clue(what="wait in the queue", where=text, unit="ms", control=0.4, fault=290, supports="queueing"),
+        Clue(what="server's own time", where=None, unit="ms", control=None, fault=12, supports=None),
+    )
+    queued = {"mechanism": "queueing", "also": ("retransmit_timeouts",), "where": text, "clues": clues}
+    queued |= {"explanation": f"290 ms of it waited at {text}. Retransmits rose 40-fold."}
+    queued |= {
+        "remedy": f"Use fq_codel at {text}.",
+        "recovery_s": 0.25,
+        "missed_slo": 90,
+        "share_of_misses": 0.45,
+    }
+    unknown = dict.fromkeys(("where", "recovery_s", "missed_slo", "share_of_misses"))
+    unknown |= {"mechanism": "unexplained", "also": (), "clues": (), "explanation": "Nothing moved."}
+    unknown |= {"remedy": "Add a capture."}
+    phases = {"requests": 9, "send_lag_ms": 0.1, "connect_ms": 0, "upload_ms": 9.9, "receive_ms": 10}
+    pair = {"workload": workload, "endpoint": "latency", "percentile": 99, "blocks": 8, "control_ms": 30}
+    pair |= {"pair": "both", "faults": (worst, second), "alone_ms": (50, 60), "together_ms": 200}
+    pair |= {"interaction_ms": 120, "interaction_interval": (-5, 140), "shares": (0.47, 0.53)}
+    stable = {"workload": workload, "endpoint": "latency", "percentile": 99, "spread": 1.4, "drift": 0.5}
+    tokens = {"output_tokens": 5000, "good_tokens": 4000, "mean_watts": None, "joules_per_token": None}
+    on_wan = {name: fault.model_copy(update={"link": "wan"}) for name, fault in run.faults.items()}
+    told = with_summary(
+        analysis,
+        diagnoses=tuple(
+            Diagnosis(workload=row.workload, fault=row.fault, **queued if row.fault == worst else unknown)
+            for row in blamed
+        ),
+        slowest=tuple(
+            SlowestRequests(
+                workload=name,
+                condition=condition,
+                slowest=Phases(**phases, wait_ms=wait_ms, total_ms=wait_ms + 20, server_ms=12),
+                failed=0,
+            )
+            for name, result in summary.workloads.items()
+            for condition in result.conditions
+            for wait_ms in [290 if condition == worst else 15]
+        ),
+        pairs=(PairEffect(**pair, verdict="compound", reason=f"Worse together at {text}."),),
+        stability=(
+            Stability(**stable, verdict="rising", reason=text, at_s=(1, 5, 9, 13), ms=(30, 36, None, 45)),
+        ),
+        efficiency=(Efficiency(condition=None, cost_per_million_good_tokens=1.25, **tokens),),
+        run=run.model_copy(
+            update={"layout": TWO_SITES, "faults": on_wan, "price": PriceInfo(currency="EUR")}
+        ),
+    )
+    at_s = [(step + 0.5) / 10 for step in range(int(run.duration_s * 10))]
+    spans = [(window.start_s, window.end_s) for window in run.windows if window.condition == worst]
+    queue = [290 if any(start <= at < end for start, end in spans) else 0.4 for at in at_s]
+    readings = {
+        (text, "queue_ms"): queue,
+        ("router-b", "queue_ms"): [0] * len(at_s),
+        (text, "cpu_waiting_ms"): [5 + step % 3 for step in range(len(at_s))],
+        (text, "fragments"): [0] * len(at_s),
+        (text, "gpu_use"): [None] * len(at_s),
+        ("optics", f"{text} errors"): [None if step % 2 else -3e-9 for step in range(len(at_s))],
+    }
+    lines = [
+        TelemetryLine(source=source, series=series, bin_s=0.1, values=values)
+        for (source, series), values in readings.items()
+    ]
+    return told.model_copy(update={"telemetry": tuple(lines)})
+
+
+def imported():
+    analysis = every_verdict()
+    command = ("tailfault", "analyze", "--requests", "my results.csv")
+    origin = Origin(
+        tool="k6", requests_file="my results.csv", faults_file="f.csv", randomised=True, command=command
+    )
+    run = analysis.summary.run.model_copy(update={"origin": origin})
+    return with_summary(analysis, run=run, own_lag_ms={}).model_copy(update={"deliveries": ()})
+
+
+@cache
+def huge():
+    """Past every allowance at once, and with noise for data, which no compression helps."""
+    faults = [f"fault-{number}" for number in range(100)]
+    small = explained(every_verdict(faults=faults))
+    summary, run = small.summary, small.summary.run
+    names = [f"workload-{number}" for number in range(20)]
+    noise = np.random.default_rng(1).uniform(1, 999, 1600).tolist()
+
+    def for_all(results, **changes):
+        return tuple(
+            each.model_copy(update={"workload": name, **changes}) for each in results for name in names
+        )
+
+    windows = tuple(
+        window.model_copy(
+            update={"start_s": 202 * block + window.start_s, "end_s": 202 * block + window.end_s}
+        )
+        for block in range(400)
+        for window in run.windows
+    )
+    mesh = {f"link-{at}": LinkInfo(near=f"node-{at % 90}", far=f"node-{at % 7}") for at in range(200)}
+    run = run.model_copy(
+        update={
+            "windows": windows,
+            "workloads": dict.fromkeys(names, run.workloads["cameras"]),
+            "layout": Layout(links=mesh),
+        }
+    )
+    whole = with_summary(
+        small,
+        run=run,
+        workloads=dict.fromkeys(names, summary.workloads["cameras"]),
+        attribution=for_all(attribution("", fault, "blamed") for fault in faults),
+        diagnoses=for_all(summary.diagnoses[0].model_copy(update={"fault": fault}) for fault in faults),
+        slos=for_all(
+            summary.slos[2].model_copy(update={"objective": each}) for each in for_all(run.objectives)
+        ),
+        slowest=for_all(summary.slowest),
+        warnings=("long " * 5000,) * 100,
+    )
+    bins = {"bin_s": 54, "at_s": range(0, 81_000, 54), "count": [9] * 1500, "failed": [1] * 1500}
+    lines = tuple(
+        TelemetryLine(source=f"node-{node}", series=f"own-{own}", bin_s=54, values=noise[node + own :][:1500])
+        for node in range(5)
+        for own in range(60)
+    )
+    series = for_all(small.series, p50_ms=noise[:1500], worst_ms=noise[100:], **bins)
+    return whole.model_copy(update={"series": series, "tails": for_all(small.tails), "telemetry": lines})

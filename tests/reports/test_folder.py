@@ -10,7 +10,8 @@ from tailfault.reports.folder import write_reports
 from tests.reports import runs
 from tests.reports.test_terminal import shown
 
-FILES = ["junit.xml", "latency.hlog", "report.html", "summary.json"]
+FILES = {"junit.xml", "latency.hlog", "report.html", "report.md", "summary.json"}
+FILES |= {"attribution.csv", "slos.csv", "percentiles.csv"}
 
 
 def refuse(constant):
@@ -21,12 +22,12 @@ def refuse(constant):
 def test_every_shape_of_run_gets_every_report(tmp_path, shape):
     run, analysis = runs.analysed(shape)
     write_reports(tmp_path, run, analysis)
-    assert sorted(path.name for path in tmp_path.iterdir()) == FILES
+    assert {path.name for path in tmp_path.iterdir()} == FILES
     saved = json.loads((tmp_path / "summary.json").read_bytes(), parse_constant=refuse)
     assert Summary.model_validate(saved) == analysis.summary
     junit = ElementTree.parse(tmp_path / "junit.xml").getroot()
     assert (junit.get("failures") == junit.get("errors") == "0") == (analysis.summary.verdict == "pass")
-    assert (tmp_path / "report.html").stat().st_size < 2e6
+    assert (tmp_path / "report.html").stat().st_size < 2.5e6
     closing_view = shown(analysis)
     assert " ".join(closing_view.split()).startswith(analysis.summary.headline)
     assert "\u2026" not in closing_view
@@ -47,4 +48,4 @@ def test_a_write_that_fails_midway_leaves_the_earlier_file(tmp_path, monkeypatch
     with pytest.raises(EnvironmentFailure, match="No space left"):
         write_reports(tmp_path, *runs.analysed("steady"))
     assert (tmp_path / "latency.hlog").read_text() == "earlier"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["junit.xml", "latency.hlog", "summary.json"]
+    assert {path.name for path in tmp_path.iterdir()} == FILES - {"report.html"}

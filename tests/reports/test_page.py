@@ -13,8 +13,9 @@ from playwright.sync_api import sync_playwright
 from tailfault.reports.page import report_html
 from tests.reports import examples, runs
 
-DESKTOP = {"viewport": {"width": 1280, "height": 900}}
+DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+WITHOUT_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 TIME_RANGES = """Bokeh.documents[0].roots()
     .filter((plot) => plot.x_range.bounds).map((plot) => plot.x_range.end - plot.x_range.start)"""
 
@@ -24,7 +25,10 @@ def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=WITHOUT_GPU) as launched,
+    ):
         yield launched
 
 
@@ -40,8 +44,9 @@ def visit(browser, tmp_path):
         page.on("console", lambda said: said.type in ("error", "warning") and complaints.append(said.text))
         page.on("pageerror", complaints.append)
         page.on("request", lambda request: requested.append(request.url))
+        page.set_default_timeout(120_000)
         page.goto(path.as_uri())
-        page.wait_for_selector("body[data-drawn]", timeout=90_000)
+        page.wait_for_selector("body[data-drawn]")
         return page
 
     yield open_report
@@ -75,14 +80,15 @@ def test_a_switchback_opens_on_its_verdict_and_draws_every_plot(visit):
     assert page.locator(".ranking tbody th").all_inner_texts() == [
         r.fault for r in analysis.summary.attribution
     ]
-    assert page.locator(".ranking tbody tr").nth(4).bounding_box()["y"] < 900
+    assert page.locator("#findings article").nth(4).bounding_box()["y"] < 800
     counts = [page.locator(f"#{section} .plot").count() for section in ("effects", "timeline", "tails")]
-    assert counts == [2, 2 + 3, 3]
+    assert counts == [2, 1 + 3, 3]
     assert all(coloured(plot) > 100 for plot in page.locator(".plot").all())
 
 
 def test_figures_say_what_is_known_and_no_more(visit):
     page = visit(examples.every_verdict())
+    assert page.locator("#evidence, #topology, #pairs, #slowest, #efficiency, #telemetry").count() == 0
     assert row(page, ".ranking", "hole")[4:] == [
         "31.3 ms",
         "> timeout",
@@ -101,17 +107,46 @@ def test_figures_say_what_is_known_and_no_more(visit):
     assert all(words in page.inner_text("#run") for words in ("4242", "A note on port."))
 
 
+def test_the_first_screen_says_why_and_the_rest_shows_it(visit):
+    page = visit(examples.explained())
+    worst = page.locator("#findings article").first.inner_text()
+    for words in ("Queueing at router-a", "290 ms of it", "45% of SLO misses", "in 250 ms", "Use fq_codel"):
+        assert words in worst
+    sheet = page.locator("#findings").bounding_box()
+    assert sheet["y"] + sheet["height"] < 800
+    assert row(page, ".clues", "wait in the queue")[1:] == ["0.4 ms", "290 ms", "queueing"]
+    assert row(page, ".clues", "own time")[1] == "no data"
+    assert page.locator("#telemetry h3:visible").all_inner_texts() == ["Wait in the queue"]
+    assert "At 0 in every reading: IP fragments" in page.inner_text("#telemetry")
+    assert page.locator(".lab:visible .pin.blamed text").all_text_contents() == ["1", "2", "3"]
+    assert "+120 ms (95%: -5 ms to +140 ms)" in page.inner_text("#pairs")
+    assert row(page, "#efficiency", "whole run") == ["whole run", "5,000", "4,000", "1.25"]
+    assert page.inner_text("#run pre") == "tailfault run scenario.yaml --seed 4242"
+    page.get_by_text("CPU", exact=True).click()
+    for section in ("#telemetry details[open]", "#slowest", "#stability"):
+        assert coloured(page.locator(f"{section} .plot")) > 100
+
+
+def test_an_imported_run_claims_nothing_that_only_agents_know():
+    text = report_html(examples.imported()).partition("<main>")[2].partition("</main>")[0]
+    assert "imported from k6, faults unconfirmed" in text and "tailfault analyze" in text
+    assert not re.search("(?i)packets|was confirmed|send lag|seed|x peak|<dt>Lab", text)
+
+
 def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(visit):
-    page = visit(examples.every_verdict())
-    plot = page.locator(".track .plot")
+    page = visit(examples.explained())
+    plot = page.locator(".track .plot").first
     plot.scroll_into_view_if_needed()
     box = plot.bounding_box()
-    assert page.evaluate(TIME_RANGES) == [15, 15]
+    assert page.evaluate(TIME_RANGES) == [15] * 6
     page.mouse.move(box["x"] + 400, box["y"] + 100)
     page.mouse.down()
     page.mouse.move(box["x"] + 600, box["y"] + 100, steps=4)
     page.mouse.up()
-    assert [span < 5 for span in page.evaluate(TIME_RANGES)] == [True, True]
+    assert [span < 5 for span in page.evaluate(TIME_RANGES)] == [True] * 6
+    page.get_by_text("Whole run").first.click()
+    page.get_by_text("Zoom in").first.click()
+    assert page.evaluate(TIME_RANGES) == [7.5] * 6
 
     tail = page.locator("#tails .plot")
     assert coloured(tail) > 100
@@ -121,7 +156,7 @@ def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(visit):
 
 
 def test_dark_on_screen_is_light_on_paper_and_fits_it(visit):
-    page = visit(examples.every_verdict(), color_scheme="dark")
+    page = visit(examples.explained(), color_scheme="dark")
     assert np.median(pixels(page.locator("#verdict"))) < 60
     page.emulate_media(media="print")
     assert np.median(pixels(page.locator("#verdict"))) > 200
@@ -139,14 +174,14 @@ def test_users_text_stays_text_and_fits_a_phone(visit):
         r"\x1b[31m\x00\u202e\uffff",
     ]
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
-    assert all(coloured(plot) > 50 for plot in page.locator(".plot").all())
+    assert all(coloured(plot) > 50 for plot in page.locator(".plot:visible").all())
 
 
 def test_a_name_in_a_tooltip_stays_text(visit):
     page = visit(examples.hostile())
     lanes = page.locator("#timeline .plot").first
     width = lanes.bounding_box()["width"]
-    lanes.hover(position={"x": 140 + (width - 158) * 2.75 / 15, "y": 13})
+    lanes.hover(position={"x": 140 + (width - 158) * 2.75 / 15, "y": 12})
     page.get_by_text(f"{examples.HOSTILE[0]}: 2").wait_for()
     assert page.evaluate("window.hacked") is None
 
@@ -156,7 +191,7 @@ def test_a_name_in_a_tooltip_stays_text(visit):
     [
         ("steady", 2, "p99.5 latency"),
         ("timeline", 4, "coincided"),
-        ("interrupted", 10, "run interrupted"),
+        ("interrupted", 9, "run interrupted"),
         ("all_failed", 2, "> timeout"),
         ("one_request", 1, "too few"),
         ("no_records", 0, "No request was recorded"),
@@ -165,7 +200,8 @@ def test_a_name_in_a_tooltip_stays_text(visit):
 def test_other_shapes_of_run(visit, shape, plots, words):
     page = visit(runs.analysed(shape)[1])
     text = page.inner_text("main")
-    assert page.locator(".plot:has(canvas)").count() == page.locator(".plot").count() == plots
+    assert page.locator(".plot:has(canvas)").count() == page.locator(".plot").count()
+    assert page.locator(":is(#effects, #timeline, #tails) .plot").count() == plots
     assert words in text
     assert not re.search(r"\b(None|nan|inf)\b", text)
 

@@ -20,12 +20,17 @@ class Confirmation:
 
 
 def confirmations(analysis: Analysis) -> list[Confirmation]:
+    """None for an imported run, whose faults no agent saw."""
     run = analysis.summary.run
+    if run.origin:
+        return []
     by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
     completed = analysis.summary.ending.how == "completed"
     unreported = "no agent reported" + ("" if completed else " before the run ended")
     gathered = []
     for name, fault in run.faults.items():
+        if fault.parts:
+            continue
         planned = [by_window.get((name, window.index)) for window in run.windows if name in window.faults]
         packets: defaultdict[str, int] = defaultdict(int)
         problems: Counter[str] = Counter()

@@ -8,6 +8,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows
+from tailfault.reports.findings import Harm, findings
+from tailfault.reports.pattern_rows import pair_rows
 from tailfault.reports.wording import printable
 
 
@@ -17,7 +19,15 @@ def junit_xml(summary: Summary) -> bytes:
     root.append(suite)
     SubElement(suite, "properties").extend(_properties(summary))
     suite.append(_run_case(summary))
-    suite.extend(_slo_case(row) for row in rows.slo_rows(summary))
+    harms = {
+        (harm.row.result.workload, finding.fault): harm
+        for finding in findings(summary)
+        for harm in finding.harms
+    }
+    suite.extend(
+        _slo_case(row, harms.get((row.result.objective.workload, row.result.condition)))
+        for row in rows.slo_rows(summary)
+    )
     SubElement(suite, "system-out").text = "\n".join(map(printable, _narrative(summary)))
     for counted in (root, suite):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
@@ -49,7 +59,7 @@ def _run_case(summary: Summary) -> Element:
     return case
 
 
-def _slo_case(row: rows.SloRow) -> Element:
+def _slo_case(row: rows.SloRow, harm: Harm | None) -> Element:
     slo = row.result
     name = f"{row.measured} <= {row.limit} during {slo.condition}"
     case = _element("testcase", classname=f"tailfault.slo.{slo.objective.workload}", name=name)
@@ -57,9 +67,8 @@ def _slo_case(row: rows.SloRow) -> Element:
     if slo.verdict == "pass":
         SubElement(case, "system-out").text = printable(finding)
     else:
-        case.append(
-            _problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, [slo.reason])
-        )
+        details = [slo.reason, *(_diagnosis(harm) if harm else [])]
+        case.append(_problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, details))
     return case
 
 
@@ -72,7 +81,21 @@ def _narrative(summary: Summary) -> list[str]:
             f"{row.result.fault} on {row.workload}: {row.verdict}; {figures.endpoint} from "
             f"{figures.control} to {figures.faulted}, {figures.effect}{interval}. {row.result.reason}"
         )
+    for harm in (harm for finding in findings(summary) for harm in finding.harms):
+        lines += _diagnosis(harm)
+    lines += [row.sentence for row in pair_rows(summary)]
     return [*lines, *summary.warnings, *summary.run.notes]
+
+
+def _diagnosis(harm: Harm) -> list[str]:
+    found = harm.diagnosis
+    if found is None:
+        return []
+    aftermath = f" ({harm.aftermath})" if harm.aftermath else ""
+    return [
+        f"Diagnosis of {found.fault} on {found.workload}: {harm.cause}{aftermath}. {found.explanation}",
+        f"What to do: {found.remedy}",
+    ]
 
 
 def _problem(tag: str, kind: str, message: str, details: list[str]) -> Element:

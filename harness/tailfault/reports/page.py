@@ -1,59 +1,106 @@
-"""report.html: one file that opens offline, with its styles, its data and Bokeh's script inside it."""
+"""report.html: a run's findings and plots, in one offline file whose size does not grow with the run."""
 
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
 
-from bokeh.resources import Resources
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
-
-from tailfault.analysis.results import Analysis
-from tailfault.reports import rows, wording
+from tailfault.analysis.results import Analysis, Summary
+from tailfault.reports import rows
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.deliveries import confirmations
+from tailfault.reports.findings import HARMFUL, findings, standings
+from tailfault.reports.frame import Frame
+from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.plots.gallery import Gallery
+from tailfault.reports.plots.phases import PHASES
+from tailfault.reports.room import Room, conditions_by_need, fitted, workloads_by_need
 from tailfault.reports.stage_rows import pipeline_rows
-from tailfault.shipped import shipped_folder
+from tailfault.reports.topology import Picture, picture
 
+MOST_BYTES = 6_000_000
 MOST_CAMERAS = 10
+MOST_WORKLOADS = 8
+MOST_CONDITIONS = 15
+MOST_LINKS = 24
 
 
-def report_html(analysis: Analysis) -> str:
+@dataclass(frozen=True)
+class Mark:
+    """A fault on the lab's picture. Harmful ones have the number that they have in the ranking."""
+
+    number: int
+    fault: str
+    verdict: str | None
+
+
+def report_html(analysis: Analysis, folder: Path = Path()) -> str:
+    """`folder` is only named, in the command that repeats the run."""
+    return fitted(lambda room: _page(analysis, folder, room), MOST_BYTES)
+
+
+def _page(analysis: Analysis, folder: Path, room: Room) -> str:
     summary = analysis.summary
-    gallery = Gallery(analysis)
-    template = _templates().get_template("report.html.j2")
-    return template.render(
+    needed = room.take("page", workloads_by_need(summary), MOST_WORKLOADS, "workloads' plots and tables")
+    workloads = [name for name in summary.workloads if name in needed]
+    conditions = room.take(
+        "page", conditions_by_need(summary), MOST_CONDITIONS, "conditions' plots and tables"
+    )
+    ranked = standings(summary)
+    marks = _marks(summary, room)
+    frame = Frame()
+    return frame.render(
+        "report.html.j2",
         summary=summary,
         run=summary.run,
+        room=room,
+        workloads=workloads,
+        conditions=conditions,
+        provenance=rows.provenance(summary.run),
         simulated=rows.is_simulated(summary),
         closed_loop=rows.is_closed_loop(summary),
-        faults=rows.fault_rows(summary),
+        findings=room.take("findings", findings(summary), 12, "faults that did harm", "attribution.csv"),
+        unharmful={fault: verdict for fault, verdict in ranked.items() if verdict not in HARMFUL},
+        faults=room.take("ranking", rows.fault_rows(summary), 120, "verdicts", "attribution.csv"),
         slos=rows.slo_rows(summary),
-        confirmations=confirmations(analysis),
-        fleets=fleets(summary, MOST_CAMERAS),
-        pipelines=pipeline_rows(summary),
-        gallery=gallery,
-        plots_json=_inside_script(gallery.to_json()),
-        bokeh_scripts=[Markup(script) for script in Resources(mode="inline", components=["bokeh"]).js_raw],
-        say=wording,
+        pairs=room.take("pairs", pair_rows(summary), 30, "pairs"),
+        efficiency=efficiency_table(summary),
+        confirmations=room.take("deliveries", confirmations(analysis), 100, "faults", "windows.json"),
+        fleets=[fleet for fleet in fleets(summary, MOST_CAMERAS) if fleet.workload in workloads],
+        pipelines=room.take("pipelines", pipeline_rows(summary), 30, "tables"),
+        marks=marks,
+        pictures=_pictures(summary, marks, room),
+        gallery=Gallery(analysis, frame, room, workloads, conditions),
+        phase_names=PHASES,
+        repeat=rows.repeat_command(summary.run, folder),
         percentile_cell=rows.percentile_cell,
     )
 
 
-def _templates() -> Environment:
-    return Environment(
-        loader=FileSystemLoader(shipped_folder("reports")),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_made_printable,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def _marks(summary: Summary, room: Room) -> dict[str, list[Mark]]:
+    """By link. A pair stands on its parts' links, so it has no mark of its own."""
+    ranked = standings(summary)
+    numbered = dict.fromkeys([*(finding.fault for finding in findings(summary)), *summary.run.faults])
+    placed = [
+        (fault.link, Mark(number, name, ranked.get(name)))
+        for number, name in enumerate(numbered, 1)
+        if (fault := summary.run.faults.get(name))
+        and not fault.parts
+        and fault.link in summary.run.layout.links
+    ]
+    marks = defaultdict(list)
+    for link, mark in room.take("topology", placed, 40, "faults", "run.json"):
+        marks[link].append(mark)
+    return dict(marks)
 
 
-def _made_printable(value: Any) -> Any:
-    return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _inside_script(document: str) -> Markup:
-    """JSON that cannot end its script element or open a comment in it."""
-    return Markup(document.replace("<", "\\u003c"))
+def _pictures(summary: Summary, marks: dict[str, list[Mark]], room: Room) -> list[Picture]:
+    """One lying and one upright; none of a lab without links."""
+    layout = summary.run.layout
+    if not layout.links:
+        return []
+    kept = room.take("topology", dict.fromkeys([*marks, *layout.links]), MOST_LINKS, "links", "run.json")
+    links = [name for name in layout.links if name in kept]
+    joined = {node for link in layout.links.values() for node in (link.near, link.far)}
+    apart = (node for node in layout.nodes if node not in joined)
+    nodes = room.take("topology", apart, 4, "nodes without a link", "run.json")
+    return [picture(layout, links, nodes, upright) for upright in (False, True)]

@@ -1,10 +1,16 @@
 """The summary's verdicts as rows of finished words, which every kind of report lays out in its own way."""
 
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from tailfault.analysis.percentiles import label
 from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
 from tailfault.reports import wording
+from tailfault.store.layout import SCENARIO
+from tailfault.store.model import Manifest
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
 
@@ -30,6 +36,12 @@ class FaultRow:
     @property
     def workload(self) -> str:
         return self.result.workload + (f" ({wording.CLOSED_LOOP})" if self.result.closed_loop else "")
+
+    @property
+    def in_brief(self) -> str:
+        figures = self.figures
+        change = f"from {figures.control} to {figures.faulted}, {figures.effect}"
+        return f"{self.workload}: {figures.endpoint} {change}"
 
     @property
     def needs_its_reason(self) -> bool:
@@ -69,6 +81,15 @@ def fault_rows(summary: Summary) -> list[FaultRow]:
     ]
 
 
+def reasons(ranked: Iterable[FaultRow]) -> list[str]:
+    """Of the rows that need theirs, each said once."""
+    explained = defaultdict(list)
+    for row in ranked:
+        if row.needs_its_reason:
+            explained[row.verdict, row.result.reason].append(f"{row.result.fault} on {row.result.workload}")
+    return [f"{', '.join(pairs)}: {verdict}. {why}" for (verdict, why), pairs in explained.items()]
+
+
 def slo_rows(summary: Summary) -> list[SloRow]:
     """Failures first."""
     return [
@@ -82,6 +103,32 @@ def percentile_cell(measures: Measures, metric: str, name: str) -> str:
     if distribution is None or name not in distribution.percentiles:
         return wording.NO_DATA
     return wording.percentile(distribution.percentiles[name], distribution.count, measures.outcomes)
+
+
+def caveats(summary: Summary) -> list[str]:
+    """What belongs beside the verdict."""
+    said = [] if summary.valid else ["not a valid run"]
+    said += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
+    said += ["simulated server"] if is_simulated(summary) else []
+    said += [f"{wording.CLOSED_LOOP} load"] if is_closed_loop(summary) else []
+    return said + ([provenance(summary.run)] if summary.run.origin else [])
+
+
+def provenance(run: Manifest) -> str:
+    """Empty for a run of our own."""
+    if run.origin is None:
+        return ""
+    return f"imported from {run.origin.tool}" + (", faults unconfirmed" if run.faults else "")
+
+
+def repeat_command(run: Manifest, folder: Path) -> str:
+    """Empty for an imported run that kept none."""
+    if run.origin:
+        return shlex.join(run.origin.command)
+    scenario = str(folder / SCENARIO)
+    return shlex.join(
+        ["tailfault", "run", "./" * scenario.startswith("-") + scenario, "--seed", str(run.seed)]
+    )
 
 
 def is_simulated(summary: Summary) -> bool:

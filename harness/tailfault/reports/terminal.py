@@ -13,6 +13,8 @@ from rich.text import Text
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
 from tailfault.reports.camera_rows import fleets
+from tailfault.reports.findings import findings
+from tailfault.reports.pattern_rows import pair_rows
 from tailfault.reports.stage_rows import PipelineRow, pipeline_rows
 
 ONE_LINE_ROWS_FROM_COLUMNS = 132
@@ -40,6 +42,8 @@ def print_summary(console: Console, summary: Summary) -> None:
     view = _View(console, summary)
     view.headline()
     view.faults()
+    view.diagnoses()
+    view.pairs()
     view.pipelines()
     view.workloads()
     view.cameras()
@@ -59,11 +63,9 @@ class _View:
         self._console.print()
         self._console.print(self._text(summary.headline, "bold"))
         verdict = self._text(summary.verdict, _STYLES[summary.verdict])
-        caveats = [""] if summary.valid else ["", "not a valid run"]
-        caveats += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
-        caveats += ["simulated server"] if rows.is_simulated(summary) else []
-        caveats += [f"{wording.CLOSED_LOOP} load"] if rows.is_closed_loop(summary) else []
-        self._console.print(Text.assemble("Verdict: ", verdict, "; ".join(caveats)))
+        self._console.print(
+            Text.assemble("Verdict: ", verdict, self._text("; ".join(["", *rows.caveats(summary)])))
+        )
 
     def faults(self) -> None:
         ranked = rows.fault_rows(self._summary)
@@ -74,13 +76,24 @@ class _View:
         self._console.print(self._one_line_rows(ranked) if is_wide else self._two_line_rows(ranked))
         if any(row.result.worst_request for row in ranked):
             self._console.print(Text('"worst": windows held under 100 requests, too few for a p99.', "dim"))
-        explained = defaultdict(list)
-        for row in ranked:
-            if row.needs_its_reason:
-                explained[row.verdict, row.result.reason].append(
-                    f"{row.result.fault} on {row.result.workload}"
-                )
-        self._bullets(f"{', '.join(pairs)}: {verdict}. {why}" for (verdict, why), pairs in explained.items())
+        self._bullets(rows.reasons(ranked))
+
+    def diagnoses(self) -> None:
+        explained = [finding for finding in findings(self._summary) if finding.lead.diagnosis]
+        if explained:
+            self._heading("Why")
+        for finding in explained:
+            lead = finding.lead
+            aftermath = f" ({lead.aftermath})" if lead.aftermath else ""
+            others = f" Also: {', '.join(finding.other_causes)}." if finding.other_causes else ""
+            self._bullets(
+                [f"{finding.fault} on {lead.row.workload}: {lead.cause}{aftermath}. {lead.gist}{others}"]
+            )
+
+    def pairs(self) -> None:
+        if self._summary.pairs:
+            self._heading("Faults together")
+            self._bullets(row.sentence for row in pair_rows(self._summary))
 
     def pipelines(self) -> None:
         traced = pipeline_rows(self._summary)
@@ -114,11 +127,14 @@ class _View:
         if not self._summary.workloads:
             return
         self._heading("Workloads, over the whole run")
-        load = _table(["Workload", "Offered", "Achieved", "Scheduled", "Ok", "Failed"], text_columns=1)
+        imported = self._summary.run.origin is not None
+        titles = ["Rate", "Requests"] if imported else ["Offered", "Achieved", "Scheduled"]
+        load = _table(["Workload", *titles, "Ok", "Failed"], text_columns=1)
         times = _table(["Workload", "Metric", *_SHOWN_PERCENTILES], text_columns=2)
         figures: list[str] = []
         for name, result in self._summary.workloads.items():
-            rates = wording.offered(result.offered_rps), wording.rate(result.achieved_rps)
+            rates = [] if imported else [wording.offered(result.offered_rps)]
+            rates.append(wording.rate(result.achieved_rps))
             counts = map(wording.count, (result.scheduled, result.ok, result.failed))
             load.add_row(*map(self._text, (name, *rates, *counts)))
             for position, metric in enumerate(each for each in _SHOWN_METRICS if each in result.metrics):

@@ -1,7 +1,7 @@
 """How a figure is put into words, so that the terminal, the page and JUnit never disagree about one.
 
-Numbers read as in the analysis's own sentences; this adds the cells that hold no plain number. Everything
-here is ASCII, for the sake of CI logs.
+Numbers read as in the analysis's own sentences; this adds the cells that hold no plain number. Every
+figure is ASCII, for the sake of CI logs.
 """
 
 import re
@@ -11,6 +11,7 @@ from tailfault.analysis import wording as sentences
 from tailfault.analysis.results import Distribution, Percentile
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Objective
+from tailfault.units import SIZE
 
 NO_DATA = "no data"
 TOO_FEW = "too few"
@@ -19,6 +20,8 @@ FAILED = "failed"
 ROUGH = "~"
 CLOSED_LOOP = "closed-loop"
 PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
+
+MOST_CHARACTERS = 2000
 
 counted = sentences.counted
 
@@ -29,6 +32,17 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 def printable(text: str) -> str:
     """The text with every character that could act on its reader spelled out, such as `\\x1b`."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def clipped(text: str) -> str:
+    """No sentence of ours is this long, but a server's message or an imported name can be."""
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}... (cut short)"
+
+
+def shortened(name: str, most: int = 18) -> str:
+    """For a picture. Cut in the middle, since names of one family differ at their ends."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2]}\u2026{name[-(most - most // 2 - 1) :]}"
 
 
 def words(identifier: str) -> str:
@@ -62,6 +76,24 @@ def offered(per_second: float | None) -> str:
 
 def duration(ms: float | None, digits: int = 3) -> str:
     return NO_DATA if ms is None else sentences.duration(ms, digits)
+
+
+def added(ms: float) -> str:
+    return ("-" if ms < 0 else "+") + duration(abs(ms))
+
+
+def quantity(value: float | None, unit: str) -> str:
+    """A reading in one of the units of `tailfault.series`, or in any other."""
+    if value is None:
+        return NO_DATA
+    if unit == "share":
+        return share(value)
+    if unit == "ms":
+        return duration(value)
+    if unit in ("bytes", "bytes/s"):
+        size = re.sub("(?=[kMG]?B)", " ", SIZE.format(value, 3), count=1)
+        return size + unit.removeprefix("bytes")
+    return number(value) + (unit if unit[:1] in ("/", "%", "") else f" {unit}")
 
 
 def share(part: float | None, digits: int = 3) -> str:

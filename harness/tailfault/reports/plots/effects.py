@@ -57,7 +57,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def _name(row: FaultRow) -> str:
     ruling = row.verdict if row.result.endpoint != "failed" else f"{row.verdict}: failures"
-    return f"{look.shortened(row.result.fault)}\n{ruling}"
+    return f"{wording.shortened(row.result.fault)}\n{ruling}"
 
 
 def _draw_effect(plot: figure, position: int, row: FaultRow, bounds: tuple[float, float]) -> None:

@@ -1,91 +1,162 @@
-"""Which plots a run gets, and the one Bokeh document that carries them all to the page."""
+"""Which plots a run gets, within the room that the page has for them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from bokeh.core.json_encoder import serialize_json
-from bokeh.document import Document
-from bokeh.plotting import figure
-
-from tailfault.analysis.results import Analysis, TailCurve
-from tailfault.reports import rows
+from tailfault.analysis.explanations import SlowestRequests
+from tailfault.analysis.patterns import Stability
+from tailfault.analysis.results import Analysis, TailCurve, TelemetryLine
+from tailfault.records import CONTROL
+from tailfault.reports import gauges, rows
+from tailfault.reports.findings import HARMFUL
+from tailfault.reports.frame import Frame, Panel
 from tailfault.reports.plots import effects, look, tails
+from tailfault.reports.plots.phases import phase_plot
+from tailfault.reports.plots.stability import stability_plot
 from tailfault.reports.plots.timeline import TimeAxis
+from tailfault.reports.room import Room
+
+MOST_WINDOWS = 5000
+MOST_GAUGES = 24
+MOST_SOURCES = 4
+"""With at most 1,500 bins a line, these two hold telemetry to 144,000 points."""
 
 
 @dataclass(frozen=True)
-class Panel:
-    """A place on the page for one plot."""
-
-    root: str
-    height_px: int
+class Exhibit:
+    panel: Panel
     workload: str
-    metric: str | None
+    metric: str = ""
+
+
+@dataclass(frozen=True)
+class Track:
+    panel: Panel
+    gauge: gauges.Gauge
+    """With only the lines that are drawn."""
+    pens: dict[str, look.Pen]
+    unshown: int
 
 
 class Gallery:
-    """A plot with nothing to show is left out; the page says so in words."""
+    """Of `workloads` under `conditions`. A plot with nothing to show is left out."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
-        self._plots: list[figure] = []
-        self.pens = look.pens(analysis.summary.run, (curve.condition for curve in analysis.tails))
-        self.tail_conditions = {curve.condition for curve in analysis.tails if tails.is_drawable(curve)}
+    def __init__(
+        self,
+        analysis: Analysis,
+        frame: Frame,
+        room: Room,
+        workloads: Sequence[str],
+        conditions: Sequence[str],
+    ) -> None:
+        self._analysis, self._summary, self._hang, self._room = analysis, analysis.summary, frame.hang, room
+        self._workloads, self._conditions = workloads, conditions
+        self.pens = look.pens(analysis.summary.run, conditions)
+        self._curves = [
+            curve
+            for curve in analysis.tails
+            if curve.workload in workloads and curve.condition in conditions and tails.is_drawable(curve)
+        ]
+        self.tail_conditions = {curve.condition for curve in self._curves}
         self.bin_s = {series.workload: series.bin_s for series in analysis.series}
         self.effects = self._effects()
-        self.timelines = self._timelines()
-        """By workload: the faults' lanes, which have no metric, and then a panel a metric."""
         self.tails = self._tails()
+        self.phases = self._phases()
+        self.stability = self._stability()
 
-    def to_json(self) -> str:
-        document = Document()
-        with document.models.freeze():  # or each new root walks the models of all the earlier ones
-            for plot in self._plots:
-                document.add_root(plot)
-        return serialize_json(document.to_json(deferred=False), pretty=False)
+        self.timelines: list[Exhibit] = []
+        self.telling: list[Track] = []
+        self.folded: dict[str, list[Track]] = {}
+        """By the title of their group."""
+        self.resting: list[gauges.Gauge] = []
+        self.lanes: list[Panel] = []
+        """One to head the requests and one the telemetry."""
+        self._over_time()
 
-    def _effects(self) -> list[Panel]:
-        ranked = rows.fault_rows(self._analysis.summary)
+    def _effects(self) -> list[Exhibit]:
+        ranked = [row for row in rows.fault_rows(self._summary) if row.result.fault in self._conditions]
         bounds = effects.effect_bounds(ranked)
-        panels = []
-        for workload in self._analysis.summary.workloads:
+        exhibits = []
+        for workload in self._workloads:
             own = [row for row in ranked if row.result.workload == workload]
             if any(row.result.effect is not None for row in own):
-                panels.append(self._hang(effects.effect_plot(own, bounds), workload))
-        return panels
+                exhibits.append(Exhibit(self._hang(effects.effect_plot(own, bounds)), workload))
+        return exhibits
 
-    def _timelines(self) -> dict[str, list[Panel]]:
-        filled = [series for series in self._analysis.series if any(series.count)]
-        if not filled:
-            return {}
-        end_s = max(series.at_s[-1] + series.bin_s for series in filled)
-        axis = TimeAxis(self._analysis.summary.run, end_s, self.pens)
-        panels: dict[str, list[Panel]] = {}
-        for series in filled:
-            if series.workload not in panels:
-                panels[series.workload] = (
-                    [self._hang(axis.lanes_plot(), series.workload)] if axis.lanes else []
-                )
-            panels[series.workload].append(
-                self._hang(axis.series_plot(series), series.workload, series.metric)
-            )
-        return panels
-
-    def _tails(self) -> list[Panel]:
+    def _tails(self) -> list[Exhibit]:
         grouped: defaultdict[tuple[str, str], list[TailCurve]] = defaultdict(list)
-        for curve in filter(tails.is_drawable, self._analysis.tails):
+        for curve in self._curves:
             grouped[curve.workload, curve.metric].append(curve)
-        panels = []
+        exhibits = []
         for (workload, metric), curves in grouped.items():
-            limits = [
-                objective
-                for objective in self._analysis.summary.run.objectives
+            limits = {
+                (objective.percentile, objective.limit): objective
+                for objective in self._summary.run.objectives
                 if (objective.workload, objective.metric) == (workload, metric)
                 and tails.FIRST <= (objective.percentile or 0) <= tails.LAST
-            ]
-            panels.append(self._hang(tails.tail_plot(curves, limits, self.pens), workload, metric))
-        return panels
+            }
+            marked = self._room.take("tails", limits.values(), 12, "limits of a plot", "slos.csv")
+            exhibits.append(Exhibit(self._hang(tails.tail_plot(curves, marked, self.pens)), workload, metric))
+        return exhibits
 
-    def _hang(self, plot: figure, workload: str, metric: str | None = None) -> Panel:
-        self._plots.append(plot)
-        return Panel(plot.id, plot.height or 0, workload, metric)
+    def _phases(self) -> list[tuple[Panel, list[SlowestRequests]]]:
+        timed = {
+            (each.workload, each.condition): each
+            for each in self._summary.slowest
+            if each.slowest.total_ms > 0
+        }
+        tables = (
+            [timed[workload, name] for name in self._conditions if (workload, name) in timed]
+            for workload in self._workloads
+        )
+        return [(self._hang(phase_plot(own)), own) for own in tables if own]
+
+    def _stability(self) -> list[tuple[Panel, Stability]]:
+        return [
+            (self._hang(stability_plot(each)), each)
+            for each in self._summary.stability
+            if each.workload in self._workloads and len(each.ms) > 1
+        ]
+
+    def _over_time(self) -> None:
+        filled = [
+            each for each in self._analysis.series if each.workload in self._workloads and any(each.count)
+        ]
+        if not filled:
+            return
+        end_s = max(series.at_s[-1] + series.bin_s for series in filled)
+        faulted = (
+            window
+            for window in self._summary.run.windows
+            if window.condition != CONTROL and window.condition in self.pens and window.start_s < end_s
+        )
+        axis = TimeAxis(self._room.take("timeline", faulted, MOST_WINDOWS, "fault windows"), end_s, self.pens)
+        self.timelines = [
+            Exhibit(self._hang(axis.series_plot(each)), each.workload, each.metric) for each in filled
+        ]
+        self._telemetry(axis, self._analysis.telemetry)
+        if axis.lanes:
+            self.lanes = [self._hang(axis.lanes_plot()) for _ in range(2 if self.telling else 1)]
+
+    def _telemetry(self, axis: TimeAxis, telemetry: Sequence[TelemetryLine]) -> None:
+        harmful = {row.fault for row in self._summary.attribution if row.verdict in HARMFUL}
+        ranked = gauges.gauges(telemetry, self._summary.run.windows, harmful)
+        home = "telemetry.parquet"
+        still = (gauge for gauge in ranked if not gauge.lines)
+        self.resting = self._room.take("telemetry", still, 40, "series that never moved", home)
+        first = {gauge.series: gauge for gauge in gauges.telling(ranked)}
+        moved = first | {gauge.series: gauge for gauge in ranked if gauge.lines}
+        shown = self._room.take("telemetry", moved.values(), MOST_GAUGES, "series", home)
+        tracks = [self._track(axis, gauge) for gauge in shown]
+        self.telling = [track for track in tracks if track.gauge.series in first]
+        for group, title in gauges.GROUPS.items():
+            if own := [each for each in tracks[len(self.telling) :] if each.gauge.meaning.group == group]:
+                self.folded[title] = own
+
+    def _track(self, axis: TimeAxis, gauge: gauges.Gauge) -> Track:
+        drawn = replace(gauge, lines=gauge.lines[:MOST_SOURCES])
+        pens = {line.source: pen for line, pen in zip(drawn.lines, look.SOURCE_PENS, strict=False)}
+        return Track(
+            self._hang(axis.gauge_plot(drawn, pens)), drawn, pens, len(gauge.lines) - len(drawn.lines)
+        )

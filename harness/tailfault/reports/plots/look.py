@@ -5,7 +5,7 @@ on white, on dark and on paper. Colour never speaks alone: a dash pattern, a sha
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,10 +34,15 @@ class Pen:
     dash: tuple[int, ...]
 
 
-def pens(run: Manifest, more_conditions: Iterable[str]) -> dict[str, Pen]:
-    """One for each condition, the same in every plot."""
-    present = dict.fromkeys([*(window.condition for window in run.windows), *more_conditions])
-    ordered = [name for name in dict.fromkeys([*run.faults, *present]) if name in present and name != CONTROL]
+SOURCE_PENS = tuple(map(Pen, (BLUE, VERMILION, GREEN, INK), _DASHES))
+"""For the lines of one telemetry plot."""
+
+
+def pens(run: Manifest, conditions: Collection[str]) -> dict[str, Pen]:
+    """One for each of `conditions`, the same in every plot, and whatever their rank."""
+    ordered = [
+        name for name in dict.fromkeys([*run.faults, *conditions]) if name in conditions and name != CONTROL
+    ]
     return {CONTROL: Pen(INK, ())} | {
         name: Pen(_COLOURS[position % len(_COLOURS)], _DASHES[position % len(_DASHES)])
         for position, name in enumerate(ordered)
@@ -65,12 +70,6 @@ def label_axis(plot: figure, dimension: int, labels: Mapping[float, str]) -> Non
     axis.major_label_overrides = {at: PlainText(text=label) for at, label in labels.items()}
 
 
-def shortened(name: str, most: int = 18) -> str:
-    """Cut in the middle, since names of one family differ at their ends."""
-    name = wording.printable(name)
-    return name if len(name) <= most else f"{name[: most // 2]}\u2026{name[-(most - most // 2 - 1) :]}"
-
-
 @dataclass(frozen=True)
 class TimeScale:
     """A logarithmic axis of milliseconds, with a row above every real time for the requests that failed."""
@@ -96,12 +95,14 @@ class TimeScale:
         top_ms = self.failed_ms * math.pow(self.high_ms / self.low_ms, 0.05)
         return Range1d(start=self.low_ms, end=top_ms if self.with_failures else self.high_ms)
 
-    def labels(self) -> dict[float, str]:
+    def labels(self, most: int = 7) -> dict[float, str]:
         decades = range(math.floor(math.log10(self.low_ms)), math.ceil(math.log10(self.high_ms)) + 1)
         for steps in ((1, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1, 3), (1,)):
             round_ms = [step * 10.0**decade for decade in decades for step in steps]
             ticks = [ms for ms in round_ms if self.low_ms <= ms <= self.high_ms]
-            if len(ticks) <= 8:
+            if len(ticks) <= most:
                 break
-        labels = {ms: wording.duration(ms) for ms in ticks}
+        ticks = ticks[:: math.ceil(len(ticks) / most) or 1]
+        clear_of_failed_ms = self.failed_ms / math.pow(self.high_ms / self.low_ms, 0.12 * self.with_failures)
+        labels = {ms: wording.duration(ms) for ms in ticks if ms <= clear_of_failed_ms}
         return labels | ({self.failed_ms: wording.FAILED} if self.with_failures else {})

@@ -1,0 +1,123 @@
+"""report.md: the findings without the plots, for a CI job's summary or an incident's write-up."""
+
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+from tailfault.analysis.results import Summary
+from tailfault.reports import rows, wording
+from tailfault.reports.findings import findings
+from tailfault.reports.pattern_rows import efficiency_table, pair_rows
+from tailfault.reports.room import Room, fitted, workloads_by_need
+from tailfault.reports.tables import markdown_code, markdown_list, markdown_table, markdown_text
+
+MOST_BYTES = 60_000
+"""It then fits a comment on GitHub."""
+
+_PERCENTILES = ("p50", "p95", "p99", "p99.9")
+
+
+def report_markdown(summary: Summary, folder: Path = Path()) -> str:
+    return fitted(lambda room: "\n\n".join(_blocks(summary, folder, room)) + "\n", MOST_BYTES)
+
+
+def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
+    yield f"# {markdown_text(summary.run.name)}: {summary.verdict}"
+    yield markdown_text(summary.headline)
+    if caveats := rows.caveats(summary):
+        yield f"Note: {markdown_text('; '.join(caveats))}."
+    sections = {
+        "Clean-up is incomplete": _sentences(room, "Clean-up is incomplete", summary.ending.leftovers),
+        "Why, and what to do": _findings(summary, room),
+        "Faults, worst first": _faults(summary, room),
+        "Faults together": _sentences(room, "Faults together", [row.sentence for row in pair_rows(summary)]),
+        "SLOs": _slos(summary, room),
+        "Workloads": _workloads(summary, room),
+        "Stability with no fault": _sentences(room, "Stability with no fault", _stability(summary)),
+        "Energy and cost": _efficiency(summary, room),
+        "Warnings": _sentences(room, "Warnings", summary.warnings),
+        "Notes": _sentences(room, "Notes", summary.run.notes),
+        "Repeat it": map(markdown_code, filter(None, [rows.repeat_command(summary.run, folder)])),
+    }
+    for title, section in sections.items():
+        if blocks := list(section):
+            yield from (f"## {title}", *blocks, *map(markdown_text, room.left_out[title]))
+
+
+def _sentences(room: Room, title: str, sentences: list[str] | tuple[str, ...]) -> Iterator[str]:
+    if sentences:
+        yield markdown_list(room.take(title, sentences, 30, "lines"))
+
+
+def _findings(summary: Summary, room: Room) -> Iterator[str]:
+    explained = (finding for finding in findings(summary) if finding.lead.diagnosis)
+    for finding in room.take("Why, and what to do", explained, 12, "faults", "attribution.csv"):
+        lead = finding.lead
+        assert lead.diagnosis is not None
+        yield f"### {finding.rank}. {markdown_text(f'{finding.fault}, {finding.verdict}: {lead.cause}')}"
+        yield markdown_text(f"On {lead.row.workload}: {lead.diagnosis.explanation}")
+        harms = room.take("Why, and what to do", finding.harms, 4, "workloads of a fault", "attribution.csv")
+        yield markdown_list(
+            "; ".join(filter(None, (harm.row.in_brief, "" if harm is lead else harm.cause, harm.aftermath)))
+            for harm in harms
+        )
+        yield f"**What to do:** {markdown_text(lead.diagnosis.remedy)}"
+
+
+def _faults(summary: Summary, room: Room) -> Iterator[str]:
+    ranked = room.take("Faults, worst first", rows.fault_rows(summary), 60, "verdicts", "attribution.csv")
+    if not ranked:
+        return
+    titles = ["Fault", "Workload", "Verdict", "Endpoint", "Control", "Under fault", "Effect", "95% interval"]
+    cells = (
+        [row.result.fault, row.workload, row.verdict, *astuple(row.figures), row.failed] for row in ranked
+    )
+    yield markdown_table([*titles, "Failed"], cells, text_columns=4)
+    if any(row.result.worst_request for row in ranked):
+        yield '"Worst" marks windows of under 100 requests, which are too few for a p99.'
+    if reasons := rows.reasons(ranked):
+        yield markdown_list(reasons)
+
+
+def _slos(summary: Summary, room: Room) -> Iterator[str]:
+    judged = rows.slo_rows(summary)
+    unmet = [row for row in judged if row.result.verdict != "pass"]
+    if judged:
+        yield f"{len(judged) - len(unmet):,} of {wording.counted(len(judged), 'check')} passed."
+    if shown := room.take("SLOs", unmet, 40, "checks that did not pass", "slos.csv"):
+        cells = (
+            [
+                row.result.verdict,
+                row.result.objective.workload,
+                row.measured,
+                row.result.condition,
+                row.result.reason if row.needs_its_reason else "",
+                row.value,
+                row.limit,
+            ]
+            for row in shown
+        )
+        titles = ["Verdict", "Workload", "Measure", "During", "Remark", "Value", "Limit"]
+        yield markdown_table(titles, cells, text_columns=5)
+
+
+def _workloads(summary: Summary, room: Room) -> Iterator[str]:
+    cells = []
+    for name in room.take("Workloads", workloads_by_need(summary), 20, "workloads", "percentiles.csv"):
+        result = summary.workloads[name]
+        counts = [wording.count(result.scheduled), wording.out_of(result.failed, result.scheduled)]
+        for metric in ("latency", "ttft") if "ttft" in result.metrics else ("latency",):
+            times = (rows.percentile_cell(result, metric, at) for at in _PERCENTILES)
+            cells.append([name, wording.metric(metric), *counts, *times])
+    if cells:
+        yield markdown_table(["Workload", "Whole run", "Requests", "Failed", *_PERCENTILES], cells, 2)
+
+
+def _stability(summary: Summary) -> list[str]:
+    known = (each for each in summary.stability if each.verdict != "unknown")
+    return [f"{each.workload}: {each.verdict}. {each.reason}" for each in known]
+
+
+def _efficiency(summary: Summary, room: Room) -> Iterator[str]:
+    if table := efficiency_table(summary):
+        yield markdown_table(table[0], room.take("Energy and cost", table[1:], 30, "conditions"))

@@ -1,0 +1,34 @@
+"""The tail of each fault-free stretch, from the run's start to its end."""
+
+import math
+
+import numpy as np
+from bokeh.models import ColumnDataSource, HoverTool, PrintfTickFormatter
+from bokeh.plotting import figure
+
+from tailfault.analysis.patterns import Stability
+from tailfault.reports.plots import look
+
+MOST_POINTS = 500
+
+
+def stability_plot(stability: Stability) -> figure:
+    """Past `MOST_POINTS`, neighbouring stretches are drawn as their worst."""
+    step = math.ceil(len(stability.ms) / MOST_POINTS)
+    starts = np.arange(0, len(stability.ms), step)
+    at_s = np.array(stability.at_s)[starts]
+    worst_ms = np.maximum.reduceat([math.inf if ms is None else ms for ms in stability.ms], starts)
+    failed = np.isinf(worst_ms)
+    scale = look.TimeScale.around(worst_ms[~failed], bool(failed.any()))
+    plot = look.blank_plot(180, y_axis_type="log", y_range=scale.range())
+    look.label_axis(plot, 1, scale.labels(most=5))
+    plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
+    plot.xgrid[0].visible = False
+    source = ColumnDataSource(
+        data={"at_s": at_s, "ms": np.where(failed, np.nan, worst_ms.clip(scale.low_ms))}
+    )
+    plot.line("at_s", "ms", source=source, color=look.BLUE, line_width=1.5)
+    points = plot.scatter("at_s", "ms", source=source, color=look.BLUE, size=6 if len(at_s) < 60 else 3)
+    plot.scatter(at_s[failed], scale.failed_ms, marker="x", size=8, line_width=2, color=look.VERMILION)
+    plot.add_tools(HoverTool(renderers=[points], tooltips="@ms{0,0.0} ms at @at_s{0.0} s", limit=1))
+    return plot

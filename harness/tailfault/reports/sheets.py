@@ -1,0 +1,58 @@
+"""The summary as CSV files, for spreadsheets: every row of it, in plain numbers."""
+
+from collections.abc import Iterator
+
+from tailfault.analysis.results import Summary
+from tailfault.reports.tables import Cell, csv_table
+
+_VERDICT = ("workload", "fault", "baseline", "verdict", "endpoint", "percentile", "worst_request")
+_EFFECT = ("control_ms", "fault_ms", "effect", "lower_bound")
+_SUPPORT = ("p_value", "control_failed_share", "fault_failed_share", "blocks", "void_blocks", "reason")
+_DIAGNOSIS = ("mechanism", "where", "explanation", "remedy", "missed_slo", "share_of_misses")
+_OBJECTIVE = ("workload", "metric", "percentile", "limit")
+_JUDGEMENT = ("condition", "verdict", "value", "censored", "samples", "reason")
+
+
+def attribution_csv(summary: Summary) -> str:
+    diagnoses = {(each.workload, each.fault): each for each in summary.diagnoses}
+    rows = []
+    for row in summary.attribution:
+        diagnosis = diagnoses.get((row.workload, row.fault))
+        interval = row.interval or (None, None)
+        packets = None if summary.run.origin else row.packets
+        recovery_s = (diagnosis or row).recovery_s
+        figures = [*_cells(row, _VERDICT + _EFFECT), *interval, packets, *_cells(row, _SUPPORT)]
+        rows.append([*figures, *_cells(diagnosis, _DIAGNOSIS), recovery_s])
+    titles = [*_VERDICT, *_EFFECT, "interval_low", "interval_high", "packets", *_SUPPORT]
+    return csv_table([*titles, *_DIAGNOSIS, "recovery_s"], rows)
+
+
+def slos_csv(summary: Summary) -> str:
+    rows = (
+        [
+            *_cells(slo.objective, _OBJECTIVE),
+            "share" if slo.objective.percentile is None else "ms",
+            *_cells(slo, _JUDGEMENT),
+        ]
+        for slo in summary.slos
+    )
+    return csv_table([*_OBJECTIVE, "unit", *_JUDGEMENT], rows)
+
+
+def percentiles_csv(summary: Summary) -> str:
+    """The whole run's rows have no condition."""
+    titles = ["workload", "condition", "metric", "samples", "percentile", "ms", "censored", "rough"]
+    return csv_table(titles, _percentile_rows(summary))
+
+
+def _percentile_rows(summary: Summary) -> Iterator[list[Cell]]:
+    for workload, result in summary.workloads.items():
+        for condition, measures in [(None, result), *result.conditions.items()]:
+            for metric, spread in measures.metrics.items():
+                for name, figure in spread.percentiles.items():
+                    which: list[Cell] = [workload, condition, metric, spread.count, float(name[1:])]
+                    yield [*which, figure.ms, figure.censored, figure.rough]
+
+
+def _cells(result: object, fields: tuple[str, ...]) -> list[Cell]:
+    return [None if result is None else getattr(result, field) for field in fields]

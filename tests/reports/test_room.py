@@ -1,0 +1,35 @@
+"""What the page shows when it cannot show everything."""
+
+from tailfault.reports import gauges
+from tailfault.reports.page import report_html
+from tailfault.reports.room import fitted
+from tests.reports import examples
+
+
+def test_a_huge_run_stays_under_6_mb_and_says_what_it_left_out():
+    page = report_html(examples.huge())
+    assert len(page.encode()) < 6e6
+    for noun in ("20 workloads", "2,000 verdicts", "fault windows", "60 series", "200 links"):
+        assert noun in "".join(line for line in page.splitlines() if "Left out for size" in line[:80])
+
+
+def test_allowances_shrink_until_the_text_fits():
+    def write(room):
+        return "".join(room.take("words", ["x" * 100] * 900, 300, "words") + room.left_out["words"])
+
+    text = fitted(write, 5000)
+    assert text == "x" * 3000 + "Left out for size: 870 of 900 words; see summary.json."
+
+
+def test_telemetry_that_moved_under_a_harmful_fault_comes_first():
+    analysis = examples.explained()
+    ranked = gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"hole"})
+    (queue,) = gauges.telling(ranked)
+    assert (queue.series, [line.source for line in queue.lines], queue.resting) == (
+        "queue_ms",
+        ["router-a"],
+        1,
+    )
+    assert [gauge.series for gauge in ranked if not gauge.lines] == ["fragments"]
+    assert "gpu_use" not in [gauge.series for gauge in ranked]
+    assert gauges.telling(gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"slow"})) == []
