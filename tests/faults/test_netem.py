@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -49,18 +48,22 @@ def play_on_a_tuned_tree(site):
         shell("tc qdisc del dev eth1 root")
 
 
-def command_line(*arguments):
-    command = [sys.executable, "-m", "tailfault", *arguments]
-    ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    return ended.returncode, ended.stdout
+def play_scenario(scenario):
+    """The run folder's files. Judging them would take minutes in the guest, so that is left to the host."""
+    from tailfault.experiments.run import run_plan
+    from tailfault.scenario.plan import make_plan
+    from tailfault.scenario.scenario import load_scenario
 
-
-def run_scenario(scenario):
     folder = Path(tempfile.mkdtemp())
     (folder / "scenario.yaml").write_text(json.dumps(scenario))
-    code, output = command_line("run", folder / "scenario.yaml", "--out", folder / "out", "--seed", "7")
-    assert code == 0, output
-    return json.loads((folder / "out/summary.json").read_text())
+    ending = run_plan(make_plan(load_scenario(folder / "scenario.yaml"), 7), folder / "out", Unwatched())
+    assert ending.how == "completed", ending
+    return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+
+
+class Unwatched:
+    def __getattr__(self, _):
+        return lambda *_: None
 
 
 @pytest.fixture(scope="module")
@@ -96,15 +99,18 @@ def test_the_native_queue_expression_feeds_a_size_limit(tuned, side):
     assert not large.bystander.lost
 
 
-def test_a_run_blames_a_netem_delay(guest):
+def test_a_run_blames_a_netem_delay(guest, tailfault, tmp_path):
     scenario = {
         "workloads": {"api": {"kind": "http", "rate": "10/s", "arrivals": "constant", "timeout": "3s"}},
         "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "300ms"}},
         "schedule": {"blocks": 6, "window": "0.6s", "washout": "0.4s", "warmup": "1s"},
     }
 
-    summary = guest.call(run_scenario, scenario)
+    for name, content in guest.call(play_scenario, scenario).items():
+        (tmp_path / name).write_bytes(content)
+    tailfault("report", tmp_path)
 
+    summary = json.loads((tmp_path / "summary.json").read_text())
     (row,) = [row for row in summary["attribution"] if row["fault"] == "slow"]
     assert row["verdict"] == "blamed"
     assert summary["run"]["facts"]["delay in slow"] == "netem"
