@@ -3,12 +3,14 @@
 import json
 import time
 
+import pandas as pd
 import pytest
 from pytest import approx
 
 from tailfault.agent.changes import Step
 from tailfault.errors import EnvironmentFailure
 from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.importers.packets import read_packets
 from tailfault.scenario.plan import PlannedStep
 from tests.rigs.bench import PORT, Echoes, await_deliveries, start_probe
 from tests.rigs.node_kinds import CLOCK_OFFSET_S, KINDS, pair_of
@@ -122,6 +124,7 @@ def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
             "duration": "3s",
             "timeline": [{"fault": each, "at": "1s", "for": "1s"} for each in ("slow", "flood")],
         },
+        "telemetry": {"capture": True},
     }
 
     assert tailfault.run(scenario) in (0, 3)
@@ -129,6 +132,14 @@ def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
     requests = tailfault.requests
     assert (requests.outcome == "ok").sum() == 150
     assert requests.latency_ms[requests.due_s.between(1.2, 1.8)].median() > 80 > requests.latency_ms.median()
+    packets = list(read_packets(tailfault.out / "capture.pcap"))
+    assert 150 <= sum(bool(each.tcp and each.tcp.payload_bytes) for each in packets) < 1000  # not the flood
+    telemetry = pd.read_parquet(tailfault.out / "telemetry.parquet")
+    ours = telemetry[telemetry.source.astype(str).str.contains("server")]
+    assert {"tcp_timeouts", "sent_bytes", "resent_small"} <= set(ours.series)
+    assert ours.at_s.between(-2, 120).all()
+    if pair.kind != "enter":  # only there is a cgroup in sight that is the node's
+        assert not ours.series.astype(str).str.startswith("cpu").any()
 
 
 def test_setting_down_the_control_connections_interface_must_be_allowed_and_heals_on_time(tmp_path):
