@@ -47,7 +47,7 @@ SAME = {
     "vegeta": f'{NS + 1500000000},200,1250500000,0,0,"EOF, early",,,1\n{NS},200,20000000,0,0,,,,0\n',
     "vegeta json": vegeta_json("2024-05-01T12:00:01.5Z", 1250500000, 0, "EOF")
     + vegeta_json("2024-05-01T12:00:00Z", 20000000, 200, ""),
-    "jmeter": f"timeStamp,elapsed,label,success,Latency\n{EPOCH}500,20,a,true,1\n{EPOCH + 2}000,1250.5,a,false,1",
+    "jmeter": f"timeStamp,elapsed,label,success,Latency\n{EPOCH}500,20,a,true,1\n{EPOCH + 2}000,1250.5,a,0,1",
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tailfault.errors import BadInput
+from tailfault.importers.log_cells import name_key
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import FAULTS
 from tailfault.importers.log_source import sheets_of
@@ -94,6 +95,7 @@ def read_fault_list(path: Path) -> FaultList:
             raise BadInput(f"{path}: this list is over the limit of {MAX_WINDOWS:,} windows; split it")
         with sheet.reading("fault"):
             require(sheet.matching("fault", r"\S"), "is not a name")
+            require(~sheet.matching("fault", "(?i)^(?:grand )?totals?:?$"), "is a row of totals; remove it")
         for role in ("time", "end"):
             with sheet.reading(role) as cells:
                 times.add(cells)
@@ -111,7 +113,7 @@ def read_fault_list(path: Path) -> FaultList:
     for (line, name, block), start_s, end_s in zip(rows, starts_s, ends_s, strict=True):
         if end_s <= start_s:
             raise BadInput(f"{path}:{line}: this window's {end} is not after its {start}")
-        fault = spellings.setdefault(name.casefold(), name)
+        fault = spellings.setdefault(name_key(name), name)
         windows.append(Listed(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None))
     found = FaultList(path, Zero.of(clock), tuple(sorted(windows, key=lambda w: w.start_s)), tuple(notes))
     if not found.faults:

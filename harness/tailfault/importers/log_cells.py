@@ -1,6 +1,7 @@
 """Turns whole columns of a request log into milliseconds and outcomes, and names the cell that will not."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -118,6 +119,11 @@ def each_distinct(words: pa.Array, meaning: Callable[[str], int]) -> Codes:
     meanings = np.array([meaning(word) for word in encoded.dictionary.to_pylist()], np.int16)
     codes: Codes = meanings[np.asarray(encoded.indices)]
     return codes
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, or in how their letters are encoded."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _status(word: str) -> int:

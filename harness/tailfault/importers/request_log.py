@@ -12,7 +12,7 @@ import pyarrow as pa
 from tailfault.analysis.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
-from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct
+from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct, name_key
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import PLAIN, Spellings
 from tailfault.importers.log_source import Source
@@ -139,8 +139,11 @@ def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: Source) -> bool:
 
 
 def _workloads(sheet: Sheet, known: dict[str, int]) -> Codes:
+    def usual_spelling(name: str) -> str:
+        return next((each for each in known if name_key(each) == name_key(name)), name)
+
     def place(name: str) -> int:
-        found = known.setdefault(name or UNNAMED, len(known))
+        found = known.setdefault(usual_spelling(name or UNNAMED), len(known))
         if found >= MAX_WORKLOADS:
             raise BadInput(
                 f"{sheet.path}: {sheet.layout['workload']} names over the limit of {MAX_WORKLOADS} "
