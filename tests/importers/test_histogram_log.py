@@ -31,7 +31,7 @@ def test_intervals_of_different_precision_add_up_and_a_cut_one_is_named(tmp_path
     path = tmp_path / "log"
     path.write_text("\n".join(lines))
 
-    assert facts(read_histogram_log(path)) == {None: (300, 100, histogram.get_max_value(), None)}
+    assert facts(read_histogram_log(path)) == {None: (300, 100, pytest.approx(5000, rel=0.01), None)}
     path.write_text("\n".join(lines)[:-8])
     with pytest.raises(BadInput, match="log:2: this histogram is damaged"):
         read_histogram_log(path)

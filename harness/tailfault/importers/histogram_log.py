@@ -30,6 +30,7 @@ MAX_TAGS = 1000
 
 _INTERVAL = re.compile(r"(?:Tag=([^,]*),)?(?:[\d.]+,){3}(\S+)")
 _SIGNS = (b"#[Histogram log format", b'"StartTimestamp"', b",HIST")
+_THREE_DIGITS = 10  # as a half magnitude
 _OURS = "#Values are in nanoseconds"
 _UNDECODABLE = (
     ValueError,
@@ -42,7 +43,7 @@ _UNDECODABLE = (
 
 
 class Value(Saved):
-    """`raw` is the highest value of its bucket, in the log's own unit; None with too few values to say."""
+    """`raw` is in the log's own unit, and only as precise as the log; None with too few values to say."""
 
     raw: int | None
     ms: float | None
@@ -69,9 +70,12 @@ class _Buckets(NamedTuple):
     unit_magnitude: int
     half_magnitude: int
 
-    def highest_at(self, place: int) -> int:
+    def value_at(self, place: int) -> int:
+        """As the Java library gives it once the intervals are added up in a histogram of three digits."""
         bucket = max(0, (place >> self.half_magnitude) - 1)
-        return ((place - (bucket << self.half_magnitude) + 1) << (bucket + self.unit_magnitude)) - 1
+        lowest = (place - (bucket << self.half_magnitude)) << (bucket + self.unit_magnitude)
+        lost_bits = max(0, lowest.bit_length() - 1 - max(self.half_magnitude, _THREE_DIGITS))
+        return lowest | ((1 << lost_bits) - 1)
 
 
 def is_histogram_log(path: Path) -> bool:
@@ -126,7 +130,7 @@ def _interval(line: str, place: str) -> tuple[str | None, HdrHistogram]:
 
 
 def _summed(tag: str | None, parts: dict[_Buckets, Counter[int]], unit: TimeUnit | None) -> Tagged:
-    held = sorted((buckets.highest_at(at), n) for buckets, part in parts.items() for at, n in part.items())
+    held = sorted((buckets.value_at(at), n) for buckets, part in parts.items() for at, n in part.items())
     up_to = list(itertools.accumulate(count for _, count in held))
     total = up_to[-1] if up_to else 0
 

@@ -10,6 +10,8 @@ from tailfault.analysis.arrays import Flags, Floats
 from tailfault.importers.log_cells import Codes, Sheet
 from tailfault.workloads.trace_table import CsvTable, JsonTable
 
+_LARGEST_GROUP = 10_000
+
 
 class Rows(NamedTuple):
     """One for each request. The sheet still holds their times, statuses and workloads."""
@@ -43,8 +45,9 @@ def in_whole_groups(sheets: Iterable[Sheet], leaders: Callable[[Sheet], Flags]) 
     for sheet in sheets:
         if held:
             sheet = sheet.after(held)
-        last_leader = np.flatnonzero(leaders(sheet)).max(initial=0) or len(sheet)
-        done = np.arange(len(sheet)) < last_leader
+        last_leader = np.flatnonzero(leaders(sheet)).max(initial=-1)
+        is_open = last_leader >= max(0, len(sheet) - _LARGEST_GROUP)
+        done = np.arange(len(sheet)) < (last_leader if is_open else len(sheet))
         held = sheet.only(~done)
         if done.any():
             yield sheet.only(done)
