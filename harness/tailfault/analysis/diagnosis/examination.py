@@ -11,7 +11,7 @@ from tailfault.analysis.diagnosis.account import SHORTEST_TIMER_MS
 from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
 from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
 from tailfault.analysis.diagnosis.watch import Watch
-from tailfault.analysis.power import MATERIAL_EFFECT
+from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.result import Endpoint
 from tailfault.analysis.signals import Signal, Signals
 from tailfault.analysis.traffic import Traffic
@@ -110,14 +110,19 @@ def _requests_at(due_s: Floats, traffic: Traffic) -> Indices:
 def _sides(question: Question, waits: _Waits, traffic: Traffic) -> tuple[_Side, _Side]:
     percentile = question.percentile or 99.0
     usual = _slowest(waits, question.control, percentile)
-    if question.endpoint == "failed":
-        due = places_in(cuts(waits.signal.at_s, question.fault))
-        worst = due[np.isinf(waits.signal.ms[due])]
-    else:
-        worst = _slowest(waits, question.fault, percentile)
+    worst = _slowest(waits, question.fault, percentile)
+    usual_ms = _median(waits.ms[usual])
+    due = places_in(cuts(waits.signal.at_s, question.fault))
+    failed = due[np.isinf(waits.signal.ms[due])]
+    only_by_failures = (
+        len(failed) > len(due) * (1 - percentile / 100)
+        and _median(waits.ms[worst]) < (1 + CLEAR_BELOW) * usual_ms
+    )
+    if question.endpoint == "failed" or only_by_failures:
+        worst = failed
+    elif (harmed := waits.ms[worst] > (1 + MATERIAL_EFFECT) * usual_ms).any():
         # Where a fault strikes only now and then, the tail of a spared window says nothing about it.
-        harmed = waits.ms[worst] > (1 + MATERIAL_EFFECT) * _median(waits.ms[usual])
-        worst = worst[harmed] if harmed.any() else worst
+        worst = worst[harmed]
     return _side(waits, usual, question.control, traffic), _side(waits, worst, question.fault, traffic)
 
 
@@ -162,7 +167,8 @@ def _symptoms(
     wait = fault.waits.signal.endpoint
     assert wait != "failed"
     time = Change(_mean(control.ms), _mean(fault.ms))
-    sockets_tell = wait != "max_gap" and not math.isnan(_mean(tails[1].retransmits))
+    # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
+    far_end_only = wait == "max_gap" or not math.isnan(_mean(tails[1].retransmits))
     found = Symptoms(
         wait=wait,
         time=time,
@@ -172,9 +178,9 @@ def _symptoms(
         rtt=_rtt(tails[1], *samples),
         retransmits=_change([_mean(each.retransmits, known=0) for each in samples]),
         handshake=_change([_median(each.connect_ms) for each in samples]),
-        failed=_change([_mean((~traffic.ok[side.sample]).astype(float)) for side in sides]),
+        failed=_change([_mean(_failed(traffic, side.sample).astype(float)) for side in sides]),
         refused=_change([_mean(np.isin(each.status, _REFUSALS).astype(float)) for each in samples]),
-        series=watch.series(question.control, question.fault, (control.waiting, fault.waiting), sockets_tell),
+        series=watch.series(question.control, question.fault, (control.waiting, fault.waiting), far_end_only),
         detour=watch.detour(question.control, question.fault),
     )
     if wait == "max_gap":
@@ -189,8 +195,15 @@ def _symptoms(
         fastest_nearby=_change([_fastest_nearby_ms(side) for side in sides]),
         resent=_change([_mean(np.sign(each.retransmits)) for each in tails]),
         timed_out=_change([_mean(_took_a_timer(each, time.control)) for each in tails]),
-        large_alone_stall=_large_alone_stall(tails[1], samples[1], ~traffic.ok[fault.sample], time.control),
+        large_alone_stall=_large_alone_stall(
+            tails[1], samples[1], _failed(traffic, fault.sample), time.control
+        ),
     )
+
+
+def _failed(traffic: Traffic, places: Indices) -> Flags:
+    """A request that was never sent is our failure, and says nothing about the service."""
+    return traffic.sent[places] & ~traffic.ok[places]
 
 
 def _rtt(tail: Picked, control: Picked, fault: Picked) -> Change:
@@ -226,7 +239,7 @@ def _large_alone_stall(tail: Picked, sample: Picked, failed: Flags, usual_ms: fl
     sizes = tail.bytes_sent[tail.bytes_sent > _ALWAYS_FITS_BYTES]
     if not len(sizes) or np.isnan(tail.upload_ms).all():
         return False
-    opening = ~np.isnan(sample.connect_ms) | (failed & np.isnan(sample.upload_ms) & ~np.isnan(sample.lag_ms))
+    opening = ~np.isnan(sample.connect_ms) | (failed & np.isnan(sample.upload_ms))
     prompt = (sample.connect_ms < usual_ms + SHORTEST_TIMER_MS) & ~np.isnan(sample.upload_ms)
     large = prompt & (sample.bytes_sent >= sizes.min())
     stalled = large & (_took_a_timer(sample, usual_ms) > 0)

@@ -59,13 +59,14 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     if account.added_ms:
         slower = f"{duration(seen.time.fault)} instead of {duration(seen.time.control)}"
         yield f"The slowest {_WAITS[seen.wait]} took {slower}."
-    if seen.failed.gain > 0.001 and not account.refusals:
+    if seen.failed.leapt(0.001) and not account.refusals:
         quickly = "" if account.added_ms else ", and no later than others are answered"
         yield f"{percent(seen.failed.fault)} of requests failed{quickly}."
     for mechanism in (account.mechanism, *account.also):
         if ms := account.parts_ms.get(mechanism):
             yield from _FINDINGS[mechanism](_part(ms, account), seen, account)
-    if seen.retransmits.leapt(0.05) and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
+    spurious = seen.retransmits.leapt(0.05) and seen.timed_out.fault < 0.25
+    if spurious and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
         rose = _rose(seen.retransmits, "a request")
         yield f"Retransmits {rose}, but few waited for a timer, as when a round trip grows suddenly."
     if account.own_lag_ms > LESSER_SHARE * account.added_ms:
@@ -112,14 +113,21 @@ def _resends(seen: Symptoms) -> str:
     return listed(shown) or f"{percent(seen.resent.fault)} of them resent a segment"
 
 
-def _retransmit_timeouts(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
+def _outage(link: Change) -> str:
+    return f"The link at {link.where} was down for {percent(1 - link.fault)} of the time."
+
+
+def _retransmit_timeouts(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     yield f"{part} was spent waiting for lost packets to be resent: {_resends(seen)}."
-    drops, link = seen["drops"], seen["link_up"]
+    drops = seen["drops"]
     if seen.link_went_down:
-        yield f"The link at {link.where} was down for {percent(1 - link.fault)} of the time."
+        yield _outage(seen["link_up"])
     elif drops.leapt(1):
-        full = f", with a link {percent(min(1, seen['link_use'].fault))} full" * seen.queue_overflowed
+        full = f", on a link {percent(min(1, seen['link_use'].fault))} full" * seen.queue_overflowed
         yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
+    if seen.detour.known and "longer_path" not in (account.mechanism, *account.also):
+        longer = f", where the round trip rose {_from_to(seen.rtt)}" * (seen.rtt.rise > 1)
+        yield f"Traffic moved to {seen.detour.where}{longer}."
 
 
 def _black_hole(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
@@ -177,10 +185,12 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
     resends = [each for each in (seen.retransmits, seen["tcp_retransmits"]) if each.known]
     if resends and not (seen.retransmits.leapt(0.01) or seen.resent.gain or nodes_resent(seen)):
         still.append("retransmits")
-    return f"{listed(still)} did not rise" if still else ""
+    return f"{listed(still)} barely moved" if still else ""
 
 
 def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
+    if seen.link_went_down:
+        yield _outage(seen["link_up"])
     if account.path_or_server:
         yield (
             f"The round trip rose {_from_to(seen.rtt)}. A longer path does that, but so does a slower "

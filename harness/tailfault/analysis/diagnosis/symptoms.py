@@ -69,7 +69,7 @@ class Symptoms:
     series: Mapping[str, Change] = field(default_factory=dict)
     """Each from the source where it moved most: a gauge's mean, or a counter's rate."""
     detour: Change = UNKNOWN
-    """The bytes a second of a port that was all but idle without the fault."""
+    """The bytes a second of a port that was all but idle, and took over what another stopped sending."""
 
     def __getitem__(self, series: str) -> Change:
         return self.series.get(series, UNKNOWN)

@@ -31,7 +31,7 @@ class Watch:
         control: Sequence[Span],
         fault: Sequence[Span],
         waiting: tuple[Floats, Floats],
-        sockets_tell: bool,
+        far_end_only: bool,
     ) -> dict[str, Change]:
         """A queue is read while the tail was `waiting`, since a window's mean hides a brief one."""
         found = {}
@@ -39,7 +39,7 @@ class Watch:
             spans: tuple[Spans, Spans] = waiting if name == "queue_ms" else (control, fault)
             sources = [each for each in self.readings if each.series == name]
             if name in _OF_NODES:
-                sources = [each for each in sources if self._may_be_ours(each.source, sockets_tell)]
+                sources = [each for each in sources if self._may_be_ours(each.source, far_end_only)]
             if changes := _changes(sources, *spans):
                 pick = min if name == "link_up" else max
                 found[name] = pick(changes, key=lambda change: change.rise)
@@ -47,17 +47,22 @@ class Watch:
 
     def detour(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
         ports = _changes((each for each in self.readings if each.series == "sent_bytes"), control, fault)
-        woken = [port for port in ports if port.fault > max(10 * port.control, _BUSY_BYTES_PER_S)]
+        woken = [
+            port
+            for port in ports
+            if port.fault > max(10 * port.control, _BUSY_BYTES_PER_S)
+            and any(-other.rise > port.rise / 2 for other in ports)
+        ]
         return max(woken, key=lambda port: port.rise, default=UNKNOWN)
 
-    def _may_be_ours(self, node: str, sockets_tell: bool) -> bool:
-        """A node counts every connection's resends, such as a flood's. Our sockets know their own better."""
+    def _may_be_ours(self, node: str, far_end_only: bool) -> bool:
+        """A node counts every connection's resends, so those of a bystander such as a flood are left out."""
         if node.startswith(f"{CAPTURE} "):
             return False
         if node == self.layout.services:
             return True
         if node == self.layout.generators:
-            return not sockets_tell
+            return not far_end_only
         return self.layout.services is None
 
 
@@ -69,5 +74,8 @@ def _changes(sources: Iterable[Readings], control: Spans, fault: Spans) -> list[
 def _level(readings: Readings, spans: Spans) -> float:
     """That of the median span, since what one fault left behind can spill into a window of another."""
     levels = readings.rate(spans) if MEANINGS[readings.series].counter else readings.mean(spans)
+    if readings.series == "queue_ms":
+        # A packet waits for the queue that it finds, however soon that drains behind it.
+        levels = np.fmax(levels, readings.highest(spans))
     read = levels[~np.isnan(levels)]
     return float(np.median(read)) if len(read) else math.nan

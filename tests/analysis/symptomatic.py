@@ -1,0 +1,83 @@
+"""Made-up runs with evidence: each fault adds time, and leaves the traces that its cause would leave."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from tailfault.store.model import Layout
+from tests.analysis.simulate import Fault, Unary, simulate
+
+PORT, SPARE_PORT = "router-a wan out", "router-a protect out"
+SOCKET = ("upload_ms", "wait_ms", "receive_ms", "connect_ms", "retransmits", "retransmit_timeouts", "rtt_ms")
+_GAUGES = {(PORT, "queue_ms"): 0, (PORT, "link_up"): 1, (PORT, "link_use"): 0.2}
+_COUNTERS = (
+    *((PORT, "drops"), (SPARE_PORT, "sent_bytes"), ("router-a", "too_big")),
+    *((node, series) for node in ("edge", "core", "bulk") for series in ("tcp_retransmits", "tcp_timeouts")),
+)
+_USUAL = dict.fromkeys(_COUNTERS, 0) | {(PORT, "sent_bytes"): 1e6} | _GAUGES
+
+
+@dataclass(frozen=True)
+class Cause:
+    fault: Fault
+    phase: str = "upload_ms"
+    """The phase in which the added time is spent."""
+    columns: dict = field(default_factory=dict)
+    """What its requests record."""
+    series: dict = field(default_factory=dict)
+    """A gauge's level, or a counter's rate, while it is on."""
+
+
+TIMERS = {"retransmits": 2, "retransmit_timeouts": 1}
+EDGE_TIMERS = {("edge", "tcp_retransmits"): 300, ("edge", "tcp_timeouts"): 150}
+BLOAT = Cause(Fault(add_ms=200), columns={"rtt_ms": 190}, series={(PORT, "queue_ms"): 190})
+FLAP = Cause(Fault(add_ms=400), columns=TIMERS, series=EDGE_TIMERS | {(PORT, "link_up"): 0.6})
+HOLE = Cause(
+    Fault(add_ms=2000),
+    columns=TIMERS | {"connect_ms": 1},
+    series=EDGE_TIMERS | {("router-a", "too_big"): 900},
+)
+FAR = Cause(
+    Fault(add_ms=80),
+    columns={"rtt_ms": 82},
+    series={(SPARE_PORT, "sent_bytes"): 1e6, (PORT, "sent_bytes"): 0},
+)
+SLOW_SERVER = Cause(Fault(add_ms=150), phase="server_ms", columns={"rtt_ms": 30})
+
+
+def symptomatic(causes, workload=None, *, without=(), **schedule):
+    """A run of workload "api". `without` names the columns and series that were not recorded."""
+    workload = workload or Unary(rate=100)
+    schedule = {"blocks": 6, "window_s": 1.0, "warmup_s": 1.0} | schedule
+    run = simulate({"api": workload}, {name: cause.fault for name, cause in causes.items()}, **schedule)
+    requests = run.requests.astype(dict.fromkeys((*SOCKET, "server_ms", "bytes_sent", "status"), float))
+    requests = requests.assign(upload_ms=2.0, receive_ms=0.0, retransmits=0.0, retransmit_timeouts=0.0)
+    requests = requests.assign(rtt_ms=2.0, bytes_sent=12_000.0, server_ms=5.0)
+    at_s = np.arange(0, run.manifest.duration_s + 0.1, 0.1)
+    levels = {key: np.full(len(at_s), float(usual)) for key, usual in _USUAL.items()}
+    for window in run.manifest.windows:
+        if cause := causes.get(window.condition):
+            struck = requests.due_s.between(window.start_s, window.end_s, inclusive="left")
+            requests.loc[struck, cause.phase] += np.minimum(
+                cause.fault.add_ms, 1000 * workload.timeout_s - 10
+            )
+            for column, value in cause.columns.items():
+                requests.loc[struck, column] = value
+            for key, level in cause.series.items():
+                levels[key][(at_s > window.start_s) & (at_s <= window.end_s + 0.05)] = level
+    spent = requests[["lag_ms", "connect_ms", "upload_ms"]].sum(axis=1)
+    requests["wait_ms"] = requests.latency_ms - spent
+    requests.loc[requests.outcome != "ok", "server_ms"] = np.nan
+    requests[[name for name in without if name in requests]] = np.nan
+    readings = [
+        pd.DataFrame({"at_s": at_s, "source": source, "series": series}).assign(
+            value=level if (source, series) in _GAUGES else np.cumsum(level) / 10
+        )
+        for (source, series), level in levels.items()
+        if series not in without and "telemetry" not in without
+    ]
+    telemetry = pd.concat([run.telemetry, *readings]).sort_values("at_s", kind="stable")
+    manifest = run.manifest.model_copy(update={"layout": Layout(generators="edge", services="core")})
+    telemetry = telemetry.astype({"source": "category", "series": "category"}).reset_index(drop=True)
+    return replace(run, manifest=manifest, requests=requests, telemetry=telemetry)

@@ -1,0 +1,282 @@
+"""The diagnosis on made-up evidence: it names what is shown, and no more when evidence is taken away."""
+
+import math
+from dataclasses import fields, replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tailfault.analysis.analyse import analyse
+from tailfault.analysis.diagnosis.account import account_for
+from tailfault.analysis.diagnosis.clues import clues
+from tailfault.analysis.diagnosis.sentences import explain, remedy
+from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Symptoms
+from tailfault.analysis.diagnosis.watch import SERIES
+from tailfault.store.model import FaultInfo
+from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
+from tests.analysis.symptomatic import (
+    BLOAT,
+    FAR,
+    FLAP,
+    HOLE,
+    PORT,
+    SLOW_SERVER,
+    SOCKET,
+    SPARE_PORT,
+    Cause,
+    symptomatic,
+)
+
+FIVE = {"bloat": BLOAT, "flap": FLAP, "hole": HOLE, "far": FAR, "server": SLOW_SERVER}
+TRUTH = {
+    "bloat": "queueing",
+    "flap": "retransmit_timeouts",
+    "hole": "black_hole",
+    "far": "longer_path",
+    "server": "server_backlog",
+}
+
+
+def diagnosed(run):
+    return {each.fault: each for each in analyse(run).summary.diagnoses}
+
+
+def mechanisms(diagnoses):
+    return {fault: each.mechanism for fault, each in diagnoses.items()}
+
+
+def only(cause, workload=None, **how):
+    return diagnosed(symptomatic({"it": cause}, workload, **how))["it"]
+
+
+@pytest.fixture(scope="module")
+def run():
+    return symptomatic(FIVE | {"placebo": Cause(Fault())}, objectives=[slo("api", "latency", 99, 150)])
+
+
+@pytest.fixture(scope="module")
+def summary(run):
+    return analyse(run).summary
+
+
+def test_each_blamed_fault_gets_its_mechanism_and_place_in_the_order_of_the_attribution(summary):
+    assert [each.fault for each in summary.diagnoses] == [row.fault for row in summary.attribution[:5]]
+    assert {each.fault: (each.mechanism, each.also, each.where) for each in summary.diagnoses} == {
+        "bloat": ("queueing", (), PORT),
+        "flap": ("retransmit_timeouts", (), PORT),
+        "hole": ("black_hole", (), "router-a"),
+        "far": ("longer_path", (), SPARE_PORT),
+        "server": ("server_backlog", (), None),
+    }
+
+
+def test_it_gives_the_numbers_and_what_did_not_move(summary):
+    bloat = next(each for each in summary.diagnoses if each.fault == "bloat")
+    found = {clue.what: clue for clue in bloat.clues}
+
+    assert bloat.added_ms == pytest.approx(200, abs=10)
+    assert f"in the queue at {PORT}" in bloat.explanation
+    assert "The server's own time and retransmits barely moved." in bloat.explanation
+    assert found["wait in the queue"].fault == pytest.approx(190, rel=0.1)
+    assert found["wait in the queue"].supports == "queueing"
+    assert (found["the server's own time"].moved, found["the server's own time"].supports) == (False, None)
+    assert "fq_codel" in bloat.remedy
+
+
+def test_misses_are_shared_among_the_faults_that_caused_them(run, summary):
+    late = run.requests[(run.requests.latency_ms > 150) & (run.requests.due_s >= 1)]
+    holes = [window for window in run.manifest.windows if window.condition == "hole"]
+    in_holes = sum(late.due_s.between(window.start_s, window.end_s).sum() for window in holes)
+    found = {each.fault: each for each in summary.diagnoses}
+
+    assert (found["hole"].missed_slo, found["hole"].share_of_misses) == (in_holes, in_holes / len(late))
+    assert (found["far"].missed_slo, found["far"].share_of_misses) == (0, 0)
+    assert (only(FAR).missed_slo, only(FAR).share_of_misses) == (None, None)
+
+
+def test_names_kinds_descriptions_and_packet_counts_change_nothing(run, summary):
+    alias = dict(zip(FIVE, [*FIVE][1:] + [*FIVE][:1], strict=True)) | {
+        "placebo": "placebo",
+        "control": "control",
+    }
+    lie = FaultInfo(kind="mtu_mismatch", link="elsewhere", description="A black hole", injected_ms=1)
+    windows = [
+        each.model_copy(
+            update={"condition": alias[each.condition], "faults": tuple(map(alias.get, each.faults))}
+        )
+        for each in run.manifest.windows
+    ]
+    deliveries = [
+        each.model_copy(update={"fault": alias[each.fault], "packets": {"api": 1}}) for each in run.deliveries
+    ]
+    faults = run.manifest.faults | dict.fromkeys(FIVE, lie)
+    manifest = run.manifest.model_copy(update={"faults": faults, "windows": tuple(windows)})
+
+    disguised = diagnosed(replace(run, manifest=manifest, deliveries=tuple(deliveries)))
+
+    assert disguised == {
+        alias[each.fault]: each.model_copy(update={"fault": alias[each.fault]}) for each in summary.diagnoses
+    }
+
+
+def test_with_no_evidence_everything_is_unexplained_and_it_says_what_would_settle_it():
+    summary = analyse(symptomatic(FIVE, without=(*SOCKET, "server_ms", "telemetry"))).summary
+
+    assert [each.mechanism for each in summary.diagnoses] == ["unexplained"] * 5
+    assert all(
+        "What could settle it: each request's round trip" in each.explanation for each in summary.diagnoses
+    )
+    assert summary.slowest == ()
+
+
+def test_with_no_agents_a_queue_is_called_a_longer_path_only_with_a_warning():
+    found = diagnosed(symptomatic(FIVE, without=("telemetry", "server_ms")))
+
+    assert mechanisms(found) == TRUTH | {"bloat": "longer_path"}
+    assert "No queue was watched, and a standing one would look the same" in found["bloat"].explanation
+    assert "Small packets passed" in found["hole"].explanation
+    assert "Lost answers would look the same" in found["server"].explanation
+
+
+def test_with_only_agents_it_names_what_they_saw():
+    found = diagnosed(symptomatic(FIVE, without=(*SOCKET, "server_ms")))
+
+    assert mechanisms(found) == TRUTH | {"far": "unexplained", "server": "unexplained"}
+
+
+def test_a_kernel_that_counts_no_timeouts_still_shows_them():
+    assert only(FLAP, without=("retransmit_timeouts", "telemetry")).mechanism == "retransmit_timeouts"
+
+
+def test_a_silent_slow_server_is_told_from_the_network_but_not_from_the_relays_far_side():
+    found = only(SLOW_SERVER, Unary(rate=100, relayed=True), without=("server_ms",))
+
+    assert (found.mechanism, found.also) == ("server_backlog", ())
+    assert "beyond the relay" in found.explanation and "Server-Timing" in found.explanation
+
+
+@pytest.mark.parametrize(
+    ("handshake", "mechanism"),
+    [({}, "unexplained"), ({"connect_ms": 32}, "longer_path"), ({"connect_ms": 1}, "server_backlog")],
+)
+def test_a_rise_that_a_held_acknowledgement_could_make_is_settled_only_by_a_handshake(handshake, mechanism):
+    cause = Cause(Fault(add_ms=30), phase="server_ms", columns={"rtt_ms": 32} | handshake)
+
+    assert only(cause, without=("server_ms",)).mechanism == mechanism
+
+
+def test_lost_answers_show_in_the_servers_counters_and_a_floods_resends_are_not_ours():
+    def resending(node):
+        counters = {(node, "tcp_retransmits"): 50, (node, "tcp_timeouts"): 40}
+        return only(Cause(Fault(add_ms=250), phase="wait_ms", series=counters))
+
+    assert resending("core").mechanism == "retransmit_timeouts"
+    assert "retransmit timeouts on core rose from none" in resending("core").explanation
+    assert resending("bulk").mechanism == "unexplained"
+
+
+def test_a_queue_that_left_the_round_trip_alone_is_not_on_the_path():
+    assert only(replace(SLOW_SERVER, columns={}, series=BLOAT.series), without=("server_ms",)).mechanism == (
+        "server_backlog"
+    )
+
+
+def test_a_lesser_mechanism_is_named_too():
+    both = Cause(Fault(add_ms=400), columns=FLAP.columns | {"rtt_ms": 100}, series={(PORT, "queue_ms"): 100})
+
+    found = only(both)
+
+    assert (found.mechanism, found.also) == ("retransmit_timeouts", ("queueing",))
+    assert found.parts_ms["queueing"] == pytest.approx(100, rel=0.25)
+
+
+@pytest.mark.parametrize(("status", "mechanism"), [(503, "server_backlog"), (500, "unexplained")])
+def test_quick_failures_are_a_backlog_only_if_the_server_says_so(status, mechanism):
+    run = symptomatic({"it": Cause(Fault(failing=0.3))})
+    run.requests.loc[run.requests.outcome == "http_error", "status"] = status
+
+    assert diagnosed(run)["it"].mechanism == mechanism
+
+
+def test_a_streams_gaps_are_explained_by_the_servers_retransmits():
+    counters = {("core", "tcp_retransmits"): 30, ("core", "tcp_timeouts"): 20}
+    stall = Cause(Fault(stall_s=0.4), series=counters)
+
+    found = only(stall, Stream())
+
+    assert found.mechanism == "retransmit_timeouts" and "gaps between tokens" in found.explanation
+    assert only(stall, Stream(), without=("telemetry",)).mechanism == "unexplained"
+
+
+@pytest.mark.parametrize(("lingers_s", "recovery_s"), [(0, 0), (0.25, 0.25), (0.5, None)])
+def test_recovery_is_read_from_the_washouts(lingers_s, recovery_s):
+    found = only(replace(FAR, fault=Fault(add_ms=80, lingers_s=lingers_s)))
+
+    assert found.recovery_s == (None if recovery_s is None else pytest.approx(recovery_s, abs=0.06))
+
+
+def test_a_timeline_is_diagnosed_and_an_overlap_is_owned_up_to():
+    timeline = [("bloat", 10, 14), ("far", 25, 29), ("server", 28.5, 32.5)]
+    summary = analyse(symptomatic(FIVE, duration_s=50, timeline=timeline)).summary
+    found = {each.fault: each for each in summary.diagnoses}
+
+    assert found["bloat"].mechanism == "queueing" and "Another fault" not in found["bloat"].explanation
+    assert "Another fault was on" in found["far"].explanation
+    assert {row.fault: row.recovery_s for row in summary.attribution} == {
+        fault: each.recovery_s for fault, each in found.items()
+    }
+
+
+def test_the_slowest_hundredth_is_split_into_phases_that_add_up(summary):
+    slowest = {each.condition: each for each in summary.slowest}
+
+    assert set(slowest) == {"control", "placebo", *FIVE}
+    assert slowest["bloat"].slowest.upload_ms == pytest.approx(202)
+    assert slowest["server"].slowest.server_ms == pytest.approx(155)
+    assert slowest["hole"].failed == slowest["hole"].slowest.requests > 0
+    assert slowest["hole"].slowest.server_ms is None
+    for each in slowest.values():
+        spent = each.slowest
+        parts = spent.send_lag_ms + spent.connect_ms + spent.upload_ms + spent.wait_ms + spent.receive_ms
+        assert parts == pytest.approx(spent.total_ms)
+
+
+def test_a_request_that_never_connected_spent_its_time_connecting():
+    unreached = {name: [1.0] * 99 + [None] for name in ("upload_ms", "wait_ms", "receive_ms")}
+
+    (found,) = analyse(recorded([3] * 99 + [None], **unreached)).summary.slowest
+
+    assert (found.failed, found.slowest.connect_ms, found.slowest.upload_ms) == (1, 1000, 0)
+
+
+def test_the_slowest_stream_is_the_one_that_kept_its_reader_waiting_not_the_longest():
+    waits = {"ttft_ms": [50.0] * 99 + [400.0], "max_gap_ms": 20.0, "upload_ms": 1.0}
+
+    (found,) = analyse(recorded([900] * 99 + [500], workload=Stream(), **waits)).summary.slowest
+
+    assert (found.ranked_by, found.slowest.total_ms) == ("longest_wait", 500)
+
+
+_LEVELS = st.sampled_from([0, 0.005, 0.5, 1, 30, 250, 5000])
+_CHANGES = st.just(UNKNOWN) | st.builds(Change, _LEVELS | st.just(math.nan), _LEVELS, st.just("somewhere"))
+_SYMPTOMS = st.builds(
+    Symptoms,
+    **{each.name: _CHANGES for each in fields(Symptoms) if each.type is Change},
+    series=st.dictionaries(st.sampled_from(SERIES), _CHANGES),
+    large_alone_stall=st.booleans(),
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(_SYMPTOMS)
+def test_any_evidence_gives_words_without_a_hole_and_never_more_time_than_was_added(seen):
+    account = account_for(seen)
+
+    assert sum(account.parts_ms.values()) + account.own_lag_ms <= account.added_ms + 1e-6
+    assert all(ms > 0 for ms in account.parts_ms.values())
+    assert not {"nan", "None", "inf"} & set(
+        explain(seen, account).replace(".", " ").replace(":", " ").split()
+    )
+    assert remedy(seen, account)
+    assert all(clue.moved for clue in clues(seen, account) if clue.supports)
