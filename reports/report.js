@@ -9,7 +9,9 @@ async function drawPlots() {
     roots[place.dataset.root] = place.id;
   }
   const saved = JSON.parse(document.getElementById("plots").textContent);
-  await Bokeh.embed.embed_items({ report: saved }, [{ docid: "report", roots, root_ids: Object.keys(roots) }]);
+  // Bokeh pairs places with plots by position, not by id.
+  const root_ids = saved.roots.map((root) => root.id);
+  await Bokeh.embed.embed_items({ report: saved }, [{ docid: "report", roots, root_ids }]);
   return Bokeh.documents[0];
 }
 

@@ -16,6 +16,8 @@ from tests.reports import examples, runs
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 WITHOUT_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
+MISPLACED = """(window.Bokeh?.index.roots ?? [])
+    .filter((view) => view.el.parentElement.dataset.root !== view.model.id).map((view) => view.model.id)"""
 TIME_RANGES = """Bokeh.documents[0].roots()
     .filter((plot) => plot.x_range.bounds).map((plot) => plot.x_range.end - plot.x_range.start)"""
 
@@ -47,6 +49,7 @@ def visit(browser, tmp_path):
         page.set_default_timeout(120_000)
         page.goto(path.as_uri())
         page.wait_for_selector("body[data-drawn]")
+        assert page.evaluate(MISPLACED) == []
         return page
 
     yield open_report

@@ -29,8 +29,9 @@ class Harm:
 
     @property
     def gist(self) -> str:
-        """The explanation's first sentence."""
-        return re.split(r"(?<=\.) (?=[A-Z])", self.diagnosis.explanation)[0] if self.diagnosis else ""
+        """The explanation's sentence on where the time was spent, or else its first."""
+        sentences = re.split(r"(?<=\.) (?=[A-Z\d])", self.diagnosis.explanation) if self.diagnosis else [""]
+        return next((sentence for sentence in sentences if " was spent " in sentence), sentences[0])
 
     @property
     def recovery(self) -> str:

@@ -14,7 +14,7 @@ _MARKUP = re.compile(
     r"""[\\`*\[\]<>|&~$@#]
     | (?<![^\W_])_ | _(?![^\W_])    # within a word, an underscore is plain
     | :(?=\S) | (?<=www)\.          # GitHub's emoji codes and bare links
-    | ^[-+=]""",
+    | ^[-+](?=[- ]|$)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
