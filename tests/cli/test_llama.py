@@ -77,6 +77,8 @@ def test_our_token_counts_are_the_servers_own(tailfault, namespaces):
 
     whole_run = tailfault.summary["efficiency"][0]
     assert whole_run["joules_per_token"] is None
-    assert 0 < whole_run["good_tokens"] <= requests.output_tokens.sum()
-    cost = 3.6 * 6 / 3600 / whole_run["good_tokens"] * 1e6
-    assert whole_run["cost_per_million_good_tokens"] == pytest.approx(cost, rel=0.2)
+    in_time = requests[requests.due_s + requests.latency_ms / 1000 < 6]
+    assert in_time.output_tokens.sum() <= whole_run["good_tokens"] <= requests.output_tokens.sum()
+    if len(in_time):
+        millions = 3.6 * 6 / 3600 / whole_run["cost_per_million_good_tokens"]
+        assert 1e6 * millions == pytest.approx(whole_run["good_tokens"], abs=0.5)

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+from rich.console import Console
 
-from tailfault.cli.plan_view import plan_as_data
+from tailfault.cli.plan_view import plan_as_data, print_plan
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.experiments.scrapers import scraping
 from tailfault.scenario.listing import scrapes_of
@@ -79,7 +80,8 @@ def test_a_gpu_that_two_exporters_report_is_counted_once(scrape):
 def test_a_node_that_is_sent_our_code_reads_the_simulators_tokens(scrape, tmp_path):
     mark = tmp_path / "entered"
     prefix = ["sh", "-c", f'touch {mark}; exec "$@"', "sh"]
-    lab = {"kind": "hosts", "nodes": {"gpu": {"exec": prefix, "python": sys.executable}}}
+    nodes = {"gpu": {"exec": prefix, "python": sys.executable}}
+    lab = {"kind": "hosts", "nodes": nodes, "links": {"unused": {"node": "gpu", "interface": "none0"}}}
     chat = json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 5})
     with serving(decode_step="1ms", answer_tokens=5) as (_, ports):
         url = f"http://127.0.0.1:{ports[0]}"
@@ -227,3 +229,13 @@ def test_the_plan_names_an_outside_endpoint_and_no_secret(scenario_of):
     assert "hunter2" not in plan.resolved_yaml() + json.dumps(plan_as_data(plan)) + repr(
         plan.scenario.outline
     )
+
+
+def test_the_plan_says_in_words_what_is_read_and_captured(scenario_of):
+    scenario = scenario_of({"gpus": "http://gpu.example"}, capture={"link": "wan", "max_size": "1MB"})
+    screen = Console(width=200, record=True)
+    print_plan(screen, make_plan(scenario, 1))
+    said = screen.export_text()
+    assert "reads http://gpu.example/metrics every 500ms, from this machine" in said
+    assert "gpu.example is not loopback; it is only read" in said
+    assert "up to 1MB of the workloads' packet headers, at wan of router-a" in said

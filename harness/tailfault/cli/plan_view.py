@@ -9,7 +9,7 @@ from rich.text import Text
 from tailfault import units
 from tailfault.analysis.wording import counted, listed
 from tailfault.cli.screen import printable, say
-from tailfault.scenario.listing import Scrape, changes_by_node, scrapes_of
+from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
 
 
@@ -94,7 +94,11 @@ def _telemetry_as_data(plan: Plan) -> dict[str, Any]:
         | {"interval_s": scrape.endpoint.interval, "loopback": scrape.is_loopback}
         for scrape in scrapes_of(plan.scenario)
     }
-    return plan.scenario.outline.telemetry.model_dump(mode="json") | {"prometheus": endpoints}
+    capture = capture_of(plan.scenario)
+    return plan.scenario.outline.telemetry.model_dump(mode="json", include={"nodes", "price"}) | {
+        "prometheus": endpoints,
+        "capture": capture._asdict() if capture else None,
+    }
 
 
 def _telemetry_in_words(plan: Plan) -> list[tuple[str, str]]:
@@ -102,12 +106,11 @@ def _telemetry_in_words(plan: Plan) -> list[tuple[str, str]]:
     rows = [(scrape.name, _scrape_in_words(scrape)) for scrape in scrapes_of(plan.scenario)]
     if telemetry.nodes:
         rows.append(("nodes", f"also samples {listed(telemetry.nodes)}"))
-    if telemetry.capture:
-        settings = telemetry.capture.model_dump(mode="json", by_alias=True, exclude_none=True)
-        written = ", ".join(f"{key}: {value}" for key, value in settings.items())
-        rows.append(
-            ("capture", "saves packet headers in the run folder" + (f" ({written})" if written else ""))
-        )
+    if capture := capture_of(plan.scenario):
+        where = f"{capture.interface} of " if capture.interface else ""
+        size = units.SIZE.format(capture.max_bytes)
+        node = capture.node or "this machine"
+        rows.append(("capture", f"saves up to {size} of the workloads' packet headers, at {where}{node}"))
     if price := telemetry.price:
         prices = {"an hour": price.per_hour, "a kWh": price.per_kwh}
         parts = [f"{amount:g} {price.currency} {per}" for per, amount in prices.items() if amount is not None]

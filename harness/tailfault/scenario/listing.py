@@ -1,4 +1,4 @@
-"""Every change that a plan makes and every endpoint that it reads, for people to see before they agree."""
+"""Every change that a plan makes and all that it reads or captures, for people to see before they agree."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from tailfault.faults.fault import seconds
 from tailfault.scenario.plan import Plan, _is_loopback
 from tailfault.scenario.prometheus import Endpoint
 from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.workers import worker_nodes
 from tailfault.settings import SettingError
 from tailfault.workloads.traffic import Envelope, Target
 
@@ -32,6 +33,22 @@ class Scrape(NamedTuple):
     @property
     def is_loopback(self) -> bool:
         return _is_loopback(self.target.host)
+
+
+class PlacedCapture(NamedTuple):
+    node: str | None
+    interface: str | None
+    max_bytes: int
+
+
+def capture_of(scenario: Scenario) -> PlacedCapture | None:
+    if not (capture := scenario.outline.telemetry.capture):
+        return None
+    workers = worker_nodes(scenario.outline.workers, scenario.topology)
+    try:
+        return PlacedCapture(*capture.place(scenario.topology, workers), int(capture.max_size))
+    except SettingError as error:
+        raise scenario.document.error(str(error), "telemetry", "capture", *error.keys) from error
 
 
 def scrapes_of(scenario: Scenario) -> list[Scrape]:

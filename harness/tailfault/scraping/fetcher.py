@@ -39,7 +39,7 @@ class Unreadable(Exception):
 
 
 def wanted_lines(page: bytes, wanted: Wanted) -> list[str]:
-    """With their TYPE lines. One pass of a pattern costs a hundredth of what parsing the page would."""
+    """With their TYPE lines. One pass of a pattern costs far less than parsing the whole page."""
     names = {*wanted, *(PART_OF_A_HISTOGRAM.sub("", name).removesuffix("_total") for name in wanted)}
     either = "|".join(map(re.escape, sorted(names)))
     pattern = rf"\n[ \t]*(#[ \t]+TYPE[ \t]+)?({either})[ \t{{][^\n]*".encode()
