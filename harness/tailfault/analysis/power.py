@@ -105,7 +105,7 @@ def _simulated_power(blocks: int, requests_per_window: float, baselines: int) ->
     if requests_per_window >= 300 and blocks >= 20:
         return (
             "In simulated runs of 20 blocks at 200 requests/s, a fault that raised p99 by 25% "
-            "was found 98-100% of the time, and one of 10%, 40-80%."
+            "was found about 95% of the time."
         )
     if requests_per_window >= 150:
         return (
