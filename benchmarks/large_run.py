@@ -28,7 +28,11 @@ ADDED_MS = {"bloat": 300.0, "flap": 80.0, "detour": 20.0, "flood": 5.0, "nothing
 BLOCKS, WINDOW_S, SLOT_S, WARMUP_S = 64, 6, 8, 16
 DURATION_S = WARMUP_S + BLOCKS * (len(ADDED_MS) + 2) * SLOT_S
 CAMERAS = 200
-SOURCES = ("edge", "router-a", "router-b", "core")
+GAUGES = [
+    *((source, LAG_SERIES) for source in ("worker", "router-a", "router-b")),
+    *((f"router-{end} wan out", name) for end in "ab" for name in ("queue_ms", "backlog_bytes", "link_use")),
+    *(("gpu", name) for name in ("server_waiting", "gpu_use", "power_watts")),
+]
 
 
 def plan(kinds: list[str], rows: int, random: np.random.Generator) -> Manifest:
@@ -140,9 +144,9 @@ def gaps_of(requests: pa.Table) -> pa.Table:
 
 def samples_of(second: int, random: np.random.Generator) -> list[Sample]:
     return [
-        Sample(second + tick / 10, source, LAG_SERIES, random.exponential(0.1))
+        Sample(second + tick / 10, source, series, random.exponential(0.1))
         for tick in range(10)
-        for source in SOURCES
+        for source, series in GAUGES
     ]
 
 

@@ -70,7 +70,7 @@ def test_the_analysis_is_the_same_and_never_reads_a_whole_table(saved, large):
     assert "_unread" in vars(run.gaps)
 
 
-def test_only_the_keys_and_the_last_columns_are_held():
+def test_only_the_keys_and_the_last_column_are_held():
     reads = []
 
     def read(name):
@@ -79,7 +79,7 @@ def test_only_the_keys_and_the_last_columns_are_held():
 
     frame = FrameOnDemand(Columns(read, list("tabc"), keys=["t"], time="t"))
     reads.clear()
-    assert all(frame[name].tolist() == [1, 2, 3] for name in "tababcta")
+    assert all(frame[name].tolist() == [1, 2, 3] for name in "tatabbca")
     assert reads == list("abca")
 
 

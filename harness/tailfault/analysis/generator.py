@@ -6,7 +6,7 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.conditions import History
-from tailfault.analysis.percentiles import distribution, in_order, nearest_rank
+from tailfault.analysis.percentiles import distribution, distribution_of_ordered, in_order, nearest_rank
 from tailfault.analysis.results import Distribution
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import duration, figure, percent
@@ -36,7 +36,8 @@ def judge_sending(traffic: Traffic, history: History) -> Sending:
     if traffic.info.closed_loop:
         # With no schedule there is nothing to be late for.
         return Sending(achieved_rps, distribution(np.empty(0)), lagging=False, problem=None)
-    lateness = _lateness(traffic, in_order(lag_ms))
+    lags = in_order(lag_ms)
+    lateness = _lateness(traffic, lags)
     symptom = _shortfall(traffic, history) or lateness
     problem = None
     if symptom:
@@ -44,7 +45,7 @@ def judge_sending(traffic: Traffic, history: History) -> Sending:
             f"The load generator fell behind on {traffic.name}: {figure(traffic.info.offered_rps)} "
             f"requests/s offered, {figure(achieved_rps or 0)} achieved, and {symptom}."
         )
-    return Sending(achieved_rps, distribution(lag_ms), lateness is not None, problem)
+    return Sending(achieved_rps, distribution_of_ordered(lags), lateness is not None, problem)
 
 
 def _shortfall(traffic: Traffic, history: History) -> str | None:

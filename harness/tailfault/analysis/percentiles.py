@@ -60,7 +60,10 @@ def percentile_of(ordered: Floats, percentile: float) -> Percentile:
 
 
 def distribution(values: Floats, also: Iterable[float] = ()) -> Distribution:
-    ordered = in_order(values)
+    return distribution_of_ordered(in_order(values), also)
+
+
+def distribution_of_ordered(ordered: Floats, also: Iterable[float] = ()) -> Distribution:
     answered = len(ordered) - count_failed(ordered)
     return Distribution(
         count=len(ordered),

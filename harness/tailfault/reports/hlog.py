@@ -91,5 +91,7 @@ def _fill(histogram: HdrHistogram, ms: Floats) -> None:
     bit_lengths = np.frexp(units)[1].astype(np.int64)
     buckets = np.maximum(bit_lengths - half_magnitude - 1, 0)
     slots = (buckets << half_magnitude) + (units >> buckets)
-    np.ctypeslib.as_array(histogram.counts)[:] = np.bincount(slots, minlength=histogram.counts_len)
+    counts = np.frombuffer(histogram.counts, np.int64)
+    counts[:] = 0
+    np.add.at(counts, slots, 1)
     histogram.set_internal_tacking_values(int(slots.min()), int(slots.max()), len(slots))

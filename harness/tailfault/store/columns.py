@@ -10,33 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_COLUMNS_KEPT = 2
-
 
 class Columns:
-    """Puts the columns that `read` gives in order of time. It holds the `keys`, and the last few others."""
+    """Puts the columns that `read` gives in order of time. It holds the `keys`, and the last other one."""
 
     def __init__(
         self, read: Callable[[str], "pd.Series[Any]"], names: Sequence[str], keys: Sequence[str], time: str
     ) -> None:
         self.names = names
-        self._read = read
-        times = read(time).to_numpy()
+        times = read(time)
         self.rows = len(times)
         # A sealed table is out of order only where its row groups meet, so few rows move.
-        order = np.argsort(times, kind="stable")
+        order = np.argsort(times.to_numpy(), kind="stable")
         self._moved_to = np.flatnonzero(order != np.arange(self.rows))
         self._moved_from = order[self._moved_to]
-        del times, order
-        self._keys = {name: self._in_order(name) for name in keys}
-        self._recent = lru_cache(_COLUMNS_KEPT)(self._in_order)
+        self._keys = {name: self._in_order(times if name == time else read(name)) for name in keys}
+        self._last = lru_cache(maxsize=1)(lambda name: self._in_order(read(name)))
 
     def __getitem__(self, name: str) -> "pd.Series[Any]":
-        held = self._keys[name] if name in self._keys else self._recent(name)
+        held = self._keys[name] if name in self._keys else self._last(name)
         return held.copy(deep=False)
 
-    def _in_order(self, name: str) -> "pd.Series[Any]":
-        column = self._read(name)
+    def _in_order(self, column: "pd.Series[Any]") -> "pd.Series[Any]":
         column.array[self._moved_to] = column.array[self._moved_from]
         return column
 
