@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple
 
 Group = Literal["queue", "link", "tcp", "mtu", "cpu", "fabric", "server", "gpu", "own"]
 
+SCRAPE_FAILED = "scrape_failed"
+"""Each endpoint's series that is 1 for a scrape that left a gap in any other, and else 0."""
+
 CAPTURE = "capture"
 """The first word of a capture's source."""
 
@@ -49,6 +52,7 @@ MEANINGS = {
     "icmp_unreachable": _counter("ICMP unreachable or too big", "mtu"),
     "cpu_waiting_ms": _counter("time waiting for a CPU", "cpu", "ms/s"),
     "cpu_throttled_ms": _counter("time throttled by the cgroup", "cpu", "ms/s"),
+    "bulk_bytes": _counter("bulk traffic delivered", "link", "bytes/s"),
     # Captures, which also give fragments and icmp_unreachable
     "resent_full_size": _counter("full-size segments resent", "tcp"),
     "resent_small": _counter("small segments resent", "tcp"),

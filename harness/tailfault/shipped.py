@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-Shelf = Literal["workloads", "faults", "labs", "reports"]
+Shelf = Literal["workloads", "faults", "mitigations", "labs", "reports"]
 
 
 def shipped_folder(shelf: Shelf) -> Path:

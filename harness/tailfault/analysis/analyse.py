@@ -12,6 +12,7 @@ from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
 from tailfault.analysis.pairs import weigh_pairs
 from tailfault.analysis.pipelines import trace_pipelines
 from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
+from tailfault.analysis.scrape_gaps import scrape_gaps
 from tailfault.analysis.slos import judge_slos
 from tailfault.analysis.stability import judge_stability
 from tailfault.analysis.subject import Subject
@@ -54,7 +55,12 @@ def _summarise(
         verdict=_verdict(slos, valid=not found),
         valid=not found,
         headline=headline(found, slos, rows, history),
-        warnings=(*found, *carry_over, *cautions(subjects, rows, slos, own_lag_ms, history, run.ending)),
+        warnings=(
+            *found,
+            *carry_over,
+            *cautions(subjects, rows, slos, own_lag_ms, history, run.ending),
+            *scrape_gaps(run),
+        ),
         workloads=workloads,
         attribution=tuple(rows),
         slos=tuple(slos),

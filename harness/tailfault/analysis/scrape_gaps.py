@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailfault.analysis.readings import readings_of
-from tailfault.scraping import SCRAPE_FAILED
+from tailfault.series import SCRAPE_FAILED
 from tailfault.store.run import Run
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tailfault import __version__
-from tailfault.cli import analyze, demo, doctor, init, plan, recover, report, run
+from tailfault.cli import analyze, budget, check, demo, doctor, gate, init, plan, recover, report, run
 from tailfault.errors import Exit, TailfaultError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,9 @@ for command in (
     run.run,
     report.report,
     analyze.analyze,
+    check.check,
+    budget.budget,
+    gate.gate,
     recover.recover,
 ):
     app.command(cls=run.RunCommand if command is run.run else None)(command)

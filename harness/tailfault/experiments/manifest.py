@@ -24,6 +24,8 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         duration_s=schedule.grid.duration_s,
         workloads=plan.workloads,
         faults=plan.faults,
+        mitigations=plan.mitigations,
+        builds={name: build.describe() for name, build in plan.scenario.outline.builds.items()},
         objectives=plan.objectives,
         windows=schedule.windows,
         facts=rig.facts,

@@ -109,7 +109,10 @@ def _check_bindings(plan: Plan, injector: Injector) -> None:
     try:
         bind(plan.steps, injector.survey.interfaces())
     except Unbound as error:
-        document, link = plan.scenario.document, plan.scenario.faults[error.fault].link
+        document = plan.scenario.document
+        if error.fault in plan.mitigations:
+            raise document.error(str(error), "mitigations", error.fault) from error
+        link = plan.scenario.faults[error.fault].link
         written = ("lab", "links", link, "interface")
         keys = written if written in document.places else ("faults", error.fault, "link")
         raise document.error(str(error), *keys) from error

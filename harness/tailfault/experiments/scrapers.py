@@ -13,9 +13,9 @@ from tailfault.nodes.child import Child, Message
 from tailfault.records import Sample
 from tailfault.scenario.listing import Scrape
 from tailfault.scenario.scenario import Scenario
-from tailfault.scraping import SCRAPE_FAILED
 from tailfault.scraping.page import Page
 from tailfault.scraping.watch import POWER, Missing, Watch, Wishes
+from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import SettingError
 
 _FETCHER = "tailfault.scraping.fetcher"

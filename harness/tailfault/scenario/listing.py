@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tailfault.agent.changes import Change
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import seconds
-from tailfault.scenario.plan import Plan, _is_loopback
+from tailfault.scenario.plan import Plan, is_loopback
 from tailfault.scenario.prometheus import Endpoint
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.workers import worker_nodes
@@ -32,7 +32,7 @@ class Scrape(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        return _is_loopback(self.target.host)
+        return is_loopback(self.target.host)
 
 
 class PlacedCapture(NamedTuple):
@@ -70,7 +70,7 @@ def changes_by_node(plan: Plan) -> dict[str, list[Line]]:
         opening_s = plan.schedule.windows[window].start_s
         span = (round(step.start_s - opening_s, 6), round(step.end_s - opening_s, 6))
         spans.setdefault((node, step.fault, step.change), {})[span] = None
-    order = {name: position for position, name in enumerate(plan.faults)}
+    order = {name: position for position, name in enumerate([*plan.faults, *plan.mitigations])}
     listing: dict[str, list[Line]] = {}
     for (node, fault, change), times in sorted(spans.items(), key=lambda entry: order[entry[0][1]]):
         (start_s, end_s), *later = times

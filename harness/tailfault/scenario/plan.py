@@ -2,7 +2,7 @@
 
 import io
 import ipaddress
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
@@ -11,12 +11,15 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from tailfault.agent.changes import Step
+from tailfault.faults.equivalents import equivalent
+from tailfault.faults.fault import Timed
+from tailfault.mitigations.mitigation import Situation
 from tailfault.scenario import cautions
 from tailfault.scenario.conditions import Condition
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Needs, Schedule, make_schedule
 from tailfault.settings import SettingError
-from tailfault.store.model import FaultInfo, Objective, WorkloadInfo
+from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.traffic import Traffic
 
 MAX_STEPS = 200_000
@@ -36,6 +39,7 @@ class Plan:
     traffic: Mapping[str, Traffic]
     workloads: dict[str, WorkloadInfo]
     faults: dict[str, FaultInfo]
+    mitigations: dict[str, MitigationInfo]
     steps: tuple[PlannedStep, ...]
     objectives: tuple[Objective, ...]
 
@@ -53,7 +57,7 @@ class Plan:
         """The host of each call whose URL is not plainly this machine's loopback."""
         targets = {name: call.target for name, (_, call) in self.calls().items()}
         return {
-            name: target.host for name, target in targets.items() if target and not _is_loopback(target.host)
+            name: target.host for name, target in targets.items() if target and not is_loopback(target.host)
         }
 
     def resolved_yaml(self) -> str:
@@ -67,10 +71,13 @@ class Plan:
             "lab": _written(scenario.lab),
             "workloads": {name: workload.redacted() for name, workload in scenario.workloads.items()},
             "faults": {name: _written(fault) for name, fault in scenario.faults.items()},
+            "mitigations": {name: _written(each) for name, each in scenario.mitigations.items()},
             "schedule": _written(self.schedule.settings),
         }
         yaml, text = YAML(), io.StringIO()
-        yaml.dump({key: resolved[key] for key in type(scenario.outline).model_fields}, text)
+        yaml.dump(
+            {key: resolved[key] for key in type(scenario.outline).model_fields if key in resolved}, text
+        )
         return text.getvalue()
 
 
@@ -100,7 +107,14 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         schedule=schedule,
         traffic=traffic,
         workloads={name: _workload_info(scenario, traffic[name], *rates[name]) for name in traffic},
-        faults={condition.name: _fault_info(scenario, schedule, condition) for condition in played},
+        faults={
+            condition.name: _fault_info(scenario, schedule, condition)
+            for condition in played
+            if condition.is_plain
+        },
+        mitigations={
+            name: _mitigation_info(scenario, schedule, steps, name) for name in scenario.mitigations
+        },
         steps=steps,
         objectives=tuple(
             each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
@@ -109,22 +123,55 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
 
 
 def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
+    """A mitigation's changes go under its name, as a fault's do."""
     number = 0
     for window in schedule.windows:
-        window_s = round(window.end_s - window.start_s, 9)
-        for name in window.faults:
-            fault = scenario.faults[name]
+        situation = _situation(scenario, window)
+        for name in (*window.faults, *filter(None, [window.mitigation])):
             try:
-                fault.require_fit(window_s)
-                changes = fault.changes(scenario.topology.links[fault.link], window_s)
+                changes = _changes(scenario, name, situation)
                 if number + len(changes) > MAX_STEPS:
                     raise SettingError(f"takes the run past the limit of {MAX_STEPS:,} changes")
             except SettingError as error:
-                raise scenario.document.error(str(error), "faults", name, *error.keys) from error
+                raise scenario.document.error(
+                    str(error), scenario.section_of(name), name, *error.keys
+                ) from error
             for node, change, start_s, end_s in changes:
                 step = Step(number, name, change, window.start_s + start_s, window.start_s + end_s)
                 yield PlannedStep(node, window.index, step)
                 number += 1
+
+
+def _situation(scenario: Scenario, window: Window) -> Situation:
+    return Situation(
+        topology=scenario.topology,
+        faults={name: scenario.faults[name] for name in window.faults},
+        calls=tuple(scenario.workloads),
+        window_s=round(window.end_s - window.start_s, 9),
+    )
+
+
+def _changes(scenario: Scenario, name: str, situation: Situation) -> list[Timed]:
+    if name in scenario.mitigations:
+        return scenario.mitigations[name].changes(situation)
+    fault = scenario.faults[name]
+    fault.require_fit(situation.window_s)
+    return fault.changes(scenario.topology.links[fault.link], situation.window_s)
+
+
+def _mitigation_info(
+    scenario: Scenario, schedule: Schedule, steps: Sequence[PlannedStep], name: str
+) -> MitigationInfo:
+    mitigation = scenario.mitigations[name]
+    window = next(window for window in schedule.windows if window.mitigation == name)
+    commands: dict[str, dict[str, None]] = {}
+    for node, change in dict.fromkeys((node, step.change) for node, _, step in steps if step.fault == name):
+        commands.setdefault(node, {})[equivalent(change)] = None
+    return MitigationInfo(
+        kind=mitigation.kind,
+        description=mitigation.describe(_situation(scenario, window)),
+        commands={node: tuple(lines) for node, lines in commands.items()},
+    )
 
 
 def shown_target(call: Traffic) -> str:
@@ -167,7 +214,7 @@ def _written(settings: BaseModel) -> dict[str, Any]:
     return settings.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -14,8 +14,8 @@ from pydantic import (
 
 from tailfault.errors import BadInput
 from tailfault.records import LAG_SERIES
-from tailfault.scraping import SCRAPE_FAILED
 from tailfault.scraping.expressions import parse_expression
+from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import InputPath, Name, PositiveSeconds, SettingError, Settings
 from tailfault.workloads import secrets
 from tailfault.workloads.http import Http

@@ -12,10 +12,14 @@ from tailfault.faults.fault import Fault
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.labs.lab import Lab, NoLab
+from tailfault.mitigations.kinds import MITIGATION_KINDS
+from tailfault.mitigations.mitigation import Mitigation
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
-from tailfault.scenario.conditions import Condition, switched_on
+from tailfault.scenario.builds import Build
+from tailfault.scenario.conditions import Condition, switched_on, tried_against
 from tailfault.scenario.document import Document, read_document
+from tailfault.scenario.path_limits import PathLimits
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
 from tailfault.scenario.telemetry import Telemetry
@@ -53,9 +57,12 @@ class Outline(Settings):
     workloads: dict[Name, Any] = Field(min_length=1, max_length=50)
     faults: dict[Name, Any] = Field({}, max_length=100)
     pairs: tuple[Annotated[tuple[str, str], BeforeValidator(_two_faults)], ...] = Field((), max_length=50)
+    mitigations: dict[Name, Any] = Field({}, max_length=20)
+    builds: dict[Name, Build] = Field({}, max_length=4)
     schedule: ScheduleSettings = ScheduleSettings()
     slos: tuple[Slo, ...] = ()
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = ()
+    path: PathLimits | None = None
     simulator: SimulatorSettings = SimulatorSettings()
     telemetry: Telemetry = Telemetry()
 
@@ -82,28 +89,45 @@ class Scenario:
     workloads: Mapping[str, Workload]
     faults: Mapping[str, Fault]
     document: Document
+    mitigations: Mapping[str, Mitigation]
 
     @property
     def played(self) -> list[Condition]:
         """Every condition but the control."""
         timeline = self.outline.schedule.timeline
         used = {episode.fault for episode in timeline} if timeline else self.faults
-        return switched_on((name for name in self.faults if name in used), self.outline.pairs)
+        faults = {name: fault for name, fault in self.faults.items() if name in used}
+        return switched_on(faults, self.outline.pairs, self.mitigations, list(self.outline.builds))
 
     @property
     def conditions(self) -> list[str]:
         return [CONTROL, *(condition.name for condition in self.played)]
 
+    def section_of(self, name: str) -> str:
+        """The top-level key under which a fault or a mitigation is written."""
+        return "mitigations" if name in self.mitigations else "faults"
+
+    def varied(self, **sections: Any) -> "Scenario":
+        """With these top-level keys replaced, as they would be written in its file. Raises BadInput."""
+        document = self.document
+        return scenario_in(Document({**document.data, **sections}, document.keys, document.places), self.name)
+
 
 def load_scenario(path: Path) -> Scenario:
-    document = read_document(path)
+    return scenario_in(read_document(path), path.stem)
+
+
+def scenario_in(document: Document, usual_name: str) -> Scenario:
     outline = validate(Outline, document)
     lab = _lab(document)
     complaints: list[str] = []
     workloads = _section(WORKLOAD_KINDS, "workloads", document, complaints)
     faults = _section(FAULT_KINDS, "faults", document, complaints)
+    mitigations = _section(MITIGATION_KINDS, "mitigations", document, complaints)
     topology = with_workers(lab.topology(), outline.workers)
-    scenario = Scenario(outline.name or path.stem, outline, lab, topology, workloads, faults, document)
+    scenario = Scenario(
+        outline.name or usual_name, outline, lab, topology, workloads, faults, document, mitigations
+    )
     complaints = complaints or list(_loose_ends(scenario))
     if complaints:
         raise BadInput("\n".join(complaints))
@@ -167,6 +191,21 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
             yield from unknown("fault", name, scenario.faults, "pairs", position)
         if problem := _unpairable(scenario, position):
             yield document.complaint(problem, "pairs", position)
+    bases = [CONTROL, *(condition.name for condition in scenario.played if condition.is_plain)]
+    for name, mitigation in scenario.mitigations.items():
+        if name in bases:
+            yield document.complaint("a fault or the control has that name; rename it", "mitigations", name)
+        if not tried_against(mitigation, scenario.faults):
+            yield document.complaint("suits none of the faults; name one with against:", "mitigations", name)
+        for base in mitigation.against:
+            yield from unknown("fault or pair", base, bases, "mitigations", name, "against")
+        for key, node in mitigation.named_nodes():
+            yield from unknown("node", node, topology.nodes, "mitigations", name, key)
+    for key in [key for key in ("mitigations", "builds") if getattr(scenario.outline, key)]:
+        if scenario.outline.schedule.timeline:
+            yield document.complaint("these are compared in a switchback; remove the timeline", key)
+    for name in {name for name in scenario.conditions if scenario.conditions.count(name) > 1} - {CONTROL}:
+        yield document.complaint(f'two conditions would be called "{name}"; rename a fault', "faults")
     for position, episode in enumerate(scenario.outline.schedule.timeline):
         yield from unknown("fault", episode.fault, scenario.faults, "schedule", "timeline", position, "fault")
     for position, limit in enumerate(scenario.outline.abort_if):
@@ -185,13 +224,10 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
 
 def _unpairable(scenario: Scenario, position: int) -> str | None:
     *earlier, pair = scenario.outline.pairs[: position + 1]
-    name = Condition.of(*pair).name
     if scenario.outline.schedule.timeline:
         return "pairs need a switchback; in a timeline, let the two faults' times overlap instead"
     if set(pair) in map(set, earlier):
         return "this pair is listed already"
-    if scenario.conditions.count(name) > 1:
-        return f'its condition is called "{name}", and so is another; rename a fault'
     return None
 
 

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from tailfault.analysis.power import ADVISED_BLOCKS, FULL_WINDOW, min_blocks
-from tailfault.records import CONTROL
 from tailfault.scenario.conditions import Condition
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
@@ -19,7 +18,7 @@ MAX_WINDOWS = 20_000
 
 _CONTROLS_IN_A_BLOCK = 2
 _BLOCKS_FOR_PAIRS = 35
-_CONTROL = Condition(CONTROL)
+_CONTROL = Condition()
 _STEADY_S = 30.0
 _WARMUP_S = 2.0
 _USUAL_WINDOWS_S = (1.5, 10.0)
@@ -121,7 +120,8 @@ def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: 
     slot_s = window_s + washout_s
     block_s = slot_s * len(conditions)
     advised = _BLOCKS_FOR_PAIRS if any(len(each.faults) > 1 for each in played) else ADVISED_BLOCKS
-    blocks = settings.blocks or max(advised, min_blocks(needs.workloads * len(played)))
+    baselines = _CONTROLS_IN_A_BLOCK if all(each.is_plain for each in played) else 1
+    blocks = settings.blocks or max(advised, min_blocks(needs.workloads * len(played), baselines))
     if settings.duration:
         blocks = math.floor((settings.duration - warmup_s) / block_s + 1e-9)
         if blocks < 1:
@@ -171,6 +171,8 @@ def _window(index: int, block: int | None, condition: Condition, *edges_s: float
         block=block,
         condition=condition.name,
         faults=condition.faults,
+        mitigation=condition.mitigation,
+        build=condition.build,
         start_s=start_s,
         end_s=end_s,
         washout_end_s=washout_end_s,

@@ -46,6 +46,13 @@ class FaultInfo(Saved):
     """The faults that are on together, if this stands for a pair."""
 
 
+class MitigationInfo(Saved):
+    kind: str
+    description: str
+    commands: dict[str, tuple[str, ...]] = {}
+    """For each node, the lines that would do the same. With none, it is the client's doing and no agent's."""
+
+
 ShareMetric = Literal["failed", "deadline_misses"]
 TimeMetric = Literal["latency", "ttft", "tpot", "max_gap", "jitter"]
 
@@ -76,6 +83,9 @@ class Window(Saved):
     start_s: float
     end_s: float
     washout_end_s: float
+    mitigation: str | None = None
+    build: str | None = None
+    """None for the first build, against which the others are measured."""
 
 
 class LinkInfo(Saved):
@@ -137,6 +147,13 @@ class Manifest(Saved):
     layout: Layout = Layout()
     price: PriceInfo | None = None
     origin: Origin | None = None
+    mitigations: dict[str, MitigationInfo] = {}
+    builds: dict[str, str] = {}
+    """Each one's target, in words."""
+    settings: dict[str, str] = {}
+    """Every setting that bears on the results, by its dotted key: what tells one scenario from another."""
+    inputs: dict[str, str] = {}
+    """The SHA-256 of each input file or folder, by the dotted key that names it."""
 
 
 class Delivery(Saved):

@@ -32,6 +32,7 @@ REQUESTS = pa.schema(
         ("retransmits", pa.int32()),  # segments that our socket resent during it, the handshake's included
         ("retransmit_timeouts", pa.int32()),  # how often that took a timer
         ("rtt_ms", pa.float32()),  # our socket's smoothed round trip, at the outcome
+        ("extra_requests", pa.int16()),  # copies sent by hedging or failover; null where neither was on
     ]
 )
 

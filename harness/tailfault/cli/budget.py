@@ -1,0 +1,5 @@
+"""`tailfault budget`."""
+
+
+def budget() -> None:
+    """To be written."""

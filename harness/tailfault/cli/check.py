@@ -1,0 +1,5 @@
+"""`tailfault check`."""
+
+
+def check() -> None:
+    """To be written."""

@@ -1,0 +1,5 @@
+"""`tailfault gate`."""
+
+
+def gate() -> None:
+    """To be written."""

@@ -1,0 +1,55 @@
+"""One run among many, for the experiments that search: played, judged and summed up without a word."""
+
+from pathlib import Path
+
+from tailfault.analysis.analyse import analyse
+from tailfault.analysis.results import Summary
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.progress import Audience, Progress
+from tailfault.experiments.run import run_plan
+from tailfault.reports.folder import write_reports
+from tailfault.scenario.plan import Plan, make_plan
+from tailfault.scenario.scenario import Scenario
+from tailfault.store.reader import open_run
+
+
+class Hushed:
+    """An audience that is told nothing twice, and is spared each run's progress."""
+
+    def __init__(self, audience: Audience) -> None:
+        self._audience = audience
+        self._heard: set[str] = set()
+
+    def confirm(self, question: str) -> None:
+        """A question about another load is a new one."""
+        if question not in self._heard:
+            self._audience.confirm(question)
+            self._heard.add(question)
+
+    def say(self, sentence: str) -> None:
+        if sentence not in self._heard:
+            self._audience.say(sentence)
+            self._heard.add(sentence)
+
+    def begin(self, plan: Plan) -> None:
+        pass
+
+    def show(self, progress: Progress) -> None:
+        pass
+
+
+def trial(scenario: Scenario, seed: int, folder: Path, audience: Audience) -> Summary:
+    """Leaves an ordinary run folder. Raises, once that is saved, if no further run should follow."""
+    ending = run_plan(make_plan(scenario, seed), folder, audience)
+    run = open_run(folder)
+    analysis = analyse(run)
+    write_reports(folder, run, analysis)
+    if ending.leftovers:
+        raise EnvironmentFailure(
+            "\n  ".join(("clean-up is incomplete; run `tailfault recover`:", *ending.leftovers))
+        )
+    if ending.how == "broken":
+        raise EnvironmentFailure(f"the run in {folder} ended early: {ending.reason}")
+    if ending.how == "interrupted":
+        raise KeyboardInterrupt
+    return analysis.summary

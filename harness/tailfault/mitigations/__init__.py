@@ -1,0 +1,1 @@
+"""Remedies to try against faults: one short file each."""

@@ -1,0 +1,7 @@
+"""To be written."""
+
+from tailfault.mitigations.mitigation import Mitigation
+
+
+class Failover(Mitigation):
+    kind: str = "failover"

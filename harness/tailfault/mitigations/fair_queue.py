@@ -1,0 +1,7 @@
+"""To be written."""
+
+from tailfault.mitigations.mitigation import Mitigation
+
+
+class FairQueue(Mitigation):
+    kind: str = "fair_queue"

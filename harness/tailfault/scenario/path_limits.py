@@ -1,0 +1,7 @@
+"""The `path` key."""
+
+from tailfault.settings import Settings
+
+
+class PathLimits(Settings):
+    pass
