@@ -39,6 +39,7 @@ REQUEST_FIELDS = {
     "retransmits": "i",
     "retransmit_timeouts": "i",
     "rtt_ms": "f",
+    "extra_requests": "h",
 }
 GAP_FIELDS = {"workload": "H", "index": "I", "began_s": "d", "gap_ms": "d", "fatal": "?"}
 

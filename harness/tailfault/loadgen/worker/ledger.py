@@ -10,7 +10,7 @@ from tailfault.records import Outcome
 from tailfault.workloads.script import to_text
 
 _NO_STREAM = (nan, nan, nan, nan, nan, -1, -1, -1, -1)
-_NO_EVIDENCE = (nan, nan, nan, nan, -1, -1, nan)
+_NO_EVIDENCE = (nan, nan, nan, nan, -1, -1, nan, -1)
 
 
 class Ledger:
@@ -47,6 +47,7 @@ class Ledger:
             retransmits,
             timeouts,
             rtt_ms,
+            -1,  # extra_requests: nothing is hedged
         )
         for began, length_s, fatal in stream.times.gaps if stream else ():
             self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)
