@@ -27,11 +27,15 @@ def confirmations(analysis: Analysis) -> list[Confirmation]:
     by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
     completed = analysis.summary.ending.how == "completed"
     unreported = "no agent reported" + ("" if completed else " before the run ended")
+    windows = defaultdict(list)
+    for window in run.windows:
+        for name in window.faults:
+            windows[name].append(window.index)
     gathered = []
     for name, fault in run.faults.items():
         if fault.parts:
             continue
-        planned = [by_window.get((name, window.index)) for window in run.windows if name in window.faults]
+        planned = [by_window.get((name, index)) for index in windows[name]]
         packets: defaultdict[str, int] = defaultdict(int)
         problems: Counter[str] = Counter()
         for delivery in planned:

@@ -1,7 +1,7 @@
 """Which telemetry is worth a reader's eye. This only orders the page: the diagnosis does the reasoning."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -51,11 +51,12 @@ def gauges(
     telemetry: Sequence[TelemetryLine], windows: Sequence[Window], harmful: Collection[str]
 ) -> list[Gauge]:
     """Those that moved most come first: under the harmful faults if there are any, or else at all."""
-    spans = defaultdict(list)
+    faulted = defaultdict(list)
     for window in windows:
         if window.condition != CONTROL:
-            spans[window.condition].append((window.start_s, window.end_s, window.washout_end_s))
-    edges = {name: np.array(own) for name, own in spans.items()}
+            faulted[window.condition].append(window)
+    shapes = {(line.bin_s, len(line.values)) for line in telemetry}
+    bins = {shape: _Bins.of(*shape, faulted, harmful) for shape in shapes}
     by_series = defaultdict(list)
     for line in telemetry:
         if any(value is not None for value in line.values):
@@ -64,7 +65,7 @@ def gauges(
     for series, lines in by_series.items():
         active = [line for line in lines if not set(line.values) <= {None, _rest(series)}]
         peak = max((np.nanmax(np.abs(readings(line))) for line in active), default=0) or 1
-        moved = [(*_movement(line, edges, harmful), line) for line in active]
+        moved = [(*_movement(readings(line), bins[line.bin_s, len(line.values)]), line) for line in active]
         # Of one series, a source whose figures are slight beside another's says little, however it moved.
         moved.sort(key=lambda each: -each[0] * each[1] / peak)
         ordered = tuple(line for _, _, line in moved)
@@ -94,28 +95,41 @@ def _rest(series: str) -> int:
     return 1 if series == "link_up" else 0
 
 
-def _movement(
-    line: TelemetryLine, edges: dict[str, NDArray[np.float64]], harmful: Collection[str]
-) -> tuple[float, float]:
+@dataclass(frozen=True)
+class _Bins:
+    quiet: NDArray[np.bool_]
+    """In no fault's window or washout."""
+    harmed: list[NDArray[np.bool_]]
+    """In the windows of each harmful fault."""
+
+    @classmethod
+    def of(
+        cls, bin_s: float, count: int, faulted: Mapping[str, Sequence[Window]], harmful: Collection[str]
+    ) -> "_Bins":
+        at_s = (np.arange(count) + 0.5) * bin_s
+
+        def within(spans: list[tuple[float, float]]) -> NDArray[np.bool_]:
+            starts, ends = np.sort(np.reshape(spans, (-1, 2)), axis=0).T
+            return np.greater(np.searchsorted(starts, at_s, "right"), np.searchsorted(ends, at_s, "right"))
+
+        busy = within([(each.start_s, each.washout_end_s) for own in faulted.values() for each in own])
+        return cls(
+            ~busy,
+            [within([(each.start_s, each.end_s) for each in faulted.get(name, ())]) for name in harmful],
+        )
+
+
+def _movement(values: NDArray[np.float64], bins: _Bins) -> tuple[float, float]:
     """How clearly it moved, from 0 to 1, and by how much in its own unit."""
-    values = readings(line)
-    at_s = ((np.arange(len(values)) + 0.5) * line.bin_s)[np.isfinite(values)]
-    values = values[np.isfinite(values)]
-    if not len(values):
+    read = np.isfinite(values)
+    if not read.any():
         return 0, 0
-    quiet = np.ones(len(values), dtype=bool)
-    for own in edges.values():
-        quiet &= ~_within(at_s, own[:, 0], own[:, 2])
-    under = [values[_within(at_s, edges[name][:, 0], edges[name][:, 1])] for name in harmful if name in edges]
-    if not quiet.any() or not any(map(len, under)):
-        swing = float(np.ptp(values))
-        return swing / (float(np.abs(values).max()) or 1), swing
-    shift = max(abs(float(each.mean() - values[quiet].mean())) for each in under if len(each))
-    noise = 2 * float(values[quiet].std())
-    return (shift / (shift + noise) if shift > 1e-9 else 0), shift
-
-
-def _within(
-    at_s: NDArray[np.float64], starts: NDArray[np.float64], ends: NDArray[np.float64]
-) -> NDArray[np.bool_]:
-    return np.searchsorted(np.sort(starts), at_s, "right") > np.searchsorted(np.sort(ends), at_s, "right")
+    quiet = values[read & bins.quiet]
+    means = [float(under.sum()) / len(under) for each in bins.harmed if len(under := values[read & each])]
+    if not len(quiet) or not means:
+        swing = float(np.ptp(values[read]))
+        return swing / (float(np.abs(values[read]).max()) or 1), swing
+    shift = float(np.abs(np.array(means) - quiet.mean()).max())
+    if shift <= 1e-6 * float(np.abs(values[read]).max()):  # rounding, in a series that stood still
+        return 0, 0
+    return shift / (shift + 2 * float(quiet.std())), shift

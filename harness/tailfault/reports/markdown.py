@@ -58,7 +58,11 @@ def _findings(summary: Summary, room: Room) -> Iterator[str]:
         yield markdown_text(f"On {lead.row.workload}: {lead.diagnosis.explanation}")
         harms = room.take("Why, and what to do", finding.harms, 4, "workloads of a fault", "attribution.csv")
         yield markdown_list(
-            "; ".join(filter(None, (harm.row.in_brief, "" if harm.cause == lead.cause else harm.cause, harm.aftermath)))
+            "; ".join(
+                filter(
+                    None, (harm.row.in_brief, "" if harm.cause == lead.cause else harm.cause, harm.aftermath)
+                )
+            )
             for harm in harms
         )
         yield f"**What to do:** {markdown_text(lead.diagnosis.remedy)}"

@@ -61,7 +61,7 @@ def picture(layout: Layout, links: Sequence[str], nodes: Sequence[str], upright:
         Box(name if kind == "node" else None, _role(name, layout), *place)
         for (kind, name), place in places.items()
     )
-    xs, ys = zip(*((each.x, each.y) for each in (*boxes, *wires)), strict=True)
+    xs, ys = zip(*places.values(), *((wire.x, wire.y) for wire in wires), strict=True)
     return Picture(
         (min(xs) - 82, min(ys) - 44, max(xs) - min(xs) + 164, max(ys) - min(ys) + 88), boxes, wires
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from bokeh.models import BoxZoomTool, ColumnDataSource, HoverTool, NoOverlap, PrintfTickFormatter, Range1d
+from bokeh.models.renderers.renderer import DataRenderer
 from bokeh.plotting import figure
 
 from tailfault.analysis.results import Series
@@ -77,7 +78,7 @@ class TimeAxis:
         span = high - low or 1
         plot = self._track(112, y_range=Range1d(start=low - 0.05 * span, end=high + 0.1 * span))
         look.label_axis(plot, 1, {tick: _tick_label(tick, unit) for tick in _round_ticks(low, low + span)})
-        curves = []
+        curves: list[DataRenderer] = []
         for line in reversed(gauge.lines):
             values, pen = readings(line), pens[line.source]
             at_s = (np.arange(len(values)) + 0.5) * line.bin_s
@@ -90,7 +91,7 @@ class TimeAxis:
             )
             read = np.isfinite(np.pad(values, 1, constant_values=np.nan))
             if (lone := read[1:-1] & ~read[:-2] & ~read[2:]).any():
-                plot.scatter(source.data["at_s"][lone], source.data["value"][lone], size=3, **style)
+                plot.scatter(at_s[lone].astype(np.float32), values[lone].astype(np.float32), size=3, **style)
         value = "@value{0.0%}" if unit == "share" else f"@value{{0,0.[000]}} {unit}"
         plot.add_tools(HoverTool(renderers=curves, tooltips=f"$name: {value} at @at_s{{0.0}} s", limit=1))
         return plot
