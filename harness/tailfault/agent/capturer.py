@@ -25,7 +25,7 @@ _SOL_PACKET, _STATISTICS, _AUXDATA = 263, 6, 8
 _ATTACH_FILTER, _RCVBUF_FORCE, _TIMESTAMP = 26, 33, 29
 _EVERY_PROTOCOL, _OUTGOING, _LOOPBACK = 3, 4, 772
 _MOST_HEADER_BYTES, _BUFFER_BYTES, _CHUNK_BYTES = 256, 1 << 25, 1 << 20
-_PAUSE_S = 0.002
+_PAUSE_S, _SHORT_PAUSE_S = 0.02, 0.002
 _LINUX_COOKED = 113
 _FILE = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _MOST_HEADER_BYTES + 16, _LINUX_COOKED)
 _RECORD, _COOKED, _TIME = struct.Struct("=4I"), struct.Struct(">HHH8sH"), struct.Struct("@ll")
@@ -59,9 +59,10 @@ class Recorder:
 
     def _record(self) -> None:
         """Closes the socket as it ends, so that a full capture costs the node's packets nothing more."""
+        is_roomy = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) >= _BUFFER_BYTES
         with self._socket:
             while not self._cut:
-                is_last = self._stopping.wait(_PAUSE_S)
+                is_last = self._stopping.wait(_PAUSE_S if is_roomy else _SHORT_PAUSE_S)
                 self._drain(time.time())
                 if is_last:
                     break
