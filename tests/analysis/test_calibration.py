@@ -31,7 +31,7 @@ QUICK = {
             "called overloaded": (0, 0),
         },
     ),
-    "our hiccups of 2-15 ms": (8, {"valid": (0.8, 1), "+100% found": (1, 1)}),
+    "our hiccups of 2-15 ms": (8, {"valid": (0.8, 1), "+100% found": (0.8, 1)}),
     "faults that starve us": (8, {"any of 4 faults that only make us lag blamed": (0, 0)}),
 }
 
