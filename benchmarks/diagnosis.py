@@ -7,18 +7,17 @@ of them its own time and not the other. With --keep, runs that DIR already holds
 """
 
 import argparse
+import asyncio
 import json
 import random
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, suppress
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
 from pathlib import Path
 
 from tailfault.analysis.analyse import analyse
@@ -27,6 +26,7 @@ from tailfault.store.reader import open_run
 from tailfault.store.run import Run
 
 THINK_S, SLOW_THINK_S = 0.01, 0.15
+BODY_BYTES = 6000
 WORKLOADS = ("server-timing", "no-server-timing")
 TRUTH = {
     "bloat": "queueing",
@@ -51,7 +51,7 @@ def scenario(port: int, slow_flag: Path) -> dict[str, object]:
             "stop": ["rm", "-f", str(slow_flag)],
         },
     }
-    workload = {"kind": "http", "rate": "60/s", "body": "x" * 6000, "timeout": "1s"}
+    workload = {"kind": "http", "rate": "60/s", "body": "x" * BODY_BYTES, "timeout": "1s"}
     return {
         "version": 1,
         "lab": "two-site",
@@ -61,47 +61,33 @@ def scenario(port: int, slow_flag: Path) -> dict[str, object]:
     }
 
 
-@contextmanager
-def serving(slow_flag: Path) -> Iterator[int]:
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def do_POST(self) -> None:
-            self.rfile.read(int(self.headers["Content-Length"]))
+async def answer(slow_flag: Path, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
+        while True:
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(BODY_BYTES)
             began = time.monotonic()
-            time.sleep(SLOW_THINK_S if slow_flag.exists() else THINK_S)
-            self.send_response(200)
-            if self.path == f"/{WORKLOADS[0]}":
-                self.send_header("Server-Timing", f"total;dur={1000 * (time.monotonic() - began):.2f}")
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 1024
-
-        def handle_error(self, *_: object) -> None:
-            """A client that timed out has hung up."""
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_address[1]
-        finally:
-            server.shutdown()
+            await asyncio.sleep(SLOW_THINK_S if slow_flag.exists() else THINK_S)
+            timing = f"Server-Timing: total;dur={1000 * (time.monotonic() - began):.2f}\r\n"
+            told = head.startswith(f"POST /{WORKLOADS[0]} ".encode())
+            writer.write(f"HTTP/1.1 200 OK\r\n{timing * told}Content-Length: 0\r\n\r\n".encode())
 
 
-def play(seed: int, out: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, serving(slow_flag := Path(scratch, "slow")) as port:
-        file = Path(scratch, "scenario.yaml")
-        file.write_text(json.dumps(scenario(port, slow_flag)))
+async def play(seed: int, out: Path) -> None:
+    """A run that breaks down is scored like any other, and what it could not blame counts as wrong."""
+    with tempfile.TemporaryDirectory() as scratch:
+        slow_flag, file = Path(scratch, "slow"), Path(scratch, "scenario.yaml")
+        server = await asyncio.start_server(partial(answer, slow_flag), "127.0.0.1", 0, backlog=1024)
+        file.write_text(json.dumps(scenario(server.sockets[0].getsockname()[1], slow_flag)))
         command = ["tailfault", "run", str(file), "--out", str(out), "--seed", str(seed), "--yes"]
-        ran = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True, check=False)
-    if ran.returncode not in (0, 3):
+        ran = await asyncio.to_thread(
+            subprocess.run, [sys.executable, "-m", *command], capture_output=True, text=True
+        )
+        server.close()
+    if not (out / "summary.json").exists():
         sys.exit(f"tailfault run ended with {ran.returncode}:\n{ran.stdout}{ran.stderr}")
+    if ran.returncode:
+        print(f"The run with seed {seed} ended with {ran.returncode}.", flush=True)
 
 
 def disguised(run: Run, alias: dict[str, str]) -> Run:
@@ -145,7 +131,7 @@ def main() -> None:
         for seed in range(arguments.seed, arguments.seed + arguments.runs):
             folder = (arguments.keep or Path(scratch)) / f"seed-{seed}"
             if not folder.exists():
-                play(seed, folder)
+                asyncio.run(play(seed, folder))
             for case, mechanism in mechanisms(folder, seed).items():
                 tallies.setdefault(case, Counter())[mechanism] += 1
     for (fault, workload), tally in tallies.items():

@@ -125,7 +125,7 @@ def test_with_no_evidence_everything_is_unexplained_and_it_says_what_would_settl
 
     assert [each.mechanism for each in summary.diagnoses] == ["unexplained"] * 5
     assert all(
-        "What could settle it: each request's round trip" in each.explanation for each in summary.diagnoses
+        "What could settle it: each request's TCP figures" in each.explanation for each in summary.diagnoses
     )
     assert summary.slowest == ()
 
@@ -180,6 +180,17 @@ def test_a_queue_that_left_the_round_trip_alone_is_not_on_the_path():
     assert only(replace(SLOW_SERVER, columns={}, series=BLOAT.series), without=("server_ms",)).mechanism == (
         "server_backlog"
     )
+
+
+@pytest.mark.parametrize("without", [(), ("rtt_ms",)])
+def test_uploads_show_a_longer_path_that_the_smoothed_round_trip_has_not_caught_up_with(without):
+    run = symptomatic({"it": Cause(Fault(add_ms=30), columns={"rtt_ms": 3})}, without=without)
+    needlessly_resent = (run.requests.upload_ms > 30) & (run.requests.latency_ms > 45)
+    run.requests.loc[needlessly_resent, "retransmits"] = 1
+
+    found = diagnosed(run)["it"]
+
+    assert (found.mechanism, found.also) == ("longer_path", ())
 
 
 def test_a_lesser_mechanism_is_named_too():

@@ -74,9 +74,10 @@ def account_for(seen: Symptoms) -> Account:
         more_ms = min(purse.left_ms, _further_trips_ms(seen, trip_ms))
         purse.pay("queueing", more_ms * queue_ms / trip_ms)
         purse.pay("longer_path", more_ms * path_ms / trip_ms)
-    purse.pay(loss, purse.left_ms * min(1, 2 * seen.resent.gain))
-    if not seen.resent.known and nodes_resent(seen):
-        purse.pay(loss, purse.left_ms)
+    # A round trip that grows suddenly brings needless resends too, and those cost next to nothing.
+    if purse.left_ms >= SHORTEST_TIMER_MS / 2 or seen["drops"].leapt(1):
+        resent = 2 * seen.resent.gain if seen.resent.known else nodes_resent(seen)
+        purse.pay(loss, purse.left_ms * min(1, resent))
 
     by_exclusion = _only_the_server_is_left(seen, purse.left_ms, doubtful_ms)
     if by_exclusion:
@@ -101,14 +102,15 @@ def nodes_resent(seen: Symptoms) -> bool:
 
 
 def _queue_ms(seen: Symptoms) -> float:
-    """A queue that left the workload's round trip alone was not on its path."""
+    """A queue that left the workload's round trips and uploads alone was not on its path."""
     queue_ms = seen["queue_ms"].gain
-    return 0 if queue_ms < _NOISE_MS or seen.rtt.rise < queue_ms / 10 else queue_ms
+    elsewhere = seen.rtt.rise < queue_ms / 10 and seen.transfer.gain < queue_ms / 4
+    return 0 if queue_ms < _NOISE_MS or elsewhere else queue_ms
 
 
 def _doubtful_rtt_ms(seen: Symptoms) -> float:
     """The round trip's rise, if it may be the server's, whose answer carries the acknowledgement."""
-    if seen.server.known or seen.rtt.gain < _NOISE_MS:
+    if seen.server.known or seen.rtt_of_uploads or seen.rtt.gain < _NOISE_MS:
         return 0
     # A handshake is answered at once, so it is a clean round trip.
     if seen.handshake.fault - seen.rtt.control > seen.rtt.gain / 2 or seen.transfer.gain > seen.time.gain / 2:
@@ -119,7 +121,7 @@ def _doubtful_rtt_ms(seen: Symptoms) -> float:
 def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float) -> float:
     """A longer path slows every request, the fastest too."""
     rise_ms = seen.rtt.gain - doubtful_ms
-    if seen.server.known and seen.rtt.gain <= HELD_ACK_MS:
+    if not seen.rtt_of_uploads and seen.rtt.gain <= HELD_ACK_MS:
         rise_ms -= seen.server.gain
     if rise_ms < _NOISE_MS or queue_ms > rise_ms / 2:
         return 0
@@ -128,10 +130,11 @@ def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float) -> float:
 
 def _further_trips_ms(seen: Symptoms, trip_ms: float) -> float:
     most_ms = (_MOST_ROUND_TRIPS * seen.stages - 1) * trip_ms
-    if seen.server.known or not seen.transfer.known or seen.stages > 1:
+    if seen.server.known or not seen.transfer.known:
         return most_ms
     # With no word from the server, time spent waiting for its answer is not the network's to claim.
-    return min(most_ms, seen.transfer.gain + HELD_ACK_MS - trip_ms)
+    held_ms = min(HELD_ACK_MS * seen.stages, max(0, seen.fastest_nearby.gain - seen.transfer.gain))
+    return min(most_ms, seen.transfer.gain + held_ms - trip_ms)
 
 
 def _loses_only_large_packets(seen: Symptoms, queue_ms: float) -> bool:
@@ -150,7 +153,10 @@ def _only_the_server_is_left(seen: Symptoms, left_ms: float, doubtful_ms: float)
     if seen["server_waiting"].leapt(1) and not seen.rtt.gain - doubtful_ms > left_ms / 4:
         return True
     resends_seen = seen.resent.known or seen["tcp_retransmits"].known
-    handshake_clears = seen.handshake.fault < doubtful_ms / 4
     moved_ms = seen.rtt.gain - doubtful_ms
-    clear_of_doubt = left_ms > 2 * doubtful_ms or handshake_clears
+    clear_of_doubt = (
+        left_ms > max(2 * doubtful_ms, HELD_ACK_MS * seen.stages)
+        or seen.handshake.fault < left_ms / 4
+        or (not seen.rtt_of_uploads and seen.rtt.gain < left_ms / 20)
+    )
     return seen.rtt.known and resends_seen and moved_ms < left_ms / 4 and clear_of_doubt

@@ -54,7 +54,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
             found.append(clue)
 
     add("the server's own time", "ms", seen.server, _SERVER)
-    add("round trip", "ms", seen.rtt, _DELAY)
+    add("until a request was acknowledged" if seen.rtt_of_uploads else "round trip", "ms", seen.rtt, _DELAY)
     add("the fastest requests nearby", "ms", seen.fastest_nearby, (*_DELAY, *_SERVER), always=False)
     add("connecting and transfer", "ms", seen.transfer, (*_DELAY, *_LOSS))
     add("wait for the first byte", "ms", seen.first_byte, _SERVER)

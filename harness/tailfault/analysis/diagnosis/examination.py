@@ -1,6 +1,7 @@
 """Measures the symptoms. It is given a workload's records and two sets of spans, and never a fault."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,8 @@ from tailfault.analysis.traffic import Traffic
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
 _NEIGHBOURS = 10
 _ALWAYS_FITS_BYTES = 576
+_BUFFERED_BYTES = 65_536
+"""The upload of more than this may wait for the server to read it."""
 _REFUSALS = (429, 503)
 
 
@@ -46,6 +49,7 @@ class _Side:
     """Places in `waits` (`tail`), and in the traffic (`tail_requests` and `sample`)."""
 
     waits: _Waits
+    spans: Sequence[Span]
     tail: Indices
     tail_per_s: float
     tail_requests: Indices
@@ -143,6 +147,7 @@ def _side(waits: _Waits, slowest: Indices, spans: Sequence[Span], traffic: Traff
     tail = middle[:: 1 + len(middle) // _MOST_TAIL]
     return _Side(
         waits=waits,
+        spans=spans,
         tail=tail,
         tail_per_s=len(slowest) / max(sum(span.length_s for span in spans), 1e-3),
         tail_requests=_requests_behind(tail, waits, traffic),
@@ -169,13 +174,15 @@ def _symptoms(
     time = Change(_mean(control.ms), _mean(fault.ms))
     # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
     far_end_only = wait == "max_gap" or not math.isnan(_mean(tails[1].retransmits))
+    rtt, rtt_of_uploads = _round_trip(tails[1], *samples)
     found = Symptoms(
         wait=wait,
         time=time,
         tail_per_s=fault.tail_per_s,
         stages=len(traffic.info.stages) or 1,
         relayed=traffic.info.relayed,
-        rtt=_rtt(tails[1], *samples),
+        rtt=rtt,
+        rtt_of_uploads=rtt_of_uploads,
         retransmits=_change([_mean(each.retransmits, known=0) for each in samples]),
         handshake=_change([_median(each.connect_ms) for each in samples]),
         failed=_change([_mean(_failed(traffic, side.sample).astype(float)) for side in sides]),
@@ -206,9 +213,20 @@ def _failed(traffic: Traffic, places: Indices) -> Flags:
     return traffic.sent[places] & ~traffic.ok[places]
 
 
-def _rtt(tail: Picked, control: Picked, fault: Picked) -> Change:
-    """A smoothed round trip trails the real one, most on a connection that was idle, so the higher counts."""
-    return Change(_median(control.rtt_ms), float(np.fmax(_median(tail.rtt_ms), _median(fault.rtt_ms))))
+def _round_trip(tail: Picked, control: Picked, fault: Picked) -> tuple[Change, bool]:
+    """A socket's smoothed figure takes dozens of samples to follow a step, and a quiet workload gives it few.
+
+    So an upload that was short and lost nothing stands in for it, where that shows far more.
+    """
+    smoothed = Change(_median(control.rtt_ms), float(np.fmax(_median(tail.rtt_ms), _median(fault.rtt_ms))))
+    clean = [
+        each.upload_ms[(each.retransmits == 0) & ~(each.bytes_sent > _BUFFERED_BYTES)]
+        for each in (control, fault)
+    ]
+    uploads = _change([_median(each) for each in clean])
+    if uploads.known and (not smoothed.known or uploads.rise > max(3 * smoothed.gain, 2)):
+        return uploads, True
+    return smoothed, False
 
 
 def _transfer_ms(tail: Picked, streams: bool) -> float:
@@ -219,12 +237,15 @@ def _transfer_ms(tail: Picked, streams: bool) -> float:
 
 
 def _fastest_nearby_ms(side: _Side) -> float:
-    """The slower of the two sides of a request, since a window's edge may lie on the other."""
-    ms = side.waits.ms
-    around = [
-        max(ms[max(0, at - _NEIGHBOURS) : at + 1].min(), ms[at : at + _NEIGHBOURS + 1].min())
-        for at in side.tail
-    ]
+    """Within the request's own span; of its two sides the slower, since the fault may begin or end there."""
+    ms, own = side.waits.ms, cuts(side.waits.signal.at_s, side.spans)
+    starts = [cut.start for cut in own]
+    around = []
+    for at in side.tail.tolist():
+        cut = own[bisect_right(starts, at) - 1]
+        first, past = max(cut.start, at - _NEIGHBOURS), min(cut.stop, at + _NEIGHBOURS + 1)
+        halves = [half for half in (ms[first : at + 1], ms[at:past]) if len(half) > _NEIGHBOURS]
+        around.append(max(half.min() for half in halves or [ms[first : max(past, at + 1)]]))
     return _median(np.array(around, dtype=float))
 
 

@@ -51,6 +51,8 @@ class Symptoms:
     first_byte: Change = UNKNOWN
     server: Change = UNKNOWN
     rtt: Change = UNKNOWN
+    rtt_of_uploads: bool = False
+    """`rtt` is the usual time until an upload was acknowledged, as the sockets' own was absent or stale."""
     fastest_nearby: Change = UNKNOWN
     """The time of the fastest request that was due about when one of the tail was."""
     resent: Change = UNKNOWN
