@@ -145,7 +145,8 @@ class Gallery:
         home = "telemetry.parquet"
         still = (gauge for gauge in ranked if not gauge.lines)
         self.resting = self._room.take("telemetry", still, 40, "series that never moved", home)
-        first = {gauge.series: gauge for gauge in gauges.telling(ranked)}
+        cited = [clue.what for each in self._summary.diagnoses for clue in each.clues if clue.supports]
+        first = {gauge.series: gauge for gauge in gauges.telling(ranked, cited)}
         moved = first | {gauge.series: gauge for gauge in ranked if gauge.lines}
         shown = self._room.take("telemetry", moved.values(), MOST_GAUGES, "series", home)
         tracks = [self._track(axis, gauge) for gauge in shown]

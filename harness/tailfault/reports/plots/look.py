@@ -25,7 +25,7 @@ FONT = "system-ui, sans-serif"
 
 # After Okabe and Ito's palette for colour-blind readers, with its lightest and darkest tones moved inwards.
 _COLOURS = (VERMILION, BLUE, GREEN, "#c06c9c", AMBER, "#45a5d6", "#8467c9")
-_DASHES = ((), (7, 3), (2, 3), (9, 3, 2, 3))
+_DASHES = ((), (7, 3), (2, 3), (9, 3, 2, 3), (14, 4), (2, 2, 2, 7))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Pen:
     dash: tuple[int, ...]
 
 
-SOURCE_PENS = tuple(map(Pen, (BLUE, VERMILION, GREEN, INK), _DASHES))
+SOURCE_PENS = tuple(map(Pen, (BLUE, VERMILION, GREEN, INK), _DASHES[:4]))
 """For the lines of one telemetry plot."""
 
 
