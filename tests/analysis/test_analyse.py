@@ -123,7 +123,7 @@ def test_any_run_gives_a_sound_summary(workload, fault, schedule, stop_s):
 
 def test_every_column_and_key_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "run-folder.md").read_text()
-    drawn_only = (results.Analysis, results.Series, results.TailCurve)
+    drawn_only = (results.Analysis, results.Series, results.TailCurve, results.TelemetryLine)
     saved = [*results.Result.__subclasses__(), results.WorkloadResult, *model.Saved.__subclasses__()]
     names = {name for each in saved if each not in drawn_only for name in each.model_fields}
     names |= {name for schema in SCHEMAS.values() for name in schema.names}

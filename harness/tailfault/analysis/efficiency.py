@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span
+from tailfault.analysis.arrays import Floats, Span
 from tailfault.analysis.conditions import History
 from tailfault.analysis.explanations import Efficiency
+from tailfault.analysis.measures import within_limits
 from tailfault.analysis.readings import Readings, readings_of
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.traffic import Traffic
 from tailfault.store.model import PriceInfo
 from tailfault.store.run import Run
 
-_LIMITED_METRICS = ("latency", "ttft", "tpot", "max_gap")
+_CHUNK = 500_000
 _LEAST_COVERED = 0.8
 _INSTANT_S = 0.001
 
@@ -38,31 +38,33 @@ class _Tokens:
         some = count > 0
         if not some.any():
             return None
-        first_ms, last_ms = traffic.column("ttft_ms"), traffic.column("last_token_ms")
-        first_ms = np.where(np.isnan(first_ms), np.nan_to_num(traffic.column("lag_ms")), first_ms)
-        last_ms = np.where(np.isnan(last_ms), traffic.column("latency_ms"), last_ms)
-        start_s = traffic.due_s + first_ms / 1000
-        end_s = np.fmax(traffic.due_s + last_ms / 1000, start_s + _INSTANT_S)
-        good = _within_limits(traffic, history)
-        return cls(start_s[some], end_s[some], count[some], (count * good)[some])
+        count = count[some]
+        good = count * within_limits(traffic, history.manifest.objectives)[some]
+
+        def reached_s(column: str, fallback: str) -> Floats:
+            ms = traffic.column(column)[some]
+            unknown = np.isnan(ms)
+            ms[unknown] = np.nan_to_num(traffic.column(fallback)[some][unknown])
+            return traffic.due_s[some] + ms / 1000
+
+        start_s = reached_s("ttft_ms", "lag_ms")
+        return cls(
+            start_s, np.fmax(reached_s("last_token_ms", "latency_ms"), start_s + _INSTANT_S), count, good
+        )
 
     def within(self, spans: Floats, count: Floats) -> float:
         """The spans are in order and do not overlap."""
         edges_s = spans.ravel()
         # Time within the spans so far rises one for one inside a span, and stands still between two.
         inside_s = np.cumsum(np.column_stack((np.zeros(len(spans)), spans[:, 1] - spans[:, 0])))
-        overlap_s = np.interp(self.end_s, edges_s, inside_s) - np.interp(self.start_s, edges_s, inside_s)
-        return float((count * overlap_s / (self.end_s - self.start_s)).sum())
-
-
-def _within_limits(traffic: Traffic, history: History) -> Flags:
-    """The requests that goodput counts."""
-    objectives = [each for each in history.manifest.objectives if each.workload == traffic.name]
-    good = traffic.ok.copy() if traffic.missed_deadline is None else traffic.ok & ~traffic.missed_deadline
-    for metric in set(traffic.metrics).intersection(_LIMITED_METRICS):
-        if limits := [each.limit for each in objectives if each.metric == metric]:
-            good &= ~(traffic.times(metric) > max(limits))
-    return good
+        total = 0.0
+        for first in range(0, len(count), _CHUNK):
+            start_s, end_s, made = (
+                each[first : first + _CHUNK] for each in (self.start_s, self.end_s, count)
+            )
+            overlap_s = np.interp(end_s, edges_s, inside_s) - np.interp(start_s, edges_s, inside_s)
+            total += float((made * overlap_s / (end_s - start_s)).sum())
+        return total
 
 
 def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[Efficiency]:

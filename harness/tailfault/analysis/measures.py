@@ -35,7 +35,7 @@ def measure_workload(subject: Subject, history: History) -> WorkloadResult:
         closed_loop=traffic.info.closed_loop,
         achieved_rps=sending.achieved_rps,
         send_lag=sending.lag,
-        generator_kept_up=sending.problem is None,
+        generator_kept_up=None if history.manifest.origin else sending.problem is None,
         overloaded=subject.holding.overloaded,
         conditions=dict(zip(history.conditions, conditions, strict=True)),
         errors=dict(list(_commonest(traffic.records.error.array[recorded]).items())[:_ERRORS_SHOWN]),
@@ -51,14 +51,11 @@ def _measure(
     chosen = [within(traffic.due_s, spans) for spans in parts]
     percentiles = {each.percentile for each in objectives if each.percentile is not None}
     missed = traffic.missed_deadline
-    good = traffic.ok.copy() if missed is None else traffic.ok & ~missed
+    good = within_limits(traffic, objectives)
     times = {}
     for metric in traffic.metrics:
         ms = traffic.times(metric)
         times[metric] = [distribution(kept(ms, part), percentiles) for part in chosen]
-        limits = [each.limit for each in objectives if each.metric == metric]
-        if limits and metric in _GOODPUT_METRICS:
-            good &= ~(ms > max(limits))
     output_tokens = _totals(traffic.column("output_tokens"), (part & traffic.ok for part in chosen))
     input_tokens = _totals(traffic.column("input_tokens"), chosen)
     cached_tokens = _totals(traffic.column("cached_tokens"), chosen)
@@ -77,6 +74,17 @@ def _measure(
             cached_tokens=cached_tokens[place],
             sent_rps=np.count_nonzero(traffic.sent & part) / length_s if length_s else None,
         )
+
+
+def within_limits(traffic: Traffic, objectives: Sequence[Objective]) -> Flags:
+    """The requests that goodput counts."""
+    missed = traffic.missed_deadline
+    good = traffic.ok.copy() if missed is None else traffic.ok & ~missed
+    own = [each for each in objectives if each.workload == traffic.name]
+    for metric in set(traffic.metrics).intersection(_GOODPUT_METRICS):
+        if limits := [each.limit for each in own if each.metric == metric]:
+            good &= ~(traffic.times(metric) > max(limits))
+    return good
 
 
 def _totals(tokens: Floats, parts: Iterable[Flags]) -> list[int | None]:

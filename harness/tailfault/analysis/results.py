@@ -94,7 +94,8 @@ class WorkloadResult(Measures):
     achieved_rps: float | None
     """The rate at which requests were really sent."""
     send_lag: Distribution
-    generator_kept_up: bool
+    generator_kept_up: bool | None
+    """None for another tool's log, which does not say."""
     overloaded: bool
     """The service did not hold this load with no fault at all."""
     conditions: dict[str, Measures]
