@@ -60,6 +60,7 @@ def _summarise(
             *carry_over,
             *cautions(subjects, rows, slos, own_lag_ms, history, run.ending),
             *scrape_gaps(run),
+            *run.ending.notes,
         ),
         workloads=workloads,
         attribution=tuple(rows),

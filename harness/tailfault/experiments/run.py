@@ -46,6 +46,7 @@ def run_plan(
             ending = ending.model_copy(update={"leftovers": leftovers})
             try:
                 play.gather_last_records()
+                ending = ending.model_copy(update={"notes": tuple(rig.injector.late_notes)})
                 writer.finish(ending)
             except EnvironmentFailure as error:
                 raise EnvironmentFailure("\n  ".join((str(error), *leftovers))) from error

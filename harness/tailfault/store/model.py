@@ -178,3 +178,5 @@ class Ending(Saved):
     reason: str | None = None
     leftovers: tuple[str, ...] = ()
     """What clean-up could not restore."""
+    notes: tuple[str, ...] = ()
+    """What was found out about the telemetry after the run began."""
