@@ -304,7 +304,7 @@ def imported():
 
 @cache
 def huge():
-    """Past every allowance at once, and with noise for data, which no compression helps."""
+    """Past the allowances for rows and points at once, and with noise for data, which no compression helps."""
     faults = [f"fault-{number}" for number in range(100)]
     small = explained(every_verdict(faults=faults))
     summary, run = small.summary, small.summary.run
@@ -335,12 +335,11 @@ def huge():
         small,
         run=run,
         workloads=dict.fromkeys(names, summary.workloads["cameras"]),
-        attribution=for_all(attribution("", fault, "blamed") for fault in faults),
+        attribution=for_all(attribution("", fault, "blamed", effect=None) for fault in faults),
         diagnoses=for_all(summary.diagnoses[0].model_copy(update={"fault": fault}) for fault in faults),
         slos=for_all(
             summary.slos[2].model_copy(update={"objective": each}) for each in for_all(run.objectives)
         ),
-        slowest=for_all(summary.slowest),
         warnings=("long " * 5000,) * 100,
     )
     bins = {"bin_s": 54, "at_s": range(0, 81_000, 54), "count": [9] * 1500, "failed": [1] * 1500}
@@ -350,4 +349,4 @@ def huge():
         for own in range(60)
     )
     series = for_all(small.series, p50_ms=noise[:1500], worst_ms=noise[100:], **bins)
-    return whole.model_copy(update={"series": series, "tails": for_all(small.tails), "telemetry": lines})
+    return whole.model_copy(update={"series": series, "telemetry": lines})

@@ -16,8 +16,9 @@ from tests.reports import examples, runs
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 WITHOUT_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
-MISPLACED = """(window.Bokeh?.index.roots ?? [])
-    .filter((view) => view.el.parentElement.dataset.root !== view.model.id).map((view) => view.model.id)"""
+MISPLACED = """[...document.querySelectorAll(".plot")]
+    .filter((place) => !place.contains(Bokeh.index.get_by_id(place.dataset.root).el))
+    .map((place) => place.id)"""
 TIME_RANGES = """Bokeh.documents[0].roots()
     .filter((plot) => plot.x_range.bounds).map((plot) => plot.x_range.end - plot.x_range.start)"""
 

@@ -1,5 +1,7 @@
 """What the page shows when it cannot show everything."""
 
+import re
+
 from tailfault.reports import gauges
 from tailfault.reports.page import report_html
 from tailfault.reports.room import fitted
@@ -10,7 +12,7 @@ def test_a_huge_run_stays_under_6_mb_and_says_what_it_left_out():
     page = report_html(examples.huge())
     assert len(page.encode()) < 6e6
     for noun in ("20 workloads", "2,000 verdicts", "fault windows", "60 series", "200 links"):
-        assert noun in "".join(line for line in page.splitlines() if "Left out for size" in line[:80])
+        assert re.search(rf"Left out for size: [\d,]+ of [\d, ]*{noun}", page)
 
 
 def test_allowances_shrink_until_the_text_fits():
