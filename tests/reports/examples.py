@@ -304,7 +304,7 @@ def imported():
 
 @cache
 def huge():
-    """Past the allowances for rows and points at once, and with noise for data, which no compression helps."""
+    """Past the allowances for rows and points, with noise for data, which no compression helps."""
     faults = [f"fault-{number}" for number in range(100)]
     small = explained(every_verdict(faults=faults))
     summary, run = small.summary, small.summary.run
