@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.analysis.arrays import Flags, Span, counts, divide
+from tailfault.analysis.measures import within_limits
 from tailfault.analysis.percentiles import finite
 from tailfault.analysis.power import CLEAR_BELOW
 from tailfault.analysis.signals import Signal
@@ -13,7 +14,6 @@ from tailfault.analysis.traffic import Traffic
 from tailfault.store.model import Objective
 
 _MOST_STEPS, _REQUESTS_A_STEP = 20, 5
-_LIMITED = ("latency", "ttft", "tpot", "max_gap")
 
 
 def recovery_s(
@@ -37,8 +37,4 @@ def misses(traffic: Traffic, objectives: Sequence[Objective]) -> Flags | None:
     """The requests that failed, or were over the deadline or a time's highest limit. None with no limit."""
     if traffic.missed_deadline is None and all(each.metric == "jitter" for each in objectives):
         return None
-    missed = ~traffic.ok if traffic.missed_deadline is None else traffic.missed_deadline.copy()
-    for metric in set(_LIMITED) & set(traffic.metrics):
-        if limits := [each.limit for each in objectives if each.metric == metric]:
-            missed |= traffic.times(metric) > max(limits)
-    return missed
+    return ~within_limits(traffic, objectives)
