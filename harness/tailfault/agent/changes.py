@@ -111,6 +111,33 @@ class Queue(PortChange):
     burst_ratio: float = 0.0
     burst_s: float = 0.0
     burst_period_s: float = 0.0
+    for_discipline: bool = False
+    """It is a mitigation's own, there to give its `Discipline` a queue to act on."""
+
+
+@dataclass(frozen=True)
+class Discipline(PortChange):
+    """How our bottlenecks at a port queue: those of `Queue` changes, and with `in_place` the lab's own.
+
+    With a `share`, the packets in `scope`, or those that carry `dscp`, get a class with that much of the rate
+    and a buffer of its own; `mark` first writes `dscp` on those in `scope`. With a `target_s`, all go through
+    fq_codel. With neither, the buffer is the whole bottleneck's. A buffer is given as a time or as a size.
+    """
+
+    bits_per_s: float = 0.0
+    """The slowest of those bottlenecks. The agent follows each one's rate as it changes."""
+    in_place: bool = False
+    buffer_s: float = 0.0
+    buffer_bytes: int = 0
+    share: float = 0.0
+    dscp: int | None = None
+    mark: bool = False
+    target_s: float = 0.0
+    interval_s: float = 0.0
+    ecn: bool = False
+
+    def limit_bytes(self, bytes_per_s: float) -> int:
+        return self.buffer_bytes or round(self.buffer_s * bytes_per_s)
 
 
 @dataclass(frozen=True)

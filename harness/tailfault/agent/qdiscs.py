@@ -10,8 +10,9 @@ from tailfault.agent import netlink
 from tailfault.agent.changes import ChangeError, Impair
 from tailfault.agent.netlink import attribute, attributes, text
 
-_NEW_QDISC, _GET_QDISC = 36, 38
+_NEW_QDISC, _DELETE_QDISC, _GET_QDISC = 36, 37, 38
 _ROOT, _HANDLE = 0xFFFFFFFF, 0x10000
+UNDER_TBF = _HANDLE | 1
 _KIND, _OPTIONS, _STATS, _OWN_STATS = 1, 2, 3, 4
 _TBF_PARAMETERS, _TBF_RATE64 = 1, 4
 _TCMSG = struct.Struct("=BxxxiIII")
@@ -89,10 +90,16 @@ class Qdiscs:
         raise ChangeError(f"{device} has lost its {kind} qdisc")
 
     def set_bottleneck(self, device: str, bottleneck: Bottleneck, mtu: int) -> None:
-        """The burst holds two whole frames, because tbf drops every packet that is larger than it."""
-        burst = max(2 * (mtu + 18), bottleneck.bytes_per_s // 1000)
+        burst = burst_bytes(bottleneck.bytes_per_s, mtu)
         parameters = _TBF.pack(0, 1, 0, 0, 0, bottleneck.bytes_per_s, bottleneck.limit_bytes, 0, 0)
         self._set(device, "tbf", attribute(1, parameters) + attribute(6, struct.pack("=I", burst)))
+
+    def prune(self, device: str) -> None:
+        """Deletes what was put beneath a tbf, which then passes nothing until it is set again."""
+        index = socket.if_nametoindex(device)
+        for qdisc in self.all():
+            if (qdisc.index, qdisc.parent) == (index, UNDER_TBF) and qdisc.handle:
+                self._socket.request(_DELETE_QDISC, 0, _TCMSG.pack(0, index, qdisc.handle, UNDER_TBF, 0))
 
     def bottleneck(self, device: str) -> Bottleneck:
         *_, bytes_per_s, limit, _, _ = _TBF.unpack(attributes(self.root(device, "tbf").options)[1])
@@ -113,6 +120,11 @@ class Qdiscs:
         header = _TCMSG.pack(0, socket.if_nametoindex(device), _HANDLE, _ROOT, 0)
         body = header + text(_KIND, kind) + attribute(_OPTIONS, options)
         self._socket.request(_NEW_QDISC, netlink.CREATE | netlink.REPLACE, body)
+
+
+def burst_bytes(bytes_per_s: int, mtu: int) -> int:
+    """It holds two whole frames, because tbf drops every packet that is larger than it."""
+    return max(2 * (mtu + 18), bytes_per_s // 1000)
 
 
 def _netem_header(change: Impair) -> bytes:

@@ -43,6 +43,7 @@ def bring_up(network: Network, interface: str, marker: str) -> None:
 
 
 def restore_bottleneck(network: Network, interface: str, bytes_per_s: int, limit_bytes: int) -> None:
+    network.qdiscs.prune(interface)
     network.qdiscs.set_bottleneck(interface, Bottleneck(bytes_per_s, limit_bytes), network.mtu(interface))
 
 

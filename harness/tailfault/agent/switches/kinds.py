@@ -6,7 +6,7 @@ from typing import Any
 
 from tailfault.agent import changes
 from tailfault.agent.changes import Change, ChangeError, PortChange, Step
-from tailfault.agent.switches import bottleneck, filters, flood, impairment, interface, processes
+from tailfault.agent.switches import bottleneck, discipline, filters, flood, impairment, interface, processes
 from tailfault.agent.switches.switch import Site, Switch
 
 _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
@@ -15,6 +15,7 @@ _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
     changes.SizeLimit: filters.SizeLimitSwitch,
     changes.Impair: impairment.ImpairSwitch,
     changes.Queue: bottleneck.QueueSwitch,
+    changes.Discipline: discipline.DisciplineSwitch,
     changes.Mtu: interface.MtuSwitch,
     changes.LinkDown: interface.LinkDownSwitch,
     changes.Reroute: interface.RerouteSwitch,
