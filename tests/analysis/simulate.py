@@ -12,11 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from tailfault.records import CONTROL, LAG_SERIES, call_name
+from tailfault.scenario.conditions import Condition
 from tailfault.store.model import (
     Delivery,
     Ending,
     FaultInfo,
     Manifest,
+    MitigationInfo,
     Objective,
     Origin,
     Window,
@@ -142,6 +144,26 @@ class Fault:
         return self.only is None or any(each in (workload, workload.partition("/")[0]) for each in self.only)
 
 
+@dataclass(frozen=True)
+class Fix:
+    """A mitigation. With no settings it changes nothing."""
+
+    leaves: Fault | None = None
+    """What is left of the fault while it is on; all of it by default."""
+    against: tuple[str, ...] = ()
+    """Every fault by default."""
+    kind: str = "service_class"
+    extra: float | None = None
+    """The share of requests that get a second copy. With it, it is the client's doing and no agent's."""
+    bulk: float = 1
+    """The share of the bulk throughput that is left."""
+    only: tuple[str, ...] | None = None
+    unconfirmed: tuple[int, ...] = ()
+
+
+BULK_BYTES_PER_S = 1e6
+
+
 def slo(workload, metric, percentile, limit, during=(CONTROL,)):
     return Objective(workload=workload, metric=metric, percentile=percentile, limit=limit, during=during)
 
@@ -161,16 +183,24 @@ def simulate(
     noisy=False,
     hiccups_ms=None,
     controls=2,
+    fixes=None,
+    builds=None,
 ):
     """A switchback; or, given `duration_s`, a steady run or a `timeline` of (fault, start_s, end_s).
 
     `noisy` adds 8% of drift and a one-second slow-down about every 30 s. `hiccups_ms` is the range of the
-    pauses, about two a second, that our own processes suffer and confess.
+    pauses, about two a second, that our own processes suffer and confess. `builds` says how many times
+    as slow as "old" each later build is.
     """
     workloads, faults = workloads or {"api": Unary()}, faults or {}
+    fixes, builds = fixes or {}, builds or {}
     random = np.random.default_rng(seed)
     if duration_s is None:
-        conditions = [CONTROL] * controls + list(faults)
+        bases = {CONTROL: Condition()} | {name: Condition.of(name) for name in faults}
+        conditions = [Condition()] * controls + [bases[name] for name in faults]
+        for name, fix in fixes.items():
+            conditions += [bases[base]._replace(mitigation=name) for base in fix.against or faults]
+        conditions += [base._replace(build=name) for name in builds for base in bases.values()]
         mode, windows = "switchback", _shuffled(random, conditions, blocks, warmup_s, window_s, washout_s)
         duration_s = windows[-1].washout_end_s
     elif timeline:
@@ -178,8 +208,11 @@ def simulate(
         windows = [_window(index, None, *event, washout_s) for index, event in enumerate(timeline)]
     else:
         mode, windows = "steady", [_window(0, None, CONTROL, warmup_s, duration_s, 0)]
-    world = _World(random, windows, faults, duration_s, noisy, hiccups_ms)
+    episodes = [(window, fault) for window in windows for fault in _effects(window, faults, fixes, builds)]
+    world = _World(random, windows, episodes, duration_s, noisy, hiccups_ms)
     played = {name: world.play(name, workload) for name, workload in workloads.items()}
+    for name, (requests, _) in played.items():
+        _hedge(random, name, requests, windows, fixes)
     manifest = Manifest(
         version="0.1.0",
         name="simulated",
@@ -202,14 +235,23 @@ def simulate(
         },
         objectives=tuple(objectives),
         windows=tuple(windows),
+        mitigations={
+            name: MitigationInfo(
+                kind=fix.kind,
+                description=f"what {name} does",
+                commands={"router-a": (f"tc qdisc add dev wan root {name}",)} if fix.extra is None else {},
+            )
+            for name, fix in fixes.items()
+        },
+        builds={name: f"http://127.0.0.1/{name}" for name in ("old", *builds)} if builds else {},
     )
     return Run(
         manifest=manifest,
         requests=_frame("requests", [requests for requests, _ in played.values()]),
         gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
         stages=_frame("stages", world.attempts),
-        telemetry=_frame("telemetry", [world.confessions()]),
-        deliveries=tuple(_delivery(w, faults[w.condition], workloads) for w in windows if w.faults),
+        telemetry=_frame("telemetry", [world.confessions(), _bulk(windows, fixes, duration_s)]),
+        deliveries=tuple(_deliveries(windows, faults, fixes, workloads)),
         ending=Ending(how="completed"),
         settled_s=duration_s,
     )
@@ -266,15 +308,11 @@ def imported(run):
 
 
 class _World:
-    def __init__(self, random, windows, faults, duration_s, noisy, hiccups_ms):
+    def __init__(self, random, windows, episodes, duration_s, noisy, hiccups_ms):
         self.random, self.duration_s = random, duration_s
         self.attempts = []
         self.edges = np.unique([[w.start_s, w.end_s, w.washout_end_s] for w in windows])
-        self.episodes = [
-            (window, faults[window.condition])
-            for window in windows
-            if window.faults and (window.block or 0) % faults[window.condition].every == 0
-        ]
+        self.episodes = [(window, fault) for window, fault in episodes if (window.block or 0) % fault.every == 0]
         self.drift = (0.08 if noisy else 0, random.uniform(0, 2 * np.pi))
         self.slow_downs = random.uniform(0, duration_s, random.poisson(duration_s / 30) if noisy else 0)
         self.hiccup_at_s = np.sort(random.uniform(0, duration_s, int(2 * duration_s) if hiccups_ms else 0))
@@ -459,10 +497,50 @@ def _window(index, block, condition, start_s, end_s, washout_s):
 def _shuffled(random, conditions, blocks, warmup_s, window_s, washout_s):
     windows = []
     for block in range(blocks):
-        for condition in random.permutation(conditions).tolist():
+        for place in random.permutation(len(conditions)).tolist():
+            condition = conditions[place]
             start_s = warmup_s + len(windows) * (window_s + washout_s)
-            windows.append(_window(len(windows), block, condition, start_s, start_s + window_s, washout_s))
+            window = _window(len(windows), block, condition.name, start_s, start_s + window_s, washout_s)
+            windows.append(window.model_copy(update=condition._asdict()))
     return windows
+
+
+def _effects(window, faults, fixes, builds):
+    leaves = fixes[window.mitigation].leaves if window.mitigation else None
+    own = [faults[name] for name in window.faults] if leaves is None else [leaves]
+    return own + ([Fault(scale=builds[window.build])] if window.build else [])
+
+
+def _hedge(random, name, requests, windows, fixes):
+    extra = np.full(len(requests), np.nan)
+    for window in windows:
+        fix = fixes.get(window.mitigation)
+        if fix and fix.extra is not None and window.block not in fix.unconfirmed and name in (fix.only or [name]):
+            due = requests.due_s.between(window.start_s, window.end_s, inclusive="left").to_numpy()
+            extra[due] = random.random(due.sum()) < fix.extra
+    if not np.isnan(extra).all():
+        requests["extra_requests"] = extra
+
+
+def _bulk(windows, fixes, duration_s):
+    """A flood's counter, in a run with a fix that costs it something."""
+    if all(fix.bulk == 1 for fix in fixes.values()):
+        return pd.DataFrame()
+    at_s = np.arange(int(10 * duration_s) + 1) / 10
+    step = np.zeros(len(at_s))
+    for window in windows:
+        if window.faults:
+            share = fixes[window.mitigation].bulk if window.mitigation else 1
+            step[(at_s > window.start_s + 1e-6) & (at_s <= window.end_s + 1e-6)] = share * BULK_BYTES_PER_S / 10
+    return pd.DataFrame({"at_s": at_s, "source": "wan", "series": "bulk_bytes", "value": step.cumsum()})
+
+
+def _deliveries(windows, faults, fixes, workloads):
+    for window in windows:
+        yield from (_delivery(window, name, faults[name], workloads) for name in window.faults)
+        if (fix := fixes.get(window.mitigation)) and fix.extra is None:
+            seen = Fault(only=fix.only, unconfirmed=fix.unconfirmed)
+            yield _delivery(window, window.mitigation, seen, workloads)
 
 
 def _info(workload, planned):
@@ -489,7 +567,7 @@ def _info(workload, planned):
     return info
 
 
-def _delivery(window, fault, workloads):
+def _delivery(window, fault_name, fault, workloads):
     confirmed = (window.block or 0) not in fault.unconfirmed
     packets = {name: 1000 if fault.meets(name) else 0 for name in workloads}
     for name, workload in workloads.items():
@@ -499,7 +577,7 @@ def _delivery(window, fault, workloads):
             packets[name] = sum(packets[call] for call in calls)
     return Delivery(
         window=window.index,
-        fault=window.condition,
+        fault=fault_name,
         confirmed=confirmed,
         problem=None if confirmed else "the queue was not as it had been set",
         began_s=window.start_s,

@@ -108,7 +108,7 @@ def _conditions(due_s: Floats, lost_s: Floats, history: History) -> tuple[Indice
     in_washout, under_fault = np.zeros((2, len(due_s)), dtype=bool)
     by_due, by_loss = np.argsort(due_s), np.argsort(lost_s)
     due_s, lost_s = due_s[by_due], lost_s[by_loss]
-    faulty = [window for window in history.manifest.windows if window.faults]
+    faulty = [window for window in history.manifest.windows if window.condition != CONTROL]
     harmful = {window.index for window in history.harmful_windows}
     for place, name in enumerate(history.conditions):
         washouts = [Span(w.end_s, w.washout_end_s) for w in faulty if w.condition == name]

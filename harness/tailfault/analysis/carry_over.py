@@ -24,7 +24,7 @@ def find_carry_over(subject: Subject, scores: WindowScores, history: History) ->
     for signal, timed in zip(subject.signals.timed, scores.timed, strict=True):
         ms, log = timed.ms[:, 0], timed.log[:, 0]
         controls = (conditions == CONTROL) & ~np.isnan(log)
-        for contrast in history.contrasts:
+        for contrast in (*history.contrasts, *history.comparisons):
             own = (conditions == contrast.condition) & ~np.isnan(log)
             after = controls & (before == contrast.condition)
             others = controls & ~after

@@ -1,12 +1,12 @@
 """What was switched on when, how far the run can be judged, and whether each fault really happened."""
 
 import random
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import multimode
 
-from tailfault.analysis.arrays import Span
+from tailfault.analysis.arrays import Span, counts, within
 from tailfault.analysis.power import CONTROLS
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Delivery, Manifest, Window
@@ -15,7 +15,7 @@ from tailfault.store.run import Run
 
 @dataclass(frozen=True)
 class Contrast:
-    """The question behind every attribution: is `condition` worse than `baseline`?"""
+    """The question behind every attribution and comparison: does `condition` differ from `baseline`?"""
 
     condition: str
     baseline: str = CONTROL
@@ -38,6 +38,8 @@ class History:
     horizon_s: float
     """Only what was due before this is judged."""
     completed: bool
+    unheeded: frozenset[int] = field(default_factory=frozenset)
+    """The windows in which the client was to hedge or fail over, and no request says that it was ready to."""
 
     @classmethod
     def of(cls, run: Run) -> "History":
@@ -48,18 +50,44 @@ class History:
             deliveries={(delivery.window, delivery.fault): delivery for delivery in run.deliveries},
             horizon_s=min(run.settled_s, run.manifest.duration_s, *unknown.head(1)),
             completed=run.ending.how == "completed" and unknown.empty,
+            unheeded=frozenset(_unheeded(run)),
         )
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
-        """In the order of the scenario's faults."""
-        planned = dict.fromkeys(window.condition for window in self.manifest.windows)
+        """Each plain fault against the control, in the order of the scenario."""
+        planned = dict.fromkeys(w.condition for w in self.manifest.windows if w.condition not in self.variants)
         names = dict.fromkeys([*self.manifest.faults, *planned])
         return [Contrast(name) for name in names if name in planned and name != CONTROL]
 
     @cached_property
+    def variants(self) -> dict[str, Window]:
+        """A window of each condition that has a mitigation or a later build, in the order of the scenario."""
+        manifest = self.manifest
+        places = {name: place for place, name in enumerate([CONTROL, *manifest.faults])}
+        changes = {name: place for place, name in enumerate([*manifest.mitigations, *manifest.builds])}
+        found = {w.condition: w for w in manifest.windows if w.mitigation or w.build}.values()
+        ordered = sorted(
+            found, key=lambda w: (changes.get(w.mitigation or w.build or "", 0), places.get(_plain(w), 0))
+        )
+        return {window.condition: window for window in ordered}
+
+    @cached_property
+    def comparisons(self) -> list[Contrast]:
+        """Each variant against the same faults with no mitigation, on the first build."""
+        return [Contrast(name, _plain(window)) for name, window in self.variants.items()]
+
+    @cached_property
     def conditions(self) -> list[str]:
-        return [CONTROL, *(contrast.condition for contrast in self.contrasts)]
+        return [CONTROL, *(contrast.condition for contrast in self.contrasts), *self.variants]
+
+    @property
+    def is_steady(self) -> bool:
+        """Nothing is ever switched on."""
+        return len(self.conditions) == 1
+
+    def is_fault_free(self, condition: str) -> bool:
+        return condition == CONTROL or (condition in self.variants and not self.variants[condition].faults)
 
     @property
     def tests(self) -> int:
@@ -124,13 +152,16 @@ class History:
         return [span for span in free if span.length_s > 0]
 
     def problem(self, window: Window) -> str | None:
-        """Why the window's faults are not known to have happened, if they are not."""
+        """Why the window's faults or its mitigation are not known to have happened, if they are not."""
         if self.manifest.origin:
             return None
-        for fault in window.faults:
+        if window.index in self.unheeded:
+            return f"no request was sent with {window.mitigation} on"
+        by_agents = [window.mitigation] if window.mitigation and not is_clients(self.manifest, window) else []
+        for fault in (*window.faults, *by_agents):
             delivery = self.deliveries.get((window.index, fault))
             if delivery is None:
-                return "no agent reported on it"
+                return f"no agent reported on {fault if window.mitigation else 'it'}"
             if not delivery.confirmed:
                 return (delivery.problem or "it was not read back").rstrip(".")
         return None
@@ -146,15 +177,51 @@ class History:
         )
 
     def packets(self, condition: str, workload: str) -> int | None:
-        """The workload's packets that met the condition's least-met fault; None if none were counted."""
+        """The workload's packets that met the condition's least-met fault; None if none were counted.
+
+        A mitigation may work by keeping packets from the fault, so the count is of the windows without it.
+        """
         if self.manifest.origin:
             return None
+        if condition in self.variants and self.variants[condition].mitigation:
+            condition = _plain(self.variants[condition])
         met: dict[str, int] = {}
         for window in self.windows_of(condition):
             for fault in window.faults:
                 delivery = self.deliveries.get((window.index, fault))
                 met[fault] = met.get(fault, 0) + (delivery.packets.get(workload, 0) if delivery else 0)
         return min(met.values(), default=None)
+
+
+def _plain(window: Window) -> str:
+    """The condition that has the same faults, and nothing else."""
+    return "+".join(window.faults) or CONTROL
+
+
+def is_clients(manifest: Manifest, window: Window) -> bool:
+    """Whether the window's mitigation is the client's own doing, which no agent sees."""
+    mitigation = manifest.mitigations.get(window.mitigation or "")
+    return mitigation is not None and not mitigation.commands
+
+
+def _unheeded(run: Run) -> Iterator[int]:
+    tried: dict[str | None, list[Window]] = {}
+    for window in run.manifest.windows:
+        if is_clients(run.manifest, window):
+            tried.setdefault(window.mitigation, []).append(window)
+    if not tried:
+        return
+    due_s, heeded = run.requests.due_s.to_numpy(float), run.requests.extra_requests.notna().to_numpy()
+    for windows in tried.values():
+        spans = [span_of(window) for window in windows]
+        # It may cover only some workloads, and a window in which those were silent shows nothing wrong.
+        covered = run.requests.workload[heeded & within(due_s, spans)].unique()
+        expected = run.requests.workload.isin(covered).to_numpy()
+        for window, due, seen in zip(
+            windows, counts(due_s[expected], spans), counts(due_s[heeded], spans), strict=True
+        ):
+            if not seen and (due or not len(covered)):
+                yield window.index
 
 
 def _sides(windows: Iterable[Window], contrast: Contrast) -> list[tuple[list[Window], list[Window]]]:

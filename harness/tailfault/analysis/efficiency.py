@@ -80,7 +80,7 @@ def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[
     # A stream is good or bad as a whole, so one that crosses windows would lay one fault's harm on another.
     separable = not any(subject.crossing_ms for subject, _ in makers)
     refresh_s = max(map(_refresh_s, meters), default=0.0)
-    for condition in history.conditions if history.contrasts else ():
+    for condition in () if history.is_steady else history.conditions:
         if spans := history.spans(condition, margin_s=0):
             is_fresh = refresh_s <= np.median([span.length_s for span in spans])
             usable = meters if is_fresh else []

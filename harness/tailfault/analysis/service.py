@@ -74,7 +74,7 @@ def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s
             load = f"the users of {traffic.name}"
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
         return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
-    if controls.troubled.mean() > 0.5 and history.contrasts:
+    if controls.troubled.mean() > 0.5 and not history.is_steady:
         return Holding(
             f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
             "or slow to recover; a run with no faults will tell which.",

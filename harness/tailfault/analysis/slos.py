@@ -79,7 +79,7 @@ def _judge(
         own = subject.traffic if objective.metric == "jitter" else subject.traffic.during(spans)
         spared = own.at_best(until_struck_ms(own, history, condition))
         if _read(objective, spared, spans).verdict != "fail":
-            return _laid_on_a_later_fault(reading, condition)
+            return _laid_on_a_later_fault(reading, history.is_fault_free(condition))
     return reading
 
 
@@ -97,10 +97,10 @@ def _backlog_would_break(objective: Objective) -> bool:
     return objective.metric in _BROKEN_BY_BACKLOG and not allows_everything
 
 
-def _laid_on_a_later_fault(reading: _Reading, condition: str) -> _Reading:
+def _laid_on_a_later_fault(reading: _Reading, fault_free: bool) -> _Reading:
     """Under a fault the breach stands, since some fault was on. With none, it was not shown."""
     doubt = "only requests that ran on into a later fault's window put it over"
-    if condition == CONTROL:
+    if fault_free:
         return reading.overruled("inconclusive", f"undecided because {doubt}")
     return reading.overruled("fail", doubt)
 

@@ -13,6 +13,7 @@ from tailfault.analysis.service import Holding, judge_holding
 from tailfault.analysis.signals import Signals
 from tailfault.analysis.stage_times import StageTimes, stage_times
 from tailfault.analysis.traffic import Traffic
+from tailfault.records import CONTROL
 from tailfault.store.run import Run
 
 
@@ -55,7 +56,7 @@ class Subject:
 
 
 def _crossing_ms(traffic: Traffic, history: History) -> float | None:
-    slots_s = [window.washout_end_s - window.start_s for window in history.settled_windows if window.faults]
+    slots_s = [w.washout_end_s - w.start_s for w in history.settled_windows if w.condition != CONTROL]
     if not traffic.info.streams or not slots_s:
         return None
     length_ms = nearest_rank(in_order(traffic.column("last_token_ms")), 50)

@@ -60,7 +60,7 @@ def _overload_is_allowed(subject: Subject, slos: Sequence[SloResult], history: H
     """With no attribution to void, a service that levels off within its SLOs did what was asked of it."""
     holding = subject.holding
     verdicts = {slo.verdict for slo in slos if slo.objective.workload == subject.name}
-    return holding.overloaded and not holding.collapsing and not history.contrasts and verdicts == {"pass"}
+    return holding.overloaded and not holding.collapsing and history.is_steady and verdicts == {"pass"}
 
 
 def _placebos(verdict: FaultVerdict, rows: Sequence[Attribution], history: History) -> dict[str, list[str]]:
