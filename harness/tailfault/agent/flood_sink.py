@@ -1,15 +1,20 @@
-"""The far end of a flood. It greets each connection with the run's token, and discards what it is sent."""
+"""The far end of a flood. It greets each connection with the run's token, and counts what it is sent."""
 
 from __future__ import annotations
 
 import contextlib
 import socket
+import struct
+import time
 from collections.abc import Sequence
 
+from tailfault.agent.flood_source import DATAGRAM
 from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
 
 _MOST_FLOWS = 512
+_SO_MEMINFO = 55
+_DROPS = struct.Struct("=32xI")
 
 
 class FloodSink(Work):
@@ -18,14 +23,24 @@ class FloodSink(Work):
         self._token = token.encode()
         self._listener = socket.create_server((address, 0), family=family, backlog=_MOST_FLOWS)
         self._listener.setblocking(False)
-        # Bound and never read: the kernel discards datagrams for us, and sends no "port unreachable".
-        self._datagrams = socket.socket(family, socket.SOCK_DGRAM)
+        # Its buffer is tiny and seldom read: the kernel discards datagrams for us, and counts them.
+        self._datagrams = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
         self._datagrams.bind(self._listener.getsockname())
         self._flows: list[socket.socket] = []
         self._scratch = bytearray(1 << 20)
+        self._read_bytes = 0
 
     def greeting(self) -> Message:
         return {"port": self._listener.getsockname()[1]}
+
+    def tally(self) -> Message:
+        """The payload that has arrived since the sink began."""
+        with contextlib.suppress(OSError):
+            while True:
+                self._read_bytes += self._datagrams.recv_into(self._scratch)
+        (discarded,) = _DROPS.unpack(self._datagrams.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size))
+        return {"at": time.monotonic(), "bytes": self._read_bytes + discarded * len(DATAGRAM)}
 
     def readable(self) -> Sequence[Selectable]:
         return (self._listener, *self._flows)
@@ -44,11 +59,13 @@ class FloodSink(Work):
 
     def _discard(self, flow: socket.socket) -> bool:
         try:
-            return flow.recv_into(self._scratch, 0, socket.MSG_TRUNC) > 0
+            size = flow.recv_into(self._scratch, 0, socket.MSG_TRUNC)
         except BlockingIOError:
             return True
         except OSError:
             return False
+        self._read_bytes += size
+        return size > 0
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
 
 _CHUNK = bytes(1 << 17)
-_DATAGRAM = bytes(1200)
-_DATAGRAM_BITS = 8 * (len(_DATAGRAM) + 42)
+DATAGRAM = bytes(1200)
+_DATAGRAM_BITS = 8 * (len(DATAGRAM) + 42)
 _SO_MAX_PACING_RATE, _TCP_NOTSENT_LOWAT = 47, 25
 _PACE_S = 0.001
 
@@ -83,7 +83,7 @@ class FloodSource(Work):
         owed = int((time.monotonic() - self._began) * self._datagrams_per_s) - self._datagrams
         for number in range(min(owed, 1000)):
             with contextlib.suppress(OSError):
-                self._sent_bytes += self._flows[(self._datagrams + number) % len(self._flows)].send(_DATAGRAM)
+                self._sent_bytes += self._flows[(self._datagrams + number) % len(self._flows)].send(DATAGRAM)
         self._datagrams += owed
 
     def _open_stream(self) -> socket.socket:

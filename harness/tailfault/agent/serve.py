@@ -15,6 +15,7 @@ from tailfault.agent.lines import Message
 from tailfault.agent.network import KERNEL_ERRORS, Network
 from tailfault.agent.nftables import Tables
 from tailfault.agent.observer import QUIET_BEFORE_EDGE_S, Observer
+from tailfault.agent.sampler import NODE
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
 
@@ -60,6 +61,16 @@ class Agent(Observer):
             self._outbox.put({"type": "samples", "at": now, "readings": self._tenancy.sample()})
         if self._to_edge_s() > QUIET_BEFORE_EDGE_S:
             super()._sample(now)
+        with contextlib.suppress(ChangeError):  # a sink that has died leaves a gap
+            self._sample_sink()
+
+    def _sample_sink(self) -> None:
+        """Passes on its last answer and asks again, so that a busy sink holds up no edge."""
+        if self._sink and not self._sink.is_busy():
+            if tally := self._sink.wait():
+                readings = [(NODE, "bulk_bytes", tally["bytes"])]
+                self._outbox.put({"type": "samples", "at": tally["at"], "readings": readings})
+            self._sink.tell("tally")
 
     def _lanes(self) -> Mapping[Port, Sequence[str]]:
         return self._tenancy.queue_lanes() if self._tenancy else {}
