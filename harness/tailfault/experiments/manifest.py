@@ -1,10 +1,13 @@
 """What a run says of itself before its first request."""
 
+import os
+import platform
 from datetime import UTC, datetime
 
 from tailfault import __version__
 from tailfault.experiments.rig import Rig
 from tailfault.nodes.topology import Topology
+from tailfault.scenario.identity import inputs_of, settings_of
 from tailfault.store.model import Layout, LinkInfo, Manifest, PriceInfo
 
 
@@ -28,10 +31,12 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         builds={name: build.describe() for name, build in plan.scenario.outline.builds.items()},
         objectives=plan.objectives,
         windows=schedule.windows,
-        facts=rig.facts,
+        facts={**rig.facts, "machine": f"{platform.machine()}, {len(os.sched_getaffinity(0))} CPUs"},
         notes=(*notes, *rig.notes, *about_traffic),
         layout=_layout(plan.scenario.topology),
         price=PriceInfo(**dict(price)) if price else None,
+        settings=settings_of(plan),
+        inputs=inputs_of(plan.scenario),
     )
 
 

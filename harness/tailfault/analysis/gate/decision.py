@@ -1,0 +1,211 @@
+"""The gate's ruling on one run, as a pure function of its summary and the history."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tailfault.analysis.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
+from tailfault.analysis.gate.entries import ACCEPTED, FORMAT, Entry, Outcome, Ruling
+from tailfault.analysis.gate.metrics import Metric
+from tailfault.analysis.result import Result
+from tailfault.analysis.results import Summary
+from tailfault.analysis.wording import counted, duration, listed, percent
+from tailfault.errors import BadInput, Exit
+
+USUAL_RUNNER = "default"
+
+_DIFFERENCES_SHOWN = 12
+_EXITS: dict[Outcome, Exit] = dict.fromkeys(ACCEPTED, Exit.PASS) | {
+    "regressed": Exit.FAIL,
+    "slo_failed": Exit.FAIL,
+}
+
+
+class Decision(Result):
+    """`gate.json`."""
+
+    format: int = FORMAT
+    id: str
+    name: str
+    started_at: str
+    exit_code: Exit
+    headline: str
+    ruling: Ruling
+    runs: int
+    """The accepted runs that it was compared with."""
+    checks: tuple[Check, ...]
+    """The worst first."""
+    warnings: tuple[str, ...] = ()
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Gated:
+    decision: Decision
+    entry: Entry
+    """What the history should now hold of this run."""
+    earlier: tuple[Entry, ...]
+    """The other runs of its scenario and runner class, accepted or not, in order of time."""
+
+
+def decide(
+    summary: Summary,
+    history: Sequence[Entry],
+    runner: str | None = None,
+    *,
+    accept: bool = False,
+    pin: bool = False,
+) -> Gated:
+    """Raises BadInput if the history is of another scenario, unless the change is to be accepted."""
+    run = Entry.of(summary, runner)
+    runner = run.ruling.runner or USUAL_RUNNER
+    own = (entry.ruling for entry in history if entry.id == run.id and entry.ruling.runner == runner)
+    before = next((ruling for ruling in own if ruling.turn), None)
+    next_turn = 1 + max((max(each.ruling.turn, each.ruling.pinned_in_turn) for each in history), default=0)
+    was_accepted = before is not None and before.outcome == "accepted"
+    # A run that is gated again meets the history that it met the first time.
+    turn = before.turn if before and (was_accepted or not accept) else next_turn
+    accept = accept or was_accepted
+    others = [entry for entry in history if entry.id != run.id and entry.ruling.turn < turn]
+    alike = [entry for entry in others if not run.likeness.differences(entry.likeness)]
+    if not accept:
+        _require_same_scenario(run, others, alike)
+    earlier = sorted((each for each in alike if each.ruling.runner in (None, runner)), key=lambda e: e.place)
+    accepted = [entry for entry in earlier if entry.accepted]
+
+    checks = _confirmed(check_all(run, accepted), earlier) if summary.valid else []
+    checks.sort(key=lambda check: typing.get_args(Status).index(check.status))
+    outcome = _outcome(run.ruling.outcome, checks, accept)
+    pinned_in_turn = before.pinned_in_turn if before else 0
+    if pin and not (pinned_in_turn and pinned_in_turn == max(e.ruling.pinned_in_turn for e in history)):
+        pinned_in_turn = next_turn
+    ruling = Ruling(
+        outcome=outcome,
+        runner=runner,
+        turn=turn,
+        over=tuple(check.metric for check in checks if check.status in ("confirmed", "over")),
+        restarts=tuple(_changed(checks)) if outcome == "accepted" else (),
+        pinned_in_turn=pinned_in_turn if outcome in ACCEPTED else 0,
+    )
+    runs = min(len(accepted), MOST_RUNS)
+    decision = Decision(
+        id=run.id,
+        name=run.name,
+        started_at=run.started_at,
+        exit_code=Exit.ENVIRONMENT if summary.ending.leftovers else _EXITS.get(outcome, Exit.INCONCLUSIVE),
+        headline=_headline(ruling, checks, runs, summary),
+        ruling=ruling,
+        runs=runs,
+        checks=tuple(checks),
+        warnings=(*_left_out(others, alike, earlier), *_not_done(outcome, accept, pin)),
+    )
+    return Gated(decision, run.ruled(ruling), tuple(earlier))
+
+
+def _require_same_scenario(run: Entry, others: Sequence[Entry], alike: Sequence[Entry]) -> None:
+    latest = max((entry for entry in others if entry.accepted), key=lambda entry: entry.place, default=None)
+    if latest is None or any(entry.accepted for entry in alike):
+        return
+    differences = run.likeness.differences(latest.likeness)
+    lines = differences[:_DIFFERENCES_SHOWN]
+    if len(differences) > len(lines):
+        lines.append(f"and {len(differences) - len(lines)} more")
+    raise BadInput(
+        "\n  ".join(["this run is of a different scenario than the history:", *lines])
+        + "\nGive it a history folder of its own, or pass --accept to start this one afresh."
+    )
+
+
+def _confirmed(checks: Sequence[Check], earlier: Sequence[Entry]) -> list[Check]:
+    """An accepted run clears the suspicions before it."""
+    cleared_in_turn = max((entry.ruling.turn for entry in earlier if entry.accepted), default=0)
+    suspects = (each.ruling for each in earlier if not each.accepted and each.ruling.turn >= cleared_in_turn)
+    suspected = {metric for ruling in suspects for metric in ruling.over}
+    return [
+        check.model_copy(update={"status": "confirmed"})
+        if check.status == "over" and check.metric in suspected
+        else check
+        for check in checks
+    ]
+
+
+def _outcome(own: Outcome, checks: Sequence[Check], accept: bool) -> Outcome:
+    statuses = {check.status for check in checks}
+    if own in ("slo_failed", "invalid"):
+        return own
+    if accept and own == "pass" and checks:
+        return "accepted"
+    if "confirmed" in statuses:
+        return "regressed"
+    if "over" in statuses:
+        return "unconfirmed"
+    if own == "inconclusive" or "missing" in statuses or not checks:
+        return "inconclusive"
+    return "pass" if "within" in statuses else "advisory"
+
+
+def _changed(checks: Sequence[Check]) -> Iterator[Metric]:
+    for check in checks:
+        if check.improved or check.status in ("confirmed", "over", "advisory_over"):
+            yield check.metric
+
+
+def _headline(ruling: Ruling, checks: Sequence[Check], runs: int, summary: Summary) -> str:
+    alike = [check for check in checks if check.status == checks[0].status]
+    match ruling.outcome:
+        case "slo_failed":
+            return f"The run failed its own SLOs. {summary.headline}"
+        case "invalid" if summary.ending.leftovers:
+            return "The run's clean-up is incomplete; run `tailfault recover`."
+        case "invalid":
+            return f"The run is not valid, so it was not compared. {summary.headline}"
+        case "regressed":
+            return f"A regression is confirmed by two runs: {_breach(alike)}"
+        case "unconfirmed":
+            return f"Over the limit, but not yet confirmed: {_breach(alike)} Run it again, and gate that run."
+        case "inconclusive" if alike and alike[0].status == "missing":
+            return f"This run has no {alike[0].metric.name}, which every recent run measured."
+        case "inconclusive":
+            return f"The run is inconclusive by itself. {summary.headline}"
+        case "accepted":
+            afresh = len(ruling.restarts) if runs else len(checks)
+            return (
+                f"Accepted as a deliberate change. The history starts afresh for {counted(afresh, 'metric')}."
+            )
+        case "advisory":
+            known = max(check.runs for check in checks)
+            over = f" Even so, {_breach(alike)}" if alike[0].status == "advisory_over" else ""
+            return f"Advisory only: the gate needs {FEWEST_RUNS} accepted runs, and has {known}.{over}"
+    within = sum(check.status == "within" for check in checks)
+    rest = f" Too few of them measured the other {len(checks) - within}." if within < len(checks) else ""
+    return f"No regression: {within} of {len(checks)} metrics are within the limits of {runs} runs.{rest}"
+
+
+def _breach(checks: Sequence[Check]) -> str:
+    worst = max(checks, key=lambda check: (check.value or 0) / (check.limit or 1))
+    write = percent if worst.metric.endpoint == "failed" else duration
+    value = duration(None) if worst.censored else write(worst.value or 0, 3)
+    limit = f"{'a pinned' if worst.pinned else 'a'} limit of {write(worst.limit or 0, 3)}"
+    more = f" So it is with {counted(len(checks) - 1, 'other metric')}." if len(checks) > 1 else ""
+    return (
+        f"the {worst.metric.name} is {value}, against {limit} (usually {write(worst.usual or 0, 3)}).{more}"
+    )
+
+
+def _left_out(others: Sequence[Entry], alike: Sequence[Entry], earlier: Sequence[Entry]) -> Iterator[str]:
+    """Said only while it could be why the history is short."""
+    if sum(entry.accepted for entry in earlier) >= MOST_RUNS:
+        return
+    if len(others) > len(alike):
+        yield f"Left out: {counted(len(others) - len(alike), 'run')} of another scenario."
+    if len(alike) > len(earlier):
+        classes = {each.ruling.runner or "" for each in alike} - {each.ruling.runner for each in earlier}
+        count = counted(len(alike) - len(earlier), "run")
+        yield f"Left out: {count} of another runner class ({listed(sorted(classes - {''}))}); see --runner."
+
+
+def _not_done(outcome: Outcome, accept: bool, pin: bool) -> Iterator[str]:
+    if accept and outcome != "accepted":
+        yield "--accept did nothing: only a valid run that met its own SLOs can be accepted."
+    if pin and outcome not in ACCEPTED:
+        yield "--pin did nothing: only a run that passes the gate, or is accepted, can be pinned."

@@ -1,0 +1,131 @@
+"""The figures of a run that the gate follows from night to night.
+
+They are absolute. A fault's effect would rise whenever the service got faster without the fault.
+"""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tailfault.analysis.percentiles import label
+from tailfault.analysis.result import Endpoint, Result
+from tailfault.analysis.results import Attribution, Measures, Summary
+from tailfault.analysis.wording import measure
+
+_TAIL = 99.0
+_POOLED = (_TAIL, 95.0, 90.0, 50.0)
+_SHORTEST_MS = 1e-3
+
+
+class Metric(Result):
+    workload: str
+    condition: str
+    endpoint: Endpoint
+    percentile: float | None = None
+    pooled: bool = False
+    """Of all the condition's requests together, where the summary has no score of its windows."""
+
+    @property
+    def measured(self) -> str:
+        return measure(self.endpoint, self.percentile)
+
+    @property
+    def name(self) -> str:
+        return f"{self.measured} of {self.workload} during {self.condition}"
+
+    @property
+    def subject(self) -> tuple[str, str, Endpoint]:
+        """What it measures, at whichever percentile."""
+        return self.workload, self.condition, self.endpoint
+
+    def score(self, value: float) -> float:
+        """The scale on which runs are compared."""
+        return value if self.endpoint == "failed" else math.log(max(value, _SHORTEST_MS))
+
+    def value(self, score: float) -> float:
+        return min(score, 1) if self.endpoint == "failed" else math.exp(min(score, 100))
+
+
+class Reading(Result):
+    metric: Metric
+    value: float
+    """Milliseconds, or a share from 0 to 1."""
+    censored: bool = False
+    """It fell among failures. `value` then scores ln(timeout) plus the failed share, and is no real time."""
+
+
+class _Time(NamedTuple):
+    percentile: float
+    ms: float
+    """Infinite among failures."""
+    pooled: bool = False
+
+
+def readings_of(summary: Summary) -> Iterator[Reading]:
+    for workload, result in summary.workloads.items():
+        info = summary.run.workloads[workload]
+        endpoints: tuple[Endpoint, ...] = ("ttft", "max_gap") if info.streams else ("latency",)
+        rows = [row for row in summary.attribution if row.workload == workload]
+        for condition, measures in result.conditions.items():
+            # A condition's own row has every block. Only the control has to be read from others' rows.
+            own = [row for row in rows if row.fault == condition]
+            telling = own or [row for row in rows if row.baseline == condition]
+            failed = _failed_share(condition, telling if summary.run.mode == "switchback" else [], measures)
+            for endpoint in endpoints:
+                for time in _times(condition, endpoint, telling, measures):
+                    censored = math.isinf(time.ms)
+                    yield Reading(
+                        metric=Metric(
+                            workload=workload,
+                            condition=condition,
+                            endpoint=endpoint,
+                            percentile=time.percentile,
+                            pooled=time.pooled,
+                        ),
+                        value=1000 * info.timeout_s * math.exp(failed or 0) if censored else time.ms,
+                        censored=censored,
+                    )
+            if failed is not None:
+                yield Reading(
+                    metric=Metric(workload=workload, condition=condition, endpoint="failed"), value=failed
+                )
+
+
+def _failed_share(condition: str, rows: Sequence[Attribution], measures: Measures) -> float | None:
+    """A row lays a cut stream on the window in which it was cut, and not the one in which it was due."""
+    shares = [row.fault_failed_share if row.fault == condition else row.control_failed_share for row in rows]
+    if known := [share for share in shares if share is not None]:
+        return statistics.median(known)
+    return measures.failed / measures.scheduled if measures.scheduled and not rows else None
+
+
+def _times(
+    condition: str, endpoint: Endpoint, rows: Sequence[Attribution], measures: Measures
+) -> list[_Time]:
+    effects = [(row, each) for row in rows for each in row.endpoints if each.endpoint == endpoint]
+    if not effects:
+        return _pooled_time(endpoint, measures)
+    scored = [
+        (each.percentile, each.fault_ms if row.fault == condition else each.control_ms)
+        for row, each in effects
+        if each.percentile and each.effect is not None
+    ]
+    if not scored:
+        return []
+    percentile = max(percentile for percentile, _ in scored)
+    ms = statistics.median(math.inf if ms is None else ms for at, ms in scored if at == percentile)
+    # A lower percentile is used only where failures hide the p99, so it must not pass for an improvement.
+    return [_Time(percentile, ms), *([_Time(_TAIL, math.inf)] if percentile < _TAIL else [])]
+
+
+def _pooled_time(endpoint: Endpoint, measures: Measures) -> list[_Time]:
+    """The highest percentile that the samples allow, after any higher that fell among failures."""
+    times = []
+    for percentile in _POOLED if endpoint in measures.metrics else ():
+        found = measures.metrics[endpoint].percentiles[label(percentile)]
+        if found.ms is not None:
+            return [*times, _Time(percentile, found.ms, pooled=True)]
+        if found.censored:
+            times.append(_Time(percentile, math.inf, pooled=True))
+    return times

@@ -1,0 +1,1 @@
+"""What `tailfault gate` writes beside a run."""

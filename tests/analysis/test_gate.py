@@ -1,0 +1,217 @@
+import math
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.gate import CELLS, SMALLEST_POOL, measure, pools
+from tailfault.analysis.analyse import analyse
+from tailfault.analysis.gate.decision import decide
+from tailfault.analysis.gate.entries import Entry
+from tailfault.analysis.gate.limits import band_of, t_quantile
+from tailfault.analysis.gate.metrics import Metric, readings_of
+from tailfault.errors import BadInput
+from tests.analysis.nights import copied, night, summary_of
+from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo, stopped
+
+WORSE = Fault(add_ms=100)
+
+
+def gate(history, summary, runner=None, **options):
+    """Keeps the history as the command does."""
+    gated = decide(summary, history, runner, **options)
+    history[:] = [*(entry for entry in history if entry.id != gated.entry.id), gated.entry]
+    return gated.decision
+
+
+def check_of(decision, condition, endpoint="latency"):
+    return next(each for each in decision.checks if each.metric.subject == ("api", condition, endpoint))
+
+
+@pytest.mark.parametrize(
+    ("share", "freedom", "printed"),
+    [(0.975, 1, 12.706), (0.95, 2, 2.920), (0.995, 9, 3.250), (0.99, 10, 2.764), (0.9995, 19, 3.883)],
+)
+def test_t_agrees_with_the_printed_tables(share, freedom, printed):
+    assert t_quantile(share, freedom) == pytest.approx(printed, abs=0.0006)
+
+
+@given(st.lists(st.floats(0, 8), min_size=10, max_size=10))
+def test_the_limit_is_a_prediction_limit_with_a_floor(scores):
+    band = band_of(Metric(workload="w", condition="c", endpoint="latency"), scores, metrics=10)
+
+    margin = max(math.log(1.1), 3.24984 * statistics.stdev(scores) * math.sqrt(1.1))
+    assert band.limit == pytest.approx(statistics.mean(scores) + margin, rel=1e-4)
+
+
+def test_the_metrics_are_each_conditions_own_median_window():
+    (row,) = summary_of().attribution
+
+    assert {each.metric.name: each.value for each in readings_of(summary_of())} == {
+        "p99 latency of api during control": row.control_ms,
+        "failed share of api during control": 0,
+        "p99 latency of api during slow": row.fault_ms,
+        "failed share of api during slow": 0,
+    }
+
+
+@pytest.mark.parametrize("timeline", [None, [("slow", 10, 14)]])
+def test_steady_runs_and_timelines_have_metrics(timeline):
+    run = simulate(
+        {"api": Unary(), "chat": Stream()}, {"slow": Fault(add_ms=200)}, duration_s=24, timeline=timeline
+    )
+
+    found = {each.metric.subject: each.value for each in readings_of(analyse(run).summary)}
+
+    conditions = ["control", "slow"] if timeline else ["control"]
+    endpoints = [
+        ("api", "latency"),
+        ("api", "failed"),
+        ("chat", "ttft"),
+        ("chat", "max_gap"),
+        ("chat", "failed"),
+    ]
+    assert set(found) == {(name, each, endpoint) for name, endpoint in endpoints for each in conditions}
+    assert found["api", "control", "latency"] < 100 < found.get(("api", "slow", "latency"), math.inf)
+
+
+def test_a_regression_needs_another_run_to_confirm_it():
+    history, first = copied(12), night(12, fault=WORSE)
+
+    seen = gate(history, first)
+    assert (seen.exit_code, [metric.name for metric in seen.ruling.over]) == (
+        3,
+        ["p99 latency of api during slow"],
+    )
+    assert gate(history, first) == seen
+    assert gate(history, night(13, fault=WORSE)).exit_code == 1
+    assert gate(history, first) == seen
+    assert gate(history, night(14, fault=WORSE)).exit_code == 1
+    assert gate(history, night(15)).runs == 12
+
+
+def test_a_good_run_or_another_metric_confirms_nothing():
+    history = copied(12)
+    nights = [WORSE, Fault(add_ms=40), WORSE, Fault(add_ms=40, failing=0.003)]
+
+    assert [gate(history, night(12 + day, fault=each)).exit_code for day, each in enumerate(nights)] == [
+        3,
+        0,
+        3,
+        3,
+    ]
+
+
+def test_a_run_is_never_compared_with_itself_nor_with_more_than_twenty():
+    assert gate(copied(12), night(11)).runs == 11
+    old = [Entry.of(night(day - 30, slowness=5)) for day in range(10)]
+    assert gate(old + copied(20), night(20, slowness=1.2)).exit_code == 3
+
+
+def test_under_ten_runs_it_only_advises():
+    decision = gate(copied(9), night(9, fault=WORSE))
+
+    assert (decision.exit_code, decision.ruling.outcome) == (0, "advisory")
+    assert check_of(decision, "slow").status == "advisory_over"
+    assert gate(copied(10), night(10, fault=WORSE)).exit_code == 3
+
+
+def test_a_faster_control_is_no_regression():
+    assert gate(copied(12), night(12, slowness=0.5, fault=WORSE)).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("workload", "fault", "condition"),
+    [(Unary(), Fault(add_ms=40, failing=0.2), "slow"), (Unary(failing=0.02), Fault(add_ms=40), "control")],
+)
+def test_failures_that_hide_the_tail_count_as_worse(workload, fault, condition):
+    decision = gate(copied(12), analyse(simulate({"api": workload}, {"slow": fault})).summary)
+
+    tail = check_of(decision, condition)
+    assert (tail.status, tail.censored, tail.metric.percentile) == ("over", True, 99)
+    assert check_of(decision, condition, "failed").status == "over"
+
+
+def test_a_metric_that_went_missing_does_not_pass():
+    tonight = night(12)
+    (row,) = tonight.attribution
+    blank = row.endpoints[0].model_copy(
+        update=dict.fromkeys(["control_ms", "fault_ms", "effect", "interval"])
+    )
+    tonight = tonight.model_copy(update={"attribution": (row.model_copy(update={"endpoints": (blank,)}),)})
+
+    decision = gate(copied(12), tonight)
+
+    assert (decision.exit_code, check_of(decision, "slow").status) == (3, "missing")
+
+
+def test_failed_and_invalid_runs_stay_out_even_when_asked():
+    history = copied(12)
+    failed = night(12, objectives=(slo("api", "latency", 99, 1),))
+    invalid = analyse(stopped(simulate(None, {"slow": WORSE}), 30)).summary
+
+    assert gate(history, failed, accept=True).exit_code == 1
+    assert gate(history, invalid, accept=True, pin=True).exit_code == 3
+    later = gate(history, night(14, fault=WORSE))
+    assert (later.runs, later.exit_code) == (12, 3)
+
+
+def test_runner_classes_are_kept_apart():
+    history = copied(12, facts={"machine": "big"})
+
+    small = gate(history, night(12, slowness=2, facts={"machine": "small"}))
+
+    assert (small.ruling.outcome, small.runs) == ("advisory", 0)
+    assert "12 runs of another runner class (big)" in small.warnings[0]
+    assert gate(history, night(13, slowness=2), "big").exit_code == 3
+
+
+def test_an_accepted_change_restarts_only_what_changed():
+    history, changed = copied(12), night(12, fault=WORSE)
+    gate(history, changed)
+
+    accepted = gate(history, changed, accept=True)
+    assert (accepted.exit_code, gate(history, changed)) == (0, accepted)
+    after = gate(history, night(13, fault=WORSE))
+    assert (after.exit_code, check_of(after, "slow").runs, check_of(after, "control").runs) == (0, 1, 13)
+    assert gate(history, night(14, slowness=1.5, fault=WORSE)).exit_code == 3
+
+
+@pytest.mark.parametrize("pin", [False, True])
+def test_only_a_pin_catches_slow_creep(pin):
+    history = copied(20)
+    gate(history, night(20), pin=pin)
+
+    decisions = [gate(history, night(21 + day, slowness=1.005**day)) for day in range(60)]
+
+    assert (decisions[-1].exit_code, check_of(decisions[-1], "slow").pinned) == (int(pin), pin)
+
+
+def test_another_scenario_is_refused_by_name():
+    was = {"settings": {"load": "2x", "faults.slow.delay": "40ms"}, "inputs": {"workloads.api.trace": "aa"}}
+    now = {"settings": {"load": "2x", "faults.slow.delay": "60ms"}, "inputs": {"workloads.api.trace": "bb"}}
+    history = copied(3, **was)
+
+    with pytest.raises(BadInput, match=r"(?s)slow.delay: 60ms in this run, 40ms in the history.*api.trace"):
+        gate(history, night(3, **now))
+    with pytest.raises(BadInput, match="load: 3x in this run, 2x in"):
+        gate(history, night(3, load=3))
+    assert gate(history, night(3, **now), accept=True).runs == 0
+    assert gate(history, night(4, **now)).runs == 1
+
+
+def test_a_new_release_and_a_new_image_are_the_same_scenario():
+    history = copied(3, settings={"load": "2x"}, inputs={"lab.file": "aa"})
+
+    assert gate(history, night(3, settings={"load": "2x"}, inputs={"lab.file": "bb"})).runs == 3
+    assert gate(history, night(4, settings={"load": "2x", "novel": "1"}, version="9")).runs == 4
+
+
+def test_simulated_nights_raise_few_false_alarms_and_catch_a_worse_fault():
+    cell = CELLS[0]
+
+    shares = measure(cell, 200, *pools(SMALLEST_POOL, cell.blocks))
+
+    assert shares["false alarms"] <= 0.01
+    assert shares["caught"] >= 0.85
