@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailfault.agent.changes import Selector
 from tailfault.errors import EnvironmentFailure
@@ -12,12 +12,15 @@ from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.progress import Audience
 from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
-from tailfault.labs.services import Address, Services
-from tailfault.loadgen.generator import Generator, Job, Preflight
+from tailfault.labs.services import Address, Services, Site
+from tailfault.loadgen.generator import Diversion, Generator, Job, Preflight
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.scenario.plan import Plan, make_plan, shown_target
+from tailfault.scenario.telemetry import Telemetry
+from tailfault.scenario.variants import Variant
 from tailfault.scenario.workers import worker_nodes
 from tailfault.settings import SettingError
+from tailfault.workloads.destination import Destination
 from tailfault.workloads.traffic import Traffic
 
 _UNREACHABLE = (Outcome.CONNECT_ERROR, Outcome.TLS_ERROR)
@@ -70,7 +73,7 @@ def set_up(
         stack.callback(generator.close)
         if web_port is not None:
             audience.say(f"Watch the run at {generator.show(web_port)}")
-        injector = Injector(lab, plan.steps, workers, scenario.outline.telemetry)
+        injector = Injector(lab, plan.steps, workers, _telemetry(plan))
         stack.callback(_heal, injector)
         stack.callback(interruption.defer)
 
@@ -121,14 +124,49 @@ def _check_bindings(plan: Plan, injector: Injector) -> None:
 def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict[str, Address]:
     """Where each workload connects, if that is not simply where its URL says."""
     topology = lab.topology
-    targets = {
-        name: (each.target.host, each.target.port) if each.target else None
-        for name, (_, each) in plan.calls().items()
-    }
-    needs_host = topology.services is not None and (topology.disposable or None in targets.values())
-    host = survey.address_of(str(topology.services), topology.generators) if needs_host else "127.0.0.1"
-    named = {name: (lab.hosts[to[0]], to[1]) for name, to in targets.items() if to and to[0] in lab.hosts}
-    return named | services.serve(targets, host, plan.scenario.outline.simulator)
+    addresses: dict[str, Address] = {}
+    usual_node = topology.services or topology.generators
+    for label, (destination, calls) in _sites(plan).items():
+        targets = {each.name: (each.target.host, each.target.port) if each.target else None for each in calls}
+        node = destination.node or topology.services
+        needs_host = topology.disposable or None in targets.values()
+        host = _host_on(node, plan, survey) if node and needs_host else "127.0.0.1"
+        skew_s = survey.clock_offset_s(node or usual_node) - survey.clock_offset_s(usual_node)
+        speeds = destination.speeds(plan.scenario.outline.simulator)
+        addresses |= {
+            name: (lab.hosts[to[0]], to[1]) for name, to in targets.items() if to and to[0] in lab.hosts
+        }
+        addresses |= services.serve(targets, host, speeds, Site(label, node, skew_s))
+    return addresses
+
+
+def _telemetry(plan: Plan) -> Telemetry:
+    """A node that serves a build or a standby is watched too, which also tells its address and its clock."""
+    telemetry = plan.scenario.outline.telemetry
+    serving = [destination.node for destination, _ in _sites(plan).values() if destination.node]
+    return telemetry.model_copy(update={"nodes": tuple(dict.fromkeys((*telemetry.nodes, *serving)))})
+
+
+def _sites(plan: Plan) -> dict[str, tuple[Destination, list[Traffic]]]:
+    """The calls to each build and standby, by its label."""
+    usual = [call for traffic in plan.traffic.values() for call in traffic.calls]
+    sites: dict[str, tuple[Destination, list[Traffic]]] = {"": (plan.scenario.first_build, usual)}
+    for variant in plan.variants:
+        sites.setdefault(variant.label, (variant.destination, []))[1].extend(variant.calls)
+    return sites
+
+
+def _host_on(node: str, plan: Plan, survey: Survey) -> str:
+    topology = survey.topology
+    is_apart = node != topology.services
+    if is_apart and node not in topology.addresses:
+        if set(worker_nodes(plan.scenario.outline.workers, topology)) == {node}:
+            return "127.0.0.1"
+        if node not in survey.agents:
+            raise EnvironmentFailure(
+                f"cannot tell where others reach {node}; give it an `address` in the lab"
+            )
+    return survey.address_of(node, topology.generators)
 
 
 def _heal(injector: Injector) -> None:
@@ -142,7 +180,13 @@ def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:
     def job(traffic: Traffic) -> Job:
         return Job(traffic, addresses.get(traffic.name), tuple(job(stage.call) for stage in traffic.stages))
 
-    return [job(traffic) for traffic in plan.traffic.values()]
+    def diversions(name: str) -> tuple[Diversion, ...]:
+        own = [each for each in plan.variants if each.workload == name]
+        return tuple(
+            Diversion(each.spans_s, job(each.traffic) if each.traffic else None, each.rule) for each in own
+        )
+
+    return [replace(job(traffic), diversions=diversions(name)) for name, traffic in plan.traffic.items()]
 
 
 def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audience) -> None:
@@ -156,20 +200,41 @@ def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audienc
 
 
 def _amount(plan: Plan, workload: str, call: Traffic) -> str:
-    info = plan.workloads[workload]
-    for stage in [stage for stage in plan.traffic[workload].stages if stage.call is call]:
+    info, variant = plan.workloads[workload], _variant_of(plan, call.name)
+    if variant and variant.rule:
+        return f"up to {info.offered_rps * variant.rule.most:g} duplicate requests/s for {variant.name}"
+    whole = (variant and variant.traffic) or plan.traffic[workload]
+    for stage in [stage for stage in whole.stages if stage.call is call]:
         rate = info.offered_rps * stage.copies
         return f"{rate:g} requests/s" + (
             f" ({rate * (1 + stage.retries):g} with retries)" if stage.retries else ""
         )
-    return f"the requests of {info.description}," if info.closed_loop else f"{info.offered_rps:g} requests/s"
+    if info.closed_loop:
+        return f"the requests of {info.description},"
+    hedges = [each for each in plan.variants if each.workload == workload and not (variant or each.traffic)]
+    copies = max((each.rule.most for each in hedges if each.rule), default=0)
+    return f"{info.offered_rps:g} requests/s" + (
+        f" (up to {info.offered_rps * (1 + copies):g} with hedging's duplicates)" if copies else ""
+    )
+
+
+def _variant_of(plan: Plan, name: str) -> Variant | None:
+    """The build or standby to which the call, or the whole pipeline, of that name goes."""
+    for variant in plan.variants:
+        if variant.traffic and name in (each.name for each in (variant.traffic, *variant.calls)):
+            return variant
+    return None
 
 
 def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     """Stops a run that could only measure a typing mistake. Any other failure is for the run to measure."""
+    variant = _variant_of(plan, name)
+    elsewhere = (variant.section, variant.name) if variant else ()
     if name not in plan.calls():  # a whole pipeline, which fails only for a placeholder that nothing fills
         if trial.outcome is not Outcome.OK:
-            raise plan.scenario.document.error(str(trial.message), "workloads", name, "stages")
+            raise plan.scenario.document.error(
+                str(trial.message), *(elsewhere or ("workloads", name, "stages"))
+            )
         return []
     workload, call = plan.calls()[name]
     target = shown_target(call)
@@ -179,7 +244,7 @@ def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     if trial.outcome is Outcome.HTTP_ERROR and status in _MISADDRESSED and not trial.notes:
         complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[status]}"
         stage = () if name == workload else ("stages", name.rpartition("/")[2])
-        raise plan.scenario.document.error(complaint, "workloads", workload, *stage, "url")
+        raise plan.scenario.document.error(complaint, *(elsewhere or ("workloads", workload, *stage, "url")))
     said = str(trial.message).rstrip(".")
     failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {said}."]
     return [f"{name}: {note}" for note in (*failure, *trial.notes)]
@@ -199,8 +264,10 @@ def _selectors(trials: Mapping[str, Preflight]) -> dict[str, Selector]:
 
 
 def _parts(plan: Plan) -> dict[str, list[str]]:
-    return {
-        name: [call.name for call in traffic.calls]
-        for name, traffic in plan.traffic.items()
-        if traffic.stages
-    }
+    """A workload's packets, and a stage's, are those of all its calls, wherever they go."""
+    parts: dict[str, list[str]] = {}
+    for name, traffic in plan.traffic.items():
+        labels = ["", *(each.label for each in plan.variants if each.workload == name and each.traffic)]
+        own = {call.name: [call.name + label for label in labels] for call in traffic.calls}
+        parts |= own | {name: [call for calls in own.values() for call in calls]}
+    return parts

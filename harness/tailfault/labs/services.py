@@ -1,6 +1,7 @@
 """What the load meets at the lab's far end: the simulated server, or the relay to a user's own."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.lab import LiveLab
@@ -14,45 +15,64 @@ Address = tuple[str, int]
 _RELAY = "tailfault.labs.relay"
 
 
+class Site(NamedTuple):
+    """Where one build or standby is served. Each has its own processes, and so its own queues and cache."""
+
+    label: str = ""
+    """Such as " on new"."""
+    node: str | None = None
+    skew_s: float = 0.0
+    """How far that node's clock is ahead of the one where the services usually run."""
+
+
+_USUAL_SITE = Site()
+
+
 class Services:
     """Each workload gets a port of its own, by which the agents tell its packets from the others'."""
 
     def __init__(self, lab: LiveLab) -> None:
         self._lab = lab
         self._children: dict[str, Child] = {}
+        self._skews_s: dict[str, float] = {}
 
     def serve(
-        self, targets: Mapping[str, Address | None], host: str, simulator: SimulatorSettings
+        self,
+        targets: Mapping[str, Address | None],
+        host: str,
+        simulator: SimulatorSettings,
+        site: Site = _USUAL_SITE,
     ) -> dict[str, Address]:
         """Where each workload connects in place of its target. None is the simulated server."""
         topology = self._lab.topology
-        node = self._lab.node(topology.services or topology.generators)
-        served = {"simulator": [name for name, target in targets.items() if target is None]}
-        if served["simulator"]:
-            order: Message = {
-                "listeners": len(served["simulator"]),
-                "settings": simulator.model_dump(mode="json"),
-            }
-            self._children["simulator"] = node.start("the simulated server", "tailfault.sim")
-            self._children["simulator"].send({"type": "serve", "host": host, **order})
-        served["relay"] = [name for name, target in targets.items() if target and topology.disposable]
-        if served["relay"]:
+        node = self._lab.node(site.node or topology.services or topology.generators)
+        served: list[tuple[Child, list[str]]] = []
+        if names := [name for name, target in targets.items() if target is None]:
+            child = node.start(f"the simulated server{site.label}", "tailfault.sim")
+            self._children[f"simulator{site.label}"] = child
+            self._skews_s[f"simulator{site.label}"] = site.skew_s
+            settings = simulator.model_dump(mode="json")
+            child.send({"type": "serve", "host": host, "listeners": len(names), "settings": settings})
+            served.append((child, names))
+        if names := [name for name, target in targets.items() if target and topology.disposable]:
             assert isinstance(node, LocalNode)
-            order = {"upstreams": [targets[name] for name in served["relay"]], "enter": node.command(_RELAY)}
-            self._children["relay"] = LocalNode().start("the relay", _RELAY)
-            self._children["relay"].send({"type": "serve", "host": host, **order})
+            child = self._children[f"relay{site.label}"] = LocalNode().start(f"the relay{site.label}", _RELAY)
+            upstreams = [targets[name] for name in names]
+            child.send({"type": "serve", "host": host, "upstreams": upstreams, "enter": node.command(_RELAY)})
+            served.append((child, names))
         return {
             name: (host, port)
-            for role, child in self._children.items()
-            for name, port in zip(served[role], child.expect("serving", 60)["ports"], strict=True)
+            for child, names in served
+            for name, port in zip(names, child.expect("serving", 60)["ports"], strict=True)
         }
 
     def poll(self, zero: float) -> list[Sample]:
         """Their lag and state. Raises if one has died, since the failures that follow would be ours."""
         samples = []
         for role, child in self._children.items():
+            own_zero = zero + self._skews_s.get(role, 0.0)
             for message in child.drain():
-                samples += [sample for sample in _samples_in(message, role, zero) if sample.at_s >= 0]
+                samples += [sample for sample in _samples_in(message, role, own_zero) if sample.at_s >= 0]
             if child.gone:
                 raise EnvironmentFailure(child.obituary())
         return samples

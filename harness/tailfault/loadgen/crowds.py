@@ -18,7 +18,7 @@ _WORKER = "tailfault.loadgen.worker.locustfile"
 
 def share_a_port(jobs: Sequence[Job]) -> bool:
     """Whether only source ports can tell some locustfile's packets from another workload's."""
-    ports = [_address(call)[1] for job in jobs for call in job.stages or (job,)]
+    ports = [_address(call)[1] for job in jobs for route in job.routes for call in route.stages or (route,)]
     return any(ports.count(_address(job)[1]) > 1 for job in jobs if job.traffic.closed_loop)
 
 

@@ -15,7 +15,7 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.loadgen import crowds
 from tailfault.loadgen.harvest import Harvest, merged
 from tailfault.loadgen.master import Master
-from tailfault.loadgen.orders import Job, order_for
+from tailfault.loadgen.orders import Diversion, Job, order_for
 from tailfault.loadgen.preflight import Preflight, Selector, read_preflight
 from tailfault.loadgen.sockets import LOCAL_PORTS
 from tailfault.loadgen.tally import Tally
@@ -26,7 +26,7 @@ from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import to_text
 from tailfault.workloads.traffic import Traffic
 
-__all__ = ["MAX_SILENCE_S", "SOURCE", "Generator", "Harvest", "Job", "Preflight", "Selector"]
+__all__ = ["MAX_SILENCE_S", "SOURCE", "Diversion", "Generator", "Harvest", "Job", "Preflight", "Selector"]
 
 SOURCE = "generator"
 
@@ -89,7 +89,7 @@ class Generator:
             )
         orders = [order_for(job, trial=False) for job in scheduled]
         for number, worker in enumerate(self._scheduled):
-            self._hand_over(worker, number, [job.traffic for job in scheduled], orders)
+            self._hand_over(worker, number, scheduled, orders)
         for job in unscheduled:
             crowds.load(self._crowds[job.traffic.name], job, has_master=self._master is not None)
         for worker in self._workers:
@@ -152,15 +152,16 @@ class Generator:
         first.child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
         longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
         answer = first.child.expect("preflight", SET_UP_S + _MOST_ADDRESSES * longest_s)
-        calls = {each.name: each for job in jobs for each in (job.traffic, *job.traffic.calls)}
+        routes = [route.traffic for job in jobs for route in job.routes]
+        calls = {each.name: each for route in routes for each in (route, *route.calls)}
         trials = {name: read_preflight(result, calls[name]) for name, result in answer["results"].items()}
         _lead(others, answer["addresses"], trials)
         return trials
 
     def _hand_over(
-        self, worker: WorkerClient, number: int, traffic: Sequence[Traffic], orders: Sequence[Message]
+        self, worker: WorkerClient, number: int, scheduled: Sequence[Job], orders: Sequence[Message]
     ) -> None:
-        workers = len(self._scheduled)
+        workers, traffic = len(self._scheduled), [job.traffic for job in scheduled]
         shares = [share_of(each, number, workers) for each in traffic]
         jobs = [
             order
@@ -172,7 +173,8 @@ class Generator:
             for order, each, share in zip(orders, traffic, shares, strict=True)
         ]
         worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
-        worker.tally = Tally(traffic, shares)
+        may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
+        worker.tally = Tally(traffic, shares, may_copy)
 
 
 def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:

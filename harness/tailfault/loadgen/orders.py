@@ -4,8 +4,12 @@ import json
 import secrets
 from dataclasses import asdict, dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.nodes.child import Message
-from tailfault.workloads.script import Script
+from tailfault.workloads.script import Script, to_text
 from tailfault.workloads.traffic import Envelope, Traffic
 
 
@@ -16,10 +20,53 @@ class Job:
     """Where to connect in place of the URL's own host. Host and SNI stay the URL's."""
     stages: "tuple[Job, ...]" = ()
     """One for each stage of a pipeline."""
+    diversions: "tuple[Diversion, ...]" = ()
+
+    @property
+    def routes(self) -> "tuple[Job, ...]":
+        """Itself, and wherever else its requests may go."""
+        return (self, *(each.job for each in self.diversions if each.job))
+
+    def stretches(self) -> tuple[list[int], NDArray[np.uint32]]:
+        """Each span's diversion, by position; and each request's span, counted from 1, or 0 for none."""
+        diversions: list[int] = []
+        stretch_of = np.zeros(len(self.traffic.due_s), np.uint32)
+        for position, diversion in enumerate(self.diversions):
+            for first, stop in np.searchsorted(self.traffic.due_s, diversion.spans_s):
+                diversions.append(position)
+                stretch_of[first:stop] = len(diversions)
+        return diversions, stretch_of
+
+    def may_copy(self) -> NDArray[np.bool_]:
+        """For each request, whether it is due under a rule for copies."""
+        diversions, stretch_of = self.stretches()
+        return np.array([False, *(self.diversions[each].rule is not None for each in diversions)])[stretch_of]
+
+
+@dataclass(frozen=True)
+class Diversion:
+    """Requests due in the spans go to `job` instead; or, under a `rule`, their copies do."""
+
+    spans_s: tuple[tuple[float, float], ...]
+    job: Job | None = None
+    """With the same arrivals and a name of its own. None sends copies where the original went."""
+    rule: CopyRule | None = None
 
 
 def order_for(job: Job, trial: bool) -> Message:
     """`trial` asks for the preflight's one request in place of the run's."""
+    order = _route_order(job, trial)
+    if job.diversions:
+        order["diversions"] = [
+            {"job": each.job and _route_order(each.job, trial), "rule": each.rule} for each in job.diversions
+        ]
+    if job.diversions and not trial:
+        stretches, stretch_of = job.stretches()
+        order |= {"stretches": stretches, "stretch_of": to_text(stretch_of.tobytes())}
+    return order
+
+
+def _route_order(job: Job, trial: bool) -> Message:
     traffic = job.traffic
     if not traffic.stages:
         return _call_order(job, traffic.preflight if trial else traffic.script)

@@ -25,8 +25,17 @@ _GAP = _layout(packed.GAP_FIELDS)
 
 
 class Tally:
-    def __init__(self, traffic: Sequence[Traffic], shares: Sequence[Records]) -> None:
-        """`shares` holds, for each workload, the numbers of the requests that are this worker's to send."""
+    def __init__(
+        self,
+        traffic: Sequence[Traffic],
+        shares: Sequence[Records],
+        may_copy: Mapping[int, Records] | None = None,
+    ) -> None:
+        """`shares` holds, for each workload, the numbers of the requests that are this worker's to send.
+
+        `may_copy` marks, by the workload's number, the requests that are due under hedging or failover.
+        """
+        self._may_copy = may_copy or {}
         self._traffic = traffic
         self._shares = shares
         self._due_s = [each.due_s for each in traffic]
@@ -43,6 +52,8 @@ class Tally:
             records = _bare_records(workload, indexes, Outcome(outcome), error)
             records["latency_ms"] = (at_s - self._due_s[workload][indexes]) * 1000
             records["bytes_sent"] = records["bytes_received"] = 0
+            if workload in self._may_copy:
+                records["extra_requests"][self._may_copy[workload][indexes]] = 0
             parts.append(records)
         return self._request_table(np.concatenate(parts), batch["errors"])
 

@@ -1,7 +1,27 @@
-"""To be written."""
+"""Request hedging: a slow request is sent again on another connection, and the first good answer wins."""
 
-from tailfault.mitigations.mitigation import Mitigation
+from typing import Annotated
+
+from tailfault import units
+from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.mitigations.copying import Copying
+from tailfault.mitigations.mitigation import Situation
+from tailfault.workloads.workload import Workload, whole_number
+
+_USUAL_AFTER_S = 0.1
 
 
-class Hedge(Mitigation):
+class Hedge(Copying):
     kind: str = "hedge"
+    copies: Annotated[int, whole_number(1, 5)] = 1
+
+    def rule(self, workload: Workload) -> CopyRule:
+        usual_s = min(_USUAL_AFTER_S, (workload.deadline or workload.timeout) / 2)
+        return CopyRule(self.after or usual_s, self.copies)
+
+    def describe(self, situation: Situation) -> str:
+        after = units.DURATION.format(self.after or _USUAL_AFTER_S)
+        sooner = "" if self.after else " (or half its deadline, if that is sooner)"
+        copies = "a copy" if self.copies == 1 else f"up to {self.copies} copies, as far apart,"
+        where = f"to {self.in_words('another server')}" if self.goes_elsewhere else "on another connection"
+        return f"when {self._whose} has no answer in {after}{sooner}, sends {copies} {where}"

@@ -11,16 +11,16 @@ from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Schedule
-from tailfault.store.model import FaultInfo, Objective, Window, WorkloadInfo
+from tailfault.scenario.variants import LEAD_IN, Variant
+from tailfault.store.model import Objective, Window, WorkloadInfo
 from tailfault.workloads.secrets import REMOVED
 from tailfault.workloads.traffic import Traffic
 
 _BUSY_LINK = 0.8
+_WARMING_REQUESTS = 3
 
 
-def detection(
-    schedule: Schedule, workloads: Mapping[str, WorkloadInfo], faults: Mapping[str, FaultInfo]
-) -> str:
+def detection(schedule: Schedule, workloads: Mapping[str, WorkloadInfo]) -> str:
     blocks, window_s = schedule.settings.blocks, schedule.settings.window
     if schedule.mode == "steady":
         return "With no fault there is nothing to attribute: this run measures percentiles and judges SLOs."
@@ -30,20 +30,36 @@ def detection(
     in_a_window = min(
         power.FULL_WINDOW if each.closed_loop else each.offered_rps * window_s for each in workloads.values()
     )
+    contrasts = len(workloads) * len({window.condition for window in schedule.windows} - {CONTROL})
     assumed = [
         f"That assumes that the users of {name} send {power.FULL_WINDOW} requests in a window."
         for name, workload in workloads.items()
-        if workload.closed_loop and blocks >= power.min_blocks(len(workloads) * len(faults))
+        if workload.closed_loop and blocks >= power.min_blocks(contrasts)
     ]
-    return " ".join((power.detectable(blocks, len(workloads) * len(faults), in_a_window, window_s), *assumed))
+    return " ".join((power.detectable(blocks, contrasts, in_a_window, window_s), *assumed))
 
 
 def about(
-    scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic], objectives: Sequence[Objective]
+    scenario: Scenario,
+    schedule: Schedule,
+    traffic: Mapping[str, Traffic],
+    objectives: Sequence[Objective],
+    variants: Sequence[Variant],
 ) -> Iterator[str]:
     for name, workload in scenario.workloads.items():
         if REMOVED in workload.model_dump_json():
             yield f"{name} holds {REMOVED}, where a saved run left out a secret. Put the value back."
+    aims = [
+        (name, aim)
+        for name, each in scenario.outline.builds.items()
+        for aim in (each, *each.workloads.values())
+    ]
+    aims += [(variant.name, variant.destination) for variant in variants]
+    for name in dict.fromkeys(name for name, aim in aims if aim.lacks_a_secret):
+        yield f"{name} holds {REMOVED}, where a saved run left out a secret. Put the value back."
+    yield from dict.fromkeys(_duplicates(scenario, variants))
+    if scenario.outline.builds:
+        yield from _cold_builds(schedule, traffic)
     for name in scenario.faults:
         if name not in scenario.conditions:
             yield f"The timeline never plays {name}."
@@ -51,6 +67,33 @@ def about(
         yield from _incomparable(scenario, schedule)
     yield from _crowded_links(scenario, schedule, traffic)
     yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+
+
+def _duplicates(scenario: Scenario, variants: Sequence[Variant]) -> Iterator[str]:
+    for variant in variants:
+        if variant.rule is None:
+            continue
+        rate = scenario.workloads[variant.workload].rates(scenario.outline.load).offered_rps
+        yield (
+            f"{variant.name} sends duplicates: up to {rate * variant.rule.most:g} more requests/s of"
+            f" {variant.workload} in its windows. They must be safe to repeat."
+        )
+        if variant.rule.replaces and scenario.topology.disposable and not variant.destination.node:
+            yield (
+                f"The standby of {variant.name} is reached over the same links as the first server. To put it"
+                f" before them, add node: {scenario.topology.generators}."
+            )
+
+
+def _cold_builds(schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator[str]:
+    lead_in_s = LEAD_IN * (schedule.settings.washout or 0)
+    for name, each in traffic.items():
+        rate = len(each.due_s) / schedule.grid.duration_s
+        if rate and rate * lead_in_s < _WARMING_REQUESTS:
+            yield (
+                f"The washout is too short for {name} to warm a build before its window, which can count"
+                f" against the later builds. Lengthen it to {math.ceil(_WARMING_REQUESTS / rate / LEAD_IN)}s."
+            )
 
 
 def _crowded_links(scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from tailfault.scenario import cautions
 from tailfault.scenario.conditions import Condition
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Needs, Schedule, make_schedule
+from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.traffic import Traffic
@@ -42,16 +43,23 @@ class Plan:
     mitigations: dict[str, MitigationInfo]
     steps: tuple[PlannedStep, ...]
     objectives: tuple[Objective, ...]
+    variants: tuple[Variant, ...] = ()
 
     def detects(self) -> str:
-        return cautions.detection(self.schedule, self.workloads, self.faults)
+        return cautions.detection(self.schedule, self.workloads)
 
     def warnings(self) -> list[str]:
-        return list(cautions.about(self.scenario, self.schedule, self.traffic, self.objectives))
+        return list(
+            cautions.about(self.scenario, self.schedule, self.traffic, self.objectives, self.variants)
+        )
 
     def calls(self) -> dict[str, tuple[str, Traffic]]:
-        """Each workload or stage that makes calls, by its name, with its workload's."""
-        return {call.name: (name, call) for name, traffic in self.traffic.items() for call in traffic.calls}
+        """Each workload or stage that makes calls, by its name, with its workload's.
+
+        One that also goes to another build or a standby is there again, as "chat on new".
+        """
+        usual = {call.name: (name, call) for name, traffic in self.traffic.items() for call in traffic.calls}
+        return usual | {call.name: (each.workload, call) for each in self.variants for call in each.calls}
 
     def outside_hosts(self) -> dict[str, str]:
         """The host of each call whose URL is not plainly this machine's loopback."""
@@ -98,15 +106,16 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         raise scenario.document.error(str(error), "schedule", *error.keys) from error
     steps = tuple(_steps(scenario, schedule))
     traffic = {
-        name: workload.traffic(name, load, schedule.grid, seed)
+        name: scenario.first_build.of(name, workload).traffic(name, load, schedule.grid, seed)
         for name, workload in scenario.workloads.items()
     }
+    variants = tuple(variants_of(scenario, schedule, traffic, seed))
     return Plan(
         scenario=scenario,
         seed=seed,
         schedule=schedule,
         traffic=traffic,
-        workloads={name: _workload_info(scenario, traffic[name], *rates[name]) for name in traffic},
+        workloads={name: _workload_info(scenario, traffic[name], variants, *rates[name]) for name in traffic},
         faults={
             condition.name: _fault_info(scenario, schedule, condition)
             for condition in played
@@ -116,6 +125,7 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
             name: _mitigation_info(scenario, schedule, steps, name) for name in scenario.mitigations
         },
         steps=steps,
+        variants=variants,
         objectives=tuple(
             each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
         ),
@@ -178,14 +188,18 @@ def shown_target(call: Traffic) -> str:
     return call.target.shown if call.target else "the simulated server"
 
 
-def _workload_info(scenario: Scenario, traffic: Traffic, peak_rps: float, offered_rps: float) -> WorkloadInfo:
+def _workload_info(
+    scenario: Scenario, traffic: Traffic, variants: Sequence[Variant], peak_rps: float, offered_rps: float
+) -> WorkloadInfo:
     workload = scenario.workloads[traffic.name]
+    builds = [each for each in variants if each.workload == traffic.name and each.rule is None]
+    calls = [*traffic.calls, *(call for each in builds for call in each.calls)]
     return WorkloadInfo(
         kind=workload.kind,
         description=traffic.description,
-        target=", ".join(dict.fromkeys(map(shown_target, traffic.calls))),
-        simulated=any(call.target is None for call in traffic.calls),
-        relayed=any(call.target for call in traffic.calls) and scenario.topology.disposable,
+        target=", ".join(dict.fromkeys(map(shown_target, calls))),
+        simulated=any(call.target is None for call in calls),
+        relayed=any(call.target for call in calls) and scenario.topology.disposable,
         streams=workload.streams,
         sources=traffic.sources,
         stages=tuple(stage.name for stage in traffic.stages),

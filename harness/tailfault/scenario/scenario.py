@@ -12,6 +12,7 @@ from tailfault.faults.fault import Fault
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.labs.lab import Lab, NoLab
+from tailfault.mitigations.copying import Copying
 from tailfault.mitigations.kinds import MITIGATION_KINDS
 from tailfault.mitigations.mitigation import Mitigation
 from tailfault.nodes.topology import Topology
@@ -24,6 +25,7 @@ from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.scenario.validation import validate, validate_kind
+from tailfault.scenario.variant_checks import about_build, about_copying
 from tailfault.scenario.workers import Workers, with_workers
 from tailfault.settings import ONE_OR_MORE, Multiple, Name, Settings
 from tailfault.shipped import Shelf
@@ -102,6 +104,11 @@ class Scenario:
     @property
     def conditions(self) -> list[str]:
         return [CONTROL, *(condition.name for condition in self.played)]
+
+    @property
+    def first_build(self) -> Build:
+        """Without `builds`, one that changes nothing."""
+        return next(iter(self.outline.builds.values()), Build())
 
     def section_of(self, name: str) -> str:
         """The top-level key under which a fault or a mitigation is written."""
@@ -204,6 +211,7 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
     for key in [key for key in ("mitigations", "builds") if getattr(scenario.outline, key)]:
         if scenario.outline.schedule.timeline:
             yield document.complaint("these are compared in a switchback; remove the timeline", key)
+    yield from _unsendable(scenario)
     for name in {name for name in scenario.conditions if scenario.conditions.count(name) > 1} - {CONTROL}:
         yield document.complaint(f'two conditions would be called "{name}"; rename a fault', "faults")
     for position, episode in enumerate(scenario.outline.schedule.timeline):
@@ -220,6 +228,25 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
         if workload := scenario.workloads.get(slo.workload):
             for key, problem in _unmeasurable(slo, workload):
                 yield document.complaint(problem, "slos", position, key)
+
+
+def _unsendable(scenario: Scenario) -> Iterator[str]:
+    document, workloads, topology = scenario.document, scenario.workloads, scenario.topology
+    builds = scenario.outline.builds
+    if len(builds) == 1:
+        yield document.complaint("names one, and it takes two to compare; add another", "builds")
+    for name, build in builds.items():
+        for message, *keys in about_build(build, workloads, topology):
+            yield document.complaint(message, "builds", name, *keys)
+    copying = {name: each for name, each in scenario.mitigations.items() if isinstance(each, Copying)}
+    for name, mitigation in copying.items():
+        for message, *keys in about_copying(mitigation, workloads, scenario.first_build, topology):
+            yield document.complaint(message, "mitigations", name, *keys)
+    labels = [*(f" on {name}" for name in builds), *(f" with {name}" for name in copying)]
+    for name in {name + label for name in workloads for label in labels} & workloads.keys():
+        yield document.complaint(
+            "another workload goes by that name in some windows; rename it", "workloads", name
+        )
 
 
 def _unpairable(scenario: Scenario, position: int) -> str | None:

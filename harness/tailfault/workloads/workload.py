@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, Self
 from urllib.parse import quote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tailfault import __version__, units
 from tailfault.settings import InputPath, PositiveSeconds, Settings
@@ -63,13 +63,35 @@ def _usable_url(url: str) -> str:
     return url
 
 
+def _sendable_headers(headers: dict[str, str]) -> dict[str, str]:
+    for header, value in headers.items():
+        if not TOKEN.fullmatch(header):
+            raise ValueError("has a name with a space, a colon or a line break; write `Name: value`")
+        if header.lower() in ("content-length", "transfer-encoding"):
+            raise ValueError(f"{header} is worked out for each request; leave it out")
+        if not value.isprintable():
+            raise ValueError(f"the value of {header} holds a line break or a control code")
+    return headers
+
+
+def _names_a_variable(variable: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", variable):
+        raise ValueError("takes the name of an environment variable, such as OPENAI_API_KEY, not the key")
+    return variable
+
+
+Url = Annotated[str, AfterValidator(_usable_url)]
+Headers = Annotated[dict[str, Text], AfterValidator(_sendable_headers)]
+Variable = Annotated[str, AfterValidator(_names_a_variable)]
+
+
 class Workload(Settings):
     kind: str
-    url: Annotated[str, AfterValidator(_usable_url)] | None = Field(default=None, repr=False)
+    url: Url | None = Field(default=None, repr=False)
     timeout: PositiveSeconds = 5.0
     deadline: PositiveSeconds | None = None
-    headers: dict[str, Text] = Field(default={}, repr=False)
-    api_key_env: str | None = None
+    headers: Headers = Field(default={}, repr=False)
+    api_key_env: Variable | None = None
     ca_file: InputPath | None = None
     client_cert: InputPath | None = None
     client_key: InputPath | None = None
@@ -140,25 +162,6 @@ class Workload(Settings):
             filled["Authorization"] = f"Bearer {key}"
             hidden.append(key)
         return filled, hidden
-
-    @field_validator("headers")
-    @classmethod
-    def _sendable_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        for header, value in headers.items():
-            if not TOKEN.fullmatch(header):
-                raise ValueError("has a name with a space, a colon or a line break; write `Name: value`")
-            if header.lower() in ("content-length", "transfer-encoding"):
-                raise ValueError(f"{header} is worked out for each request; leave it out")
-            if not value.isprintable():
-                raise ValueError(f"the value of {header} holds a line break or a control code")
-        return headers
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _names_a_variable(cls, variable: str | None) -> str | None:
-        if variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", variable):
-            raise ValueError("takes the name of an environment variable, such as OPENAI_API_KEY, not the key")
-        return variable
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

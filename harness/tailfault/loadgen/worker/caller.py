@@ -30,13 +30,15 @@ class Connections(Protocol):
 class DirectCaller:
     """One request to one target."""
 
-    def __init__(self, order: Order, pool: Connections) -> None:
+    def __init__(self, order: Order, pool: Connections, answers: dict[int, bytes] | None = None) -> None:
+        """Callers that share `answers` carry on each other's conversations."""
         self.order = order
         self._pool = pool
+        self._answers = {} if answers is None else answers
         script = order.script
         self._history: History | None = None
         if isinstance(script, ChatScript) and any(script.requests.previous):
-            self._history = History(script)
+            self._history = History(script, self._answers)
 
     def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
         order = self.order
@@ -55,3 +57,10 @@ class DirectCaller:
 
     def send(self, exchange: Exchange) -> None:
         self._pool.send(exchange)
+
+    def recall(self, index: int) -> dict[int, bytes]:
+        """The answers that a request will quote, which preparing a conversation's last turn forgets."""
+        return self._history.before(index) if self._history else {}
+
+    def remind(self, answers: dict[int, bytes]) -> None:
+        self._answers.update(answers)

@@ -42,6 +42,10 @@ class Pool:
             connection.close()
         self.send_afresh(exchange)
 
+    def apart(self) -> "Pool":
+        """A pool whose requests share no connection with one in flight here, as this one's never do."""
+        return self
+
     def send_afresh(self, exchange: Exchange) -> None:
         try:
             sock = sockets.begin_connecting(self.address, self.ports)

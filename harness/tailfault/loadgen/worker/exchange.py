@@ -18,6 +18,8 @@ Phases = tuple[float, float, float, float, float]
 
 NO_PHASES: Phases = (nan, nan, nan, nan, nan)
 
+_WORTH_RETRYING = (408, 429)
+
 
 @dataclass(frozen=True, repr=False)
 class Order:
@@ -73,6 +75,9 @@ class Exchange:
         "written",
     )
 
+    extra_requests = -1
+    """How many copies were sent; -1 where none could be."""
+
     def __init__(
         self,
         order: Order,
@@ -126,6 +131,16 @@ class Exchange:
         self.carrier = None
         self.answer.release()
         self._on_end(self)
+
+    def may_go_better(self) -> bool:
+        """Not if the request itself was refused, nor once part of a stream has reached the user."""
+        status, stream = self.answer.status or 0, self.answer.stream
+        refused = self.outcome is Outcome.HTTP_ERROR and status < 500 and status not in _WORTH_RETRYING
+        return not (refused or self.outcome is Outcome.NOT_SENT or (stream and stream.first_token_s))
+
+    def disown(self) -> None:
+        """Lets whoever was told of its end keep it, with no cycle between the two."""
+        del self._on_end
 
     def phases(self) -> Phases:
         """The first four add up to the time from `began` to `ended`. Call it after the end."""

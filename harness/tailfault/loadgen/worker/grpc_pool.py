@@ -49,6 +49,10 @@ class GrpcPool:
     def send(self, exchange: Exchange) -> None:
         self.place(Call(exchange, secure=self.tls_terms is not None))
 
+    def apart(self) -> "GrpcPool":
+        """A pool whose calls share no connection with this one's."""
+        return GrpcPool(self.address, self.tls_terms, self.ports)
+
     def place(self, call: "Call") -> None:
         channel = next((channel for channel in self.channels if channel.has_room), None)
         try:

@@ -8,10 +8,10 @@ from tailfault.workloads.script import ChatScript
 
 
 class History:
-    def __init__(self, script: ChatScript) -> None:
+    def __init__(self, script: ChatScript, answers: dict[int, bytes]) -> None:
         self._script = script
         self._continued = {number - 1 for number in script.requests.previous if number}
-        self._answers: dict[int, bytes] = {}
+        self._answers = answers
         """Escaped for JSON, and empty until the answer has come."""
 
     def request(self, index: int, salt: int) -> bytes:
@@ -22,6 +22,10 @@ class History:
             for earlier in self._script.conversation(index):
                 self._answers.pop(earlier, None)
         return request
+
+    def before(self, index: int) -> dict[int, bytes]:
+        turns = self._script.conversation(index)[:-1]
+        return {turn: self._answers[turn] for turn in turns if self._answers.get(turn)}
 
     def listen_to(self, exchange: Exchange) -> None:
         if exchange.index in self._answers and exchange.answer.stream:

@@ -47,7 +47,7 @@ class Ledger:
             retransmits,
             timeouts,
             rtt_ms,
-            -1,  # extra_requests: nothing is hedged
+            exchange.extra_requests,
         )
         for began, length_s, fatal in stream.times.gaps if stream else ():
             self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)

@@ -21,8 +21,6 @@ from tailfault.workloads.pipeline_placeholders import Unfilled, filled, sources_
 
 KEPT_BYTES = 4_000_000
 
-_WORTH_RETRYING = (408, 429)
-
 
 @dataclass(frozen=True)
 class Step:
@@ -163,7 +161,7 @@ class Journey(Exchange):
         if call.outcome is Outcome.OK:
             self._take_answer(step, copy, call)
             self.advance()
-        elif attempt < step.retries and _may_go_better(call):
+        elif attempt < step.retries and call.may_go_better():
             self._attempt(step, copy, attempt + 1)
         else:
             message = in_our_own_words(call.outcome, call.answer.status, call.message)
@@ -195,10 +193,3 @@ class Journey(Exchange):
                 "status": call.answer.status,
             }
         )
-
-
-def _may_go_better(call: Exchange) -> bool:
-    """Not if the request itself was refused, nor once part of a stream has reached the user."""
-    status, stream = call.answer.status or 0, call.answer.stream
-    refused = call.outcome is Outcome.HTTP_ERROR and status < 500 and status not in _WORTH_RETRYING
-    return not (refused or call.outcome is Outcome.NOT_SENT or (stream and stream.first_token_s))

@@ -1,0 +1,31 @@
+"""What hedging and failover share: they change no network, and have some requests sent again."""
+
+from abc import abstractmethod
+from typing import Annotated
+
+from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.mitigations.mitigation import Mitigation
+from tailfault.settings import ONE_OR_MORE, PositiveSeconds
+from tailfault.workloads.destination import Destination
+from tailfault.workloads.workload import Workload
+
+
+class Copying(Mitigation, Destination):
+    after: PositiveSeconds | None = None
+    workloads: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """By default, all."""
+
+    @abstractmethod
+    def rule(self, workload: Workload) -> CopyRule: ...
+
+    @property
+    def goes_elsewhere(self) -> bool:
+        """Whether copies need a route of their own."""
+        return any(getattr(self, key) for key in Destination.model_fields)
+
+    def named_nodes(self) -> list[tuple[str, str]]:
+        return [("node", self.node)] if self.node else []
+
+    @property
+    def _whose(self) -> str:
+        return f"a request of {', '.join(self.workloads)}" if self.workloads else "a request"
