@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
+from tailfault.agent import matches, nftables
 from tailfault.agent.network import KERNEL_ERRORS, LAB_ROUTE_METRIC
 from tailfault.agent.qdiscs import Bottleneck, Qdiscs
 from tailfault.labs import wiring
-from tailfault.labs.wiring import MTU, Cable
+from tailfault.labs.wiring import Cable
 from tailfault.nodes import namespaces
 
 __all__ = ["KERNEL_ERRORS", "Builder"]
@@ -26,6 +27,8 @@ _SYSCTLS = {
     "ipv4/icmp_ratelimit": "0",
     "ipv6/conf/default/disable_ipv6": "1",
 }
+_MUZZLES: list[nftables.Tables] = []
+"""The kernel deletes a table when its socket closes, so these stay for as long as the lab."""
 
 
 class Builder:
@@ -46,6 +49,8 @@ class Builder:
                 for cable in cables:
                     if node in cable.ends:
                         self._plug(route, node, cable)
+                if any(node in cable.ends and not cable.icmp for cable in cables):
+                    _muzzle()
                 for subnet, cable in wiring.routes(node, cables).items():
                     self._route(route, subnet, gateway=cable.address(cable.other_end(node)))
 
@@ -56,8 +61,9 @@ class Builder:
 
     def _plug(self, route: IPRoute, node: str, cable: Cable) -> None:
         index, peer = socket.if_nametoindex(cable.name), cable.other_end(node)
+        mtu = cable.mtu(node)
         # One segment a packet, as on a wire: veth lets a GSO packet past its MTU, and loses it whole.
-        route.link("set", index=index, state="up", mtu=MTU, gso_max_segs=1)
+        route.link("set", index=index, state="up", mtu=mtu, gso_max_segs=1)
         route.addr("add", index=index, address=cable.address(node), prefixlen=24)
         # ARP asks only once a second, which would stretch every outage.
         neighbour = {"dst": cable.address(peer), "lladdr": cable.hardware_address(peer)}
@@ -65,9 +71,9 @@ class Builder:
         self._route(route, f"{cable.address(peer)}/32", oif=index, scope="link")
         if cable.bits_per_s:
             bytes_per_s = int(cable.bits_per_s / 8)
-            limit = max(int(bytes_per_s * cable.buffer_s), 4 * MTU)
+            limit = max(int(bytes_per_s * cable.buffer_s), 4 * mtu)
             with contextlib.closing(Qdiscs()) as qdiscs:
-                qdiscs.set_bottleneck(cable.name, Bottleneck(bytes_per_s, limit), MTU)
+                qdiscs.set_bottleneck(cable.name, Bottleneck(bytes_per_s, limit), mtu)
 
     def _route(self, route: IPRoute, destination: str, **way: object) -> None:
         # Only the first namespace may make any algorithm its default, so routes pin it instead.
@@ -79,6 +85,15 @@ class Builder:
         namespaces.join(self.networks[node])
         with IPRoute() as route:
             yield route
+
+
+def _muzzle() -> None:
+    """Keeps the node that we are in from sending "fragmentation needed"."""
+    tables, family = nftables.Tables("lab"), nftables.INET
+    _MUZZLES.append(tables)
+    tables.open(family)
+    chain = tables.new_chain(family, "muzzle", nftables.Hook(family, nftables.OUTPUT, 0))
+    tables.commit([chain, tables.new_rule(family, "muzzle", matches.FRAGMENTATION_NEEDED + matches.DROP)])
 
 
 def _new_network() -> int:

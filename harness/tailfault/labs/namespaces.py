@@ -46,6 +46,10 @@ class Wire(Between):
     rate: BitsPerSecond | None = None
     buffer: PositiveSeconds = 0.012
     protect: str | None = None
+    mtu: int = Field(wiring.MTU, ge=576, le=16_000)
+    far_mtu: int | None = Field(None, ge=576, le=16_000)
+    """At the `to` end, if it differs."""
+    icmp: bool = True
 
 
 class NamespacesLab(Lab):
@@ -129,7 +133,17 @@ class NamespacesLab(Lab):
     def _cables(self) -> list[Cable]:
         standby = {wire.protect for wire in self.links.values()}
         return [
-            Cable(name, number, (wire.source, wire.to), name in standby, wire.rate, wire.buffer)
+            Cable(
+                name,
+                number,
+                (wire.source, wire.to),
+                name in standby,
+                wire.rate,
+                wire.buffer,
+                near_mtu=wire.mtu,
+                far_mtu=wire.far_mtu or wire.mtu,
+                icmp=wire.icmp,
+            )
             for number, (name, wire) in enumerate(self.links.items(), start=1)
         ]
 
@@ -142,7 +156,7 @@ class NamespacesLab(Lab):
             End(cable.ends[0], cable.name),
             End(cable.ends[1], cable.name),
             cable.bits_per_s,
-            mtu=wiring.MTU,
+            mtu=min(cable.near_mtu, cable.far_mtu),
             disposable=True,
             between_routers=senders.isdisjoint(cable.ends),
             protect=self._link(protect, cables, cable) if protect and not working else None,

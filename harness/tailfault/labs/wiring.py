@@ -17,6 +17,10 @@ class Cable:
     standby: bool
     bits_per_s: float | None
     buffer_s: float
+    near_mtu: int = MTU
+    far_mtu: int = MTU
+    icmp: bool = True
+    """Whether its two nodes say so when a packet is too big to forward."""
 
     # 198.18.0.0/15 is set aside for benchmarks, so no real network is shadowed.
     @property
@@ -28,6 +32,9 @@ class Cable:
 
     def hardware_address(self, node: str) -> str:
         return f"02:00:00:00:{self.number:02x}:{self.ends.index(node) + 1:02x}"
+
+    def mtu(self, node: str) -> int:
+        return self.near_mtu if node == self.ends[0] else self.far_mtu
 
     def other_end(self, node: str) -> str:
         return self.ends[1 - self.ends.index(node)]

@@ -1,7 +1,40 @@
-"""The `path` key."""
+"""The `path` key: what `tailfault check` holds the network path to."""
 
-from tailfault.settings import Settings
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from tailfault.scenario.slos import Limits
+from tailfault.settings import BitsPerSecond, PositiveSeconds, Settings, Share
 
 
-class PathLimits(Settings):
-    pass
+class Budgets(Settings):
+    """Times are of a round trip."""
+
+    latency: Limits | None = None
+    jitter: Limits | None = None
+    loss: Share | None = None
+    mtu: int | None = Field(None, ge=68, le=65_535)
+    allow_black_hole: bool = False
+
+
+class PathLimits(Budgets):
+    outage: PositiveSeconds | None = None
+    protect: Budgets | None = None
+    """What differs on the protect path."""
+    load: BitsPerSecond | None = None
+    """In place of the workloads' offered rate."""
+    skip: tuple[Literal["load", "protect"], ...] = ()
+    """Parts that are neither measured nor judged."""
+    probe_for: PositiveSeconds = Field(2.0, ge=0.5, le=60)
+
+    @field_validator("skip", mode="before")
+    @classmethod
+    def _may_be_one(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    def on_protect(self) -> Budgets:
+        own = self.protect.model_fields_set if self.protect else set()
+        return Budgets.model_construct(
+            **{key: getattr(self.protect if key in own else self, key) for key in Budgets.model_fields}
+        )

@@ -1,0 +1,111 @@
+"""Holds what was measured to its budgets. What was not measured, or not well enough, never passes."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tailfault.analysis.arrays import Floats
+from tailfault.analysis.binomial import shows_more_than, upper_bound
+from tailfault.analysis.path.results import Hop, Outage, PathMtu, Timing, Verdict
+from tailfault.analysis.percentiles import percentile_of
+from tailfault.analysis.wording import duration, figure, percent
+
+NOT_MEASURED = "not measured"
+
+
+class Ruling(NamedTuple):
+    measured: str
+    verdict: Verdict
+    reason: str = ""
+
+
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    found = set(verdicts)
+    return "fail" if "fail" in found else "pass" if found == {"pass"} else "inconclusive"
+
+
+def rule_mtu(found: PathMtu, least: int) -> Ruling:
+    if found.mtu is None:
+        return Ruling(NOT_MEASURED, "inconclusive", found.problem or "")
+    return (
+        Ruling(str(found.mtu), "pass")
+        if found.mtu >= least
+        else Ruling(str(found.mtu), "fail", limit_of(found))
+    )
+
+
+def rule_black_hole(found: PathMtu) -> Ruling:
+    if found.mtu is None:
+        return Ruling(NOT_MEASURED, "inconclusive", found.problem or "")
+    if found.limit == "black_hole":
+        return Ruling(f"over {found.mtu}", "fail", limit_of(found))
+    return Ruling("none", "pass")
+
+
+def rule_time(timing: Timing, ordered_ms: Floats, percentile: float, limit_ms: float) -> Ruling:
+    if not timing.sent:
+        return Ruling(NOT_MEASURED, "inconclusive", timing.problem or "no probe was sent")
+    value = percentile_of(ordered_ms, percentile)
+    if value.censored:
+        return Ruling("lost", "fail", f"{timing.lost:,} of {timing.sent:,} probes were lost")
+    if value.ms is None:
+        return Ruling(
+            NOT_MEASURED, "inconclusive", f"{len(ordered_ms):,} probes are too few; raise probe_for"
+        )
+    if value.ms <= limit_ms:
+        return _passed(duration(value.ms), timing)
+    if value.ms - timing.own_lag_ms <= limit_ms:
+        reason = f"our own delay line ran up to {duration(timing.own_lag_ms)} late, which could explain it"
+        return Ruling(duration(value.ms), "inconclusive", reason)
+    return Ruling(duration(value.ms), "fail")
+
+
+def rule_loss(timing: Timing, limit: float) -> Ruling:
+    if timing.loss is None:
+        return Ruling(NOT_MEASURED, "inconclusive", timing.problem or "no probe was sent")
+    measured, counts = percent(timing.loss), f"{timing.lost:,} of {timing.sent:,} probes were lost"
+    if shows_more_than(limit, timing.lost, timing.sent):
+        return Ruling(measured, "fail", counts)
+    bound = upper_bound(timing.lost, timing.sent)
+    if bound <= limit or limit == 0:
+        return _passed(measured, timing)
+    return Ruling(measured, "inconclusive", f"{counts}, which allows up to {percent(bound)}; raise probe_for")
+
+
+def rule_outage(outage: Outage, limit_ms: float) -> Ruling:
+    if outage.at_least_ms is None:
+        return Ruling(NOT_MEASURED, "inconclusive", outage.problem or "")
+    if outage.at_least_ms > limit_ms:
+        return Ruling(length_of(outage), "fail", outage.problem or "")
+    if (outage.at_most_ms or math.inf) <= limit_ms:
+        return Ruling(length_of(outage), "pass")
+    return Ruling(length_of(outage), "inconclusive", outage.problem or "the budget lies between two probes")
+
+
+def length_of(outage: Outage) -> str:
+    if outage.at_least_ms is None:
+        return NOT_MEASURED
+    if outage.at_most_ms is None:
+        return f"over {duration(outage.at_least_ms)}"
+    return f"{figure(outage.at_least_ms)} to {figure(outage.at_most_ms)} ms"
+
+
+def limit_of(found: PathMtu) -> str:
+    if found.hop is None:
+        return found.problem or "the sender's own interface"
+    return f"{'reported by ICMP' if found.limit == 'icmp' else 'a black hole'} {_where(found.hop)}"
+
+
+def _where(hop: Hop) -> str:
+    if not hop.exact:
+        stretch = f"between {hop.after} and {hop.before}" if hop.before else f"beyond {hop.after}"
+        return f"somewhere {stretch}; the hop cannot be named, since a router there does not answer"
+    if hop.before is None:
+        return f"at {hop.after}"
+    named = f" (link {hop.link})" if hop.link else f" (out of {hop.interface})" if hop.interface else ""
+    back = ", or anywhere on the way back" if hop.or_on_the_way_back else ""
+    return f"between {hop.after} and {hop.before}{named}{back}"
+
+
+def _passed(measured: str, timing: Timing) -> Ruling:
+    return Ruling(measured, "inconclusive", timing.problem) if timing.problem else Ruling(measured, "pass")

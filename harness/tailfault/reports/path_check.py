@@ -1,0 +1,180 @@
+"""What people and CI systems read of a `tailfault check`: the same tables on a terminal and in Markdown."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tailfault.analysis.path.budgets import NOT_MEASURED, length_of, limit_of
+from tailfault.analysis.path.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
+from tailfault.analysis.wording import duration, percent
+from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
+from tailfault.reports.wording import printable
+
+_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "mismatch": "bold red"}
+
+
+class _Section(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    remarks: list[str]
+
+
+def print_check(console: Console, result: CheckResult) -> None:
+    for section in _sections(result):
+        console.print(Text(f"\n{printable(section.title)}", "bold"))
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column in section.columns:
+            table.add_column(column, overflow="fold")
+        for row in section.rows:
+            table.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+        if section.rows:
+            console.print(table)
+        for remark in section.remarks:
+            console.print(Text(printable(f"- {remark}")), soft_wrap=True)
+    console.print(
+        Text.assemble("\nVerdict: ", (result.verdict, _STYLES[result.verdict]), f"; {_tally(result)}")
+    )
+
+
+def write_check(folder: Path, result: CheckResult) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "check.json").write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    (folder / "check.md").write_text("\n\n".join(_markdown(result)) + "\n", encoding="utf-8")
+    (folder / "junit.xml").write_bytes(_junit(result))
+
+
+def _markdown(result: CheckResult) -> Iterator[str]:
+    yield f"# Path check of {markdown_text(result.name)}: {result.verdict}"
+    yield markdown_text(f"{_tally(result)}. Lab: {result.lab}.")
+    for section in _sections(result):
+        yield f"## {markdown_text(section.title)}"
+        if section.rows:
+            yield markdown_table(section.columns, section.rows, len(section.columns))
+        if section.remarks:
+            yield markdown_list(section.remarks)
+
+
+def _junit(result: CheckResult) -> bytes:
+    """CI systems show a skipped case as green, so whatever could not be decided is an error."""
+    root = Element("testsuites", name=printable(f"tailfault check {result.name}"))
+    suite = SubElement(root, "testsuite", name=printable(result.name), time=f"{result.duration_s:.3f}")
+    for check in result.checks:
+        name, place = f"{check.subject} ({check.budget})", f"tailfault.path.{check.path}"
+        case = SubElement(suite, "testcase", classname=printable(place), name=printable(name))
+        if check.verdict != "pass":
+            tag = "failure" if check.verdict == "fail" else "error"
+            message = printable(f"{check.measured}; budget: {check.budget}")
+            SubElement(case, tag, type=check.verdict, message=message).text = printable(check.reason)
+    if not result.checks:
+        case = SubElement(suite, "testcase", classname="tailfault.path", name="a budget was judged")
+        SubElement(case, "error", type="inconclusive", message="the scenario sets no budget")
+    SubElement(suite, "system-out").text = "\n".join(map(printable, result.notes))
+    for counted in (root, suite):
+        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            counted.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _tally(result: CheckResult) -> str:
+    return f"{sum(each.verdict == 'pass' for each in result.checks)} of {len(result.checks)} checks passed"
+
+
+def _sections(result: CheckResult) -> Iterator[_Section]:
+    if result.links:
+        yield _Section(
+            "Links' MTUs",
+            ("Link", "One end", "Other end", ""),
+            [_link_row(each) for each in result.links],
+            [],
+        )
+    for path in result.paths:
+        yield _mtu_section(path)
+        yield _timing_section(path)
+        if checks := [each for each in result.checks if each.path == path.name]:
+            rows: list[tuple[str, ...]] = [
+                (each.subject, each.measured, each.budget, each.verdict) for each in checks
+            ]
+            yield _Section(
+                f"Budgets, {path.name}", ("Check", "Measured", "Budget", "Verdict"), rows, _reasons(checks)
+            )
+    if result.notes:
+        yield _Section("Notes", (), [], list(result.notes))
+
+
+def _link_row(link: LinkMtus) -> tuple[str, ...]:
+    def end(place: LinkEnd | None) -> str:
+        return f"{place.node} {place.interface}: {place.mtu}" if place else "unknown"
+
+    remark = "mismatch" if link.mismatch else "narrower than others" if link.narrow else ""
+    return link.name or "-", end(link.near), end(link.far), remark
+
+
+def _mtu_section(path: PathResult) -> _Section:
+    found = [(route.route, each) for route in path.routes for each in route.mtus]
+    rows: list[tuple[str, ...]] = [
+        (route, each.direction, str(each.mtu or NOT_MEASURED), limit_of(each)) for route, each in found
+    ]
+    ways = [", ".join(hop or "?" for hop in each.hops) for _, each in found[:1] if each.hops]
+    title = f"Path MTU, {path.name}" + (
+        f" ({path.address})" if path.address not in (None, path.target) else ""
+    )
+    return _Section(title, ("Path", "Direction", "MTU", "Limit"), rows, [f"Hops: {way}" for way in ways])
+
+
+def _timing_section(path: PathResult) -> _Section:
+    found = [(route.route, each) for route in path.routes for each in route.timings]
+    rows = [(route, each.load, *_timing_cells(each)) for route, each in found if each.sent]
+    problems: dict[str, list[str]] = {}
+    for route, each in found:
+        if each.problem:
+            problems.setdefault(each.problem if each.sent else f"{NOT_MEASURED}: {each.problem}", []).append(
+                f"{route} {each.load}"
+            )
+    remarks = [f"{', '.join(parts)}: {problem}" for problem, parts in problems.items()]
+    if path.outage:
+        remarks.append(
+            ": ".join(filter(None, ("Outage of a switch", length_of(path.outage), path.outage.problem)))
+        )
+    return _Section(
+        f"Round trips, {path.name}", ("Path", "Load", "p50", "p99", "Jitter", "Loss", "Probes"), rows, remarks
+    )
+
+
+def _timing_cells(timing: Timing) -> tuple[str, ...]:
+    def time(ms: float | None, percentile: float) -> str:
+        return (
+            duration(ms)
+            if ms is not None
+            else "lost"
+            if (timing.loss or 0) > 1 - percentile / 100
+            else "too few"
+        )
+
+    jitter = "too few" if timing.jitter_ms is None else duration(timing.jitter_ms)
+    return (
+        time(timing.p50_ms, 50),
+        time(timing.p99_ms, 99),
+        jitter,
+        percent(timing.loss or 0),
+        f"{timing.sent:,}",
+    )
+
+
+def _reasons(checks: list[Judgement]) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for check in checks:
+        if check.reason:
+            subjects.setdefault(check.reason, []).append(check.subject)
+    return [
+        f"{first}{f' and {len(others)} more' if others else ''}: {reason}"
+        for reason, (first, *others) in subjects.items()
+    ]
