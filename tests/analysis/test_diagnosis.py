@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
+from tailfault.analysis.diagnosis import examination
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
 from tailfault.analysis.diagnosis.sentences import explain, remedy
 from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Symptoms
 from tailfault.analysis.diagnosis.watch import SERIES
+from tailfault.analysis.wording import percent
 from tailfault.store.model import FaultInfo
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
 from tests.analysis.symptomatic import (
@@ -210,6 +212,61 @@ def test_quick_failures_are_a_backlog_only_if_the_server_says_so(status, mechani
     assert diagnosed(run)["it"].mechanism == mechanism
 
 
+def test_a_503_while_a_link_is_down_may_be_a_proxys_and_is_no_backlog():
+    run = symptomatic({"it": Cause(Fault(failing=0.3), series={(PORT, "link_up"): 0.5})})
+    run.requests.loc[run.requests.outcome == "http_error", "status"] = 503
+
+    found = diagnosed(run)["it"]
+
+    assert found.mechanism == "unexplained"
+    assert f"The link at {PORT} was down for about 4" in found.explanation
+
+
+def test_the_failed_share_is_the_attributions_even_where_requests_are_sampled(monkeypatch):
+    monkeypatch.setattr(examination, "_MOST_SAMPLED", 50)
+    summary = analyse(symptomatic({"it": Cause(Fault(failing=0.1))})).summary
+
+    share = percent(summary.attribution[0].fault_failed_share)
+    assert f"{share} of requests failed" in summary.diagnoses[0].explanation
+
+
+def lossy_and_far(**how):
+    """All requests take 60 ms more, and one in twelve waits for a loss probe, which is no timeout."""
+    resends = {("edge", "tcp_retransmits"): 8}
+    run = symptomatic({"it": Cause(Fault(add_ms=60), columns={"rtt_ms": 62}, series=resends)}, **how)
+    lost = (run.requests.latency_ms > 60) & (run.requests.index % 12 == 0)
+    for column, more in {"latency_ms": 240, "upload_ms": 240, "retransmits": 1}.items():
+        run.requests[column] += more * lost
+    return diagnosed(run)["it"]
+
+
+def test_a_loss_probes_wait_is_not_taken_for_more_trips_along_a_longer_path():
+    found = lossy_and_far()
+
+    assert (found.mechanism, found.also) == ("retransmit_timeouts", ("longer_path",))
+    assert found.parts_ms["longer_path"] == pytest.approx(60, abs=5)
+
+
+def test_a_nodes_resends_do_not_claim_a_delay_that_every_request_shared():
+    found = lossy_and_far(without=(*SOCKET, "server_ms"))
+
+    assert found.added_ms - found.parts_ms["retransmit_timeouts"] == pytest.approx(60, abs=10)
+
+
+@pytest.mark.parametrize(("cause", "mechanism"), [(BLOAT, "queueing"), (FLAP, "retransmit_timeouts")])
+def test_a_server_that_times_the_upload_too_is_not_blamed_for_the_network(cause, mechanism):
+    found = only(replace(cause, columns=cause.columns | {"server_ms": cause.fault.add_ms}))
+
+    assert (found.mechanism, found.also) == (mechanism, ())
+    assert "includes waiting for the upload" in found.explanation
+
+
+def test_a_time_that_fell_far_is_not_said_to_have_barely_moved():
+    seen = Symptoms("latency", Change(50, 250), server=Change(40, 1))
+
+    assert "barely moved" not in explain(seen, account_for(seen))
+
+
 def test_a_streams_gaps_are_explained_by_the_servers_retransmits():
     counters = {("core", "tcp_retransmits"): 30, ("core", "tcp_timeouts"): 20}
     stall = Cause(Fault(stall_s=0.4), series=counters)
@@ -237,6 +294,17 @@ def test_a_timeline_is_diagnosed_and_an_overlap_is_owned_up_to():
     assert {row.fault: row.recovery_s for row in summary.attribution} == {
         fault: each.recovery_s for fault, each in found.items()
     }
+
+
+def test_a_timelines_added_time_is_the_verdicts_rise_and_not_the_faults_first_blow():
+    run = symptomatic({"far": FAR}, duration_s=30, timeline=[("far", 10, 14)])
+    for column in ("latency_ms", "upload_ms"):
+        run.requests[column] += 80 * run.requests.due_s.between(10, 10.2)
+
+    summary = analyse(run).summary
+
+    (row,), (found,) = summary.attribution, summary.diagnoses
+    assert found.added_ms == pytest.approx(row.fault_ms - row.control_ms, rel=0.15)
 
 
 def test_the_slowest_hundredth_is_split_into_phases_that_add_up(summary):

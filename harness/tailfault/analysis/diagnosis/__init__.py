@@ -91,7 +91,8 @@ def _question(row: Attribution, subject: Subject, history: History) -> Question:
         return Question(row.endpoint, row.percentile, [*map(span_of, baseline)], [*map(span_of, windows)])
     # A timeline's fault may be on for a moment of a long window, and it strikes what is then in flight.
     spans = [Span(on.start_s - margin_s, on.end_s) for on in map(history.really_on, windows)]
-    return Question(row.endpoint, row.percentile, history.spans(row.baseline, margin_s), spans)
+    quiet = history.spans(row.baseline, margin_s)
+    return Question(row.endpoint, row.percentile, quiet, spans, by_sub_windows=True)
 
 
 def _overlapped(condition: str, history: History) -> bool:

@@ -26,6 +26,8 @@ class Account:
     refusals: bool = False
     """Most of the harm was requests that the server turned away."""
     server_by_exclusion: bool = False
+    server_awaited_upload: bool = False
+    """The server's own time rose because its clock ran while the network held up the request."""
     path_or_server: bool = False
     """The round trip rose, but by no more than a slower server's held acknowledgements would make it."""
 
@@ -58,9 +60,10 @@ def account_for(seen: Symptoms) -> Account:
     added_ms = seen.time.gain
     own_lag_ms = min(seen.send_lag.gain, added_ms)
     purse = _Purse(added_ms - own_lag_ms)
-    purse.pay("server_backlog", seen.server.gain)
-
     queue_ms = _queue_ms(seen)
+    server_ms = _server_ms(seen, queue_ms)
+    purse.pay("server_backlog", server_ms)
+
     doubtful_ms = 0 if queue_ms else _doubtful_rtt_ms(seen)
     path_ms = _path_ms(seen, queue_ms, doubtful_ms)
     purse.pay("queueing", queue_ms)
@@ -68,16 +71,19 @@ def account_for(seen: Symptoms) -> Account:
 
     loss: Mechanism = "black_hole" if _loses_only_large_packets(seen, queue_ms) else "retransmit_timeouts"
     purse.pay(loss, purse.left_ms * min(1, 2 * seen.timed_out.gain))
+    purse.pay(loss, seen.probe_wait.gain)
     if purse.left_ms >= SHORTEST_TIMER_MS / 2 and nodes_timed_out(seen):
-        purse.pay(loss, purse.left_ms)
+        purse.pay(loss, _beyond_the_fastest_ms(seen, purse))
     if trip_ms := queue_ms + path_ms:
         more_ms = min(purse.left_ms, _further_trips_ms(seen, trip_ms))
         purse.pay("queueing", more_ms * queue_ms / trip_ms)
         purse.pay("longer_path", more_ms * path_ms / trip_ms)
     # A round trip that grows suddenly brings needless resends too, and those cost next to nothing.
     if purse.left_ms >= SHORTEST_TIMER_MS / 2 or seen["drops"].leapt(1):
-        resent = 2 * seen.resent.gain if seen.resent.known else nodes_resent(seen)
-        purse.pay(loss, purse.left_ms * min(1, resent))
+        if seen.resent.known:
+            purse.pay(loss, purse.left_ms * min(1, 2 * seen.resent.gain))
+        elif nodes_resent(seen):
+            purse.pay(loss, _beyond_the_fastest_ms(seen, purse))
 
     by_exclusion = _only_the_server_is_left(seen, purse.left_ms, doubtful_ms)
     if by_exclusion:
@@ -86,8 +92,9 @@ def account_for(seen: Symptoms) -> Account:
         added_ms=added_ms,
         parts_ms=dict(sorted(purse.parts_ms.items(), key=lambda part: -part[1])),
         own_lag_ms=own_lag_ms,
-        refusals=seen.refused.gain > max(seen.failed.gain / 2, 0.01 if added_ms > _NOISE_MS else 0),
+        refusals=_mostly_refusals(seen),
         server_by_exclusion=by_exclusion,
+        server_awaited_upload=server_ms < seen.server.gain,
         path_or_server=doubtful_ms > 0 and not by_exclusion,
     )
 
@@ -99,6 +106,28 @@ def nodes_timed_out(seen: Symptoms) -> bool:
 
 def nodes_resent(seen: Symptoms) -> bool:
     return seen["tcp_retransmits"].leapt(seen.tail_per_s / 4)
+
+
+def _mostly_refusals(seen: Symptoms) -> bool:
+    """A proxy answers 503 too, when the network cuts it off from the server."""
+    if seen.link_went_down or seen["too_big"].leapt():
+        return False
+    return seen.refused.gain > max(seen.failed.gain / 2, 0.01 if seen.time.gain > _NOISE_MS else 0)
+
+
+def _server_ms(seen: Symptoms, queue_ms: float) -> float:
+    """Many servers start their clock at the request's head, and so count a slow upload as their own time."""
+    after_upload_ms = max(0, seen.time.gain - seen.transfer.gain)
+    lost = seen.timed_out.gain > 0.25 or seen.probe_wait.gain > seen.time.gain / 4
+    held_up = lost or queue_ms > 0 or seen.rtt.gain > HELD_ACK_MS * seen.stages
+    overlaps = seen.server.gain > after_upload_ms + HELD_ACK_MS * seen.stages
+    return after_upload_ms if held_up and overlaps and seen.transfer.known else seen.server.gain
+
+
+def _beyond_the_fastest_ms(seen: Symptoms, purse: _Purse) -> float:
+    """What a node's counters may claim: a delay that all requests share, shorter than a timer, is no loss."""
+    shared_ms = seen.fastest_nearby.gain if seen.fastest_nearby.gain < SHORTEST_TIMER_MS else 0
+    return purse.left_ms - max(0, shared_ms - sum(purse.parts_ms.values()))
 
 
 def _queue_ms(seen: Symptoms) -> float:

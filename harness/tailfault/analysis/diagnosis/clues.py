@@ -60,6 +60,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
     add("wait for the first byte", "ms", seen.first_byte, _SERVER)
     add("our own send lag", "ms", seen.send_lag, (), always=False)
     add("slow requests that waited for a retransmit timer", "share", seen.timed_out, _LOSS)
+    add("wait for a loss probe to resend", "ms", seen.probe_wait, _LOSS, always=False)
     add("segments resent", "/request", seen.retransmits, _LOSS)
     add("requests refused with 429 or 503", "share", seen.refused, _SERVER, always=False)
     for series, bears_on in _BEARS_ON.items():

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Indices, Span, cuts
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, cuts, divide
+from tailfault.analysis.coincidence import sub_windows
 from tailfault.analysis.diagnosis.account import SHORTEST_TIMER_MS
 from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
 from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
@@ -19,6 +20,7 @@ from tailfault.analysis.traffic import Traffic
 
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
 _NEIGHBOURS = 10
+_MOST_PARTS = 10_000
 _ALWAYS_FITS_BYTES = 576
 _BUFFERED_BYTES = 65_536
 """The upload of more than this may wait for the server to read it."""
@@ -33,6 +35,8 @@ class Question:
     percentile: float | None
     control: Sequence[Span]
     fault: Sequence[Span]
+    by_sub_windows: bool = False
+    """The percentile is the median sub-window's, as in a timeline, and not that of a fault's onset."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,13 @@ def _requests_at(due_s: Floats, traffic: Traffic) -> Indices:
 
 def _sides(question: Question, waits: _Waits, traffic: Traffic) -> tuple[_Side, _Side]:
     percentile = question.percentile or 99.0
-    usual = _slowest(waits, question.control, percentile)
-    worst = _slowest(waits, question.fault, percentile)
+    parts = sub_windows(waits.signal) if question.by_sub_windows else 1
+    control, fault, least = question.control, question.fault, _LEAST_TAIL
+    if parts > 1 and fault:
+        fault, least = [part for span in fault for part in divide(span, parts)], 1
+        step_s = max(_usual_length_s(fault), sum(span.length_s for span in control) / _MOST_PARTS, 1e-3)
+        control = [part for span in control for part in divide(span, max(1, round(span.length_s / step_s)))]
+    usual, worst = (_slowest(waits, spans, percentile, least) for spans in (control, fault))
     usual_ms = _median(waits.ms[usual])
     due = places_in(cuts(waits.signal.at_s, question.fault))
     failed = due[np.isinf(waits.signal.ms[due])]
@@ -130,11 +139,15 @@ def _sides(question: Question, waits: _Waits, traffic: Traffic) -> tuple[_Side, 
     return _side(waits, usual, question.control, traffic), _side(waits, worst, question.fault, traffic)
 
 
-def _slowest(waits: _Waits, spans: Sequence[Span], percentile: float) -> Indices:
+def _usual_length_s(spans: Sequence[Span]) -> float:
+    return _median(np.array([span.length_s for span in spans]))
+
+
+def _slowest(waits: _Waits, spans: Sequence[Span], percentile: float, least: int) -> Indices:
     """Of each span, the requests of which the percentile is the median."""
     share = 2 * (1 - percentile / 100)
     each = [
-        cut.start + largest(waits.ms[cut], max(_LEAST_TAIL, round(share * (cut.stop - cut.start))))
+        cut.start + largest(waits.ms[cut], max(least, round(share * (cut.stop - cut.start))))
         for cut in cuts(waits.signal.at_s, spans)
     ]
     return np.concatenate([np.empty(0, np.intp), *each])
@@ -175,18 +188,24 @@ def _symptoms(
     # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
     far_end_only = wait == "max_gap" or not math.isnan(_mean(tails[1].retransmits))
     rtt, rtt_of_uploads = _round_trip(tails[1], *samples)
+    failed = _change([_failed_share(traffic, side.spans) for side in sides])
+    refusing = [
+        np.isin(each.status[lost], _REFUSALS).sum() / max(1, lost.sum())
+        for each, lost in zip(samples, (_failed(traffic, side.sample) for side in sides), strict=True)
+    ]
     found = Symptoms(
         wait=wait,
         time=time,
         tail_per_s=fault.tail_per_s,
+        span_s=_usual_length_s(question.fault),
         stages=len(traffic.info.stages) or 1,
         relayed=traffic.info.relayed,
         rtt=rtt,
         rtt_of_uploads=rtt_of_uploads,
         retransmits=_change([_mean(each.retransmits, known=0) for each in samples]),
         handshake=_change([_median(each.connect_ms) for each in samples]),
-        failed=_change([_mean(_failed(traffic, side.sample).astype(float)) for side in sides]),
-        refused=_change([_mean(np.isin(each.status, _REFUSALS).astype(float)) for each in samples]),
+        failed=failed,
+        refused=Change(failed.control * refusing[0], failed.fault * refusing[1]),
         series=watch.series(question.control, question.fault, (control.waiting, fault.waiting), far_end_only),
         detour=watch.detour(question.control, question.fault),
     )
@@ -202,13 +221,21 @@ def _symptoms(
         fastest_nearby=_change([_fastest_nearby_ms(side) for side in sides]),
         resent=_change([_mean(np.sign(each.retransmits)) for each in tails]),
         timed_out=_change([_mean(_took_a_timer(each, time.control)) for each in tails]),
+        probe_wait=_change([_mean(_probe_wait_ms(*each)) for each in zip(tails, samples, strict=True)]),
         large_alone_stall=_large_alone_stall(
             tails[1], samples[1], _failed(traffic, fault.sample), time.control
         ),
     )
 
 
-def _failed(traffic: Traffic, places: Indices) -> Flags:
+def _failed_share(traffic: Traffic, spans: Sequence[Span]) -> float:
+    """Of every request, not of a sample, so that it agrees with the attribution's."""
+    own = cuts(traffic.due_s, spans)
+    due = sum(cut.stop - cut.start for cut in own)
+    return sum(int(_failed(traffic, cut).sum()) for cut in own) / due if due else math.nan
+
+
+def _failed(traffic: Traffic, places: Indices | slice) -> Flags:
     """A request that was never sent is our failure, and says nothing about the service."""
     return traffic.sent[places] & ~traffic.ok[places]
 
@@ -253,6 +280,20 @@ def _took_a_timer(requests: Picked, usual_ms: float) -> Floats:
     """1 or 0. Kernels before 6.7 count no timeouts: there it is a resend on a request slow enough for one."""
     inferred = np.sign(requests.retransmits) * (requests.latency_ms > usual_ms + SHORTEST_TIMER_MS)
     return np.where(np.isnan(requests.retransmit_timeouts), inferred, np.sign(requests.retransmit_timeouts))
+
+
+def _probe_wait_ms(tail: Picked, sample: Picked) -> Floats:
+    """A lost last segment is resent by the loss probe's timer, which the kernel counts as no timeout.
+
+    It shows as a resent upload that took a timer longer than clean ones, and too long for a fast retransmit.
+    """
+    clean_ms = sample.upload_ms[(sample.retransmits == 0) & ~np.isnan(sample.upload_ms)]
+    if not len(clean_ms):
+        return np.empty(0)
+    stall_ms = tail.upload_ms - np.quantile(clean_ms, 0.9)
+    least_ms = np.fmax(SHORTEST_TIMER_MS, 3 * np.fmax(tail.rtt_ms, _median(sample.rtt_ms)))
+    probed = (tail.retransmits > 0) & (tail.retransmit_timeouts == 0) & (stall_ms > least_ms)
+    return np.where(probed, stall_ms, 0)
 
 
 def _large_alone_stall(tail: Picked, sample: Picked, failed: Flags, usual_ms: float) -> bool:

@@ -39,9 +39,15 @@ _OUTAGE_REMEDY = (
     "Mend the link or fail over faster. Meanwhile hedge or retry early on another connection: TCP's timers "
     "double, so requests wait longer than the outage lasts."
 )
+_REFUSAL_REMEDY = (
+    "Find what turned them away. If it was the server, add capacity or raise its limits. But a proxy also "
+    "answers 503 when the network cuts it off from the server."
+)
 
 
 def remedy(seen: Symptoms, account: Account) -> str:
+    if account.refusals:
+        return _REFUSAL_REMEDY
     if account.mechanism == "retransmit_timeouts" and seen.link_went_down:
         return _OUTAGE_REMEDY
     if account.mechanism == "retransmit_timeouts" and seen.queue_overflowed:
@@ -55,7 +61,7 @@ def explain(seen: Symptoms, account: Account) -> str:
 
 def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     if account.refusals:
-        yield f"The server turned {percent(seen.refused.fault)} of requests away with 429 or 503."
+        yield f"{percent(seen.refused.fault)} of requests were turned away with 429 or 503."
     if account.added_ms:
         slower = f"{duration(seen.time.fault)} instead of {duration(seen.time.control)}"
         yield f"The slowest {_WAITS[seen.wait]} took {slower}."
@@ -69,6 +75,8 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     if spurious and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
         rose = _rose(seen.retransmits, "a request")
         yield f"Retransmits {rose}, but few waited for a timer, as when a round trip grows suddenly."
+    if account.server_awaited_upload:
+        yield f"The server's own time rose {_from_to(seen.server)}, but that includes waiting for the upload."
     if account.own_lag_ms > LESSER_SHARE * account.added_ms:
         yield f"{_part(account.own_lag_ms, account)} was tailfault's own lag in sending."
     if still := _stood_still(seen, account):
@@ -117,15 +125,17 @@ def _resends(seen: Symptoms) -> str:
     return listed(shown) or f"{percent(seen.resent.fault)} of them resent a segment"
 
 
-def _outage(link: Change) -> str:
-    return f"The link at {link.where} was down for {percent(1 - link.fault)} of the time."
+def _outage(seen: Symptoms) -> str:
+    link = seen["link_up"]
+    down = duration(1000 * seen.span_s * (1 - link.fault), 2)
+    return f"The link at {link.where} was down for about {down} in a typical window."
 
 
 def _retransmit_timeouts(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     yield f"{part} was spent waiting for lost packets to be resent: {_resends(seen)}."
     drops = seen["drops"]
     if seen.link_went_down:
-        yield _outage(seen["link_up"])
+        yield _outage(seen)
     elif drops.leapt(1):
         full = f", on a link {percent(min(1, seen['link_use'].fault))} full" * seen.queue_overflowed
         yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
@@ -186,7 +196,7 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
     if not _DELAYS & {account.mechanism, *account.also}:
         times["the round trip"] = UNKNOWN if seen.rtt_of_uploads else seen.rtt
         times["the watched queues"] = seen["queue_ms"]
-    still = [name for name, change in times.items() if change.rise < slight_ms]
+    still = [name for name, change in times.items() if abs(change.rise) < slight_ms]
     resends = [each for each in (seen.retransmits, seen["tcp_retransmits"]) if each.known]
     if resends and not (seen.retransmits.leapt(0.01) or seen.resent.gain or nodes_resent(seen)):
         still.append("retransmits")
@@ -195,7 +205,7 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
 
 def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
     if seen.link_went_down:
-        yield _outage(seen["link_up"])
+        yield _outage(seen)
     if account.path_or_server:
         yield (
             f"The round trip rose {_from_to(seen.rtt)}. A longer path does that, but so does a slower "

@@ -42,6 +42,8 @@ class Symptoms:
     time: Change
     tail_per_s: float = 1
     """How many requests a second the tail stands for."""
+    span_s: float = 1
+    """The usual length of a span with the fault."""
     stages: int = 1
     relayed: bool = False
 
@@ -58,6 +60,8 @@ class Symptoms:
     resent: Change = UNKNOWN
     timed_out: Change = UNKNOWN
     """The shares of the tail that resent a segment, and that waited for a retransmit timer."""
+    probe_wait: Change = UNKNOWN
+    """The time that uploads stalled until a loss probe resent them, which is not in `timed_out`."""
 
     retransmits: Change = UNKNOWN
     """For each request. This and the next four are of all requests, not only of the tail."""
