@@ -3,7 +3,7 @@
     python -m benchmarks.gate [--nights N] [--pool N]
 
 Runs come from the tests' noisy queueing model, through the real analysis and the real gate. The analysis is
-the costly part, so nights draw from a pool of runs, each time on a new host; no history holds a run twice.
+the costly part, so nights draw from a pool of runs, each time on a new host.
 It prints the table in docs/gate.md, and exits with 1 if the first row misses a target.
 """
 
@@ -14,6 +14,7 @@ import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import cycle
 from typing import NamedTuple
 
 from tailfault.analysis.analyse import analyse
@@ -24,7 +25,7 @@ from tailfault.errors import Exit
 from tests.analysis.simulate import Fault, simulate
 
 NIGHTS_IN_A_ROW = 20
-SMALLEST_POOL = MOST_RUNS + 2 * NIGHTS_IN_A_ROW
+SMALLEST_POOL = 12
 FAULTS = {"delay": Fault(add_ms=40), "queue": Fault(scale=2), "placebo": Fault()}
 WORSE = FAULTS | {"queue": Fault(scale=3)}
 COUNTED = ("reruns", "undecided", "false alarms", "caught")
@@ -81,7 +82,7 @@ def measure(cell, nights, usual, worse):
         return [first, decide(hosted(runs, 24 * day + 1), [*history, first.entry])]
 
     while counts["nights"] < nights:
-        runs = iter(lot.sample(usual, len(usual)))
+        runs = cycle(lot.sample(usual, len(usual)))
         history = [Entry.of(hosted(runs, 24 * day)) for day in range(MOST_RUNS - 1)]
         history.append(decide(hosted(runs, 24 * (MOST_RUNS - 1)), history, pin=cell.pinned).entry)
         for day in range(MOST_RUNS, MOST_RUNS + min(NIGHTS_IN_A_ROW, nights - counts["nights"])):

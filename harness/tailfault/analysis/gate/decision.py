@@ -186,7 +186,7 @@ def _breach(checks: Sequence[Check]) -> str:
     write = percent if worst.metric.endpoint == "failed" else duration
     value = duration(None) if worst.censored else write(worst.value or 0, 3)
     limit = f"{'a pinned' if worst.pinned else 'a'} limit of {write(worst.limit or 0, 3)}"
-    more = f" So it is with {counted(len(checks) - 1, 'other metric')}." if len(checks) > 1 else ""
+    more = f" The same goes for {counted(len(checks) - 1, 'other metric')}." if len(checks) > 1 else ""
     return (
         f"the {worst.metric.name} is {value}, against {limit} (usually {write(worst.usual or 0, 3)}).{more}"
     )

@@ -63,6 +63,12 @@ class _Time(NamedTuple):
 
 
 def readings_of(summary: Summary) -> Iterator[Reading]:
+    of_variants = {
+        (each.workload, each.condition, each.endpoint): [
+            _Time(each.percentile, math.inf if each.ms is None else each.ms)
+        ]
+        for each in getattr(summary, "window_medians", ())
+    }
     for workload, result in summary.workloads.items():
         info = summary.run.workloads[workload]
         endpoints: tuple[Endpoint, ...] = ("ttft", "max_gap") if info.streams else ("latency",)
@@ -73,7 +79,8 @@ def readings_of(summary: Summary) -> Iterator[Reading]:
             telling = own or [row for row in rows if row.baseline == condition]
             failed = _failed_share(condition, telling if summary.run.mode == "switchback" else [], measures)
             for endpoint in endpoints:
-                for time in _times(condition, endpoint, telling, measures):
+                scored = of_variants.get((workload, condition, endpoint))
+                for time in scored or _times(condition, endpoint, telling, measures):
                     censored = math.isinf(time.ms)
                     yield Reading(
                         metric=Metric(
@@ -121,7 +128,7 @@ def _times(
 
 def _pooled_time(endpoint: Endpoint, measures: Measures) -> list[_Time]:
     """The highest percentile that the samples allow, after any higher that fell among failures."""
-    times = []
+    times: list[_Time] = []
     for percentile in _POOLED if endpoint in measures.metrics else ():
         found = measures.metrics[endpoint].percentiles[label(percentile)]
         if found.ms is not None:

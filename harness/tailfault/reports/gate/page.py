@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d, Span
+from bokeh.models import ColumnDataSource, HoverTool, Range1d
 from bokeh.plotting import figure
 
 from tailfault import __version__
@@ -46,15 +46,15 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
         (x, run, run.by_metric[check.metric]) for x, run in enumerate(runs) if check.metric in run.by_metric
     ]
     real = [reading.value for _, _, reading in shown if not reading.censored]
+    write = rows.writer(check)
     x_range = Range1d(start=-0.8, end=len(runs) - 0.2)
     if check.metric.endpoint == "failed":
-        write, top = wording.share, 1.15 * max([*real, check.limit or 0])
+        top = 1.15 * max([*real, check.limit or 0])
         plot = look.blank_plot(190, x_range=x_range, y_range=Range1d(start=-top / 20, end=top))
         step = float(f"{top / 4:.1g}")
         look.label_axis(plot, 1, {step * tick: write(step * tick) for tick in range(math.ceil(top / step))})
         heights = real
     else:
-        write = wording.duration
         scale = look.TimeScale.around([*real, check.limit], with_failures=len(real) < len(shown))
         plot = look.blank_plot(190, x_range=x_range, y_axis_type="log", y_range=scale.range())
         look.label_axis(plot, 1, scale.labels(most=6))
@@ -64,7 +64,7 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
     plot.xgrid[0].visible = False
     for level, colour, dash in ((check.usual, look.INK, "dotted"), (check.limit, look.VERMILION, "dashed")):
         if level is not None:
-            plot.add_layout(Span(location=level, line_color=colour, line_dash=dash, line_width=1.5))
+            plot.line([-1, len(runs)], [level, level], color=colour, line_dash=dash, line_width=1.5)
     kept = [(x, height) for (x, run, _), height in zip(shown, heights, strict=True) if run.accepted]
     plot.line([x for x, _ in kept], [height for _, height in kept], color=look.BLUE, alpha=0.5)
     source = ColumnDataSource(

@@ -1,5 +1,6 @@
 """The gate's checks in words, so that the terminal, the page, Markdown and JUnit never disagree."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tailfault.analysis.gate.checks import Check, Status
@@ -33,9 +34,12 @@ class Row(NamedTuple):
     runs: str
 
 
+def writer(check: Check) -> Callable[[float | None], str]:
+    return wording.share if check.metric.endpoint == "failed" else wording.duration
+
+
 def row_of(check: Check) -> Row:
-    metric = check.metric
-    write = wording.share if metric.endpoint == "failed" else wording.duration
+    metric, write = check.metric, writer(check)
     return Row(
         _STATUSES[check.status][0],
         metric.workload,
