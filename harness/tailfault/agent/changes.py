@@ -33,8 +33,12 @@ class Selector:
     """A node. The controller puts its addresses in place of it before any agent sees this."""
     workload: str | None = None
     """Likewise a workload, or a pipeline's stage."""
+    sink: str | None = None
+    """Likewise the floods that end at this node."""
 
     def __str__(self) -> str:
+        if self.sink:
+            return f"the flood to {self.sink}"
         parts = (self.protocol, self.port and f"port {self.port}", self.workload or self.peer or self.address)
         return " ".join(str(part) for part in parts if part)
 
@@ -116,6 +120,15 @@ class Queue(PortChange):
 
 
 @dataclass(frozen=True)
+class Throttle(Queue):
+    """A queue for bulk traffic alone. With `on_trigger` it waits for the controller's word, and then stays on
+    for `hold_s`; never past its step's end."""
+
+    on_trigger: bool = False
+    hold_s: float = 0.0
+
+
+@dataclass(frozen=True)
 class Discipline(PortChange):
     """How our bottlenecks at a port queue: those of `Queue` changes, and with `in_place` the lab's own.
 
@@ -172,6 +185,34 @@ class Reroute(PortChange):
 
 
 @dataclass(frozen=True)
+class Divert(PortChange):
+    """Sends the flows in scope to `destinations` out of this port, and leaves the rest on `instead_of`."""
+
+    instead_of: str = ""
+    gateway: str = ""
+    destinations: tuple[str, ...] = ()
+    carries_data: bool = True
+    """False where only acknowledgements pass, of which UDP has none."""
+
+
+@dataclass(frozen=True)
+class SegmentLimit(Change):
+    """The workloads' and floods' packets that this node makes are no larger than IPv4 segments of `mss`."""
+
+    mss: int
+
+
+@dataclass(frozen=True)
+class Sysctl(Change):
+    """A number under `net.`, which belongs to the node's network namespace."""
+
+    name: str
+    value: int
+    is_the_remedy: bool = False
+    """The user is told if the node has this value anyway."""
+
+
+@dataclass(frozen=True)
 class ForgetPathMtu(Change):
     """When it ends, the node forgets the path MTUs that it learned, which would otherwise last 10 minutes."""
 
@@ -222,7 +263,7 @@ class Step:
 
 
 def _decode_change(encoded: dict[str, Any]) -> Change:
-    kinds = {kind.__name__: kind for kind in (*Change.__subclasses__(), *PortChange.__subclasses__())}
+    kinds = {kind.__name__: kind for base in (Change, PortChange, Queue) for kind in base.__subclasses__()}
     fields = {key: tuple(value) if isinstance(value, list) else value for key, value in encoded.items()}
     if "port" in fields:
         fields["port"] = Port(**encoded["port"])

@@ -104,6 +104,22 @@ def forget_path_mtus() -> None:
             _flush_switch(version).write_text("1")
 
 
+def can_write_sysctl(name: str) -> bool:
+    return os.access(_sysctl(name), os.W_OK)
+
+
+def read_sysctl(name: str) -> int:
+    return int(_sysctl(name).read_text())
+
+
+def write_sysctl(name: str, value: int) -> None:
+    _sysctl(name).write_text(str(value))
+
+
 def _flush_switch(version: str) -> Path:
+    return _sysctl(f"net.{version}.route.flush")
+
+
+def _sysctl(name: str) -> Path:
     """A sidecar's own /proc/sys is read-only, so it is given this part of it in another place."""
-    return Path(os.environ.get("TAILFAULT_NET_SYSCTLS", "/proc/sys/net"), version, "route/flush")
+    return Path(os.environ.get("TAILFAULT_NET_SYSCTLS", "/proc/sys/net"), *name.split(".")[1:])

@@ -120,6 +120,10 @@ class Agent(Observer):
         self._next_sample = time.monotonic()
         ask_for_priority()
 
+    def _on_trigger(self, order: Message) -> None:
+        if self._timeline:
+            self._timeline.trigger(order["number"])
+
 
 def _lock(interface: str) -> socket.socket:
     """An abstract socket belongs to the network namespace and is freed when its process dies."""

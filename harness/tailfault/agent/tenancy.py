@@ -71,7 +71,7 @@ class Tenancy:
         return Timeline(self._site.steps, self._by_step, zero, self._journal.vanished)
 
     def queue_lanes(self) -> dict[Port, list[str]]:
-        return {port: sorted(lanes) for port, lanes in self._site.queue_lanes.items()}
+        return {port: sorted(lanes) for port, lanes in self._site.queue_lanes.items() if lanes}
 
     def sample(self) -> list[tuple[str, str, float]]:
         """The port, series and value of each reading. A switch that has failed says so when its step ends."""

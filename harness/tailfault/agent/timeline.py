@@ -26,7 +26,8 @@ class _Edge(NamedTuple):
 
 @dataclass
 class _Progress:
-    began_s: float
+    step: Step
+    began_s: float = 0.0
     problems: list[str] = field(default_factory=list)
 
 
@@ -52,6 +53,8 @@ class Timeline:
         """Does what is due, and returns the reports of the steps that are over."""
         if self._edges and self._edges[0].at_s <= self._now_s():
             self._flip_together()
+        for step in self._on():
+            self._try(step, self._switches[step.number].keep_time)
         over = [
             each
             for each in self._ended
@@ -59,6 +62,15 @@ class Timeline:
         ]
         self._ended = [each for each in self._ended if each not in over]
         return [self._report(*each) for each in over]
+
+    def trigger(self, number: int) -> None:
+        """A word that comes too late for its step does nothing."""
+        for step in self._on():
+            if step.number == number:
+                self._try(step, self._switches[number].trigger)
+
+    def _on(self) -> list[Step]:
+        return [each.step for each in self._progress.values() if self._now_s() < each.step.end_s]
 
     def _flip_together(self) -> None:
         """Flips every switch of the next instant, and only then reads them back."""
@@ -84,7 +96,7 @@ class Timeline:
         if edge.entering:
             step = edge.entering
             switch = self._switches[step.number]
-            self._progress[step.number] = progress = _Progress(0.0)
+            self._progress[step.number] = progress = _Progress(step)
             self._try(
                 step, switch.retune if edge.leaving else switch.engage, step.change, step.end_s - step.start_s
             )

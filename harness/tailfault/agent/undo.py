@@ -12,8 +12,10 @@ from typing import Any
 from pyroute2 import NetlinkError
 
 from tailfault.agent import link_state, nftables
+from tailfault.agent.changes import ChangeError
 from tailfault.agent.command_runner import finish_abandoned
-from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus
+from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus, read_sysctl, write_sysctl
+from tailfault.agent.policy import PolicyTable
 from tailfault.agent.qdiscs import Bottleneck
 
 Undo = dict[str, Any]
@@ -56,6 +58,19 @@ def delete_routes(network: Network, destinations: list[str], gateway: str) -> No
                 raise
 
 
+def delete_policy(network: Network, table: int) -> None:
+    with contextlib.closing(PolicyTable(table)) as ours:
+        ours.clear()
+        if any(ours.size()):
+            raise ChangeError("some are still there")
+
+
+def restore_sysctl(network: Network, name: str, usual: int, ours: int) -> None:
+    """A value that is neither is the operator's."""
+    if read_sysctl(name) == ours:
+        write_sysctl(name, usual)
+
+
 def forget_learned_mtus(network: Network) -> None:
     forget_path_mtus()
 
@@ -71,6 +86,8 @@ _STEPS: tuple[Callable[..., None], ...] = (
     bring_up,
     restore_bottleneck,
     delete_routes,
+    delete_policy,
+    restore_sysctl,
     forget_learned_mtus,
     stop_command,
 )

@@ -52,8 +52,9 @@ def bind(
     steps: Sequence[PlannedStep],
     nodes: Mapping[str, Interfaces],
     flows: Mapping[str, Sequence[Selector]] | None = None,
+    sinks: Mapping[str, Selector] | None = None,
 ) -> list[PlannedStep]:
-    """Without `flows`, which are known only after the preflight, a scope's workloads stay as names."""
+    """Without `flows` and `sinks`, which are known only later, those in a scope stay as names."""
 
     @cache
     def bound(node: str, fault: str, change: Change) -> Change:
@@ -63,6 +64,8 @@ def bind(
         scope = tuple(each for selector in change.scope for each in _addressed(fault, selector, nodes))
         if flows is not None:
             scope = tuple(each for one in scope for each in (flows[one.workload] if one.workload else [one]))
+        if sinks is not None:
+            scope = tuple(sinks[one.sink] if one.sink else one for one in scope)
         return replace(change, port=port, scope=scope)
 
     return [

@@ -146,7 +146,8 @@ class Injector:
         """
         parts = {**{name: (name,) for name in workloads}, **(pipelines or {})}
         flows = {name: [workloads[call] for call in calls] for name, calls in parts.items()}
-        steps = binding.bind(steps, self.survey.interfaces(), flows)
+        sinks = self._open_sinks(steps)
+        steps = binding.bind(steps, self.survey.interfaces(), flows, sinks)
         self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
         self._lock_links()
@@ -163,7 +164,7 @@ class Injector:
             "workloads": {workload: asdict(selector) for workload, selector in workloads.items()},
             "spared": [asdict(flow) for flow in self.survey.control_flows()],
             "control_addresses": self.survey.control_addresses(),
-            "sinks": self._open_sinks(steps),
+            "sinks": {node: asdict(sink) for node, sink in sinks.items()},
         }
         nodes = list(dict.fromkeys(planned.node for planned in steps))
         lasting = {
@@ -196,6 +197,10 @@ class Injector:
             self._agents[name].child.send(watch)
         if self._capturing:
             self._capturing.start(zero, folder)
+
+    def trigger(self, planned: PlannedStep) -> None:
+        """Turns on a change that waits for it. The agent turns it off."""
+        self._agents[planned.node].child.send({"type": "trigger", "number": planned.step.number})
 
     @property
     def all_delivered(self) -> bool:
@@ -290,13 +295,13 @@ class Injector:
         except EnvironmentFailure as error:
             return [f"its state is unknown, because {error}"]
 
-    def _open_sinks(self, steps: Sequence[PlannedStep]) -> dict[str, Message]:
+    def _open_sinks(self, steps: Sequence[PlannedStep]) -> dict[str, Selector]:
         sources = {step.change.to: node for node, _, step in steps if isinstance(step.change, Flood)}
         sinks = {}
         for node, source in sources.items():
             address = self.survey.address_of(node, source)
             port = self._agents[node].ask("listen", "listening", address=address, token=self._token)["port"]
-            sinks[node] = asdict(Selector(address, port))
+            sinks[node] = Selector(address, port)
         return sinks
 
 

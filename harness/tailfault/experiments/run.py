@@ -10,6 +10,7 @@ from tailfault.experiments.manifest import manifest_of
 from tailfault.experiments.progress import Audience, Meter
 from tailfault.experiments.rig import Rig, set_up
 from tailfault.experiments.scrapers import Scrapers, scraping
+from tailfault.experiments.triggers import Triggers
 from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
 from tailfault.scenario.listing import scrapes_of
@@ -29,6 +30,7 @@ def run_plan(
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
     scrapes = scrapes_of(plan.scenario)
+    Triggers(plan)  # refuses, before anything starts, a throttle that nothing could trigger
     with (
         Interruption() as interruption,
         set_up(plan, audience, interruption, web_port) as rig,
@@ -61,6 +63,7 @@ class _Play:
         self._audience = audience
         self._meter = Meter(rig.plan)
         self._tripwire = Tripwire(rig.plan)
+        self._triggers = Triggers(rig.plan)
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
 
@@ -76,6 +79,8 @@ class _Play:
                 time.sleep(_POLL_S)
                 if self._poll():
                     return Ending(how="completed")
+                for planned in self._triggers.due(time.monotonic() - self._zero):
+                    rig.injector.trigger(planned)
                 if breach := self._tripwire.breach(time.monotonic() - self._zero):
                     ending = Ending(how="aborted", reason=breach)
                     break
@@ -121,6 +126,6 @@ class _Play:
         self._writer.settle(harvest.settled_s)
         for notice in harvest.notices:
             self._audience.say(notice)
-        for watcher in (self._meter, self._tripwire):
+        for watcher in (self._meter, self._tripwire, self._triggers):
             watcher.add(time.monotonic() - self._zero, harvest.requests)
         return harvest

@@ -2,11 +2,11 @@
 
 import difflib
 import math
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tailfault.agent.changes import Flood, Watch
+from tailfault.agent.changes import Flood, Port, Selector, Watch
 from tailfault.errors import suggest
 from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
 from tailfault.faults.scope import NoScope
@@ -16,6 +16,16 @@ from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 _BUFFER_S = 0.012
 
 _ALGORITHMS = ("cubic", "bbr", "reno", "dctcp", "htcp", "bic", "vegas", "veno", "westwood")
+
+
+class Stream(NamedTuple):
+    """One direction of a flood, and where it meets its link."""
+
+    source: str
+    sink: str
+    node: str
+    port: Port
+    scope: tuple[Selector, ...]
 
 
 class BulkFlood(Fault):
@@ -54,11 +64,15 @@ class BulkFlood(Fault):
     def named_nodes(self) -> list[tuple[str, str]]:
         return [(key, node) for key, node in (("from", self.source), ("to", self.to)) if node]
 
-    def changes(self, link: Link, window_s: float) -> list[Timed]:
+    def streams(self, link: Link) -> list[Stream]:
         near, far = self._ends(link)
         pairs = {"forward": [(near, far)], "reverse": [(far, near)], "both": [(near, far), (far, near)]}
+        ways = zip(pairs[self.direction], self.places(link), strict=True)
+        return [Stream(source, sink, *place) for (source, sink), place in ways]
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
         changes = []
-        for (source, sink), (node, port, scope) in zip(pairs[self.direction], self.places(link), strict=True):
+        for source, sink, node, port, scope in self.streams(link):
             flood = Flood(sink, self.protocol, self.flows, self.congestion_control, self._bits_per_s(link))
             changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
             changes.append(Timed(node, Watch(port, scope, flood_to=sink), 0, window_s))

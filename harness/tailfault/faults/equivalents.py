@@ -6,6 +6,7 @@ from tailfault.agent import changes
 from tailfault.agent.changes import Change, Impair, PortChange, Queue
 from tailfault.faults.discipline_lines import discipline_lines
 from tailfault.faults.fault import bit_rate, percent, seconds
+from tailfault.faults.traffic_lines import traffic_lines
 from tailfault.workloads.secrets import command_without_secrets
 
 
@@ -15,6 +16,8 @@ def equivalent(change: Change) -> str:
             return "\n".join(discipline_lines(change))
         case Queue(for_discipline=True):
             return f"# {change.port} is held to {bit_rate(change.bits_per_s)}, so that the queue forms there"
+        case changes.Throttle() | changes.Divert() | changes.SegmentLimit() | changes.Sysctl():
+            return "\n".join(traffic_lines(change))
         case PortChange():
             command, remarks = _at_port(change)
             only = [f"only {' or '.join(map(str, change.scope))}"] if change.scope else []

@@ -1,7 +1,35 @@
-"""To be written."""
+"""MSS clamping: TCP's segments are kept small enough for the narrowest hop.
 
-from tailfault.mitigations.mitigation import Mitigation
+A router's clamp rewrites handshakes, so it would miss the connections that are open when a window begins and
+stay with those that outlive it. The senders' routes get the MTU that goes with the MSS instead.
+"""
+
+from pydantic import Field
+
+from tailfault.agent.changes import SegmentLimit
+from tailfault.faults.fault import Timed
+from tailfault.faults.mtu_mismatch import MtuMismatch
+from tailfault.mitigations.at_senders import AtSenders
+from tailfault.mitigations.mitigation import Situation
+from tailfault.settings import SettingError
+
+_HEADER_BYTES = 40
 
 
-class MssClamp(Mitigation):
+class MssClamp(AtSenders):
     kind: str = "mss_clamp"
+    mss: int | None = Field(default=None, ge=536, le=65_495)
+
+    def changes(self, situation: Situation) -> list[Timed]:
+        limit = SegmentLimit(self._mss(situation))
+        return [Timed(node, limit, 0, situation.window_s) for node in self.senders(situation)]
+
+    def describe(self, situation: Situation) -> str:
+        mss, nodes = self._mss(situation), " and ".join(self.senders(situation))
+        return f"MSS {mss}, played as a route MTU of {mss + _HEADER_BYTES} on {nodes}"
+
+    def _mss(self, situation: Situation) -> int:
+        mtus = [fault.mtu for fault in situation.faults.values() if isinstance(fault, MtuMismatch)]
+        if self.mss is None and not mtus:
+            raise SettingError("has no mtu_mismatch to fit here; give the size, as mss: 1240")
+        return self.mss or min(mtus) - _HEADER_BYTES

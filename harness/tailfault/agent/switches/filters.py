@@ -17,6 +17,8 @@ _MOST_MISSED = 0.01
 
 
 class WatchSwitch(TapSwitch[Watch]):
+    _diverted = 0
+
     def install(self) -> None:
         self.install_tap(at_port(self.port))
 
@@ -26,9 +28,15 @@ class WatchSwitch(TapSwitch[Watch]):
 
     def take_counts(self) -> Counter[str]:
         counts = super().take_counts()
-        if self.first.flood_to and not counts.pop(_FLOOD, 0):
+        if self.first.flood_to and not counts.pop(_FLOOD, 0) + self._take_diverted(self.first.flood_to):
             raise ChangeError(f"the flood to {self.first.flood_to} did not pass through {self.port}")
         return counts
+
+    def _take_diverted(self, sink: str) -> int:
+        """A flood that a mitigation sent round this port was still delivered."""
+        totals = self.site.diverted.get((self.port.interface, self.site.sinks[sink]), [])
+        before, self._diverted = self._diverted, sum(total() for total in totals)
+        return self._diverted - before
 
 
 class DropSwitch(TapSwitch[Drop]):

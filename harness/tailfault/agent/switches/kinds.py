@@ -6,7 +6,17 @@ from typing import Any
 
 from tailfault.agent import changes
 from tailfault.agent.changes import Change, ChangeError, PortChange, Step
-from tailfault.agent.switches import bottleneck, discipline, filters, flood, impairment, interface, processes
+from tailfault.agent.switches import (
+    bottleneck,
+    bulk,
+    discipline,
+    filters,
+    flood,
+    impairment,
+    interface,
+    processes,
+    routing,
+)
 from tailfault.agent.switches.switch import Site, Switch
 
 _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
@@ -20,6 +30,10 @@ _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
     changes.LinkDown: interface.LinkDownSwitch,
     changes.Reroute: interface.RerouteSwitch,
     changes.ForgetPathMtu: interface.ForgetSwitch,
+    changes.Throttle: bulk.ThrottleSwitch,
+    changes.Divert: bulk.DivertSwitch,
+    changes.SegmentLimit: routing.SegmentLimitSwitch,
+    changes.Sysctl: routing.SysctlSwitch,
     changes.Flood: flood.FloodSwitch,
     changes.Spin: processes.SpinSwitch,
     changes.Command: processes.CommandSwitch,

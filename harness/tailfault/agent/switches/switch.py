@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +18,8 @@ from tailfault.agent.undo import Undo
 
 ChangeType = TypeVar("ChangeType", bound=Change)
 PortChangeType = TypeVar("PortChangeType", bound=PortChange)
+
+_FIRST_TABLE = 0x7000_0000
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Site:
     queue_lanes: dict[Port, set[str]] = field(default_factory=dict)
     shared: dict[object, Any] = field(default_factory=dict)
     """What switches on one port hold in common, so that overlapping faults compose."""
+    diverted: dict[tuple[str, Selector], list[Callable[[], int]]] = field(default_factory=dict)
+    """For an interface and a flow, the counts of its packets that were sent another way on purpose."""
     _numbers: itertools.count[int] = field(default_factory=itertools.count)
 
     def new_tap(self, place: tuple[Hook, bytes], only: bytes = b"") -> Tap:
@@ -48,6 +52,10 @@ class Site:
 
     def new_name(self) -> str:
         return f"tf{self.token[:8]}-{next(self._numbers)}"
+
+    def new_table_number(self) -> int:
+        """Far above those that people and routing daemons use."""
+        return _FIRST_TABLE + (int(self.token[:4], 16) << 12) + next(self._numbers)
 
     def start_helper(self, title: str, module: str, **settings: Any) -> Helper:
         self.helpers.append(Helper(title, f"tailfault.agent.{module}", **settings))
@@ -86,6 +94,12 @@ class Switch(Generic[ChangeType]):
 
     def check_engaged(self, change: ChangeType) -> None:
         pass
+
+    def trigger(self) -> None:
+        """The controller's word, for a change that waits for it. It comes only while a step is on."""
+
+    def keep_time(self) -> None:
+        """Called at least every 50 ms while a step is on."""
 
     def release(self) -> None:
         pass

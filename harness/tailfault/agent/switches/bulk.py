@@ -1,0 +1,144 @@
+"""Changes that slow bulk traffic, or move it out of the way."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from tailfault.agent import policy
+from tailfault.agent.changes import ChangeError, Divert, Port, Selector, Throttle
+from tailfault.agent.switches.bottleneck import QueueSwitch, Shaper
+from tailfault.agent.switches.routing import Routing
+from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.tap import Tap, at_port
+from tailfault.agent.undo import Undo
+
+_BULK = "\0"  # no workload's name begins with it
+
+
+class ThrottleSwitch(TapSwitch[Throttle]):
+    """Its own tap only counts, for the whole step. The queue is on for all of that, or once triggered."""
+
+    def __init__(self, site: Site, fault: str, changes: Sequence[Throttle]) -> None:
+        super().__init__(site, fault, changes)
+        self._queue = QueueSwitch(site, fault, changes)
+        self._change = self.first
+        self._on_until: float | None = None
+
+    def undos(self) -> list[Undo]:
+        return self._queue.undos()
+
+    def install(self) -> None:
+        self._queue.install()
+        # Only bulk traffic waits in it, so it is no part of the port's queue as telemetry shows that.
+        self.site.queue_lanes[self.port].discard(Shaper.serving(self.site, self.first).device)
+        self.tap = _meter(self.site, self.port, self.first.scope)
+
+    def engage(self, change: Throttle, for_s: float) -> None:
+        self._change = change
+        super().engage(change, for_s)
+        if not change.on_trigger:
+            self._turn_on(float("inf"))
+
+    def check_engaged(self, change: Throttle) -> None:
+        super().check_engaged(change)
+        if self._on_until is not None:
+            self._queue.check_engaged(change)
+
+    def trigger(self) -> None:
+        self._turn_on(self._change.hold_s or float("inf"))
+        self._queue.check_engaged(self._change)
+
+    def keep_time(self) -> None:
+        if self._on_until is not None and time.monotonic() >= self._on_until:
+            self._turn_off()
+            self._queue.check_released()
+
+    def release(self) -> None:
+        self._turn_off()
+        super().release()
+
+    def check_released(self) -> None:
+        super().check_released()
+        self._queue.check_released()
+
+    def take_counts(self) -> Counter[str]:
+        counts = super().take_counts()
+        if not _take_bulk(counts):
+            raise ChangeError(f"none of the traffic that it should limit passed through {self.port}")
+        return counts
+
+    def sample(self) -> dict[str, float]:
+        return {"throttled": float(self._on_until is not None)}
+
+    def _turn_on(self, for_s: float) -> None:
+        was_off, self._on_until = self._on_until is None, time.monotonic() + for_s
+        if was_off:
+            self._queue.engage(self._change, for_s)
+
+    def _turn_off(self) -> None:
+        if self._on_until is not None:
+            self._on_until = None
+            self._queue.release()
+
+
+class DivertSwitch(TapSwitch[Divert]):
+    """Counts on both paths, since a flow that began a moment before its rule leaves a few packets behind."""
+
+    def __init__(self, site: Site, fault: str, changes: Sequence[Divert]) -> None:
+        super().__init__(site, fault, changes)
+        self._routing = Routing(site)
+
+    def undos(self) -> list[Undo]:
+        return [self._routing.undo()]
+
+    def install(self) -> None:
+        self._routing.require_support()
+        self.tap = _meter(self.site, self.port, self.first.scope)
+        self._usual = _meter(self.site, Port(self.first.instead_of), self.first.scope)
+        for selector in self.first.scope:
+            self.site.diverted.setdefault((self.first.instead_of, selector), []).append(self._moved)
+
+    def engage(self, change: Divert, for_s: float) -> None:
+        routes = [policy.route_via(destination, change.gateway) for destination in change.destinations]
+        self._routing.apply(routes, policy.rules_for(change.scope))
+        super().engage(change, for_s)
+        self._usual.open()
+
+    def check_engaged(self, change: Divert) -> None:
+        super().check_engaged(change)
+        self._routing.check()
+
+    def release(self) -> None:
+        self._usual.close()
+        super().release()
+        self._routing.clear()
+
+    def check_released(self) -> None:
+        super().check_released()
+        self._routing.check()
+
+    def take_counts(self) -> Counter[str]:
+        here, there = super().take_counts(), self._usual.take_counts()
+        moved, stayed = _take_bulk(here), _take_bulk(there)
+        if moved <= stayed and (stayed or self.first.carries_data):
+            raise ChangeError(
+                f"{moved} of the flood's packets took {self.port.interface},"
+                f" and {stayed} stayed on {self.first.instead_of}"
+            )
+        return here + there
+
+    def _moved(self) -> int:
+        return _take_bulk(self.tap.totals())
+
+
+def _meter(site: Site, port: Port, bulk: Sequence[Selector]) -> Tap:
+    """Counts each workload's packets at a port, and the bulk traffic's."""
+    tap = site.new_tap(at_port(port))
+    tap.install((), site.spared, {**site.workloads, **{f"{_BULK}{n}": each for n, each in enumerate(bulk)}})
+    return tap
+
+
+def _take_bulk(counts: Counter[str]) -> int:
+    return sum(counts.pop(name) for name in list(counts) if name.startswith(_BULK))

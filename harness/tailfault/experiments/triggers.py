@@ -1,0 +1,102 @@
+"""Decides, while the load runs, when a throttle that waits for a breach is told to go on."""
+
+from collections import deque
+from collections.abc import Iterator
+from math import inf
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailfault.agent import changes
+from tailfault.mitigations.throttle import Breach, Throttle
+from tailfault.records import Outcome
+from tailfault.scenario.plan import Plan, PlannedStep
+from tailfault.store.model import Objective
+
+_OVER_S = 1.0
+_LEAST_MISSES = 2
+"""A second's requests are too few for a p99, so one straggler would always be a breach."""
+
+_OUR_OWN = [Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value]
+
+
+class Triggers:
+    """Like a production controller, it knows a request only once that has ended."""
+
+    def __init__(self, plan: Plan) -> None:
+        """Raises if a throttle waits for SLOs that the scenario does not have."""
+        self._plan = plan
+        self._throttles = {
+            name: each
+            for name, each in plan.scenario.mitigations.items()
+            if isinstance(each, Throttle) and each.when
+        }
+        self._limits = {
+            name: self._watched(name, each.when) for name, each in self._throttles.items() if each.when
+        }
+        self._steps: dict[int, list[PlannedStep]] = {}
+        for planned in plan.steps:
+            if isinstance(planned.step.change, changes.Throttle) and planned.step.change.on_trigger:
+                self._steps.setdefault(planned.window, []).append(planned)
+        self._recent: deque[tuple[float, pa.Table]] = deque()
+        self._deaf_until_s: dict[int, float] = {}
+
+    def add(self, now_s: float, requests: pa.Table) -> None:
+        if self._steps:
+            self._recent.append((now_s, requests))
+            while self._recent[0][0] < now_s - _OVER_S:
+                self._recent.popleft()
+
+    def due(self, now_s: float) -> list[PlannedStep]:
+        """The steps to trigger now. Only requests due in their window, with the throttle off, count."""
+        for window, steps in self._steps.items():
+            step = steps[0].step
+            since_s = self._deaf_until_s.get(window, step.start_s)
+            if since_s <= now_s < step.end_s and self._recent:
+                records = pa.concat_tables(table for _, table in self._recent).filter(
+                    (pc.field("due_s") >= since_s) & ~pc.field("outcome").isin(_OUR_OWN)
+                )
+                if any(_is_broken(limit, records) for limit in self._limits[step.fault]):
+                    self._deaf_until_s[window] = now_s + (self._throttles[step.fault].hold or inf)
+                    return steps
+        return []
+
+    def _watched(self, name: str, when: Breach) -> list[Objective]:
+        limits = [each for each in self._limits_of(when) if when.workload in (None, each.workload)]
+        if not limits:
+            whose = f" for {when.workload}" if when.workload else ""
+            message = (
+                f"the scenario has no SLO{whose} that can be watched live; add one, or give a limit, as"
+                " when: {latency: 50ms}"
+            )
+            raise self._plan.scenario.document.error(message, "mitigations", name, "when")
+        return limits
+
+    def _limits_of(self, when: Breach) -> Iterator[Objective]:
+        if when.limits_s():
+            for workload, info in self._plan.workloads.items():
+                for metric, limit_s in when.limits_s().items():
+                    if metric == "latency" or info.streams:
+                        limit = {"metric": metric, "percentile": when.at_percentile(), "limit": limit_s * 1e3}
+                        yield Objective.model_validate({"workload": workload, "during": (), **limit})
+            return
+        for slo in self._plan.objectives:
+            deadline_s = self._plan.workloads[slo.workload].deadline_s
+            if slo.metric == "deadline_misses" and deadline_s:
+                as_latency = {
+                    "metric": "latency",
+                    "percentile": 100 * (1 - slo.limit),
+                    "limit": deadline_s * 1e3,
+                }
+                yield slo.model_copy(update=as_latency)
+            elif slo.metric not in ("jitter", "deadline_misses"):
+                yield slo
+
+
+def _is_broken(limit: Objective, records: pa.Table) -> bool:
+    own = records.filter(pc.field("workload") == limit.workload)
+    missed, allowed = pc.field("outcome") != Outcome.OK.value, limit.limit
+    if limit.percentile is not None:
+        missed, allowed = missed | (pc.field(f"{limit.metric}_ms") > limit.limit), 1 - limit.percentile / 100
+    misses = len(own.filter(missed))
+    return misses >= _LEAST_MISSES and misses > allowed * len(own)

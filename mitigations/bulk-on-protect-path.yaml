@@ -1,0 +1,2 @@
+# Floods take the link's protect path, and inference keeps the working path to itself.
+kind: separate_path

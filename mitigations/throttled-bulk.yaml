@@ -1,0 +1,2 @@
+# Bulk traffic is always held to 30% of the link.
+kind: throttle
