@@ -4,8 +4,8 @@ import contextlib
 
 import pandas as pd
 import pytest
-from tailfault.store.reader import open_run
 
+from tailfault.store.reader import open_run
 from tests.loadgen.server import Call, Server
 
 pytestmark = pytest.mark.usefixtures("namespaces")
@@ -58,6 +58,6 @@ def test_a_build_or_a_standby_outside_the_lab_needs_consent(tailfault, site):
 
     assert tailfault.run(scenario) == 2
     said = " ".join(tailfault.output.split())
-    assert "50 requests/s (up to 150 with hedging's duplicates) to http://198.18.1.2:7/" in said
-    assert "50 requests/s to http://198.18.1.2:8/" in said
-    assert "up to 50 duplicate requests/s for spare to http://198.18.1.2:9/" in said
+    assert "50 requests/s (up to 150 with hedging's duplicates) to http://198.18.1.2:7" in said
+    assert "50 requests/s to http://198.18.1.2:8" in said
+    assert "up to 50 duplicate requests/s for spare to http://198.18.1.2:9" in said

@@ -134,7 +134,7 @@ def test_failover(serve, generator, closed_port):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_a_copy_over_tls_or_grpc_takes_another_connection(serve, generator, tmp_path):
+def test_tls_and_grpc_are_hedged_and_a_cancelled_connection_is_replaced(serve, generator, tmp_path):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test "
         "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
@@ -142,15 +142,25 @@ def test_a_copy_over_tls_or_grpc_takes_another_connection(serve, generator, tmp_
     subprocess.run(command.split(), check=True, capture_output=True, cwd=tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
-    secure = serve(only_the_nth_time(2, talk), tls=context)
-    secure.url = secure.url.replace("http", "https")
-    with contextlib.closing(GrpcServer(lambda call, number: number and call.reply())) as grpc:
+    secure = serve(lambda call: (stall if len(secure.calls) == 2 else talk)(call), tls=context)
+    spare = serve(talk, tls=context)
+    for server in (secure, spare):
+        server.url = server.url.replace("http", "https")
+    with contextlib.closing(GrpcServer(lambda call, number: number == 1 or call.reply())) as grpc:
         camera = job("grpc", kind="camera", protocol="grpc", url=grpc.url, cameras=1, fps=1, timeout="20s")
-        jobs = [chat("tls", secure, ca_file=tmp_path / "cert.pem"), camera]
-        requests = run(generator, [diverted(each, CopyRule(0.5)) for each in jobs]).requests
+        pace = {"ca_file": tmp_path / "cert.pem", "rate": "1/s", "duration_s": 2}
+        jobs = [
+            diverted(chat("tls", secure, **pace), CopyRule(0.3), chat("tls", spare, **pace), ((0, 1),)),
+            diverted(camera, CopyRule(0.3)),
+        ]
+        generator.preflight(jobs)
+        result = run(generator, jobs)
 
-    assert list(requests.outcome) == ["ok"] * 5 and set(requests.extra_requests) == {1}
-    assert len({call.connection for call in grpc.calls}) == 2
+    assert list(result.requests.outcome) == ["ok"] * 3
+    assert list(result.of("grpc").extra_requests) == [1]
+    assert grpc.calls[1].connection is not grpc.calls[2].connection
+    assert list(result.of("tls").extra_requests.fillna(-1)) == [1, -1]
+    assert secure.calls[1].peer_port != secure.calls[2].peer_port and result.of("tls").connect_ms.isna().all()
 
 
 def test_a_conversation_keeps_its_answers_in_another_build_and_in_a_copy(serve, generator):

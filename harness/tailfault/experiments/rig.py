@@ -126,13 +126,15 @@ def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict
     topology = lab.topology
     addresses: dict[str, Address] = {}
     usual_node = topology.services or topology.generators
+    usual_speeds = plan.scenario.first_build.speeds(plan.scenario.outline.simulator)
+    standbys = {variant.label for variant in plan.variants if variant.rule}
     for label, (destination, calls) in _sites(plan).items():
         targets = {each.name: (each.target.host, each.target.port) if each.target else None for each in calls}
         node = destination.node or topology.services
         needs_host = topology.disposable or None in targets.values()
         host = _host_on(node, plan, survey) if node and needs_host else "127.0.0.1"
         skew_s = survey.clock_offset_s(node or usual_node) - survey.clock_offset_s(usual_node)
-        speeds = destination.speeds(plan.scenario.outline.simulator)
+        speeds = destination.speeds(usual_speeds if label in standbys else plan.scenario.outline.simulator)
         addresses |= {
             name: (lab.hosts[to[0]], to[1]) for name, to in targets.items() if to and to[0] in lab.hosts
         }

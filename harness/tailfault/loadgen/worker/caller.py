@@ -26,6 +26,8 @@ class Caller(Protocol):
 class Connections(Protocol):
     def send(self, exchange: Exchange) -> None: ...
 
+    def restock(self, order: Order) -> None: ...
+
 
 class DirectCaller:
     """One request to one target."""
@@ -57,6 +59,9 @@ class DirectCaller:
 
     def send(self, exchange: Exchange) -> None:
         self._pool.send(exchange)
+
+    def restock(self) -> None:
+        self._pool.restock(self.order)
 
     def recall(self, index: int) -> dict[int, bytes]:
         """The answers that a request will quote, which preparing a conversation's last turn forgets."""

@@ -13,7 +13,7 @@ from tailfault.loadgen import sockets
 from tailfault.loadgen.tcp_info import Meter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
-from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.records import Outcome
 
 _READ_BYTES = 65536
@@ -45,6 +45,11 @@ class Pool:
     def apart(self) -> "Pool":
         """A pool whose requests share no connection with one in flight here, as this one's never do."""
         return self
+
+    def restock(self, order: Order) -> None:
+        """Opens a connection and leaves it idle. An exchange with no request sees to the handshake."""
+        now = time.monotonic()
+        self.send_afresh(Exchange(order, 0, b"", now, now, None, lambda _: None))
 
     def send_afresh(self, exchange: Exchange) -> None:
         try:
@@ -146,7 +151,14 @@ class Connection:
         if self._tls:
             self._meter.begin_upload()
         exchange.connected = time.monotonic()
-        self._send_request(exchange)
+        if exchange.request:
+            self._send_request(exchange)
+            return
+        self._meter.read()
+        exchange.answer.release()
+        self._exchange = exchange.carrier = None
+        self._reused = True
+        self._pool.idle[self] = None
 
     def _send_request(self, exchange: Exchange) -> None:
         exchange.sent = len(exchange.request)
@@ -212,7 +224,7 @@ class Connection:
         self._send(session.outgoing())
         if session.established and not was_established and not session.closed:
             self._established(exchange)
-        if plain:
+        if plain and self._exchange is exchange:
             self._take(exchange, plain)
         if session.closed and self._exchange is exchange:
             self._lost(exchange, None)

@@ -19,7 +19,7 @@ from tailfault.loadgen.grpc_answer import GrpcAnswer
 from tailfault.loadgen.tcp_info import SharedMeter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
-from tailfault.loadgen.worker.exchange import Exchange
+from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.http2 import Session, split_request
 from tailfault.records import Outcome
 
@@ -52,6 +52,9 @@ class GrpcPool:
     def apart(self) -> "GrpcPool":
         """A pool whose calls share no connection with this one's."""
         return GrpcPool(self.address, self.tls_terms, self.ports)
+
+    def restock(self, order: Order) -> None:
+        """There is nothing to make up for: one connection carries many calls, and the next call opens it."""
 
     def place(self, call: "Call") -> None:
         channel = next((channel for channel in self.channels if channel.has_room), None)

@@ -112,8 +112,12 @@ class Race(Exchange):
             self._cancel(attempt, time.monotonic())
 
     def _cancel(self, attempt: Exchange, now: float) -> None:
-        del self._running[attempt]
+        """Cancelling costs a pooled connection, which is replaced, or a later window would pay to open it."""
+        caller = self._running.pop(attempt)
+        was_pooled = attempt.sent and attempt.connected is None
         attempt.fail(Outcome.INTERRUPTED, "another attempt took its place", now)
+        if was_pooled:
+            caller.restock()
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
