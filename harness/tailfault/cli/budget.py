@@ -1,5 +1,72 @@
 """`tailfault budget`."""
 
+import secrets
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
-def budget() -> None:
-    """To be written."""
+import typer
+
+from tailfault.cli.options import Out, ScenarioFile, Seed
+from tailfault.errors import Exit
+
+_BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
+_BY_VERDICT = {"pass": Exit.PASS, "fail": Exit.FAIL, "inconclusive": Exit.INCONCLUSIVE}
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text)
+
+
+def budget(
+    scenario: ScenarioFile,
+    vary: Annotated[
+        str | None,
+        _option("--vary", "SETTING", "delay (the default), jitter, loss, bandwidth, outage, flood or load."),
+    ] = None,
+    link: Annotated[
+        str | None, _option("--link", "NAME", "Where. Default: the faults' link, or wan.")
+    ] = None,
+    fault: Annotated[
+        str | None, _option("--fault", "NAME", "Vary this fault of the scenario, keeping its scope.")
+    ] = None,
+    start: Annotated[str | None, _option("--from", "LEVEL", "The mildest level.")] = None,
+    to: Annotated[str | None, _option("--to", "LEVEL", "The harshest. A delay is of the round trip.")] = None,
+    precision: Annotated[str, _option("--precision", "SHARE", "How narrow a bracket is enough.")] = "10%",
+    time: Annotated[str, _option("--time", "DURATION", "How long the search may take.")] = "5min",
+    distance: Annotated[
+        str | None, _option("--distance", "LENGTH", "Also test this much fibre, such as 3000km.")
+    ] = None,
+    candidate: Annotated[str | None, _option("--candidate", "LEVEL", "Also test this level.")] = None,
+    out: Out = None,
+    seed: Seed = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow real hosts and outside targets.")] = False,
+) -> None:
+    """Search one setting for the point where the SLOs break.
+
+    Exits 1 if a workload does not tolerate the candidate or fails with no fault, and 3 if a bracket is
+    short of the precision.
+    """
+    from tailfault.cli.live import LiveView
+    from tailfault.cli.screen import console, say
+    from tailfault.experiments.budget.hunt import find_budget
+    from tailfault.experiments.budget.question import Options, ask
+    from tailfault.reports.budget import PAGE, opening, summary_lines, write_budget
+    from tailfault.scenario.scenario import load_scenario
+    from tailfault.store.writer import check_free
+
+    loaded = load_scenario(scenario)
+    question = ask(loaded, Options(vary, link, fault, start, to, precision, time, distance, candidate))
+    seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
+    folder = out or Path("runs", f"{scenario.stem}-budget-{datetime.now():%Y%m%d-%H%M%S}")
+    check_free(folder)
+    screen = console()
+    say(screen, f"{opening(question.setting)} Seed {seed}. Ctrl-C heals and reports.")
+    with LiveView(screen, yes) as view:
+        found = find_budget(question, seed, folder, view, partial(say, screen))
+    for line, style in summary_lines(found):
+        say(screen, line, style)
+    write_budget(folder, found)
+    say(screen, f"\nReport: {folder / PAGE}")
+    raise typer.Exit(_BY_ENDING.get(found.ending) or _BY_VERDICT[found.verdict])

@@ -1,0 +1,124 @@
+"""Judging a level and choosing the next, on tallies and on simulated runs whose truth is known."""
+
+from dataclasses import replace
+from statistics import mean, median
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.budget_trials import SERVICES, trials
+from tailfault.analysis.budget import tallies as why
+from tailfault.analysis.budget.levels import Finding, Tally, judge, together
+from tailfault.analysis.budget.search import Ladder, bracket, is_settled, next_rungs
+from tailfault.analysis.conditions import History
+from tests.analysis.simulate import Fault, Unary, simulate, slo
+
+HOLDS, BREAKS = Finding("holds", 2), Finding("breaks", 2)
+
+
+def windows(*over, samples=100):
+    """Three to a round."""
+    return [Tally(place // 3, samples, count) for place, count in enumerate(over)]
+
+
+@pytest.mark.parametrize(
+    ("tallies", "standing", "confirmed"),
+    [
+        (windows(0, 0, 0), "holds", False),
+        (windows(0, 0, 0, 0, 1, 0), "holds", True),
+        (windows(0, 0, 0, samples=99), "promising", False),
+        (windows(0, 0, samples=5000), "promising", False),
+        (windows(0, 0, 0, 0, 0, 100), "undecided", False),
+        (windows(1, 1, 1, 1, 1, 1), "undecided", False),
+        (windows(30, 40, 20), "breaks", False),
+        (windows(30, 40, 20, 35, 25, 30), "breaks", True),
+        (windows(90, 90, 90, 0, 0, 0), "breaks", False),
+        ([replace(each, void="why") for each in windows(0, 0, 0, 0)], "undecided", False),
+        ([replace(each, backing_up=True) for each in windows(0, 0, 0, 0)], "undecided", False),
+        ([*windows(0, 0, 0, 0), *[Tally(0, 0, 0, "why")] * 5], "promising", False),
+    ],
+)
+def test_a_level_is_judged_by_its_windows(tallies, standing, confirmed):
+    finding = judge(tallies, 0.01)
+
+    assert (finding.standing, finding.confirmed) == (standing, confirmed)
+
+
+def test_a_limit_of_no_failure_breaks_on_two_windows_and_not_on_one():
+    standings = [judge(windows(*over), 0).standing for over in [(0, 0, 0), (0, 0, 1), (0, 1, 1)]]
+
+    assert standings == ["holds", "undecided", "breaks"]
+
+
+def test_a_workload_holds_only_if_all_of_its_limits_do():
+    assert together([HOLDS, Finding("holds", 1)]) == Finding("holds", 1)
+    assert together([HOLDS, Finding("promising", 2)]).standing == "promising"
+    assert together([HOLDS, Finding("breaks", 1), BREAKS]) == BREAKS
+
+
+def test_the_bracket_is_the_first_confirmed_cliff():
+    assert bracket({1: HOLDS, 2: Finding("breaks", 1), 3: HOLDS, 5: BREAKS, 8: HOLDS, 9: BREAKS}) == (3, 5)
+
+
+@given(st.floats(0.5, 2000), st.floats(0.01, 1), st.booleans(), st.sampled_from([1, 6]))
+def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once):
+    ladder = Ladder.between(*((1000, 1) if falling else (1, 1000)), precision, climb=3)
+    breaking = [level < cliff if falling else level > cliff for level in ladder.levels]
+    findings = {}
+    for _ in range(30):
+        for rung in next_rungs(ladder, [findings])[:at_once]:
+            rounds = findings[rung].rounds + 1 if rung in findings else 1
+            findings[rung] = Finding("breaks" if breaking[rung] else "holds", rounds)
+
+    holds, breaks = bracket(findings)
+
+    assert is_settled(ladder, findings)
+    assert (holds is None, breaks is None) == (all(breaking), not any(breaking))
+    assert None in (holds, breaks) or ladder.width(holds, breaks) <= precision + 1e-9
+
+
+def test_nothing_from_the_ceiling_up_is_tried():
+    ladder = Ladder.between(1, 1000, 0.1, climb=3)
+
+    assert max(next_rungs(ladder, [{0: HOLDS, 40: Finding("breaks", 1)}], ceiling=40)) < 40
+
+
+def test_under_noise_the_bracket_holds_the_cliff_and_is_narrow():
+    found = trials(SERVICES["sharp, with drift and hiccups"], 60)
+
+    assert mean(trial.covers for trial in found) >= 0.9
+    assert median(trial.width for trial in found) <= 0.1
+
+
+def test_a_gradual_cliff_gets_a_wide_bracket_and_not_a_wrong_one():
+    assert mean(trial.covers for trial in trials(SERVICES["gradual, as with loss"], 40)) >= 0.95
+
+
+def counted(fault, workload=None, limit_ms=100):
+    objective = slo("api", "latency", 99.0, limit_ms)
+    run = simulate({"api": workload or Unary(rate=100)}, {"level": fault}, blocks=3)
+    history = History.of(run)
+    found = why.count_round(1, history, why.subjects_of(run, history), [objective], why.Reach([0.03]))
+    return [each.tally for each in found if each.condition == "level"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "standing", "void"),
+    [
+        (Fault(add_ms=20), "holds", None),
+        (Fault(add_ms=120), "breaks", None),
+        (Fault(failing=0.2), "breaks", None),
+        (Fault(add_ms=20, unconfirmed=(0, 1, 2)), "undecided", why.UNCONFIRMED),
+        (Fault(add_ms=20, only=()), "undecided", why.UNTOUCHED),
+        (Fault(lag_ms=120), "undecided", why.OWN_LAG),
+    ],
+)
+def test_only_windows_that_speak_of_the_service_count(fault, standing, void):
+    tallies = counted(fault)
+
+    assert (judge(tallies, 0.01).standing, {tally.void for tally in tallies}) == (standing, {void})
+
+
+def test_a_level_is_not_broken_by_what_broke_its_controls():
+    assert {tally.void for tally in counted(Fault(add_ms=1), limit_ms=14)} <= {why.BAD_CONTROLS, why.BACKLOG}
