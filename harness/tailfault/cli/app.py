@@ -6,7 +6,21 @@ from typing import Annotated
 import typer
 
 from tailfault import __version__
-from tailfault.cli import analyze, budget, check, demo, doctor, gate, init, plan, recover, report, run
+from tailfault.cli import (
+    analyze,
+    budget,
+    check,
+    demo,
+    doctor,
+    gate,
+    incident_import,
+    incident_shrink,
+    init,
+    plan,
+    recover,
+    report,
+    run,
+)
 from tailfault.errors import Exit, TailfaultError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,6 +38,11 @@ for command in (
     recover.recover,
 ):
     app.command(cls=run.RunCommand if command is run.run else None)(command)
+
+incident = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Reproduce an incident in the lab.")
+incident.command("import")(incident_import.incident_import)
+incident.command()(incident_shrink.shrink)
+app.add_typer(incident, name="incident")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,0 +1,5 @@
+"""`tailfault incident import`."""
+
+
+def incident_import() -> None:
+    """To be written."""

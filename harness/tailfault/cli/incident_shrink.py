@@ -1,0 +1,5 @@
+"""`tailfault incident shrink`."""
+
+
+def shrink() -> None:
+    """To be written."""
