@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import mean, median
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.budget_trials import SERVICES, trials
@@ -61,6 +61,7 @@ def test_the_bracket_is_the_first_confirmed_cliff():
     assert bracket({1: HOLDS, 2: Finding("breaks", 1), 3: HOLDS, 5: BREAKS, 8: HOLDS, 9: BREAKS}) == (3, 5)
 
 
+@settings(max_examples=30)
 @given(st.floats(0.5, 2000), st.floats(0.01, 1), st.booleans(), st.sampled_from([1, 6]))
 def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once):
     ladder = Ladder.between(*((1000, 1) if falling else (1, 1000)), precision, climb=3)

@@ -14,7 +14,7 @@ def test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs(tailfa
         "--from",
         "1ms",
         "--to",
-        "2ms",
+        "1.96ms",
         "--precision",
         "100%",
         "--distance",
