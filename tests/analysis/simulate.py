@@ -312,7 +312,9 @@ class _World:
         self.random, self.duration_s = random, duration_s
         self.attempts = []
         self.edges = np.unique([[w.start_s, w.end_s, w.washout_end_s] for w in windows])
-        self.episodes = [(window, fault) for window, fault in episodes if (window.block or 0) % fault.every == 0]
+        self.episodes = [
+            (window, fault) for window, fault in episodes if (window.block or 0) % fault.every == 0
+        ]
         self.drift = (0.08 if noisy else 0, random.uniform(0, 2 * np.pi))
         self.slow_downs = random.uniform(0, duration_s, random.poisson(duration_s / 30) if noisy else 0)
         self.hiccup_at_s = np.sort(random.uniform(0, duration_s, int(2 * duration_s) if hiccups_ms else 0))
@@ -515,7 +517,12 @@ def _hedge(random, name, requests, windows, fixes):
     extra = np.full(len(requests), np.nan)
     for window in windows:
         fix = fixes.get(window.mitigation)
-        if fix and fix.extra is not None and window.block not in fix.unconfirmed and name in (fix.only or [name]):
+        if (
+            fix
+            and fix.extra is not None
+            and window.block not in fix.unconfirmed
+            and name in (fix.only or [name])
+        ):
             due = requests.due_s.between(window.start_s, window.end_s, inclusive="left").to_numpy()
             extra[due] = random.random(due.sum()) < fix.extra
     if not np.isnan(extra).all():
@@ -531,7 +538,9 @@ def _bulk(windows, fixes, duration_s):
     for window in windows:
         if window.faults:
             share = fixes[window.mitigation].bulk if window.mitigation else 1
-            step[(at_s > window.start_s + 1e-6) & (at_s <= window.end_s + 1e-6)] = share * BULK_BYTES_PER_S / 10
+            step[(at_s > window.start_s + 1e-6) & (at_s <= window.end_s + 1e-6)] = (
+                share * BULK_BYTES_PER_S / 10
+            )
     return pd.DataFrame({"at_s": at_s, "source": "wan", "series": "bulk_bytes", "value": step.cumsum()})
 
 

@@ -13,7 +13,7 @@ from tailfault.store import model
 from tailfault.store.reader import open_run
 from tailfault.store.tables import SCHEMAS
 from tailfault.store.writer import RunWriter
-from tests.analysis.simulate import Fault, Stream, Unary, recorded, simulate, slo, stopped
+from tests.analysis.simulate import Fault, Stream, Unary, imported, recorded, simulate, slo, stopped
 
 
 @pytest.fixture(scope="module")
@@ -121,10 +121,26 @@ def test_any_run_gives_a_sound_summary(workload, fault, schedule, stop_s):
     assert not re.search(r"\b(nan|inf|None)\b", said)
 
 
+def test_an_imported_fault_with_no_request_in_its_windows_makes_the_run_invalid():
+    run = imported(
+        simulate({"api": Unary(rate=20)}, {"cut": Fault()}, duration_s=30, timeline=[("cut", 20, 22)])
+    )
+    summary = analyse(run).summary
+    assert (summary.valid, summary.attribution[0].packets) == (True, None)
+    summary = analyse(replace(run, requests=run.requests[~run.requests.due_s.between(20, 22)])).summary
+    assert (summary.valid, summary.verdict) == (False, "inconclusive")
+    assert summary.headline.startswith("The log holds no request under cut.")
+
+
+def keys_of(saved):
+    """Its own, and those of everything that it holds."""
+    schema = saved.model_json_schema()
+    return {key for each in (schema, *schema.get("$defs", {}).values()) for key in each.get("properties", ())}
+
+
 def test_every_column_and_key_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "run-folder.md").read_text()
-    drawn_only = (results.Analysis, results.Series, results.TailCurve, results.TelemetryLine)
-    saved = [*results.Result.__subclasses__(), results.WorkloadResult, *model.Saved.__subclasses__()]
-    names = {name for each in saved if each not in drawn_only for name in each.model_fields}
+    saved = map(keys_of, (results.Summary, model.Delivery))
+    names = set().union(*saved)
     names |= {name for schema in SCHEMAS.values() for name in schema.names}
     assert {name for name in names if f"`{name}`" not in page} == set()

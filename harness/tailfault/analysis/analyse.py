@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tailfault.analysis.comparisons import compare
 from tailfault.analysis.conditions import History
 from tailfault.analysis.curves import series_of, tail_of
 from tailfault.analysis.diagnosis import diagnose, slowest_requests
@@ -19,7 +20,7 @@ from tailfault.analysis.subject import Subject
 from tailfault.analysis.switchback import attribute_switchback
 from tailfault.analysis.telemetry_lines import telemetry_lines
 from tailfault.analysis.timeline import attribute_timeline
-from tailfault.analysis.validity import cautions, flaws
+from tailfault.analysis.validity import cautions, flaws, unjudged
 from tailfault.store.run import Run
 
 _RANKING = ("blamed", "coincided", "inconclusive", "invalid", "not_coincided", "cleared")
@@ -50,11 +51,12 @@ def _summarise(
     rows, carry_over = _attribute(subjects, history)
     rows.sort(key=_place)
     slos = [result for subject in subjects for result in judge_slos(subject, history)]
-    found = list(flaws(subjects, rows, slos, history, run.ending))
+    comparisons = compare(run, subjects, rows, slos, history)
+    found = [*flaws(subjects, rows, slos, history, run.ending), *unjudged(comparisons, subjects, history)]
     return Summary(
         verdict=_verdict(slos, valid=not found),
         valid=not found,
-        headline=headline(found, slos, rows, history),
+        headline=headline(found, slos, rows, history, comparisons),
         warnings=(
             *found,
             *carry_over,
@@ -73,6 +75,7 @@ def _summarise(
         slowest=tuple(slowest_requests(subjects, history)),
         efficiency=tuple(efficiency(run, subjects, history)),
         pairs=tuple(weigh_pairs(subjects, rows, history)),
+        comparisons=tuple(comparisons),
         stability=tuple(judge_stability(subject, history) for subject in subjects),
     )
 

@@ -56,7 +56,9 @@ class History:
     @cached_property
     def contrasts(self) -> list[Contrast]:
         """Each plain fault against the control, in the order of the scenario."""
-        planned = dict.fromkeys(w.condition for w in self.manifest.windows if w.condition not in self.variants)
+        planned = dict.fromkeys(
+            w.condition for w in self.manifest.windows if w.condition not in self.variants
+        )
         names = dict.fromkeys([*self.manifest.faults, *planned])
         return [Contrast(name) for name in names if name in planned and name != CONTROL]
 
@@ -92,6 +94,11 @@ class History:
     @property
     def tests(self) -> int:
         return len(self.manifest.workloads) * len(self.contrasts)
+
+    @property
+    def comparison_tests(self) -> int:
+        """A family of their own. Each is tested in both directions."""
+        return 2 * len(self.manifest.workloads) * len(self.comparisons)
 
     @cached_property
     def settled_windows(self) -> list[Window]:
@@ -179,11 +186,11 @@ class History:
     def packets(self, condition: str, workload: str) -> int | None:
         """The workload's packets that met the condition's least-met fault; None if none were counted.
 
-        A mitigation may work by keeping packets from the fault, so the count is of the windows without it.
+        A mitigation or another build may gain by keeping packets from the fault, so it counts as without.
         """
         if self.manifest.origin:
             return None
-        if condition in self.variants and self.variants[condition].mitigation:
+        if condition in self.variants:
             condition = _plain(self.variants[condition])
         met: dict[str, int] = {}
         for window in self.windows_of(condition):

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, cycle
 
 import numpy as np
 
 from tailfault.analysis import ranks
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span
 from tailfault.analysis.conditions import Block, Contrast, History, span_of
-from tailfault.analysis.own_lag import charge_ms, could_explain, less_charge
+from tailfault.analysis.own_lag import charge_ms, could_explain, less_charge, net_fall
 from tailfault.analysis.percentiles import finite, nearest_rank
 from tailfault.analysis.power import ALPHA, MATERIAL_EFFECT, min_blocks
 from tailfault.analysis.results import EndpointEffect
@@ -19,6 +19,7 @@ from tailfault.analysis.subject import Subject
 
 PERCENTILES = (99.0, 95.0, 90.0, 75.0, 50.0)
 """A window is scored by the first of these that background failures leave readable."""
+_MEDIAN = PERCENTILES.index(50)
 _ENDLESS = 60.0
 """Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
 
@@ -62,6 +63,12 @@ class TimeEvidence:
     usual_samples: float
     pooled_control_ms: float
     pooled_fault_ms: float
+    upper_bound: bool
+    """The baselines were censored, so the true effect is at most the one given."""
+
+    @property
+    def is_worst_request(self) -> bool:
+        return self.usual_samples * (100 - (self.figures.percentile or 0)) < 100
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,10 @@ class Evidence:
     failures: FailureEvidence
     p_value: float
     """That the condition changed nothing, by every endpoint and the windows' medians together."""
+    falling: bool = False
+    """Every p and net effect speaks of a fall, not a rise. The figures are the same either way."""
+    medians: tuple[TimeEvidence, ...] = ()
+    """In a comparison, the windows' medians as endpoints of their own."""
 
 
 @dataclass(frozen=True)
@@ -116,35 +127,51 @@ class _Table:
     samples: Indices
 
 
-def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: History) -> Evidence:
+def gather(
+    subject: Subject, scores: WindowScores, contrast: Contrast, history: History, falling: bool = False
+) -> Evidence:
+    compares = contrast.condition in history.variants
+    tests = history.comparison_tests if compares else history.tests
     settled = history.blocks(contrast)
     problems = [next(filter(None, map(history.problem, block)), None) for block in settled]
     blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
     width = 1 + history.baselines(contrast)
     rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
-    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, history.tests, width)
+    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, tests, width)
     lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
 
     def may_void(count: int) -> bool:
         """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
         left = len(blocks) - count
-        if not count or left >= max(0.75 * len(settled), min_blocks(history.tests, width - 1)):
+        if not count or left >= max(0.75 * len(settled), min_blocks(tests, width - 1)):
             return True
-        return min(ranks.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / history.tests
+        return min(ranks.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / tests
+
+    def net(log: Floats, worst_ms: Floats) -> Floats:
+        if falling:
+            return net_fall(log, worst_ms, lasting_ms)
+        return less_charge(log, charge_ms(worst_ms, lasting_ms))
 
     tables = [_tabulate(timed, rows, lag_ms, may_void) for timed in scores.timed]
-    charge = charge_ms(lag_ms, lasting_ms)
-    tails = [less_charge(table.log, charge) for table in tables]
-    medians = [less_charge(table.median_log, charge) for table in tables]
+    tails = [net(table.log, lag_ms) for table in tables]
+    medians = [net(table.median_log, lag_ms) for table in tables]
+    if compares:
+        # One hiccup can make a p99, but only lasting lag moves a median.
+        middles = [_tabulate(timed, rows, lasting_ms, may_void, _MEDIAN) for timed in scores.timed]
+        tables, tails, medians = tables + middles, tails + [net(each.log, lasting_ms) for each in middles], []
 
     failed, at_risk = scores.failed[rows], scores.at_risk[rows]
     # Our lag explains a failure only where it is long enough to have made a timeout.
     half_timeout_ms = 1000 * subject.traffic.info.timeout_s / 2
     lagged = np.count_nonzero((lag_ms > half_timeout_ms) & (failed > 0), axis=1) > 0
     counted = ~lagged & (at_risk > 0).all(axis=1)
-    shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan)
+    shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
 
     *timed_p, failed_p = ranks.max_t([*tails, shares], redraws)
+    weighed = tuple(
+        _weigh(signal, table, p_value, _effect(tested), blocks, lag_ms, redraws)
+        for signal, table, p_value, tested in zip(cycle(subject.signals.timed), tables, timed_p, tails)
+    )
     return Evidence(
         subject=subject,
         contrast=contrast,
@@ -153,10 +180,9 @@ def gather(subject: Subject, scores: WindowScores, contrast: Contrast, history: 
         unconfirmed=tuple(filter(None, problems)),
         packets=history.packets(contrast.condition, subject.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
-        timed=tuple(
-            _weigh(signal, table, p_value, _effect(net), blocks, lag_ms, redraws)
-            for signal, table, p_value, net in zip(subject.signals.timed, tables, timed_p, tails, strict=True)
-        ),
+        timed=weighed[: len(scores.timed)],
+        medians=weighed[len(scores.timed) :],
+        falling=falling,
         failures=FailureEvidence(
             p_value=failed_p,
             lagged_blocks=int(lagged.sum()),
@@ -183,15 +209,17 @@ def _effect(log: Floats) -> float:
     return math.expm1(ranks.shift(log))
 
 
-def _tabulate(scores: Scores, rows: Indices, lag_ms: Floats, may_void: Callable[[int], bool]) -> _Table:
+def _tabulate(
+    scores: Scores, rows: Indices, lag_ms: Floats, may_void: Callable[[int], bool], first: int = 0
+) -> _Table:
     # A fault can censor one window of a block. Two mean that controls fail too.
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
-    column = int(np.argmax(unreadable <= len(rows) / 4))
+    column = first + int(np.argmax(unreadable[first:] <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
     explained = could_explain(lag_ms, np.exp(log))
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan
-    median_log = np.where(np.isnan(log), np.nan, scores.log[rows, PERCENTILES.index(50)])
+    median_log = np.where(np.isnan(log), np.nan, scores.log[rows, _MEDIAN])
     return _Table(PERCENTILES[column], ms, log, median_log, lagged, explained & ~lagged, scores.samples[rows])
 
 
@@ -210,8 +238,10 @@ def _weigh(
     for row in np.flatnonzero(kept):
         fault_spans.append(span_of(blocks[row][0]))
         control_spans.extend(map(span_of, blocks[row][1:]))
+    figures, upper_bound = _figures(signal, table, kept, redraws)
     return TimeEvidence(
-        figures=_figures(signal, table, kept, redraws),
+        figures=figures,
+        upper_bound=upper_bound,
         p_value=p_value,
         net_effect=net_effect,
         blocks=int(kept.sum()),
@@ -224,8 +254,13 @@ def _weigh(
     )
 
 
-def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws) -> EndpointEffect:
-    """A censored score is only a floor, so each limit is found with such scores at their least favourable."""
+def _figures(
+    signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws
+) -> tuple[EndpointEffect, bool]:
+    """A censored score is only a floor, so each limit is found with such scores at their least favourable.
+
+    Also whether the effect is only an upper bound.
+    """
     censored = np.isinf(table.ms)
     is_fault = np.arange(censored.shape[1]) == 0
     # The failed share ranks censored windows. It is no time, so it must not swell the effect.
@@ -235,7 +270,7 @@ def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws)
     estimate = ranks.shift(floors)
     limits = (ranks.lower_limit(at_least, redraws), ranks.upper_limit(at_most, redraws))
     low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in limits)
-    return EndpointEffect(
+    figures = EndpointEffect(
         endpoint=signal.endpoint,
         percentile=table.percentile,
         control_ms=finite(_median(table.ms[kept, 1:])),
@@ -244,6 +279,7 @@ def _figures(signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws)
         interval=(low, high) if kept.any() else None,
         lower_bound=ranks.shift(at_most) > estimate + _ENDLESS / 4,
     )
+    return figures, ranks.shift(at_least) < estimate - _ENDLESS / 4
 
 
 def _median(values: Floats) -> float:

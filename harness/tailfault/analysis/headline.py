@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 
+from tailfault.analysis.compared import Comparison
 from tailfault.analysis.conditions import History
-from tailfault.analysis.power import MATERIAL_FAILED_SHARE
+from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
 from tailfault.analysis.results import Attribution, SloResult
 from tailfault.analysis.wording import METRICS, counted, duration, listed, measure, percent
 from tailfault.records import CONTROL
 
 
 def headline(
-    flaws: Sequence[str], slos: Sequence[SloResult], rows: Sequence[Attribution], history: History
+    flaws: Sequence[str],
+    slos: Sequence[SloResult],
+    rows: Sequence[Attribution],
+    history: History,
+    comparisons: Sequence[Comparison] = (),
 ) -> str:
     """`rows` are ranked. A run that is not valid leads with the reason, and claims no all-clear."""
     manifest = history.manifest
@@ -19,6 +24,12 @@ def headline(
     if not flaws:
         sentences[0] = sentences[0] or _no_harm(rows)
         sentences[1] = sentences[1] or _no_breach(slos)
+    if not discredited:
+        builds = [row for row in comparisons if row.build]
+        # A slower build fails no run by itself, so it must not be missed.
+        place = len(flaws[:1]) if builds and builds[0].verdict == "worse" else len(sentences)
+        sentences.insert(place, _builds(builds, next(iter(manifest.builds), ""), valid=not flaws))
+        sentences.append(_fixes([row for row in comparisons if row.mitigation], valid=not flaws))
     text = " ".join(filter(None, sentences)) or "The run completed, with no fault or SLO to judge."
     if closed := [name for name, info in manifest.workloads.items() if info.closed_loop]:
         text += f" The load of {listed(closed)} was closed-loop."
@@ -38,12 +49,7 @@ def _harm(rows: Sequence[Attribution]) -> str | None:
         before, after = percent(worst.control_failed_share or 0), percent(worst.fault_failed_share or 0)
     else:
         before, after = duration(worst.control_ms), duration(worst.fault_ms)
-    name = (
-        f"worst {METRICS[worst.endpoint]}"
-        if worst.worst_request and worst.percentile
-        else measure(worst.endpoint, worst.percentile)
-    )
-    rise = f"the {name} of {worst.workload} from {before} to {after}"
+    rise = f"the {_measure(worst)} of {worst.workload} from {before} to {after}"
     faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
     if worst.verdict == "coincided":
         also = f"; {counted(others, 'other fault')} also coincided with a rise" if others else ""
@@ -75,6 +81,48 @@ def _no_harm(rows: Sequence[Attribution]) -> str | None:
     if not unsettled:
         return "Every fault was cleared." if len(faults) > 1 else f"{rows[0].fault} was cleared."
     return f"No fault was shown to do harm, but {len(unsettled)} of {len(faults)} could not be cleared."
+
+
+def _builds(rows: Sequence[Comparison], first: str, valid: bool) -> str | None:
+    if not rows:
+        return None
+    lead, verdicts = rows[0], {row.verdict for row in rows}
+    if lead.verdict in ("worse", "better"):
+        return f"Build {lead.build} is {lead.verdict} than {first}: it {_moved(lead)}."
+    if not valid:
+        return None
+    if verdicts == {"no_different"}:
+        return f"The builds are within {percent(CLEAR_BELOW)} of each other."
+    return "The builds were neither told apart nor shown to be alike."
+
+
+def _fixes(rows: Sequence[Comparison], valid: bool) -> str | None:
+    harmful = list(dict.fromkeys(row.candidate for row in rows if row.verdict == "worse"))
+    helped = [row for row in rows if row.verdict == "better"]
+    best = min(helped, key=lambda row: row.candidate in harmful, default=None)
+    said = [f"{best.candidate} {_moved(best)}."] if best else []
+    if harmful:
+        said.append(f"{listed(harmful)} made something worse.")
+    if rows and valid and not best:
+        said.append("No mitigation was shown to help.")
+    return " ".join(said) or None
+
+
+def _moved(row: Comparison) -> str:
+    """Such as "cut the p99 latency of api under flood from 210 ms to 40 ms"."""
+    before, after = (
+        percent(side.failed_share or 0) if row.endpoint == "failed" else duration(side.ms)
+        for side in (row.before, row.after)
+    )
+    under = "" if row.before.condition == CONTROL else f" under {row.before.condition}"
+    verb = "cut" if row.verdict == "better" else "raised"
+    return f"{verb} the {_measure(row)} of {row.workload}{under} from {before} to {after}"
+
+
+def _measure(row: Attribution | Comparison) -> str:
+    if row.worst_request and row.percentile:
+        return f"worst {METRICS[row.endpoint]}"
+    return measure(row.endpoint, row.percentile)
 
 
 def _where(slo: SloResult) -> str:

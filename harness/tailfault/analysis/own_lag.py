@@ -82,6 +82,15 @@ def less_charge(log: Floats, charge: Floats) -> Floats:
     return net
 
 
+def net_fall(log: Floats, worst_ms: Floats, lasting_ms: Floats) -> Floats:
+    """The scores negated, so that a fall tests as a rise, with each baseline charged for its extra lag."""
+    net = log.copy()
+    for baseline in range(1, log.shape[1]):
+        pair = [baseline, 0]
+        net[:, baseline] = less_charge(log[:, pair], charge_ms(worst_ms[:, pair], lasting_ms[:, pair]))[:, 0]
+    return -net
+
+
 def could_explain(lag_ms: Floats, score_ms: Floats) -> Flags:
     """For each block (a row), whether our lag could be why its slowest window is its slowest.
 

@@ -94,6 +94,27 @@ def detectable(
     return " ".join(sentences)
 
 
+def distinguishable(blocks: int, comparisons: int, baselines: int) -> str:
+    """The same for mitigations and builds, whose comparisons are each tested in both directions."""
+    needed = min_blocks(2 * comparisons, baselines)
+    advised = max(needed, advised_blocks(baselines))
+    counted = "1 comparison" if comparisons == 1 else f"{comparisons} comparisons"
+    if blocks < needed:
+        return (
+            f"It can show no mitigation or build to be better or worse: {counted} cannot be tested in under "
+            f"{needed} blocks, and it has {blocks}. Use {advised}."
+        )
+    if blocks < advised:
+        return (
+            f"With {counted} in {blocks} blocks, a mitigation or a build must differ in nearly every block "
+            f"to be called better or worse; use {advised}."
+        )
+    return (
+        f"It makes {counted} of mitigations or builds. In simulated runs of one or two at 200 requests/s, "
+        "builds 25% apart were told apart 98% of the time. More comparisons or fewer requests find less."
+    )
+
+
 def _simulated_power(blocks: int, requests_per_window: float, baselines: int) -> str:
     if blocks < advised_blocks(baselines):
         return (

@@ -5,7 +5,17 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Endpoint = Literal["latency", "ttft", "max_gap", "failed"]
+Verdict = Literal["pass", "fail", "inconclusive"]
+FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
 
 
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Percentile(Result):
+    """`ms` is None when there are too few samples to say, or when it falls among failures (`censored`)."""
+
+    ms: float | None
+    censored: bool = False
+    rough: bool = False

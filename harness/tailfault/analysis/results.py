@@ -4,24 +4,18 @@ from typing import Literal
 
 from pydantic import Field
 
+from tailfault.analysis.compared import Comparison
 from tailfault.analysis.explanations import Diagnosis, Efficiency, SlowestRequests
 from tailfault.analysis.patterns import PairEffect, Stability
 from tailfault.analysis.result import Endpoint as Endpoint
+from tailfault.analysis.result import FaultVerdict as FaultVerdict
+from tailfault.analysis.result import Percentile as Percentile
 from tailfault.analysis.result import Result as Result
+from tailfault.analysis.result import Verdict as Verdict
 from tailfault.records import CONTROL
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
 
-Verdict = Literal["pass", "fail", "inconclusive"]
-FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
 StageVerdict = Literal["hit", "knock_on", "not_shown", "untested"]
-
-
-class Percentile(Result):
-    """`ms` is None when there are too few samples to say, or when it falls among failures (`censored`)."""
-
-    ms: float | None
-    censored: bool = False
-    rough: bool = False
 
 
 class Distribution(Result):
@@ -156,7 +150,8 @@ class Attribution(Result):
     fault_failed_share: float | None
     blocks: int
     void_blocks: int
-    packets: int
+    packets: int | None
+    """None for another tool's log, which counted none."""
     endpoints: tuple[EndpointEffect, ...]
     baseline: str = CONTROL
     """The condition against which `fault` is measured."""
@@ -259,6 +254,8 @@ class Summary(Result):
     efficiency: tuple[Efficiency, ...] = ()
     pairs: tuple[PairEffect, ...] = ()
     stability: tuple[Stability, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
+    """Of mitigations and builds. Ranked: worse first, then better, the largest at the top."""
 
 
 class Series(Result):

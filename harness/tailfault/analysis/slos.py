@@ -1,10 +1,11 @@
 """Judges each objective in each of its conditions. No data never passes, and our own lag never fails."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tailfault.analysis.arrays import Floats, Span, within
 from tailfault.analysis.binomial import shows_more_than
-from tailfault.analysis.conditions import History
+from tailfault.analysis.conditions import Contrast, History
 from tailfault.analysis.in_flight import until_struck_ms
 from tailfault.analysis.percentiles import count_failed, count_over, in_order, percentile_of
 from tailfault.analysis.power import sample_floor, share_floor
@@ -54,6 +55,26 @@ def judge_slos(subject: Subject, history: History) -> list[SloResult]:
                 )
             )
     return results
+
+
+def slo_verdicts_across(
+    contrast: Contrast, subject: Subject, judged: Sequence[SloResult], history: History
+) -> dict[str, Verdict | None]:
+    """For each side, the gravest verdict on the objectives that name either, even where one is not named."""
+    sides = (contrast.baseline, contrast.condition)
+    own = [slo for slo in judged if slo.objective.workload == subject.name and slo.condition in sides]
+    known = {(slo.objective, slo.condition): slo.verdict for slo in own}
+    gravity: list[Verdict] = ["pass", "inconclusive", "fail"]
+
+    def verdict(objective: Objective, side: str) -> Verdict:
+        if (objective, side) in known:
+            return known[objective, side]
+        return _judge(objective, side, subject, subject.traffic.as_served(), history).verdict
+
+    return {
+        side: max((verdict(slo.objective, side) for slo in own), key=gravity.index, default=None)
+        for side in sides
+    }
 
 
 def _judge(

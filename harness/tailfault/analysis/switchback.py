@@ -32,10 +32,7 @@ def attribute_switchback(
 
 def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
     lead = finding.lead
-    figures, worst_request = FAILED_SHARE, False
-    if isinstance(lead, TimeEvidence):
-        figures = lead.figures
-        worst_request = lead.usual_samples * (100 - (figures.percentile or 0)) < 100
+    figures = lead.figures if isinstance(lead, TimeEvidence) else FAILED_SHARE
     return Attribution(
         workload=evidence.subject.name,
         fault=evidence.contrast.condition,
@@ -43,14 +40,14 @@ def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribu
         verdict=finding.verdict,
         reason=finding.reason,
         **dict(figures),
-        worst_request=worst_request,
+        worst_request=isinstance(lead, TimeEvidence) and lead.is_worst_request,
         p_value=p_value,
         control_failed_share=evidence.failures.control_share,
         fault_failed_share=evidence.failures.fault_share,
         blocks=evidence.blocks,
         void_blocks=void_blocks(evidence, lead),
         blocks_to_settle=finding.blocks_to_settle,
-        packets=evidence.packets or 0,
+        packets=evidence.packets,
         closed_loop=evidence.subject.traffic.info.closed_loop,
         endpoints=tuple(timed.figures for timed in evidence.timed),
     )

@@ -131,7 +131,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
         fault_failed_share=_failed_share(subject, judged),
         blocks=len(settled),
         void_blocks=len(settled) - len(confirmed),
-        packets=packets or 0,
+        packets=packets,
         endpoints=tuple(_worst_of_each_time(looks, subject)),
         chance=chance,
         recovery_s=recovery_s,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.arrays import counts
+from tailfault.analysis.compared import Comparison
 from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import ROUTINE_LAG_MS
 from tailfault.analysis.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
@@ -43,6 +44,8 @@ def flaws(
     yield from (subject.sending.problem for subject in subjects if subject.sending.problem)
     if history.completed and not any(len(subject.traffic.rows) for subject in subjects):
         yield "No request was sent."
+    if unseen := _unseen(subjects, history):
+        yield f"The log holds no request under {listed(unseen)}."
     lengths = _lengths(history)
     if lengths and all(length.planned < length.needed for length in lengths):
         best = max(lengths)
@@ -54,6 +57,29 @@ def flaws(
         reasons = [row.reason for row in own if row.reason not in said]
         if reasons and all(row.verdict == "invalid" for row in own):
             yield f"{contrast.condition} could not be judged on any workload. {reasons[0]}"
+
+
+def _unseen(subjects: Sequence[Subject], history: History) -> list[str]:
+    """An imported run's faults in none of whose windows any request began."""
+    if not history.manifest.origin:
+        return []
+    return [
+        fault
+        for fault in history.manifest.faults
+        if not any(counts(each.traffic.due_s, history.spans(fault, margin_s=0)).any() for each in subjects)
+    ]
+
+
+def unjudged(
+    comparisons: Sequence[Comparison], subjects: Sequence[Subject], history: History
+) -> Iterator[str]:
+    """A flaw for each mitigation or build that was invalid on every workload, for a reason of its own."""
+    said = {subject.problem for subject in subjects}
+    for condition in history.variants:
+        own = [row for row in comparisons if row.after.condition == condition]
+        reasons = [row.reason for row in own if row.reason not in said and row.fault_verdict != "invalid"]
+        if reasons and all(row.verdict == "invalid" for row in own):
+            yield f"{condition} could not be judged on any workload. {reasons[0]}"
 
 
 def _overload_is_allowed(subject: Subject, slos: Sequence[SloResult], history: History) -> bool:
@@ -115,6 +141,12 @@ def cautions(
         yield f"Clean-up is incomplete: {'; '.join(ending.leftovers).rstrip('.')}."
     if short := [each for each in _lengths(history) if each.needed <= each.planned < each.advised]:
         yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
+    for contrast in history.comparisons:
+        planned = history.planned_blocks(contrast)
+        if planned < (needed := min_blocks(history.comparison_tests, history.baselines(contrast))):
+            has = counted(planned, "block")
+            yield f"The schedule is too short to test {contrast.condition}: it has {has}, and needs {needed}."
+            break
     if history.manifest.mode == "timeline" and rows:
         yield "A timeline shows coincidence, not cause. To find the cause, run the same faults in blocks."
     for placebo, workloads in _placebos("coincided", rows, history).items():

@@ -62,7 +62,7 @@ def _by_the_records(evidence: Evidence, p_value: float, tests: int, carry_over: 
         return Finding("inconclusive", reason, lead, max(needed, advised_blocks(evidence.baselines)))
     if p_value <= ALPHA and (blame := _blame(evidence)):
         return blame
-    if spoilt := _spoilt_by_lag(evidence):
+    if spoilt := spoilt_by_lag(evidence):
         return Finding("invalid", spoilt, lead)
     if doubt := _doubt(evidence, tests):
         return doubt
@@ -94,7 +94,7 @@ def void_blocks(evidence: Evidence, endpoint: TimeEvidence | FailureEvidence) ->
     return len(evidence.unconfirmed) + endpoint.lagged_blocks
 
 
-def _mostly_sound(evidence: Evidence, endpoint: TimeEvidence | FailureEvidence) -> bool:
+def mostly_sound(evidence: Evidence, endpoint: TimeEvidence | FailureEvidence) -> bool:
     return void_blocks(evidence, endpoint) <= evidence.blocks / 4
 
 
@@ -105,9 +105,9 @@ def _void_sentence(evidence: Evidence, timed: TimeEvidence) -> str:
     )
 
 
-def _spoilt_by_lag(evidence: Evidence) -> str | None:
+def spoilt_by_lag(evidence: Evidence) -> str | None:
     observed = [timed for timed in evidence.timed if timed.blocks or timed.lagged_blocks]
-    if observed and not any(_mostly_sound(evidence, timed) for timed in observed):
+    if observed and not any(mostly_sound(evidence, timed) for timed in observed):
         return _void_sentence(evidence, max(observed, key=_room_for_harm))
     return None
 
@@ -121,13 +121,13 @@ def _blame(evidence: Evidence) -> Finding | None:
         for timed in evidence.timed
         if timed.p_value <= ALPHA
         and min(timed.figures.effect or 0, timed.net_effect) >= MATERIAL_EFFECT
-        and _mostly_sound(evidence, timed)
+        and mostly_sound(evidence, timed)
     ]
     if slower:
         lead = max(slower, key=lambda timed: timed.figures.effect or 0)
         reason = f"It raised {_name(lead.figures)} {_movement(lead.figures)}."
         return Finding("blamed", f"{reason} {_failures(failures)}" if more_failed else reason, lead)
-    if more_failed and failures.p_value <= ALPHA and _mostly_sound(evidence, failures):
+    if more_failed and failures.p_value <= ALPHA and mostly_sound(evidence, failures):
         return Finding("blamed", _failures(failures), failures)
     return None
 
@@ -176,18 +176,8 @@ def _doubt_about(timed: TimeEvidence, evidence: Evidence, tests: int) -> Finding
     figures, name = timed.figures, _name(timed.figures)
     high = figures.interval[1] if figures.interval else None
     blocks = None
-    if not _mostly_sound(evidence, timed):
-        reason = _void_sentence(evidence, timed)
-    elif timed.blocks < min_blocks(tests, evidence.baselines):
-        reason = (
-            f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {name}; "
-            "each of a block's windows needs a sample. Lengthen the window."
-        )
-    elif timed.shaken_blocks > evidence.blocks / 4:
-        reason = (
-            f"Neither shown nor ruled out: {name} went {_movement(figures)}, but tailfault's own lag could "
-            f"explain the differences in {timed.shaken_blocks} of {evidence.blocks} blocks. Give it more CPU."
-        )
+    if obstacle := unreadable(timed, evidence, tests):
+        reason = obstacle
     elif high is None or high >= CLEAR_BELOW:
         blocks = _blocks_to_settle(timed, evidence.blocks, tests)
         advice = f"About {blocks} blocks" if blocks <= _MANY_BLOCKS else f"Only over {_MANY_BLOCKS} blocks"
@@ -198,19 +188,46 @@ def _doubt_about(timed: TimeEvidence, evidence: Evidence, tests: int) -> Finding
             f"Most windows are unharmed, but over all of them {name} is {duration(timed.pooled_fault_ms)}, "
             f"against {duration(timed.pooled_control_ms)}. It may strike rarely; try {blocks} blocks."
         )
-    elif figures.control_ms is None or figures.control_ms > evidence.washout_ms:
-        reason = (
-            f"No effect was seen, but a {name} of {duration(figures.control_ms)} outlasts the "
-            f"{duration(evidence.washout_ms)} washout, so windows blur into each other. Lengthen the washout."
-        )
-    elif timed.usual_lag_ms > figures.control_ms / 2:
-        reason = (
-            f"No effect was seen, but tailfault's own lag of {duration(timed.usual_lag_ms)} in a typical "
-            f"window could hide one in a {name} of {duration(figures.control_ms)}. Give it more CPU."
-        )
+    elif obstacle := hidden_by(timed, evidence):
+        reason = obstacle
     else:
         return None
     return Finding("inconclusive", reason, timed, blocks)
+
+
+def unreadable(timed: TimeEvidence, evidence: Evidence, tests: int) -> str | None:
+    """Why too few of the blocks can be trusted to rule an effect out."""
+    name = _name(timed.figures)
+    if not mostly_sound(evidence, timed):
+        return _void_sentence(evidence, timed)
+    if timed.blocks < min_blocks(tests, evidence.baselines):
+        return (
+            f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {name}; "
+            "each of a block's windows needs a sample. Lengthen the window."
+        )
+    if timed.shaken_blocks > evidence.blocks / 4:
+        return (
+            f"Neither shown nor ruled out: {name} went {_movement(timed.figures)}, but tailfault's own lag "
+            f"could explain the differences in {timed.shaken_blocks} of {evidence.blocks} blocks. "
+            "Give it more CPU."
+        )
+    return None
+
+
+def hidden_by(timed: TimeEvidence, evidence: Evidence) -> str | None:
+    """What could hide an effect that was not seen."""
+    figures, name = timed.figures, _name(timed.figures)
+    if figures.control_ms is None or figures.control_ms > evidence.washout_ms:
+        return (
+            f"No effect was seen, but a {name} of {duration(figures.control_ms)} outlasts the "
+            f"{duration(evidence.washout_ms)} washout, so windows blur into each other. Lengthen the washout."
+        )
+    if timed.usual_lag_ms > figures.control_ms / 2:
+        return (
+            f"No effect was seen, but tailfault's own lag of {duration(timed.usual_lag_ms)} in a typical "
+            f"window could hide one in a {name} of {duration(figures.control_ms)}. Give it more CPU."
+        )
+    return None
 
 
 def _blocks_to_settle(timed: TimeEvidence, blocks: int, tests: int) -> int:

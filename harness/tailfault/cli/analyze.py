@@ -54,7 +54,6 @@ def analyze(
     out: Out = None,
 ) -> None:
     """Judge the results of another load tool against a list of fault windows."""
-    from tailfault.cli.screen import complain
     from tailfault.importers.foreign_run import Foreign, import_run
     from tailfault.importers.histogram_log import is_histogram_log
 
@@ -66,12 +65,8 @@ def analyze(
     if is_histogram_log(requests):
         raise typer.Exit(_percentiles_only(requests, time_unit, folder, asked_to_attribute=bool(faults)))
 
-    unseen = import_run(Foreign(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
-    exit_code = judge_folder(folder).exit_code
-    if unseen and exit_code == Exit.PASS:
-        complain(f"tailfault: inconclusive: the log holds no request under {', '.join(unseen)}")
-        exit_code = Exit.INCONCLUSIVE
-    raise typer.Exit(exit_code)
+    import_run(Foreign(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
+    raise typer.Exit(judge_folder(folder).exit_code)
 
 
 def _seconds(timeout: str) -> float:

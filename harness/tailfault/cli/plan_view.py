@@ -1,5 +1,6 @@
 """A plan for people, and for their scripts."""
 
+from dataclasses import replace
 from typing import Any
 
 from rich.console import Console
@@ -7,8 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
+from tailfault.analysis import power
 from tailfault.analysis.wording import counted, listed
 from tailfault.cli.screen import printable, say
+from tailfault.records import CONTROL
+from tailfault.scenario.cautions import detection
 from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
 
@@ -36,18 +40,25 @@ def print_plan(screen: Console, plan: Plan) -> None:
     _section(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
     faults = [(name, f"{each.kind} on {each.link}: {each.description}") for name, each in plan.faults.items()]
     _section(screen, "Faults", faults)
+    mitigations = [
+        (name, f"{each.kind} against {listed(_against(plan, name))}: {each.description}")
+        for name, each in plan.mitigations.items()
+    ]
+    _section(screen, "Mitigations", mitigations)
+    _section(screen, "Builds, each compared with the first", list(_builds(plan).items()))
     for node, lines in changes_by_node(plan).items():
         say(screen)
         say(screen, f"Changes on {node}, as the commands that would do the same", "bold")
         for line in lines:
-            say(screen, f"  {line.fault}, {line.when}: {line.command}")
+            command = line.command.replace("\n", "\n    ")
+            say(screen, f"  {line.fault}, {line.when}: {command}")
     _section(screen, "Telemetry", watched)
     episodes = [window for window in plan.schedule.windows if plan.schedule.mode == "timeline"]
     timeline = [f"{window.start_s:g} s to {window.end_s:g} s: {window.condition}" for window in episodes]
     is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
     fitting = ["The run lengthens the windows if its preflight request is slow."] if is_open else []
     _section(screen, "Schedule", [(line,) for line in (schedule_in_words(plan), *timeline, *fitting)])
-    _section(screen, "What it can detect", [(plan.detects(),)])
+    _section(screen, "What it can detect", [(sentences,) for sentences in _detects(plan)])
     outside = [
         f"{host} is not loopback: unless it is in the lab, `run` asks first." for host in _outside(plan)
     ]
@@ -68,6 +79,11 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
             for name, info in plan.workloads.items()
         },
         "faults": {name: info.model_dump() for name, info in plan.faults.items()},
+        "mitigations": {
+            name: info.model_dump() | {"against": _against(plan, name)}
+            for name, info in plan.mitigations.items()
+        },
+        "builds": _builds(plan),
         "changes": {
             node: [line._asdict() for line in lines] for node, lines in changes_by_node(plan).items()
         },
@@ -82,10 +98,31 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
         },
         "slos": [objective.model_dump() for objective in plan.objectives],
         "telemetry": _telemetry_as_data(plan),
-        "detects": plan.detects(),
+        "detects": " ".join(_detects(plan)),
         "warnings": plan.warnings(),
         "outside_hosts": _outside(plan),
     }
+
+
+def _against(plan: Plan, mitigation: str) -> list[str]:
+    tried = (each for each in plan.scenario.played if each.mitigation == mitigation)
+    return [each._replace(mitigation=None).name for each in tried]
+
+
+def _builds(plan: Plan) -> dict[str, str]:
+    return {name: build.describe() for name, build in plan.scenario.outline.builds.items()}
+
+
+def _detects(plan: Plan) -> list[str]:
+    """Faults and comparisons are corrected apart, so each is told of as if it were alone."""
+    variants = [each for each in plan.scenario.played if not each.is_plain]
+    if not variants:
+        return [plan.detects()]
+    plain = tuple(window for window in plan.schedule.windows if window.condition in (CONTROL, *plan.faults))
+    of_faults = [detection(replace(plan.schedule, windows=plain), plan.workloads)] if plan.faults else []
+    baselines = 1 if any(each.faults for each in variants) else power.CONTROLS
+    blocks = plan.schedule.settings.blocks or 0
+    return [*of_faults, power.distinguishable(blocks, len(plan.workloads) * len(variants), baselines)]
 
 
 def _telemetry_as_data(plan: Plan) -> dict[str, Any]:

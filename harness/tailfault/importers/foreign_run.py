@@ -55,8 +55,8 @@ class Foreign:
         return ("tailfault", "analyze", *words, *flags)
 
 
-def import_run(foreign: Foreign, folder: Path) -> list[str]:
-    """Gives the faults in whose windows the log holds no request. Bad input leaves nothing behind."""
+def import_run(foreign: Foreign, folder: Path) -> None:
+    """Bad input leaves nothing behind."""
     check_free(folder)
     faults = read_fault_list(foreign.faults) if foreign.faults else None
     log = read_request_log(foreign.requests, foreign.unit, foreign.timeout_s)
@@ -71,9 +71,6 @@ def import_run(foreign: Foreign, folder: Path) -> list[str]:
         writer.finish(Ending(how="completed"))
     finally:
         writer.close()
-    held = counts(log.start_s + lead_s, [span_of(window) for window in manifest.windows])
-    seen = {window.condition for window, count in zip(manifest.windows, held, strict=True) if count}
-    return [fault for fault in manifest.faults if fault not in seen]
 
 
 def _on_one_clock(faults: FaultList | None, log: RequestLog) -> tuple[FaultList | None, float]:

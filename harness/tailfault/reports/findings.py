@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tailfault.analysis.explanations import Diagnosis
 from tailfault.analysis.results import Summary
 from tailfault.reports import wording
+from tailfault.reports.comparison_rows import proven_remedy
 from tailfault.reports.rows import FaultRow, fault_rows
 
 HARMFUL = ("blamed", "coincided")
@@ -18,6 +19,13 @@ class Harm:
 
     row: FaultRow
     diagnosis: Diagnosis | None
+    proven: str | None = None
+    """A mitigation that this run showed to help, in words."""
+
+    @property
+    def remedy(self) -> str:
+        """What was shown to work outranks what usually does."""
+        return self.proven or (self.diagnosis.remedy if self.diagnosis else "")
 
     @property
     def cause(self) -> str:
@@ -76,6 +84,11 @@ class Finding:
         return next(explained, self.harms[0])
 
     @property
+    def proven(self) -> str | None:
+        """On the lead's workload, or else on the worst that has one."""
+        return next(filter(None, (harm.proven for harm in (self.lead, *self.harms))), None)
+
+    @property
     def other_causes(self) -> list[str]:
         """Where another workload's evidence tells another story than the lead's."""
         told = self.lead.diagnosis
@@ -92,7 +105,10 @@ def findings(summary: Summary) -> list[Finding]:
     harms = defaultdict(list)
     for row in fault_rows(summary):
         if row.result.verdict in HARMFUL:
-            harms[row.result.fault].append(Harm(row, diagnoses.get((row.result.workload, row.result.fault))))
+            workload, fault = row.result.workload, row.result.fault
+            harms[fault].append(
+                Harm(row, diagnoses.get((workload, fault)), proven_remedy(summary, fault, workload))
+            )
     return [Finding(rank, fault, tuple(own)) for rank, (fault, own) in enumerate(harms.items(), 1)]
 
 

@@ -9,7 +9,7 @@ from tailfault.reports.hlog import hlog_lines
 from tailfault.reports.junit import junit_xml
 from tailfault.reports.markdown import report_markdown
 from tailfault.reports.page import report_html
-from tailfault.reports.sheets import attribution_csv, percentiles_csv, slos_csv
+from tailfault.reports.sheets import attribution_csv, comparisons_csv, percentiles_csv, slos_csv
 from tailfault.store.layout import whole_or_not_at_all
 from tailfault.store.run import Run
 
@@ -18,6 +18,7 @@ JUNIT = "junit.xml"
 HLOG = "latency.hlog"
 PAGE = "report.html"
 MARKDOWN = "report.md"
+COMPARISONS = "comparisons.csv"
 SHEETS = {"attribution.csv": attribution_csv, "slos.csv": slos_csv, "percentiles.csv": percentiles_csv}
 
 
@@ -28,6 +29,8 @@ def write_reports(folder: Path, run: Run, analysis: Analysis) -> None:
     _write(folder / MARKDOWN, [report_markdown(analysis.summary, folder).encode()])
     for name, sheet in SHEETS.items():
         _write(folder / name, [sheet(analysis.summary).encode()])
+    if analysis.summary.comparisons:
+        _write(folder / COMPARISONS, [comparisons_csv(analysis.summary).encode()])
     _write(folder / HLOG, map(str.encode, hlog_lines(run)))
     _write(folder / PAGE, [report_html(analysis, folder).encode()])
 

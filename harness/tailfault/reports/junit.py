@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows
+from tailfault.reports.comparison_rows import comparison_sections
 from tailfault.reports.findings import Harm, findings
 from tailfault.reports.pattern_rows import pair_rows
 from tailfault.reports.wording import printable
@@ -40,6 +41,9 @@ def junit_xml(summary: Summary) -> bytes:
 def _properties(summary: Summary) -> list[Element]:
     facts = [("verdict", summary.verdict), ("ending", summary.ending.how), ("seed", str(summary.run.seed))]
     facts += [(f"attribution.{row.workload}.{row.fault}", row.verdict) for row in summary.attribution]
+    facts += [
+        (f"comparison.{row.workload}.{row.after.condition}", row.verdict) for row in summary.comparisons
+    ]
     return [_element("property", name=name, value=value) for name, value in facts]
 
 
@@ -83,6 +87,7 @@ def _narrative(summary: Summary) -> list[str]:
         )
     for harm in (harm for finding in findings(summary) for harm in finding.harms):
         lines += _diagnosis(harm)
+    lines += [row.sentence for section in comparison_sections(summary).values() for row in section]
     lines += [row.sentence for row in pair_rows(summary)]
     return [*lines, *summary.warnings, *summary.run.notes]
 
@@ -94,7 +99,7 @@ def _diagnosis(harm: Harm) -> list[str]:
     aftermath = f" ({harm.aftermath})" if harm.aftermath else ""
     return [
         f"Diagnosis of {found.fault} on {found.workload}: {harm.cause}{aftermath}. {found.explanation}",
-        f"What to do: {found.remedy}",
+        f"What to do: {harm.remedy}",
     ]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
+from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.room import Room, fitted, workloads_by_need
@@ -29,6 +30,8 @@ def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
     sections = {
         "Clean-up is incomplete": _sentences(room, "Clean-up is incomplete", summary.ending.leftovers),
         "Why, and what to do": _findings(summary, room),
+        BUILDS: _compared(room, BUILDS, build_rows(summary), ["Build", "First build", "This build"]),
+        FIXES: _fixes(summary, room),
         "Faults, worst first": _faults(summary, room),
         "Faults together": _sentences(room, "Faults together", [row.sentence for row in pair_rows(summary)]),
         "SLOs": _slos(summary, room),
@@ -65,7 +68,7 @@ def _findings(summary: Summary, room: Room) -> Iterator[str]:
             )
             for harm in harms
         )
-        yield f"**What to do:** {markdown_text(lead.diagnosis.remedy)}"
+        yield f"**What to do:** {markdown_text(finding.proven or lead.remedy)}"
 
 
 def _faults(summary: Summary, room: Room) -> Iterator[str]:
@@ -81,6 +84,36 @@ def _faults(summary: Summary, room: Room) -> Iterator[str]:
         yield '"Worst" marks windows of under 100 requests, which are too few for a p99.'
     if reasons := rows.reasons(ranked):
         yield markdown_list(reasons)
+
+
+def _compared(room: Room, title: str, compared: list[ComparisonRow], titles: list[str]) -> Iterator[str]:
+    if not (shown := room.take(title, compared, 40, "comparisons", "comparisons.csv")):
+        return
+    candidate, *sides = titles
+    cells = (
+        [
+            *(row.result.candidate, row.under, row.result.workload, row.verdict, row.endpoint),
+            *(row.before, row.after, row.effect, row.interval),
+        ]
+        for row in shown
+    )
+    names = [candidate, "Under", "Workload", "Verdict", "Endpoint"]
+    yield markdown_table([*names, *sides, "Change", "95% interval"], cells, text_columns=len(names))
+    if remarks := [row.remark for row in shown if row.remark]:
+        yield markdown_list(remarks)
+
+
+def _fixes(summary: Summary, room: Room) -> Iterator[str]:
+    yield from _compared(room, FIXES, fix_rows(summary), ["Fix", "Without", "With"])
+    for name, fix in room.take(FIXES, summary.run.mitigations.items(), 12, "mitigations", "run.json"):
+        yield markdown_text(f"{name}: {fix.description.rstrip('.')}.")
+        lines = [
+            line
+            for node, own in fix.commands.items()
+            for line in "\n".join([f"# on {node}", *own]).split("\n")
+        ]
+        if lines:
+            yield markdown_code(*room.take(FIXES, lines, 30, "lines of a mitigation", "run.json"))
 
 
 def _slos(summary: Summary, room: Room) -> Iterator[str]:

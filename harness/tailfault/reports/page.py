@@ -7,11 +7,12 @@ from pathlib import Path
 from tailfault.analysis.results import Analysis, Summary
 from tailfault.reports import rows
 from tailfault.reports.camera_rows import fleets
+from tailfault.reports.comparison_rows import build_rows, fix_rows
 from tailfault.reports.deliveries import confirmations
 from tailfault.reports.findings import HARMFUL, findings, standings
 from tailfault.reports.frame import Frame
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
-from tailfault.reports.plots.gallery import Gallery
+from tailfault.reports.plots.gallery import MOST_COMPARISONS, Gallery
 from tailfault.reports.plots.phases import PHASES
 from tailfault.reports.room import Room, conditions_by_need, fitted, workloads_by_need
 from tailfault.reports.stage_rows import pipeline_rows
@@ -61,6 +62,8 @@ def _page(analysis: Analysis, folder: Path, room: Room) -> str:
         findings=room.take("findings", findings(summary), 12, "faults that did harm", "attribution.csv"),
         unharmful={fault: verdict for fault, verdict in ranked.items() if verdict not in HARMFUL},
         faults=room.take("ranking", rows.fault_rows(summary), 120, "verdicts", "attribution.csv"),
+        fixes=room.take("fixes", fix_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"),
+        builds=room.take("builds", build_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"),
         slos=rows.slo_rows(summary),
         pairs=room.take("pairs", pair_rows(summary), 30, "pairs"),
         efficiency=efficiency_table(summary),

@@ -143,7 +143,7 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
     endpoint = wording.metric(figures.endpoint)
     if figures.endpoint == "failed":
         before, after = row.control_failed_share, row.fault_failed_share
-        rise = wording.NO_DATA if before is None or after is None else _points(after - before)
+        rise = wording.NO_DATA if before is None or after is None else points(after - before)
         return EffectRow(endpoint, wording.share(before), wording.share(after), rise, "")
     if figures.percentile is not None:
         endpoint = f"worst {endpoint}" if row.worst_request else f"p{figures.percentile:g} {endpoint}"
@@ -152,7 +152,9 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
         """Windows that were compared, yet have no time, were censored."""
         compared = figures.effect is not None
         return (
-            _censored(summary, row.workload, condition) if ms is None and compared else wording.duration(ms)
+            censored_under(summary, row.workload, condition)
+            if ms is None and compared
+            else wording.duration(ms)
         )
 
     return EffectRow(
@@ -164,13 +166,13 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
     )
 
 
-def _points(rise: float) -> str:
+def points(rise: float) -> str:
     return f"{'+' if rise > 0 else ''}{wording.number(rise * 100, 2)} points"
 
 
 def _judged(summary: Summary, slo: SloResult) -> str:
     if slo.censored:
-        return _censored(summary, slo.objective.workload, slo.condition)
+        return censored_under(summary, slo.objective.workload, slo.condition)
     if slo.value is None and slo.over_limit:
         return f"> {wording.limit(slo.objective)}"
     if slo.value is None:
@@ -187,6 +189,6 @@ def _is_rough(summary: Summary, slo: SloResult) -> bool:
     return figure is not None and figure.rough
 
 
-def _censored(summary: Summary, workload: str, condition: str) -> str:
+def censored_under(summary: Summary, workload: str, condition: str) -> str:
     whole = summary.workloads[workload]
     return wording.censored(whole.conditions.get(condition, whole).outcomes)

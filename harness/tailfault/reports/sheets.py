@@ -9,6 +9,10 @@ _VERDICT = ("workload", "fault", "baseline", "verdict", "endpoint", "percentile"
 _EFFECT = ("control_ms", "fault_ms", "effect", "lower_bound")
 _SUPPORT = ("p_value", "control_failed_share", "fault_failed_share", "blocks", "void_blocks", "reason")
 _DIAGNOSIS = ("mechanism", "where", "explanation", "remedy", "missed_slo", "share_of_misses")
+_COMPARED = ("workload", "mitigation", "build", "verdict", "endpoint", "percentile", "effect", "bound")
+_SIDE = ("condition", "ms", "censored", "failed_share", "slo_verdict", "bulk_bytes_per_s")
+_POOLED = ("p99", "p99.9")
+_WORTH = ("harm_removed", "extra_requests", "fault_verdict", "p_value", "blocks", "void_blocks", "reason")
 _OBJECTIVE = ("workload", "metric", "percentile", "limit")
 _JUDGEMENT = ("condition", "verdict", "value", "censored", "samples", "reason")
 
@@ -19,12 +23,23 @@ def attribution_csv(summary: Summary) -> str:
     for row in summary.attribution:
         diagnosis = diagnoses.get((row.workload, row.fault))
         interval = row.interval or (None, None)
-        packets = None if summary.run.origin else row.packets
         recovery_s = (diagnosis or row).recovery_s
-        figures = [*_cells(row, _VERDICT + _EFFECT), *interval, packets, *_cells(row, _SUPPORT)]
+        figures = [*_cells(row, _VERDICT + _EFFECT), *interval, row.packets, *_cells(row, _SUPPORT)]
         rows.append([*figures, *_cells(diagnosis, _DIAGNOSIS), recovery_s])
     titles = [*_VERDICT, *_EFFECT, "interval_low", "interval_high", "packets", *_SUPPORT]
     return csv_table([*titles, *_DIAGNOSIS, "recovery_s"], rows)
+
+
+def comparisons_csv(summary: Summary) -> str:
+    rows = []
+    for row in summary.comparisons:
+        cells = [*_cells(row, _COMPARED), *(row.interval or (None, None))]
+        for side in (row.before, row.after):
+            cells += [*_cells(side, _SIDE), *(side.pooled[name].ms for name in _POOLED)]
+        rows.append([*cells, *_cells(row, _WORTH)])
+    of_a_side = [*_SIDE, *(f"{name}_ms" for name in _POOLED)]
+    sides = [f"{side}_{title}" for side in ("before", "after") for title in of_a_side]
+    return csv_table([*_COMPARED, "interval_low", "interval_high", *sides, *_WORTH], rows)
 
 
 def slos_csv(summary: Summary) -> str:

@@ -37,9 +37,10 @@ def markdown_list(sentences: Iterable[str]) -> str:
     return "\n".join(f"- {markdown_text(sentence)}" for sentence in sentences)
 
 
-def markdown_code(line: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", line))])
-    return f"{fence}\n{printable(line)}\n{fence}"
+def markdown_code(*lines: str) -> str:
+    code = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}\n{code}\n{fence}"
 
 
 def csv_table(titles: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:

@@ -13,6 +13,7 @@ from rich.text import Text
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
 from tailfault.reports.camera_rows import fleets
+from tailfault.reports.comparison_rows import ComparisonRow, comparison_sections
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import pair_rows
 from tailfault.reports.stage_rows import PipelineRow, pipeline_rows
@@ -23,7 +24,9 @@ MOST_CAMERAS = 3
 _STYLES = {
     "pass": "green",
     "cleared": "green",
+    "better": "green",
     "fail": "bold red",
+    "worse": "bold red",
     "blamed": "bold red",
     "coincided": "bold magenta",
     "inconclusive": "yellow",
@@ -43,6 +46,7 @@ def print_summary(console: Console, summary: Summary) -> None:
     view.headline()
     view.faults()
     view.diagnoses()
+    view.comparisons()
     view.pairs()
     view.pipelines()
     view.workloads()
@@ -89,6 +93,12 @@ class _View:
             self._bullets(
                 [f"{finding.fault} on {lead.row.workload}: {lead.cause}{aftermath}. {lead.gist}{others}"]
             )
+
+    def comparisons(self) -> None:
+        for title, compared in comparison_sections(self._summary).items():
+            self._heading(title)
+            self._console.print(self._compared(compared))
+            self._bullets(row.remark for row in compared if row.remark)
 
     def pairs(self) -> None:
         if self._summary.pairs:
@@ -213,6 +223,19 @@ class _View:
                 Text.assemble(figures.faulted, (f"\nvs {figures.control}", "dim")),
                 Text.assemble(figures.effect, (f"\n{figures.interval}", "dim")),
                 Text(row.failed),
+            )
+        return table
+
+    def _compared(self, compared: Sequence[ComparisonRow]) -> Table:
+        titles = ["Condition\n workload", "Verdict\n endpoint", "With it\nvs without", "Change\n95% interval"]
+        table = _table(titles, text_columns=2)
+        for row in compared:
+            result = row.result
+            table.add_row(
+                Text.assemble(self._text(result.after.condition, "bold"), "\n ", self._text(result.workload)),
+                Text.assemble((row.verdict, _STYLES.get(result.verdict, "")), (f"\n {row.endpoint}", "dim")),
+                Text.assemble(row.after, (f"\nvs {row.before}", "dim")),
+                Text.assemble(row.effect, (f"\n{row.interval}", "dim")),
             )
         return table
 

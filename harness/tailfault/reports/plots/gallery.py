@@ -9,6 +9,7 @@ from tailfault.analysis.patterns import Stability
 from tailfault.analysis.results import Analysis, TailCurve, TelemetryLine
 from tailfault.records import CONTROL
 from tailfault.reports import gauges, rows
+from tailfault.reports.comparison_rows import ComparisonRow, build_rows, fix_rows
 from tailfault.reports.findings import HARMFUL
 from tailfault.reports.frame import Frame, Panel
 from tailfault.reports.plots import effects, look, tails
@@ -17,6 +18,7 @@ from tailfault.reports.plots.stability import stability_plot
 from tailfault.reports.plots.timeline import TimeAxis
 from tailfault.reports.room import Room
 
+MOST_COMPARISONS = 60
 MOST_WINDOWS = 5000
 MOST_GAUGES = 24
 MOST_SOURCES = 4
@@ -60,7 +62,10 @@ class Gallery:
         ]
         self.tail_conditions = {curve.condition for curve in self._curves}
         self.bin_s = {series.workload: series.bin_s for series in analysis.series}
-        self.effects = self._effects()
+        ranked = [row for row in rows.fault_rows(self._summary) if row.result.fault in conditions]
+        self.effects = self._effects([(row.result.workload, effects.fault_bar(row)) for row in ranked])
+        self.fixes = self._compared("fixes", fix_rows(self._summary))
+        self.builds = self._compared("builds", build_rows(self._summary))
         self.tails = self._tails()
         self.phases = self._phases()
         self.stability = self._stability()
@@ -74,15 +79,19 @@ class Gallery:
         """One to head the requests and one the telemetry."""
         self._over_time()
 
-    def _effects(self) -> list[Exhibit]:
-        ranked = [row for row in rows.fault_rows(self._summary) if row.result.fault in self._conditions]
-        bounds = effects.effect_bounds(ranked)
+    def _effects(self, bars: Sequence[tuple[str, effects.Bar]]) -> list[Exhibit]:
+        """Each bar comes with its workload."""
+        bounds = effects.effect_bounds([bar for _, bar in bars])
         exhibits = []
         for workload in self._workloads:
-            own = [row for row in ranked if row.result.workload == workload]
-            if any(row.result.effect is not None for row in own):
+            own = [bar for name, bar in bars if name == workload]
+            if any(bar.effect is not None for bar in own):
                 exhibits.append(Exhibit(self._hang(effects.effect_plot(own, bounds)), workload))
         return exhibits
+
+    def _compared(self, section: str, compared: Sequence[ComparisonRow]) -> list[Exhibit]:
+        shown = self._room.take(section, compared, MOST_COMPARISONS, "comparisons", "comparisons.csv")
+        return self._effects([(row.result.workload, effects.comparison_bar(row)) for row in shown])
 
     def _tails(self) -> list[Exhibit]:
         grouped: defaultdict[tuple[str, str], list[TailCurve]] = defaultdict(list)

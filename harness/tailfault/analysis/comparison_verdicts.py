@@ -1,0 +1,179 @@
+"""From the evidence on both directions of a comparison to one of five verdicts, and its reason."""
+
+from dataclasses import dataclass
+
+from tailfault.analysis.compared import ComparisonVerdict
+from tailfault.analysis.evidence import Evidence, FailureEvidence, TimeEvidence
+from tailfault.analysis.power import (
+    ALPHA,
+    CLEAR_BELOW,
+    MATERIAL_EFFECT,
+    MATERIAL_FAILED_SHARE,
+    advised_blocks,
+    min_blocks,
+)
+from tailfault.analysis.verdicts import hidden_by, mostly_sound, spoilt_by_lag, unreadable
+from tailfault.analysis.wording import change, counted, duration, listed, measure, percent
+
+Lead = TimeEvidence | FailureEvidence
+
+_MARGIN = 1 + CLEAR_BELOW
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: ComparisonVerdict
+    reason: str
+    lead: Lead
+
+
+@dataclass(frozen=True)
+class Direction:
+    """That the condition is worse than its baseline, or that it is better."""
+
+    evidence: Evidence
+    p_value: float
+    """Corrected for all of the run's comparisons."""
+
+    def shown(self, by_medians: bool) -> Lead | None:
+        """A tail if one moved, else the failed share, else a median. It must be significant itself."""
+        if self.p_value > ALPHA:
+            return None
+        evidence = self.evidence
+        for group in (evidence.timed, [evidence.failures], evidence.medians if by_medians else ()):
+            if found := [each for each in group if each.p_value <= ALPHA / 2 and _moved(each, evidence)]:
+                return max(found, key=lambda each: each.net_effect if isinstance(each, TimeEvidence) else 0)
+        return None
+
+
+def least_p(evidence: Evidence) -> float:
+    """Of the endpoints that moved enough to matter. The others are paid for, but lend nothing."""
+    endpoints: list[Lead] = [*evidence.timed, evidence.failures, *evidence.medians]
+    return min((each.p_value for each in endpoints if _moved(each, evidence)), default=1.0)
+
+
+def _moved(endpoint: Lead, evidence: Evidence) -> bool:
+    if not mostly_sound(evidence, endpoint):
+        return False
+    if isinstance(endpoint, FailureEvidence):
+        return (-endpoint.rise if evidence.falling else endpoint.rise) >= MATERIAL_FAILED_SHARE
+    # Where both sides are censored, their scores differ only by the failed share, which speaks for itself.
+    return endpoint.net_effect >= MATERIAL_EFFECT and not _both_censored(endpoint)
+
+
+def _both_censored(timed: TimeEvidence) -> bool:
+    return timed.figures.control_ms is None and timed.figures.fault_ms is None
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What is known of a comparison apart from its windows' scores."""
+
+    is_build: bool
+    tests: int
+    flaw: str | None
+    unmet: str | None
+    """That the mitigation never touched this workload. It can still be shown to harm it."""
+    carry_over: str | None
+
+
+def rule(worse: Direction, better: Direction, known: Circumstances) -> Ruling:
+    evidence = worse.evidence
+    lead = max(evidence.timed, key=_width)
+    if flaw := evidence.subject.problem or _unconfirmed(evidence) or known.flaw:
+        return Ruling("invalid", flaw, lead)
+    needed = min_blocks(known.tests, evidence.baselines)
+    confirmed = evidence.blocks - len(evidence.unconfirmed)
+    harm, gain = (each.shown(known.is_build) if confirmed >= needed else None for each in (worse, better))
+    if harm:
+        mixed = f" On the other hand: {_told(gain, evidence)}" if gain else ""
+        return Ruling("worse", _told(harm, evidence) + mixed, harm)
+    if known.unmet:
+        return Ruling("invalid", known.unmet, lead)
+    if confirmed < needed:
+        advised = max(needed, advised_blocks(evidence.baselines))
+        reason = f"Not tested: that takes at least {needed} blocks in this run, and it had {confirmed}"
+        return Ruling("inconclusive", f"{reason}; use {advised}.", lead)
+    if gain:
+        return Ruling("better", _told(gain, evidence), gain)
+    if spoilt := spoilt_by_lag(evidence):
+        return Ruling("invalid", spoilt, lead)
+    if doubt := _doubt(evidence, known):
+        return doubt
+    names = listed([_name(timed) for timed in evidence.timed if timed.blocks])
+    reason = f"Any difference in {names} lies within {change(1 / _MARGIN - 1)} to {change(CLEAR_BELOW)}."
+    return Ruling("no_different", reason, lead)
+
+
+def _unconfirmed(evidence: Evidence) -> str | None:
+    if len(evidence.unconfirmed) <= evidence.blocks / 4:
+        return None
+    where = f"{len(evidence.unconfirmed)} of {counted(evidence.blocks, 'block')}"
+    return f"It was not confirmed in {where}: {evidence.unconfirmed[0]}."
+
+
+def _width(timed: TimeEvidence) -> float:
+    """The largest ratio, either way, that its interval allows."""
+    if timed.figures.interval is None:
+        return 0
+    low, high = timed.figures.interval
+    return float("inf") if low is None or high is None else max(1 + high, 1 / max(1 + low, 1e-12))
+
+
+def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
+    """The first thing that keeps the two from being called alike."""
+    observed = [evidence.timed[0], *(t for t in evidence.timed[1:] if t.blocks or t.lagged_blocks)]
+    observed.sort(key=_width, reverse=True)
+    for timed in observed:
+        if reason := unreadable(timed, evidence, known.tests) or _apart(timed, evidence):
+            return Ruling("inconclusive", reason, timed)
+    if abs(evidence.failures.rise) >= MATERIAL_FAILED_SHARE:
+        reason = f"{_failures(evidence.failures)} That could be chance; try {2 * evidence.blocks} blocks."
+        return Ruling("inconclusive", reason, evidence.failures)
+    held_back = evidence.subject.stalls.held_back
+    stalled = held_back.get(evidence.contrast.condition) or held_back.get(evidence.contrast.baseline)
+    if caveat := known.carry_over or (stalled and f"This is a closed loop: {stalled}."):
+        return Ruling(
+            "inconclusive", f"No difference was seen, but one could be hidden. {caveat}", observed[0]
+        )
+    return None
+
+
+def _apart(timed: TimeEvidence, evidence: Evidence) -> str | None:
+    before, after, name = timed.pooled_control_ms, timed.pooled_fault_ms, _name(timed)
+    more = f"Try {2 * evidence.blocks} blocks."
+    if _both_censored(timed):
+        return f"On both sides {name} falls among failures. {_failures(evidence.failures)}"
+    if _width(timed) >= _MARGIN:
+        return f"Neither shown nor ruled out: {name} went {_movement(timed)}. {more}"
+    if not max(before, after) < _MARGIN * max(min(before, after), 1e-9):
+        pooled = f"over all of them {name} went from {duration(before)} to {duration(after)}"
+        return f"Most windows are alike, but {pooled}. {more}"
+    return hidden_by(timed, evidence)
+
+
+def _told(lead: Lead, evidence: Evidence) -> str:
+    failures = evidence.failures
+    if isinstance(lead, FailureEvidence):
+        return _failures(failures)
+    verb = "raised" if (lead.figures.effect or 0) > 0 else "cut"
+    also = f" {_failures(failures)}" if abs(failures.rise) >= MATERIAL_FAILED_SHARE else ""
+    return f"It {verb} {_name(lead)} {_movement(lead)}.{also}"
+
+
+def _name(timed: TimeEvidence) -> str:
+    return measure(timed.figures.endpoint, timed.figures.percentile)
+
+
+def _movement(timed: TimeEvidence) -> str:
+    figures = timed.figures
+    times = f"from {duration(figures.control_ms)} to {duration(figures.fault_ms)}"
+    low, high = figures.interval or (None, None)
+    if figures.effect is None or low is None or high is None:
+        return times
+    return f"{times} ({change(figures.effect)}; 95% interval {change(low)} to {change(high)})"
+
+
+def _failures(failures: FailureEvidence) -> str:
+    before, after = percent(failures.control_share or 0), percent(failures.fault_share or 0)
+    return f"The failed share went from {before} to {after}."

@@ -1,0 +1,198 @@
+"""Which mitigation works, and which build is the faster: two-sided contrasts, corrected as one family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis.arrays import Span, within
+from tailfault.analysis.carry_over import find_carry_over
+from tailfault.analysis.compared import Comparison, Side
+from tailfault.analysis.comparison_verdicts import Circumstances, Direction, Ruling, least_p, rule
+from tailfault.analysis.conditions import History, is_clients, span_of
+from tailfault.analysis.evidence import Evidence, TimeEvidence, WindowScores, gather
+from tailfault.analysis.percentiles import label, percentile_of
+from tailfault.analysis.power import MATERIAL_FAILED_SHARE, min_blocks
+from tailfault.analysis.ranks import holm
+from tailfault.analysis.readings import Readings, readings_of
+from tailfault.analysis.results import FAILED_SHARE, Attribution, SloResult
+from tailfault.analysis.slos import slo_verdicts_across
+from tailfault.analysis.subject import Subject
+from tailfault.analysis.verdicts import not_exercised, void_blocks
+from tailfault.store.run import Run
+
+_RANKING = ("worse", "better", "inconclusive", "no_different", "invalid")
+
+_POOLED = (99.0, 99.9)
+_MEET_NO_REQUEST = ("throttle", "separate_path", "mtu_probing")
+"""These kinds act on the bulk traffic or on a host's settings, so no workload's packets are counted."""
+
+
+def compare(
+    run: Run,
+    subjects: Sequence[Subject],
+    rows: Sequence[Attribution],
+    slos: Sequence[SloResult],
+    history: History,
+) -> list[Comparison]:
+    """Ranked by verdict, and then by the size of the effect."""
+    if not history.comparisons:
+        return []
+    gathered: list[Evidence] = []
+    carry_over: dict[str, str | None] = {}
+    for subject in subjects:
+        scores = WindowScores.of(subject, history)
+        carry_over[subject.name] = find_carry_over(subject, scores, history)
+        gathered += [
+            gather(subject, scores, contrast, history, falling)
+            for contrast in history.comparisons
+            for falling in (False, True)
+        ]
+    directions = list(map(Direction, gathered, holm(list(map(least_p, gathered)))))
+    faults = {(row.workload, row.fault): row for row in rows}
+    bulk = readings_of(run, ["bulk_bytes"])
+    found = []
+    for worse, better in zip(directions[::2], directions[1::2], strict=True):
+        name = worse.evidence.subject.name
+        trial = _Trial(worse, better, faults.get((name, worse.evidence.contrast.baseline)), history)
+        found.append(trial.result(rule(worse, better, trial.circumstances(carry_over[name])), slos, bulk))
+    return sorted(found, key=_place)
+
+
+def _place(row: Comparison) -> tuple[int, float, float]:
+    failures = abs((row.after.failed_share or 0) - (row.before.failed_share or 0))
+    ends_failures = row.bound is not None or row.endpoint == "failed"
+    return _RANKING.index(row.verdict), -failures * ends_failures, -abs(row.effect or 0)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One comparison on one workload."""
+
+    worse: Direction
+    better: Direction
+    fault: Attribution | None
+    history: History
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.worse.evidence
+
+    def circumstances(self, carry_over: str | None) -> Circumstances:
+        contrast, workload = self.evidence.contrast, self.evidence.subject.name
+        flaw = None
+        if self.fault and self.fault.verdict == "invalid":
+            flaw = f"{contrast.baseline} itself could not be judged. {self.fault.reason}"
+        window = self.history.variants[contrast.condition]
+        unmet = not_exercised(window.mitigation, workload) if window.mitigation and self._is_unmet() else None
+        return Circumstances(window.build is not None, self.history.comparison_tests, flaw, unmet, carry_over)
+
+    def _is_unmet(self) -> bool:
+        history, evidence = self.history, self.evidence
+        windows = history.windows_of(evidence.contrast.condition)
+        if not windows:
+            return False
+        if is_clients(history.manifest, windows[0]):
+            return self._extra_requests(list(map(span_of, windows))) is None
+        name = windows[0].mitigation or ""
+        deliveries = filter(None, (history.deliveries.get((window.index, name)) for window in windows))
+        met = any(delivery.packets.get(evidence.subject.name) for delivery in deliveries)
+        return not met and history.manifest.mitigations[name].kind not in _MEET_NO_REQUEST
+
+    def _extra_requests(self, spans: Sequence[Span]) -> float | None:
+        traffic = self.evidence.subject.traffic
+        copies = traffic.column("extra_requests")[within(traffic.due_s, spans)]
+        return None if np.isnan(copies).all() else float(np.nanmean(copies))
+
+    def result(self, ruling: Ruling, slos: Sequence[SloResult], bulk: Sequence[Readings]) -> Comparison:
+        evidence, history, lead = self.evidence, self.history, ruling.lead
+        contrast, subject, failures = evidence.contrast, evidence.subject, evidence.failures
+        timed = lead if isinstance(lead, TimeEvidence) else None
+        figures = timed.figures if timed else FAILED_SHARE
+        signals = subject.signals.timed
+        signal = next((each for each in signals if each.endpoint == figures.endpoint), signals[0])
+        blocks = [block for block in history.blocks(contrast) if not any(map(history.problem, block))]
+        own, baselines = [span_of(b[0]) for b in blocks], [span_of(w) for b in blocks for w in b[1:]]
+        standing = slo_verdicts_across(contrast, subject, slos, history)
+
+        def side(condition: str, spans: list[Span], ms: float | None, failed_share: float | None) -> Side:
+            ordered = signal.pooled(spans)
+            return Side(
+                condition=condition,
+                ms=ms,
+                censored=ms is None and figures.effect is not None,
+                failed_share=failed_share,
+                samples=len(ordered),
+                pooled={label(each): percentile_of(ordered, each) for each in _POOLED},
+                slo_verdict=standing[condition],
+                bulk_bytes_per_s=None if history.is_fault_free(condition) else _throughput(bulk, spans),
+            )
+
+        before = side(contrast.baseline, baselines, figures.control_ms, failures.control_share)
+        after = side(contrast.condition, own, figures.fault_ms, failures.fault_share)
+        at_most, at_least = bool(timed and timed.upper_bound), figures.lower_bound
+        sized = not (at_most and at_least) and not (before.censored and after.censored)
+        window = history.variants[contrast.condition]
+        tested = len(blocks) >= min_blocks(history.comparison_tests, evidence.baselines)
+        leading = {"worse": [self.worse], "better": [self.better]}.get(
+            ruling.verdict, [self.worse, self.better]
+        )
+        helped = ruling.verdict == "better" and window.mitigation is not None
+        return Comparison(
+            workload=subject.name,
+            mitigation=window.mitigation,
+            build=window.build,
+            verdict=ruling.verdict,
+            reason=ruling.reason
+            + (self._harmless() if window.mitigation and ruling.verdict != "invalid" else ""),
+            endpoint=figures.endpoint,
+            percentile=figures.percentile,
+            worst_request=bool(timed and timed.is_worst_request),
+            before=before,
+            after=after,
+            effect=figures.effect if sized else None,
+            interval=figures.interval if sized else None,
+            bound=None if not sized else "upper" if at_most else "lower" if at_least else None,
+            p_value=min(each.p_value for each in leading) if tested else None,
+            blocks=evidence.blocks,
+            void_blocks=void_blocks(evidence, lead),
+            fault_verdict=self.fault.verdict if self.fault else None,
+            harm_removed=self._harm_removed(timed, signal.timeout_ms) if helped else None,
+            extra_requests=self._extra_requests(own),
+        )
+
+    def _harmless(self) -> str:
+        if self.fault is None or self.fault.verdict == "blamed":
+            return ""
+        did = "was cleared on" if self.fault.verdict == "cleared" else "was not shown to harm"
+        return f" Note that {self.fault.fault} alone {did} {self.fault.workload}."
+
+    def _harm_removed(self, timed: TimeEvidence | None, timeout_ms: float) -> float | None:
+        """Of the rise over the control. A censored time is taken as the timeout, which understates it."""
+        fault, failures = self.fault, self.evidence.failures
+        if fault is None or fault.verdict != "blamed":
+            return None
+        if timed is None:
+            usual, harmed, left = fault.control_failed_share, failures.control_share, failures.fault_share
+            least_harm = MATERIAL_FAILED_SHARE
+        else:
+            figures, least_harm = timed.figures, 1e-9
+            alike = (
+                e
+                for e in fault.endpoints
+                if (e.endpoint, e.percentile) == (figures.endpoint, figures.percentile)
+            )
+            usual = next((each.control_ms for each in alike), None)
+            harmed, left = figures.control_ms or timeout_ms, figures.fault_ms
+        if usual is None or harmed is None or left is None or harmed - usual < least_harm or left >= harmed:
+            return None
+        return min(1.0, (harmed - left) / (harmed - usual))
+
+
+def _throughput(bulk: Sequence[Readings], spans: Sequence[Span]) -> float | None:
+    """The mean over the windows in which any sink reported, of all the sinks together."""
+    if not bulk or not spans:
+        return None
+    rates = np.array([sink.rate(spans) for sink in bulk])
+    reported = ~np.isnan(rates).all(axis=0)
+    return float(np.nansum(rates[:, reported], axis=0).mean()) if reported.any() else None

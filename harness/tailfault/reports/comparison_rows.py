@@ -1,0 +1,170 @@
+"""Mitigations and builds as rows of finished words, for every kind of report."""
+
+from dataclasses import dataclass
+
+from tailfault import units
+from tailfault.analysis.compared import Comparison, Side
+from tailfault.analysis.results import Summary
+from tailfault.analysis.wording import measure
+from tailfault.reports import wording
+from tailfault.reports.rows import censored_under, points
+
+FIXES = "Which fix works?"
+BUILDS = "Builds"
+
+_SLOS = {"pass": "SLOs hold", "fail": "an SLO still fails", "inconclusive": "SLOs undecided"}
+
+
+@dataclass(frozen=True)
+class ComparisonRow:
+    result: Comparison
+    endpoint: str
+    before: str
+    after: str
+    effect: str
+    interval: str
+    pooled: tuple[tuple[str, str, str], ...]
+    """Each percentile's name, and its value before and after."""
+
+    @property
+    def verdict(self) -> str:
+        return wording.words(self.result.verdict)
+
+    @property
+    def under(self) -> str:
+        return self.result.before.condition
+
+    @property
+    def subject(self) -> str:
+        return f"{self.result.after.condition}, for {self.result.workload}"
+
+    @property
+    def needs_its_reason(self) -> bool:
+        row = self.result
+        harmless = row.mitigation is not None and row.fault_verdict not in (None, "blamed")
+        return harmless or row.verdict not in ("better", "no_different")
+
+    @property
+    def outcome(self) -> str:
+        """What it does for the user, beyond the figures."""
+        row, said = self.result, []
+        if row.harm_removed is not None:
+            least = "at least " if row.bound and row.harm_removed < 0.995 else ""
+            said.append(f"removes {least}{round(100 * row.harm_removed)}% of the harm")
+        if row.verdict != "invalid" and row.after.slo_verdict:
+            is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
+            said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])
+        if row.endpoint != "failed" and (row.before.failed_share or row.after.failed_share):
+            before, after = (wording.share(side.failed_share, 2) for side in (row.before, row.after))
+            said.append(f"failures from {before} to {after}")
+        return "; ".join(said)
+
+    @property
+    def cost(self) -> str:
+        """Empty where none was measured."""
+        row, said = self.result, []
+        before, after = row.before.bulk_bytes_per_s, row.after.bulk_bytes_per_s
+        if before:
+            lost = "" if after is None else f" ({wording.change(after / before - 1)})"
+            said.append(f"bulk from {_bit_rate(before)} to {_bit_rate(after)}{lost}")
+        if row.extra_requests is not None:
+            said.append(f"{wording.share(row.extra_requests, 2)} more requests")
+        return "; ".join(said)
+
+    @property
+    def tails(self) -> str:
+        known = (each for each in self.pooled if not {wording.TOO_FEW, wording.NO_DATA} >= {*each[1:]})
+        return "; ".join(f"pooled {name} from {before} to {after}" for name, before, after in known)
+
+    @property
+    def details(self) -> str:
+        """A sentence of what a table of the figures has no room for, or nothing."""
+        said = "; ".join(filter(None, (self.outcome, self.tails, self.cost)))
+        return f"{said[0].upper()}{said[1:]}." if said else ""
+
+    @property
+    def remark(self) -> str:
+        """To go beneath a table of the figures; empty if they say it all."""
+        said = " ".join(filter(None, (self.result.reason if self.needs_its_reason else "", self.details)))
+        return said and f"{self.subject}: {said}"
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.subject}: {self.verdict}. {self.result.reason} {self.details}".rstrip()
+
+
+def comparison_sections(summary: Summary) -> dict[str, list[ComparisonRow]]:
+    """By title, and only those with rows."""
+    sections = {BUILDS: build_rows(summary), FIXES: fix_rows(summary)}
+    return {title: own for title, own in sections.items() if own}
+
+
+def fix_rows(summary: Summary) -> list[ComparisonRow]:
+    """Those that work come first, the best at the top."""
+    ranked = sorted(summary.comparisons, key=lambda row: row.verdict != "better")
+    return [_row(summary, row) for row in ranked if row.mitigation]
+
+
+def build_rows(summary: Summary) -> list[ComparisonRow]:
+    """Worst first."""
+    return [_row(summary, row) for row in summary.comparisons if row.build]
+
+
+def proven_remedy(summary: Summary, fault: str, workload: str) -> str | None:
+    """The best mitigation that was shown to help. One that harms nothing else comes before one that does."""
+    tried = [row for row in summary.comparisons if row.mitigation and row.before.condition == fault]
+    helped = [row for row in tried if row.verdict == "better" and row.workload == workload]
+
+    def harmed_by(fix: Comparison) -> list[str]:
+        own = (row for row in summary.comparisons if row.mitigation == fix.mitigation)
+        return [f"{row.workload} under {row.before.condition}" for row in own if row.verdict == "worse"]
+
+    if not helped:
+        return None
+    best = _row(summary, min(helped, key=lambda row: (bool(harmed_by(row)), row.after.slo_verdict != "pass")))
+    facts = [f"{best.endpoint} from {best.before} to {best.after}", best.outcome]
+    text = f"Use {best.result.mitigation}, which worked on {workload}: {'; '.join(filter(None, facts))}."
+    text += f" Cost: {best.cost}." if best.cost else ""
+    harmed = harmed_by(best.result)
+    return text + (f" But it was worse for {', '.join(harmed[:3])}." if harmed else "")
+
+
+def _row(summary: Summary, row: Comparison) -> ComparisonRow:
+    whole = summary.workloads[row.workload]
+
+    def figure(side: Side) -> str:
+        if row.endpoint == "failed":
+            return wording.share(side.failed_share)
+        return (
+            censored_under(summary, row.workload, side.condition)
+            if side.censored
+            else wording.duration(side.ms)
+        )
+
+    def pooled(side: Side, name: str) -> str:
+        outcomes = whole.conditions.get(side.condition, whole).outcomes
+        return wording.percentile(side.pooled[name], side.samples, outcomes)
+
+    worst = f"worst {wording.metric(row.endpoint)}"
+    return ComparisonRow(
+        result=row,
+        endpoint=worst if row.worst_request else measure(row.endpoint, row.percentile),
+        before=figure(row.before),
+        after=figure(row.after),
+        effect=_effect(row),
+        interval=wording.interval(row.interval),
+        pooled=tuple((name, pooled(row.before, name), pooled(row.after, name)) for name in row.after.pooled),
+    )
+
+
+def _effect(row: Comparison) -> str:
+    before, after = row.before.failed_share, row.after.failed_share
+    if row.endpoint == "failed" and before is not None and after is not None:
+        return points(after - before)
+    if row.bound == "upper" and row.effect is not None:
+        return f"{wording.change(row.effect)} or better"
+    return wording.effect(row.effect, row.bound == "lower")
+
+
+def _bit_rate(bytes_per_s: float | None) -> str:
+    return wording.NO_DATA if bytes_per_s is None else units.BIT_RATE.format(8 * bytes_per_s, 3)
