@@ -114,7 +114,7 @@ def _link_row(link: LinkMtus) -> tuple[str, ...]:
     def end(place: LinkEnd | None) -> str:
         return f"{place.node} {place.interface}: {place.mtu}" if place else "unknown"
 
-    remark = "mismatch" if link.mismatch else "narrower than others" if link.narrow else ""
+    remark = "mismatch" if link.mismatch else "narrow" if link.narrow else ""
     return link.name or "-", end(link.near), end(link.far), remark
 
 

@@ -29,8 +29,9 @@ from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.progress import Audience
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.scenario.path_limits import PathLimits
-from tailfault.scenario.plan import make_plan
+from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.settings import SettingError
 
 _MTU_PATIENCE_S = 8.0
@@ -50,9 +51,9 @@ def check_paths(
 class _Check:
     def __init__(self, scenario: Scenario, audience: Audience, fault: str | None, mtu_only: bool) -> None:
         self._scenario, self._audience, self._fault, self._mtu_only = scenario, audience, fault, mtu_only
-        self._plan = make_plan(scenario, scenario.outline.seed or 0)
+        self._plan = _brief_plan(scenario)
         self._limits = scenario.outline.path or PathLimits()
-        self._ends = ends_of(self._plan)
+        self._ends = ends_of(scenario, self._plan.outside_hosts().values())
         self._routes: list[Route] = ["working"]
         self._excuses: dict[str, str] = dict.fromkeys(_TRAINS, _NOT_ASKED) if mtu_only else {}
         self._notes: list[str] = []
@@ -223,6 +224,15 @@ class _Check:
             checks=tuple(checks),
             notes=(*self._notes, *([] if checks else ["No budget was judged, so nothing passed."])),
         )
+
+
+def _brief_plan(scenario: Scenario) -> Plan:
+    """Of the workloads alone, for their rates, sizes and hosts: a long run's plan takes long to make."""
+    schedule = ScheduleSettings.model_validate({"duration": "10s"})
+    outline = scenario.outline.model_copy(
+        update={"schedule": schedule, "pairs": (), "builds": {}, "slos": ()}
+    )
+    return make_plan(replace(scenario, outline=outline, faults={}, mitigations={}), outline.seed or 0)
 
 
 def _heal(injector: Injector) -> None:

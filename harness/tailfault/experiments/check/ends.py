@@ -1,9 +1,10 @@
 """Which paths a scenario has. Probes go only to the lab's own nodes and the workloads' own hosts."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tailfault.errors import BadInput
-from tailfault.scenario.plan import Plan
+from tailfault.scenario.scenario import Scenario
 from tailfault.series import THIS_MACHINE
 
 MOST_PATHS = 8
@@ -25,8 +26,9 @@ class Ends(NamedTuple):
         return f"{self.source_name} to {self.target}"
 
 
-def ends_of(plan: Plan) -> list[Ends]:
-    scenario, topology = plan.scenario, plan.scenario.topology
+def ends_of(scenario: Scenario, hosts: Iterable[str]) -> list[Ends]:
+    """`hosts` are the workloads' own, short of loopback."""
+    topology = scenario.topology
     if topology.services and topology.services != topology.generators:
         found = [Ends(topology.generators, topology.services, True)]
     else:
@@ -41,7 +43,7 @@ def ends_of(plan: Plan) -> list[Ends]:
             if link.far
         ]
     if not topology.disposable:
-        found += [Ends(topology.generators, host, False) for host in plan.outside_hosts().values()]
+        found += [Ends(topology.generators, host, False) for host in hosts]
     found = list(dict.fromkeys(found))
     if not found:
         raise BadInput(
