@@ -12,7 +12,7 @@ from tailfault.analysis.budget import tallies as why
 from tailfault.analysis.budget.levels import Finding, Tally, judge, together
 from tailfault.analysis.budget.search import Ladder, bracket, is_settled, next_rungs
 from tailfault.analysis.conditions import History
-from tests.analysis.simulate import Fault, Unary, simulate, slo
+from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
 
 HOLDS, BREAKS = Finding("holds", 2), Finding("breaks", 2)
 
@@ -123,3 +123,35 @@ def test_only_windows_that_speak_of_the_service_count(fault, standing, void):
 
 def test_a_level_is_not_broken_by_what_broke_its_controls():
     assert {tally.void for tally in counted(Fault(add_ms=1), limit_ms=14)} <= {why.BAD_CONTROLS, why.BACKLOG}
+
+
+def test_a_harsh_level_that_outlasts_its_washout_does_not_break_the_mild_one_after_it():
+    faults = {"mild": Fault(add_ms=5), "harsh": Fault(add_ms=300, lingers_s=1.5)}
+    run = simulate({"api": Unary(rate=100)}, faults, blocks=10)
+    history, objectives = History.of(run), [slo("api", "latency", 99.0, 100)]
+
+    found = why.count_round(1, history, why.subjects_of(run, history), objectives, why.Reach([0.03]))
+
+    mild = [each.tally for each in found if each.condition == "mild"]
+    assert why.BACKLOG in {tally.void for tally in mild}
+    assert judge(mild, 0.01).standing == "holds"
+
+
+@pytest.mark.parametrize(
+    ("objective", "fault"),
+    [
+        (slo("chat", "ttft", 90.0, 200), Fault(add_ms=200)),
+        (slo("chat", "max_gap", 90.0, 200), Fault(stall_s=0.4, stall_from_s=0)),
+        (slo("chat", "failed", None, 0.1), Fault(failing=0.5)),
+    ],
+)
+def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
+    run = simulate({"chat": Stream()}, {"level": fault}, blocks=5, washout_s=1.2)
+    history = History.of(run)
+    subjects = why.subjects_of(run, history)
+    reach = why.Reach([why.request_s(subjects["chat"], objective)], strikes_at_start=bool(fault.stall_s))
+
+    found = list(why.count_round(1, history, subjects, [objective], reach))
+
+    by_condition = [[each.tally for each in found if each.condition == name] for name in ("control", "level")]
+    assert [judge(tallies, 0.1).standing for tallies in by_condition] == ["holds", "breaks"]
