@@ -213,6 +213,8 @@ def simulate(
     played = {name: world.play(name, workload) for name, workload in workloads.items()}
     for name, (requests, _) in played.items():
         _hedge(random, name, requests, windows, fixes)
+    bulk = _bulk(windows, fixes, duration_s)
+    kind = "bulk_flood" if len(bulk) else "delay"
     manifest = Manifest(
         version="0.1.0",
         name="simulated",
@@ -226,7 +228,7 @@ def simulate(
         workloads={name: _info(workloads[name], len(requests)) for name, (requests, _) in played.items()},
         faults={
             name: FaultInfo(
-                kind="placebo" if fault == Fault() else "delay",
+                kind="placebo" if fault == Fault() else kind,
                 link="wan",
                 description=name,
                 injected_ms=None if fault.failing else fault.add_ms or None,
@@ -250,7 +252,7 @@ def simulate(
         requests=_frame("requests", [requests for requests, _ in played.values()]),
         gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
         stages=_frame("stages", world.attempts),
-        telemetry=_frame("telemetry", [world.confessions(), _bulk(windows, fixes, duration_s)]),
+        telemetry=_frame("telemetry", [world.confessions(), bulk]),
         deliveries=tuple(_deliveries(windows, faults, fixes, workloads)),
         ending=Ending(how="completed"),
         settled_s=duration_s,

@@ -299,7 +299,10 @@ def imported():
         tool="k6", requests_file="my results.csv", faults_file="f.csv", randomised=True, command=command
     )
     run = analysis.summary.run.model_copy(update={"origin": origin})
-    return with_summary(analysis, run=run, own_lag_ms={}).model_copy(update={"deliveries": ()})
+    rows = tuple(row.model_copy(update={"packets": None}) for row in analysis.summary.attribution)
+    return with_summary(analysis, run=run, own_lag_ms={}, attribution=rows).model_copy(
+        update={"deliveries": ()}
+    )
 
 
 @cache

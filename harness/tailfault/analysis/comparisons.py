@@ -113,6 +113,9 @@ class _Trial:
         signal = next((each for each in signals if each.endpoint == figures.endpoint), signals[0])
         blocks = [block for block in history.blocks(contrast) if not any(map(history.problem, block))]
         own, baselines = [span_of(b[0]) for b in blocks], [span_of(w) for b in blocks for w in b[1:]]
+        window = history.variants[contrast.condition]
+        # Under any other fault, a sink counts only what an earlier flood left in the queues.
+        floods = any(history.manifest.faults[name].kind == "bulk_flood" for name in window.faults)
         standing = slo_verdicts_across(contrast, subject, slos, history)
 
         def side(condition: str, spans: list[Span], ms: float | None, failed_share: float | None) -> Side:
@@ -125,14 +128,13 @@ class _Trial:
                 samples=len(ordered),
                 pooled={label(each): percentile_of(ordered, each) for each in _POOLED},
                 slo_verdict=standing[condition],
-                bulk_bytes_per_s=None if history.is_fault_free(condition) else _throughput(bulk, spans),
+                bulk_bytes_per_s=_throughput(bulk, spans) if floods else None,
             )
 
         before = side(contrast.baseline, baselines, figures.control_ms, failures.control_share)
         after = side(contrast.condition, own, figures.fault_ms, failures.fault_share)
         at_most, at_least = bool(timed and timed.upper_bound), figures.lower_bound
         sized = not (at_most and at_least) and not (before.censored and after.censored)
-        window = history.variants[contrast.condition]
         tested = len(blocks) >= min_blocks(history.comparison_tests, evidence.baselines)
         leading = {"worse": [self.worse], "better": [self.better]}.get(
             ruling.verdict, [self.worse, self.better]

@@ -86,7 +86,7 @@ def _no_harm(rows: Sequence[Attribution]) -> str | None:
 def _builds(rows: Sequence[Comparison], first: str, valid: bool) -> str | None:
     if not rows:
         return None
-    lead, verdicts = rows[0], {row.verdict for row in rows}
+    lead, verdicts = rows[0], {row.verdict for row in rows if row.fault_verdict != "invalid"}
     if lead.verdict in ("worse", "better"):
         return f"Build {lead.build} is {lead.verdict} than {first}: it {_moved(lead)}."
     if not valid:

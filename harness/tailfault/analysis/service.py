@@ -13,6 +13,7 @@ import pandas as pd
 from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
 from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.power import FULL_WINDOW
 from tailfault.analysis.signals import Signal, Signals
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import METRICS, duration, figure, percent
@@ -73,6 +74,8 @@ def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s
         if traffic.info.closed_loop:
             load = f"the users of {traffic.name}"
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
+        if history.manifest.origin and len(traffic.rows) < FULL_WINDOW:  # too few to lay it on the load
+            return Holding(f"With no fault on {traffic.name}, {symptom}.", overload=symptom)
         return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
     if controls.troubled.mean() > 0.5 and not history.is_steady:
         return Holding(

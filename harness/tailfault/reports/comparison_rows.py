@@ -1,5 +1,7 @@
 """Mitigations and builds as rows of finished words, for every kind of report."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tailfault import units
@@ -51,7 +53,7 @@ class ComparisonRow:
         if row.harm_removed is not None:
             least = "at least " if row.bound and row.harm_removed < 0.995 else ""
             said.append(f"removes {least}{round(100 * row.harm_removed)}% of the harm")
-        if row.verdict != "invalid" and row.after.slo_verdict:
+        if row.after.slo_verdict:
             is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
             said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])
         if row.endpoint != "failed" and (row.before.failed_share or row.after.failed_share):
@@ -80,17 +82,25 @@ class ComparisonRow:
     def details(self) -> str:
         """A sentence of what a table of the figures has no room for, or nothing."""
         said = "; ".join(filter(None, (self.outcome, self.tails, self.cost)))
-        return f"{said[0].upper()}{said[1:]}." if said else ""
+        return f"{said[0].upper()}{said[1:]}." if said and self.result.verdict != "invalid" else ""
 
     @property
     def remark(self) -> str:
         """To go beneath a table of the figures; empty if they say it all."""
-        said = " ".join(filter(None, (self.result.reason if self.needs_its_reason else "", self.details)))
-        return said and f"{self.subject}: {said}"
+        return " ".join(filter(None, (self.result.reason if self.needs_its_reason else "", self.details)))
 
     @property
     def sentence(self) -> str:
         return f"{self.subject}: {self.verdict}. {self.result.reason} {self.details}".rstrip()
+
+
+def remarks(compared: Iterable[ComparisonRow]) -> list[str]:
+    """Each said once."""
+    subjects = defaultdict(list)
+    for row in compared:
+        if row.remark:
+            subjects[row.remark].append(row.subject)
+    return [f"{'; '.join(alike)}: {remark}" for remark, alike in subjects.items()]
 
 
 def comparison_sections(summary: Summary) -> dict[str, list[ComparisonRow]]:
@@ -162,7 +172,7 @@ def _effect(row: Comparison) -> str:
     if row.endpoint == "failed" and before is not None and after is not None:
         return points(after - before)
     if row.bound == "upper" and row.effect is not None:
-        return f"{wording.change(row.effect)} or better"
+        return f"{wording.change(row.effect)} or lower"
     return wording.effect(row.effect, row.bound == "lower")
 
 

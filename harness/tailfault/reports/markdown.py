@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
-from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows
+from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows, remarks
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.room import Room, fitted, workloads_by_need
@@ -99,8 +99,8 @@ def _compared(room: Room, title: str, compared: list[ComparisonRow], titles: lis
     )
     names = [candidate, "Under", "Workload", "Verdict", "Endpoint"]
     yield markdown_table([*names, *sides, "Change", "95% interval"], cells, text_columns=len(names))
-    if remarks := [row.remark for row in shown if row.remark]:
-        yield markdown_list(remarks)
+    if said := remarks(shown):
+        yield markdown_list(said)
 
 
 def _fixes(summary: Summary, room: Room) -> Iterator[str]:

@@ -13,7 +13,7 @@ from rich.text import Text
 from tailfault.analysis.results import Summary
 from tailfault.reports import rows, wording
 from tailfault.reports.camera_rows import fleets
-from tailfault.reports.comparison_rows import ComparisonRow, comparison_sections
+from tailfault.reports.comparison_rows import ComparisonRow, comparison_sections, remarks
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import pair_rows
 from tailfault.reports.stage_rows import PipelineRow, pipeline_rows
@@ -98,7 +98,7 @@ class _View:
         for title, compared in comparison_sections(self._summary).items():
             self._heading(title)
             self._console.print(self._compared(compared))
-            self._bullets(row.remark for row in compared if row.remark)
+            self._bullets(remarks(compared))
 
     def pairs(self) -> None:
         if self._summary.pairs:
