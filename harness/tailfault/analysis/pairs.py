@@ -12,7 +12,7 @@ from tailfault.analysis.power import ADVISED_BLOCKS, ALPHA, MATERIAL_EFFECT
 from tailfault.analysis.results import Attribution
 from tailfault.analysis.signals import Signal
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.wording import duration, measure, percent
+from tailfault.analysis.wording import METRICS, duration, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 
@@ -48,6 +48,7 @@ def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, test
         together_ms=finite(both),
         verdict="untested",
         reason="",
+        worst_request=joint.worst_request,
     )
     if invalid := next((row for row in rows if row.verdict == "invalid"), None):
         return _said(effect, f"Not tested, since {invalid.fault} could not be judged. {invalid.reason}")
@@ -115,8 +116,13 @@ def _with_interaction(effect: PairEffect, medians: Floats, redrawn: Floats, test
         "overlap": "less than the sum of their parts",
         "not_shown": "not shown to differ from the sum of their parts",
     }[verdict]
+    name = (
+        f"the worst {METRICS[effect.endpoint]}"
+        if effect.worst_request
+        else measure(effect.endpoint, effect.percentile)
+    )
     reason = (
-        f"Together they moved {measure(effect.endpoint, effect.percentile)} from {duration(control)} to "
+        f"Together they moved {name} from {duration(control)} to "
         f"{duration(both)}, which is {finding} ({size})."
     )
     figures = {"interaction_ms": interaction_ms, "interaction_interval": (low, high)}

@@ -21,6 +21,7 @@ class PairEffect(Result):
     verdict: Literal["compound", "overlap", "not_shown", "untested"]
     """Together they do more than the sum of their parts, or less, or neither was shown."""
     reason: str
+    worst_request: bool = False
     interaction_ms: float | None = None
     interaction_interval: tuple[float, float] | None = None
     shares: tuple[float, float] | None = None

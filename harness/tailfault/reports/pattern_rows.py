@@ -64,10 +64,13 @@ def _pair_row(pair: PairEffect) -> PairRow:
     if pair.shares is not None:
         parts = zip(pair.faults, pair.shares, strict=True)
         shares = ", ".join(f"{fault} {wording.share(part, 2)}" for fault, part in parts)
+    if pair.first_share_interval is not None:
+        shares += f" (95%: {first} {' to '.join(wording.share(end, 2) for end in pair.first_share_interval)})"
+    rank = "worst" if pair.worst_request else f"p{pair.percentile:g}"
     return PairRow(
         result=pair,
         subject=f"{first} with {second} on {pair.workload}",
-        endpoint=f"p{pair.percentile:g} {wording.metric(pair.endpoint)}",
+        endpoint=f"{rank} {wording.metric(pair.endpoint)}",
         times=tuple(
             (name, absent if ms is None else wording.duration(ms))
             for name, ms in zip(names, times, strict=True)
