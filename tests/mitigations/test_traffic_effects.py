@@ -88,7 +88,9 @@ def talk(bench, mitigation, window_s, *connections, address=None):
         zero = time.monotonic() + 0.1
         injector.start(zero)
         found = json.loads(talker.communicate(f"{zero}\n")[0])
-        assert problems(await_deliveries(injector)[0]) == []
+        deliveries = {each.fault: each for each in await_deliveries(injector)[0]}
+        assert problems(deliveries.values()) == []
+        assert bool(deliveries["remedy"].packets["probe"]) == (mitigation["kind"] == "mss_clamp")
         assert settings_of(bench) == before
     print(found)
     return [Talk(*zip(*each, strict=True)) for each in found]
@@ -179,12 +181,6 @@ def test_a_clamp_acts_on_open_connections_and_ends_with_its_window(request, lab,
     assert older.mss[2] == younger.mss[0] == usual - 200
     assert older.mss[-1] == younger.mss[-1] == usual
     assert other == ((None,), (usual,))
-
-
-def test_a_clamp_that_does_not_fit_is_no_remedy(two_site):
-    (connection,) = talk(two_site, {"kind": "mss_clamp", "mss": 1360}, 0.8, {"times_s": [0.2]})
-
-    assert connection == ((None,), (1348,))
 
 
 def test_probing_from_the_start_helps_only_new_connections_which_keep_their_size(router):

@@ -21,7 +21,7 @@ _NEW_ROUTE, _DELETE_ROUTE, _GET_ROUTE, _NEW_RULE, _DELETE_RULE, _GET_RULE = 24, 
 _DESTINATION, _SOURCE, _TABLE = 1, 2, 15
 _IN_NAME, _RULE_PRIORITY, _SOURCE_PORTS, _DESTINATION_PORTS = 3, 6, 23, 24
 _OUT_INTERFACE, _GATEWAY, _METRICS, _CACHE_INFO, _NEXTHOP_ID = 4, 5, 8, 12, 30
-_MTU, _ADVERTISED_MSS = 2, 8
+_LOCKS, _MTU, _ADVERTISED_MSS = 1, 2, 8
 _MAIN, _STATIC, _UNICAST, _LOOK_UP, _ON_LINK, _CLONED = 254, 4, 1, 1, 4, 0x200
 _FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 _HEADER_BYTES: dict[int, int] = {socket.AF_INET: 40, socket.AF_INET6: 60}
@@ -120,13 +120,15 @@ def capped(route: Entry, mtu: int, device_mtus: dict[int, int]) -> Entry:
     """The route with at most this MTU.
 
     It goes on advertising the MSS that it did, since a peer would keep a smaller one for the connection's
-    life. Its MTU is not locked, since that would clear "don't fragment" and so hide a black hole.
+    life. The MTU is locked, or else the last large segments of an open connection would teach it to the main
+    table for ten minutes. A lock also clears "don't fragment".
     """
     metrics = attributes(route.fields.get(_METRICS, b""))
     device_mtu = device_mtus.get(_number(route.fields, _OUT_INTERFACE), _USUAL_MTU)
     usual = _number(metrics, _MTU) or device_mtu
     metrics.setdefault(_ADVERTISED_MSS, _NUMBER.pack(usual - _HEADER_BYTES[route.family]))
     metrics[_MTU] = _NUMBER.pack(min(mtu, usual))
+    metrics[_LOCKS] = _NUMBER.pack(_number(metrics, _LOCKS) | 1 << _MTU)
     encoded = b"".join(attribute(kind, value) for kind, value in metrics.items())
     return route._replace(fields={**route.fields, _METRICS: encoded})
 

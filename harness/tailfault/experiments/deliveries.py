@@ -49,9 +49,8 @@ class Deliveries:
         seen: dict[object, Counter[type[Change]]] = defaultdict(Counter)
         for report in reports:
             node, _, step = self._steps[report["number"]]
-            if isinstance(step.change, PortChange):
-                packets = sum(report["packets"].get(call, 0) for call in calls)
-                seen[node, step.change.port][type(step.change)] += packets
+            port = step.change.port if isinstance(step.change, PortChange) else None
+            seen[node, port][type(step.change)] += sum(report["packets"].get(call, 0) for call in calls)
         return sum(max(by_kind.values()) for by_kind in seen.values())
 
     def _problem(self, report: Message) -> str | None:

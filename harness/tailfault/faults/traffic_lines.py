@@ -29,7 +29,7 @@ def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str
         case SegmentLimit():
             clamp = f"tcp flags syn tcp option maxseg size set {change.mss}"
             return [
-                f"ip route change <route to the other end> mtu {change.mss + _HEADER_BYTES}",
+                f"ip route change <route to the other end> mtu lock {change.mss + _HEADER_BYTES}",
                 f"# which stands for this on a router between them: nft add rule inet filter forward {clamp}",
             ]
         case Sysctl():

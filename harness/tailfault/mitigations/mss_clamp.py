@@ -26,10 +26,15 @@ class MssClamp(AtSenders):
 
     def describe(self, situation: Situation) -> str:
         mss, nodes = self._mss(situation), " and ".join(self.senders(situation))
-        return f"MSS {mss}, played as a route MTU of {mss + _HEADER_BYTES} on {nodes}"
+        return f"MSS {mss}, played as a locked route MTU of {mss + _HEADER_BYTES} on {nodes}"
 
     def _mss(self, situation: Situation) -> int:
         mtus = [fault.mtu for fault in situation.faults.values() if isinstance(fault, MtuMismatch)]
         if self.mss is None and not mtus:
             raise SettingError("has no mtu_mismatch to fit here; give the size, as mss: 1240")
+        # The locked MTU that plays it lets routers fragment, so one that is too large would seem to work.
+        if self.mss and mtus and self.mss + _HEADER_BYTES > min(mtus):
+            raise SettingError(
+                f"does not fit MTU {min(mtus)}; use {min(mtus) - _HEADER_BYTES} or less", "mss"
+            )
         return self.mss or min(mtus) - _HEADER_BYTES

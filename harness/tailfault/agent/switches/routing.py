@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+from collections import Counter
 from collections.abc import Sequence
 
 from tailfault.agent import policy, undo
@@ -10,6 +11,7 @@ from tailfault.agent.changes import ChangeError, SegmentLimit, Sysctl
 from tailfault.agent.network import can_write_sysctl, read_sysctl, write_sysctl
 from tailfault.agent.policy import Entry, PolicyTable
 from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.tap import at_output
 from tailfault.agent.undo import Undo, plan_undo
 
 _IPV4_HEADER_BYTES = 40
@@ -64,21 +66,28 @@ class SegmentLimitSwitch(Switch[SegmentLimit]):
 
     def install(self) -> None:
         self._routing.require_support()
+        self._meter = self.site.new_tap(at_output())
+        self._meter.install((), (), self.site.workloads)
 
     def engage(self, change: SegmentLimit, for_s: float) -> None:
         mtus = {each.index: each.mtu for each in self.site.network.interfaces().values()}
         routes = self._routing.table.main_routes(self._families)
         mtu = change.mss + _IPV4_HEADER_BYTES
         self._routing.apply([policy.capped(route, mtu, mtus) for route in routes], self._rules)
+        self._meter.open()
 
     def check_engaged(self, change: SegmentLimit) -> None:
         self._routing.check()
 
     def release(self) -> None:
         self._routing.clear()
+        self._meter.close()
 
     def check_released(self) -> None:
         self._routing.check()
+
+    def take_counts(self) -> Counter[str]:
+        return self._meter.take_counts()
 
 
 class SysctlSwitch(Switch[Sysctl]):
