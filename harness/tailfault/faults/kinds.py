@@ -18,6 +18,7 @@ from tailfault.faults.placebo import Placebo
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.faults.queue_bloat import QueueBloat
 from tailfault.faults.reorder import Reorder
+from tailfault.faults.replay import Replay
 from tailfault.faults.silent_degradation import SilentDegradation
 from tailfault.plugins import Kinds
 
@@ -43,5 +44,6 @@ FAULT_KINDS = Kinds(
         PauseStorm,
         NoisyNeighbour,
         UserCommand,
+        Replay,
     ],
 )

@@ -21,6 +21,7 @@ from tailfault.scenario.builds import Build
 from tailfault.scenario.conditions import Condition, switched_on, tried_against
 from tailfault.scenario.document import Document, read_document
 from tailfault.scenario.path_limits import PathLimits
+from tailfault.scenario.recorded import Recorded
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import STREAM_METRICS, AbortLimit, Slo
 from tailfault.scenario.telemetry import Telemetry
@@ -65,6 +66,7 @@ class Outline(Settings):
     slos: tuple[Slo, ...] = ()
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = ()
     path: PathLimits | None = None
+    recorded: Recorded | None = None
     simulator: SimulatorSettings = SimulatorSettings()
     telemetry: Telemetry = Telemetry()
 
@@ -212,6 +214,9 @@ def _loose_ends(scenario: Scenario) -> Iterator[str]:
         if scenario.outline.schedule.timeline:
             yield document.complaint("these are compared in a switchback; remove the timeline", key)
     yield from _unsendable(scenario)
+    if recorded := scenario.outline.recorded:
+        for message, *at in recorded.misnamed(scenario.workloads):
+            yield document.complaint(message, "recorded", *at)
     for name in {name for name in scenario.conditions if scenario.conditions.count(name) > 1} - {CONTROL}:
         yield document.complaint(f'two conditions would be called "{name}"; rename a fault', "faults")
     for position, episode in enumerate(scenario.outline.schedule.timeline):

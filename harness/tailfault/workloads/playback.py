@@ -12,9 +12,9 @@ from tailfault.errors import BadInput
 from tailfault.workloads.arrivals import check_volume
 from tailfault.workloads.peak import Replay, find_peak, replay, whole
 from tailfault.workloads.trace import Trace
-from tailfault.workloads.traffic import Counts, Grid, Rates
+from tailfault.workloads.traffic import Counts, Grid, Rates, Times
 
-Mode = Literal["peak", "once", "loop"]
+Mode = Literal["peak", "once", "loop", "recorded"]
 FailedRows = Literal["play", "skip"]
 
 _RATE_TOLERANCE = 0.1
@@ -70,12 +70,14 @@ class Playback:
     def play(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Played:
         if self.mode == "once":
             return self._once(name, load, grid)
+        if self.mode == "recorded" and not grid.slot_s:
+            return self._as_recorded(name, load, grid, random)
         stretch = find_peak(self.trace, self.peak_window_s) if self.mode == "peak" else whole(self.trace)
         check_volume(name, stretch.rate * load, grid.duration_s)
         played = replay(stretch, load, grid, random)
         rows, choice = self.trace.only(stretch.rows), played.turns % len(stretch.offsets_s)
         notes = [*self.trace.notes, *self._rate_notes(len(choice), load, grid)]
-        if self.mode == "loop":
+        if self.mode != "peak":
             used, choice = np.unique(choice, return_inverse=True)
             rows = rows.only(used if len(used) else slice(1))
             notes.append(
@@ -99,6 +101,27 @@ class Playback:
         notes = [*self.trace.notes, *self._rate_notes(count, load, grid), *self._fit_notes(count, load, grid)]
         turns = np.arange(count)
         return Played(Replay(due_s[:count], turns), self.trace.only(slice(count or 1)), turns, tuple(notes))
+
+    def _as_recorded(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Played:
+        """The load changes how many requests come and not when, so that they still meet the same faults."""
+        at_s = (self.trace.at_ns + self.trace.lead_ns) / 1e9
+        first, last = np.searchsorted(at_s, [0, grid.duration_s]).tolist()
+        if first == last:
+            raise BadInput(
+                f"workloads.{name}: the times in {self.trace.table.file.path.name} run from {at_s[0]:,.10g} s "
+                f"to {at_s[-1]:,.10g} s, and none is in the run's {grid.duration_s:,.6g} s; count them from "
+                "the run's start, or set `trace_from`"
+            )
+        check_volume(name, (last - first) * load / grid.duration_s, grid.duration_s)
+        due_s, rows = _scaled(at_s[first:last], load, grid.duration_s, random)
+        used, choice = np.unique(rows + first, return_inverse=True)
+        how = "each at its recorded time"
+        if load != 1:
+            change = "evenly leaves some out" if load < 1 else "adds others in the gaps between them"
+            how += f"; load {load:g}x {change}, which makes {len(due_s):,} requests"
+        note = f"The run plays {last - first:,} of the trace's {len(at_s):,} rows, {how}."
+        played = Replay(due_s, np.arange(len(due_s)))
+        return Played(played, self.trace.only(used), choice, (*self.trace.notes, note))
 
     def _fit_notes(self, count: int, load: float, grid: Grid) -> Iterator[str]:
         """How a single replay and the run differ in length."""
@@ -145,11 +168,23 @@ def coarse_notes(rows: Trace) -> Iterator[str]:
         )
 
 
+def _scaled(at_s: Times, load: float, end_s: float, random: np.random.Generator) -> tuple[Times, Counts]:
+    """About `load` requests for each row, and the row of each. Only a row's first is at its own time."""
+    owed = np.ceil(np.arange(len(at_s) + 1) * load - 1e-9).astype(np.int64)
+    rows = np.repeat(np.arange(len(at_s)), np.diff(owed))
+    gaps_s = np.diff(at_s, append=end_s)
+    # A quiet spell stays quiet.
+    room_s = np.minimum(gaps_s, np.percentile(gaps_s, 90, method="lower"))[rows]
+    due_s = at_s[rows] + (np.diff(rows, prepend=-1) == 0) * random.random(len(rows)) * room_s
+    order = np.argsort(due_s, kind="stable")
+    return due_s[order], rows[order]
+
+
 def _between(trace: Trace, from_s: float, to_s: float) -> Trace:
     from_ns, to_ns = round(min(from_s, to_s) * 1e6) * 1000, round(to_s * 1e6) * 1000
     part = trace.only(slice(*np.searchsorted(trace.at_ns, [from_ns, to_ns])))
     length_ns = min(to_ns, trace.length_ns) - from_ns
-    return replace(part, at_ns=part.at_ns - from_ns, length_ns=length_ns, began_s=from_s)
+    return replace(part, at_ns=part.at_ns - from_ns, length_ns=length_ns, began_s=from_s, lead_ns=0 if from_s else trace.lead_ns)
 
 
 def _with_failures(trace: Trace, failed: FailedRows) -> Trace:

@@ -36,6 +36,7 @@ _FROM_A_TRACE: dict[Mode, str] = {
     "peak": "from a trace",
     "once": "on average, from a trace played once",
     "loop": "on average, from a trace in a loop",
+    "recorded": "on average, from a trace as recorded",
 }
 
 _IntoTrace = Annotated[

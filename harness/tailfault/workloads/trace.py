@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, TimeColumn, TimeUnit, check_blocks, read_blocks, read_counts
+from tailfault.workloads.cells import BadCell, Clock, TimeColumn, TimeUnit, check_blocks, read_blocks, read_counts
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.trace_columns import Columns, Role, publisher, unit_in_name
@@ -28,6 +28,7 @@ MAX_ROWS = 50_000_000
 MAX_BLOCKS = 20_000_000
 
 _SIZES: tuple[Role, ...] = ("prompt_tokens", "output_tokens")
+_EARLIEST_DATE_NS = 10**17  # the year 1973
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 
 SmallCounts = NDArray[np.int32]
@@ -55,6 +56,8 @@ class Trace:
     notes: tuple[str, ...]
     began_s: float = 0.0
     """How long after the file's earliest row `at_ns` is zero."""
+    lead_ns: int = 0
+    """When `at_ns` is zero on the file's own clock, if its times are plain numbers and it is not cut."""
 
     def only(self, rows: slice | Counts | NDArray[np.bool_]) -> "Trace":
         return replace(
@@ -107,6 +110,11 @@ def read_trace(path: Path, columns: Columns | None = None, unit: TimeUnit | None
     return _read_trace(InputFile.at(path, MAX_TRACE_BYTES), columns or Columns(), unit)
 
 
+def on_own_clock_ns(clock: Clock) -> int:
+    """The earliest row's time as written, if it is a plain number. Dates count from the earliest row."""
+    return clock.earliest_ns if clock.zoned is None and clock.earliest_ns < _EARLIEST_DATE_NS else 0
+
+
 @functools.lru_cache(maxsize=4)
 def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Trace:
     table = open_table(file, columns)
@@ -114,15 +122,16 @@ def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Tra
     lines, sizes, folded = _read_rows(table, times)
     usual: TimeUnit = "ms" if publisher(layout) == "Mooncake" else "s"
     try:
-        at_ns, assumed_unit = times.finish(unit or unit_in_name(layout["time"]), usual)
+        clock = times.clock(unit or unit_in_name(layout["time"]), usual)
     except BadCell as bad:
         raise BadInput(f"{file.path}:{lines[bad.row]}: {layout['time']} {bad.cause}") from bad
+    at_ns = clock.at_ns
     if at_ns.max() == 0:
         raise BadInput(f"{file.path}: every row has the same {layout['time']}, so the trace has no rate")
 
-    notes = tuple(_reading_notes(table, assumed_unit, folded))
+    notes = tuple(_reading_notes(table, clock.assumed_unit, folded))
     prompt_tokens, output_tokens = map(sizes.get, _SIZES)
-    trace = Trace(table, at_ns, lines, prompt_tokens, output_tokens, int(at_ns.max()), notes)
+    trace = Trace(table, at_ns, lines, prompt_tokens, output_tokens, int(at_ns.max()), notes, lead_ns=on_own_clock_ns(clock))
     return trace if (at_ns[1:] >= at_ns[:-1]).all() else trace.only(np.argsort(at_ns, kind="stable"))
 
 
@@ -136,13 +145,13 @@ def _read_rows(
     folded: list[int] = []
     rows = 0
     for batch in table.batches([role for role in table.layout if role != "session"]):
-        with _naming_the_cell(table, batch, "time") as cells:
+        with naming_the_cell(table, batch, "time") as cells:
             times.add(cells)
         for role, parts in sizes.items():
-            with _naming_the_cell(table, batch, role) as cells:
+            with naming_the_cell(table, batch, role) as cells:
                 parts.append(read_counts(cells, MAX_TOKENS))
         if "prefix_blocks" in table.layout:
-            with _naming_the_cell(table, batch, "prefix_blocks") as cells:
+            with naming_the_cell(table, batch, "prefix_blocks") as cells:
                 check_blocks(cells)
         lines.append(batch.lines.astype(np.int32))
         folded += batch.folded
@@ -154,7 +163,7 @@ def _read_rows(
 
 
 @contextmanager
-def _naming_the_cell(table: CsvTable | JsonTable, batch: Batch, role: Role) -> Iterator[pa.Array]:
+def naming_the_cell(table: CsvTable | JsonTable, batch: Batch, role: Role) -> Iterator[pa.Array]:
     try:
         yield batch.cells[role]
     except BadCell as bad:

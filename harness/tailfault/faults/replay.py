@@ -1,0 +1,168 @@
+"""A path as it was recorded: a series of delay, loss or rate, played value by value."""
+
+import functools
+from collections.abc import Iterator
+from functools import partial
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from tailfault.agent.changes import Impair
+from tailfault.errors import BadInput
+from tailfault.faults.delay import MAX_DELAY_S
+from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, percent, seconds
+from tailfault.faults.stairs import Stairs
+from tailfault.nodes.topology import Direction, Link
+from tailfault.settings import MAX_BIT_RATE, MIN_BIT_RATE, InputPath, PositiveSeconds, Seconds, SettingError
+from tailfault.workloads.series_table import Column, Series, read_series
+
+FINEST_S = 0.02
+USUAL_FOR_A_RATE_S = 0.1
+"""A shaper lets two frames through whenever it is retuned, so a rate changes less often."""
+
+_COLUMNS = (
+    Column("delay_ms", MAX_DELAY_S * 1e3, "a delay is in milliseconds"),
+    Column("loss", 1, "write a share, such as 0.05 for 5%"),
+    Column("rate_mbit", MAX_BIT_RATE / 1e6, "a rate is in megabits a second"),
+)
+_DELAY, _LOSS, _RATE = range(len(_COLUMNS))
+_UNTOUCHED = (0.0, 0.0, MAX_BIT_RATE / 1e6)
+_MOST_BUFFER_BYTES = 1_000_000_000
+
+# A shaper that is retuned sleeps on until its next frame was due. So it is never stopped outright: in a stall
+# the delay line holds what arrives, and the shaper is back at its rate just before that is let go.
+_STALLED_BITS_PER_S = 120e3
+_WAKING_S = 0.01
+
+
+class Replay(Fault):
+    kind: str = "replay"
+    direction: Direction = "forward"
+    series: InputPath
+    begin: Seconds = Field(0.0, alias="from")
+    buffer: PositiveSeconds | None = Field(None, le=60)
+    resolution: PositiveSeconds | None = Field(None, ge=FINEST_S)
+
+    @model_validator(mode="after")
+    def _can_be_read(self) -> Self:
+        try:
+            series = self._series
+        except BadInput as error:
+            raise SettingError(str(error), "series") from error
+        for name, values in series.values.items():
+            if np.isnan(values).all():
+                raise SettingError(f"{name} is empty in every row of {self.series.name}", "series")
+        if self.begin > max(series.at_s[-1], 0):
+            last = f"{self.series.name}, which is at {seconds(max(series.at_s[-1], 0))}"
+            raise SettingError(f"is past the last row of {last}", "from")
+        if self.buffer and not self._has(_RATE):
+            raise SettingError(f"goes with a rate, and {self.series.name} has no rate_mbit", "buffer")
+        return self
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
+        if self._series.at_s[0] >= self.begin + window_s:
+            first = f"{self.series.name}, which is at {seconds(self._series.at_s[0])}"
+            raise SettingError(f"the window ends before the first row of {first}; set `from`", "series")
+        stairs = self._played(window_s)
+        return [*self._queues(link, stairs), *self._impairments(link, stairs)]
+
+    def describe(self, link: Link, window_s: float) -> str:
+        values = self._played(window_s).values
+        lowest, highest = values.min(axis=0), values.max(axis=0)
+        words = (
+            f"{seconds(lowest[_DELAY] / 1e3)} to {seconds(highest[_DELAY] / 1e3)} of delay",
+            f"{percent(lowest[_LOSS])} to {percent(highest[_LOSS])} loss",
+            f"a rate of {bit_rate(lowest[_RATE] * 1e6)} to {bit_rate(min(highest[_RATE] * 1e6, _top(link)))}",
+        )
+        what = " and ".join(each for column, each in enumerate(words) if self._has(column))
+        since = f" from {seconds(self.begin)}" if self.begin else ""
+        return f"{self.series.name}{since} as recorded: {what}, {self.way()}"
+
+    def most_changes(self, link: Link, window_s: float) -> int:
+        """No fewer than `changes` gives, and quick to find."""
+        return len(self._played(window_s)) * len(self.places(link)) * (2 if self._has(_RATE) else 1)
+
+    def coarser(self) -> "Replay":
+        return self.model_copy(update={"resolution": 2 * self._shortest_s})
+
+    def notes(self, link: Link, window_s: float) -> Iterator[str]:
+        """Where what is played differs from the file. Each continues a sentence that begins with its name."""
+        name, left_s = self.series.name, self._series.at_s[-1] - self.begin
+        recorded, played = _stairs(self._series, self.begin, window_s), self._played(window_s)
+        if left_s > window_s + 1e-6:
+            yield (
+                f"plays {name} from {seconds(self.begin)} to {seconds(self.begin + window_s)} in each of its"
+                f" windows, and the series goes on to {seconds(self._series.at_s[-1])}."
+            )
+        elif window_s - left_s > max(1, 2 * np.diff(self._series.at_s).max(initial=0)):
+            yield f"holds the last value of {name} for the last {seconds(window_s - left_s)} of its window."
+        if len(played) < len(recorded):
+            yield (
+                f"merges {len(recorded):,} values of {name} into {len(played):,}: those that last under"
+                f" {seconds(self._shortest_s)} are played as their mean over time."
+            )
+        if self._has(_RATE) and np.nanmax(self._series.values["rate_mbit"]) * 1e6 > _top(link):
+            yield f"plays no rate above the link's own {bit_rate(_top(link))}, though {name} has some."
+
+    @property
+    def _series(self) -> Series:
+        return read_series(self.series, _COLUMNS)
+
+    @property
+    def _shortest_s(self) -> float:
+        return self.resolution or (USUAL_FOR_A_RATE_S if self._has(_RATE) else FINEST_S)
+
+    def _has(self, column: int) -> bool:
+        return _COLUMNS[column].name in self._series.values
+
+    def _played(self, window_s: float) -> Stairs:
+        return _merged(_stairs(self._series, self.begin, window_s), self._shortest_s)
+
+    def _impairments(self, link: Link, stairs: Stairs) -> Iterator[Timed]:
+        """One follows another with no gap, even where it adds nothing, so that packets stay in order."""
+        stalls = stairs.values[:, _RATE] * 1e6 < MIN_BIT_RATE
+        if not (self._has(_DELAY) or self._has(_LOSS) or stalls.any()):
+            return
+        asked = np.column_stack([stairs.values[:, [_DELAY, _LOSS]], stalls])
+        joined = Stairs.of(stairs.edges_s[:-1], asked, 0, stairs.edges_s[-1]).each()
+        # What a stall holds waits to its end, whatever the delay and the loss do meanwhile.
+        for start_s, end_s, (delay_ms, loss, stalled) in joined:
+            pause_s = round(end_s - start_s, 6) if stalled else 0.0
+            impair = partial(
+                Impair, delay_s=delay_ms / 1e3, loss=min(loss, 1), pause_s=pause_s, pause_period_s=pause_s
+            )
+            yield from self.at_ports(link, impair, start_s, end_s)
+
+    def _queues(self, link: Link, stairs: Stairs) -> Iterator[Timed]:
+        if not self._has(_RATE):
+            return
+        rates = np.minimum(stairs.values[:, [_RATE]] * 1e6, _top(link))
+        starts_s, stalls = stairs.edges_s[:-1].copy(), rates[:, 0] < MIN_BIT_RATE
+        mean_bytes_per_s = Stairs(stairs.edges_s, rates).mean()[0] / 8
+        limit_bytes = np.clip(mean_bytes_per_s * (self.buffer or 1), LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES)
+        starts_s[1:][stalls[:-1] & ~stalls[1:]] -= _WAKING_S
+        rates[stalls] = min(_STALLED_BITS_PER_S, _top(link))
+        for start_s, end_s, (bits_per_s,) in Stairs.of(starts_s, rates, 0, stairs.edges_s[-1]).each():
+            yield from self.at_ports(link, self.queue(link, bits_per_s, limit_bytes), start_s, end_s)
+
+
+def _top(link: Link) -> float:
+    return link.bits_per_s or MAX_BIT_RATE
+
+
+@functools.lru_cache(maxsize=32)
+def _stairs(series: Series, from_s: float, window_s: float) -> Stairs:
+    """An empty cell keeps the value above it. They begin at the first row, if that is after `from_s`."""
+    rows = np.arange(len(series.at_s))
+    columns = []
+    for column, untouched in zip(_COLUMNS, _UNTOUCHED, strict=True):
+        values = series.values.get(column.name, np.full(len(rows), np.nan))
+        latest = np.maximum.accumulate(np.where(np.isnan(values), 0, rows))
+        columns.append(np.nan_to_num(values[latest], nan=untouched))
+    return Stairs.of(series.at_s, np.column_stack(columns), from_s, window_s)
+
+
+@functools.lru_cache(maxsize=32)
+def _merged(stairs: Stairs, shortest_s: float) -> Stairs:
+    return stairs.no_shorter_than(shortest_s)

@@ -1,0 +1,121 @@
+"""Reads numbers over time, such as a delay or a round trip each second, from a table as people save it."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailfault.errors import BadInput
+from tailfault.workloads.cells import BadCell, TimeColumn, require
+from tailfault.workloads.files import InputFile
+from tailfault.workloads.trace import naming_the_cell, on_own_clock_ns
+from tailfault.workloads.trace_columns import Layout, Role, plain_name, some_names
+from tailfault.workloads.trace_table import open_table
+from tailfault.workloads.traffic import Times
+
+MAX_BYTES = 200_000_000
+MAX_ROWS = 2_000_000
+
+_TIME = "at_s"
+_NOTHING = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none)$"
+_NUMBER = r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"
+
+
+class Column(NamedTuple):
+    name: str
+    highest: float
+    advice: str
+    """For a value above the highest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """In order of time. Dates count from the earliest row, and plain seconds are as written."""
+
+    at_s: Times
+    values: dict[str, Times]
+    """Each column that the file has. NaN is an empty cell."""
+
+
+def read_series(path: Path, columns: tuple[Column, ...]) -> Series:
+    """The file has `at_s` and at least one of the columns. Raises BadInput."""
+    return _read_series(InputFile.at(path, MAX_BYTES, unpack=True), columns)
+
+
+@functools.lru_cache(maxsize=16)
+def _read_series(file: InputFile, columns: tuple[Column, ...]) -> Series:
+    table = open_table(file, _Naming(tuple(column.name for column in columns)))
+    present = [column for column in columns if column.name in table.layout]
+    times, rows = TimeColumn(), 0
+    parts: dict[str, list[Times]] = {column.name: [] for column in present}
+    lines = []
+    for batch in table.batches(list(parts)):
+        if (rows := rows + len(batch.lines)) > MAX_ROWS:
+            raise BadInput(f"{file.path}: this series is over the limit of {MAX_ROWS:,} rows; split it")
+        lines.append(batch.lines)
+        with naming_the_cell(table, batch, "time") as cells:
+            times.add(cells)
+        for column in present:
+            with naming_the_cell(table, batch, column.name) as cells:
+                parts[column.name].append(_values(cells, column))
+    if not rows:
+        raise BadInput(f"{file.path}: this series has a header and no rows")
+    try:
+        clock = times.clock("s", "s")
+    except BadCell as bad:
+        raise BadInput(f"{file.path}:{np.concatenate(lines)[bad.row]}: {_TIME} {bad.cause}") from bad
+    order = np.argsort(clock.at_ns, kind="stable")
+    at_s = (clock.at_ns[order] + on_own_clock_ns(clock)) / 1e9
+    return Series(at_s, {name: np.concatenate(each)[order] for name, each in parts.items()})
+
+
+def _values(cells: pa.Array, column: Column) -> Times:
+    if cells.type == pa.string():
+        cells = pc.if_else(pc.match_substring_regex(cells, _NOTHING), None, cells)
+        require(pc.match_substring_regex(cells, _NUMBER).fill_null(True), "is not a number, such as 12.5")
+        _require_one_decimal_mark(cells)
+        cells = pc.replace_substring(cells, ",", ".")
+    numbers: Times = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    require(~(numbers < 0), "is below zero")
+    require(~(numbers > column.highest), f"is over {column.highest:,.10g}; {column.advice}")
+    return numbers
+
+
+def _require_one_decimal_mark(cells: pa.Array) -> None:
+    """A spreadsheet's 1,250 would pass for 1.25."""
+
+    def matching(pattern: str) -> np.ndarray:
+        return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+    commas, grouped = matching(","), matching(r"^[1-9]\d{0,2},\d{3}$")
+    if matching(r"\.").any() or ((commas == grouped).all() and matching(r"^[1-9]\d{1,2}$").any()):
+        require(~commas, "may have a mark between its thousands; write numbers as 1234.5")
+
+
+class _Naming(NamedTuple):
+    wanted: tuple[str, ...]
+
+    def matches(self, names: list[str]) -> dict[Role, list[str]]:
+        patterns = {"time": "ats|times|seconds"} | {name: plain_name(name) for name in self.wanted}
+        found = {
+            role: [name for name in names if re.fullmatch(pattern, plain_name(name))]
+            for role, pattern in patterns.items()
+        }
+        return {role: each for role, each in found.items() if each}
+
+    def layout(self, names: list[str], place: str) -> Layout:
+        found = self.matches(names)
+        if "time" not in found or len(found) < 2:
+            has = f"has {', '.join(some_names(names))}" if any(names) else "is empty"
+            raise BadInput(
+                f"{place}: a series needs the columns {_TIME} and {' or '.join(self.wanted)}, and this {has}"
+            )
+        for name, *others in found.values():
+            if others:
+                raise BadInput(f"{place}: {name} and {others[0]} name the same column; remove one")
+        return {role: each[0] for role, each in found.items()}
