@@ -155,3 +155,9 @@ def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
 
     by_condition = [[each.tally for each in found if each.condition == name] for name in ("control", "level")]
     assert [judge(tallies, 0.1).standing for tallies in by_condition] == ["holds", "breaks"]
+
+
+def test_a_delay_s_first_round_trips_and_the_requests_that_would_outlive_it_are_left_out():
+    window = simulate(faults={"level": Fault()}, blocks=1, warmup_s=3, window_s=2).manifest.windows[0]
+
+    assert why.Reach([0.05], added_s=0.1).span(0, window) == pytest.approx((3.3, 4.85))

@@ -26,6 +26,7 @@ OWN_LAG = "our own lag could explain its late requests"
 BAD_CONTROLS = "its block's controls were over the limit too"
 
 STEADY_WINDOWS = 4
+_SETTLING_TRIPS = 3
 _SLICE_S = 0.1
 _NEGLIGIBLE_LAG = 0.03
 """Of the limit."""
@@ -51,11 +52,16 @@ class Reach:
     strikes_at_start: bool = False
     """An outage opens its window, and so strikes requests that were due before it."""
 
+    @property
+    def settling_s(self) -> float:
+        """A path that has just grown longer needs more connections, which one that is long already has."""
+        return _SETTLING_TRIPS * self.added_s
+
     def span(self, objective: int, window: Window) -> Span:
         margin_s = self.request_s[objective]
         if self.strikes_at_start:
             return Span(window.start_s - margin_s, window.end_s - margin_s)
-        return Span(window.start_s, window.end_s - margin_s - self.added_s)
+        return Span(window.start_s + self.settling_s, window.end_s - margin_s - self.added_s)
 
 
 def subjects_of(run: Run, history: History) -> dict[str, Subject]:
@@ -157,7 +163,7 @@ def _window(meter: _Meter, history: History, window: Window, span: Span) -> Tall
         return replace(tally, void=UNCONFIRMED)
     if window.faults and not any(history.packets(condition, name) for condition in history.conditions):
         return replace(tally, void=UNTOUCHED)
-    if meter.backlog_at(span.start_s) > 1:
+    if meter.backlog_at(min(span.start_s, window.start_s)) > 1:
         return replace(tally, void=tally.void or BACKLOG)
     if meter.subject.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
         return replace(tally, backing_up=True)

@@ -62,6 +62,7 @@ def lay_out(question: Question, rungs: Sequence[int], pace: Pace) -> Layout:
     dial, given = question.dial, question.scenario.outline.schedule
     levels = {_name(question, rung): question.ladder.levels[rung] for rung in sorted(rungs)}
     added_s, request_s = max(map(dial.added_s, levels.values())), max(pace.request_s)
+    reach = Reach(pace.request_s, added_s, strikes_at_start=dial.name == "outage")
     slots = LEAST_WINDOWS * (CONTROLS + len(rungs))
     washout_s = max(_WASHOUT_S if given.washout is None else given.washout, 1.5 * request_s + 2 * added_s)
     if dial.name == "outage":
@@ -70,14 +71,15 @@ def lay_out(question: Question, rungs: Sequence[int], pace: Pace) -> Layout:
     else:
         affordable_s = question.time_s / _ROUNDS_IN_THE_TIME / slots - washout_s
         wanted_s = min(_sampling_s(question, pace.per_second) / LEAST_WINDOWS, affordable_s, _WINDOWS_S[1])
-        window_s = max(given.window or max(wanted_s, _WINDOWS_S[0]) + added_s, 3 * (request_s + added_s))
+        window_s = max(given.window or max(wanted_s, _WINDOWS_S[0]), 3 * request_s, added_s)
+        window_s += reach.settling_s + added_s
     window_s, washout_s, warmup_s = _up(window_s), _up(washout_s * pace.stretch), _warmup_s(question, pace)
     schedule = {"blocks": LEAST_WINDOWS, **_written(window=window_s, washout=washout_s, warmup=warmup_s)}
     faults = {name: dial.fault_at(level) for name, level in levels.items()}
     return Layout(
         _varied(question, faults=faults, schedule=schedule),
         dict(zip(levels, sorted(rungs), strict=True)),
-        Reach(pace.request_s, added_s, strikes_at_start=dial.name == "outage"),
+        reach,
         warmup_s + slots * (window_s + washout_s),
     )
 
