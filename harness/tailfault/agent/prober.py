@@ -31,7 +31,8 @@ _ECHO = {socket.AF_INET: (socket.IPPROTO_ICMP, 8, 0), socket.AF_INET6: (socket.I
 """The protocol, and the types of a request and of a reply."""
 _MTU_DISCOVER = {socket.AF_INET: (socket.IPPROTO_IP, 10), socket.AF_INET6: (socket.IPPROTO_IPV6, 23)}
 _IGNORE_LEARNED_MTU = 3
-_SO_TIMESTAMPNS = 35
+_SO_RCVBUFFORCE, _SO_TIMESTAMPNS, _SO_MEMINFO = 33, 35, 55
+_DROPS = struct.Struct("=32xI")
 _STAMP = struct.Struct("@ll")
 _VOLLEY_GAP_S = 0.0005
 _MOST_HEARD = 2000
@@ -89,6 +90,11 @@ class Prober:
 
     def _on_received(self, interface: str) -> Message:
         return {"bytes": links.device(self._route, interface).received_bytes, "at": time.monotonic()}
+
+    def _on_overflow(self) -> Message:
+        """Packets that arrived, and that we were too slow to take."""
+        states = [each.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size) for each in self._listening]
+        return {"packets": sum(_DROPS.unpack(state)[0] for state in states)}
 
     def _on_locate(self, host: str) -> Message:
         """The host's address, and ours on the way to it. Nothing is sent to it."""
@@ -153,6 +159,8 @@ class Prober:
         listener = socket.socket(self._family, kind, protocol)
         listener.setblocking(False)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+        with contextlib.suppress(OSError):
+            listener.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 1 << 22)
         listener.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         listener.bind((address, 0))
         self._listening.append(listener)

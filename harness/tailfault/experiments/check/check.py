@@ -78,6 +78,8 @@ class _Check:
                 stack.callback(_heal, injector)
                 stack.callback(interruption.defer)
                 injector.launch()
+                injector.greet()
+                injector.finish_earlier_runs()
             observed = Observed(probers.atlas())
             if not held.fault:
                 patience_s = max(_MTU_PATIENCE_S, self._limits.probe_for)
@@ -159,8 +161,6 @@ class _Check:
 
     def _prepare(self, injector: Injector, programme: Programme, live: list[Leg]) -> None:
         """The first path's probes stand in for every workload, so that a fault scoped to one meets them."""
-        injector.greet()
-        injector.finish_earlier_runs()
         workloads = self._scenario.workloads
         names = [call for name, workload in workloads.items() for call in (name, *workload.call_names(name))]
         flows = dict.fromkeys(names, live[0].selector) | {leg.ends.name: leg.selector for leg in live}

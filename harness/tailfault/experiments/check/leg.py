@@ -112,6 +112,10 @@ class Leg:
         trips_ms = [np.inf if each is None else each * 1e3 for each in answer["trips_s"]]
         return Train(np.array(answer["sent"], float), np.array(trips_ms, float))
 
+    def overflow(self) -> int:
+        """How many packets the probers themselves have lost."""
+        return sum(side.prober.order("overflow")["packets"] for side in (self._near, self._far) if side)
+
     def _pair(self, near: Prober, far: Prober, source: str, own: dict[str, int], token: bytes) -> bool:
         address = str(self.address)
         try:

@@ -9,6 +9,7 @@ from tailfault.agent.changes import PortChange
 from tailfault.analysis.path.hops import Atlas
 from tailfault.analysis.path.results import Route
 from tailfault.analysis.path.trains import Train
+from tailfault.analysis.percentiles import count_failed
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.check.leg import Leg, Sized
 from tailfault.experiments.check.probers import Probers
@@ -84,8 +85,9 @@ class Play:
             leg = self.legs[position]
             self.observed.trains[leg.ends.name, slot.route, slot.part] = leg.await_train(number)
         for leg in self.legs:
+            overflow = leg.overflow()
             for slot in self.programme.slots:
-                self._account(leg, slot)
+                self._account(leg, slot, overflow)
 
     def _wait(self, until: float) -> None:
         while (left_s := until - time.monotonic()) > 0:
@@ -116,8 +118,10 @@ class Play:
             doubt = f"only {bit_rate(arrived)} of the load's {bit_rate(bits_per_s)} arrived"
             self.observed.doubts[ends.name, slot.route, slot.part] = doubt
 
-    def _account(self, leg: Leg, slot: Slot) -> None:
+    def _account(self, leg: Leg, slot: Slot, overflow: int) -> None:
         key = (leg.ends.name, slot.route, slot.part)
+        if overflow and key in self.observed.trains and count_failed(self.observed.trains[key].delays_ms()):
+            self.observed.voided[key] = f"our probers fell behind and lost {overflow:,} packets themselves"
         holds = [(self.held.fault[0], 0)] if self.held.fault else []
         holds += [(SWITCH, 0)] if slot.route == "protect" else []
         holds += [(LOAD, int(slot.route == "protect"))] if slot.part == "loaded" else []
