@@ -3,12 +3,15 @@
 import json
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
-from tests.rigs.qemu_site import on_guests_site
+from tests.rigs.bench import Bench
+from tests.rigs.qemu_site import GuestSite, on_guests_site
+from tests.rigs.remedies import remedy_steps
 from tests.rigs.trials import DIRECTIONS, Trial, play_trials
 
 pytestmark = pytest.mark.timeout(900)
@@ -30,7 +33,26 @@ ON_THE_TUNED_TREE = {
     "delay": Trial({"kind": "delay", "delay": "40ms"}, count=50, rate=100),
     "bloat": Trial({"kind": "queue_bloat", "rate": "4Mbit/s", "buffer": "150ms"}, count=150, rate=100),
     "large": Trial({"kind": "mtu_mismatch", "mtu": 1280}, count=30, rate=100, size=1400),
+    "fair": Trial({"kind": "queue_bloat", "rate": "4Mbit/s", "buffer": "150ms"}, count=60, rate=100),
 }
+
+
+class FairBench(Bench):
+    """The trial called "fair" has fq_codel with its fault."""
+
+    def steps(self, faults, window_s, start_s):
+        steps = super().steps(faults, window_s, start_s)
+        for name in [name for name in faults if name.startswith("fair")]:
+            remedy = {"kind": "fair_queue", "ecn": True}
+            steps += remedy_steps(self, name, remedy, [faults[name]], start_s, window_s)
+        return steps
+
+
+class FairSite(GuestSite):
+    @contextmanager
+    def bench(self):
+        with super().bench() as bench:
+            yield FairBench(bench.lab, bench.client, bench.address)
 
 
 def play_on_a_tuned_tree(site):
@@ -42,7 +64,7 @@ def play_on_a_tuned_tree(site):
 
     seen = {"before": shell(TUNED_TREE + SHOW_TREE), "rest before": shell(SHOW_THE_REST)}
     try:
-        seen["outcomes"] = play_trials(site, ON_THE_TUNED_TREE, look_inside)
+        seen["outcomes"] = play_trials(FairSite(site.networks, ()), ON_THE_TUNED_TREE, look_inside)
         return {**seen, "after": shell(SHOW_TREE), "rest after": shell(SHOW_THE_REST)}
     finally:
         shell("tc qdisc del dev eth1 root")
@@ -87,6 +109,15 @@ def test_faults_add_to_what_the_operators_tree_does(tuned, side, operators_ms):
     assert delay.flow.median_ms - none.flow.median_ms == approx(40, rel=0.05)
     assert bloat.flow.median_ms - none.flow.median_ms == approx(150, rel=0.25)
     assert not delay.flow.lost and not bloat.flow.lost
+
+
+@pytest.mark.parametrize("side", DIRECTIONS)
+def test_fq_codel_lets_a_light_flow_past_the_filler(tuned, side):
+    none, fair = (tuned["outcomes"][name, side] for name in ("none", "fair"))
+
+    assert fair.delivery.confirmed, fair.delivery.problem
+    assert fair.flow.median_ms - none.flow.median_ms < 10
+    assert not fair.flow.lost
 
 
 @pytest.mark.parametrize("side", DIRECTIONS)

@@ -18,6 +18,7 @@ _FRAME = bytes.fromhex("020000000000 020000000000 88b5") + bytes(1200)
 _TOP_UP_S = 0.004
 _PACE_S = 0.0002
 _MOST_SOCKETS = 512
+_BACK_OFF = 0.7  # as CUBIC's
 
 
 class Filler(Work):
@@ -27,6 +28,11 @@ class Filler(Work):
         self._sockets = [self._open()]
         self._work: Iterator[float] = iter(())
         self._achieved = 0.0
+        self._heeds_losses = False
+
+    def heed_losses(self, heeds: bool) -> None:
+        """For when a mitigation drops packets before the queue is as deep as was asked."""
+        self._heeds_losses = heeds
 
     def fill(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> None:
         self._work = self._stand(standing_bytes, bytes_per_s, for_s)
@@ -43,13 +49,22 @@ class Filler(Work):
         return next(self._work, None)
 
     def _stand(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> Iterator[float]:
-        """The queue grows as if the link were offered twice its rate, and then stands."""
-        began = time.monotonic()
+        """The queue grows as if the link were offered twice its rate, and then stands.
+
+        If it heeds losses it does as TCP does: at each it backs off, and then grows a frame at a time.
+        To meet one is to have filled the buffer.
+        """
+        began, window = time.monotonic(), standing_bytes
+        drops = self._qdiscs.root(self._device, "tbf").drops
+        wanted = 0
         while (elapsed_s := time.monotonic() - began) < for_s:
-            backlog = self._qdiscs.root(self._device, "tbf").backlog_bytes
-            self._achieved = max(self._achieved, backlog / standing_bytes)
-            wanted = min(standing_bytes, int(elapsed_s * bytes_per_s))
-            self._send(min(2000, (wanted - backlog) // len(_FRAME)))
+            queue = self._qdiscs.root(self._device, "tbf")
+            self._achieved = max(self._achieved, queue.backlog_bytes / standing_bytes)
+            if self._heeds_losses and queue.drops > drops:
+                window, self._achieved = max(len(_FRAME), int(_BACK_OFF * wanted)), 1.0
+            window, drops = window + len(_FRAME), queue.drops
+            wanted = min(standing_bytes, window, int(elapsed_s * bytes_per_s))
+            self._send(min(2000, (wanted - queue.backlog_bytes) // len(_FRAME)))
             yield _TOP_UP_S
 
     def _burst(self, frames_per_s: float, burst_s: float, period_s: float, for_s: float) -> Iterator[float]:

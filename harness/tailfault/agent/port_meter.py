@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tailfault.agent.class_tree import INFERENCE
 from tailfault.agent.links import Device
 from tailfault.agent.qdiscs import Qdisc
 
@@ -21,6 +22,8 @@ class PortState:
     """All of the device's, for its outgoing port."""
     lanes: Sequence[Qdisc]
     """The tbf of each of our lanes at this port."""
+    in_lanes: Sequence[Qdisc] = ()
+    """What a mitigation has put beneath those."""
 
 
 def port_readings(
@@ -35,7 +38,7 @@ def port_readings(
         "drops": (now.device.lost_in if ingress else now.device.lost_out) + sum(q.drops for q in queues),
         "link_use": _use(before, now, ingress, line_bytes_per_s) if before else None,
     }
-    marks = [qdisc.ecn_marks for qdisc in now.qdiscs if qdisc.ecn_marks is not None]
+    marks = [qdisc.ecn_marks for qdisc in (*now.qdiscs, *now.in_lanes) if qdisc.ecn_marks is not None]
     readings["ecn_marks"] = sum(marks) if marks else None
     if any(qdisc.kind == "netem" for qdisc in now.qdiscs):
         root, queues = None, list(now.lanes)
@@ -45,7 +48,24 @@ def port_readings(
         # A packet goes through one lane at most, and then through the device's own queue.
         lane_s = max((lane.backlog_bytes / (lane.bytes_per_s or 1) for lane in now.lanes), default=0.0)
         readings["queue_ms"] = None if own_s is None else round((own_s + lane_s) * 1e3, 3)
+        readings["class_queue_ms"] = _class_wait_ms(before, now) if before else None
     return {series: value for series, value in readings.items() if value is not None}
+
+
+def _class_wait_ms(before: PortState, now: PortState) -> float | None:
+    """`queue_ms` is of all that waits; this is of a service class alone, while packets go through it."""
+    sent = {leaf.index: leaf.sent_bytes for leaf in _service_classes(before)}
+    rates = {root.index: root.bytes_per_s for root in (*now.lanes, _root(now)) if root}
+    waits_s = [
+        leaf.backlog_bytes / rate
+        for leaf in _service_classes(now)
+        if (rate := rates.get(leaf.index)) and leaf.sent_bytes > sent.get(leaf.index, 0)
+    ]
+    return round(sum(waits_s) * 1e3, 3) if waits_s else None
+
+
+def _service_classes(state: PortState) -> list[Qdisc]:
+    return [qdisc for qdisc in (*state.qdiscs, *state.in_lanes) if qdisc.parent == INFERENCE]
 
 
 def _root(state: PortState) -> Qdisc | None:

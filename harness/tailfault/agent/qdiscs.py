@@ -1,16 +1,18 @@
-"""Sets and reads the root tbf and netem qdiscs of devices that are ours."""
+"""Sets and reads the qdiscs of devices that are ours."""
 
 from __future__ import annotations
 
 import socket
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tailfault.agent import netlink
 from tailfault.agent.changes import ChangeError, Impair
 from tailfault.agent.netlink import attribute, attributes, text
 
-_NEW_QDISC, _DELETE_QDISC, _GET_QDISC = 36, 37, 38
+NEW_QDISC, _DELETE_QDISC, _GET_QDISC = 36, 37, 38
 _ROOT, _HANDLE = 0xFFFFFFFF, 0x10000
 UNDER_TBF = _HANDLE | 1
 _KIND, _OPTIONS, _STATS, _OWN_STATS = 1, 2, 3, 4
@@ -21,6 +23,7 @@ _NETEM = struct.Struct("=6I")
 _NETEM_REORDER, _NETEM_LOSS, _NETEM_RATE, _NETEM_DELAY, _NETEM_JITTER = 3, 5, 6, 10, 11
 _GILBERT_ELLIOTT = 2
 _ALL = 0xFFFFFFFF
+_MOST_AT_ONCE = 64  # their acknowledgements must fit the socket's buffer
 _MARKS = {"fq_codel": "=12xI12xI", "codel": "=24xI4xI", "fq": "=80xQ", "red": "=12xI", "fq_pie": "=16xI"}
 """Where each qdisc that can set ECN's mark counts those, in its own statistics."""
 
@@ -64,6 +67,18 @@ class Bottleneck:
     limit_bytes: int
 
 
+class Order(NamedTuple):
+    """A request about a qdisc, a class or a filter."""
+
+    request: int
+    handle: int
+    parent: int
+    kind: str = ""
+    options: bytes = b""
+    info: int = 0
+    flags: int = netlink.CREATE | netlink.REPLACE
+
+
 class Qdiscs:
     def __init__(self) -> None:
         self._socket = netlink.Netlink(netlink.ROUTE)
@@ -99,7 +114,7 @@ class Qdiscs:
         index = socket.if_nametoindex(device)
         for qdisc in self.all():
             if (qdisc.index, qdisc.parent) == (index, UNDER_TBF) and qdisc.handle:
-                self._socket.request(_DELETE_QDISC, 0, _TCMSG.pack(0, index, qdisc.handle, UNDER_TBF, 0))
+                self.give(device, [Order(_DELETE_QDISC, qdisc.handle, UNDER_TBF, flags=0)])
 
     def bottleneck(self, device: str) -> Bottleneck:
         *_, bytes_per_s, limit, _, _ = _TBF.unpack(attributes(self.root(device, "tbf").options)[1])
@@ -116,10 +131,24 @@ class Qdiscs:
         if not same_shares or any(found.get(kind) != value for kind, value in zip(*_netem_parts(change))):
             raise ChangeError(f"netem on {device} reads back other settings than were set")
 
+    def give(self, device: str, orders: Sequence[Order]) -> None:
+        index, requests = socket.if_nametoindex(device), []
+        for order in orders:
+            body = _TCMSG.pack(0, index, order.handle, order.parent, order.info)
+            body += text(_KIND, order.kind) + attribute(_OPTIONS, order.options) if order.kind else b""
+            requests.append((order.request, order.flags | netlink.ACK, body))
+        for first in range(0, len(requests), _MOST_AT_ONCE):
+            self._socket.transact(requests[first : first + _MOST_AT_ONCE])
+
+    def options(self, device: str, request: int, parent: int) -> list[tuple[int, bytes]]:
+        """The handle and options of each of a qdisc's classes, or of its filters."""
+        rows = self._socket.dump(request, _TCMSG.pack(0, socket.if_nametoindex(device), 0, parent, 0))
+        return [
+            (_TCMSG.unpack_from(row)[2], attributes(row[_TCMSG.size :]).get(_OPTIONS, b"")) for row in rows
+        ]
+
     def _set(self, device: str, kind: str, options: bytes) -> None:
-        header = _TCMSG.pack(0, socket.if_nametoindex(device), _HANDLE, _ROOT, 0)
-        body = header + text(_KIND, kind) + attribute(_OPTIONS, options)
-        self._socket.request(_NEW_QDISC, netlink.CREATE | netlink.REPLACE, body)
+        self.give(device, [Order(NEW_QDISC, _HANDLE, _ROOT, kind, options)])
 
 
 def burst_bytes(bytes_per_s: int, mtu: int) -> int:

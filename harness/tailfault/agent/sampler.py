@@ -73,11 +73,13 @@ class Sampler:
             with contextlib.suppress(OSError):  # an interface that is gone has no readings
                 device = links.device(self._route, port.interface)
                 lanes = [links.device(self._route, lane).number for lane in self._lanes.get(port, ())]
+                in_lanes = [qdisc for lane in lanes for qdisc in qdiscs.get(lane, ())]
                 state = PortState(
                     time.monotonic(),
                     device,
                     () if port.ingress else qdiscs.get(device.number, ()),
-                    [qdisc for lane in lanes for qdisc in qdiscs.get(lane, ()) if qdisc.is_root],
+                    [qdisc for qdisc in in_lanes if qdisc.is_root],
+                    [qdisc for qdisc in in_lanes if not qdisc.is_root],
                 )
                 if port.interface not in self._cards:
                     self._cards[port.interface] = Card(port.interface, device)

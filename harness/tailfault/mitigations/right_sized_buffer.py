@@ -1,7 +1,19 @@
-"""To be written."""
+"""The bottleneck's buffer set to a chosen depth: shorter waits, paid for with drops."""
 
-from tailfault.mitigations.mitigation import Mitigation
+from dataclasses import replace
+
+from tailfault.agent.changes import Discipline
+from tailfault.mitigations.at_bottleneck import AtBottleneck
+from tailfault.mitigations.buffers import Buffer, Depth
+from tailfault.mitigations.mitigation import Situation
 
 
-class RightSizedBuffer(Mitigation):
+class RightSizedBuffer(AtBottleneck):
     kind: str = "right_sized_buffer"
+    buffer: Buffer = Depth(time_s=0.02)
+
+    def discipline(self, bottleneck: Discipline, situation: Situation) -> Discipline:
+        return replace(bottleneck, buffer_s=self.buffer.time_s, buffer_bytes=self.buffer.size_bytes)
+
+    def describe(self, situation: Situation) -> str:
+        return f"a buffer of {self.buffer} {self.where(situation)}"

@@ -6,13 +6,15 @@ are never touched, and the rule that feeds the lane dies with the agent.
 
 from __future__ import annotations
 
+import contextlib
 import socket
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 
-from tailfault.agent import matches
-from tailfault.agent.changes import ChangeError, Queue
+from tailfault.agent import matches, u32
+from tailfault.agent.changes import ChangeError, Discipline, Port, Queue
+from tailfault.agent.class_tree import ClassTree, buffer_bytes
 from tailfault.agent.helper import Helper
 from tailfault.agent.network import KERNEL_ERRORS
 from tailfault.agent.qdiscs import Bottleneck
@@ -25,17 +27,32 @@ _WIDE_OPEN = Bottleneck(bytes_per_s=1_250_000_000, limit_bytes=1_000_000_000)
 
 
 class Shaper:
-    """The tbf that all faults with one port and scope share: the lowest rate and the deepest buffer win."""
+    """The tbf that all faults with one port and scope share: the lowest rate and the deepest buffer win.
+
+    A mitigation's discipline wins over them all.
+    """
 
     def __init__(self, site: Site, first: Queue) -> None:
         self._network = site.network
         self._in_place = first.in_place
+        self._port = first.port
         self._mtu = site.network.mtu(first.port.interface)
         self.device = first.port.interface if first.in_place else site.new_name()
         self._idle = site.network.qdiscs.bottleneck(self.device) if first.in_place else None
         self.users = 0
+        self.fillers: list[Helper] = []
         self._wishes: dict[str, Queue] = {}
+        self._disciplines: dict[object, tuple[Discipline, Sequence[u32.Match]]] = {}
+        self._tree: ClassTree | None = None
         self._current = self._idle or _bottleneck([first])
+
+    @classmethod
+    def serving(cls, site: Site, queue: Queue) -> Shaper:
+        key = (cls, queue.port, queue.scope, queue.in_place)
+        if key not in site.shared:
+            site.shared[key] = cls(site, queue)
+        shaper: Shaper = site.shared[key]
+        return shaper
 
     def undo(self) -> Undo:
         if self._idle is None:
@@ -45,29 +62,56 @@ class Shaper:
 
     def install(self) -> None:
         if not self._in_place and self.device not in self._network.interfaces():
-            self._network.add_lane(self.device)
-            self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+            with _explained(self._port):
+                self._network.add_lane(self.device)
+                self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+
+    def plant(self, discipline: Discipline) -> None:
+        self._tree = self._tree or ClassTree(self._network.qdiscs, self.device, self._mtu)
+        self._tree.plant(discipline, self._current)
 
     def wish(self, fault: str, change: Queue | None) -> None:
         if change is None:
             self._wishes.pop(fault, None)
         else:
             self._wishes[fault] = change
-        self._current = _bottleneck(list(self._wishes.values())) if self._wishes else self._idle or _WIDE_OPEN
-        self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+        self._apply()
+
+    def impose(self, who: object, change: Discipline | None, members: Sequence[u32.Match] = ()) -> None:
+        """`members` go to the discipline's class. Where two windows touch, the later one's holds."""
+        self._disciplines.pop(who, None)
+        if change:
+            self._disciplines[who] = (change, members)
+        self._apply()
+        # A separate class leaves the filler its deep buffer; the other disciplines take that away.
+        heeds = any(not each.share for each, _ in self._disciplines.values())
+        for filler in self.fillers:
+            filler.tell("heed_losses", heeds=heeds)
+
+    def arrivals(self, discipline: Discipline) -> int:
+        return self._tree.arrivals(discipline) if self._tree else 0
 
     def check(self) -> None:
         if self._network.qdiscs.bottleneck(self.device) != self._current:
             raise ChangeError(f"the queue on {self.device} reads back other settings than were set")
+        if self._tree:
+            self._tree.check()
+
+    def _apply(self) -> None:
+        wanted = _bottleneck(list(self._wishes.values())) if self._wishes else self._idle
+        discipline, members = next(reversed(self._disciplines.values()), (None, ()))
+        if wanted and discipline and not members:
+            wanted = replace(wanted, limit_bytes=buffer_bytes(discipline, wanted.bytes_per_s, self._mtu))
+        self._current = wanted or _WIDE_OPEN
+        self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
+        if self._tree:
+            self._tree.arrange(self._current, discipline, members)
 
 
 class QueueSwitch(TapSwitch[Queue]):
     def __init__(self, site: Site, fault: str, changes: Sequence[Queue]) -> None:
         super().__init__(site, fault, changes)
-        key = (Shaper, self.port, self.first.scope, self.first.in_place)
-        if key not in site.shared:
-            site.shared[key] = Shaper(site, self.first)
-        self._shaper: Shaper = site.shared[key]
+        self._shaper = Shaper.serving(site, self.first)
         self._shaper.users += 1
         self._steering: Tap | None = None
         self._filler: Helper | None = None
@@ -82,18 +126,14 @@ class QueueSwitch(TapSwitch[Queue]):
             self._install_lane()
         if self.first.standing_bytes or self.first.burst_ratio:
             self._filler = self.site.start_helper("the filler", "filler", device=self._shaper.device)
+            self._shaper.fillers.append(self._filler)
 
     def _install_lane(self) -> None:
-        try:
-            self._shaper.install()
-            self.site.queue_lanes.setdefault(self.port, set()).add(self._shaper.device)
+        self._shaper.install()
+        self.site.queue_lanes.setdefault(self.port, set()).add(self._shaper.device)
+        with _explained(self.port):
             lane = socket.if_nametoindex(self._shaper.device)
             self.install_tap(at_device(self.port), [matches.forward_to(lane)])
-        except KERNEL_ERRORS as error:
-            raise ChangeError(
-                f"cannot put a queue on {self.port} ({error}); it takes the kernel modules ifb, sch_tbf and"
-                " nft_fwd_netdev, and for outgoing packets Linux 5.17"
-            ) from error
         # The first rule to steer a packet hides it from the rest, so faults that share a lane count earlier.
         if self._shaper.users > 1:
             self._steering = self.tap
@@ -137,6 +177,17 @@ class QueueSwitch(TapSwitch[Queue]):
         if self._filler and (achieved := self._filler.ask("rest")["achieved"]) < 0.5:
             raise ChangeError(f"the filler managed only {achieved:.0%} of what it was asked; lower the rate")
         return counts
+
+
+@contextlib.contextmanager
+def _explained(port: Port) -> Iterator[None]:
+    try:
+        yield
+    except KERNEL_ERRORS as error:
+        raise ChangeError(
+            f"cannot put a queue on {port} ({error}); it takes the kernel modules ifb, sch_tbf and"
+            " nft_fwd_netdev, and for outgoing packets Linux 5.17"
+        ) from error
 
 
 def _bottleneck(wishes: Sequence[Queue]) -> Bottleneck:
