@@ -10,28 +10,13 @@ SCENARIO = {
 
 
 def test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs(tailfault, namespaces):
-    arguments = [
-        "--from",
-        "1ms",
-        "--to",
-        "1.96ms",
-        "--precision",
-        "100%",
-        "--distance",
-        "200km",
-        "--time",
-        "40s",
-    ]
+    arguments = ["--from", "1ms", "--to", "1.96ms", "--precision", "100%", "--distance", "200km"]
 
     code = tailfault("budget", tailfault.write(SCENARIO), *arguments, "--seed", 1, "--out", tailfault.out)
 
     budget = json.loads((tailfault.out / "budget.json").read_text())
-    # A busy machine may leave it short of time, but cannot make it break.
-    assert (code, budget["overall"]["outcome"]) == (0, "holds_throughout") or budget[
-        "ending"
-    ] == "out_of_time"
-    assert budget["overall"]["breaks_at"] is None
-    assert "200 km of fibre (1.96 ms of added RTT)" in tailfault.output
+    assert (code, budget["overall"]["outcome"]) == (0, "holds_throughout")
+    assert "200 km of fibre (1.96 ms of added RTT): tolerated by api" in tailfault.output
     for each in budget["rounds"]:
         run = json.loads((tailfault.out / each["folder"] / "summary.json").read_text())["run"]
         assert [round(fault["injected_ms"] / 1000, 9) for fault in run["faults"].values()] == each["levels"]
