@@ -48,6 +48,12 @@ def test_every_report_gives_the_gain_and_its_cost(written):
         assert "Build new is worse than old" in text
 
 
+def test_a_worse_build_is_flagged_beside_the_verdict(written):
+    summary, files = written
+    for text in (printed(print_summary, summary), files["report.md"], files["report.html"]):
+        assert "a build is worse" in text
+
+
 def test_a_tested_fix_is_what_to_do_and_its_commands_stay_text(written):
     summary, files = written
     assert findings(summary)[0].proven.startswith("Use <b>classes, which worked on api")

@@ -56,7 +56,7 @@ class ComparisonRow:
         if row.after.slo_verdict:
             is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
             said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])
-        if row.endpoint != "failed" and (row.before.failed_share or row.after.failed_share):
+        if row.endpoint != "failed" and row.before.failed_share != row.after.failed_share:
             before, after = (wording.share(side.failed_share, 2) for side in (row.before, row.after))
             said.append(f"failures from {before} to {after}")
         return "; ".join(said)
@@ -75,7 +75,7 @@ class ComparisonRow:
 
     @property
     def tails(self) -> str:
-        known = (each for each in self.pooled if not {wording.TOO_FEW, wording.NO_DATA} >= {*each[1:]})
+        known = (each for each in self.pooled if {wording.TOO_FEW, wording.NO_DATA}.isdisjoint(each))
         return "; ".join(f"pooled {name} from {before} to {after}" for name, before, after in known)
 
     @property

@@ -15,8 +15,8 @@ from tailfault.reports.wording import printable
 
 
 def junit_xml(summary: Summary) -> bytes:
-    root = _element("testsuites", name=f"tailfault {summary.run.name}")
-    suite = _element("testsuite", name=summary.run.name, time=f"{summary.run.duration_s:.3f}")
+    root = element("testsuites", name=f"tailfault {summary.run.name}")
+    suite = element("testsuite", name=summary.run.name, time=f"{summary.run.duration_s:.3f}")
     root.append(suite)
     SubElement(suite, "properties").extend(_properties(summary))
     suite.append(_run_case(summary))
@@ -44,21 +44,21 @@ def _properties(summary: Summary) -> list[Element]:
     facts += [
         (f"comparison.{row.workload}.{row.after.condition}", row.verdict) for row in summary.comparisons
     ]
-    return [_element("property", name=name, value=value) for name, value in facts]
+    return [element("property", name=name, value=value) for name, value in facts]
 
 
 def _run_case(summary: Summary) -> Element:
     """Carries whatever is wrong with the run that no SLO's case shows."""
-    case = _element("testcase", classname="tailfault.run", name="the run is valid")
+    case = element("testcase", classname="tailfault.run", name="the run is valid")
     shown_by_an_slo = any(slo.verdict == summary.verdict for slo in summary.slos)
     details = [*summary.warnings, *summary.ending.leftovers]
     if summary.verdict == "fail" and not shown_by_an_slo:
-        case.append(_problem("failure", "fail", summary.headline, details))
+        case.append(add_problem("failure", "fail", summary.headline, details))
     elif summary.ending.leftovers:
-        case.append(_problem("error", "leftovers", "Clean-up is incomplete.", details))
+        case.append(add_problem("error", "leftovers", "Clean-up is incomplete.", details))
     elif not summary.valid or (summary.verdict == "inconclusive" and not shown_by_an_slo):
         case.append(
-            _problem("error", "inconclusive" if summary.valid else "invalid", summary.headline, details)
+            add_problem("error", "inconclusive" if summary.valid else "invalid", summary.headline, details)
         )
     return case
 
@@ -66,13 +66,15 @@ def _run_case(summary: Summary) -> Element:
 def _slo_case(row: rows.SloRow, harm: Harm | None) -> Element:
     slo = row.result
     name = f"{row.measured} <= {row.limit} during {slo.condition}"
-    case = _element("testcase", classname=f"tailfault.slo.{slo.objective.workload}", name=name)
+    case = element("testcase", classname=f"tailfault.slo.{slo.objective.workload}", name=name)
     finding = f"{row.measured}: {row.value}; limit: {row.limit}; samples: {slo.samples}"
     if slo.verdict == "pass":
         SubElement(case, "system-out").text = printable(finding)
     else:
         details = [slo.reason, *(_diagnosis(harm) if harm else [])]
-        case.append(_problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, details))
+        case.append(
+            add_problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, details)
+        )
     return case
 
 
@@ -103,11 +105,11 @@ def _diagnosis(harm: Harm) -> list[str]:
     ]
 
 
-def _problem(tag: str, kind: str, message: str, details: list[str]) -> Element:
-    problem = _element(tag, type=kind, message=message)
+def add_problem(tag: str, kind: str, message: str, details: list[str]) -> Element:
+    problem = element(tag, type=kind, message=message)
     problem.text = "\n".join(map(printable, details))
     return problem
 
 
-def _element(tag: str, **attributes: str) -> Element:
+def element(tag: str, **attributes: str) -> Element:
     return Element(tag, {name: printable(value) for name, value in attributes.items()})

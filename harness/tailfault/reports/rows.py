@@ -109,6 +109,8 @@ def caveats(summary: Summary) -> list[str]:
     """What belongs beside the verdict."""
     said = [] if summary.valid else ["not a valid run"]
     said += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
+    if any(row.build and row.verdict == "worse" for row in summary.comparisons):
+        said.append("a build is worse, which alone fails no run")
     said += ["simulated server"] if is_simulated(summary) else []
     said += [f"{wording.CLOSED_LOOP} load"] if is_closed_loop(summary) else []
     return said + ([provenance(summary.run)] if summary.run.origin else [])
