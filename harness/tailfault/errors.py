@@ -32,6 +32,11 @@ class EnvironmentFailure(TailfaultError):
     exit_code = Exit.ENVIRONMENT
 
 
+class CleanUpIncomplete(EnvironmentFailure):
+    def __init__(self, leftovers: Iterable[str]) -> None:
+        super().__init__("\n  ".join(("clean-up is incomplete; run `tailfault recover`:", *leftovers)))
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: its nearest choice, or else all of them."""
     options = list(choices)

@@ -120,6 +120,10 @@ class Agent(Observer):
         self._next_sample = time.monotonic()
         ask_for_priority()
 
+    def _on_cut_short(self, order: Message) -> None:
+        for report in self._timeline.cut_short() if self._timeline else ():
+            self._outbox.put(report)
+
     def _on_trigger(self, order: Message) -> None:
         if self._timeline:
             self._timeline.trigger(order["number"])

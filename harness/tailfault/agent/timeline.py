@@ -69,6 +69,14 @@ class Timeline:
             if step.number == number:
                 self._try(step, self._switches[number].trigger)
 
+    def cut_short(self) -> list[Message]:
+        """Makes whatever is on due to end now. Returns the reports of the steps that will never begin."""
+        now_s, edges = self._now_s(), self._edges
+        on = [edge.leaving for edge in edges if edge.leaving and edge.leaving.number in self._progress]
+        self._edges = deque(_Edge(now_s, step, None) for step in on)
+        unplayed = {"type": "step", "began_s": now_s, "ended_s": now_s, "problem": None, "packets": {}}
+        return [{**unplayed, "number": edge.entering.number} for edge in edges if edge.entering]
+
     def _on(self) -> list[Step]:
         return [each.step for each in self._progress.values() if self._now_s() < each.step.end_s]
 

@@ -7,6 +7,7 @@ from tailfault.analysis.conditions import History
 from tailfault.analysis.curves import series_of, tail_of
 from tailfault.analysis.diagnosis import diagnose, slowest_requests
 from tailfault.analysis.efficiency import efficiency
+from tailfault.analysis.gate.variant_medians import variant_medians
 from tailfault.analysis.headline import headline
 from tailfault.analysis.measures import measure_workload
 from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
@@ -74,6 +75,7 @@ def _summarise(
         diagnoses=tuple(diagnose(run, subjects, rows, history)),
         slowest=tuple(slowest_requests(subjects, history)),
         efficiency=tuple(efficiency(run, subjects, history)),
+        window_medians=tuple(variant_medians(subjects, history)),
         pairs=tuple(weigh_pairs(subjects, rows, history)),
         comparisons=tuple(comparisons),
         stability=tuple(judge_stability(subject, history) for subject in subjects),

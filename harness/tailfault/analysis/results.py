@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tailfault.analysis.compared import Comparison
 from tailfault.analysis.explanations import Diagnosis, Efficiency, SlowestRequests
+from tailfault.analysis.gate.window_median import WindowMedian
 from tailfault.analysis.patterns import PairEffect, Stability
 from tailfault.analysis.result import Endpoint as Endpoint
 from tailfault.analysis.result import FaultVerdict as FaultVerdict
@@ -254,6 +255,7 @@ class Summary(Result):
     efficiency: tuple[Efficiency, ...] = ()
     pairs: tuple[PairEffect, ...] = ()
     stability: tuple[Stability, ...] = ()
+    window_medians: tuple[WindowMedian, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     """Of mitigations and builds. Ranked: worse first, then better, the largest at the top."""
 

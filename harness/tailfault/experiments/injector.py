@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments import binding, sampling
 from tailfault.experiments.capturing import Capturing
 from tailfault.experiments.deliveries import Deliveries
@@ -227,6 +227,15 @@ class Injector:
     def last_samples(self) -> list[Sample]:
         """What can be read only once the agents have ended."""
         return self._capturing.samples() if self._capturing else []
+
+    def cut_short(self) -> None:
+        """Ends every change now, and has it read back and reported as if its time had come."""
+        for name in self._entrusted:
+            self._agents[name].child.send({"type": "cut_short"})
+
+    def heal_or_raise(self) -> None:
+        if leftovers := self.heal():
+            raise CleanUpIncomplete(leftovers)
 
     def heal(self) -> list[str]:
         """Ends every agent, and returns what is left on the nodes. A new agent does a dead one's work."""

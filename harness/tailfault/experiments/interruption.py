@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and SIGHUP. They stop a set-up at once, but only ask a run to stop, so that it can heal."""
 
 import signal
+import threading
 from types import FrameType
 from typing import Self
 
@@ -14,9 +15,10 @@ class Interruption:
 
     def __enter__(self) -> Self:
         # A signal that is ignored stays so: that is how nohup keeps a run alive.
+        # Only the main thread can hear any.
         heeded = [
             number
-            for number in _SIGNALS
+            for number in (_SIGNALS if threading.current_thread() is threading.main_thread() else ())
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
         ]
         self._earlier = {number: signal.signal(number, self._handle) for number in heeded}

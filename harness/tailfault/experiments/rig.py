@@ -74,7 +74,7 @@ def set_up(
         if web_port is not None:
             audience.say(f"Watch the run at {generator.show(web_port)}")
         injector = Injector(lab, plan.steps, workers, _telemetry(plan))
-        stack.callback(_heal, injector)
+        stack.callback(injector.heal_or_raise)
         stack.callback(interruption.defer)
 
         injector.launch()
@@ -169,13 +169,6 @@ def _host_on(node: str, plan: Plan, survey: Survey) -> str:
                 f"cannot tell where others reach {node}; give it an `address` in the lab"
             )
     return survey.address_of(node, topology.generators)
-
-
-def _heal(injector: Injector) -> None:
-    if leftovers := injector.heal():
-        raise EnvironmentFailure(
-            "clean-up is incomplete; run `tailfault recover`:\n  " + "\n  ".join(leftovers)
-        )
 
 
 def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:

@@ -149,7 +149,10 @@ async def _confess_lag() -> None:
 async def _serve(order: dict[str, Any]) -> None:
     loop = asyncio.get_running_loop()
     upstreams = [_answering_address(host, port) for host, port in order["upstreams"]]
-    listeners = _listen_inside(order["enter"], order["host"], len(upstreams))
+    if "listeners" in order:  # it runs inside the lab, as its door, on sockets that were made outside
+        listeners = [socket.socket(fileno=descriptor) for descriptor in order["listeners"]]
+    else:
+        listeners = _listen_inside(order["enter"], order["host"], len(upstreams))
     for listener, upstream in zip(listeners, upstreams, strict=True):
         await loop.create_server(partial(Downstream, upstream), sock=listener, backlog=4096)
     _say({"type": "serving", "ports": [listener.getsockname()[1] for listener in listeners]})

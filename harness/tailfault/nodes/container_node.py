@@ -14,7 +14,7 @@ from tailfault.nodes.child import Child
 from tailfault.nodes.container import ContainerSettings, current_engine
 from tailfault.nodes.engine import Container, Engine
 from tailfault.nodes.namespaces import enter_prefix
-from tailfault.nodes.node import AGENT, CAPTURER, LocalNode, NodeGone
+from tailfault.nodes.node import AGENT, CAPTURER, PROBER, LocalNode, NodeGone
 from tailfault.nodes.remote import start_remotely
 from tailfault.nodes.sidecar import Order, SidecarProcess
 
@@ -115,7 +115,7 @@ class ContainerNode:
 
     def _sidecar(self, owner: Container, role: str, module: str) -> Order:
         order = Order(self._engine.name, owner.id, role, self._image, _ENDING_S)
-        if module == CAPTURER:
+        if module in (CAPTURER, PROBER):
             return replace(order, capabilities=["NET_RAW"])
         if module != AGENT:
             return order

@@ -10,7 +10,8 @@ from tailfault.nodes.child import Child
 AGENT = "tailfault.agent"
 OBSERVER = "tailfault.agent.observer"
 CAPTURER = "tailfault.agent.capturer"
-AGENT_MODULES = (AGENT, OBSERVER, CAPTURER)
+PROBER = "tailfault.agent.prober"
+AGENT_MODULES = (AGENT, OBSERVER, CAPTURER, PROBER)
 """These must start with nothing installed on the node but Python 3.9. All but the observer need root."""
 
 

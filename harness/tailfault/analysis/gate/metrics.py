@@ -67,7 +67,7 @@ def readings_of(summary: Summary) -> Iterator[Reading]:
         (each.workload, each.condition, each.endpoint): [
             _Time(each.percentile, math.inf if each.ms is None else each.ms)
         ]
-        for each in getattr(summary, "window_medians", ())
+        for each in summary.window_medians
     }
     for workload, result in summary.workloads.items():
         info = summary.run.workloads[workload]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tailfault.analysis.path.budgets import NOT_MEASURED, overall
 from tailfault.analysis.path.results import CheckResult, Judgement, Route
 from tailfault.analysis.wording import listed
-from tailfault.errors import BadInput, EnvironmentFailure, suggest
+from tailfault.errors import BadInput, suggest
 from tailfault.experiments.binding import Unbound
 from tailfault.experiments.check.ends import Ends, ends_of
 from tailfault.experiments.check.judging import Findings
@@ -75,7 +75,7 @@ class _Check:
             programme = self._programme(held, live)
             injector = Injector(lab, programme.steps) if programme.steps else None
             if injector:
-                stack.callback(_heal, injector)
+                stack.callback(injector.heal_or_raise)
                 stack.callback(interruption.defer)
                 injector.launch()
                 injector.greet()
@@ -233,10 +233,3 @@ def _brief_plan(scenario: Scenario) -> Plan:
         update={"schedule": schedule, "pairs": (), "builds": {}, "slos": ()}
     )
     return make_plan(replace(scenario, outline=outline, faults={}, mitigations={}), outline.seed or 0)
-
-
-def _heal(injector: Injector) -> None:
-    if leftovers := injector.heal():
-        raise EnvironmentFailure(
-            "\n  ".join(("clean-up is incomplete; run `tailfault recover`:", *leftovers))
-        )

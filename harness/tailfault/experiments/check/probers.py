@@ -14,11 +14,9 @@ from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import AgentClient
 from tailfault.nodes.child import Message
-from tailfault.nodes.node import Node
+from tailfault.nodes.node import PROBER, Node
 from tailfault.nodes.topology import End
 from tailfault.series import THIS_MACHINE
-
-PROBER = "tailfault.agent.prober"
 
 _MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 

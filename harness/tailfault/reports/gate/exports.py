@@ -13,7 +13,7 @@ from tailfault.analysis.gate.decision import Decision
 from tailfault.analysis.gate.entries import Outcome
 from tailfault.errors import Exit
 from tailfault.reports.gate import rows
-from tailfault.reports.junit import _element, _problem
+from tailfault.reports.junit import add_problem, element
 from tailfault.reports.markdown import MOST_BYTES
 from tailfault.reports.room import Room, fitted
 from tailfault.reports.tables import csv_table, markdown_list, markdown_table, markdown_text
@@ -25,13 +25,13 @@ _CHECK_FIELDS = ("status", "value", "censored", "usual", "limit", "pinned", "run
 
 def gate_junit(decision: Decision) -> bytes:
     """It is red exactly when the exit code is not 0. A check that only advises is skipped."""
-    root = _element("testsuites", name=f"tailfault gate {decision.name}")
-    suite = _element("testsuite", name=f"{decision.name} gate")
+    root = element("testsuites", name=f"tailfault gate {decision.name}")
+    suite = element("testsuite", name=f"{decision.name} gate")
     root.append(suite)
-    whole = _element("testcase", classname="tailfault.gate", name="the run passes the gate")
+    whole = element("testcase", classname="tailfault.gate", name="the run passes the gate")
     if decision.exit_code != Exit.PASS:
         tag = "failure" if decision.exit_code == Exit.FAIL else "error"
-        whole.append(_problem(tag, decision.ruling.outcome, decision.headline, list(decision.warnings)))
+        whole.append(add_problem(tag, decision.ruling.outcome, decision.headline, list(decision.warnings)))
     suite.extend([whole, *(_case(check, decision) for check in decision.checks)])
     said = (decision.headline, rows.standing(decision), *decision.warnings)
     SubElement(suite, "system-out").text = "\n".join(map(printable, said))
@@ -46,14 +46,14 @@ def gate_junit(decision: Decision) -> bytes:
 def _case(check: Check, decision: Decision) -> Element:
     row, tone = rows.row_of(check), rows.check_tone(check)
     name = f"{row.measured} during {row.condition}"
-    case = _element("testcase", classname=f"tailfault.gate.{row.workload}", name=name)
+    case = element("testcase", classname=f"tailfault.gate.{row.workload}", name=name)
     finding = f"{row.status}: {row.value}; limit: {row.limit or 'none'}; runs: {row.runs}"
     if tone == "pass":
         SubElement(case, "system-out").text = finding
     elif tone == "plain" or decision.exit_code == Exit.PASS:
-        case.append(_element("skipped", message=finding))
+        case.append(element("skipped", message=finding))
     else:
-        case.append(_problem("failure" if tone == "fail" else "error", check.status, finding, []))
+        case.append(add_problem("failure" if tone == "fail" else "error", check.status, finding, []))
     return case
 
 
