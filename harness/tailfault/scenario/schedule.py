@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from tailfault.analysis.power import ADVISED_BLOCKS, FULL_WINDOW, min_blocks
+from tailfault.analysis.power import FULL_WINDOW, advised_blocks, min_blocks
 from tailfault.scenario.conditions import Condition
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
@@ -119,9 +119,7 @@ def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: 
     window_s, washout_s = _slot(settings, needs)
     slot_s = window_s + washout_s
     block_s = slot_s * len(conditions)
-    advised = _BLOCKS_FOR_PAIRS if any(len(each.faults) > 1 for each in played) else ADVISED_BLOCKS
-    baselines = _CONTROLS_IN_A_BLOCK if all(each.is_plain for each in played) else 1
-    blocks = settings.blocks or max(advised, min_blocks(needs.workloads * len(played), baselines))
+    blocks = settings.blocks or _usual_blocks(played, needs.workloads)
     if settings.duration:
         blocks = math.floor((settings.duration - warmup_s) / block_s + 1e-9)
         if blocks < 1:
@@ -147,6 +145,17 @@ def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: 
         blocks=blocks, window=window_s, washout=washout_s, warmup=warmup_s
     )
     return Schedule("switchback", grid, tuple(windows), resolved)
+
+
+def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
+    """Faults are tested one way, and mitigations and builds both ways; each family is corrected apart."""
+    variants = [each for each in played if not each.is_plain]
+    baselines = 1 if any(each.faults for each in variants) else _CONTROLS_IN_A_BLOCK
+    return max(
+        _BLOCKS_FOR_PAIRS if any(len(each.faults) > 1 for each in played) else advised_blocks(baselines),
+        min_blocks(workloads * (len(played) - len(variants))),
+        min_blocks(2 * workloads * len(variants), baselines),
+    )
 
 
 def _slot(settings: ScheduleSettings, needs: Needs) -> tuple[float, float]:
