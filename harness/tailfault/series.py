@@ -36,6 +36,7 @@ MEANINGS = {
     # Ports
     "backlog_bytes": Meaning("queue backlog", "bytes", "queue"),
     "queue_ms": Meaning("wait in the queue", "ms", "queue"),
+    "class_queue_ms": Meaning("wait in the service class", "ms", "queue"),
     "drops": _counter("drops", "queue"),
     "ecn_marks": _counter("ECN marks", "queue"),
     "sent_bytes": _counter("bytes sent", "link", "bytes/s"),

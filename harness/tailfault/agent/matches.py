@@ -17,6 +17,7 @@ _NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
 _REGISTER = 1
 _PROTOCOLS = {"tcp": (socket.IPPROTO_TCP,), "udp": (socket.IPPROTO_UDP,), "icmp": (1, 58)}
 _ADDRESS_OFFSETS = {4: (12, 16), 6: (8, 24)}
+_INTERNET_CHECKSUM, _CHECKSUM_OFFSET = 1, 10
 
 
 def _expression(name: str, *settings: bytes) -> bytes:
@@ -127,3 +128,17 @@ def _one_way(selector: Selector, side: int) -> bytes:
         low, high = (struct.pack(">H", port) for port in selector.client_ports)
         match += _load(_TRANSPORT_HEADER, 2 - 2 * side, 2) + _between(low, high)
     return match
+
+
+def set_dscp(ethertype: bytes, dscp: int) -> bytes:
+    """Leaves the ECN bits. It rewrites the header's first two bytes, because a checksum is mended in whole words."""
+    shift = 2 if ethertype == IPV4 else 6
+    kept, written = struct.pack(">H", 0xFFFF ^ 0x3F << shift), struct.pack(">H", dscp << shift)
+    change = (big32(1, _REGISTER), big32(2, _REGISTER), big32(3, 2), _value(4, kept), _value(5, written))
+    store = (big32(5, _REGISTER), big32(2, _NETWORK_HEADER), big32(3, 0), big32(4, 2))
+    checksum = (big32(6, _INTERNET_CHECKSUM), big32(7, _CHECKSUM_OFFSET)) if ethertype == IPV4 else ()
+    return (
+        _load(_NETWORK_HEADER, 0, 2)
+        + _expression("bitwise", *change)
+        + _expression("payload", *store, *checksum)
+    )

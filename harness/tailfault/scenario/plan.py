@@ -2,8 +2,9 @@
 
 import io
 import ipaddress
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ruamel.yaml import YAML
 from tailfault.agent.changes import Step
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import Timed
+from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
 from tailfault.scenario import cautions
 from tailfault.scenario.conditions import Condition
@@ -21,9 +23,11 @@ from tailfault.scenario.schedule import Needs, Schedule, make_schedule
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
+from tailfault.store.recording import Recording
 from tailfault.workloads.traffic import Traffic
 
 MAX_STEPS = 200_000
+MOST_REPLAYED_STEPS = MAX_STEPS // 4
 
 
 class PlannedStep(NamedTuple):
@@ -44,6 +48,7 @@ class Plan:
     steps: tuple[PlannedStep, ...]
     objectives: tuple[Objective, ...]
     variants: tuple[Variant, ...] = ()
+    recordings: tuple[Recording, ...] = ()
 
     def detects(self) -> str:
         return cautions.detection(self.schedule, self.workloads)
@@ -104,6 +109,7 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
     except SettingError as error:
         raise scenario.document.error(str(error), "schedule", *error.keys) from error
+    scenario = _with_replays_that_fit(scenario, schedule)
     steps = tuple(_steps(scenario, schedule))
     traffic = {
         name: scenario.first_build.of(name, workload).traffic(name, load, schedule.grid, seed)
@@ -126,10 +132,42 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         },
         steps=steps,
         variants=variants,
+        recordings=_recordings(scenario, schedule),
         objectives=tuple(
             each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
         ),
     )
+
+
+def _with_replays_that_fit(scenario: Scenario, schedule: Schedule) -> Scenario:
+    """The series with the most changes gets a coarser resolution, until together they are few enough."""
+    replays = {name: fault for name, fault in scenario.faults.items() if isinstance(fault, Replay)}
+    windows = Counter(
+        (name, round(window.end_s - window.start_s, 9))
+        for window in schedule.windows
+        for name in window.faults
+        if name in replays
+    )
+    while True:
+        changes, mergeable = Counter[str](), set()
+        for (name, window_s), count in windows.items():
+            replay = replays[name]
+            changes[name] += count * replay.most_changes(scenario.topology.links[replay.link], window_s)
+            mergeable |= {name} if (replay.resolution or 0) < window_s else set()
+        if changes.total() <= MOST_REPLAYED_STEPS or not mergeable:
+            return replace(scenario, faults={**scenario.faults, **replays})
+        busiest = max(sorted(mergeable), key=changes.__getitem__)
+        replays[busiest] = replays[busiest].coarser()
+
+
+def _recordings(scenario: Scenario, schedule: Schedule) -> tuple[Recording, ...]:
+    """A switchback has a clock of its own, so nothing can be laid over it."""
+    if scenario.outline.recorded is None or schedule.mode == "switchback":
+        return ()
+    try:
+        return scenario.outline.recorded.read(scenario.workloads, schedule.grid.duration_s)
+    except SettingError as error:
+        raise scenario.document.error(str(error), "recorded", *error.keys) from error
 
 
 def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
@@ -176,7 +214,7 @@ def _mitigation_info(
     window = next(window for window in schedule.windows if window.mitigation == name)
     commands: dict[str, dict[str, None]] = {}
     for node, change in dict.fromkeys((node, step.change) for node, _, step in steps if step.fault == name):
-        commands.setdefault(node, {})[equivalent(change)] = None
+        commands.setdefault(node, {}).update(dict.fromkeys(equivalent(change).splitlines()))
     return MitigationInfo(
         kind=mitigation.kind,
         description=mitigation.describe(_situation(scenario, window)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tailfault.agent import matches, u32
 from tailfault.agent.changes import ChangeError, Discipline, Port, Queue
-from tailfault.agent.dscp import set_dscp
+from tailfault.agent.matches import set_dscp
 from tailfault.agent.nftables import Hook
 from tailfault.agent.switches.bottleneck import Shaper
 from tailfault.agent.switches.switch import Site, TapSwitch
