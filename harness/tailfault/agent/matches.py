@@ -131,7 +131,7 @@ def _one_way(selector: Selector, side: int) -> bytes:
 
 
 def set_dscp(ethertype: bytes, dscp: int) -> bytes:
-    """Leaves the ECN bits. It rewrites the header's first two bytes, because a checksum is mended in whole words."""
+    """Keeps the ECN bits. It rewrites two bytes, because a checksum is mended in whole words."""
     shift = 2 if ethertype == IPV4 else 6
     kept, written = struct.pack(">H", 0xFFFF ^ 0x3F << shift), struct.pack(">H", dscp << shift)
     change = (big32(1, _REGISTER), big32(2, _REGISTER), big32(3, 2), _value(4, kept), _value(5, written))
