@@ -148,8 +148,9 @@ def test_a_paced_flood_keeps_to_its_rate_and_its_bursts(two_site):
     flood = {"kind": "bulk_flood", "protocol": "udp", "rate": "20Mbit/s", "burst": "400ms", "pause": "400ms"}
     played = two_site.play(flood, {"kind": "queue_bloat", "filler": False}, window_s=1.2)
 
-    sent = [sample.value for sample in played.samples if sample.series == "sent_bytes"]
-    assert sent[-1] - sent[0] == approx(0.8 * 20e6 / 8, rel=0.25)
+    for series in (("router-a wan out", "sent_bytes"), ("core", "bulk_bytes")):
+        sent = [sample.value for sample in played.samples if (sample.source, sample.series) == series]
+        assert sent[-1] - sent[0] == approx(0.8 * 20e6 / 8, rel=0.25)
 
 
 def test_a_flood_that_misses_its_link_is_not_confirmed(two_site):

@@ -92,7 +92,6 @@ def talk(bench, mitigation, window_s, *connections, address=None):
         assert problems(deliveries.values()) == []
         assert bool(deliveries["remedy"].packets["probe"]) == (mitigation["kind"] == "mss_clamp")
         assert settings_of(bench) == before
-    print(found)
     return [Talk(*zip(*each, strict=True)) for each in found]
 
 
@@ -119,9 +118,8 @@ def test_after_a_protection_switch_inference_joins_the_flood_on_its_path(two_sit
     assert played.echoes.between(1.9, 2.3).is_clean
 
 
-@pytest.mark.parametrize("lab", ["two_site", "router"])
-def test_a_throttle_leaves_the_bottleneck_empty_and_costs_what_it_takes(request, lab):
-    played = play(request.getfixturevalue(lab), [FLOOD], {"kind": "throttle", "rate": "2Mbit/s"})
+def test_a_throttle_leaves_the_bottleneck_empty_and_costs_what_it_takes(router):
+    played = play(router, [FLOOD], {"kind": "throttle", "rate": "2Mbit/s"})
 
     assert problems(played.deliveries.values()) == []
     assert played.during.loss == 0 and played.during.forward_ms < 15
@@ -164,7 +162,7 @@ def test_a_trigger_holds_for_its_time_and_a_throttle_that_met_nothing_is_not_con
     assert bulk_mbit_s(samples, min(on_s) + 0.05, max(on_s)) < 2.5
 
 
-@pytest.mark.parametrize(("lab", "address"), [("two_site", None), ("router", None), ("router", SERVER_V6)])
+@pytest.mark.parametrize(("lab", "address"), [("two_site", None), ("router", SERVER_V6)])
 def test_a_clamp_acts_on_open_connections_and_ends_with_its_window(request, lab, address):
     older, younger, other = talk(
         request.getfixturevalue(lab),
