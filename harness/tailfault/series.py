@@ -40,6 +40,7 @@ MEANINGS = {
     "drops": _counter("drops", "queue"),
     "ecn_marks": _counter("ECN marks", "queue"),
     "sent_bytes": _counter("bytes sent", "link", "bytes/s"),
+    "throttled": Meaning("bulk traffic is throttled", "share", "link"),
     "link_use": Meaning("link use", "share", "link"),
     "link_up": Meaning("link is up", "share", "link"),
     "pause_frames": _counter("pause frames", "fabric"),
