@@ -1,0 +1,229 @@
+"""CSV series of round trip, loss or rate: people's own, flent's, and Grafana's exports old and new."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailfault.analysis.arrays import Floats
+from tailfault.analysis.wording import counted
+from tailfault.errors import BadInput
+from tailfault.importers.incident import readings
+from tailfault.importers.incident.evidence import Evidence, Hints, Quantity, Series
+from tailfault.importers.incident.readings import Meaning
+from tailfault.importers.incident.series_header import Header
+from tailfault.importers.incident.stamps import LocalTimes, zone_notes
+from tailfault.importers.incident.text_lines import numbered_lines, require_few_series, require_room
+from tailfault.importers.log_cells import _numbers
+from tailfault.importers.log_clock import Zero, finish_times
+from tailfault.workloads.cells import BadCell, TimeColumn, require
+from tailfault.workloads.files import InputFile
+
+_LOST = r"(?i)^(?:time[d ]*out|lost|unreachable|\+?inf(?:inity)?|\x{221e})$"
+_EMPTY = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none|undefined|no data)$"
+_WITH_UNIT = r"^(?P<number>.*?\d)[\s\x{a0}\x{202f}]*(?P<unit>[%\pL][\pL/]*)$"
+_BATCH_ROWS = 20_000
+_WRAP = 65_536
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    position: str
+    """How a label tells it from the others."""
+    cells: pa.Array
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Table:
+    file: InputFile
+    lines: np.ndarray
+    cells: dict[int, pa.Array]
+
+    @contextmanager
+    def reading(self, name: str, cells: pa.Array, rows: np.ndarray | slice = slice(None)) -> Iterator[None]:
+        try:
+            yield
+        except BadCell as bad:
+            place = f"{self.file.path}:{self.lines[rows][bad.row]}"
+            raise BadInput(f'{place}: {name:.60} "{cells[bad.row].as_py():.60}" {bad.cause}') from bad
+        except pa.ArrowInvalid as error:
+            raise BadInput(f"{self.file.path}: {name:.60} holds a cell that cannot be read") from error
+
+
+def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence:
+    table = _read_rows(file, header)
+    at_s, dated, notes = _times(table, header, hints)
+    columns = [(column, _meaning(column)) for column in _columns(table, header)]
+    candidates = [(column, meaning) for column, meaning in columns if meaning]
+    chosen = [pair for pair in candidates if pair[1].quantity] or candidates
+    if not chosen:
+        raise BadInput(
+            f"{file.path}:{header.line}: no column holds a round trip, a loss or a rate; "
+            "call one rtt_ms, loss_percent or rate_mbps"
+        )
+    if left_out := len(columns) - len(chosen):
+        notes.append(f"Left out: {counted(left_out, 'column')} with no round trip, loss or rate.")
+
+    series = []
+    for column, meaning in chosen:
+        what = f'{file.path}:{header.line}: "{column.name:.60}"'
+        with table.reading(column.name, column.cells, column.rows):
+            quantity, values = _values(column.cells, meaning, hints, what)
+        label = readings.label_of(column.name, quantity, column.position) if len(chosen) > 1 else ""
+        own_s = at_s[column.rows]
+        if quantity == "rtt_ms" and header.sequence is not None:
+            own_s, values = _with_losses(table, header.sequence, column.rows, own_s, values)
+        series.append(readings.series_of(quantity, own_s, values, label))
+        require_room(sum(len(each.at_s) for each in series), file.path)
+    if header.sequence is not None and any(np.isinf(each.values).any() for each in series):
+        notes.append("A sequence number with no round trip counts as a lost probe.")
+    return readings.evidence_of(file.path.name, "a CSV series", dated, _from_zero(series, dated), notes)
+
+
+def _from_zero(series: list[Series], dated: bool) -> list[Series]:
+    first_s = 0.0 if dated else min((each.at_s[0] for each in series if len(each.at_s)), default=0.0)
+    return [Series(each.quantity, each.at_s - first_s, each.values, each.label) for each in series]
+
+
+def _read_rows(file: InputFile, header: Header) -> _Table:
+    require_few_series(len(header.values), f"{file.path}:{header.line}")
+    wanted = [at for at in (header.time, header.sequence, header.series, *header.values) if at is not None]
+    rows, count = _rows(file, header), 0
+    lines: list[np.ndarray] = []
+    parts: dict[int, list[pa.Array]] = {at: [] for at in wanted}
+    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+        count += len(batch)
+        require_room(count * len(header.values), f"{file.path}:{batch[-1][0]}")
+        lines.append(np.array([line for line, _ in batch]))
+        for at, part in parts.items():
+            part.append(pc.utf8_trim_whitespace(pa.array([row[at][:200] for _, row in batch], pa.string())))
+    if not lines:
+        raise BadInput(f"{file.path}:{header.line}: no row follows this header")
+    return _Table(file, np.concatenate(lines), {at: pa.concat_arrays(part) for at, part in parts.items()})
+
+
+def _rows(file: InputFile, header: Header) -> Iterator[tuple[int, list[str]]]:
+    texts = (text for line, text in numbered_lines(file) if line > header.line)
+    reader = csv.reader(texts, delimiter=header.delimiter, skipinitialspace=True)
+    width = len(header.names)
+    try:
+        for row in reader:
+            line = header.line + reader.line_num
+            if not "".join(row).strip() or row[0].startswith("#") or row == header.names:
+                continue
+            if len(row) < width or any(map(str.strip, row[width:])):
+                raise BadInput(
+                    f"{file.path}:{line}: this row has {counted(len(row), 'cell')} and the header has "
+                    f"{width}; mend or remove it"
+                )
+            yield line, row
+    except csv.Error as error:
+        place = f"{file.path}:{header.line + reader.line_num}"
+        raise BadInput(f"{place}: a cell is too long, or a quote before it is never closed") from error
+
+
+def _times(table: _Table, header: Header, hints: Hints) -> tuple[Floats, bool, list[str]]:
+    name, cells, column = header.names[header.time], table.cells[header.time], TimeColumn()
+    with table.reading(name, cells):
+        column.add(pc.replace_substring_regex(cells, r"^([^:]*\d[ T]\d\d?:\d\d)( ?[AP]M)?$", r"\1:00\2"))
+    clock, notes = finish_times(column, table.file.path, name)
+    if clock.at_ns.min() < 0:
+        raise BadInput(f"{table.file.path}: the times under {name:.60} lie centuries apart; mend them")
+    basis, at_s = Zero.of(clock).basis, clock.at_ns / 1e9
+    if basis == "relative":
+        unsaid = "Its times name no unit, so they are taken as seconds."
+        return at_s, False, [unsaid] if clock.assumed_unit else []
+    at_s += clock.earliest_ns / 1e9
+    if basis == "local":
+        notes += zone_notes(hints)
+        if hints.zone:
+            local, step = LocalTimes(hints.zone), 1 if at_s[0] <= at_s[-1] else -1
+            walls = (datetime(1970, 1, 1) + timedelta(seconds=each) for each in at_s[::step].tolist())
+            at_s = np.fromiter(map(local.since_1970, walls), float)[::step]
+    return at_s, True, notes
+
+
+def _columns(table: _Table, header: Header) -> list[_Column]:
+    """A table with a row for each series and time is parted into a column for each series."""
+    groups = [("", np.arange(len(table.lines)))]
+    if header.series is not None:
+        names = table.cells[header.series].dictionary_encode()
+        require_few_series(len(names.dictionary) * len(header.values), table.file.path)
+        indices = np.asarray(names.indices)
+        groups = [(name.as_py(), np.flatnonzero(indices == at)) for at, name in enumerate(names.dictionary)]
+    columns = []
+    for (number, (group, rows)), at in itertools.product(enumerate(groups, 1), header.values):
+        name = header.names[at]
+        position = f"column {at + 1}" if header.series is None else f"series {number}"
+        name = group if group and name.lower() == "value" else name
+        columns.append(_Column(name, position, table.cells[at].take(rows), rows))
+    return columns
+
+
+def _meaning(column: _Column) -> Meaning | None:
+    meaning = readings.meaning_of(column.name)
+    if meaning is None or meaning.quantity:
+        return meaning
+    first = column.cells.filter(pc.match_substring_regex(column.cells, r"^[-+]?[.\d]"))[:1]
+    if not len(first):
+        return None
+    unit = readings.unit_named(pc.extract_regex(first, _WITH_UNIT).field("unit")[0].as_py() or "")
+    # A percentage may as well be of a processor.
+    return Meaning(unit.quantity, meaning.unit) if unit and unit.quantity != "loss" else meaning
+
+
+def _values(cells: pa.Array, meaning: Meaning, hints: Hints, what: str) -> tuple[Quantity, Floats]:
+    lost, empty = (np.asarray(pc.match_substring_regex(cells, words)) for words in (_LOST, _EMPTY))
+    parts = pc.extract_regex(cells, _WITH_UNIT)
+    has_unit = np.asarray(parts.is_valid())
+    numbers = _numbers(pc.if_else(lost | empty, "nan", pc.if_else(has_unit, parts.field("number"), cells)))
+    written = pc.if_else(has_unit, parts.field("unit"), "").dictionary_encode()
+    indices = np.asarray(written.indices)
+    quantity, factors = meaning.quantity, np.ones(len(cells))
+    for index, word in enumerate(written.dictionary.to_pylist()):
+        rows = indices == index
+        if word:
+            unit = readings.unit_named(word)
+            if unit is None:
+                raise BadCell(int(rows.argmax()), "has an unknown unit; write one such as ms, % or Mb/s")
+            unit = readings.settled(Meaning(quantity, unit), hints, what) if quantity is None else unit
+        elif (rows & ~np.isnan(numbers) & (numbers != 0)).any() or quantity is None:
+            unit = readings.settled(meaning._replace(quantity=quantity), hints, what)
+        else:
+            continue
+        if unit.quantity != (quantity := quantity or unit.quantity):
+            raise BadCell(int(rows.argmax()), f"is not a {readings.NOUNS[quantity]}")
+        factors[rows] = unit.factor
+    assert quantity is not None
+    require(~(np.abs(numbers) > 1e18), "is too large")
+    values = np.where(lost, np.inf, numbers * factors)
+    if (wrong := readings.first_impossible(quantity, values)) is not None:
+        raise BadCell(wrong, f"cannot be a {readings.NOUNS[quantity]}; check its unit")
+    return quantity, 1 - np.minimum(values, 1) if meaning.of_success else values
+
+
+def _with_losses(
+    table: _Table, at: int, rows: np.ndarray, at_s: Floats, rtt_ms: Floats
+) -> tuple[Floats, Floats]:
+    """Adds a lost probe for each sequence number that is skipped, at its place between its neighbours."""
+    cells = table.cells[at].take(rows)
+    with table.reading("the sequence number", cells, rows):
+        require(pc.match_substring_regex(cells, r"^\d{1,9}(?:[.,]0+)?$"), "is not a whole number")
+    order = np.argsort(at_s, kind="stable")
+    sequence = _numbers(cells)[order]
+    steps = np.diff(sequence, prepend=sequence[0])
+    probes = np.cumsum(np.where(steps < -_WRAP / 2, steps % _WRAP, steps)).astype(np.int64)
+    require_room(int(np.ptp(probes)), table.file.path)
+    known, firsts = np.unique(probes, return_index=True)
+    missing = np.setdiff1d(np.arange(known[0], known[-1]), known, assume_unique=True)
+    rtt_ms = np.where(np.isnan(rtt_ms), np.inf, rtt_ms)
+    lost_s = np.interp(missing, known, at_s[order][firsts])
+    return np.append(at_s, lost_s), np.append(rtt_ms, np.full(len(missing), np.inf))

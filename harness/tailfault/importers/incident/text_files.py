@@ -1,0 +1,48 @@
+"""Tells by its content which kind of text evidence a file is, and reads it."""
+
+from pathlib import Path
+
+from tailfault.errors import BadInput
+from tailfault.importers.incident.evidence import Evidence, Hints
+from tailfault.importers.incident.mahimahi import looks_like_mahimahi, read_mahimahi
+from tailfault.importers.incident.ping import read_ping
+from tailfault.importers.incident.ping_runs import looks_like_ping
+from tailfault.importers.incident.series_header import find_header
+from tailfault.importers.incident.series_table import read_series_table
+from tailfault.importers.incident.text_lines import LINE_CHARACTERS, MAX_TEXT_BYTES
+from tailfault.workloads.files import InputFile
+
+_TOP_LINES = 200
+_HEADER_CHARACTERS = 50_000
+_ANY_SIZE = 2**62
+
+
+def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
+    """None for any other kind of file, such as a request log."""
+    top = _top(InputFile.at(path, _ANY_SIZE, unpack=True))
+    starts = [text[:LINE_CHARACTERS] for text in top]
+
+    def file() -> InputFile:
+        return InputFile.at(path, MAX_TEXT_BYTES, unpack=True)
+
+    if any(map(looks_like_ping, starts)):
+        return read_ping(file(), hints)
+    if looks_like_mahimahi(starts):
+        return read_mahimahi(file())
+    if header := find_header(top, hints):
+        return read_series_table(file(), header, hints)
+    return None
+
+
+def _top(file: InputFile) -> list[str]:
+    """Its first lines; none if it is not text."""
+    opening = file.opening(4096)
+    try:
+        piece = next(file.pieces(), None)
+    except BadInput:
+        # Text that turns bad further on deserves its message.
+        if opening.isascii() and b"\0" not in opening and not opening.startswith(b"PAR1"):
+            raise
+        return []
+    lines = piece.text.split(b"\n", _TOP_LINES)[:-1] if piece else []
+    return [text.decode()[:_HEADER_CHARACTERS] for text in lines]
