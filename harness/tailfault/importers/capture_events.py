@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tailfault.importers.packets import FIN, RST, SYN, Packet, Tcp
+from tailfault.importers.packets import FIN, RST, SYN, Packet, Tcp, ahead
 from tailfault.records import Sample
 
 SERIES = ("resent_full_size", "resent_small", "fragments", "icmp_unreachable")
 
 _STEP_S, _MOST_STEPS = 0.1, 36_000
-_SPACE = 1 << 32
 _BARE_TCP_HEADER = 20
 
 _Way = tuple[bytes, bytes, int, int]
@@ -52,7 +51,7 @@ class Events:
         if sender is None or (tcp.flags & SYN and tcp.sequence != sender.first):
             self._senders[way] = _Sender(tcp.sequence if tcp.flags & SYN else None, tcp.sequence + length)
             return
-        behind = (sender.next - tcp.sequence + _SPACE // 2) % _SPACE - _SPACE // 2
+        behind = ahead(sender.next, tcp.sequence)
         if length > behind:
             sender.next = tcp.sequence + length
         is_keepalive = behind == 1 and tcp.payload_bytes == 1

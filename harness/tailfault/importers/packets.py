@@ -4,13 +4,13 @@ scapy reads the file. Its dissectors take a hundred times as long as these few f
 reads the machine's routes, so the headers are unpacked here.
 """
 
-import logging
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tailfault.errors import BadInput
+from tailfault.importers.capture_frames import Reading, read_frames
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
@@ -21,8 +21,9 @@ _IP_AT = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
 """BSD loopback and raw IP, which have no EtherType."""
 _VLAN_TAGS, _IP_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00"), (b"\x08\x00", b"\x86\xdd")
 _OPTION_HEADERS, _FRAGMENT_HEADER = (0, 43, 60), 44
-_IPV4, _IPV6 = struct.Struct(">BxHxxHxB2x4s4s"), struct.Struct(">4xHBx16s16s")
+_IPV4, _IPV6 = struct.Struct(">BxHHHBB2x4s4s"), struct.Struct(">4xHBB16s16s")
 _PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">4xIIBBH")
+_MSS, _SACK, _ONLY_TIMESTAMPS = 2, 5, b"\1\1\x08\x0a"
 _ERRORS = {ICMP: (3, 5, 11, 12), ICMP6: (1, 2, 3, 4)}
 
 
@@ -35,6 +36,8 @@ class Tcp(NamedTuple):
     payload_bytes: int
     """As sent, however little was captured. With offloads it may be many segments' worth."""
     mss: int | None
+    sacked: tuple[int, int] | None = None
+    """The first SACK block, which holds the segment that arrived last."""
 
 
 class Icmp(NamedTuple):
@@ -45,6 +48,8 @@ class Icmp(NamedTuple):
     mtu: int | None
     """Of a "too big" or "fragmentation needed"; 0 if the router did not say."""
     quoted: "Packet | None"
+    echo: bytes = b""
+    """The identifier and number of an echo or its reply."""
 
 
 class Packet(NamedTuple):
@@ -61,13 +66,21 @@ class Packet(NamedTuple):
     ports: tuple[int, int] | None = None
     tcp: Tcp | None = None
     icmp: Icmp | None = None
+    hop_limit: int = 0
+    identification: int = 0
+    """0 in IPv6, which has none."""
 
 
-def read_packets(path: Path) -> Iterator[Packet]:
+def ahead(number: int, of: int) -> int:
+    """How far one sequence number is past another, wherever they wrap."""
+    return (number - of + 0x8000_0000 & 0xFFFF_FFFF) - 0x8000_0000
+
+
+def read_packets(path: Path, reading: Reading | None = None) -> Iterator[Packet]:
     """Skips frames that are not IP. A file that is cut short gives the packets before the cut."""
     unknown: set[int] = set()
     is_known = False
-    for at_s, link_type, frame, wire_bytes in _frames(path):
+    for at_s, link_type, frame, wire_bytes in read_frames(path, reading or Reading()):
         if link_type not in _ETHER_TYPE_AND_IP_AT and link_type not in _IP_AT:
             unknown.add(link_type)
             continue
@@ -85,13 +98,13 @@ def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = Fal
     """`data` begins at the IP header. `wire_bytes` stands in for a length that an offload left at 0."""
     version = data[0] >> 4 if data else 0
     if version == 4 and len(data) >= _IPV4.size:
-        first, length, fragment, protocol, source, destination = _IPV4.unpack_from(data)
+        first, length, number, fragment, hops, protocol, source, destination = _IPV4.unpack_from(data)
         at, length = (first & 0x0F) * 4, length or wire_bytes
         is_fragment, is_later, whole = bool(fragment & 0x3FFF), fragment & 0x1FFF, bool(fragment & 0x4000)
     elif version == 6 and len(data) >= _IPV6.size:
-        length, protocol, source, destination = _IPV6.unpack_from(data)
+        length, protocol, hops, source, destination = _IPV6.unpack_from(data)
         length = length + _IPV6.size if length else wire_bytes
-        at, is_fragment, is_later, whole = _IPV6.size, False, 0, True
+        at, is_fragment, is_later, whole, number = _IPV6.size, False, 0, True, 0
         while protocol in _OPTION_HEADERS and len(data) >= at + 2:
             protocol, at = data[at], at + 8 + 8 * data[at + 1]
         if protocol == _FRAGMENT_HEADER:
@@ -108,20 +121,26 @@ def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = Fal
             tcp = _tcp(data, at, length)
         elif protocol in _ERRORS and len(data) >= at + 8 and not is_quoted:
             icmp = _icmp(at_s, protocol, data[at:])
-    return Packet(at_s, source, destination, protocol, length, is_fragment, whole, ports, tcp, icmp)
+    return Packet(
+        at_s, source, destination, protocol, length, is_fragment, whole, ports, tcp, icmp, hops, number
+    )
 
 
 def _tcp(data: bytes, at: int, ip_bytes: int) -> Tcp:
     sequence, acknowledged, offset, flags, window = _TCP.unpack_from(data, at)
     header = (offset >> 4) * 4
-    mss = _mss(data[at + 20 : at + header]) if flags & SYN else None
-    return Tcp(sequence, acknowledged, flags, window, header, max(0, ip_bytes - at - header), mss)
+    options, mss, sacked = data[at + 20 : at + header], None, None
+    if flags & SYN:
+        mss = int.from_bytes(value) if (value := _option(options, _MSS, 2)) else None
+    elif options and options[:4] + options[12:] != _ONLY_TIMESTAMPS and (value := _option(options, _SACK, 8)):
+        sacked = int.from_bytes(value[:4]), int.from_bytes(value[4:])
+    return Tcp(sequence, acknowledged, flags, window, header, max(0, ip_bytes - at - header), mss, sacked)
 
 
-def _mss(options: bytes) -> int | None:
-    while len(options) >= 4 and options[0]:
-        if options[0] == 2:
-            return int.from_bytes(options[2:4])
+def _option(options: bytes, kind: int, size: int) -> bytes | None:
+    while len(options) >= 2 + size and options[0]:
+        if options[0] == kind:
+            return options[2 : 2 + size]
         options = options[1 if options[0] == 1 else max(2, options[1]) :]
     return None
 
@@ -133,7 +152,7 @@ def _icmp(at_s: float, protocol: int, data: bytes) -> Icmp:
     else:
         is_unreachable, mtu = kind in (1, 2), int.from_bytes(data[4:8]) if kind == 2 else None
     quoted = dissect(at_s, data[8:], is_quoted=True) if kind in _ERRORS[protocol] else None
-    return Icmp(kind, code, is_unreachable, mtu, quoted)
+    return Icmp(kind, code, is_unreachable, mtu, quoted, b"" if kind in _ERRORS[protocol] else data[4:8])
 
 
 def _ip_start(link_type: int, frame: bytes) -> int | None:
@@ -143,35 +162,3 @@ def _ip_start(link_type: int, frame: bytes) -> int | None:
     while frame[type_at : type_at + 2] in _VLAN_TAGS:
         type_at, start = start + 2, start + 4
     return start if frame[type_at : type_at + 2] in _IP_TYPES else None
-
-
-def _frames(path: Path) -> Iterator[tuple[float, int, bytes, int]]:
-    """Each frame's time, link type, bytes and length on the wire."""
-    from scapy.error import Scapy_Exception
-    from scapy.utils import RawPcapNgReader, RawPcapReader
-
-    logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
-    try:
-        with path.open("rb") as file:
-            try:
-                reader: Any = RawPcapReader(file)  # type: ignore[arg-type]
-            except Scapy_Exception:
-                raise BadInput(f"{path}: this is not a pcap or pcapng file, plain or gzipped") from None
-            try:
-                if isinstance(reader, RawPcapNgReader):
-                    yield from _timed(reader)
-                else:
-                    # The upper bits of the link type tell of frame checksums.
-                    tick_s, link_type = 1e-9 if reader.nano else 1e-6, reader.linktype & 0xFFFF
-                    for frame, about in reader:
-                        yield about.sec + about.usec * tick_s, link_type, frame, about.wirelen
-            except (Scapy_Exception, struct.error):  # damage, after which no record can be found
-                return
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror or error}") from error
-
-
-def _timed(reader: Any) -> Iterator[tuple[float, int, bytes, int]]:
-    for frame, about in reader:
-        if about.tshigh is not None:  # a simple packet block has no time
-            yield (about.tshigh << 32 | about.tslow) / about.tsresol, about.linktype, frame, about.wirelen

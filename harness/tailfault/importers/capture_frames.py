@@ -1,0 +1,152 @@
+"""Streams the frames of a pcap or pcapng file through scapy, and tells how the file ended.
+
+scapy stops alike at the end, at a cut and at damage, and it believes the lengths that a file declares. So it
+reads through a stream of ours, which refuses a huge read and knows whether the bytes ran out.
+"""
+
+import gzip
+import logging
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from io import BufferedIOBase, BufferedReader
+from pathlib import Path
+from typing import Any, Literal
+
+from tailfault.errors import BadInput
+
+Frame = tuple[float, int, bytes, int]
+"""Its time, link type, bytes and length on the wire."""
+
+_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
+_MOST_RECORD_BYTES, _MOST_INTERFACES = 16 << 20, 4096
+_INTERFACE_BLOCK, _PACKET_BLOCKS, _SMALLEST_BLOCK = 1, (2, 3, 6), 12
+_PROGRESS_BYTES = 1 << 20
+
+
+@dataclass
+class Reading:
+    """Filled in while a file is read."""
+
+    progress: Callable[[float], None] = lambda share: None
+    frames: int = 0
+    ending: Literal["whole", "cut", "damaged"] = "whole"
+
+
+class _Damage(Exception):
+    pass
+
+
+class _Stream:
+    def __init__(self, file: BufferedReader) -> None:
+        self._source: BufferedIOBase = (
+            gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        )
+        self.position, self.last, self.ran_out, self.is_cut = 0, b"", False, False
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MOST_RECORD_BYTES:
+            raise _Damage
+        try:
+            data = self._source.read(size)
+        except EOFError:
+            data, self.is_cut = b"", True
+        except (zlib.error, gzip.BadGzipFile):
+            raise _Damage from None
+        if len(data) < size:
+            self.ran_out = True
+        if data:
+            self.position += len(data)
+            self.last = data
+        return data
+
+
+def is_capture(path: Path) -> bool:
+    """By its first bytes, whatever its name."""
+    try:
+        with path.open("rb") as file:
+            magic = _Stream(file).read(4)
+    except (OSError, _Damage):
+        return False
+    return magic in _MAGICS or magic[::-1] in _MAGICS
+
+
+def read_frames(path: Path, reading: Reading) -> Iterator[Frame]:
+    """Stops at a cut or at damage, and leaves it to `reading` to say which."""
+    from scapy.error import Scapy_Exception
+    from scapy.utils import RawPcapNgReader, RawPcapReader
+
+    logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
+    try:
+        with path.open("rb") as file:
+            stream, size, report_at = _Stream(file), max(1, path.stat().st_size), 0
+            try:
+                reader: Any = RawPcapReader(stream)  # type: ignore[arg-type]
+            except (Scapy_Exception, _Damage, struct.error):
+                cause = "this is not a pcap or pcapng file, plain or gzipped"
+                if is_capture(path):
+                    cause = "this capture's header is cut short or damaged"
+                raise BadInput(f"{path}: {cause}") from None
+            frames = _blocks if isinstance(reader, RawPcapNgReader) else _records
+            try:
+                for frame in frames(reader, stream):
+                    reading.frames += 1
+                    if stream.position >= report_at and file.seekable():
+                        report_at = stream.position + _PROGRESS_BYTES
+                        reading.progress(min(1.0, file.tell() / size))
+                    yield frame
+            except (Scapy_Exception, struct.error, _Damage):
+                reading.ending = "damaged"
+            if stream.is_cut:
+                reading.ending = "cut"
+            reading.progress(1.0)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}") from error
+
+
+def _records(reader: Any, stream: _Stream) -> Iterator[Frame]:
+    # The upper bits of the link type tell of frame checksums.
+    tick_s, link_type, whole_at = 1e-9 if reader.nano else 1e-6, reader.linktype & 0xFFFF, stream.position
+    for frame, (seconds, ticks, wire_bytes, kept_bytes) in reader:
+        if kept_bytes > _MOST_RECORD_BYTES or ticks * tick_s > 1:
+            raise _Damage
+        if stream.ran_out or not (seconds or wire_bytes):  # a crash leaves zeros at a file's end
+            break
+        whole_at = stream.position
+        yield seconds + ticks * tick_s, link_type, frame, wire_bytes
+    stream.is_cut |= stream.position > whole_at
+
+
+def _blocks(reader: Any, stream: _Stream) -> Iterator[Frame]:
+    _keep_only_interfaces(reader)
+    whole_at = stream.position
+    for frame, about in reader:
+        whole_at = stream.position
+        if about.tshigh is not None:  # a simple packet block has no time
+            yield (about.tshigh << 32 | about.tslow) / about.tsresol, about.linktype, frame, about.wirelen
+    if not stream.ran_out:
+        raise _Damage
+    # Statistics may follow the last packet. A whole block ends with its own length.
+    after = stream.position - whole_at
+    length = struct.unpack(reader.endian + "I", stream.last)[0] if len(stream.last) == 4 else 0
+    stream.is_cut |= after > 0 and not _SMALLEST_BLOCK <= length <= after
+
+
+def _keep_only_interfaces(reader: Any) -> None:
+    """Left alone, scapy hoards keys, processes and comments, and numbers interfaces on across sections."""
+    read_interface, read_section = reader.blocktypes[_INTERFACE_BLOCK], reader._read_block_shb
+
+    def interface(block: bytes, size: int) -> None:
+        if len(reader.interfaces) >= _MOST_INTERFACES:
+            raise _Damage
+        read_interface(block, size)
+        link_type, snap_length, options = reader.interfaces.pop()
+        reader.interfaces.append((link_type, snap_length, {"tsresol": options["tsresol"]}))
+
+    def section() -> None:
+        reader.interfaces.clear()
+        read_section()
+
+    reader.blocktypes = {kind: reader.blocktypes[kind] for kind in _PACKET_BLOCKS}
+    reader.blocktypes[_INTERFACE_BLOCK], reader._read_block_shb = interface, section
