@@ -52,6 +52,7 @@ CONTRACT = {
     "microburst": ({"rate": "10Mbit/s", "burst": "30ms"}, lambda during: slowest_ms(during) > 30),
     "pause_storm": ({"pause": "80ms", "every": "200ms"}, lambda during: slowest_ms(during) > 60),
     "silent_degradation": ({"loss": "40%"}, lambda during: 0.1 < during.loss < 0.8),
+    "replay": ({}, lambda during: 30 < during.reverse_ms < 140),
     "mtu_mismatch": ({"mtu": 1000, "direction": "reverse"}, lambda during: during.loss == 1),
     # These three act beside the pings; their agents confirm them by bytes sent, CPU burnt and exit status.
     "bulk_flood": (FLOOD, lambda during: during.replies),

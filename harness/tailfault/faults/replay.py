@@ -15,6 +15,7 @@ from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, p
 from tailfault.faults.stairs import Stairs
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import MAX_BIT_RATE, MIN_BIT_RATE, InputPath, PositiveSeconds, Seconds, SettingError
+from tailfault.shipped import shipped_folder
 from tailfault.workloads.series_table import Column, Series, read_series
 
 FINEST_S = 0.02
@@ -39,7 +40,7 @@ _WAKING_S = 0.01
 class Replay(Fault):
     kind: str = "replay"
     direction: Direction = "forward"
-    series: InputPath
+    series: InputPath = shipped_folder("faults") / "samples" / "congestion.csv"
     begin: Seconds = Field(0.0, alias="from")
     buffer: PositiveSeconds | None = Field(None, le=60)
     resolution: PositiveSeconds | None = Field(None, ge=FINEST_S)
@@ -61,10 +62,9 @@ class Replay(Fault):
         return self
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
-        if self._series.at_s[0] >= self.begin + window_s:
+        if not len(stairs := self._played(window_s)):
             first = f"{self.series.name}, which is at {seconds(self._series.at_s[0])}"
             raise SettingError(f"the window ends before the first row of {first}; set `from`", "series")
-        stairs = self._played(window_s)
         return [*self._queues(link, stairs), *self._impairments(link, stairs)]
 
     def describe(self, link: Link, window_s: float) -> str:
@@ -77,7 +77,9 @@ class Replay(Fault):
         )
         what = " and ".join(each for column, each in enumerate(words) if self._has(column))
         since = f" from {seconds(self.begin)}" if self.begin else ""
-        return f"{self.series.name}{since} as recorded: {what}, {self.way()}"
+        is_merged = len(values) < len(_stairs(self._series, self.begin, window_s))
+        how = f"merged into steps of {seconds(self._shortest_s)} or more" if is_merged else "as recorded"
+        return f"{self.series.name}{since}, {how}: {what}, {self.way()}"
 
     def most_changes(self, link: Link, window_s: float) -> int:
         """No fewer than `changes` gives, and quick to find."""
@@ -90,7 +92,7 @@ class Replay(Fault):
         """Where what is played differs from the file. Each continues a sentence that begins with its name."""
         name, left_s = self.series.name, self._series.at_s[-1] - self.begin
         recorded, played = _stairs(self._series, self.begin, window_s), self._played(window_s)
-        if left_s > window_s + 1e-6:
+        if left_s >= window_s:
             yield (
                 f"plays {name} from {seconds(self.begin)} to {seconds(self.begin + window_s)} in each of its"
                 f" windows, and the series goes on to {seconds(self._series.at_s[-1])}."
@@ -124,9 +126,11 @@ class Replay(Fault):
         stalls = stairs.values[:, _RATE] * 1e6 < MIN_BIT_RATE
         if not (self._has(_DELAY) or self._has(_LOSS) or stalls.any()):
             return
-        asked = np.column_stack([stairs.values[:, [_DELAY, _LOSS]], stalls])
+        # A stall is one change, with the delay and the loss that it began with, so that it holds to its end.
+        goes_on = stalls & np.append(False, stalls[:-1])
+        rows = np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(stairs))))
+        asked = np.column_stack([stairs.values[rows][:, [_DELAY, _LOSS]], stalls])
         joined = Stairs.of(stairs.edges_s[:-1], asked, 0, stairs.edges_s[-1]).each()
-        # What a stall holds waits to its end, whatever the delay and the loss do meanwhile.
         for start_s, end_s, (delay_ms, loss, stalled) in joined:
             pause_s = round(end_s - start_s, 6) if stalled else 0.0
             impair = partial(

@@ -39,7 +39,7 @@ class Stairs:
 
     def each(self) -> list[Stair]:
         edges_s = self.edges_s.tolist()
-        return [Stair(*edges_s[row : row + 2], tuple(held)) for row, held in enumerate(self.values.tolist())]
+        return list(map(Stair, edges_s, edges_s[1:], map(tuple, self.values.tolist())))
 
     def mean(self) -> Floats:
         """Of each column, over time."""
@@ -56,7 +56,11 @@ class Stairs:
             row = int(np.searchsorted(edges_s, kept_s[-1] + nearly_s))
             full_s = round(kept_s[-1] + shortest_s, 6)
             # A long stair gives up only what the brief ones before it lack.
-            next_s = full_s if edges_s[row - 1] > kept_s[-1] and edges_s[row] - full_s >= nearly_s else edges_s[row]
+            next_s = (
+                full_s
+                if edges_s[row - 1] > kept_s[-1] and edges_s[row] - full_s >= nearly_s
+                else edges_s[row]
+            )
             if edges_s[-1] - next_s < nearly_s:
                 break
             kept_s.append(float(next_s))

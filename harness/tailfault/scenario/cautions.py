@@ -7,6 +7,7 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis import power
+from tailfault.faults.replay import Replay
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
@@ -65,8 +66,20 @@ def about(
             yield f"The timeline never plays {name}."
     if schedule.mode == "timeline":
         yield from _incomparable(scenario, schedule)
+    yield from dict.fromkeys(_about_replays(scenario, schedule))
     yield from _crowded_links(scenario, schedule, traffic)
     yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+
+
+def _about_replays(scenario: Scenario, schedule: Schedule) -> Iterator[str]:
+    lengths = ((name, round(w.end_s - w.start_s, 9)) for w in schedule.windows for name in w.faults)
+    for name, window_s in dict.fromkeys(lengths):
+        if isinstance(fault := scenario.faults[name], Replay):
+            yield from (
+                f"{name} {note}" for note in fault.notes(scenario.topology.links[fault.link], window_s)
+            )
+    if scenario.outline.recorded and schedule.mode == "switchback":
+        yield "A switchback is not compared with `recorded`. For that, play the faults as a timeline."
 
 
 def _duplicates(scenario: Scenario, variants: Sequence[Variant]) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from tailfault.agent.changes import Change
+from tailfault.agent.changes import Change, PortChange
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import seconds
+from tailfault.faults.replay import Replay
 from tailfault.scenario.plan import Plan, is_loopback
 from tailfault.scenario.prometheus import Endpoint
 from tailfault.scenario.scenario import Scenario
@@ -65,17 +66,23 @@ def scrapes_of(scenario: Scenario) -> list[Scrape]:
 
 
 def changes_by_node(plan: Plan) -> dict[str, list[Line]]:
+    """A series' changes of one kind at one port are one line, which shows the first."""
     spans: dict[tuple[str, str, Change], dict[tuple[float, float], None]] = {}
+    firsts: dict[object, Change] = {}
     for node, window, step in plan.steps:
         opening_s = plan.schedule.windows[window].start_s
         span = (round(step.start_s - opening_s, 6), round(step.end_s - opening_s, 6))
-        spans.setdefault((node, step.fault, step.change), {})[span] = None
+        change = step.change
+        if isinstance(plan.scenario.faults.get(step.fault), Replay) and isinstance(change, PortChange):
+            change = firsts.setdefault((node, step.fault, type(change), change.port), change)
+        spans.setdefault((node, step.fault, change), {})[span] = None
     order = {name: position for position, name in enumerate([*plan.faults, *plan.mitigations])}
     listing: dict[str, list[Line]] = {}
     for (node, fault, change), times in sorted(spans.items(), key=lambda entry: order[entry[0][1]]):
         (start_s, end_s), *later = times
-        when = f"{seconds(start_s) if start_s else 0} to {seconds(end_s)}" + (
-            f" and {len(later)} more" if later else ""
-        )
+        more = f" and {len(later)} more" if later else ""
+        if later and isinstance(plan.scenario.faults.get(fault), Replay):
+            end_s, more = max(end_s for _, end_s in times), f", the first of {len(times):,} values"
+        when = f"{seconds(start_s) if start_s else 0} to {seconds(end_s)}{more}"
         listing.setdefault(node, []).append(Line(fault, when, equivalent(change)))
     return listing

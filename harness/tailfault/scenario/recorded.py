@@ -1,12 +1,21 @@
 """The `recorded` key: what was measured during an incident, for a run to be compared with."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import model_validator
 
-from tailfault.errors import suggest
-from tailfault.settings import InputPath, Settings
+from tailfault.analysis.arrays import Floats
+from tailfault.errors import BadInput, suggest
+from tailfault.importers.log_cells import name_key
+from tailfault.importers.request_log import read_request_log
+from tailfault.settings import InputPath, SettingError, Settings
+from tailfault.store.recording import Kind, Recording
+from tailfault.workloads.series_table import Column, read_series
+
+_RTT = Column("rtt_ms", 3_600_000, "a round trip is in milliseconds")
 
 
 class Recorded(Settings):
@@ -27,3 +36,42 @@ class Recorded(Settings):
             yield (f"needs `workload`, to say which of {', '.join(workloads)} it is compared with",)
         elif self.workload is not None and self.workload not in workloads:
             yield f'there is no workload "{self.workload}"; {suggest(self.workload, workloads)}', "workload"
+
+    def read(self, workloads: Mapping[str, object], duration_s: float) -> tuple[Recording, ...]:
+        """What lies within the run. Raises SettingError."""
+        workload = self.workload or next(iter(workloads))
+        files: dict[Kind, Path | None] = {"requests": self.requests, "rtt": self.rtt}
+        return tuple(_read(kind, path, workload, duration_s) for kind, path in files.items() if path)
+
+
+def _read(kind: Kind, path: Path, workload: str, duration_s: float) -> Recording:
+    try:
+        at_s, ms = _requests(path, workload) if kind == "requests" else _probes(path)
+    except BadInput as error:
+        raise SettingError(str(error), kind) from error
+    inside = (at_s >= 0) & (at_s < duration_s)
+    if not inside.any():
+        raise SettingError(
+            f"the times in {path.name} run from {at_s[0]:,.10g} s to {at_s[-1]:,.10g} s, and none is in the"
+            f" run's {duration_s:,.6g} s; count them from the run's start",
+            kind,
+        )
+    return Recording(kind, path.name, workload, at_s[inside], ms[inside])
+
+
+def _requests(path: Path, workload: str) -> tuple[Floats, Floats]:
+    log = read_request_log(path)
+    at_s = np.round(log.start_s + (log.zero.ns / 1e9 if log.zero.basis == "relative" else 0), 6)
+    ms = np.where(log.ok, log.latency_ms, np.inf)
+    if len(log.workload_names) == 1:
+        return at_s, ms
+    names = [name_key(name) for name in log.workload_names]
+    if name_key(workload) not in names:
+        raise BadInput(f"{path} holds {', '.join(log.workload_names)}, and no {workload}; rename one")
+    its_own = log.workloads == names.index(name_key(workload))
+    return at_s[its_own], ms[its_own]
+
+
+def _probes(path: Path) -> tuple[Floats, Floats]:
+    series = read_series(path, (_RTT,))
+    return series.at_s, np.nan_to_num(series.values[_RTT.name], nan=np.inf)

@@ -122,10 +122,6 @@ class TimeColumn:
         else:
             self._add_spelled(cells)
 
-    def finish(self, stated: TimeUnit | None, usual: TimeUnit) -> tuple[Counts, TimeUnit | None]:
-        """As much of `clock` as a trace needs, in which only the gaps matter."""
-        return self.clock(stated, usual)[:2]
-
     def clock(self, stated: TimeUnit | None, usual: TimeUnit) -> Clock:
         """A BadCell counts rows from the start of the column."""
         if self._numeric:

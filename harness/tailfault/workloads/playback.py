@@ -108,9 +108,9 @@ class Playback:
         first, last = np.searchsorted(at_s, [0, grid.duration_s]).tolist()
         if first == last:
             raise BadInput(
-                f"workloads.{name}: the times in {self.trace.table.file.path.name} run from {at_s[0]:,.10g} s "
-                f"to {at_s[-1]:,.10g} s, and none is in the run's {grid.duration_s:,.6g} s; count them from "
-                "the run's start, or set `trace_from`"
+                f"workloads.{name}: the times in {self.trace.table.file.path.name} run from "
+                f"{at_s[0]:,.10g} s to {at_s[-1]:,.10g} s, and none is in the run's {grid.duration_s:,.6g} s"
+                "; count them from the run's start"
             )
         check_volume(name, (last - first) * load / grid.duration_s, grid.duration_s)
         due_s, rows = _scaled(at_s[first:last], load, grid.duration_s, random)
@@ -184,7 +184,13 @@ def _between(trace: Trace, from_s: float, to_s: float) -> Trace:
     from_ns, to_ns = round(min(from_s, to_s) * 1e6) * 1000, round(to_s * 1e6) * 1000
     part = trace.only(slice(*np.searchsorted(trace.at_ns, [from_ns, to_ns])))
     length_ns = min(to_ns, trace.length_ns) - from_ns
-    return replace(part, at_ns=part.at_ns - from_ns, length_ns=length_ns, began_s=from_s, lead_ns=0 if from_s else trace.lead_ns)
+    return replace(
+        part,
+        at_ns=part.at_ns - from_ns,
+        length_ns=length_ns,
+        began_s=from_s,
+        lead_ns=0 if from_s else trace.lead_ns,
+    )
 
 
 def _with_failures(trace: Trace, failed: FailedRows) -> Trace:

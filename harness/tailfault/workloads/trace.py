@@ -16,7 +16,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, Clock, TimeColumn, TimeUnit, check_blocks, read_blocks, read_counts
+from tailfault.workloads.cells import (
+    BadCell,
+    Clock,
+    TimeColumn,
+    TimeUnit,
+    check_blocks,
+    read_blocks,
+    read_counts,
+)
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.trace_columns import Columns, Role, publisher, unit_in_name
@@ -131,7 +139,16 @@ def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Tra
 
     notes = tuple(_reading_notes(table, clock.assumed_unit, folded))
     prompt_tokens, output_tokens = map(sizes.get, _SIZES)
-    trace = Trace(table, at_ns, lines, prompt_tokens, output_tokens, int(at_ns.max()), notes, lead_ns=on_own_clock_ns(clock))
+    trace = Trace(
+        table,
+        at_ns,
+        lines,
+        prompt_tokens,
+        output_tokens,
+        int(at_ns.max()),
+        notes,
+        lead_ns=on_own_clock_ns(clock),
+    )
     return trace if (at_ns[1:] >= at_ns[:-1]).all() else trace.only(np.argsort(at_ns, kind="stable"))
 
 

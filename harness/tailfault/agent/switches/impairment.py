@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from tailfault.agent.switches.switch import Site, TapSwitch
 from tailfault.agent.tap import at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo
 
+_TOUCHING_S = 1e-6
+
 
 class ImpairSwitch(TapSwitch[Impair]):
     def __init__(self, site: Site, fault: str, changes: Sequence[Impair]) -> None:
@@ -30,7 +33,8 @@ class ImpairSwitch(TapSwitch[Impair]):
     def install(self) -> None:
         # netem has no pause. And a packet that it corrupts stays marked as verified if a card has checked
         # it, so the damage would reach the application.
-        if not self._shares_its_port() and not any(each.pause_s or each.corrupt for each in self.changes):
+        beyond_netem = any(each.pause_s or each.corrupt for each in self.changes)
+        if not (beyond_netem or self._delay_falls() or self._shares_its_port()):
             with contextlib.suppress(*KERNEL_ERRORS):
                 self._install_netem()
                 return
@@ -54,10 +58,28 @@ class ImpairSwitch(TapSwitch[Impair]):
 
     def _shares_its_port(self) -> bool:
         """A packet goes through one lane at most, but through any number of delay lines."""
-        rivals = [step for step in self.site.steps if self._wants_a_lane_here(step)]
-        mine = [step for step in rivals if step.fault == self.fault and isinstance(step.change, Impair)]
-        others = set(rivals) - set(mine)
-        return any(a.start_s < b.end_s and b.start_s < a.end_s for a in mine for b in others)
+        busy_until_s = {True: -math.inf, False: -math.inf}
+        for step in self._lane_steps():
+            is_mine = self._is_mine(step)
+            if step.start_s < busy_until_s[not is_mine]:
+                return True
+            busy_until_s[is_mine] = max(busy_until_s[is_mine], step.end_s)
+        return False
+
+    def _delay_falls(self) -> bool:
+        """Under netem, later packets would then overtake earlier ones. The delay line keeps their order."""
+        mine = filter(self._is_mine, self._lane_steps())
+        delays = [(step, step.change.delay_s) for step in mine if isinstance(step.change, Impair)]
+        return any(
+            next_delay_s < delay_s and following.start_s - step.end_s < _TOUCHING_S
+            for (step, delay_s), (following, next_delay_s) in zip(delays, delays[1:])
+        )
+
+    def _lane_steps(self) -> list[Step]:
+        return sorted(filter(self._wants_a_lane_here, self.site.steps), key=lambda step: step.start_s)
+
+    def _is_mine(self, step: Step) -> bool:
+        return step.fault == self.fault and isinstance(step.change, Impair)
 
     def _wants_a_lane_here(self, step: Step) -> bool:
         change = step.change

@@ -1,0 +1,78 @@
+"""A replay's figures in words, the same on the page, in Markdown and in the terminal."""
+
+from dataclasses import dataclass
+
+from tailfault.analysis.percentiles import label
+from tailfault.analysis.replay_results import OverTime, PercentileMatch, Replay
+from tailfault.analysis.result import Percentile
+from tailfault.reports import wording
+
+TITLE = "Replay against the recording"
+COLUMNS = ("Measure", "Recorded", "Reproduced", "Difference", "Close")
+
+_CLOSE = {True: "yes", False: "no", None: "not judged"}
+
+
+@dataclass(frozen=True)
+class ReplayTable:
+    result: Replay
+    rows: list[tuple[str, ...]]
+    """Under `COLUMNS`."""
+    remarks: list[str]
+
+
+def replay_tables(replay: Replay | None) -> list[ReplayTable]:
+    return [_table(replay), *replay_tables(replay.probes)] if replay else []
+
+
+def _table(replay: Replay) -> ReplayTable:
+    shares = map(wording.share, (replay.recorded_failed_share, replay.reproduced_failed_share))
+    counts = map(wording.count, (replay.recorded_count, replay.reproduced_count))
+    rows = [
+        *map(_percentile_row, replay.percentiles),
+        (
+            "failed" if replay.source == "requests" else "lost, failed",
+            *shares,
+            "",
+            _CLOSE[replay.failed_share_close],
+        ),
+        ("samples", *counts, "", ""),
+    ]
+    censored = [each for each in replay.percentiles if each.recorded.censored or each.reproduced.censored]
+    remarks = [
+        f"{label(each.percentile)} falls among failures, so it has no time to compare." for each in censored
+    ]
+    if replay.over_time:
+        remarks.append(_over_time(replay.over_time, replay.tolerance))
+    return ReplayTable(replay, rows, [*remarks, *replay.notes])
+
+
+def _percentile_row(match: PercentileMatch) -> tuple[str, ...]:
+    difference = "" if match.difference is None else wording.change(match.difference)
+    return (
+        label(match.percentile),
+        _time(match.recorded),
+        _time(match.reproduced),
+        difference,
+        _CLOSE[match.close],
+    )
+
+
+def _time(figure: Percentile) -> str:
+    if figure.ms is None:
+        return wording.FAILED if figure.censored else wording.TOO_FEW
+    return (wording.ROUGH if figure.rough else "") + wording.duration(figure.ms)
+
+
+def _over_time(over: OverTime, tolerance: float) -> str:
+    bins = f"{over.bins:,} bins of {wording.duration(1000 * over.bin_s)}"
+    near, often = wording.share(tolerance), wording.share(over.share_close, 2)
+    said = f"Over time, the medians are within {near} in {often} of {bins}"
+    said += "." if over.correlation is None else f", and their correlation is {over.correlation:.2f}."
+    if not (worst := over.furthest):
+        return said
+    then, now = (
+        wording.FAILED if ms is None else wording.duration(ms)
+        for ms in (worst.recorded_ms, worst.reproduced_ms)
+    )
+    return f"{said} They differ most at {worst.start_s:,.1f} s: {then} recorded, {now} reproduced."
