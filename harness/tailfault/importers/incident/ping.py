@@ -164,8 +164,8 @@ def _facts(log: PingLog, runs: list[Run], interval_s: float) -> str:
     parts = [f"{len(answered):,} {'reply' if len(answered) == 1 else 'replies'}"]
     if len(answered):
         parts[0] += f" in {duration(answered.min())} to {duration(answered.max())}"
-    parts.append(f"{len(rtt_ms) - len(answered):,} with no reply")
     asides = {
+        "with no reply": len(rtt_ms) - len(answered),
         "reported as unanswered": log.seen["unanswered"],
         "met an ICMP error": log.seen["errors"],
         "too big": sum(len(run.too_big) for run in runs),

@@ -149,7 +149,6 @@ class PingLog:
 
     def _stamp(self, text: str, run: Run) -> Stamp | None:
         stamp = self._stamps.read(text, self._line)
-        # Of two stamps, as `ping -D | ts` gives, the first is on every line.
         if stamp:
             run.whole_seconds = stamp.whole_seconds
         return stamp

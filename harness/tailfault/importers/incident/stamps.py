@@ -45,6 +45,15 @@ class Stamp(NamedTuple):
     """The line after it."""
 
 
+def _opening_stamp(text: str) -> re.Match[str] | None:
+    return next(filter(None, (spelling.match(text) for spelling in _SPELLINGS)), None)
+
+
+def after_stamp(text: str) -> str | None:
+    found = _opening_stamp(text)
+    return text[found.end() :] if found else None
+
+
 class LocalTimes:
     """Places times that name no zone. In the hour that autumn repeats, their order tells which is meant."""
 
@@ -80,7 +89,7 @@ class Stamps:
         return list(self._notes)
 
     def read(self, text: str, line: int) -> Stamp | None:
-        found = next(filter(None, (spelling.match(text) for spelling in _SPELLINGS)), None)
+        found = _opening_stamp(text)
         if found is None:
             return None
         parts = {name: part for name, part in found.groupdict().items() if part}
@@ -129,8 +138,10 @@ class Stamps:
             self._year = latest.year - ((month, day) > (latest.month, latest.day))
             note = f"Its dates have no year; {self._year} is taken from the file's own date. See --year."
             self._notes[note] = None
-        elif self._month and abs(month - self._month) > 6:
-            self._year += 1 if month < self._month else -(month - self._month == 11)
+        elif month < self._month - 1:
+            self._year += 1
+        elif (self._month, month) == (1, 12):
+            self._year -= 1
         self._month = month
         return self._year
 

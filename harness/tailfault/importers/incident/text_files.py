@@ -4,9 +4,15 @@ from pathlib import Path
 
 from tailfault.errors import BadInput
 from tailfault.importers.incident.evidence import Evidence, Hints
+from tailfault.importers.incident.link_log import looks_like_link_log, read_link_log
 from tailfault.importers.incident.mahimahi import looks_like_mahimahi, read_mahimahi
 from tailfault.importers.incident.ping import read_ping
 from tailfault.importers.incident.ping_runs import looks_like_ping
+from tailfault.importers.incident.prometheus_json import (
+    MAX_ANSWER_BYTES,
+    looks_like_prometheus,
+    read_prometheus_file,
+)
 from tailfault.importers.incident.series_header import find_header
 from tailfault.importers.incident.series_table import read_series_table
 from tailfault.importers.incident.text_lines import LINE_CHARACTERS, MAX_TEXT_BYTES
@@ -25,12 +31,16 @@ def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
     def file() -> InputFile:
         return InputFile.at(path, MAX_TEXT_BYTES, unpack=True)
 
+    if looks_like_prometheus(starts):
+        return read_prometheus_file(InputFile.at(path, MAX_ANSWER_BYTES, unpack=True), hints)
     if any(map(looks_like_ping, starts)):
         return read_ping(file(), hints)
     if looks_like_mahimahi(starts):
         return read_mahimahi(file())
     if header := find_header(top, hints):
         return read_series_table(file(), header, hints)
+    if looks_like_link_log(starts):
+        return read_link_log(file(), hints)
     return None
 
 
