@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tailfault.importers.incident.stamps import Stamp, Stamps
+from tailfault.importers.incident.stamps import Stamp, Stamps, after_stamp
 from tailfault.importers.incident.text_lines import LINE_CHARACTERS, numbered_lines, require_room
 from tailfault.workloads.files import InputFile
 
@@ -100,8 +100,9 @@ class PingLog:
             self._open.interrupted = True
         elif "bytes from" in text and "seq=" in text:
             self.seen["unread"] += 1
-        elif self._open is None and (stamp := self._stamps.read(text, self._line)):
-            self._lone_stamp = None if stamp.rest.strip() else stamp
+        elif after_stamp(text.strip()) == "":
+            # A loop may call `date` before each run. Behind `ts`, this is only an empty line.
+            self._lone_stamp = self._stamps.read(text, self._line)
 
     def _header(self, text: str) -> None:
         target = _TARGET.search(text)

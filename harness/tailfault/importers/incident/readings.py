@@ -29,6 +29,7 @@ class Meaning(NamedTuple):
 
 
 NOUNS: dict[Quantity, str] = {"rtt_ms": "round trip", "loss": "loss", "bits_per_s": "rate"}
+OF_A_PATH = re.compile(r"rtt|round.?trip|(?<![a-z])f?ping|smokeping|icmp|probe")
 _EXAMPLES: dict[Quantity, str] = {"rtt_ms": "ms or s", "loss": "% or ratio", "bits_per_s": "Mbit/s or B/s"}
 _HIGHEST: dict[Quantity, float] = {"rtt_ms": 3_600_000, "loss": 1, "bits_per_s": 1e14}
 _MILLISECONDS = {
@@ -47,6 +48,7 @@ _NAMES: dict[Quantity, str] = {
     "rtt_ms": r"\b(?:s?rtt|round ?trip|ping|latency|delay)\b",
 }
 _SUCCESS = re.compile(r"probe_success\b|up(?:\{|$)", re.I)
+_QUERY = re.compile(r"^\w{1,40} ?(?:by ?)?\(.*_|\*|[\s})]/")
 _NO_READING = re.compile(
     r"\b(?:jitter|m?dev|stddev|deviation|ttl|hops?|total|count|sum|bucket|seq|sequence|size|sent|id)\b"
 )
@@ -74,6 +76,11 @@ def unit_named(written: str) -> Unit | None:
 
 def meaning_of(name: str) -> Meaning | None:
     """None for a name that is clearly of something else, such as a counter."""
+    # Grafana names a column for its query, if it has no legend.
+    return meaning_of_query(name) if _QUERY.search(name[:2000]) else _meaning_of_name(name)
+
+
+def _meaning_of_name(name: str) -> Meaning | None:
     if _SUCCESS.match(name):
         return Meaning("loss", Unit("loss", 1.0), of_success=True)
     name = re.sub(r"(?i)[ _]per[ _]s(?:ec(?:ond)?)?(?![a-z])", "/s", name.partition("{")[0][:200])
@@ -84,13 +91,34 @@ def meaning_of(name: str) -> Meaning | None:
         return None
     quantity = next((each for each, pattern in _NAMES.items() if re.search(pattern, plain)), None)
     # In a name, "min" is the least, and bytes alone are an amount.
-    named = (unit_named(word) for word in reversed(words) if not re.fullmatch("(?i)mins?|bytes?|bits?", word))
+    words = [word for word in words if not re.fullmatch(f"(?i)mins|bytes?|bits?|{_STATISTIC}", word)]
+    # Before the end these are parts of other names, such as us-east.
+    words = [word for word in words[:-1] if word.lower() not in ("s", "us", "ns")] + words[-1:]
+    named = map(unit_named, reversed(words))
     units = [unit for unit in named if unit]
     if units and units[0].quantity == "bits_per_s":
         quantity = "bits_per_s"
     if quantity is None and re.match(r"probe (?:icmp )?duration", plain):
         quantity = "rtt_ms"
     return Meaning(quantity, next((unit for unit in units if quantity in (None, unit.quantity)), None))
+
+
+def meaning_of_query(query: str) -> Meaning:
+    """Functions drop a metric's name. It still holds where they keep the unit, and arithmetic may not."""
+    bare = re.sub(r'"[^"]*"', "", query[:2000])
+    bare = re.sub(r"\{[^{}]*\}|\[[^\[\]]*\]|\b(?:by|without) ?\([^()]*\)", " ", bare)
+    functions = set(re.findall(r"\b(\w+) *\(", bare))
+    metrics = re.findall(r"\b[A-Za-z_][\w:]*\b(?! *\()", bare)
+    keeping = {f"{each}{over}" for each in ("avg", "min", "max", "quantile") for over in ("", "_over_time")}
+    if len(metrics) != 1 or re.search(r"[-+*/%^<>=]", bare):
+        return Meaning()
+    if functions <= keeping:
+        return _meaning_of_name(metrics[0]) or Meaning()
+    if metrics[0].endswith("_bytes_total") and functions <= {"rate", "irate", "sum", *keeping}:
+        return Meaning("bits_per_s", Unit("bits_per_s", 8.0))
+    if "histogram_quantile" in functions and functions <= {"histogram_quantile", "rate", "sum"}:
+        return _meaning_of_name(metrics[0].removesuffix("_bucket")) or Meaning()
+    return Meaning()
 
 
 def settled(meaning: Meaning, hints: Hints, what: str) -> Unit:
@@ -110,6 +138,13 @@ def settled(meaning: Meaning, hints: Hints, what: str) -> Unit:
     raise BadInput(
         f"{what} does not say the unit of its {NOUNS[quantity]}; give --unit {_EXAMPLES[quantity]}"
     )
+
+
+def path_notes(names: Sequence[str]) -> list[str]:
+    """Given the names of the series that were read as round trips."""
+    if all(OF_A_PATH.search(name.lower()) for name in names):
+        return []
+    return ["A time with no rtt or ping in its name is taken as the network's round trip, not a request's."]
 
 
 def first_impossible(quantity: Quantity, values: Floats) -> int | None:

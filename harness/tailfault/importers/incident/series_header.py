@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfault.importers.incident.evidence import Hints
-from tailfault.importers.incident.readings import meaning_of
+from tailfault.importers.incident.readings import OF_A_PATH, meaning_of
 from tailfault.importers.log_columns import PLAIN
 from tailfault.workloads.trace_columns import ANY_UNIT, plain_name
 
@@ -19,7 +19,6 @@ _TIME = re.compile(
 _SEQUENCE = re.compile(r"(?:icmp)?seq(?:uence)?(?:no|num|number)?")
 _SERIES = re.compile(r"series|metric|host|target|instance")
 _OF_REQUESTS = ("ok", "outcome", "failed", "status", "error", "workload", "ttft")
-_OF_A_PATH = re.compile(r"rtt|roundtrip|ping|icmp|probe")
 _FORMATTED = re.compile(r"\d (?:[m\u00b5\u03bcn]?s|[kKMG]?i?[bB]/s)\b")
 
 
@@ -74,7 +73,7 @@ def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
     names = [header.names[at][:200] for at in header.values]
     roles = PLAIN.matches(names)
     meanings = filter(None, map(meaning_of, names))
-    of_a_path = any(_OF_A_PATH.search(plain_name(name)) for name in names) or any(
+    of_a_path = any(OF_A_PATH.search(name.lower()) for name in names) or any(
         meaning.quantity in ("loss", "bits_per_s") for meaning in meanings
     )
     if any(role in roles for role in _OF_REQUESTS):

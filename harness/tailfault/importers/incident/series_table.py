@@ -79,6 +79,11 @@ def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence
             quantity, values = _values(column.cells, meaning, hints, what)
         label = readings.label_of(column.name, quantity, column.position) if len(chosen) > 1 else ""
         own_s = at_s[column.rows]
+        if quantity == "rtt_ms":
+            notes += [note for note in readings.path_notes([column.name]) if note not in notes]
+            if column.name.startswith("probe_"):
+                # The blackbox exporter writes 0 for a probe that failed.
+                values[values == 0] = np.nan
         if quantity == "rtt_ms" and header.sequence is not None:
             own_s, values = _with_losses(table, header.sequence, column.rows, own_s, values)
         series.append(readings.series_of(quantity, own_s, values, label))

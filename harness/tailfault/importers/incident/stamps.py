@@ -1,6 +1,5 @@
 """The time at the start of a log's line, as ping, `ts`, `date`, `ip`, syslog and switches write it."""
 
-import os
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from pathlib import Path
@@ -134,7 +133,7 @@ class Stamps:
 
     def _unsaid_year(self, month: int, day: int) -> int:
         if self._year is None:
-            latest = datetime.fromtimestamp(os.path.getmtime(self._path) + _DAY_S, UTC)
+            latest = datetime.fromtimestamp(self._path.stat().st_mtime + _DAY_S, UTC)
             self._year = latest.year - ((month, day) > (latest.month, latest.day))
             note = f"Its dates have no year; {self._year} is taken from the file's own date. See --year."
             self._notes[note] = None
