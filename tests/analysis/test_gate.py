@@ -230,6 +230,30 @@ def test_another_scenario_is_refused_by_name():
     assert gate(history, night(4, **now)).runs == 1
 
 
+def test_a_fault_that_only_one_side_has_is_named_once():
+    was = {"load": "2x", "faults.old.kind": "delay", "faults.old.delay": "40ms", "faults.old.link": "wan"}
+
+    with pytest.raises(BadInput) as refusal:
+        gate(copied(3, settings=was), night(3, settings={"load": "2x"}))
+
+    assert str(refusal.value).count("faults.old") == 1
+
+
+def test_a_later_copy_with_the_same_regression_does_not_hide_it():
+    rerun = Entry.of(night(13, slowness=1.4))
+
+    assert gate([*copied(12), rerun], night(12, slowness=1.4)).exit_code == 3
+    assert gate(copied(13)[1:], night(0)).runs == 12
+
+
+def test_copies_that_did_not_pass_are_said_to_be_left_out():
+    history = [Entry.of(night(day).model_copy(update={"verdict": "inconclusive"})) for day in range(12)]
+
+    assert gate(history, night(12)).warnings == (
+        "Left out: 12 copied runs that did not pass (inconclusive).",
+    )
+
+
 def test_a_new_release_and_a_new_image_are_the_same_scenario():
     history = copied(3, settings={"load": "2x"}, inputs={"lab.file": "aa"})
 

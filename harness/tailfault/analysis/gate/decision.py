@@ -70,7 +70,8 @@ def decide(
     alike = [entry for entry in others if not run.likeness.differences(entry.likeness)]
     if not accept:
         _require_same_scenario(run, others, alike)
-    earlier = sorted((each for each in alike if each.ruling.runner in (None, runner)), key=lambda e: e.place)
+    peers = sorted((each for each in alike if each.ruling.runner in (None, runner)), key=lambda e: e.place)
+    earlier = _without_later_copies(run, peers)
     accepted = [entry for entry in earlier if entry.accepted]
 
     checks = _confirmed(check_all(run, accepted), earlier) if summary.valid else []
@@ -97,7 +98,7 @@ def decide(
         ruling=ruling,
         runs=runs,
         checks=tuple(checks),
-        warnings=(*_left_out(others, alike, earlier), *_not_done(outcome, accept, pin)),
+        warnings=(*_left_out(others, alike, peers), *_not_done(outcome, accept, pin)),
     )
     return Gated(decision, run.ruled(ruling), tuple(earlier))
 
@@ -114,6 +115,15 @@ def _require_same_scenario(run: Entry, others: Sequence[Entry], alike: Sequence[
         "\n  ".join(["this run is of a different scenario than the history:", *lines])
         + "\nGive it a history folder of its own, or pass --accept to start this one afresh."
     )
+
+
+def _without_later_copies(run: Entry, entries: list[Entry]) -> list[Entry]:
+    """A later run that no gate has judged may have the same regression, and would widen the limit past it.
+
+    They stay where the gate could only advise without them.
+    """
+    kept = [entry for entry in entries if entry.ruling.turn or entry.place[0] <= run.place[0]]
+    return kept if sum(entry.accepted for entry in kept) >= FEWEST_RUNS else entries
 
 
 def _confirmed(checks: Sequence[Check], earlier: Sequence[Entry]) -> list[Check]:
@@ -202,6 +212,9 @@ def _left_out(others: Sequence[Entry], alike: Sequence[Entry], earlier: Sequence
         classes = {each.ruling.runner or "" for each in alike} - {each.ruling.runner for each in earlier}
         count = counted(len(alike) - len(earlier), "run")
         yield f"Left out: {count} of another runner class ({listed(sorted(classes - {''}))}); see --runner."
+    if unfit := [entry.ruling.outcome for entry in earlier if not (entry.accepted or entry.ruling.turn)]:
+        count = counted(len(unfit), "copied run")
+        yield f"Left out: {count} that did not pass ({listed(sorted(set(unfit)))})."
 
 
 def _not_done(outcome: Outcome, accept: bool, pin: bool) -> Iterator[str]:

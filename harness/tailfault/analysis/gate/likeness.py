@@ -36,10 +36,18 @@ class Likeness(Result):
 
 
 def _differences(now: dict[str, str], before: dict[str, str]) -> list[str]:
+    """A workload, fault or mitigation that only one side has is named once, by its kind."""
+    lone = [key.removesuffix(".kind") for key in now.keys() ^ before.keys() if key.endswith(".kind")]
+    implied = {
+        key
+        for key in now.keys() ^ before.keys()
+        for part in lone
+        if f"{key}.".startswith(f"{part}.") and not key.endswith(".kind")
+    }
     return [
         f"{key}: {now.get(key, 'not set')} in this run, {before.get(key, 'not set')} in the history"
         for key in now | before
-        if now.get(key) != before.get(key)
+        if now.get(key) != before.get(key) and key not in implied
     ]
 
 
