@@ -199,3 +199,13 @@ def test_the_protect_path_keeps_the_budgets_that_it_does_not_change():
     protect = PathLimits.model_validate(written).on_protect()
 
     assert (protect.latency, protect.loss, protect.mtu) == ({"p99": 0.03}, 0.01, None)
+
+
+def test_the_protect_paths_budgets_mean_the_same_when_saved():
+    limits = PathLimits.model_validate(
+        {"latency": "20ms", "allow_black_hole": True, "protect": {"latency": None, "jitter": "3ms"}}
+    )
+
+    saved = limits.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    assert PathLimits.model_validate(saved).on_protect() == limits.on_protect()

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, field_validator
 
 from tailfault.scenario.slos import Limits
 from tailfault.settings import BitsPerSecond, PositiveSeconds, Settings, Share
@@ -32,6 +32,14 @@ class PathLimits(Budgets):
     @classmethod
     def _may_be_one(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
+
+    @field_serializer("protect", mode="wrap")
+    def _only_given(self, protect: Budgets | None, write: SerializerFunctionWrapHandler) -> Any:
+        """A key that is left out is the working path's, and a null lifts its budget."""
+        if protect is None:
+            return None
+        written = write(protect)
+        return {key: written.get(key) for key in Budgets.model_fields if key in protect.model_fields_set}
 
     def on_protect(self) -> Budgets:
         own = self.protect.model_fields_set if self.protect else set()
