@@ -63,7 +63,7 @@ class Tenancy:
             try:
                 switch.install()
             except KERNEL_ERRORS as error:
-                raise ChangeError(f"fault {switch.fault}: {error}") from error
+                raise ChangeError(f"cannot set up {switch.fault}: {error}") from error
         mechanisms = {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
         return {"mechanisms": mechanisms, "notes": self._site.notes}
 

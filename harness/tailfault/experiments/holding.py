@@ -72,7 +72,11 @@ def hold_fault(plan: Plan, url: str | None, needs_traffic: bool) -> Iterator[Hel
             f"the fault ended after {plan.schedule.grid.duration_s:g} s; give a longer length"
         )
     if needs_traffic and not held.packets:
-        raise FaultNotShown("no packet met the fault; send requests to held.url, or pass needs_traffic=False")
+        what = next(iter(plan.faults.values())).description
+        raise FaultNotShown(
+            f"no packet met the fault ({what}); send held.url requests that it applies to,"
+            " or pass needs_traffic=False"
+        )
 
 
 def _way_in(plan: Plan, lab: LiveLab, url: str | None, stack: ExitStack) -> tuple[Held, Selector]:

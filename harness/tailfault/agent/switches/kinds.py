@@ -53,6 +53,6 @@ def make_switches(site: Site) -> dict[int, Switch[Any]]:
         try:
             switch = _SWITCHES[kind](site, fault, [step.change for step in steps])
         except ChangeError as error:
-            raise ChangeError(f"fault {fault}: {error}") from error
+            raise ChangeError(f"cannot set up {fault}: {error}") from error
         switches.update({step.number: switch for step in steps})
     return switches
