@@ -23,6 +23,6 @@ class Hedge(Copying):
         after = units.DURATION.format(self.after or _USUAL_AFTER_S)
         sooner = "" if self.after else " (or half its deadline, if that is sooner)"
         copies = "a copy" if self.copies == 1 else f"up to {self.copies} copies, as far apart,"
-        elsewhere = self.in_words("its own URL or a second simulator")
-        where = f"to {elsewhere}" if self.goes_elsewhere else "on another connection"
+        other = "another server" if self.simulator else "its own URL or a second simulator"
+        where = f"to {self.in_words(other)}" if self.goes_elsewhere else "on another connection"
         return f"when {self._whose} has no answer in {after}{sooner}, sends {copies} {where}"
