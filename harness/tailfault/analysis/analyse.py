@@ -13,6 +13,7 @@ from tailfault.analysis.measures import measure_workload
 from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
 from tailfault.analysis.pairs import weigh_pairs
 from tailfault.analysis.pipelines import trace_pipelines
+from tailfault.analysis.replay import judge_replay, overlays
 from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
 from tailfault.analysis.scrape_gaps import scrape_gaps
 from tailfault.analysis.slos import judge_slos
@@ -32,8 +33,10 @@ def analyse(run: Run) -> Analysis:
     processes = confessions(run)
     subjects = [Subject.of(run, name, history, list(processes.values())) for name in run.manifest.workloads]
     signals = [(subject, signal) for subject in subjects for signal in subject.signals.timed]
+    summary = _summarise(run, history, subjects, _worst_lags(processes, subjects))
+    laid = overlays(run.recordings, subjects, history)
     return Analysis(
-        summary=_summarise(run, history, subjects, _worst_lags(processes, subjects)),
+        summary=summary.model_copy(update={"replay": judge_replay(laid, history)}),
         deliveries=run.deliveries,
         series=tuple(series_of(subject.name, signal, history) for subject, signal in signals),
         tails=tuple(
@@ -42,6 +45,8 @@ def analyse(run: Run) -> Analysis:
             for condition in history.conditions
         ),
         telemetry=tuple(telemetry_lines(run, history)),
+        replay_series=laid[0].series(history) if laid else (),
+        replay_tails=laid[0].tails() if laid else (),
     )
 
 

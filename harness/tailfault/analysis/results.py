@@ -8,6 +8,7 @@ from tailfault.analysis.compared import Comparison
 from tailfault.analysis.explanations import Diagnosis, Efficiency, SlowestRequests
 from tailfault.analysis.gate.window_median import WindowMedian
 from tailfault.analysis.patterns import PairEffect, Stability
+from tailfault.analysis.replay_results import Replay
 from tailfault.analysis.result import Endpoint as Endpoint
 from tailfault.analysis.result import FaultVerdict as FaultVerdict
 from tailfault.analysis.result import Percentile as Percentile
@@ -258,6 +259,7 @@ class Summary(Result):
     window_medians: tuple[WindowMedian, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     """Of mitigations and builds. Ranked: worse first, then better, the largest at the top."""
+    replay: Replay | None = None
 
 
 class Series(Result):
@@ -302,3 +304,6 @@ class Analysis(Result):
     series: tuple[Series, ...]
     tails: tuple[TailCurve, ...]
     telemetry: tuple[TelemetryLine, ...] = ()
+    replay_series: tuple[Series, ...] = ()
+    """The recorded one, and then the reproduced one; likewise `replay_tails`."""
+    replay_tails: tuple[TailCurve, ...] = ()

@@ -15,6 +15,7 @@ from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
 from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
+from tailfault.scenario.saved_run import copy_inputs
 from tailfault.store.model import Ending
 from tailfault.store.writer import RunWriter, check_free
 
@@ -41,6 +42,7 @@ def run_plan(
             audience.say(note)
         notes = (*notes, *scrapers.notes)
         with closing(RunWriter(folder, manifest_of(rig, notes), rig.plan.resolved_yaml())) as writer:
+            writer.add_recordings(rig.plan.recordings)
             audience.begin(rig.plan)
             play = _Play(rig, scrapers, writer, audience)
             ending = play.to_the_end(interruption)

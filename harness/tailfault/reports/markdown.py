@@ -5,7 +5,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from tailfault.analysis.results import Summary
-from tailfault.reports import rows, wording
+from tailfault.reports import replay_rows, rows, wording
 from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows, remarks
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
@@ -29,6 +29,7 @@ def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
         yield f"Note: {markdown_text('; '.join(caveats))}."
     sections = {
         "Clean-up is incomplete": _sentences(room, "Clean-up is incomplete", summary.ending.leftovers),
+        replay_rows.TITLE: _replay(summary),
         "Why, and what to do": _findings(summary, room),
         BUILDS: _compared(room, BUILDS, build_rows(summary), ["Build", "First build", "This build"]),
         FIXES: _fixes(summary, room),
@@ -50,6 +51,13 @@ def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
 def _sentences(room: Room, title: str, sentences: list[str] | tuple[str, ...]) -> Iterator[str]:
     if sentences:
         yield markdown_list(room.take(title, sentences, 30, "lines"))
+
+
+def _replay(summary: Summary) -> Iterator[str]:
+    for table in replay_rows.replay_tables(summary.replay):
+        yield markdown_text(table.result.reason)
+        yield markdown_table(replay_rows.COLUMNS, table.rows)
+        yield from filter(None, [markdown_list(table.remarks)])
 
 
 def _findings(summary: Summary, room: Room) -> Iterator[str]:

@@ -14,6 +14,8 @@ from tailfault.reports.frame import Frame
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.plots.gallery import MOST_COMPARISONS, Gallery
 from tailfault.reports.plots.phases import PHASES
+from tailfault.reports.plots.replay import PENS, replay_panels
+from tailfault.reports.replay_rows import COLUMNS, replay_tables
 from tailfault.reports.room import Room, conditions_by_need, fitted, workloads_by_need
 from tailfault.reports.stage_rows import pipeline_rows
 from tailfault.reports.topology import Picture, picture
@@ -73,6 +75,10 @@ def _page(analysis: Analysis, folder: Path, room: Room) -> str:
         marks=marks,
         pictures=_pictures(summary, marks, room),
         gallery=Gallery(analysis, frame, room, workloads, conditions),
+        replays=replay_tables(summary.replay),
+        replay_columns=COLUMNS,
+        replay_panels=replay_panels(analysis, frame),
+        replay_pens=PENS,
         phase_names=PHASES,
         repeat=rows.repeat_command(summary.run, folder),
         percentile_cell=rows.percentile_cell,

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault.analysis.results import Summary
-from tailfault.reports import rows, wording
+from tailfault.reports import replay_rows, rows, wording
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.comparison_rows import ComparisonRow, comparison_sections, remarks
 from tailfault.reports.findings import findings
@@ -44,6 +44,7 @@ _LEGEND = {
 def print_summary(console: Console, summary: Summary) -> None:
     view = _View(console, summary)
     view.headline()
+    view.replay()
     view.faults()
     view.diagnoses()
     view.comparisons()
@@ -70,6 +71,16 @@ class _View:
         self._console.print(
             Text.assemble("Verdict: ", verdict, self._text("; ".join(["", *rows.caveats(summary)])))
         )
+
+    def replay(self) -> None:
+        for compared in replay_rows.replay_tables(self._summary.replay):
+            self._heading(replay_rows.TITLE)
+            self._console.print(self._text(compared.result.reason))
+            table = _table(replay_rows.COLUMNS, text_columns=1)
+            for row in compared.rows:
+                table.add_row(*map(self._text, row))
+            self._console.print(table)
+            self._bullets(compared.remarks)
 
     def faults(self) -> None:
         ranked = rows.fault_rows(self._summary)

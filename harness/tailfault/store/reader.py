@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from tailfault.errors import BadInput
 from tailfault.store.columns import Columns, FrameOnDemand
 from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
 from tailfault.store.model import FORMAT, Manifest
+from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import Run
 from tailfault.store.seal import Played, seal
 from tailfault.store.spool import Progress, conform, progress_of, saved_events, saved_tables, try_lock
@@ -45,11 +47,13 @@ def open_run(folder: Path) -> Run:
             raise BadInput(f"{folder} is not a run folder: {found}; give the --out folder of a run")
         manifest = _read_model(folder / MANIFEST, Manifest)
         _seal_if_abandoned(folder, manifest)
+        with _decoding(folder / RECORDED):
+            recordings = read_recordings(folder)
         if not (folder / WINDOWS).exists():
             # A live writer may seal the folder, and remove the spool, while it is being read.
             with suppress(FileNotFoundError):
-                return _read_spool(folder, manifest)
-        return _read_sealed(folder, manifest)
+                return replace(_read_spool(folder, manifest), recordings=recordings)
+        return replace(_read_sealed(folder, manifest), recordings=recordings)
     except OSError as error:
         raise BadInput(f"{error.filename or folder} cannot be read: {error.strerror or error}") from error
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from tailfault.store.model import Delivery, Ending, Manifest
+from tailfault.store.recording import Recording
 from tailfault.store.tables import STAGES
 
 
@@ -23,3 +24,5 @@ class Run:
     settled_s: float
     """Every request due before this has its true outcome. Later ones would flatter the tail if judged."""
     stages: pd.DataFrame = field(default_factory=lambda: STAGES.empty_table().to_pandas())
+    recordings: tuple[Recording, ...] = ()
+    """Of the incident that it replays."""

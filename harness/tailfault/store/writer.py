@@ -12,6 +12,7 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.records import Sample
 from tailfault.store.layout import MANIFEST, SCENARIO, SPOOL, events_path, stream_path, whole_or_not_at_all
 from tailfault.store.model import Delivery, Ending, Manifest
+from tailfault.store.recording import Recording, write_recordings
 from tailfault.store.seal import seal
 from tailfault.store.spool import AppendOnlyFile, Event, conform, try_lock
 from tailfault.store.tables import SCHEMAS, TELEMETRY
@@ -80,6 +81,10 @@ class RunWriter:
     def add_samples(self, samples: Iterable[Sample]) -> None:
         rows = [sample._asdict() for sample in samples]
         self._add("telemetry", pa.Table.from_pylist(rows, schema=TELEMETRY))
+
+    def add_recordings(self, recordings: tuple[Recording, ...]) -> None:
+        with self._saving():
+            write_recordings(self.folder, recordings)
 
     def add_delivery(self, delivery: Delivery) -> None:
         if delivery.window not in self._windows:
