@@ -104,6 +104,9 @@ class Flow:
             return True
         if self._stall and self._stall.is_unseen and start >= self._stalled_at:
             return packet.at_s - self._stall.first_s < _COPY_S
+        since_s = packet.at_s - min(_COPY_S, self.leg.rtt_s)  # too soon for the sender to know of a loss
+        if any(sent.start == start and sent.at_s > since_s for sent in self._in_flight):
+            return True
         is_same = last.tcp == tcp and last.identification == packet.identification
         return is_same and packet.at_s - last.at_s < _COPY_S
 

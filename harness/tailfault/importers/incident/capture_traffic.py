@@ -1,4 +1,4 @@
-"""Sorts a stream of packets into connections and pairs of hosts, and forgets the least so as to stay small."""
+"""Sorts packets into connections and pairs of hosts, and forgets the least of them so as to stay small."""
 
 from collections import OrderedDict
 
