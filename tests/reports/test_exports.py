@@ -29,7 +29,7 @@ def test_markdown_says_what_why_and_what_to_do():
     assert "**What to do:** Use fq_codel at router-a." in text
     assert "45% of SLO misses (90); recovered in 250 ms" in text
     assert inside("td", text)[:6] == ["hole", "cameras", "blamed", "p99 latency", "31.3 ms", "> timeout"]
-    assert inside("code", text) == ["tailfault run runs/a/scenario.yaml --seed 4242\n"]
+    assert inside("code", text) == ["tailfault run runs/a\n"]
     assert "Cost per million good tokens (EUR)" in text and "Mean power" not in text
 
 
@@ -47,7 +47,7 @@ def test_markdown_of_a_huge_run_fits_a_comment_and_says_what_it_left_out():
 
 def test_the_command_that_repeats_a_run_survives_a_shell():
     command = rows.repeat_command(examples.manifest(), Path("-it's $(here)"))
-    assert shlex.split(command) == ["tailfault", "run", "./-it's $(here)/scenario.yaml", "--seed", "4242"]
+    assert shlex.split(command) == ["tailfault", "run", "./-it's $(here)"]
 
 
 def test_sheets_hold_plain_numbers_and_leave_unknowns_empty():

@@ -125,7 +125,7 @@ def test_the_first_screen_says_why_and_the_rest_shows_it(visit):
     assert page.locator(".lab:visible .pin.blamed text").all_text_contents() == ["1", "2", "3"]
     assert "+120 ms (95%: -5 ms to +140 ms)" in page.inner_text("#pairs")
     assert row(page, "#efficiency", "whole run") == ["whole run", "5,000", "4,000", "1.25"]
-    assert page.inner_text("#run pre") == "tailfault run scenario.yaml --seed 4242"
+    assert page.inner_text("#run pre") == "tailfault run ."
     page.get_by_text("CPU", exact=True).click()
     for section in ("#telemetry details[open]", "#slowest", "#stability"):
         assert coloured(page.locator(f"{section} .plot")) > 100

@@ -1,5 +1,121 @@
 """`tailfault incident shrink`."""
 
+import secrets
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-def shrink() -> None:
-    """To be written."""
+import typer
+
+from tailfault.cli.options import ScenarioFile, Seed
+from tailfault.errors import BadInput, Exit
+
+_BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
+_ABOVE = {
+    "load": "The lowest that was shown to breach.",
+    "faults": "The episodes that were kept. A placebo changes nothing: a run that blames one is invalid.",
+    "pairs": "Each is played alone, and both together.",
+    "slos": "These fail for as long as the incident can happen again.",
+}
+
+
+def shrink(
+    scenario: ScenarioFile,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The smaller scenario; a new file.")],
+    runs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="A new or empty folder for the trials. Default: runs/NAME-shrink-TIME."
+        ),
+    ] = None,
+    time: Annotated[str, typer.Option(metavar="DURATION", help="How long the search may take.")] = "10min",
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Then run the result once, and say whether it is blamed.")
+    ] = False,
+    seed: Seed = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Allow targets outside the lab and loopback.")
+    ] = False,
+) -> None:
+    """Find the fewest episodes of a timeline, and the lowest load, that still breach an SLO.
+
+    Exits 3 if no episode was shown to breach, the search could not finish, or --confirm did not confirm.
+    """
+    from tailfault.analysis.shrink.search import Candidate
+    from tailfault.cli.live import LiveView
+    from tailfault.cli.screen import console, say
+    from tailfault.experiments.shrink import shrinking
+    from tailfault.experiments.shrink.incident import Incident
+    from tailfault.experiments.shrink.smaller import confirmation, smaller_scenario
+    from tailfault.experiments.trial import trial
+    from tailfault.reports.shrink import RECORD, findings, write_record
+    from tailfault.scenario.plan import make_plan
+    from tailfault.scenario.saved_run import open_scenario
+    from tailfault.scenario.writing import as_written, commented, secret_remarks
+
+    time_s = _seconds(time)
+    loaded = open_scenario(scenario).scenario
+    seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
+    incident = Incident.of(loaded, seed)
+    folder = runs or Path("runs", f"{scenario.stem}-shrink-{datetime.now():%Y%m%d-%H%M%S}")
+    _check_free(out, folder, [out, *incident.recorded.files(out.parent / out.stem).values()])
+    screen = console()
+    say(screen, f"Shrinking for up to {time_s:g} s. Seed {seed}. Ctrl-C heals and keeps what was shown.")
+    with LiveView(screen, yes) as view:
+        shrunk = shrinking.shrink(incident, time_s, folder, view, partial(say, screen))
+        write_record(folder, shrunk)
+        sentences = list(findings(shrunk))
+        say(screen, "\n".join(["", *sentences, f"Every trial: {folder / RECORD}"]))
+        if not shrunk.kept or shrunk.load is None:
+            say(screen, "No scenario was written.")
+            raise typer.Exit(_BY_ENDING.get(shrunk.ending, Exit.INCONCLUSIVE))
+
+        kept = Candidate(shrunk.kept, shrunk.load)
+        smaller = smaller_scenario(incident, kept, shrunk.quiet_s, out.parent / out.stem)
+        data = as_written(make_plan(smaller.scenario, seed), out.parent)
+        remarks = [*smaller.remarks, *secret_remarks(data)]
+        # Why a run broke may quote this machine's paths, which have no place in a file that is kept.
+        head = [
+            f"Shrunk from {scenario.name}, with seed {seed}.",
+            *sentences[bool(shrunk.reason) :],
+            *remarks,
+        ]
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(commented(data, head, _ABOVE), encoding="utf-8")
+        say(screen, "\n".join([f"\nScenario: {out}", *remarks]))
+
+        confirmed = True
+        if confirm and shrunk.ending in ("settled", "out_of_time"):
+            confirmed, sentence = confirmation(
+                smaller, trial(smaller.scenario, seed, folder / "confirm", view)
+            )
+            say(screen, f"\n{sentence}\nReport: {folder / 'confirm' / 'report.html'}")
+    usual = Exit.PASS if shrunk.is_complete and confirmed else Exit.INCONCLUSIVE
+    raise typer.Exit(_BY_ENDING.get(shrunk.ending, usual))
+
+
+def _seconds(given: str) -> float:
+    from tailfault import units
+
+    try:
+        return units.DURATION.parse(given)
+    except ValueError as error:
+        raise BadInput(f"--time: {error}") from None
+
+
+def _check_free(out: Path, folder: Path, files: list[Path]) -> None:
+    from tailfault.store.writer import check_free
+
+    for file in files:
+        if file.is_file() or file.is_dir():
+            raise BadInput(
+                f"{file} already exists and is never overwritten; remove it or choose another --out"
+            )
+        check_free(file)
+    if folder.resolve().is_relative_to(out.resolve()):
+        raise BadInput("--out is the file to write, and --runs a folder; give them different names")
+    try:
+        check_free(folder)
+    except BadInput as error:
+        raise BadInput(str(error).replace("--out", "--runs")) from None

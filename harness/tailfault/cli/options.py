@@ -8,6 +8,16 @@ import typer
 ScenarioFile = Annotated[
     Path, typer.Argument(help="A scenario file.", metavar="SCENARIO", show_default=False)
 ]
+ScenarioOrRun = Annotated[
+    Path,
+    typer.Argument(
+        help="A scenario file, or the folder of a run to repeat.", metavar="SCENARIO", show_default=False
+    ),
+]
+AllowChanged = Annotated[
+    bool,
+    typer.Option("--allow-changed-inputs", help="Repeat a run even though its input files have changed."),
+]
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new or empty folder for the run. Default: runs/NAME-TIME."),

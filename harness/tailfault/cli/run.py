@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tailfault.cli.options import Out, ScenarioFile, Seed
+from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed
 from tailfault.cli.report import Judged, judge_folder
 
 _USUAL_WEB_PORT = 8089
@@ -26,7 +26,7 @@ class RunCommand(TyperCommand):
 
 
 def run(
-    scenario: ScenarioFile,
+    scenario: ScenarioOrRun,
     out: Out = None,
     seed: Seed = None,
     yes: Annotated[
@@ -41,9 +41,10 @@ def run(
             help=f"Watch in Locust's web UI, on loopback; port {_USUAL_WEB_PORT} unless one is given.",
         ),
     ] = None,
+    allow_changed: AllowChanged = False,
 ) -> None:
-    """Run a scenario, judge it, and save a report."""
-    raise typer.Exit(run_scenario(scenario, out, seed, yes, web_port=web).exit_code)
+    """Run a scenario or repeat a saved run, judge it, and save a report."""
+    raise typer.Exit(run_scenario(scenario, out, seed, yes, allow_changed, web_port=web).exit_code)
 
 
 def run_scenario(
@@ -51,6 +52,7 @@ def run_scenario(
     out: Path | None,
     seed: int | None,
     yes: bool,
+    allow_changed: bool = False,
     notes: tuple[str, ...] = (),
     web_port: int | None = None,
 ) -> Judged:
@@ -58,14 +60,19 @@ def run_scenario(
     from tailfault.cli.screen import complain, console
     from tailfault.experiments.run import run_plan
     from tailfault.scenario.plan import make_plan
-    from tailfault.scenario.scenario import load_scenario
+    from tailfault.scenario.saved_run import open_scenario
 
-    scenario = load_scenario(path)
+    opened = open_scenario(path, allow_changed)
+    scenario = opened.scenario
     # A fresh seed by default, because the test's error rate rests on the order being drawn at random.
     seed = next(each for each in (seed, scenario.outline.seed, secrets.randbelow(10**9)) if each is not None)
-    folder = out or Path("runs", f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S}")
+    name = "again" if opened.saved else path.stem
+    folder = out or Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
+    plan = make_plan(scenario, seed)
     with LiveView(console(), yes) as view:
-        ending = run_plan(make_plan(scenario, seed), folder, view, notes, web_port)
+        for note in opened.notes_on(plan):
+            view.say(note)
+        ending = run_plan(plan, folder, view, (*notes, *opened.notes_on(plan)), web_port)
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:

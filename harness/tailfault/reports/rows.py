@@ -9,7 +9,6 @@ from pathlib import Path
 from tailfault.analysis.percentiles import label
 from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
 from tailfault.reports import wording
-from tailfault.store.layout import SCENARIO
 from tailfault.store.model import Manifest
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
@@ -127,10 +126,7 @@ def repeat_command(run: Manifest, folder: Path) -> str:
     """Empty for an imported run that kept none."""
     if run.origin:
         return shlex.join(run.origin.command)
-    scenario = str(folder / SCENARIO)
-    return shlex.join(
-        ["tailfault", "run", "./" * scenario.startswith("-") + scenario, "--seed", str(run.seed)]
-    )
+    return shlex.join(["tailfault", "run", "./" * str(folder).startswith("-") + str(folder)])
 
 
 def is_simulated(summary: Summary) -> bool:

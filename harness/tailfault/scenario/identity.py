@@ -17,11 +17,13 @@ from tailfault.scenario.scenario import Scenario
 MOST_BYTES_READ = 64 * 2**20
 """Of one input. A larger one is known by its size and by pieces spread evenly over it."""
 
+CREDENTIAL_FILES = ("ca_file", "client_cert", "client_key")
+
 _PIECES = 64
 _LEAST_BYTES_READ = 4096
 _LONGEST_VALUE = 120
 _BESIDE_THE_POINT = ("version", "name", "seed", "slos", "abort_if", "path", "telemetry")
-_CREDENTIALS = ("api_key_env", "ca_file", "client_cert", "client_key")
+_CREDENTIALS = ("api_key_env", *CREDENTIAL_FILES)
 _WHERE_A_LAB_IS = ("name", "project", "addresses", "via", "up_within")
 
 Keys = tuple[str, ...]
@@ -47,17 +49,32 @@ def settings_of(plan: Plan) -> dict[str, str]:
 
 def inputs_of(scenario: Scenario) -> dict[str, str]:
     try:
-        return {".".join(keys): digest_of(path) for keys, path in _paths(scenario) if _bears_on_results(keys)}
+        return {key: digest_of(path) for key, path in input_paths(scenario).items()}
     except OSError as error:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}") from error
 
 
+def input_paths(scenario: Scenario) -> dict[str, Path]:
+    """By the dotted key that names each."""
+    return {".".join(keys): path for keys, path in _paths(scenario) if _bears_on_results(keys)}
+
+
+def all_paths(scenario: Scenario) -> list[Path]:
+    """With those that do not bear on the results, such as certificates."""
+    return [path for _, path in _paths(scenario)]
+
+
+def files_in(folder: Path) -> list[str]:
+    """Without the hidden ones that other tools leave."""
+    found = (each.relative_to(folder) for each in folder.rglob("*") if each.is_file())
+    return sorted(name.as_posix() for name in found if not any(part[0] == "." for part in name.parts))
+
+
 def digest_of(path: Path) -> str:
-    """A folder's is of its files' names and contents, without the hidden ones that other tools leave."""
+    """A folder's is of its files' names and contents."""
     if not path.is_dir():
         return _file_digest(path, MOST_BYTES_READ)
-    found = (each.relative_to(path) for each in path.rglob("*") if each.is_file())
-    names = sorted(name.as_posix() for name in found if not any(part[0] == "." for part in name.parts))
+    names = files_in(path)
     each_bytes = max(MOST_BYTES_READ // max(len(names), 1), _LEAST_BYTES_READ)
     listing = [(name, _file_digest(path / name, each_bytes)) for name in names]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
@@ -91,6 +108,8 @@ def _paths(scenario: Scenario) -> list[tuple[Keys, Path]]:
         "faults": scenario.faults,
         "mitigations": scenario.mitigations,
         "builds": scenario.outline.builds,
+        "recorded": scenario.outline.recorded,
+        "telemetry": scenario.outline.telemetry,
     }
     return [(keys, value) for keys, value in _leaves(sections, ()) if isinstance(value, Path)]
 

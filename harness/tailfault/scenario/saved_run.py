@@ -1,0 +1,134 @@
+"""A run folder as a scenario to run again, and the copies of its inputs that make that possible anywhere."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tailfault.errors import BadInput
+from tailfault.scenario.document import Document, Keys, read_document
+from tailfault.scenario.identity import CREDENTIAL_FILES, digest_of, files_in, input_paths
+from tailfault.scenario.left_out import with_secrets, with_texts
+from tailfault.scenario.plan import Plan
+from tailfault.scenario.scenario import Scenario, scenario_in
+from tailfault.store.layout import MANIFEST, SCENARIO
+from tailfault.store.model import Manifest
+from tailfault.store.reader import open_run
+
+COPIES = "inputs"
+MOST_BYTES_COPIED = 16_000_000
+"""Of all of a run's inputs together."""
+NO_COPIES = "TAILFAULT_NO_INPUT_COPIES"
+
+_COPIED = ("frames", "prompts", "trace", "series", "tokenizer", "requests", "rtt")
+"""Request bodies, locustfiles and labs' files are where people write passwords, so they are never copied."""
+_PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+
+
+class Opened(NamedTuple):
+    scenario: Scenario
+    saved: Manifest | None = None
+    notes: tuple[str, ...] = ()
+
+    def notes_on(self, plan: Plan) -> tuple[str, ...]:
+        """With one more if the plan does not repeat the saved run."""
+        if self.saved is None or (plan.seed, plan.schedule.windows) == (self.saved.seed, self.saved.windows):
+            return self.notes
+        if plan.seed != self.saved.seed:
+            return (*self.notes, f"Its seed was {self.saved.seed}, so the arrivals and the order differ.")
+        return (*self.notes, f"Its windows differ: {SCENARIO} was edited, or another version planned them.")
+
+
+def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> Opened:
+    """From a scenario file or a run folder. Unless `to_send`, a missing secret is only noted."""
+    if not path.is_dir():
+        return _opened(read_document(path), path.stem, None, [], to_send)
+    if not (path / MANIFEST).is_file():
+        raise BadInput(f"{path} is a folder with no {MANIFEST}; give a scenario file, or the folder of a run")
+    saved = open_run(path).manifest
+    if saved.origin:
+        raise BadInput(
+            f"{path} holds results imported from {saved.origin.tool}, and no scenario to run; "
+            "`tailfault report` judges them again"
+        )
+    notes = [f"This repeats the run of {saved.name} that began at {saved.started_at}."]
+    if not saved.settings:
+        notes.append("That run saved no hashes of its inputs, so they cannot be checked.")
+    document = _relocated(read_document(path / SCENARIO), path, saved.inputs, allow_changed, notes)
+    return _opened(document, saved.name, saved, notes, to_send)
+
+
+def _opened(document: Document, name: str, saved: Manifest | None, notes: list[str], to_send: bool) -> Opened:
+    document, missing = with_secrets(document)
+    if missing and to_send:
+        raise BadInput("\n".join(missing))
+    return Opened(scenario_in(document, name), saved, (*notes, *missing))
+
+
+def copy_inputs(scenario: Scenario, digests: Mapping[str, str], folder: Path) -> Iterator[str]:
+    """Copies those that are small and hold no secret. Gives a sentence for each copy that failed."""
+    room = 0 if os.environ.get(NO_COPIES) else MOST_BYTES_COPIED
+    for key, path in input_paths(scenario).items():
+        copy = _copy_of(folder, digests[key], path.name)
+        if not room or key.rpartition(".")[2] not in _COPIED or copy.exists():
+            continue
+        try:
+            files = {path / name: copy / name for name in files_in(path)} if path.is_dir() else {path: copy}
+            size = sum(each.stat().st_size for each in files)
+            only_pictures = all(each.suffix.lower() in _PICTURES for each in files)
+            if size > room or not (only_pictures if path.is_dir() else path.is_file()):
+                continue
+            room -= size
+            for original, place in files.items():
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(original, place)
+        except OSError as error:
+            shutil.rmtree(copy.parent, ignore_errors=True)
+            yield f"{key} was not copied into the run folder: {error.strerror or error}."
+
+
+def _is_there(path: Path) -> bool:
+    """A colleague's home folder may be closed to us, which is no reason to stop looking."""
+    return os.access(path, os.R_OK)
+
+
+def _copy_of(folder: Path, digest: str, name: str) -> Path:
+    """It keeps its name, which may say what kind of file it is."""
+    return folder / COPIES / digest[:16] / name
+
+
+def _relocated(
+    document: Document, folder: Path, digests: Mapping[str, str], allow_changed: bool, notes: list[str]
+) -> Document:
+    complaints: list[str] = []
+
+    def find(keys: Keys, text: str) -> str:
+        key = ".".join(map(str, keys))
+        if key not in digests and (keys[-1] not in CREDENTIAL_FILES or "body" in keys):
+            return text
+        old = folder / text
+        places = [old, folder.resolve().parent / old.name, folder / old.name]
+        if key not in digests:
+            return str(next((each for each in places if _is_there(each)), old).absolute())
+        found = [each for each in (_copy_of(folder, digests[key], old.name), *places) if _is_there(each)]
+        if same := next((each for each in found if digest_of(each) == digests[key]), None):
+            return str(same.absolute())
+        if not found:
+            problem = f"{old} is gone, and the run has no copy; put {old.name} there or beside {folder}"
+        elif allow_changed:
+            notes.append(f"{key} differs from that run's: {found[0].name} has changed.")
+            return str(found[0].absolute())
+        else:
+            problem = f"{found[0]} differs from what the run used; restore it, or add --allow-changed-inputs"
+        complaints.append(document.complaint(problem, *keys))
+        return text
+
+    try:
+        data = with_texts(document.data, find)
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be read: {error.strerror}") from error
+    if complaints:
+        raise BadInput("\n".join(complaints))
+    return replace(document, data=data)
