@@ -31,20 +31,30 @@ def read(tmp_path):
 
 
 def points(series, zero=0):
-    return [(round(at - zero, 3), round(value, 6)) for at, value in zip(series.at_s, series.values, strict=True)]
+    return [
+        (round(at - zero, 3), round(value, 6)) for at, value in zip(series.at_s, series.values, strict=True)
+    ]
 
 
 def spans(evidence, zero=NOON):
-    return [(each.label, round(each.start_s - zero, 3), round(each.end_s - zero, 3)) for each in evidence.events]
+    return [
+        (each.label, round(each.start_s - zero, 3), round(each.end_s - zero, 3)) for each in evidence.events
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "facts"),
     [
-        ("ping/centos-7.7_ping-hostname-O.out", ["19 replies in 27.6 ms to 36.7 ms", "1 reported as unanswered"]),
+        (
+            "ping/centos-7.7_ping-hostname-O.out",
+            ["19 replies in 27.6 ms to 36.7 ms", "1 reported as unanswered"],
+        ),
         ("ping/centos-7.7_ping-ip-dup.out", ["2 replies", "19 duplicates"]),
         ("ping/pi_ping-ip-O-D.out", ["0 replies", "4 reported as unanswered"]),
-        ("flent/rrul_icmp_rtt.csv", ["682 readings", "65 lost", "149.8 s", "10.4 ms / 47.8 ms / 319 ms / 404 ms"]),
+        (
+            "flent/rrul_icmp_rtt.csv",
+            ["682 readings", "65 lost", "149.8 s", "10.4 ms / 47.8 ms / 319 ms / 404 ms"],
+        ),
         ("mahimahi/ATT-LTE-driving-2016.up", ["19,101 lines over 120 s", "1.91Mbit/s", "gap 4,061 ms"]),
     ],
 )
@@ -135,9 +145,15 @@ def test_stamps_in_whole_seconds_still_give_an_even_beat(read, spelling):
     assert at_s - NOON == approx(0.1 + 0.2 * np.arange(100), abs=0.15)
 
 
+def test_two_pings_in_one_file_are_pointed_out(read):
+    assert "two pings" in " ".join(read(reply(7, 1) + reply(7, 50)).notes)
+
+
 def test_runs_to_other_targets_are_other_series(read):
     other = HEADER.replace("gpu", "cam")
-    runs = [f"{NOON + 60 * at}\n{header}{reply(1, at + 1)}" for at, header in enumerate((HEADER, other, HEADER))]
+    runs = [
+        f"{NOON + 60 * at}\n{header}{reply(1, at + 1)}" for at, header in enumerate((HEADER, other, HEADER))
+    ]
     first, second = read("".join(runs)).series
     assert (points(first, NOON), points(second, NOON)) == ([(0, 1), (120, 3)], [(60, 2)])
 
@@ -146,6 +162,12 @@ def test_a_table_gives_a_series_for_each_column(read):
     rtt, loss = read(SAMPLES["series.csv"]).series
     assert points(rtt, NOON) == [(0, 10.5), (1, 11.25), (2, inf), (3, 1250.5)]
     assert points(loss, NOON) == [(0, 0), (1, 0.025), (3, 0.5)]
+
+
+@pytest.mark.parametrize(("numbers", "lost"), [((65535, 1), 1), ((40000, 1, 3), 1), ((5, 7, 6), 0)])
+def test_a_tables_sequence_may_wrap_start_again_or_come_late(read, numbers, lost):
+    rows = "".join(f"{at},{number},1\n" for at, number in enumerate(numbers))
+    assert np.isinf(read(f"time,seq,rtt_ms\n{rows}").series[0].values).sum() == lost
 
 
 def test_grafana_exports_old_and_new(read):
@@ -210,7 +232,7 @@ def test_link_messages_pair_into_outages(read):
          "(to gpu), changed state to {}", "down", "up"),
         ("Ethernet1/1", "2024 May  1 12:00:0{} sw %ETHPORT-5-IF_{}: Interface Ethernet1/1 is so",
          "DOWN_LINK_FAILURE", "UP"),
-        ("ge-0/0/1", "<28>1 2024-05-01T12:00:0{}.000Z sw mib2d 12 SNMP_TRAP_LINK_{} - ifIndex 5, ifName ge-0/0/1",
+        ("ge-0/0/1", "<28>1 2024-05-01T12:00:0{}.000Z sw mib2d 12 SNMP_TRAP_LINK_{} - ifName ge-0/0/1",
          "DOWN", "UP"),
     ],
 )  # fmt: skip
@@ -219,7 +241,9 @@ def test_each_dialect_of_link_message(read, interface, line, down, up):
 
 
 def test_dmesg_counts_from_its_first_line_and_a_disk_is_no_link(read):
-    text = "[   10.000000] ata1: link down\n[   12.500000] eth0: Link is Down\n[   13.000000] eth0: Link is Up\n"
+    text = (
+        "[   10.000000] ata1: link down\n[   12.500000] eth0: Link is Down\n[   13.000000] eth0: Link is Up\n"
+    )
     evidence = read(text)
     assert (evidence.dated, spans(evidence, 0)) == (False, [("eth0", 2.5, 3)])
 
@@ -254,6 +278,7 @@ def test_a_mahimahi_trace_keeps_its_gap(read):
         (matrix(({"__name__": "node_network_receive_bytes_total"}, ["1"])), "is a counter"),
         ("2: eth0: <BROADCAST> mtu 1500\n", "file:1: this link message has no time"),
         ("May  1 12:00:00 h cron[1]: started\n", "no message that a link went down"),
+        (HEADER + "\0\0", "not a text file"),
         ("1\n" * 60 + "0\n", "file:61: 0 follows 1"),
     ],
 )
@@ -267,7 +292,12 @@ def test_it_names_no_host_and_reads_the_same_however_it_was_saved(read, name):
     text = SAMPLES[name]
     evidence = read(text)
     assert "example" not in repr(evidence) and "192.0" not in repr(evidence)
-    for saved in (text.replace("\n", "\r\n").encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))):
+    pasted = "\x1b[32m" + text.replace(" ", "\u00a0") if name.endswith(".txt") else text
+    for saved in (
+        pasted,
+        text.replace("\n", "\r\n").encode("utf-16"),
+        gzip.compress(text.encode("utf-8-sig")),
+    ):
         assert repr(read(saved)) == repr(evidence)
 
 

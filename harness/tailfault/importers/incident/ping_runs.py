@@ -121,7 +121,7 @@ class PingLog:
             self._open = None
         run, probe = self._reach(sequence)
         if probe < 0 or math.isfinite(run.rtt_ms[probe]):
-            self.seen["duplicates" if probe >= 0 else "unread"] += 1
+            self.seen["strays"] += 1
             return
         run.rtt_ms[probe] = rtt_ms
         if stamp := self._stamp(text, run):

@@ -30,6 +30,7 @@ _EMPTY = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none|undefined|no data)$"
 _WITH_UNIT = r"^(?P<number>.*?\d)[\s\x{a0}\x{202f}]*(?P<unit>[%\pL][\pL/]*)$"
 _BATCH_ROWS = 20_000
 _WRAP = 65_536
+_LONGEST_GAP_AT_WRAP = 5_000
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,10 @@ def _with_losses(
     order = np.argsort(at_s, kind="stable")
     sequence = _numbers(cells)[order]
     steps = np.diff(sequence, prepend=sequence[0])
-    probes = np.cumsum(np.where(steps < -_WRAP / 2, steps % _WRAP, steps)).astype(np.int64)
+    # A step back is a late row, the count wrapping, or else a new run.
+    wrapped = (steps < 0) & (steps % _WRAP < _LONGEST_GAP_AT_WRAP)
+    restarted = (steps < 0) & (sequence <= 1)
+    probes = np.cumsum(np.select([wrapped, restarted], [steps % _WRAP, 1], steps)).astype(np.int64)
     require_room(int(np.ptp(probes)), table.file.path)
     known, firsts = np.unique(probes, return_index=True)
     missing = np.setdiff1d(np.arange(known[0], known[-1]), known, assume_unique=True)

@@ -1,5 +1,6 @@
 """Tells by its content which kind of text evidence a file is, and reads it."""
 
+import re
 from pathlib import Path
 
 from tailfault.errors import BadInput
@@ -15,12 +16,13 @@ from tailfault.importers.incident.prometheus_json import (
 )
 from tailfault.importers.incident.series_header import find_header
 from tailfault.importers.incident.series_table import read_series_table
-from tailfault.importers.incident.text_lines import LINE_CHARACTERS, MAX_TEXT_BYTES
+from tailfault.importers.incident.text_lines import LINE_CHARACTERS, MAX_TEXT_BYTES, plain_text
 from tailfault.workloads.files import InputFile
 
 _TOP_LINES = 200
 _HEADER_CHARACTERS = 50_000
 _ANY_SIZE = 2**62
+_TEXT = re.compile(rb"[\t\n\r -~]*")
 
 
 def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
@@ -46,13 +48,12 @@ def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
 
 def _top(file: InputFile) -> list[str]:
     """Its first lines; none if it is not text."""
-    opening = file.opening(4096)
     try:
         piece = next(file.pieces(), None)
     except BadInput:
         # Text that turns bad further on deserves its message.
-        if opening.isascii() and b"\0" not in opening and not opening.startswith(b"PAR1"):
+        if _TEXT.fullmatch(file.opening(16)):
             raise
         return []
     lines = piece.text.split(b"\n", _TOP_LINES)[:-1] if piece else []
-    return [text.decode()[:_HEADER_CHARACTERS] for text in lines]
+    return [plain_text(text)[:_HEADER_CHARACTERS] for text in lines]

@@ -1,5 +1,6 @@
 """A text file from an incident, a line at a time, and the limits that all its readers keep to."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,11 +12,17 @@ MAX_READINGS = 2_000_000
 MAX_SERIES = 100
 LINE_CHARACTERS = 1_000
 """No pattern sees more of a log's line than this, which bounds the time that one can take."""
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 def numbered_lines(file: InputFile) -> Iterator[tuple[int, str]]:
     for piece in file.pieces():
-        yield from enumerate(piece.text.decode().split("\n")[:-1], piece.first_line)
+        yield from enumerate(plain_text(piece.text).split("\n")[:-1], piece.first_line)
+
+
+def plain_text(data: bytes) -> str:
+    """Without a terminal's colours, or the unbreakable spaces that text gains in a chat or a wiki."""
+    return _COLOUR.sub("", data.decode()).replace("\u00a0", " ")
 
 
 def require_room(readings: int, place: Path | str) -> None:
