@@ -171,7 +171,7 @@ def _movement(timed: TimeEvidence) -> str:
     low, high = figures.interval or (None, None)
     if figures.effect is None or low is None or high is None:
         return times
-    return f"{times} ({change(figures.effect)}; 95% interval {change(low)} to {change(high)})"
+    return f"{times} ({change(figures.effect)} block by block; 95% interval {change(low)} to {change(high)})"
 
 
 def _failures(failures: FailureEvidence) -> str:

@@ -30,9 +30,14 @@ def junit_xml(summary: Summary) -> bytes:
         for row in rows.slo_rows(summary)
     )
     SubElement(suite, "system-out").text = "\n".join(map(printable, _narrative(summary)))
+    return finished(root, suite)
+
+
+def finished(root: Element, suite: Element) -> bytes:
+    """The document, with its counts filled in."""
+    counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for counted in (root, suite):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
-            counted.set(attribute, str(len(suite.findall(f".//{tag}"))))
+        counted.attrib |= {name: str(len(suite.findall(f".//{tag}"))) for name, tag in counts.items()}
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
@@ -53,12 +58,14 @@ def _run_case(summary: Summary) -> Element:
     shown_by_an_slo = any(slo.verdict == summary.verdict for slo in summary.slos)
     details = [*summary.warnings, *summary.ending.leftovers]
     if summary.verdict == "fail" and not shown_by_an_slo:
-        case.append(add_problem("failure", "fail", summary.headline, details))
+        case.append(problem_element("failure", "fail", summary.headline, details))
     elif summary.ending.leftovers:
-        case.append(add_problem("error", "leftovers", "Clean-up is incomplete.", details))
+        case.append(problem_element("error", "leftovers", "Clean-up is incomplete.", details))
     elif not summary.valid or (summary.verdict == "inconclusive" and not shown_by_an_slo):
         case.append(
-            add_problem("error", "inconclusive" if summary.valid else "invalid", summary.headline, details)
+            problem_element(
+                "error", "inconclusive" if summary.valid else "invalid", summary.headline, details
+            )
         )
     return case
 
@@ -73,7 +80,7 @@ def _slo_case(row: rows.SloRow, harm: Harm | None) -> Element:
     else:
         details = [slo.reason, *(_diagnosis(harm) if harm else [])]
         case.append(
-            add_problem("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, details)
+            problem_element("failure" if slo.verdict == "fail" else "error", slo.verdict, finding, details)
         )
     return case
 
@@ -105,7 +112,7 @@ def _diagnosis(harm: Harm) -> list[str]:
     ]
 
 
-def add_problem(tag: str, kind: str, message: str, details: list[str]) -> Element:
+def problem_element(tag: str, kind: str, message: str, details: list[str]) -> Element:
     problem = element(tag, type=kind, message=message)
     problem.text = "\n".join(map(printable, details))
     return problem

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from rich import box
 from rich.console import Console
@@ -13,6 +13,7 @@ from rich.text import Text
 from tailfault.analysis.path.budgets import NOT_MEASURED, length_of, limit_of
 from tailfault.analysis.path.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
 from tailfault.analysis.wording import duration, percent
+from tailfault.reports.junit import finished
 from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
 from tailfault.reports.wording import printable
 
@@ -76,12 +77,7 @@ def _junit(result: CheckResult) -> bytes:
         case = SubElement(suite, "testcase", classname="tailfault.path", name="a budget was judged")
         SubElement(case, "error", type="inconclusive", message="the scenario sets no budget")
     SubElement(suite, "system-out").text = "\n".join(map(printable, result.notes))
-    for counted in (root, suite):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
-            counted.set(attribute, str(len(suite.findall(f".//{tag}"))))
-    indent(root)
-    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
+    return finished(root, suite)
 
 
 def _tally(result: CheckResult) -> str:

@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from prometheus_client.core import CollectorRegistry, GaugeMetricFamily
 from prometheus_client.openmetrics.exposition import generate_latest
@@ -13,7 +13,7 @@ from tailfault.analysis.gate.decision import Decision
 from tailfault.analysis.gate.entries import Outcome
 from tailfault.errors import Exit
 from tailfault.reports.gate import rows
-from tailfault.reports.junit import add_problem, element
+from tailfault.reports.junit import element, finished, problem_element
 from tailfault.reports.markdown import MOST_BYTES
 from tailfault.reports.room import Room, fitted
 from tailfault.reports.tables import csv_table, markdown_list, markdown_table, markdown_text
@@ -31,16 +31,13 @@ def gate_junit(decision: Decision) -> bytes:
     whole = element("testcase", classname="tailfault.gate", name="the run passes the gate")
     if decision.exit_code != Exit.PASS:
         tag = "failure" if decision.exit_code == Exit.FAIL else "error"
-        whole.append(add_problem(tag, decision.ruling.outcome, decision.headline, list(decision.warnings)))
+        whole.append(
+            problem_element(tag, decision.ruling.outcome, decision.headline, list(decision.warnings))
+        )
     suite.extend([whole, *(_case(check, decision) for check in decision.checks)])
     said = (decision.headline, rows.standing(decision), *decision.warnings)
     SubElement(suite, "system-out").text = "\n".join(map(printable, said))
-    counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-    for counted in (root, suite):
-        counted.attrib |= {name: str(len(suite.findall(f".//{tag}"))) for name, tag in counts.items()}
-    indent(root)
-    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
+    return finished(root, suite)
 
 
 def _case(check: Check, decision: Decision) -> Element:
@@ -53,7 +50,7 @@ def _case(check: Check, decision: Decision) -> Element:
     elif tone == "plain" or decision.exit_code == Exit.PASS:
         case.append(element("skipped", message=finding))
     else:
-        case.append(add_problem("failure" if tone == "fail" else "error", check.status, finding, []))
+        case.append(problem_element("failure" if tone == "fail" else "error", check.status, finding, []))
     return case
 
 
