@@ -248,6 +248,11 @@ def test_dmesg_counts_from_its_first_line_and_a_disk_is_no_link(read):
     assert (evidence.dated, spans(evidence, 0)) == (False, [("eth0", 2.5, 3)])
 
 
+def test_a_host_is_no_interface(read):
+    line = "Jan  1 00:00:11 gpu.example app[1]: peer.example: link down\n"
+    assert len(read(SAMPLES["syslog.txt"] + line).events) == 2
+
+
 def test_one_hosts_link_does_not_end_anothers_outage(read):
     lines = ((1, "a", "Lost"), (2, "b", "Gained"), (4, "a", "Gained"))
     text = "".join(f"May  1 12:00:0{at} {host} networkd[1]: eth0: {how} carrier\n" for at, host, how in lines)

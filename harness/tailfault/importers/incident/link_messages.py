@@ -28,7 +28,8 @@ _MESSAGES = tuple(
     )
 )
 _UP = ("up", "connected", "gained carrier", "carrier acquired", "ready")
-_NO_INTERFACE = re.compile(r"ata\d.*|kernel|pciehp|Slot.*")
+_NO_INTERFACE = re.compile(r"ata\d.*|kernel|pciehp|Slot.*|.*\.[A-Za-z].*")
+"""A disk, a slot or a host can have a link too."""
 
 
 class Change(NamedTuple):
