@@ -41,8 +41,11 @@ def run_plan(
         for note in scrapers.notes:
             audience.say(note)
         notes = (*notes, *scrapers.notes)
-        with closing(RunWriter(folder, manifest_of(rig, notes), rig.plan.resolved_yaml())) as writer:
+        manifest = manifest_of(rig, notes)
+        with closing(RunWriter(folder, manifest, rig.plan.resolved_yaml())) as writer:
             writer.add_recordings(rig.plan.recordings)
+            for failure in copy_inputs(plan.scenario, manifest.inputs, folder):
+                audience.say(failure)
             audience.begin(rig.plan)
             play = _Play(rig, scrapers, writer, audience)
             ending = play.to_the_end(interruption)
