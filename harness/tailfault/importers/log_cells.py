@@ -90,7 +90,7 @@ class Sheet:
         with self.reading(role) as cells:
             if pa.types.is_duration(cells.type):
                 cells, unit = cells.cast(pa.int64()), cells.type.unit
-            ms = _numbers(cells) * (1000 / PER_SECOND[unit])
+            ms = numbers_in(cells) * (1000 / PER_SECOND[unit])
             known = np.isfinite(ms) & (ms >= 0)
             if needed is not None:
                 require(known | ~needed, "is not a length of time, which a request that succeeded must have")
@@ -165,7 +165,7 @@ _OUTCOME_BY: dict[Role, Callable[[str], int]] = {
 }
 
 
-def _numbers(cells: pa.Array) -> Floats:
+def numbers_in(cells: pa.Array) -> Floats:
     if cells.type != pa.string():
         return _floats(cells)
     try:

@@ -20,7 +20,7 @@ from tailfault.importers.incident.readings import Meaning
 from tailfault.importers.incident.series_header import Header
 from tailfault.importers.incident.stamps import LocalTimes, zone_notes
 from tailfault.importers.incident.text_lines import numbered_lines, require_few_series, require_room
-from tailfault.importers.log_cells import _numbers
+from tailfault.importers.log_cells import numbers_in
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.workloads.cells import BadCell, TimeColumn, require
 from tailfault.workloads.files import InputFile
@@ -190,7 +190,7 @@ def _values(cells: pa.Array, meaning: Meaning, hints: Hints, what: str) -> tuple
     lost, empty = (np.asarray(pc.match_substring_regex(cells, words)) for words in (_LOST, _EMPTY))
     parts = pc.extract_regex(cells, _WITH_UNIT)
     has_unit = np.asarray(parts.is_valid())
-    numbers = _numbers(pc.if_else(lost | empty, "nan", pc.if_else(has_unit, parts.field("number"), cells)))
+    numbers = numbers_in(pc.if_else(lost | empty, "nan", pc.if_else(has_unit, parts.field("number"), cells)))
     written = pc.if_else(has_unit, parts.field("unit"), "").dictionary_encode()
     indices = np.asarray(written.indices)
     quantity, factors = meaning.quantity, np.ones(len(cells))
@@ -224,7 +224,7 @@ def _with_losses(
     with table.reading("the sequence number", cells, rows):
         require(pc.match_substring_regex(cells, r"^\d{1,9}(?:[.,]0+)?$"), "is not a whole number")
     order = np.argsort(at_s, kind="stable")
-    sequence = _numbers(cells)[order]
+    sequence = numbers_in(cells)[order]
     steps = np.diff(sequence, prepend=sequence[0])
     # A step back is a late row, the count wrapping, or else a new run.
     wrapped = (steps < 0) & (steps % _WRAP < _LONGEST_GAP_AT_WRAP)
