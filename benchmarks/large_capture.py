@@ -76,7 +76,7 @@ def measure(path: Path, kind: str) -> None:
     took_s, cpu_s = time.perf_counter() - began_s, time.process_time() - began_cpu_s
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     print(
-        f"{kind}: {path.stat().st_size / 1e6:.0f} MB, {evidence.facts}: {took_s:.1f} s ({cpu_s:.1f} s of CPU), "
+        f"{kind}: {path.stat().st_size / 1e6:.0f} MB, {evidence.facts}: {took_s:.1f} s (CPU {cpu_s:.1f} s), "
         f"peak RSS {peak_mb:.0f} MB, {len(shares)} progress reports, {len(evidence.events)} events, "
         f"median round trip {np.median(evidence.series[0].values):.2f} ms"
     )
