@@ -1,19 +1,20 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tailfault.analysis.analyse import analyse
 from tailfault.analysis.shrink.search import Candidate
+from tailfault.cli.incident_shrink import shrink
 from tailfault.errors import BadInput
 from tailfault.experiments.shrink.incident import Incident
 from tailfault.experiments.shrink.shrinking import Shrinking
-from tailfault.experiments.shrink.smaller import smaller_scenario
+from tailfault.experiments.shrink.smaller import Smaller, confirmation, smaller_scenario
 from tailfault.reports.shrink import findings
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.writing import as_written, commented
-from tests.analysis.simulate import Fault, Unary, simulate
+from tests.analysis.simulate import Fault, Unary, simulate, slo
 
 TIMES = {"a": 10, "b": 100, "c": 100.5, "d": 101, "e": 200, "f": 300}
 API = {"kind": "http", "rate": "50/s"}
@@ -153,11 +154,38 @@ def test_what_a_switchback_cannot_hold_stays_a_timeline(tmp_path, episodes, mode
     assert make_plan(open_scenario(tmp_path / "smaller.yaml").scenario, 1).schedule.mode == mode
 
 
+@pytest.mark.parametrize(("added_ms", "words"), [(200, "Confirmed: a is blamed"), (40, "no SLO failed")])
+def test_it_is_confirmed_only_by_blame_and_a_failed_slo_together(added_ms, words):
+    objectives = [slo("api", "latency", 90, 150, ("control", "a"))]
+    summary = analyse(simulate(faults={"a": Fault(add_ms=added_ms)}, objectives=objectives)).summary
+    confirmed, sentence = confirmation(Smaller(None, "a", ()), summary)
+    assert (confirmed, words in sentence) == (added_ms == 200, True)
+
+
 @pytest.mark.parametrize(
-    ("words", "complaint"), [("--out incident.yaml", "exists"), ("--out s.yaml --time 5s", "once")]
+    ("out", "time", "words"), [("incident.yaml", "9min", "exists"), ("s.yaml", "5s", "once")]
 )
-def test_the_command_refuses_before_it_plays(tailfault, words, complaint):
-    incident_in(tailfault.folder)
-    assert tailfault("incident", "shrink", "incident.yaml", *words.split()) == 2
-    assert complaint in tailfault.output
-    assert [Path(each).name for each in tailfault.folder.iterdir()] == ["incident.yaml"]
+def test_the_command_refuses_before_it_plays(tmp_path, out, time, words):
+    incident_in(tmp_path)
+    with pytest.raises(BadInput, match=words):
+        shrink(tmp_path / "incident.yaml", tmp_path / out, tmp_path / "runs", time)
+    assert [each.name for each in tmp_path.iterdir()] == ["incident.yaml"]
+
+
+@pytest.mark.usefixtures("namespaces")
+def test_a_real_shrink_writes_a_switchback(tailfault):
+    incident_in(
+        tailfault.folder,
+        workloads={"api": {"kind": "http", "rate": "30/s", "arrivals": "constant"}},
+        faults={"a": {"kind": "delay", "link": "wan", "delay": "600ms"}},
+        schedule={
+            "duration": "1h",
+            "washout": "350ms",
+            "timeline": [{"fault": "a", "at": "9min", "for": "0.7s"}],
+        },
+        slos=[{"workload": "api", "latency": {"p50": "300ms"}}],
+    )
+    assert tailfault("incident", "shrink", "incident.yaml", "--out", "small.yaml", "--runs", "trials") == 0
+    record = json.loads((tailfault.folder / "trials/shrink.json").read_text())
+    assert (record["kept"], record["minimal"]) == ([0], True)
+    assert open_scenario(tailfault.folder / "small.yaml").scenario.conditions == ["control", "a", "placebo"]
