@@ -19,6 +19,7 @@ def saved_run(root, **workloads):
     mine.mkdir()
     (mine / "trace.csv").write_text("time_s\n" + "".join(f"{row / 10}\n" for row in range(50)))
     (mine / "login.json").write_text('{"password": "hunter2"}')
+    (mine / "input.json").write_text('{"inputs": [1, 2]}')
     faults = {"slow": {"kind": "delay", "link": "wan"}}
     (mine / "s.yaml").write_text(json.dumps({"workloads": workloads, "faults": faults}))
     plan = make_plan(open_scenario(mine / "s.yaml").scenario, 5)
@@ -34,7 +35,9 @@ def change(folder, **fields):
 
 
 def test_a_moved_folder_plans_the_same_run_after_its_inputs_are_gone(tmp_path):
-    folder, first = saved_run(tmp_path, **{"a.b": {"kind": "http", "trace": "trace.csv"}})
+    folder, first = saved_run(
+        tmp_path, **{"a.b": {"kind": "http", "trace": "trace.csv", "body_file": "input.json"}}
+    )
     shutil.rmtree(tmp_path / "mine")
     opened = open_scenario(folder.rename(tmp_path / "moved"))
     again = make_plan(opened.scenario, opened.scenario.outline.seed)
@@ -44,7 +47,7 @@ def test_a_moved_folder_plans_the_same_run_after_its_inputs_are_gone(tmp_path):
     assert "Its seed was 5" in opened.notes_on(make_plan(opened.scenario, 6))[-1]
 
 
-def test_a_body_is_never_copied_but_is_looked_for_and_checked(tmp_path):
+def test_a_body_with_a_secret_is_not_copied_but_is_looked_for_and_checked(tmp_path):
     folder, _ = saved_run(tmp_path, api={"kind": "http", "body_file": "login.json"})
     assert not (folder / "inputs").exists()
     body = (tmp_path / "mine/login.json").rename(tmp_path / "elsewhere.json")

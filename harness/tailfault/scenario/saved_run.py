@@ -1,5 +1,6 @@
 """A run folder as a scenario to run again, and the copies of its inputs that make that possible anywhere."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -16,14 +17,15 @@ from tailfault.scenario.scenario import Scenario, scenario_in
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest
 from tailfault.store.reader import open_run
+from tailfault.workloads.secrets import json_secrets
 
 COPIES = "inputs"
 MOST_BYTES_COPIED = 16_000_000
 """Of all of a run's inputs together."""
 NO_COPIES = "TAILFAULT_NO_INPUT_COPIES"
 
-_COPIED = ("frames", "prompts", "trace", "series", "tokenizer", "requests", "rtt")
-"""Request bodies, locustfiles and labs' files are where people write passwords, so they are never copied."""
+_COPIED = ("frames", "prompts", "trace", "series", "tokenizer", "requests", "rtt", "body_file")
+"""Locustfiles and labs' files are where people write passwords, so they are never copied."""
 _PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
 
@@ -80,6 +82,8 @@ def copy_inputs(scenario: Scenario, digests: Mapping[str, str], folder: Path) ->
             only_pictures = all(each.suffix.lower() in _PICTURES for each in files)
             if size > room or not (only_pictures if path.is_dir() else path.is_file()):
                 continue
+            if key.endswith(".body_file") and not _is_harmless_json(path):
+                continue
             room -= size
             for original, place in files.items():
                 place.parent.mkdir(parents=True, exist_ok=True)
@@ -87,6 +91,15 @@ def copy_inputs(scenario: Scenario, digests: Mapping[str, str], folder: Path) ->
         except OSError as error:
             shutil.rmtree(copy.parent, ignore_errors=True)
             yield f"{key} was not copied into the run folder: {error.strerror or error}."
+
+
+def _is_harmless_json(path: Path) -> bool:
+    """By the rule for a `body` that is written in the scenario. Any other kind of body cannot be searched."""
+    try:
+        body = json.loads(path.read_bytes())
+        return isinstance(body, dict) and not json_secrets(body)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _is_there(path: Path) -> bool:

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from tailfault.scenario.identity import all_paths
 from tailfault.scenario.left_out import left_out, with_texts
 from tailfault.scenario.plan import Plan
-from tailfault.shipped import shipped_presets
+from tailfault.shipped import Shelf, shipped_presets
 
 _WIDTH = 108
 
@@ -23,8 +23,16 @@ def as_written(plan: Plan, folder: Path) -> dict[str, Any]:
     data: dict[str, Any] = {"version": outline.version} | _only_set(
         YAML(typ="safe").load(plan.resolved_yaml()), outline
     )
-    for section, entries in ("workloads", scenario.workloads), ("faults", scenario.faults):
-        data[section] = {name: _only_set(data[section][name], each) for name, each in entries.items()}
+    shelves: dict[Shelf, Mapping[str, BaseModel]] = {
+        "workloads": scenario.workloads,
+        "faults": scenario.faults,
+    }
+    for shelf, entries in shelves.items():
+        given = scenario.document.data[shelf]
+        data[shelf] = {
+            name: _over_its_preset(shelf, given[name], _only_set(data[shelf][name], each))
+            for name, each in entries.items()
+        }
     for section in data.keys() & {"simulator", "telemetry"}:
         data[section] = _only_set(data[section], getattr(outline, section))
     if "slos" in data:
@@ -48,11 +56,12 @@ def secret_remarks(data: Mapping[str, Any]) -> list[str]:
 
 def commented(data: Mapping[str, Any], head: Iterable[str], above: Mapping[str, str]) -> str:
     """`above` has a comment for some of the top-level keys."""
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.width, yaml.sort_base_mapping_type_on_output = _WIDTH, False  # type: ignore[assignment]
+    text = io.StringIO()
     text.writelines([*map(_comment, head), "\n"])
     for key, value in data.items():
         text.write(_comment(above.get(key, "")))
+        yaml = YAML(typ="safe", pure=True)
+        yaml.width, yaml.sort_base_mapping_type_on_output = _WIDTH, False  # type: ignore[assignment]
         yaml.default_flow_style = None if isinstance(value, dict | list) else False
         yaml.dump({key: value}, text)
     return text.getvalue()
@@ -62,6 +71,14 @@ def _comment(sentence: str) -> str:
     plain = "".join(each if each.isprintable() else " " for each in sentence)
     lines = textwrap.wrap(plain, _WIDTH, break_long_words=False, break_on_hyphens=False)
     return "".join(f"# {line}\n" for line in lines)
+
+
+def _over_its_preset(shelf: Shelf, given: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """A shipped preset stays a name, since its files lie wherever tailfault is installed."""
+    own = given if isinstance(given, dict) else {"preset": given}
+    if own.get("preset") not in shipped_presets(shelf):
+        return saved
+    return {key: saved.get(key, value) for key, value in own.items()}
 
 
 def _only_set(saved: Mapping[str, Any], settings: BaseModel) -> dict[str, Any]:
