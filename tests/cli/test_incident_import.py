@@ -105,6 +105,17 @@ def test_a_request_log_alone_says_that_it_cannot_tell_network_from_server():
     assert "cannot tell the network from the server" in said
 
 
+def test_link_events_stand_alone_and_yield_to_pings_that_fail_for_longer():
+    line = "2025-03-01T12:00:{}+00:00 gw kernel: e1000e: eth0 NIC Link is {}\n"
+    Path("syslog").write_text(line.format("19.980000", "Down") + line.format("21.500000", "Up"))
+
+    alone, _ = imported("syslog")
+    both, _ = imported("syslog", ping(), out="both.yaml")
+
+    assert timeline(alone) == {"outage": near(5, 1.52, 0.002)}
+    assert timeline(both)["outage"] == near(19.98, 2.97, 0.002)
+
+
 def test_an_undated_file_is_laid_by_a_common_feature_or_by_a_shift():
     files = (ping(), ping("late.log", first_s=12, dated=False), "--interval", "100ms")
 
@@ -233,3 +244,35 @@ def test_a_short_log_of_an_ordinary_path_has_no_episode(shared):
 
     assert "faults" not in scenario
     assert "1 scattered lost probe" in said
+
+
+def odd_series(random):
+    """Stretches of any shape and scale, at uneven and sometimes equal times."""
+    column, scale = [
+        ("rtt_ms", 10 ** random.uniform(-1, 4)),
+        ("loss_percent", 100),
+        ("rate_mbit", 10 ** random.uniform(-2, 4)),
+    ][random.integers(3)]
+    parts = []
+    for count in random.integers(1, 80, random.integers(1, 7)):
+        shapes = (
+            np.full(count, random.random()),
+            np.linspace(*random.random(2), count),
+            random.random(count),
+        )
+        parts.append([*shapes, np.zeros(count), np.ones(count)][random.integers(5)])
+    values = scale * np.concatenate(parts)
+    gaps_s = random.choice([0, 1, 1, 1, 1, 20], len(values)) * 10 ** random.uniform(-2, 1)
+    return pd.DataFrame({"time_s": np.cumsum(gaps_s).round(3), column: values.round(4)})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_series_gives_a_scenario_that_can_be_planned(seed):
+    random = np.random.default_rng(seed)
+    for name in ("a.csv", "b.csv"):
+        odd_series(random).to_csv(name, index=False)
+    flags = [flag for flag in ("--drop-quiet", "--as-recorded", "--baseline") if random.random() < 0.3]
+
+    scenario, _ = imported("a.csv", "b.csv", "--rate", "1/s", *flags)
+
+    assert timeline(scenario).keys() == scenario.get("faults", {}).keys()

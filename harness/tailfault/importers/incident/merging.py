@@ -43,20 +43,21 @@ def _joined(kept: Episode, other: Episode, take_edges: bool) -> Episode:
     kept = replace(kept, files=tuple(dict.fromkeys(kept.files + other.files)))
     if not take_edges or kept.rows:
         return kept
-    # A sharper edge counts if it lies where the first file allows: a link is up before its routes are.
-    if (
-        other.start_blur_s < kept.start_blur_s >= abs(other.start_s - kept.start_s) / 2
-        and other.start_s < kept.end_s
-    ):
+    # A link is up before its routes are, so an outage lasts for as long as any probe surely says.
+    may_widen = kept.kind == "outage" and not other.indirect
+    earlier_s, later_s = kept.start_s - other.start_s, other.end_s - kept.end_s
+    if other.start_s < kept.end_s and _is_better(earlier_s, other.start_blur_s, kept.start_blur_s, may_widen):
         kept = replace(kept, start_s=other.start_s, start_blur_s=other.start_blur_s)
-    if other.end_blur_s < kept.end_blur_s >= abs(other.end_s - kept.end_s) / 2 and other.end_s > kept.start_s:
+    if other.end_s > kept.start_s and _is_better(later_s, other.end_blur_s, kept.end_blur_s, may_widen):
         kept = replace(kept, end_s=other.end_s, end_blur_s=other.end_blur_s)
-    if kept.kind == other.kind == "outage" and not other.indirect:
-        if other.start_s + other.start_blur_s < kept.start_s - kept.start_blur_s:
-            kept = replace(kept, start_s=other.start_s, start_blur_s=other.start_blur_s)
-        if other.end_s - other.end_blur_s > kept.end_s + kept.end_blur_s:
-            kept = replace(kept, end_s=other.end_s, end_blur_s=other.end_blur_s)
     return kept
+
+
+def _is_better(outward_s: float, blur_s: float, kept_blur_s: float, may_widen: bool) -> bool:
+    """Whether another file's edge replaces the kept one: it is sharper and agrees, or it is surely beyond."""
+    if abs(outward_s) <= blur_s + kept_blur_s:
+        return blur_s < kept_blur_s
+    return may_widen and outward_s > 0
 
 
 def _unexplained(episode: Episode, everything: Sequence[Episode]) -> list[Episode]:

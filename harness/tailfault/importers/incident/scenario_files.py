@@ -146,7 +146,9 @@ def _fault(name: str, episode: Episode, beside: _Beside) -> tuple[str, dict[str,
         case "loss":
             return "loss", {"loss": share}
         case "rising-loss":
-            steps = str(min(max(int(episode.length_s * 10), 2), 10))
+            if episode.length_s < 0.2:
+                return "loss", {"loss": share}
+            steps = str(min(int(episode.length_s * 10), 10))
             return "silent_degradation", {
                 "loss": share,
                 "jitter": "0s",

@@ -16,6 +16,8 @@ LAB_BITS_PER_S = 100e6
 _USUAL_RPS, _USUAL_BYTES, _LEAST_BYTES, _MOST_GUESSED_BYTES = 50.0, 4000, 200, 150_000
 _OVER_ANY_MTU_BYTES = 2000
 _USUAL_SERVICE_MS = 15.0
+_LAB_MS = 1.0
+"""What a request takes in the lab, apart from the server."""
 _SLACK_MS = 30.0
 """For the lab's own noise."""
 
@@ -67,7 +69,9 @@ def stand_in(incident: Incident, wishes: Wishes) -> StandIn:
         expected_ms = tail_ms
         if not wishes.url:
             arrivals_s = np.arange(500) / rps if rps else requests.start_s[:2000]
-            service_ms, waits_ms = _fit_service(arrivals_s * 1e3, max(usual_ms - incident.usual_ms, 1))
+            service_ms, waits_ms = _fit_service(
+                arrivals_s * 1e3, max(usual_ms - incident.usual_ms - _LAB_MS, 1)
+            )
             expected_ms = max(tail_ms, float(np.percentile(waits_ms, 95)) + incident.usual_ms)
             notes.append(f"The simulated server is set to the log's quiet median of {duration(usual_ms)}.")
     elif wishes.url:

@@ -47,7 +47,7 @@ def usual_level(values: Floats, least_margin: float, least_share: float) -> Leve
     for _ in range(3):
         # A handful of readings can be close together by luck.
         spread = _spread(np.diff(values[quiet] if quiet.sum() >= _FEWEST_FOR_A_SPREAD else values)) / 2**0.5
-        quiet = smooth <= value + max(least, 2.5 * spread)
+        quiet = smooth <= max(value, smooth.min()) + max(least, 2.5 * spread)
         value = float(np.median(values[quiet]))
     spread = max(spread, _spread(values[quiet] - value))
     margin = max(least, 3 * spread, 0 if quiet.sum() >= _FEWEST_FOR_A_SPREAD else 0.25 * abs(value))
