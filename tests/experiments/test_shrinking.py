@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from tailfault.analysis.analyse import analyse
 from tailfault.analysis.shrink.search import Candidate
 from tailfault.cli.incident_shrink import shrink
 from tailfault.errors import BadInput
+from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.shrink import shrinking
 from tailfault.experiments.shrink.incident import Incident
 from tailfault.experiments.shrink.shrinking import Shrinking
 from tailfault.experiments.shrink.smaller import Smaller, confirmation, smaller_scenario
@@ -189,3 +192,13 @@ def test_a_real_shrink_writes_a_switchback(tailfault):
     record = json.loads((tailfault.folder / "trials/shrink.json").read_text())
     assert (record["kept"], record["minimal"]) == ([0], True)
     assert open_scenario(tailfault.folder / "small.yaml").scenario.conditions == ["control", "a", "placebo"]
+
+
+def test_ctrl_c_while_a_run_cleans_up_still_ends_the_search(tmp_path, monkeypatch):
+    def cleaning_up(*_):
+        with Interruption() as interruption:
+            interruption.defer()
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(shrinking, "trial", cleaning_up)
+    assert shrinking.shrink(incident_in(tmp_path), 600, tmp_path, None, print).ending == "interrupted"
