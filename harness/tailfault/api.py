@@ -16,7 +16,8 @@ from tailfault.experiments.progress import Progress
 from tailfault.experiments.trial import trial
 from tailfault.scenario.document import Document, Place
 from tailfault.scenario.plan import Plan, make_plan
-from tailfault.scenario.scenario import Scenario, load_scenario, scenario_in
+from tailfault.scenario.saved_run import open_scenario
+from tailfault.scenario.scenario import Scenario, scenario_in
 
 __all__ = ["BadInput", "EnvironmentFailure", "FaultNotShown", "Held", "Result", "hold", "run"]
 
@@ -54,9 +55,10 @@ def run(
 
     `yes` allows targets outside the lab and loopback. Raises BadInput or EnvironmentFailure.
     """
-    loaded = (
-        _from_data(scenario, "scenario") if isinstance(scenario, Mapping) else load_scenario(Path(scenario))
-    )
+    if isinstance(scenario, Mapping):
+        loaded = _from_data(scenario, "scenario")
+    else:
+        loaded = open_scenario(Path(scenario)).scenario
     seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
     return Result(Path(out), trial(loaded, seed, Path(out), _Unattended(yes)))
 

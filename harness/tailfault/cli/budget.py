@@ -53,10 +53,10 @@ def budget(
     from tailfault.experiments.budget.hunt import find_budget
     from tailfault.experiments.budget.question import Options, ask
     from tailfault.reports.budget import PAGE, opening, summary_lines, write_budget
-    from tailfault.scenario.scenario import load_scenario
+    from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
 
-    loaded = load_scenario(scenario)
+    loaded = open_scenario(scenario).scenario
     question = ask(loaded, Options(vary, link, fault, start, to, precision, time, distance, candidate))
     seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
     folder = out or Path("runs", f"{scenario.stem}-budget-{datetime.now():%Y%m%d-%H%M%S}")

@@ -32,10 +32,10 @@ def check(
     from tailfault.cli.screen import console, say
     from tailfault.experiments.check.check import check_paths
     from tailfault.reports.path_check import print_check, write_check
-    from tailfault.scenario.scenario import load_scenario
+    from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
 
-    loaded = load_scenario(scenario)
+    loaded = open_scenario(scenario).scenario
     if out:
         check_free(out)
     screen = console()

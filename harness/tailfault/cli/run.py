@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed
 from tailfault.cli.report import Judged, judge_folder
+from tailfault.errors import CleanUpIncomplete
 
 _USUAL_WEB_PORT = 8089
 
@@ -76,7 +77,5 @@ def run_scenario(
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:
-        complain(
-            "\n  ".join(("tailfault: clean-up is incomplete; run `tailfault recover`:", *ending.leftovers))
-        )
+        complain(f"tailfault: {CleanUpIncomplete(ending.leftovers)}")
     return judge_folder(folder)

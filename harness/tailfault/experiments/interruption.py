@@ -6,6 +6,8 @@ from types import FrameType
 from typing import Self
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_listening: "list[Interruption]" = []
+"""A search hears of a signal that one of its runs took while cleaning up."""
 
 
 class Interruption:
@@ -22,18 +24,23 @@ class Interruption:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
         ]
         self._earlier = {number: signal.signal(number, self._handle) for number in heeded}
+        if heeded:
+            _listening.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
+        if self._earlier:
+            _listening.remove(self)
 
     def defer(self) -> None:
         """From now on a signal only sets `requested`."""
         self._raises = False
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self.requested = True
+        for each in _listening:
+            each.requested = True
         if self._raises:
             self.defer()
             raise KeyboardInterrupt

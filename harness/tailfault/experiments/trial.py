@@ -4,7 +4,8 @@ from pathlib import Path
 
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.results import Summary
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
+from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.progress import Audience, Progress
 from tailfault.experiments.run import run_plan
 from tailfault.reports.folder import write_reports
@@ -40,16 +41,15 @@ class Hushed:
 
 def trial(scenario: Scenario, seed: int, folder: Path, audience: Audience) -> Summary:
     """Leaves an ordinary run folder. Raises, once that is saved, if no further run should follow."""
-    ending = run_plan(make_plan(scenario, seed), folder, audience)
+    with Interruption() as interruption:
+        ending = run_plan(make_plan(scenario, seed), folder, audience)
     run = open_run(folder)
     analysis = analyse(run)
     write_reports(folder, run, analysis)
     if ending.leftovers:
-        raise EnvironmentFailure(
-            "\n  ".join(("clean-up is incomplete; run `tailfault recover`:", *ending.leftovers))
-        )
+        raise CleanUpIncomplete(ending.leftovers)
     if ending.how == "broken":
         raise EnvironmentFailure(f"the run in {folder} ended early: {ending.reason}")
-    if ending.how == "interrupted":
+    if interruption.requested:
         raise KeyboardInterrupt
     return analysis.summary

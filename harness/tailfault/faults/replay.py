@@ -48,7 +48,7 @@ class Replay(Fault):
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
         try:
-            series = self._series
+            series = self.readings
         except BadInput as error:
             raise SettingError(str(error), "series") from error
         for name, values in series.values.items():
@@ -63,7 +63,7 @@ class Replay(Fault):
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         if not len(stairs := self._played(window_s)):
-            first = f"{self.series.name}, which is at {seconds(self._series.at_s[0])}"
+            first = f"{self.series.name}, which is at {seconds(self.readings.at_s[0])}"
             raise SettingError(f"the window ends before the first row of {first}; set `from`", "series")
         return [*self._queues(link, stairs), *self._impairments(link, stairs)]
 
@@ -77,7 +77,7 @@ class Replay(Fault):
         )
         what = " and ".join(each for column, each in enumerate(words) if self._has(column))
         since = f" from {seconds(self.begin)}" if self.begin else ""
-        is_merged = len(values) < len(_stairs(self._series, self.begin, window_s))
+        is_merged = len(values) < len(_stairs(self.readings, self.begin, window_s))
         how = f"merged into steps of {seconds(self._shortest_s)} or more" if is_merged else "as recorded"
         return f"{self.series.name}{since}, {how}: {what}, {self.way()}"
 
@@ -90,25 +90,25 @@ class Replay(Fault):
 
     def notes(self, link: Link, window_s: float) -> Iterator[str]:
         """Where what is played differs from the file. Each continues a sentence that begins with its name."""
-        name, left_s = self.series.name, self._series.at_s[-1] - self.begin
-        recorded, played = _stairs(self._series, self.begin, window_s), self._played(window_s)
+        name, left_s = self.series.name, self.readings.at_s[-1] - self.begin
+        recorded, played = _stairs(self.readings, self.begin, window_s), self._played(window_s)
         if left_s >= window_s:
             yield (
                 f"plays {name} from {seconds(self.begin)} to {seconds(self.begin + window_s)} in each of its"
-                f" windows, and the series goes on to {seconds(self._series.at_s[-1])}."
+                f" windows, and the series goes on to {seconds(self.readings.at_s[-1])}."
             )
-        elif window_s - left_s > max(1, 2 * np.diff(self._series.at_s).max(initial=0)):
+        elif window_s - left_s > max(1, 2 * np.diff(self.readings.at_s).max(initial=0)):
             yield f"holds the last value of {name} for the last {seconds(window_s - left_s)} of its window."
         if len(played) < len(recorded):
             yield (
                 f"merges {len(recorded):,} values of {name} into {len(played):,}: those that last under"
                 f" {seconds(self._shortest_s)} are played as their mean over time."
             )
-        if self._has(_RATE) and np.nanmax(self._series.values["rate_mbit"]) * 1e6 > _top(link):
+        if self._has(_RATE) and np.nanmax(self.readings.values["rate_mbit"]) * 1e6 > _top(link):
             yield f"plays no rate above the link's own {bit_rate(_top(link))}, though {name} has some."
 
     @property
-    def _series(self) -> Series:
+    def readings(self) -> Series:
         return read_series(self.series, _COLUMNS)
 
     @property
@@ -116,10 +116,10 @@ class Replay(Fault):
         return self.resolution or (USUAL_FOR_A_RATE_S if self._has(_RATE) else FINEST_S)
 
     def _has(self, column: int) -> bool:
-        return _COLUMNS[column].name in self._series.values
+        return _COLUMNS[column].name in self.readings.values
 
     def _played(self, window_s: float) -> Stairs:
-        return _merged(_stairs(self._series, self.begin, window_s), self._shortest_s)
+        return _merged(_stairs(self.readings, self.begin, window_s), self._shortest_s)
 
     def _impairments(self, link: Link, stairs: Stairs) -> Iterator[Timed]:
         """One follows another with no gap, even where it adds nothing, so that packets stay in order."""

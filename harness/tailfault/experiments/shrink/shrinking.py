@@ -1,12 +1,8 @@
 """Plays the trials that the search asks for, several in a run, until it is settled or the time is up."""
 
-import os
 import random
-import select
-import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tailfault import __version__
@@ -55,30 +51,10 @@ def shrink(
 
     def play(scenario: Scenario, seed: int, run_folder: Path) -> Run:
         trial(scenario, seed, run_folder, hushed)
-        if signalled():
-            raise KeyboardInterrupt
         return open_run(run_folder)
 
-    with Interruption(), _listening() as signalled:
+    with Interruption():
         return Shrinking(incident, time_s, folder, play, tell).to_the_end()
-
-
-@contextmanager
-def _listening() -> Iterator[Callable[[], bool]]:
-    """Whether a signal has come. A run that is already cleaning up takes one and says nothing of it."""
-    heard, told = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    earlier = signal.set_wakeup_fd(told)
-
-    def signalled() -> bool:
-        numbers = os.read(heard, 4096) if select.select([heard], [], [], 0)[0] else b""
-        return bool({signal.SIGINT, signal.SIGTERM, signal.SIGHUP} & set(numbers))
-
-    try:
-        yield signalled
-    finally:
-        signal.set_wakeup_fd(earlier)
-        os.close(heard)
-        os.close(told)
 
 
 class Shrinking:

@@ -118,7 +118,7 @@ def _from_the_overlap(
         fault = incident.scenario.faults[episode.fault]
         if isinstance(fault, Replay) and episode.at < together.start_s:
             written = as_settings(incident.faults([episode.fault])[episode.fault])
-            begin_s = min(fault.begin + together.start_s - episode.at, max(fault._series.at_s[-1], 0))
+            begin_s = min(fault.begin + together.start_s - episode.at, max(fault.readings.at_s[-1], 0))
             own = {key: value for key, value in written.items() if key != "begin"}
             yield episode.fault, own | {"from": units.DURATION.format(round(begin_s, 6))}
 
