@@ -1,5 +1,7 @@
 """The `tailfault` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -65,6 +67,9 @@ def tailfault(
 
 
 def main() -> None:
+    # At its usual pace the collector takes a quarter of a short command's time, walking imported modules.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="tailfault")
     except TailfaultError as error:
