@@ -23,23 +23,26 @@ from tailfault.scenario.plan import PlannedStep
 WINDOW_S = 0.8
 
 
-def cut_connections(*_):
+def open_files():
+    found = set()
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            descriptor, kind = int(link.name), str(link.readlink())
-            if descriptor > 2 and kind.startswith("socket:"):
+            found.add((int(link.name), str(link.readlink())))
+    return found
+
+
+def cut_connections(spared):
+    """What was open before the agents is no connection to them. Arrow spins if its own pipe is cut."""
+    for descriptor, kind in open_files() - spared:
+        with contextlib.suppress(OSError):
+            if kind.startswith("socket:"):
                 with socket.socket(fileno=os.dup(descriptor)) as connection:
                     connection.shutdown(socket.SHUT_RDWR)
-            elif (
-                descriptor > 2
-                and kind.startswith("pipe:")
-                and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY
-            ):
+            elif kind.startswith("pipe:") and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_WRONLY:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor, inheritable=False)
 
 
 def main(order):
-    signal.signal(signal.SIGUSR1, cut_connections)
     fault = FAULT_KINDS[order["fault"]["kind"]].model_validate({"link": "wan", **order["fault"]})
     with HostsLab.model_validate(order["lab"]).open() as lab:
         steps = [
@@ -48,6 +51,8 @@ def main(order):
                 fault.changes(lab.topology.links["wan"], WINDOW_S)
             )
         ]
+        spared = open_files()
+        signal.signal(signal.SIGUSR1, lambda *_: cut_connections(spared))
         injector = Injector(lab, steps)
         injector.launch()
         injector.greet()
