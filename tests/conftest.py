@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.rigs.command import Tailfault
 from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import two_site_bench, users_site
+from tests.thorough import is_thorough
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -26,8 +27,15 @@ GROUPS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--brief", action="store_true", help="Leave out the tests that tests/thorough.py lists.")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("brief"):
+        config.hook.pytest_deselected(items=[item for item in items if is_thorough(item)])
+        items[:] = [item for item in items if not is_thorough(item)]
     for item in items:
         item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, item.path.stem)))
     items.sort(key=lambda item: [*GROUPS, item.path.stem].index(item.path.stem))

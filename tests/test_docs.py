@@ -21,9 +21,16 @@ SCENARIOS = {
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_documented_scenario_can_be_planned(tmp_path, name):
     (tmp_path / "labs").symlink_to(ROOT / "labs")
+    (tmp_path / "requests.csv").symlink_to(ROOT / "faults/incidents/bad-maintenance/requests.csv")
+    (tmp_path / "path.csv").symlink_to(ROOT / "faults/samples/congestion.csv")
     (tmp_path / "scenario.yaml").write_text(SCENARIOS[name])
 
     assert make_plan(load_scenario(tmp_path / "scenario.yaml"), 0).steps
+
+
+@pytest.mark.parametrize("study", sorted(ROOT.glob("labs/studies/*.yaml")), ids=lambda study: study.stem)
+def test_a_study_can_be_planned(study):
+    assert make_plan(load_scenario(study), 0).steps
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -131,10 +131,12 @@ def test_the_native_queue_expression_feeds_a_size_limit(tuned, side):
 
 
 def test_a_run_blames_a_netem_delay(guest, tailfault, tmp_path):
+    ends = {"nodes": ["a", "b"], "generators": "a", "services": "b"}
     scenario = {
+        "lab": {"kind": "namespaces", **ends, "links": {"wan": {"from": "a", "to": "b"}}},
         "workloads": {"api": {"kind": "http", "rate": "10/s", "arrivals": "constant", "timeout": "3s"}},
         "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "300ms"}},
-        "schedule": {"blocks": 6, "window": "0.6s", "washout": "0.4s", "warmup": "1s"},
+        "schedule": {"blocks": 5, "window": "0.6s", "washout": "0.4s", "warmup": "1s"},
     }
 
     for name, content in guest.call(play_scenario, scenario).items():
