@@ -3,6 +3,7 @@
 import math
 from dataclasses import fields, replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -359,3 +360,14 @@ def test_any_evidence_gives_words_without_a_hole_and_never_more_time_than_was_ad
     )
     assert remedy(seen, account)
     assert all(clue.moved for clue in clues(seen, account) if clue.supports)
+
+
+def test_uploads_that_were_never_acknowledged_are_no_longer_path():
+    run = symptomatic({"it": HOLE})
+    requests = run.requests.copy()
+    stuck = requests.index[requests.outcome != "ok"]
+    requests.loc[stuck, ["upload_ms", "wait_ms"]] = 1000, np.nan
+    requests.loc[stuck[::50], "retransmits"] = 0
+    requests.loc[(requests.outcome == "ok") & (requests.latency_ms > 100), "retransmits"] = 1
+
+    assert diagnosed(replace(run, requests=requests))["it"].mechanism == "black_hole"

@@ -247,13 +247,19 @@ def _round_trip(tail: Picked, control: Picked, fault: Picked) -> tuple[Change, b
     """
     smoothed = Change(_median(control.rtt_ms), float(np.fmax(_median(tail.rtt_ms), _median(fault.rtt_ms))))
     clean = [
-        each.upload_ms[(each.retransmits == 0) & ~(each.bytes_sent > _BUFFERED_BYTES)]
+        each.upload_ms[_went_cleanly(each) & ~(each.bytes_sent > _BUFFERED_BYTES)]
         for each in (control, fault)
     ]
     uploads = _change([_median(each) for each in clean])
     if uploads.known and (not smoothed.known or uploads.rise > max(3 * smoothed.gain, 2)):
         return uploads, True
     return smoothed, False
+
+
+def _went_cleanly(requests: Picked) -> Flags:
+    """An upload that was never acknowledged has a time too, but is no round trip."""
+    clean: Flags = (requests.retransmits == 0) & ~np.isnan(requests.upload_ms) & ~np.isnan(requests.wait_ms)
+    return clean
 
 
 def _transfer_ms(tail: Picked, streams: bool) -> float:
@@ -287,7 +293,7 @@ def _probe_wait_ms(tail: Picked, sample: Picked) -> Floats:
 
     It shows as a resent upload that took a timer longer than clean ones, and too long for a fast retransmit.
     """
-    clean_ms = sample.upload_ms[(sample.retransmits == 0) & ~np.isnan(sample.upload_ms)]
+    clean_ms = sample.upload_ms[_went_cleanly(sample)]
     if not len(clean_ms):
         return np.empty(0)
     stall_ms = tail.upload_ms - np.quantile(clean_ms, 0.9)
