@@ -160,6 +160,14 @@ def test_a_flood_that_misses_its_link_is_not_confirmed(two_site):
     assert "did not pass through wan out" in played.delivery.problem
 
 
+def test_a_flood_that_a_switch_moves_to_the_protect_path_is_confirmed_there(two_site):
+    flood = {"kind": "bulk_flood", "protocol": "udp", "rate": "20Mbit/s"}
+    played = two_site.play({"kind": "protection_switch"}, flood)
+
+    assert [delivery.problem for delivery in played.deliveries.values()] == [None, None]
+    assert played.deliveries["fault1"].packets["probe"] > 50
+
+
 def test_a_congestion_control_that_the_kernel_lacks_is_refused(two_site):
     with pytest.raises(EnvironmentFailure, match='no congestion control "nonesuch"'):
         two_site.play({"kind": "bulk_flood", "congestion_control": "nonesuch"})

@@ -67,6 +67,8 @@ class Watch(PortChange):
     """Only counts. With `flood_to`, it is confirmed only if the flood to that node really passes here."""
 
     flood_to: str | None = None
+    standby: str | None = None
+    """The interface of the link's protect path, where a switch or a mitigation may move the same packets."""
 
 
 @dataclass(frozen=True)

@@ -72,10 +72,11 @@ class BulkFlood(Fault):
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         changes = []
+        standby = {node: port.interface for node, port in link.protect.ports("both")} if link.protect else {}
         for source, sink, node, port, scope in self.streams(link):
             flood = Flood(sink, self.protocol, self.flows, self.congestion_control, self._bits_per_s(link))
             changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
-            changes.append(Timed(node, Watch(port, scope, flood_to=sink), 0, window_s))
+            changes.append(Timed(node, Watch(port, scope, sink, standby.get(node)), 0, window_s))
         if self.bottleneck:
             limit_bytes = max(self.bottleneck / 8 * _BUFFER_S, LEAST_BUFFER_BYTES)
             changes += self.at_ports(link, self.queue(link, self.bottleneck, limit_bytes), 0, window_s)

@@ -97,8 +97,6 @@ class DivertSwitch(TapSwitch[Divert]):
         self._routing.require_support()
         self.tap = _meter(self.site, self.port, self.first.scope)
         self._usual = _meter(self.site, Port(self.first.instead_of), self.first.scope)
-        for selector in self.first.scope:
-            self.site.diverted.setdefault((self.first.instead_of, selector), []).append(self._moved)
 
     def engage(self, change: Divert, for_s: float) -> None:
         routes = [policy.route_via(destination, change.gateway) for destination in change.destinations]

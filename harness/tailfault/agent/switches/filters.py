@@ -3,40 +3,49 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from dataclasses import replace
 
 from tailfault.agent import matches
-from tailfault.agent.changes import ChangeError, Drop, Selector, SizeLimit, Watch
+from tailfault.agent.changes import ChangeError, Drop, SizeLimit, Watch
 from tailfault.agent.helper import Helper
 from tailfault.agent.network import Network
-from tailfault.agent.switches.switch import TapSwitch
+from tailfault.agent.switches.switch import Switch, TapSwitch
 from tailfault.agent.tap import at_port
 
 _FLOOD = ""  # no workload has this name
 _MOST_MISSED = 0.01
 
 
-class WatchSwitch(TapSwitch[Watch]):
-    _diverted = 0
-
+class WatchSwitch(Switch[Watch]):
     def install(self) -> None:
-        self.install_tap(at_port(self.port))
+        watch, site = self.first, self.site
+        counted = {**site.workloads, _FLOOD: site.sinks[watch.flood_to]} if watch.flood_to else site.workloads
+        ports = [watch.port, *([replace(watch.port, interface=watch.standby)] if watch.standby else [])]
+        self._taps = [site.new_tap(at_port(port)) for port in ports]
+        for tap in self._taps:
+            tap.install(watch.scope, site.spared, counted, (matches.PASS,))
 
-    def counted(self) -> Mapping[str, Selector]:
-        sink = self.first.flood_to
-        return {**self.site.workloads, _FLOOD: self.site.sinks[sink]} if sink else self.site.workloads
+    def engage(self, change: Watch, for_s: float) -> None:
+        for tap in self._taps:
+            tap.open()
+
+    def check_engaged(self, change: Watch) -> None:
+        for tap in self._taps:
+            tap.expect(is_open=True)
+
+    def release(self) -> None:
+        for tap in self._taps:
+            tap.close()
+
+    def check_released(self) -> None:
+        for tap in self._taps:
+            tap.expect(is_open=False)
 
     def take_counts(self) -> Counter[str]:
-        counts = super().take_counts()
-        if self.first.flood_to and not counts.pop(_FLOOD, 0) + self._take_diverted(self.first.flood_to):
-            raise ChangeError(f"the flood to {self.first.flood_to} did not pass through {self.port}")
+        counts: Counter[str] = sum((tap.take_counts() for tap in self._taps), Counter())
+        if self.first.flood_to and not counts.pop(_FLOOD, 0):
+            raise ChangeError(f"the flood to {self.first.flood_to} did not pass through {self.first.port}")
         return counts
-
-    def _take_diverted(self, sink: str) -> int:
-        """A flood that a mitigation sent round this port was still delivered."""
-        totals = self.site.diverted.get((self.port.interface, self.site.sinks[sink]), [])
-        before, self._diverted = self._diverted, sum(total() for total in totals)
-        return self._diverted - before
 
 
 class DropSwitch(TapSwitch[Drop]):

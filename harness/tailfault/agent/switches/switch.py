@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -42,8 +42,6 @@ class Site:
     queue_lanes: dict[Port, set[str]] = field(default_factory=dict)
     shared: dict[object, Any] = field(default_factory=dict)
     """What switches on one port hold in common, so that overlapping faults compose."""
-    diverted: dict[tuple[str, Selector], list[Callable[[], int]]] = field(default_factory=dict)
-    """For an interface and a flow, the counts of its packets that were sent another way on purpose."""
     _numbers: itertools.count[int] = field(default_factory=itertools.count)
 
     def new_tap(self, place: tuple[Hook, bytes], only: bytes = b"") -> Tap:
@@ -132,10 +130,7 @@ class TapSwitch(Switch[PortChangeType]):
         self, place: tuple[Hook, bytes], actions: Sequence[bytes] = (matches.PASS,), only: bytes = b""
     ) -> None:
         self.tap = self.site.new_tap(place, only)
-        self.tap.install(self.first.scope, self.site.spared, self.counted(), actions)
-
-    def counted(self) -> Mapping[str, Selector]:
-        return self.site.workloads
+        self.tap.install(self.first.scope, self.site.spared, self.site.workloads, actions)
 
     def engage(self, change: PortChangeType, for_s: float) -> None:
         self.tap.open()
