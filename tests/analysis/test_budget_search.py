@@ -161,3 +161,11 @@ def test_a_delay_s_first_round_trips_and_the_requests_that_would_outlive_it_are_
     window = simulate(faults={"level": Fault()}, blocks=1, warmup_s=3, window_s=2).manifest.windows[0]
 
     assert why.Reach([0.05], added_s=0.1).span(0, window) == pytest.approx((3.3, 4.85))
+
+
+def test_a_level_on_the_cliff_itself_does_not_hold_up_the_search():
+    ladder = Ladder((35.5, 36.5, 37.6, 38.6, 39.7), precision=0.1, climb=3)
+    findings = {0: HOLDS, 1: Finding("promising", 3), 3: Finding("undecided", 1), 4: BREAKS}
+
+    assert 3 in next_rungs(ladder, [findings])
+    assert is_settled(ladder, findings | {3: BREAKS})

@@ -100,6 +100,8 @@ def _wishes(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bo
         beside = [rung for rung in (floor - 1, wall + 1) if 0 <= rung < (ceiling or len(ladder.levels))]
         spare = ladder.is_narrow(max(floor - 1, 0), min(wall + 1, ladder.top))
         edges += [rung for rung in beside if spare and not (rung in playable and playable[rung].confirmed)]
+        if holds is not None and holds < floor:  # `floor` may never hold, so close in on what does as well
+            edges += [rung for rung in range(floor + 1, wall) if ladder.is_narrow(holds, rung)][-1:]
     return edges + probes if closing else probes + edges
 
 
