@@ -84,7 +84,8 @@ def lab(two_site, tmp_path_factory):
 def test_a_queue_shows_as_a_wait_and_a_delay_does_not(lab):
     assert max(lab.values("router-a wan out", "queue_ms", "bloat")) == approx(150, rel=0.3)
     assert max(lab.values("router-a wan out", "link_use", "bloat")) > 0.5
-    assert max(lab.values("router-a wan out", "queue_ms", "delay")) < 5
+    # A burst that the delay lets go may fill the link's own 12 ms buffer, but the 100 ms must not show.
+    assert max(lab.values("router-a wan out", "queue_ms", "delay")) < 25
 
 
 def test_a_flap_shows_as_a_link_down_and_timeouts(lab):
