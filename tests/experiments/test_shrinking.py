@@ -17,6 +17,7 @@ from tailfault.reports.shrink import findings
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.writing import as_written, commented
+from tailfault.store.model import Ending
 from tests.analysis.simulate import Fault, Unary, simulate, slo
 
 TIMES = {"a": 10, "b": 100, "c": 100.5, "d": 101, "e": 200, "f": 300}
@@ -199,6 +200,9 @@ def test_ctrl_c_while_a_run_cleans_up_still_ends_the_search(tmp_path, monkeypatc
         with Interruption() as interruption:
             interruption.defer()
             signal.raise_signal(signal.SIGINT)
+        return Ending(how="completed")
 
-    monkeypatch.setattr(shrinking, "trial", cleaning_up)
+    monkeypatch.setattr("tailfault.experiments.trial.run_plan", cleaning_up)
+    for step in ("open_run", "analyse", "write_reports"):
+        monkeypatch.setattr(f"tailfault.experiments.trial.{step}", lambda *_: None)
     assert shrinking.shrink(incident_in(tmp_path), 600, tmp_path, None, print).ending == "interrupted"

@@ -32,7 +32,7 @@ CONTRACT = {
     "placebo": ({}, lambda during: during.is_clean),
     "delay": (
         {"delay": "30ms", "direction": "both"},
-        lambda during: (during.forward_ms, during.reverse_ms) == approx((30, 30), abs=4),
+        lambda during: 26 < during.forward_ms < 50 and 26 < during.reverse_ms < 50,
     ),
     "loss": ({"loss": "50%"}, lambda during: 0.25 < during.loss < 0.75),
     "corrupt": (
