@@ -12,6 +12,8 @@ THOROUGH = {
         "test_a_misspelt_interface_is_refused_before_any_change",
     ],
     "check/test_real_paths.py": ["test_a_users_own_mtu_is_found_whatever_the_sender_has_learned"],
+    "cli/test_budget.py": ["test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs"],
+    "cli/test_builds.py": ["test_a_build_or_a_standby_outside_the_lab_needs_consent"],
     "cli/test_runs.py": [
         "test_a_flap_that_stalls_ten_second_streams_is_blamed",
         "test_a_delay_in_front_of_one_stage_is_traced_to_it",
@@ -44,9 +46,11 @@ THOROUGH = {
     "reports/test_page.py": [
         "test_other_shapes_of_run",
         "test_a_name_in_a_tooltip_stays_text",
+        "test_the_page_lists_only_the_worst_of_thousands_of_cameras",
         "test_a_pipeline_shows_its_stages_and_amplification_and_fits_a_phone",
     ],
     "scenario/test_saved_run.py": ["test_a_real_run_is_repeated_from_its_folder_alone"],
+    "test_api.py": ["test_a_block_that_did_not_meet_its_fault_fails[50ms-give a longer length]"],
     "test_plugins.py": ["test_a_broken_kind_fails_only_the_scenarios_that_name_it"],
 }
 
