@@ -12,6 +12,9 @@ NEVER_CONNECTED = "timed out while connecting"
 LAG_SERIES = "lag_ms"
 """The telemetry series in which each of our own processes confesses how late it ran."""
 
+MAX_IN_FLIGHT = 50_000
+"""How many of one workload's requests a worker has open at most. One more is `not_sent`."""
+
 
 def call_name(workload: str, stage: str) -> str:
     """What a pipeline's stage is called wherever it stands beside workloads, as in packet counts."""
