@@ -1,6 +1,6 @@
-"""Turns whole columns of a trace's text into times, counts and lists, however a spreadsheet has spelled them.
+"""Turns whole columns of text into times, numbers and lists, however a spreadsheet has spelled them.
 
-Everything here works on many rows at once, since a trace can have millions. Cells are text, or
+Everything here works on many rows at once, since a table can have millions. Cells are text, or
 numbers and lists where JSON has typed them.
 """
 
@@ -19,6 +19,9 @@ from tailfault.workloads.traffic import Counts
 TimeUnit = Literal["s", "ms", "us", "ns"]
 
 PER_SECOND: dict[TimeUnit, float] = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
+NOTHING = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none)$"
+"""The ways in which a cell says that it has no value."""
+
 _NANOSECONDS = 10**9
 _DATE_AND_TIME = (
     r"^(?P<date>.+?)(?:T|,? +|_|:| at )(?P<hour>\d{1,2}):(?P<minute>[0-5]\d):(?P<second>[0-5]\d|60)"
@@ -32,7 +35,10 @@ _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.I)
 _SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050
 _UNIX_SECONDS = (1e9, 4e9)  # the years 2001 to 2096
 _THOUSANDS = r"[,.' \x{a0}\x{202f}\x{2019}]"
+_SPACES = r"[' \x{a0}\x{202f}\x{2019}]"
+_MAYBE_GROUPED = r"^[1-9]\d{0,2}[.,]\d{3}$"
 _NUMBER = r"\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+_SEEMS_GROUPED = "may have a mark between its thousands; write numbers without one"
 _NOT_A_COUNT = "is not a whole number of tokens"
 _NOT_BLOCKS = "is not a list of whole numbers, such as [0, 1, 2]"
 _BLOCK = r'"?(-?\d{1,40})(?:\.0)?"?'
@@ -47,6 +53,44 @@ class BadCell(Exception):
         super().__init__(cause)
         self.row = row
         self.cause = cause
+
+
+def numbers_in(cells: pa.Array, trust_points: bool = False) -> NDArray[np.float64]:
+    """NaN where a cell has no value. With `trust_points`, 1.250 is never taken for a grouped 1250."""
+    if cells.type != pa.string():
+        return _numbers(cells)
+    try:
+        cells[:1].cast(pa.float64())  # a cast that fails is slow, so one cell goes first
+        numbers = _numbers(cells)
+    except pa.ArrowInvalid:
+        numbers = _numbers(_respelled(cells))
+    # Among whole numbers under 1,000, a spreadsheet's 1,250 would pass for 1.25.
+    whole = numbers == np.floor(numbers)
+    if not (trust_points or whole.all()) and np.mean(whole & (numbers >= 10) & (numbers < 1000)) > 0.1:
+        grouped = _matching(cells, _MAYBE_GROUPED)
+        if (grouped | whole | np.isnan(numbers)).all():
+            require(~grouped | whole, _SEEMS_GROUPED)
+    return numbers
+
+
+def _respelled(cells: pa.Array) -> pa.Array:
+    """Without marks between thousands where they can be nothing else, and with a point for a comma."""
+    cells = pc.if_else(pc.match_substring_regex(cells, NOTHING), "nan", cells)
+    cells = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d{{3}})", r"\1\2")
+    for mark, point in (",.", ".,"):
+        grouped = pc.match_substring_regex(cells, rf"^\d{{1,3}}(?:[{mark}]\d{{3}})+[{point}]\d+$")
+        cells = pc.if_else(grouped, pc.replace_substring(cells, mark, ""), cells)
+    commas, points = (np.asarray(pc.match_substring(cells, mark).fill_null(False)) for mark in ",.")
+    beside_plain = commas.any() and (points.any() or _matching(cells, r"^[1-9]\d{1,2}$").any())
+    if beside_plain and _matching(cells, _MAYBE_GROUPED)[commas].all():
+        require(~commas, _SEEMS_GROUPED)
+    if commas.any() and points.any():
+        rarer = commas if commas.sum() < points.sum() else points
+        require(~rarer, "differs from other rows in its decimal mark; write numbers as 1234.5")
+    cells = pc.replace_substring(cells, ",", ".")
+    number = r"(?i)^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)$"
+    require(pc.match_substring_regex(cells, number).fill_null(True), "is not a number, such as 12.5")
+    return cells
 
 
 def read_counts(cells: pa.Array, highest: int) -> NDArray[np.int32]:
@@ -193,7 +237,7 @@ def _numeric_times(cells: pa.Array, previous: float) -> NDArray[np.float64]:
     require(np.abs(numbers) < 1e19, _NOT_A_TIME)
     if cells.type == pa.string() and not _in_order(previous, numbers):
         # After 999, a spreadsheet may write 1,000, which would pass for 1.
-        grouped = np.asarray(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}[.,]\d{3}$"))
+        grouped = _matching(cells, _MAYBE_GROUPED)
         if _in_order(previous, np.where(grouped, numbers * 1000, numbers)):
             require(~grouped, "seems to have a mark between its thousands; write times without one")
     return numbers
@@ -264,7 +308,11 @@ def _midnight(date: str, formats: tuple[str, ...]) -> float:
 
 
 def _numbers(cells: pa.Array) -> NDArray[np.float64]:
-    return np.asarray(cells.cast(pa.float64()))
+    return np.asarray(cells.cast(pa.float64(), safe=False))
+
+
+def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
 def require(holds: pa.Array | NDArray[np.bool_], cause: str) -> None:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, TimeColumn, require
+from tailfault.workloads.cells import BadCell, TimeColumn, numbers_in, require
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.trace import naming_the_cell, on_own_clock_ns
 from tailfault.workloads.trace_columns import Layout, Role, plain_name, some_names
@@ -22,8 +21,6 @@ MAX_BYTES = 200_000_000
 MAX_ROWS = 2_000_000
 
 _TIME = "at_s"
-_NOTHING = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none)$"
-_NUMBER = r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"
 
 
 class Column(NamedTuple):
@@ -75,26 +72,10 @@ def _read_series(file: InputFile, columns: tuple[Column, ...]) -> Series:
 
 
 def _values(cells: pa.Array, column: Column) -> Times:
-    if cells.type == pa.string():
-        cells = pc.if_else(pc.match_substring_regex(cells, _NOTHING), None, cells)
-        require(pc.match_substring_regex(cells, _NUMBER).fill_null(True), "is not a number, such as 12.5")
-        _require_one_decimal_mark(cells)
-        cells = pc.replace_substring(cells, ",", ".")
-    numbers: Times = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = numbers_in(cells, trust_points=True)
     require(~(numbers < 0), "is below zero")
     require(~(numbers > column.highest), f"is over {column.highest:,.10g}; {column.advice}")
     return numbers
-
-
-def _require_one_decimal_mark(cells: pa.Array) -> None:
-    """A spreadsheet's 1,250 would pass for 1.25."""
-
-    def matching(pattern: str) -> np.ndarray:
-        return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
-
-    commas, grouped = matching(","), matching(r"^[1-9]\d{0,2},\d{3}$")
-    if matching(r"\.").any() or ((commas == grouped).all() and matching(r"^[1-9]\d{1,2}$").any()):
-        require(~commas, "may have a mark between its thousands; write numbers as 1234.5")
 
 
 class _Naming(NamedTuple):
