@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/.installed
 	@$(BIN)/tailfault demo
@@ -21,6 +21,10 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	benchmarks/bench/install-peers
+	$(BIN)/python -m benchmarks.bench $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tailfault needs Python 3.11 or newer: make PYTHON=python3.11")'
