@@ -9,7 +9,6 @@ from urllib.parse import unquote
 from prometheus_client import CollectorRegistry, generate_latest
 
 from tailfault.sim.connection import Connection, Doorway, Refusal, Reply, Request, compact
-from tailfault.sim.grpc_connection import GrpcConnection
 from tailfault.sim.kserve import VisionApi
 from tailfault.sim.metrics import SimulatorMetrics
 from tailfault.sim.openai_chat import ChatApi
@@ -57,7 +56,18 @@ class Simulator:
         return {name: series for name, series in (("chat", chat), ("vision", vision)) if series}
 
     def _doorway(self) -> Doorway:
-        return Doorway(lambda: Connection(self._handle), lambda: GrpcConnection(self._vision))
+        return Doorway(self._http1, self._http2)
+
+    def _http1(self) -> asyncio.Protocol:
+        return Connection(self._handle)
+
+    def _http2(self) -> asyncio.Protocol:
+        """h2 is an extra. Without it, the client is told that only HTTP/1.1 is spoken."""
+        try:
+            from tailfault.sim.grpc_connection import GrpcConnection
+        except ImportError:
+            return self._http1()
+        return GrpcConnection(self._vision)
 
     def _handle(self, request: Request, reply: Reply) -> None:
         try:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from pydantic import BeforeValidator, field_validator, model_validator
 
+from tailfault.extras import needing
 from tailfault.protobuf import MODEL_INFER
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, SettingError
 from tailfault.workloads.arrivals import arrive, check_volume, random_stream
@@ -148,6 +149,8 @@ class Camera(Workload):
     def _addressed(self, name: str) -> Envelope:
         model, version = quote(self.model, safe=""), quote(self.model_version or "", safe="")
         if self.protocol == "grpc":
+            with needing("grpc", f"{name}: `protocol: grpc`"):
+                import h2  # noqa: F401 (the workers and the simulated server will)
             envelope = self._envelope(name, "POST", self._own_path + MODEL_INFER, {})
             return dataclasses.replace(envelope, protocol="grpc")
         if self.protocol in ("raw", "multipart"):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tailfault.errors import BadInput
+from tailfault.extras import needing
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.script import WORD_BYTES
 from tailfault.workloads.traffic import Counts
@@ -80,12 +81,8 @@ def _read_vocabulary(file: InputFile) -> Vocabulary:
 
 
 def _load_tokenizer(file: InputFile) -> "CompiledTokenizer":
-    try:
+    with needing("tokenizer", f"{file.path}: reading a tokenizer"):
         from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401 (older releases lack the first)
-    except ImportError:
-        raise BadInput(
-            f'{file.path}: reading a tokenizer needs tokenizers 1.0 or newer; run pip install ".[tokenizer]"'
-        ) from None
     text = file.read_as_utf8().decode()
     try:
         return Tokenizer.from_str(text).compile()

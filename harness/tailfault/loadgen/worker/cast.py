@@ -7,15 +7,13 @@ import gevent
 
 from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.loadgen.worker.caller import Caller, DirectCaller
-from tailfault.loadgen.worker.connection import Pool
 from tailfault.loadgen.worker.exchange import Order
-from tailfault.loadgen.worker.grpc_pool import GrpcPool
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pipeline import PipelineCaller, Step
 from tailfault.loadgen.worker.pipeline_rehearsal import rehearse
 from tailfault.loadgen.worker.race import RacingCaller
-from tailfault.loadgen.worker.routes import Route, plan_routes, preflight
+from tailfault.loadgen.worker.routes import AnyPool, Route, plan_routes, preflight
 from tailfault.loadgen.worker.switchboard import Switchboard
 from tailfault.workloads.script import to_column
 
@@ -92,7 +90,7 @@ def _pipeline(name: str, job: Message, routes: Mapping[str, Route], ledger: Ledg
     return PipelineCaller(name, job["timeout_s"], steps, ledger)
 
 
-def _pool(call: Message, routes: Mapping[str, Route]) -> Pool | GrpcPool:
+def _pool(call: Message, routes: Mapping[str, Route]) -> AnyPool:
     route = routes[call["name"]]
     if route.pool is None:
         raise Unroutable(f"{call['name']}: {route.problem}")

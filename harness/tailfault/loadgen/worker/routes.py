@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gevent.event import Event
 
@@ -12,9 +12,13 @@ from tailfault.loadgen import sockets
 from tailfault.loadgen.chat_stream import ChatStream
 from tailfault.loadgen.worker.connection import Pool
 from tailfault.loadgen.worker.exchange import Exchange, Order
-from tailfault.loadgen.worker.grpc_pool import GrpcPool
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.records import Outcome
+
+if TYPE_CHECKING:
+    from tailfault.loadgen.worker.grpc_pool import GrpcPool
+
+AnyPool: TypeAlias = "Pool | GrpcPool"
 
 
 @dataclass
@@ -22,7 +26,7 @@ class Route:
     addresses: list[sockets.Address]
     """Empty when the host's name did not resolve; `problem` then says why."""
     problem: str | None = None
-    pool: Pool | GrpcPool | None = None
+    pool: "AnyPool | None" = None
 
 
 def plan_routes(jobs: Sequence[Message]) -> list[Route]:
@@ -36,8 +40,7 @@ def plan_routes(jobs: Sequence[Message]) -> list[Route]:
     for position, (job, route) in enumerate(zip(jobs, routes, strict=True)):
         ports = sockets.PortRange(sharing.index(position), len(sharing)) if position in sharing else None
         if route.addresses:
-            kind = GrpcPool if job["protocol"] == "grpc" else Pool
-            route.pool = kind(route.addresses[0], job["tls_name"], ports)
+            route.pool = _kind_of_pool(job["protocol"])(route.addresses[0], job["tls_name"], ports)
     return routes
 
 
@@ -76,6 +79,14 @@ def preflight(
     }
 
 
+def _kind_of_pool(protocol: str) -> type[AnyPool]:
+    if protocol != "grpc":
+        return Pool
+    from tailfault.loadgen.worker.grpc_pool import GrpcPool  # h2 is an extra
+
+    return GrpcPool
+
+
 def _resolve(host: str, port: int) -> Route:
     try:
         return Route(sockets.resolve(host, port))
@@ -83,7 +94,7 @@ def _resolve(host: str, port: int) -> Route:
         return Route([], f"could not resolve {host}: {error.strerror}")
 
 
-def _try_once(order: Order, pool: Pool | GrpcPool, before_sending: Callable[[Exchange], None]) -> Exchange:
+def _try_once(order: Order, pool: AnyPool, before_sending: Callable[[Exchange], None]) -> Exchange:
     over = Event()
     request = order.script.request(0, secrets.randbits(32))
     now = time.monotonic()
