@@ -1,11 +1,16 @@
 """The manual's example, installed the way that pip would, and run."""
 
+import json
 import tomllib
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft7Validator
+
+from tailfault.scenario.document import read_document
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "docs/example_plugin"
+ITS_KINDS = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
 
 
 @pytest.fixture
@@ -24,7 +29,7 @@ def install(tmp_path, monkeypatch):
 
 
 def test_another_package_adds_a_fault_a_workload_and_a_lab(tailfault, install, namespaces):
-    install(tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"])
+    install(ITS_KINDS)
 
     tailfault("run", EXAMPLE / "scenario.yaml", "--out", tailfault.out)
 
@@ -32,6 +37,13 @@ def test_another_package_adds_a_fault_a_workload_and_a_lab(tailfault, install, n
     assert len(requests) == 250
     assert requests.latency_ms[requests.due_s.between(3.3, 3.8)].median() > 100 > requests.latency_ms.median()
     assert tailfault("plan", tailfault.out / "scenario.yaml") == 0
+
+
+def test_its_kinds_are_in_the_schema_and_a_broken_one_does_no_harm(tailfault, install):
+    install(ITS_KINDS | {"tailfault.mitigations": {"broken": "nowhere:X"}})
+
+    assert tailfault("schema") == 0
+    Draft7Validator(json.loads(tailfault.output)).validate(read_document(EXAMPLE / "scenario.yaml").data)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,10 @@ def test_init_writes_a_scenario_that_plans_without_a_warning(tailfault, options)
     plan = json.loads(tailfault.output)
     assert plan["warnings"] == []
     assert plan["workloads"]["chat"]["simulated"] == (not options)
-    assert [path.name for path in tailfault.folder.iterdir()] == ["scenario.yaml"]
+    assert {path.name for path in tailfault.folder.iterdir()} == {"scenario.yaml", "tailfault.schema.json"}
+    first_line = (tailfault.folder / "scenario.yaml").read_text().splitlines()[0]
+    assert first_line == "# yaml-language-server: $schema=tailfault.schema.json"
+    assert "workloads" in json.loads((tailfault.folder / "tailfault.schema.json").read_text())["properties"]
 
 
 def test_init_overwrites_nothing_and_checks_its_url(tailfault):

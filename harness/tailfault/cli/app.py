@@ -22,6 +22,7 @@ from tailfault.cli import (
     recover,
     report,
     run,
+    schema,
 )
 from tailfault.errors import Exit, TailfaultError
 
@@ -38,6 +39,7 @@ for command in (
     budget.budget,
     gate.gate,
     recover.recover,
+    schema.schema,
 ):
     app.command(cls=run.RunCommand if command is run.run else None)(command)
 

@@ -1,15 +1,15 @@
 """`tailfault init`."""
 
-import json
-import shlex
 from pathlib import Path
-from string import Template
 from typing import Annotated
 
 import typer
 
+from tailfault.cli.schema import schema_text
 from tailfault.errors import BadInput
 from tailfault.shipped import shipped_folder
+
+_SCHEMA = "tailfault.schema.json"
 
 
 def init(
@@ -19,23 +19,45 @@ def init(
     ] = None,
     model: Annotated[str, typer.Option(help="The model to ask it for.")] = "default",
 ) -> None:
-    """Write a commented scenario to start from."""
+    """Write a commented scenario to start from, and its schema."""
+    import shlex
+
     from tailfault.cli.screen import console, say
 
     if url is not None:
         _check(url)
-    folder = shipped_folder("labs") / "two-site"
-    template = folder / ("starter.yaml" if url is None else "your-server.yaml.in")
-    text = Template(template.read_text()).safe_substitute(url=json.dumps(url), model=json.dumps(model))
+    if file.name == _SCHEMA:
+        raise BadInput(f"{file} is where the schema goes; name another file")
+    if not _create(file, f"# yaml-language-server: $schema={_SCHEMA}\n{_starter(url, model)}"):
+        raise BadInput(f"{file} already exists and is never overwritten; name another file")
+    schema = file.with_name(_SCHEMA)
+    written = f"{file}, and {schema} for your editor" if _create(schema, schema_text()) else str(file)
+    name = shlex.quote(str(file))
+    say(
+        console(),
+        f"Wrote {written}. Edit the scenario, then:\n  tailfault plan {name}\n  tailfault run {name}",
+    )
+
+
+def _starter(url: str | None, model: str) -> str:
+    import json
+    from string import Template
+
+    name = "starter.yaml" if url is None else "your-server.yaml.in"
+    template = Template((shipped_folder("labs") / "two-site" / name).read_text(encoding="utf-8"))
+    return template.safe_substitute(url=json.dumps(url), model=json.dumps(model))
+
+
+def _create(file: Path, text: str) -> bool:
+    """False if it exists already."""
     try:
-        with file.open("x") as output:
+        with file.open("x", encoding="utf-8") as output:
             output.write(text)
     except FileExistsError:
-        raise BadInput(f"{file} already exists and is never overwritten; name another file") from None
+        return False
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}") from error
-    name = shlex.quote(str(file))
-    say(console(), f"Wrote {file}. Edit it, then:\n  tailfault plan {name}\n  tailfault run {name}")
+    return True
 
 
 def _check(url: str) -> None:
