@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.rigs.command import Tailfault
 from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import two_site_bench, users_site
+from tests.rigs.wheel import install_wheel
 from tests.thorough import is_thorough
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -22,6 +23,7 @@ GROUPS = {
     "test_containerlab": "docker",
     "test_soak": "docker",
     "test_runs": "runs",
+    "test_install": "runs",
     "test_effects": "effects",
     "test_healing": "healing",
 }
@@ -66,6 +68,11 @@ def tailfault(tmp_path, tmp_path_factory, monkeypatch):
     command = Tailfault(tmp_path)
     yield command
     command.close()
+
+
+@pytest.fixture(scope="session")
+def installed_wheel(tmp_path_factory):
+    return install_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="module")

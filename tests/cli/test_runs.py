@@ -26,8 +26,8 @@ def blamed(summary):
     return {row["fault"] for row in summary["attribution"] if row["verdict"] == "blamed"}
 
 
-def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault):
-    tailfault.prefix = UNPRIVILEGED
+def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault, installed_wheel):
+    tailfault.prefix, tailfault.program = UNPRIVILEGED, installed_wheel.program
 
     code = tailfault("demo", "--out", tailfault.out, "--seed", 1)
 

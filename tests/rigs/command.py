@@ -37,6 +37,7 @@ class Tailfault:
         self.folder = folder
         self.out = folder / "out"
         self.prefix = ()
+        self.program = (sys.executable, "-m", "tailfault")
         self._mark = uuid.uuid4().hex
         self._started = []
 
@@ -48,7 +49,7 @@ class Tailfault:
 
     def start(self, *arguments):
         process = subprocess.Popen(
-            [*self.prefix, sys.executable, "-m", "tailfault", *map(str, arguments)],
+            [*self.prefix, *self.program, *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, "STARTED_BY_TEST": self._mark},
             stdin=subprocess.DEVNULL,
