@@ -3,9 +3,10 @@
 import itertools
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tailfault.loadgen import chat_stream
 from tailfault.loadgen.answer import Answer
 from tailfault.loadgen.chat_stream import ChatStream
 from tailfault.loadgen.gaps import Gap, TokenTimes
@@ -94,6 +95,48 @@ json_values = st.recursive(
 @given(st.lists(json_values.map(event) | st.binary(), max_size=5))
 def test_no_stream_without_an_ending_passes(pieces):
     assert read(*pieces).verdict_at_end().outcome != "ok"
+
+
+text_parts = st.sampled_from(
+    [b"a", b" ", b"\xff", b"\\n", b'\\"', b"\\u00e9", b"\\u00", b"\\", b'"', b"\n", b"\r", b'"}}],"error":"x']
+)
+shapes = st.sampled_from(
+    [
+        token("%b"),
+        token("%b").replace(b"\n", b"\r"),
+        token("%b")[:-1],
+        delta(reasoning="%b"),
+        delta("stop", content="%b"),
+        delta(content="", text="%b"),
+        b"event: error\n" + token("%b"),
+        b": " + token("%b"),
+    ]
+)
+
+
+@given(st.lists(st.tuples(shapes, st.lists(st.lists(text_parts, max_size=3), min_size=1, max_size=4))))
+@example([(token("%b"), [[b"a"], [b"a"], [b"a"], []]), (token("%b"), [[b"a"], [b'"}}],"error":"x']])])
+def test_chunks_that_are_not_parsed_read_as_those_that_are(runs):
+    pieces = [token(), *(shape % b"".join(parts) for shape, texts in runs for parts in texts)]
+    whole, bytewise = ChatStream(), ChatStream()
+    for at_s, piece in enumerate(pieces):
+        whole.feed(piece, at_s)
+        for byte in piece:
+            bytewise.feed(bytes([byte]), at_s)
+
+    for figure in ("events", "output_tokens", "last_token_s", "max_gap_s", "verdict"):
+        assert getattr(whole, figure) == getattr(bytewise, figure)
+    assert whole.verdict_at_end() == bytewise.verdict_at_end()
+
+
+def test_only_a_chunk_of_a_new_shape_is_parsed(monkeypatch):
+    parsed = []
+    decode = chat_stream._decode_json
+    monkeypatch.setattr(chat_stream, "_decode_json", lambda text: parsed.append(text) or decode(text))
+
+    stream = read(*map(token, ["a", "b", 'naïve "c"\n', "d", "e"]), FINISH)
+
+    assert (stream.output_tokens, len(parsed)) == (5, 3)
 
 
 @st.composite

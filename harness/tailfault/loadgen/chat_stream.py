@@ -5,6 +5,7 @@ This module reads no clock and no socket: it is given bytes and the time at whic
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ from tailfault.records import Outcome
 
 _decode_json = json.JSONDecoder().raw_decode
 _MAX_COUNT = 2**31 - 1
+
+_SOME_TEXT = rb'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){1,1000}+'
+_is_text = re.compile(_SOME_TEXT).fullmatch
+_find_text = re.compile(rb'"(?:content|reasoning|reasoning_content|text)": ?"(%b)"' % _SOME_TEXT).search
 
 
 class Verdict(NamedTuple):
@@ -30,7 +35,6 @@ class ChatStream:
     def __init__(self, edges_s: Sequence[float] = ()) -> None:
         self.times = TokenTimes(edges_s)
         self.first_answer_s: float | None = None
-        self.max_gap_s: float | None = None
         self.counted_tokens: int | None = None
         """The output tokens by the server's `usage`."""
         self.input_tokens: int | None = None
@@ -45,6 +49,8 @@ class ChatStream:
         self.ended_s = 0.0
         self._finished = False
         self._reader = EventReader()
+        self._around_text: tuple[bytes, bytes] | None = None
+        """The last bytes fed, either side of their text, if they were one token and nothing else."""
 
     @property
     def first_token_s(self) -> float | None:
@@ -53,6 +59,10 @@ class ChatStream:
     @property
     def last_token_s(self) -> float | None:
         return self.times.last_s if self.times.chunks else None
+
+    @property
+    def max_gap_s(self) -> float | None:
+        return self.times.longest_s
 
     @property
     def output_tokens(self) -> int:
@@ -65,8 +75,28 @@ class ChatStream:
         return (self.times.last_s - self.times.first_s) / (self.output_tokens - 1)
 
     def feed(self, received: bytes, at_s: float) -> None:
+        """Most chunks differ from the one before only in their text, and need no parsing to be a token."""
+        if self._around_text:
+            before, after = self._around_text
+            if (
+                received.startswith(before)
+                and received.endswith(after)
+                and _is_text(received, len(before), len(received) - len(after))
+            ):
+                self.events += 1
+                self.times.token(at_s)
+                return
+            self._around_text = None
         if self.verdict:
             return
+        began_clean = self._reader.between_events
+        one_more = (self.events + 1, self.times.chunks + 1)
+        self._parse(received, at_s)
+        is_plain = (self.events, self.times.chunks) == one_more and not self.verdict and self.said is None
+        if is_plain and began_clean and self._reader.between_events and (text := _find_text(received)):
+            self._around_text = received[: text.start(1)], received[text.end(1) :]
+
+    def _parse(self, received: bytes, at_s: float) -> None:
         try:
             for kind, data in self._reader.feed(received):
                 self.events += 1
@@ -114,13 +144,13 @@ class ChatStream:
         for choice in chunk.get("choices") or ():
             delta = choice.get("delta") or {}
             if delta.get("content") or delta.get("tool_calls") or delta.get("refusal") or choice.get("text"):
-                self._take_token(at_s)
+                self.times.token(at_s)
                 if self.first_answer_s is None:
                     self.first_answer_s = at_s
                 if self.said is not None:
                     self._keep(choice, delta.get("content"))
             elif delta.get("reasoning_content") or delta.get("reasoning"):
-                self._take_token(at_s)
+                self.times.token(at_s)
             if reason := choice.get("finish_reason"):
                 if reason in self.FAILED_FINISHES:
                     return Verdict(Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"')
@@ -139,12 +169,6 @@ class ChatStream:
             self.counted_tokens = _count(usage.get("completion_tokens"))
             self.input_tokens = _count(usage.get("prompt_tokens"))
             self.cached_tokens = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
-
-    def _take_token(self, at_s: float) -> None:
-        times = self.times
-        if times.chunks and (self.max_gap_s is None or at_s - times.last_s > self.max_gap_s):
-            self.max_gap_s = at_s - times.last_s
-        times.token(at_s)
 
 
 def failure_in(chunk: Any) -> bool:

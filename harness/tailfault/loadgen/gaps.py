@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 FIRST_PATIENCE_S = 0.05
@@ -17,21 +18,35 @@ class Gap(NamedTuple):
 class TokenTimes:
     """Holds one gap per stretch, however many tokens come. Times and edges are on one clock."""
 
-    __slots__ = ("_edges_s", "_stretch", "chunks", "first_s", "gaps", "last_s")
+    __slots__ = (
+        "_edges_s",
+        "_record_s",
+        "_stretch_ends_s",
+        "chunks",
+        "first_s",
+        "gaps",
+        "last_s",
+        "longest_s",
+    )
 
     def __init__(self, edges_s: Sequence[float]) -> None:
         self.chunks = 0
         self.first_s = 0.0
         self.last_s = 0.0
+        self.longest_s: float | None = None
+        """Of the waits between two tokens."""
         self.gaps: list[Gap] = []
         self._edges_s = edges_s
-        self._stretch = -1
+        self._stretch_ends_s = -inf
+        self._record_s = 0.0
+        """The length of the last gap, which a wait in its stretch must beat to matter."""
 
     def token(self, at_s: float) -> None:
-        if self.chunks:
-            self._waited(at_s, fatal=False)
-        else:
+        if not self.chunks:
             self.first_s = at_s
+        elif at_s - self.last_s > self._record_s or at_s >= self._stretch_ends_s:
+            self.longest_s = max(self.longest_s or 0.0, at_s - self.last_s)
+            self._waited(at_s, fatal=False)
         self.chunks += 1
         self.last_s = at_s
 
@@ -46,9 +61,10 @@ class TokenTimes:
         span_s = self.last_s - self.first_s
         patience_s = 2 * span_s / (self.chunks - 1) if span_s else FIRST_PATIENCE_S
         began_s = self.last_s + min(length_s, patience_s)
-        stretch = bisect_right(self._edges_s, began_s)
-        if stretch != self._stretch:
-            self._stretch = stretch
+        if began_s >= self._stretch_ends_s:
+            next_edge = bisect_right(self._edges_s, began_s)
+            self._stretch_ends_s = self._edges_s[next_edge] if next_edge < len(self._edges_s) else inf
             self.gaps.append(Gap(began_s, length_s, fatal))
-        elif fatal or length_s > self.gaps[-1].length_s:
+        elif fatal or length_s > self._record_s:
             self.gaps[-1] = Gap(began_s, length_s, fatal)
+        self._record_s = self.gaps[-1].length_s

@@ -25,6 +25,11 @@ class EventReader:
         self._data: list[bytes] = []
         self._size = 0
 
+    @property
+    def between_events(self) -> bool:
+        """Whether the same bytes would give the same events now as at any other such point."""
+        return not (self._partial or self._data or self._type or self._after_return or self._first_line)
+
     def feed(self, received: bytes) -> list[Event]:
         """The events that these bytes complete. One that the stream never completes is never given."""
         if self._after_return or b"\r" in received:
