@@ -103,6 +103,15 @@ def test_running_out_of_descriptors_is_our_failure(serve, generator_on):
     assert "Too many open files" in requests.error.dropna().iloc[0]
 
 
+def test_a_request_past_the_limit_in_flight_is_not_sent(serve, generator_on):
+    server = serve(Call.wait_for_close)
+    node = PreparedNode("import tailfault.records; tailfault.records.MAX_IN_FLIGHT = 5")
+    requests = run(generator_on(node), [job("api", 0.5, url=server.url, rate="40/s", timeout="2s")]).requests
+
+    assert list(requests.outcome) == ["timeout"] * 5 + ["not_sent"] * 15
+    assert requests.error.iloc[-1] == "the generator already had 5 of these requests in flight"
+
+
 def test_stop_interrupts_what_is_in_flight_and_sends_no_more(serve, generator):
     server = serve(Call.wait_for_close)
     planned = job("probe", 30, url=server.url, rate="20/s", timeout="20s")

@@ -10,7 +10,7 @@ from tailfault.loadgen.worker.alarm import make_alarm
 from tailfault.loadgen.worker.caller import Caller
 from tailfault.loadgen.worker.exchange import Exchange
 from tailfault.loadgen.worker.ledger import Ledger
-from tailfault.records import Outcome
+from tailfault.records import MAX_IN_FLIGHT, Outcome
 
 MAX_LAG_S = 1.0
 
@@ -18,6 +18,7 @@ MAX_LAG_S = 1.0
 _TURN_S = 0.001
 _IDLE_S = 1.0
 _STOPPED = "the run was stopped"
+_TOO_MANY = f"the generator already had {MAX_IN_FLIGHT:,} of these requests in flight"
 
 
 class Sender:
@@ -93,6 +94,9 @@ class Sender:
                 self._skip_to(now - self._patience_s, Outcome.NOT_SENT, "the generator fell behind", now)
                 if self._next > position:
                     continue
+            if len(self._in_flight) >= MAX_IN_FLIGHT:
+                self._skip_to(now, Outcome.NOT_SENT, _TOO_MANY, now)
+                return
             self._next += 1
             index = self._indexes[position]
             exchange = self._in_flight[index] = caller.prepare(index, due, now, self._edges, self._ended)
