@@ -1,6 +1,7 @@
 """The failures that users see as a message and an exit code, never as a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 from enum import IntEnum
 
@@ -35,6 +36,12 @@ class EnvironmentFailure(TailfaultError):
 class CleanUpIncomplete(EnvironmentFailure):
     def __init__(self, leftovers: Iterable[str]) -> None:
         super().__init__("\n  ".join(("clean-up is incomplete; run `tailfault recover`:", *leftovers)))
+
+
+def reason(error: OSError) -> str:
+    """The system's own words, and the cure where they hide it."""
+    said = error.strerror or str(error)
+    return f"{said} (raise the limit with `ulimit -n`)" if error.errno == errno.EMFILE else said
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -50,7 +50,7 @@ def test_a_run_killed_before_its_first_record_opens(tmp_path):
 
 def test_requests_cut_at_any_byte_keep_whole_batches_and_settle_no_further(tmp_path):
     write_seconds(tmp_path, seconds=2).close()
-    events = saved_events(tmp_path)
+    events = list(saved_events(tmp_path))
     stream = tmp_path / "spool" / "requests.arrows"
     seen = set()
     with stream.open("r+b") as file:
@@ -64,10 +64,10 @@ def test_requests_cut_at_any_byte_keep_whole_batches_and_settle_no_further(tmp_p
 def test_events_cut_at_any_byte_keep_their_whole_lines(tmp_path):
     write_seconds(tmp_path).close()
     log = tmp_path / "spool" / "events.jsonl"
-    content, events = log.read_bytes(), saved_events(tmp_path)
+    content, events = log.read_bytes(), list(saved_events(tmp_path))
     for size in range(len(content)):
         log.write_bytes(content[:size])
-        assert saved_events(tmp_path) == events[: content[: size + 1].count(b"\n")]
+        assert list(saved_events(tmp_path)) == events[: content[: size + 1].count(b"\n")]
 
 
 @pytest.mark.parametrize("name", ["requests.arrows", "gaps.arrows", "telemetry.arrows", "events.jsonl"])

@@ -9,6 +9,7 @@ import pytest
 
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.store import seal
+from tailfault.store.copy import copy_run
 from tailfault.store.model import Ending
 from tailfault.store.reader import open_run
 from tailfault.store.tables import REQUESTS
@@ -121,3 +122,37 @@ def test_a_disk_that_fills_while_sealing_loses_nothing(tmp_path):
             writer.finish(Ending(how="completed"))
         run = open_run(tmp_path)
     assert (run.ending.how, len(run.requests)) == ("completed", 6)
+
+
+def test_later_rows_never_make_up_for_lost_ones(tmp_path):
+    writer = write_seconds(tmp_path, seconds=1)
+    with files_limited_to(100), pytest.raises(EnvironmentFailure):
+        writer.add_requests(requests_of_second(1))
+    writer.settle(2)
+    writer.add_requests(requests_of_second(2))
+    writer.close()
+    assert open_run(tmp_path).settled_s == 1
+
+
+def test_a_run_that_cannot_begin_leaves_its_folder_free(tmp_path):
+    with files_limited_to(100), pytest.raises(EnvironmentFailure):
+        RunWriter(tmp_path, MANIFEST, "")
+    check_free(tmp_path)
+
+
+def test_many_small_batches_are_sealed_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(seal, "_MOST_LOOSE_BATCHES", 2)
+    write_seconds(tmp_path).finish(Ending(how="completed"))
+    assert pq.read_table(tmp_path / "requests.parquet")["due_s"].to_pylist() == [0, 0.5, 1, 1.5, 2, 2.5]
+
+
+def test_a_copy_goes_only_from_a_run_folder_to_a_free_one_outside_it(tmp_path):
+    write_seconds(tmp_path / "run").close()
+    for source, copy, message in (
+        (".", "copy", "not a run folder"),
+        ("run", ".", "never overwritten"),
+        ("run", "run/copy", "inside the run folder"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            copy_run(tmp_path / source, tmp_path / copy)
+    assert not list(tmp_path.rglob("copy"))

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from tailfault.errors import Exit
+from tailfault.errors import EnvironmentFailure, Exit
 
 _BY_VERDICT = {"pass": Exit.PASS, "fail": Exit.FAIL, "inconclusive": Exit.INCONCLUSIVE}
 
@@ -16,9 +16,21 @@ class Judged(NamedTuple):
     valid: bool
 
 
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Leave the run folder as it is: copy it here, and report on the copy."
+        ),
+    ] = None,
+) -> None:
     """Judge a saved run again and redraw its reports. Exits 0 whatever the verdict."""
-    judge_folder(folder)
+    if out is not None:
+        from tailfault.store.copy import copy_run
+
+        copy_run(folder, out)
+    judge_folder(out or folder)
 
 
 def judge_folder(folder: Path) -> Judged:
@@ -33,7 +45,10 @@ def judge_folder(folder: Path) -> Judged:
     screen = console()
     with contextlib.suppress(OSError):  # after SIGHUP there is no terminal, and the reports are still wanted
         print_summary(screen, analysis.summary)
-    write_reports(folder, run, analysis)
+    try:
+        write_reports(folder, run, analysis)
+    except EnvironmentFailure as error:
+        raise EnvironmentFailure(f"{error}, or add `--out DIR` to draw them elsewhere") from error
     say(screen, f"\nReport: {folder / PAGE}")
 
     if run.ending.leftovers or run.ending.how == "broken":

@@ -3,6 +3,7 @@
 A live run holds a lock on its entry. What to undo is not here: that is in each node's own journal.
 """
 
+import contextlib
 import fcntl
 import os
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import EnvironmentFailure, reason
 from tailfault.nodes.settings import NodeSettings
 from tailfault.settings import Settings
 
@@ -37,14 +38,17 @@ class LedgerEntry:
     def create(cls, token: str, nodes: Mapping[str, WayBack]) -> "LedgerEntry":
         path = _folder() / f"{token}.json"
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = path.open("xb")
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(_NODES.dump_json(dict(nodes), exclude_defaults=True))
-            file.flush()
+            with contextlib.ExitStack() as half_made:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                file = half_made.enter_context(path.open("xb"))
+                half_made.callback(path.unlink, missing_ok=True)
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.write(_NODES.dump_json(dict(nodes), exclude_defaults=True))
+                file.flush()
+                half_made.pop_all()
         except OSError as error:
             raise EnvironmentFailure(
-                f"cannot note in {path.parent} which nodes this run changes ({error.strerror}), so it changes"
+                f"cannot note in {path.parent} which nodes this run changes ({reason(error)}), so it changes"
                 " none; set XDG_STATE_HOME to a folder that you can write"
             ) from error
         return cls(path, file, nodes)
@@ -52,7 +56,9 @@ class LedgerEntry:
     def close(self, settled: bool) -> None:
         """The entry stays for as long as a node may need `recover`."""
         if settled:
-            self.path.unlink(missing_ok=True)
+            # One that can't be removed only costs the next `recover` a visit.
+            with contextlib.suppress(OSError):
+                self.path.unlink()
         self._file.close()
 
 
@@ -66,6 +72,8 @@ def unsettled_runs() -> Iterator[LedgerEntry | str]:
             yield LedgerEntry(path, file, _NODES.validate_json(file.read() or b"{}"))
         except (BlockingIOError, FileNotFoundError):
             continue
+        except OSError as error:
+            yield f"{path} cannot be read: {reason(error)}"
         except ValidationError as error:
             why = error.errors()[0]["msg"]
             yield f"{path} names nodes that can't be used ({why}); mend that, or delete it"

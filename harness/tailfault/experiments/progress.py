@@ -1,20 +1,18 @@
 """How a run is going, for people to watch. Nothing here is saved or judged."""
 
-from collections import Counter, deque
+import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import pyarrow as pa
-from hdrh.histogram import HdrHistogram
 
-from tailfault.records import CONTROL, Outcome
+from tailfault.experiments.recent import Ended, Recent
+from tailfault.records import CONTROL
 from tailfault.scenario.plan import Plan
 
 RECENT_S = 2.0
-
-_LONGEST_US = 3_600_000_000
 
 
 class Pace(NamedTuple):
@@ -51,19 +49,14 @@ class Audience(Protocol):
 class Meter:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._recent: deque[tuple[float, pa.Table]] = deque()
+        self._recent = Recent(RECENT_S)
         self._failed: Counter[str] = Counter()
-        self._histogram = HdrHistogram(1, _LONGEST_US, 2)
 
-    def add(self, now_s: float, requests: pa.Table) -> None:
-        if requests.num_rows:
-            self._recent.append((now_s, requests))
-            names, outcomes = (_column(requests, name) for name in ("workload", "outcome"))
-            self._failed.update(names[outcomes != Outcome.OK.value].tolist())
+    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+        self._recent.add(now_s, ended)
+        self._failed.update({name: int((~each.ok).sum()) for name, each in ended.items()})
 
     def progress(self, now_s: float) -> Progress:
-        while self._recent and self._recent[0][0] < now_s - RECENT_S:
-            self._recent.popleft()
         schedule = self._plan.schedule
         begun = [window for window in schedule.windows if window.start_s <= now_s]
         return Progress(
@@ -85,21 +78,12 @@ class Meter:
         return " + ".join(window.condition for window in current if now_s < window.end_s) or "washout"
 
     def _pace(self, name: str, span_s: float) -> Pace:
-        if not self._recent:
+        recent = self._recent.of(name)
+        count = len(recent.ok)
+        if not count:
             return Pace(0.0, None, False, self._failed[name])
-        recent = pa.concat_tables(table for _, table in self._recent)
-        mine = _column(recent, "workload") == name
-        ok = _column(recent, "outcome")[mine] == Outcome.OK.value
-        times_ms = _column(recent, "ttft_ms" if self._plan.workloads[name].streams else "latency_ms")[mine]
-        times_us = np.where(ok, np.clip(times_ms * 1e3, 1, _LONGEST_US - 1), _LONGEST_US).astype(np.int64)
-        self._histogram.reset()
-        for time_us, count in zip(*np.unique(times_us, return_counts=True), strict=True):
-            self._histogram.record_value(int(time_us), int(count))
-        p99_us = self._histogram.get_value_at_percentile(99)
-        censored = p99_us >= _LONGEST_US
-        p99_ms = p99_us / 1e3 if len(ok) and not censored else None
-        return Pace(len(ok) / span_s, p99_ms, censored, self._failed[name])
-
-
-def _column(table: pa.Table, name: str) -> np.ndarray:
-    return np.asarray(table[name].to_numpy(zero_copy_only=False))
+        times_ms = recent.ttft_ms if self._plan.workloads[name].streams else recent.latency_ms
+        rank = math.ceil(count * 99 / 100) - 1
+        p99_ms = float(np.partition(np.where(recent.ok, times_ms, np.inf), rank)[rank])
+        censored = not math.isfinite(p99_ms)
+        return Pace(count / span_s, None if censored else p99_ms, censored, self._failed[name])

@@ -4,15 +4,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.manifest import manifest_of
 from tailfault.experiments.progress import Audience, Meter
+from tailfault.experiments.recent import by_workload
 from tailfault.experiments.rig import Rig, set_up
 from tailfault.experiments.scrapers import Scrapers, scraping
 from tailfault.experiments.triggers import Triggers
 from tailfault.experiments.tripwire import Tripwire
 from tailfault.loadgen.generator import Harvest
+from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.saved_run import copy_inputs
@@ -30,6 +32,7 @@ def run_plan(
 ) -> Ending:
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
+    allow_all_descriptors()
     scrapes = scrapes_of(plan.scenario)
     Triggers(plan)  # refuses, before anything starts, a throttle that nothing could trigger
     with (
@@ -50,13 +53,21 @@ def run_plan(
             play = _Play(rig, scrapers, writer, audience)
             ending = play.to_the_end(interruption)
             leftovers = tuple(rig.injector.heal())
-            ending = ending.model_copy(update={"leftovers": leftovers})
+            unsaved = play.gather_last_records()
+            if unsaved and ending.how != "broken":
+                ending = Ending(how="broken", reason=unsaved)
+            ending = ending.model_copy(
+                update={"leftovers": leftovers, "notes": tuple(rig.injector.late_notes)}
+            )
             try:
-                play.gather_last_records()
-                ending = ending.model_copy(update={"notes": tuple(rig.injector.late_notes)})
                 writer.finish(ending)
             except EnvironmentFailure as error:
-                raise EnvironmentFailure("\n  ".join((str(error), *leftovers))) from error
+                lines = [str(error)]
+                if ending.reason:
+                    lines.append(f"the run had ended early: {ending.reason}")
+                if leftovers:
+                    lines.append(str(CleanUpIncomplete(leftovers)))
+                raise EnvironmentFailure("\n  ".join(lines)) from error
     return ending
 
 
@@ -95,10 +106,15 @@ class _Play:
         rig.generator.stop()
         return ending
 
-    def gather_last_records(self) -> None:
-        while not self._harvest().finished:
-            time.sleep(_POLL_S / 5)
-        self._writer.add_samples(self._rig.injector.last_samples())
+    def gather_last_records(self) -> str | None:
+        """Why they could not be saved, if they could not. The run's ending is still worth saving then."""
+        try:
+            while not self._harvest().finished:
+                time.sleep(_POLL_S / 5)
+            self._writer.add_samples(self._rig.injector.last_samples())
+        except EnvironmentFailure as error:
+            return str(error)
+        return None
 
     def _poll(self) -> bool:
         """Saves what has come in. True when the run is over."""
@@ -128,9 +144,12 @@ class _Play:
         self._writer.add_gaps(harvest.gaps)
         self._writer.add_stages(harvest.stages)
         self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._audience.say)])
-        self._writer.settle(harvest.settled_s)
+        self._writer.settle(harvest.settled_s, harvest.listed_s, harvest.waiting)
         for notice in harvest.notices:
             self._audience.say(notice)
-        for watcher in (self._meter, self._tripwire, self._triggers):
-            watcher.add(time.monotonic() - self._zero, harvest.requests)
+        now_s = time.monotonic() - self._zero
+        ended = by_workload(now_s, harvest.requests)
+        self._meter.add(now_s, ended)
+        self._tripwire.add(now_s, ended)
+        self._triggers.add(now_s, harvest.requests)
         return harvest

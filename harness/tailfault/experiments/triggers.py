@@ -17,7 +17,7 @@ _OVER_S = 1.0
 _LEAST_MISSES = 2
 """A second's requests are too few for a p99, so one straggler would always be a breach."""
 
-_OUR_OWN = [Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value]
+_OUR_OWN = pa.array([Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value])
 
 
 class Triggers:
@@ -34,6 +34,8 @@ class Triggers:
         self._limits = {
             name: self._watched(name, each.when) for name, each in self._throttles.items() if each.when
         }
+        timed = [each for limits in self._limits.values() for each in limits if each.percentile is not None]
+        self._columns = ["workload", "due_s", "outcome", *{f"{each.metric}_ms" for each in timed}]
         self._steps: dict[int, list[PlannedStep]] = {}
         for planned in plan.steps:
             if isinstance(planned.step.change, changes.Throttle) and planned.step.change.on_trigger:
@@ -43,7 +45,7 @@ class Triggers:
 
     def add(self, now_s: float, requests: pa.Table) -> None:
         if self._steps:
-            self._recent.append((now_s, requests))
+            self._recent.append((now_s, requests.select(self._columns)))
             while self._recent[0][0] < now_s - _OVER_S:
                 self._recent.popleft()
 
@@ -53,9 +55,9 @@ class Triggers:
             step = steps[0].step
             since_s = self._deaf_until_s.get(window, step.start_s)
             if since_s <= now_s < step.end_s and self._recent:
-                records = pa.concat_tables(table for _, table in self._recent).filter(
-                    (pc.field("due_s") >= since_s) & ~pc.field("outcome").isin(_OUR_OWN)
-                )
+                records = pa.concat_tables(table for _, table in self._recent).combine_chunks()
+                ours = pc.is_in(records["outcome"], _OUR_OWN).to_numpy()
+                records = records.filter((records["due_s"].to_numpy() >= since_s) & ~ours)
                 if any(_is_broken(limit, records) for limit in self._limits[step.fault]):
                     self._deaf_until_s[window] = now_s + (self._throttles[step.fault].hold or inf)
                     return steps
@@ -94,9 +96,10 @@ class Triggers:
 
 
 def _is_broken(limit: Objective, records: pa.Table) -> bool:
-    own = records.filter(pc.field("workload") == limit.workload)
-    missed, allowed = pc.field("outcome") != Outcome.OK.value, limit.limit
+    own = records.filter(pc.equal(records["workload"], limit.workload))
+    missed, allowed = pc.not_equal(own["outcome"], Outcome.OK.value).to_numpy(), limit.limit
     if limit.percentile is not None:
-        missed, allowed = missed | (pc.field(f"{limit.metric}_ms") > limit.limit), 1 - limit.percentile / 100
-    misses = len(own.filter(missed))
+        missed = missed | (own[f"{limit.metric}_ms"].to_numpy() > limit.limit)
+        allowed = 1 - limit.percentile / 100
+    misses = int(missed.sum())
     return misses >= _LEAST_MISSES and misses > allowed * len(own)

@@ -185,9 +185,8 @@ def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:
 
 def _by_loop(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
     """The open-loop jobs, and the closed-loop ones."""
-    return [job for job in jobs if not job.traffic.closed_loop], [
-        job for job in jobs if job.traffic.closed_loop
-    ]
+    scheduled = [job for job in jobs if not job.traffic.closed_loop]
+    return scheduled, [job for job in jobs if job.traffic.closed_loop]
 
 
 def _lead(followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]) -> None:

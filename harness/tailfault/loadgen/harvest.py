@@ -1,12 +1,16 @@
 """What has come in from the workers since the previous poll."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tailfault.records import Sample
+from tailfault.store.spool import Waiting
 from tailfault.store.tables import GAPS, REQUESTS, STAGES
+
+# Made once: an empty table costs as much to make as a hundred requests cost to take in.
+NO_REQUESTS, NO_GAPS, NO_STAGES = (schema.empty_table() for schema in (REQUESTS, GAPS, STAGES))
 
 
 @dataclass(frozen=True)
@@ -22,16 +26,26 @@ class Harvest:
     failure: str | None
     notices: tuple[str, ...] = ()
     """What the user should hear at once."""
+    listed_s: float = 0.0
+    """Every request due before this has been handed over, with its outcome or as `waiting`."""
+    waiting: tuple[Waiting, ...] = ()
+
+
+def joined(tables: Iterable[pa.Table], empty: pa.Table) -> pa.Table:
+    filled = [table for table in tables if table.num_rows]
+    return pa.concat_tables(filled) if filled else empty
 
 
 def merged(harvests: Sequence[Harvest]) -> Harvest:
     return Harvest(
-        requests=pa.concat_tables([REQUESTS.empty_table(), *(each.requests for each in harvests)]),
-        gaps=pa.concat_tables([GAPS.empty_table(), *(each.gaps for each in harvests)]),
-        stages=pa.concat_tables([STAGES.empty_table(), *(each.stages for each in harvests)]),
+        requests=joined((each.requests for each in harvests), NO_REQUESTS),
+        gaps=joined((each.gaps for each in harvests), NO_GAPS),
+        stages=joined((each.stages for each in harvests), NO_STAGES),
         samples=[sample for each in harvests for sample in each.samples],
         settled_s=min((each.settled_s for each in harvests), default=0.0),
         finished=all(each.finished for each in harvests),
         failure=next((each.failure for each in harvests if each.failure), None),
         notices=tuple(notice for each in harvests for notice in each.notices),
+        listed_s=min((each.listed_s for each in harvests), default=0.0),
+        waiting=tuple(request for each in harvests for request in each.waiting),
     )

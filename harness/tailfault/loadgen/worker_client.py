@@ -6,11 +6,12 @@ from math import inf
 
 import pyarrow as pa
 
-from tailfault.loadgen.harvest import Harvest
+from tailfault.loadgen.harvest import NO_GAPS, NO_REQUESTS, NO_STAGES, Harvest, joined
 from tailfault.loadgen.tally import Tally
 from tailfault.nodes.child import Child, Message
 from tailfault.records import LAG_SERIES, Sample
-from tailfault.store.tables import GAPS, REQUESTS, STAGES
+from tailfault.store.spool import LONG_WAIT_S
+from tailfault.store.tables import STAGES
 
 MAX_SILENCE_S = 5.0
 SET_UP_S = 60.0
@@ -31,7 +32,7 @@ class WorkerClient:
         self._source = source
         self._patience_s = patience_s
         self._zero: float | None = None
-        self._settled_s = 0.0
+        self._settled_s = self._listed_s = 0.0
         self._finished = False
         self._failure: str | None = None
         self._polled_at = 0.0
@@ -59,23 +60,39 @@ class WorkerClient:
         self._polled_at = time.monotonic()
 
     def poll(self) -> Harvest:
-        requests, gaps, stages = ([schema.empty_table()] for schema in (REQUESTS, GAPS, STAGES))
+        requests, gaps, stages = [], [], []
         samples: list[Sample] = []
         messages = [] if self._finished else self.child.drain()
         for batch in (message for message in messages if message["type"] == "batch"):
             requests.append(self.tally.requests(batch))
-            gaps.append(self.tally.gaps(batch))
-            stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
+            if batch["gaps"]:
+                gaps.append(self.tally.gaps(batch))
+            if batch["stages"]:
+                stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
             samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
             self._settled_s, self._finished = batch["settled_s"], batch["last"]
+        # A lag is stamped as its batch leaves, so a request that is still owed has waited until then.
+        listed_s = max([self._listed_s, *(sample.at_s - LONG_WAIT_S for sample in samples)])
+        waiting = self.tally.waiting(self._listed_s, listed_s) if listed_s > self._settled_s else ()
+        self._listed_s = listed_s
         if not self._finished and (failure := self._diagnose(messages)):
             self._failure, self._finished = failure, True
             self.child.process.kill()
             if self._zero is not None:
                 requests.append(self.tally.lost(time.monotonic() - self._zero, failure))
         notices = tuple(message["text"] for message in messages if message["type"] == "notice")
-        tables = pa.concat_tables(requests), pa.concat_tables(gaps), pa.concat_tables(stages)
-        return Harvest(*tables, samples, self._settled_s, self._finished, self._failure, notices)
+        return Harvest(
+            requests=joined(requests, NO_REQUESTS),
+            gaps=joined(gaps, NO_GAPS),
+            stages=joined(stages, NO_STAGES),
+            samples=samples,
+            settled_s=self._settled_s,
+            finished=self._finished,
+            failure=self._failure,
+            notices=notices,
+            listed_s=max(listed_s, self._settled_s),
+            waiting=waiting,
+        )
 
     def stop(self) -> None:
         if self._zero is None:

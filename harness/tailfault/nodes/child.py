@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import IO, Any, Protocol
 
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import EnvironmentFailure, reason
 
 Message = dict[str, Any]
 
@@ -55,7 +55,8 @@ class Child:
         try:
             process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
         except OSError as error:
-            raise EnvironmentFailure(f"could not start {name}: {command[0]}: {error.strerror}") from error
+            program = f"{command[0]}: " if error.filename else ""
+            raise EnvironmentFailure(f"could not start {name}: {program}{reason(error)}") from error
         return cls(name, process)
 
     @property
@@ -128,17 +129,22 @@ class Child:
 
     def _read_messages(self) -> None:
         assert self.process.stdout is not None
-        with contextlib.suppress(OSError), self.process.stdout as lines:
-            for line in lines:
-                try:
-                    message = json.loads(line)
-                except ValueError:
-                    message = None
-                if isinstance(message, dict) and "type" in message:
-                    self._diverted.get(message["type"], self._inbox.put)(message)
-                else:  # a login banner, or a line cut short by a kill
-                    self._complain(line)
-        self._inbox.put(None)
+        try:
+            with contextlib.suppress(OSError), self.process.stdout as lines:
+                for line in lines:
+                    self._sort(line)
+        finally:
+            self._inbox.put(None)
+
+    def _sort(self, line: bytes) -> None:
+        try:
+            message = json.loads(line)
+        except ValueError:
+            message = None
+        if isinstance(message, dict) and "type" in message:
+            self._diverted.get(message["type"], self._inbox.put)(message)
+        else:  # a login banner, or a line cut short by a kill
+            self._complain(line)
 
     def _read_complaints(self) -> None:
         assert self.process.stderr is not None

@@ -25,13 +25,18 @@ def events_path(folder: Path) -> Path:
     return folder / SPOOL / "events.jsonl"
 
 
+def reserve_path(folder: Path) -> Path:
+    """Holds room on the disk for the run's last words."""
+    return folder / SPOOL / "reserve"
+
+
 @contextmanager
 def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     """Gives a draft to write, which takes the name `path` only once it is complete and on the disk."""
     draft = path.with_name(f".{path.name}.part")
     try:
         yield draft
-        with draft.open("rb") as written:
+        with draft.open("r+b") as written:
             os.fsync(written.fileno())
         draft.replace(path)
     finally:

@@ -22,7 +22,8 @@ from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import Run
 from tailfault.store.seal import Played, seal
-from tailfault.store.spool import Progress, conform, progress_of, saved_events, saved_tables, try_lock
+from tailfault.store.spool import Progress, conform, saved_events, try_lock
+from tailfault.store.stragglers import Stragglers
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 Model = TypeVar("Model", Manifest, Played)
@@ -41,11 +42,8 @@ _ALWAYS_PRESENT = {
 
 def open_run(folder: Path) -> Run:
     """Seals what a killed run left, if it may; reads the spool in place if it may not."""
-    try:
-        if not (folder / MANIFEST).is_file():
-            found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-            raise BadInput(f"{folder} is not a run folder: {found}; give the --out folder of a run")
-        manifest = _read_model(folder / MANIFEST, Manifest)
+    manifest = read_manifest(folder)
+    with _reading(folder):
         _seal_if_abandoned(folder, manifest)
         with _decoding(folder / RECORDED):
             recordings = read_recordings(folder)
@@ -54,6 +52,20 @@ def open_run(folder: Path) -> Run:
             with suppress(FileNotFoundError):
                 return replace(_read_spool(folder, manifest), recordings=recordings)
         return replace(_read_sealed(folder, manifest), recordings=recordings)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    with _reading(folder):
+        if not (folder / MANIFEST).is_file():
+            found = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            raise BadInput(f"{folder} is not a run folder: {found}; give the --out folder of a run")
+        return _read_model(folder / MANIFEST, Manifest)
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BadInput(f"{error.filename or folder} cannot be read: {error.strerror or error}") from error
 
@@ -83,12 +95,15 @@ def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
 
 def _read_spool(folder: Path, manifest: Manifest) -> Run:
     # Events first: the tables of a live run can then only be ahead of what the events claim.
-    events = saved_events(folder)
+    events = list(saved_events(folder))
+    stragglers = Stragglers(folder, manifest)
     frames = {
-        name: frame_of(pa.concat_tables([schema.empty_table(), *saved_tables(folder, name)]), name)
+        name: frame_of(pa.concat_tables([schema.empty_table(), *stragglers.batches(name)]), name)
         for name, schema in SCHEMAS.items()
     }
-    return _assemble(manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}))
+    return _assemble(
+        manifest, frames, stragglers.progress(events, {name: len(frames[name]) for name in frames})
+    )
 
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:

@@ -1,10 +1,9 @@
 """What a run saves while it is going: files that are only appended to, and that open when cut at any byte."""
 
-import fcntl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 from pydantic import Field, ValidationError
@@ -13,12 +12,25 @@ from tailfault.store.layout import events_path, stream_path
 from tailfault.store.model import Delivery, Ending, Saved
 from tailfault.store.tables import SCHEMAS
 
+LONG_WAIT_S = 30.0
+
+
+class Waiting(NamedTuple):
+    """A request that has been without an outcome for `LONG_WAIT_S`."""
+
+    workload: str
+    source: int
+    due_s: float
+
 
 class Event(Saved):
     """One line of the spool's log."""
 
     delivery: Delivery | None = None
     settled_s: float | None = None
+    listed_s: float | None = None
+    """Every request due before this has a record, or is `waiting` on this line or an earlier one."""
+    waiting: tuple[Waiting, ...] = ()
     ending: Ending | None = None
     rows: dict[str, int] = Field(default_factory=dict)
     """How many rows each table had been given. With fewer saved, the line's claim no longer holds."""
@@ -52,10 +64,12 @@ class AppendOnlyFile:
 
 
 def try_lock(events: IO[bytes]) -> bool:
-    """Takes the folder's lock until `events` is closed or this process dies."""
+    """Takes the folder's lock until `events` is closed or this process dies. Without POSIX, nobody can."""
     try:
+        import fcntl
+
         fcntl.flock(events, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except (ImportError, BlockingIOError):
         return False
     return True
 
@@ -86,27 +100,29 @@ def saved_tables(folder: Path, table: str) -> Iterator[pa.Table]:
                 raise
 
 
-def saved_events(folder: Path) -> list[Event]:
-    events = []
-    for line in events_path(folder).read_bytes().splitlines():
-        try:
-            events.append(Event.model_validate_json(line))
-        except ValidationError:
-            break
-    return events
+def saved_events(folder: Path) -> Iterator[Event]:
+    """Each whole line, up to the cut. A week's run has millions."""
+    with events_path(folder).open("rb") as lines:
+        for line in lines:
+            try:
+                yield Event.model_validate_json(line)
+            except ValidationError:
+                return
 
 
-def progress_of(events: list[Event], saved_rows: Mapping[str, int]) -> Progress:
-    deliveries = tuple(event.delivery for event in events if event.delivery)
+def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int]) -> Progress:
+    deliveries = []
     settled_s = 0.0
     ending = Ending(how="killed")
     for event in events:
         borne_out = all(saved_rows.get(table, 0) >= rows for table, rows in event.rows.items())
-        if event.settled_s is not None and borne_out:
-            settled_s = max(settled_s, event.settled_s)
+        if event.delivery:
+            deliveries.append(event.delivery)
+        if borne_out:
+            settled_s = max(settled_s, event.settled_s or 0.0, event.listed_s or 0.0)
         if event.ending:
             ending = event.ending
             if ending.how == "completed" and not borne_out:
                 reason = "some of its records could not be saved"
                 ending = Ending(how="broken", reason=reason, leftovers=ending.leftovers)
-    return Progress(deliveries, settled_s, ending)
+    return Progress(tuple(deliveries), settled_s, ending)

@@ -1,21 +1,33 @@
 """Saves a run as it happens, so that one that is killed can still be judged."""
 
+import errno
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 
-from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.errors import BadInput, EnvironmentFailure, reason
 from tailfault.records import Sample
-from tailfault.store.layout import MANIFEST, SCENARIO, SPOOL, events_path, stream_path, whole_or_not_at_all
+from tailfault.store.layout import (
+    MANIFEST,
+    SCENARIO,
+    SPOOL,
+    events_path,
+    reserve_path,
+    stream_path,
+    whole_or_not_at_all,
+)
 from tailfault.store.model import Delivery, Ending, Manifest
 from tailfault.store.recording import Recording, write_recordings
 from tailfault.store.seal import seal
-from tailfault.store.spool import AppendOnlyFile, Event, conform, try_lock
+from tailfault.store.spool import AppendOnlyFile, Event, Waiting, conform, try_lock
 from tailfault.store.tables import SCHEMAS, TELEMETRY
+
+_RESERVE_BYTES = 65_536
 
 
 def check_free(folder: Path) -> None:
@@ -53,9 +65,15 @@ class RunWriter:
         self._manifest = manifest
         self._windows = {window.index for window in manifest.windows}
         self._rows = dict.fromkeys(SCHEMAS, 0)
+        self._last_claim: Event | None = None
+        self._has_lost_some = False
         self._turn = threading.Lock()
         with self._saving(), ExitStack() as files:
             self._claim_folder()
+            half_made = files.enter_context(ExitStack())
+            half_made.callback(self._clear_folder)
+            # Random, since a disk that compresses would keep no room for zeros.
+            reserve_path(folder).write_bytes(os.urandom(_RESERVE_BYTES))
             self._events = AppendOnlyFile(events_path(folder))
             try_lock(files.enter_context(self._events.file))
             self._streams = {}
@@ -67,6 +85,7 @@ class RunWriter:
             # The manifest comes last: it is what makes this a run folder, and so it must find the rest there.
             with whole_or_not_at_all(folder / MANIFEST) as draft:
                 draft.write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            half_made.pop_all()
             self._files = files.pop_all()
 
     def add_requests(self, table: pa.Table) -> None:
@@ -79,8 +98,8 @@ class RunWriter:
         self._add("stages", table)
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
-        rows = [sample._asdict() for sample in samples]
-        self._add("telemetry", pa.Table.from_pylist(rows, schema=TELEMETRY))
+        if rows := [sample._asdict() for sample in samples]:
+            self._add("telemetry", pa.Table.from_pylist(rows, schema=TELEMETRY))
 
     def add_recordings(self, recordings: tuple[Recording, ...]) -> None:
         with self._saving():
@@ -92,15 +111,30 @@ class RunWriter:
         with self._saving():
             self._log(Event(delivery=delivery))
 
-    def settle(self, settled_s: float) -> None:
-        """Declares that every request due before `settled_s`, and its gaps, have been added."""
+    def settle(self, settled_s: float, listed_s: float = 0.0, waiting: Iterable[Waiting] = ()) -> None:
+        """Declares that every request due before `settled_s`, and its gaps, have been added.
+
+        So have those due before `listed_s`, but for the ones that were given as `waiting`, now or earlier.
+        """
+        end_s, waiting = self._manifest.duration_s, tuple(waiting)
         with self._saving():
-            self._log(Event(settled_s=min(settled_s, self._manifest.duration_s), rows=self._rows))
+            claim = Event(
+                settled_s=min(settled_s, end_s),
+                listed_s=min(listed_s, end_s) if waiting or listed_s > settled_s else None,
+                waiting=waiting,
+                rows=self._rows,
+            )
+            # Once rows are lost, later ones would make up their number, and seem to bear a claim out.
+            if claim != self._last_claim and not self._has_lost_some:
+                self._log(claim)
+                self._last_claim = claim
 
     def finish(self, ending: Ending) -> None:
         """Seals the folder. A completed run is settled to its end."""
         settled_s = self._manifest.duration_s if ending.how == "completed" else None
-        with self._saving(), self._files:
+        elsewhere = f"`tailfault report {self.folder} --out DIR` reports what was saved, on another disk"
+        with self._saving(elsewhere), self._files:
+            reserve_path(self.folder).unlink(missing_ok=True)
             self._log(Event(ending=ending, settled_s=settled_s, rows=self._rows))
             seal(self.folder, self._manifest)
 
@@ -116,6 +150,12 @@ class RunWriter:
         except FileExistsError:
             raise _taken(self.folder) from None
 
+    def _clear_folder(self) -> None:
+        """A run that could not begin leaves its folder free for the next try."""
+        shutil.rmtree(self.folder / SPOOL, ignore_errors=True)
+        with suppress(OSError):
+            (self.folder / SCENARIO).unlink()
+
     def _add(self, name: str, table: pa.Table) -> None:
         if not table.num_rows:
             return
@@ -129,12 +169,13 @@ class RunWriter:
         self._events.append(event.model_dump_json(exclude_defaults=True).encode() + b"\n")
 
     @contextmanager
-    def _saving(self) -> Iterator[None]:
+    def _saving(self, advice: str = "free some space or choose another --out") -> Iterator[None]:
         try:
             with self._turn:
                 yield
         except OSError as error:
+            self._has_lost_some = True
+            cure = "" if error.errno == errno.EMFILE else f"; {advice}"
             raise EnvironmentFailure(
-                f"could not save the run in {self.folder}: {error.strerror or error}; "
-                "free some space or choose another --out"
+                f"could not save the run in {self.folder}: {reason(error)}{cure}"
             ) from error

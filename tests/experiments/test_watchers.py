@@ -1,0 +1,70 @@
+"""What the live view shows and what `abort_if` decides, from records that are made up."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tailfault.experiments.progress import Meter, Pace
+from tailfault.experiments.recent import by_workload
+from tailfault.experiments.tripwire import Tripwire
+from tailfault.scenario.plan import make_plan
+from tailfault.scenario.scenario import load_scenario
+from tailfault.store.spool import conform
+from tailfault.store.tables import REQUESTS
+
+SCENARIO = """
+lab: none
+workloads:
+  api: {kind: http, rate: 100/s, arrivals: constant}
+  chat: {kind: llm, rate: 1/s}
+schedule: {duration: 20s}
+abort_if: [{workload: api, failed: 20%, latency: {p50: 100ms}, over: 1s}]
+"""
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    path = tmp_path_factory.mktemp("watchers") / "scenario.yaml"
+    path.write_text(SCENARIO)
+    return make_plan(load_scenario(path), 1)
+
+
+def ended(now_s, workload, latency_ms, outcome="ok", **more):
+    count = len(latency_ms)
+    columns = {"workload": [workload] * count, "outcome": [outcome] * count, "latency_ms": latency_ms, **more}
+    return by_workload(now_s, conform(pa.table(columns), REQUESTS))
+
+
+def test_the_meter_shows_the_last_two_seconds_and_all_failures(plan):
+    meter = Meter(plan)
+    meter.add(1, ended(1, "api", [5.0] * 3, "timeout"))
+    assert meter.progress(1).paces == {"api": Pace(3, None, True, 3), "chat": Pace(0, None, False, 0)}
+
+    meter.add(4, ended(4, "api", np.arange(200.0, 0, -1)) | ended(4, "chat", [900.0], ttft_ms=[40.0]))
+    assert meter.progress(4).paces == {"api": Pace(100, 198, False, 3), "chat": Pace(0.5, 40, False, 0)}
+
+
+@pytest.mark.parametrize(
+    ("latency_ms", "outcome", "reason", "by_s"),
+    [
+        (10, "ok", None, None),
+        (10, "http_error", "requests of api failed in 1 s", 5.4),
+        (300, "ok", "requests of api took over 100ms in 1 s", 6.3),
+        (None, "never", "requests of api took over 100ms in 1 s", 6.3),
+    ],
+)
+def test_a_limit_trips_soon_after_things_go_wrong_at_five_seconds(plan, latency_ms, outcome, reason, by_s):
+    tripwire, schedule, breaches = Tripwire(plan), plan.traffic["api"].due_s, {}
+    for tenth in range(1, 100):
+        now_s = tenth / 10
+        due_s = schedule[(schedule >= (tenth - 1) / 10) & (schedule < now_s)]
+        took_ms, how = (10, "ok") if now_s <= 5 else (latency_ms, outcome)
+        records = ended(now_s, "api", [took_ms] * len(due_s), how, due_s=due_s) if took_ms else {}
+        tripwire.add(now_s, records)
+        if breach := tripwire.breach(now_s):
+            breaches[now_s] = breach
+
+    if reason is None:
+        assert not breaches
+    else:
+        assert 5 < min(breaches) <= by_s and breaches[min(breaches)].endswith(reason)
