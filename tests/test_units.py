@@ -29,7 +29,9 @@ def test_spellings(dimension, written, value):
     ("dimension", "written", "why"),
     [
         (DURATION, 20, "needs a unit"),
-        (DURATION, "1,5s", "unknown unit"),
+        (DURATION, "1,5s", "has a comma"),
+        (DURATION, "5 weeks", "unknown unit"),
+        (DURATION, "1e-320s", "too small"),
         (DURATION, "-1s", "negative"),
         (DURATION, "1e999s", "too large"),
         (DURATION, True, "not a duration"),

@@ -10,12 +10,16 @@ from tailfault import units
 MIN_BIT_RATE = 8e3
 MAX_BIT_RATE = 30e9
 MAX_DURATION_S = 7 * 86_400
+MAX_MULTIPLE = 1_000_000
 
 
 class Settings(BaseModel):
     """Frozen, and strict about unknown keys. A validator raises ValueError with a message for the user."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, allow_inf_nan=False)
+    # A scenario uses few of the kinds, so each builds its validator when it is first used.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", populate_by_name=True, allow_inf_nan=False, defer_build=True
+    )
 
 
 class SettingError(ValueError):
@@ -36,6 +40,12 @@ def _within_a_week(seconds: float) -> float:
     if seconds > MAX_DURATION_S:
         raise ValueError("is longer than the limit of 7 days")
     return seconds
+
+
+def _usable_multiple(multiple: float) -> float:
+    if multiple > MAX_MULTIPLE:
+        raise ValueError(f"is over the limit of {MAX_MULTIPLE:,}x")
+    return _positive(multiple)
 
 
 def _carries_packets(rate: float) -> float:
@@ -61,9 +71,14 @@ def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
     """The context's `folders` names the keys that came from a preset, which lies in another folder."""
     context = info.context or {}
     folder = context.get("folders", {}).get(info.field_name) or context.get("folder", Path.cwd())
-    found = Path(folder, path.expanduser()).resolve()
-    if not found.exists():
-        raise ValueError(f"{found} does not exist; paths are relative to the scenario file")
+    try:
+        found = Path(folder, path.expanduser()).resolve()
+        found.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        advice = "write / between folders" if "\\" in str(path) else "paths are relative to the scenario file"
+        raise ValueError(f"{found} does not exist; {advice}") from None
+    except (OSError, RuntimeError) as error:  # pathlib's own, for a loop of links or an unknown ~user
+        raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
     return found
 
 
@@ -88,5 +103,5 @@ PerSecond = Annotated[float, _reads(units.EVENT_RATE), AfterValidator(_positive)
 Bytes = Annotated[float, _reads(units.SIZE), _writes(units.SIZE)]
 Share = Annotated[float, _reads(units.SHARE), AfterValidator(_at_most_all), _writes(units.SHARE)]
 PositiveShare = Annotated[Share, AfterValidator(_positive)]
-Multiple = Annotated[float, _reads(units.MULTIPLE), AfterValidator(_positive), _writes(units.MULTIPLE)]
+Multiple = Annotated[float, _reads(units.MULTIPLE), AfterValidator(_usable_multiple), _writes(units.MULTIPLE)]
 InputPath = Annotated[Path, AfterValidator(_beside_scenario)]

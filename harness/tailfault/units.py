@@ -7,8 +7,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*?)\s*", re.ASCII | re.DOTALL)
+TimeUnit = Literal["s", "ms", "us", "ns"]
+"""What a file's bare numbers may count."""
+
+_SMALLEST = 1e-12
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(.*)", re.ASCII | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,10 @@ class Dimension:
     def parse(self, written: object) -> float:
         """The value in the base unit. Raises ValueError with a message for the user."""
         is_scalar = isinstance(written, str | int | float) and not isinstance(written, bool)
-        match = _QUANTITY.fullmatch(str(written)) if is_scalar else None
+        match = _QUANTITY.fullmatch(str(written).strip()) if is_scalar else None
         if match is None:
             raise ValueError(f'"{written}" is not {self.name}; write one such as {self.example}')
-        number, unit = float(match[1]), match[2]
+        number, unit = float(match[1]), match[2].strip()
         if number < 0:
             raise ValueError(f'"{written}" is negative')
         if number == 0 and not unit:
@@ -34,6 +39,8 @@ class Dimension:
         value = number * self._factor(unit, written)
         if not math.isfinite(value):
             raise ValueError(f'"{written}" is too large')
+        if 0 < value < _SMALLEST:
+            raise ValueError(f'"{written}" is too small')
         return float(f"{value:.15g}")
 
     def format(self, value: float, digits: int = 12) -> str:
@@ -50,6 +57,8 @@ class Dimension:
             raise ValueError(f'"{written}" reads as bytes a second; write bits, such as {self.example}')
         if unit.lower() in known:
             return known[unit.lower()]
+        if re.match(r",\d", unit):
+            raise ValueError(f'"{written}" has a comma; write a point before decimals, and no other mark')
         if not unit:
             raise ValueError(f'"{written}" needs a unit, such as {written}{self._example_unit()}')
         raise ValueError(f'"{written}" has an unknown unit; write {self.name} such as {self.example}')

@@ -153,7 +153,7 @@ def test_a_message_that_cannot_be_sent_is_named_by_line(jsonl):
 @pytest.mark.parametrize("name", ["p.json", "p.txt"])
 def test_only_the_start_of_a_large_file_is_used(tmp_path, monkeypatch, name):
     monkeypatch.setattr(prompt_files, "MAX_USED_BYTES", 1000)
-    monkeypatch.setattr(prompt_files, "_LONGEST_RECORD_BYTES", 200)
+    monkeypatch.setattr(prompt_files, "MAX_RECORD_BYTES", 100)
     prompts = [f"prompt {number:04}" for number in range(500)]
     (tmp_path / name).write_text(json.dumps(prompts) if name == "p.json" else "\n".join(prompts))
     file = prompt_files.read_prompt_file(tmp_path / name)

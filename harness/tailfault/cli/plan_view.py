@@ -1,6 +1,5 @@
 """A plan for people, and for their scripts."""
 
-from dataclasses import replace
 from typing import Any
 
 from rich.console import Console
@@ -8,11 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
-from tailfault.analysis import power
 from tailfault.analysis.wording import counted, listed
 from tailfault.cli.screen import printable, say
-from tailfault.records import CONTROL
-from tailfault.scenario.cautions import detection
 from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
 
@@ -58,7 +54,7 @@ def print_plan(screen: Console, plan: Plan) -> None:
     is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
     fitting = ["The run lengthens the windows if its preflight request is slow."] if is_open else []
     _section(screen, "Schedule", [(line,) for line in (schedule_in_words(plan), *timeline, *fitting)])
-    _section(screen, "What it can detect", [(sentences,) for sentences in _detects(plan)])
+    _section(screen, "What it can detect", [(sentences,) for sentences in plan.detection()])
     outside = [
         f"{host} is not loopback: unless it is in the lab, `run` asks first." for host in _outside(plan)
     ]
@@ -98,7 +94,7 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
         },
         "slos": [objective.model_dump() for objective in plan.objectives],
         "telemetry": _telemetry_as_data(plan),
-        "detects": " ".join(_detects(plan)),
+        "detects": plan.detects(),
         "warnings": plan.warnings(),
         "outside_hosts": _outside(plan),
     }
@@ -111,18 +107,6 @@ def _against(plan: Plan, mitigation: str) -> list[str]:
 
 def _builds(plan: Plan) -> dict[str, str]:
     return {name: build.describe() for name, build in plan.scenario.outline.builds.items()}
-
-
-def _detects(plan: Plan) -> list[str]:
-    """Faults and comparisons are corrected apart, so each is told of as if it were alone."""
-    variants = [each for each in plan.scenario.played if not each.is_plain]
-    if not variants:
-        return [plan.detects()]
-    plain = tuple(window for window in plan.schedule.windows if window.condition in (CONTROL, *plan.faults))
-    of_faults = [detection(replace(plan.schedule, windows=plain), plan.workloads)] if plan.faults else []
-    baselines = 1 if any(each.faults for each in variants) else power.CONTROLS
-    blocks = plan.schedule.settings.blocks or 0
-    return [*of_faults, power.distinguishable(blocks, len(plan.workloads) * len(variants), baselines)]
 
 
 def _telemetry_as_data(plan: Plan) -> dict[str, Any]:

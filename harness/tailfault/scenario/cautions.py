@@ -1,6 +1,7 @@
 """What a plan can and cannot show, said before the time is spent."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -9,10 +10,12 @@ from tailfault import units
 from tailfault.analysis import power
 from tailfault.faults.replay import Replay
 from tailfault.nodes.topology import Topology
-from tailfault.records import CONTROL
+from tailfault.records import CONTROL, MAX_IN_FLIGHT
+from tailfault.scenario.conditions import Condition
 from tailfault.scenario.scenario import Scenario
-from tailfault.scenario.schedule import Schedule
+from tailfault.scenario.schedule import Schedule, baselines_of, length_of
 from tailfault.scenario.variants import LEAD_IN, Variant
+from tailfault.scenario.workers import worker_nodes
 from tailfault.store.model import Objective, Window, WorkloadInfo
 from tailfault.workloads.secrets import REMOVED
 from tailfault.workloads.traffic import Traffic
@@ -21,17 +24,32 @@ _BUSY_LINK = 0.8
 _WARMING_REQUESTS = 3
 
 
-def detection(schedule: Schedule, workloads: Mapping[str, WorkloadInfo]) -> str:
+def detection(
+    schedule: Schedule, workloads: Mapping[str, WorkloadInfo], played: Sequence[Condition]
+) -> list[str]:
+    """Faults and comparisons are corrected apart, so each is told of as if it were alone."""
     blocks, window_s = schedule.settings.blocks, schedule.settings.window
     if schedule.mode == "steady":
-        return "With no fault there is nothing to attribute: this run measures percentiles and judges SLOs."
+        return ["With no fault there is nothing to attribute: this run measures percentiles and judges SLOs."]
     if blocks is None or window_s is None:
-        return "A timeline can show that a fault coincided with a slow tail, never that it caused one."
+        return ["A timeline can show that a fault coincided with a slow tail, never that it caused one."]
+    variants = [condition for condition in played if not condition.is_plain]
+    paragraphs = []
+    if faults := len(played) - len(variants):
+        paragraphs.append(_detectable(blocks, window_s, workloads, faults))
+    if variants:
+        paragraphs.append(
+            power.distinguishable(blocks, len(workloads) * len(variants), baselines_of(variants))
+        )
+    return paragraphs
+
+
+def _detectable(blocks: int, window_s: float, workloads: Mapping[str, WorkloadInfo], faults: int) -> str:
     # A closed loop's rate is unknown until it runs.
     in_a_window = min(
         power.FULL_WINDOW if each.closed_loop else each.offered_rps * window_s for each in workloads.values()
     )
-    contrasts = len(workloads) * len({window.condition for window in schedule.windows} - {CONTROL})
+    contrasts = len(workloads) * faults
     assumed = [
         f"That assumes that the users of {name} send {power.FULL_WINDOW} requests in a window."
         for name, workload in workloads.items()
@@ -47,32 +65,49 @@ def about(
     objectives: Sequence[Objective],
     variants: Sequence[Variant],
 ) -> Iterator[str]:
-    for name, workload in scenario.workloads.items():
-        if REMOVED in workload.model_dump_json():
-            yield f"{name} holds {REMOVED}, where a saved run left out a secret. Put the value back."
-    aims = [
-        (name, aim)
-        for name, each in scenario.outline.builds.items()
-        for aim in (each, *each.workloads.values())
-    ]
-    aims += [(variant.name, variant.destination) for variant in variants]
-    for name in dict.fromkeys(name for name, aim in aims if aim.lacks_a_secret):
+    for name in dict.fromkeys(_lacking_secrets(scenario, variants)):
         yield f"{name} holds {REMOVED}, where a saved run left out a secret. Put the value back."
     yield from dict.fromkeys(_duplicates(scenario, variants))
     if scenario.outline.builds:
         yield from _cold_builds(schedule, traffic)
+    conditions = scenario.conditions
     for name in scenario.faults:
-        if name not in scenario.conditions:
+        if name not in conditions:
             yield f"The timeline never plays {name}."
     if schedule.mode == "timeline":
         yield from _incomparable(scenario, schedule)
     yield from dict.fromkeys(_about_replays(scenario, schedule))
     yield from _crowded_links(scenario, schedule, traffic)
+    yield from _too_many_in_flight(scenario, traffic)
     yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
 
 
+def _lacking_secrets(scenario: Scenario, variants: Sequence[Variant]) -> Iterator[str]:
+    yield from (
+        name for name, workload in scenario.workloads.items() if REMOVED in workload.model_dump_json()
+    )
+    for name, build in scenario.outline.builds.items():
+        if any(aim.lacks_a_secret for aim in (build, *build.workloads.values())):
+            yield name
+    yield from (variant.name for variant in variants if variant.destination.lacks_a_secret)
+
+
+def _too_many_in_flight(scenario: Scenario, traffic: Mapping[str, Traffic]) -> Iterator[str]:
+    """If nothing answers, all the requests of one timeout are open together."""
+    workers = len(worker_nodes(scenario.outline.workers, scenario.topology))
+    limit = workers * MAX_IN_FLIGHT
+    for name, each in traffic.items():
+        shortest_s = np.min(each.due_s[limit:] - each.due_s[:-limit], initial=math.inf)
+        if shortest_s < each.timeout_s:
+            yield (
+                f"If {name} gets no answer for {shortest_s:.3g}s, it passes the limit of {MAX_IN_FLIGHT:,}"
+                " requests in flight in a worker. The next are not sent, which voids their block. Shorten its"
+                f" timeout of {each.timeout_s:g}s, or add workers."
+            )
+
+
 def _about_replays(scenario: Scenario, schedule: Schedule) -> Iterator[str]:
-    lengths = ((name, round(w.end_s - w.start_s, 9)) for w in schedule.windows for name in w.faults)
+    lengths = ((name, length_of(window)) for window in schedule.windows for name in window.faults)
     for name, window_s in dict.fromkeys(lengths):
         if isinstance(fault := scenario.faults[name], Replay):
             yield from (
@@ -158,7 +193,7 @@ def _incomparable(scenario: Scenario, schedule: Schedule) -> Iterator[str]:
 
 def _scored_s(scenario: Scenario, window: Window) -> float:
     """The shortest stretch on which the window's fault will be scored."""
-    fault, window_s = scenario.faults[window.condition], round(window.end_s - window.start_s, 9)
+    fault, window_s = scenario.faults[window.condition], length_of(window)
     changes = fault.changes(scenario.topology.links[fault.link], window_s)
     began_s = min((change.start_s for change in changes), default=0)
     on_s = max((change.end_s for change in changes), default=window_s) - began_s
@@ -168,6 +203,7 @@ def _scored_s(scenario: Scenario, window: Window) -> float:
 def _undecidable(
     schedule: Schedule, traffic: Mapping[str, Traffic], objectives: Sequence[Objective]
 ) -> Iterator[str]:
+    planned = {name: _samples(schedule, each) for name, each in traffic.items()}
     for objective in objectives:
         if traffic[objective.workload].closed_loop:
             continue
@@ -178,7 +214,7 @@ def _undecidable(
                 f"{objective.metric} p{objective.percentile:g}",
                 power.sample_floor(objective.percentile),
             )
-        samples = {name: _samples(schedule, traffic[objective.workload], name) for name in objective.during}
+        samples = {name: planned[objective.workload][name] for name in objective.during}
         short = [name for name, count in samples.items() if count < floor]
         if short:
             yield (
@@ -187,11 +223,17 @@ def _undecidable(
             )
 
 
-def _samples(schedule: Schedule, traffic: Traffic, condition: str) -> int:
-    def between(start_s: float, end_s: float) -> int:
-        return int(np.diff(np.searchsorted(traffic.due_s, [start_s, end_s]))[0])
+def _samples(schedule: Schedule, traffic: Traffic) -> Counter[str]:
+    """How many requests fall due under each condition."""
 
-    if schedule.mode == "timeline" and condition == CONTROL:
-        faulted = sum(between(window.start_s, window.washout_end_s) for window in schedule.windows)
-        return max(0, between(schedule.grid.warmup_s, schedule.grid.duration_s) - faulted)
-    return sum(between(each.start_s, each.end_s) for each in schedule.windows if each.condition == condition)
+    def between(spans_s: list[tuple[float, float]]) -> list[int]:
+        return list(map(int, np.diff(np.searchsorted(traffic.due_s, spans_s)).ravel()))
+
+    windows, grid = schedule.windows, schedule.grid
+    counts = Counter[str]()
+    for window, count in zip(windows, between([(each.start_s, each.end_s) for each in windows]), strict=True):
+        counts[window.condition] += count
+    if schedule.mode == "timeline":
+        faulted = between([(window.start_s, window.washout_end_s) for window in windows])
+        counts[CONTROL] = max(0, sum(between([(grid.warmup_s, grid.duration_s)])) - sum(faulted))
+    return counts

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer, ComposerError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
@@ -15,11 +16,19 @@ from tailfault.workloads.files import InputFile
 MAX_BYTES = 250_000
 MAX_DEPTH = 30
 MAX_VALUES = 50_000
+MAX_CHARACTERS = 10_000_000
+"""Of all the values, with every alias written out."""
+MAX_DIGITS = 100
 
 Keys = tuple[str | int, ...]
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"this is nested deeper than the limit of {MAX_DEPTH}"
+_TOO_MANY = f"this takes the file past the limit of {MAX_VALUES:,} values"
+_LONGEST_MESSAGE = 2000
+_NAMING_KEYS = ("model", "model_version")
 _HINTS = {
+    "unknown escape": "put a path or a pattern in single quotes",
     "'\\t'": "indent with spaces, not tabs",
     "mapping values are not allowed": "check the indentation, and quote any value that holds ': '",
     "another document": "keep one scenario in a file",
@@ -50,6 +59,8 @@ class Document:
     def complaint(self, message: str, *keys: str | int) -> str:
         file, line = self.place(*keys)
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._written(keys))
+        if len(message) > _LONGEST_MESSAGE:  # it quotes a long value
+            message = f"{message[:200]}...{message[-200:]}"
         return f"{file}:{line}: {name.removeprefix('.')}{': ' if name else ''}{message}"
 
     def error(self, message: str, *keys: str | int) -> BadInput:
@@ -72,8 +83,11 @@ def read_document(path: Path, keys: Keys = ()) -> Document:
     """`keys` say where in the scenario the file's content belongs."""
     text = InputFile.at(path, MAX_BYTES).read_as_utf8().decode()
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _BoundedComposer
     try:
         root = yaml.compose(text)
+    except _PastALimit as error:
+        raise BadInput(f"{path}:{error.problem_mark.line + 1}: {error.problem}") from None
     except MarkedYAMLError as error:
         if "\u00a0" in text:  # as pasted from a web page
             line = text.count("\n", 0, text.index("\u00a0")) + 1
@@ -82,8 +96,8 @@ def read_document(path: Path, keys: Keys = ()) -> Document:
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise BadInput(f"{path}:{line}: this is not YAML: {str(error).splitlines()[0]}") from error
-    except RecursionError:
-        raise BadInput(f"{path}:1: nested deeper than the limit of {MAX_DEPTH}") from None
+    except (ValueError, OverflowError, AssertionError) as error:  # a wild \U escape or %YAML version
+        raise BadInput(f"{path}:{yaml.reader.line + 1}: this is not valid YAML: {error}") from error
     if not isinstance(root, MappingNode):
         raise BadInput(f"{path}:1: holds no `key: value` settings; `tailfault init` writes an example")
     reader = _Reader(path, yaml)
@@ -100,6 +114,28 @@ def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
     return f"{path}:{line}: this is not valid YAML: {problem}" + (f"; {hint}" if hint else "")
 
 
+class _PastALimit(ComposerError):
+    pass
+
+
+class _BoundedComposer(Composer):
+    """Stops at a limit, where the library would first parse the whole file."""
+
+    _nesting = 0
+    _nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_key = isinstance(parent, MappingNode) and index is None
+        self._nodes += not is_key
+        if self._nesting > MAX_DEPTH or self._nodes > MAX_VALUES:
+            problem = _TOO_DEEP if self._nesting > MAX_DEPTH else _TOO_MANY
+            raise _PastALimit(problem=problem, problem_mark=self.parser.peek_event().start_mark)
+        self._nesting += 1
+        node = super().compose_node(parent, index)
+        self._nesting -= 1
+        return node
+
+
 class _Reader:
     """Walks the nodes itself, so that aliases can neither loop nor multiply without bound."""
 
@@ -108,29 +144,48 @@ class _Reader:
         self._path = path
         self._yaml = yaml
         self._values = 0
+        self._characters = 0
 
     def value(self, node: Node, keys: Keys, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
-            raise self._error(node, f"past the limit of {MAX_VALUES:,} values nested {MAX_DEPTH} deep")
+            problem = _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY
+            raise self._error(node, f"with its aliases written out, {problem}")
         if isinstance(node, ScalarNode):
-            return self._scalar(node)
+            return self._scalar(node, keys)
         if isinstance(node, MappingNode):
             return self._mapping(node, keys, depth)
         for position, item in enumerate(node.value):
             self.places[(*keys, position)] = Place(self._path, item.start_mark.line + 1)
         return [self.value(item, (*keys, position), depth + 1) for position, item in enumerate(node.value)]
 
-    def _scalar(self, node: ScalarNode) -> Any:
-        kind = str(node.tag).removeprefix(_STANDARD_TAG)
+    def _scalar(self, node: ScalarNode, keys: Keys) -> Any:
+        kind, text = str(node.tag).removeprefix(_STANDARD_TAG), self._text(node)
         if kind in ("str", "timestamp", "value", "merge"):
-            return node.value
-        if kind in ("int", "float", "bool", "null"):
-            try:
-                return self._yaml.constructor.construct_object(node)
-            except (ValueError, KeyError):
-                raise self._error(node, f"this is not a usable {kind}") from None
-        raise self._error(node, f"the tag {kind} means nothing here; quote the value")
+            return text
+        if kind not in ("int", "float", "bool", "null"):
+            raise self._error(node, f"the tag {kind} means nothing here; quote the value")
+        if len(text) > MAX_DIGITS:
+            raise self._error(
+                node, f"this number is over the limit of {MAX_DIGITS} digits; quote it if it is text"
+            )
+        try:
+            value = self._yaml.constructor.construct_object(node)
+        except (ValueError, LookupError):
+            raise self._error(node, f"this is not a usable {kind}") from None
+        loses_its_spelling = kind in ("int", "float") and str(value) != text
+        return text if loses_its_spelling and _is_a_name(keys) else value
+
+    def _text(self, node: ScalarNode) -> str:
+        self._characters += len(node.value)
+        if self._characters > MAX_CHARACTERS:
+            raise self._error(
+                node, f"its aliases take the file past the limit of {MAX_CHARACTERS:,} characters"
+            )
+        try:  # JSON spells an emoji as two escapes, which the library leaves apart
+            return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+        except UnicodeDecodeError:
+            raise self._error(node, "a \\u escape here is only half of a character") from None
 
     def _mapping(self, node: MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
@@ -145,7 +200,7 @@ class _Reader:
                 continue
             if not isinstance(key_node, ScalarNode):
                 raise self._error(key_node, "a key must be plain text; quote a value that starts with { or [")
-            key = key_node.value
+            key = self._text(key_node)
             if key in own:
                 first = self.places[(*keys, key)].line
                 raise self._error(key_node, f'"{key}" is given twice, first on line {first}; keep one')
@@ -159,3 +214,9 @@ class _Reader:
 
 def _is_merge(key_node: Node) -> bool:
     return str(key_node.tag) == f"{_STANDARD_TAG}merge"
+
+
+def _is_a_name(keys: Keys) -> bool:
+    """`model: 3.10` and `X-Site: 007` are not 3.1 and 7. In a body they are, as JSON has it."""
+    in_a_body = not {"body", "extra_body"}.isdisjoint(keys[2:])
+    return len(keys) > 1 and not in_a_body and (keys[-1] in _NAMING_KEYS or keys[-2] == "headers")

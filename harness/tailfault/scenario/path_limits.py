@@ -1,11 +1,11 @@
 """The `path` key: what `tailfault check` holds the network path to."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer
 
 from tailfault.scenario.slos import Limits
-from tailfault.settings import BitsPerSecond, PositiveSeconds, Settings, Share
+from tailfault.settings import ONE_OR_MORE, BitsPerSecond, PositiveSeconds, Settings, Share
 
 
 class Budgets(Settings):
@@ -24,14 +24,9 @@ class PathLimits(Budgets):
     """What differs on the protect path."""
     load: BitsPerSecond | None = None
     """In place of the workloads' offered rate."""
-    skip: tuple[Literal["load", "protect"], ...] = ()
+    skip: Annotated[tuple[Literal["load", "protect"], ...], ONE_OR_MORE] = ()
     """Parts that are neither measured nor judged."""
     probe_for: PositiveSeconds = Field(2.0, ge=0.5, le=60)
-
-    @field_validator("skip", mode="before")
-    @classmethod
-    def _may_be_one(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
 
     @field_serializer("protect", mode="wrap")
     def _only_given(self, protect: Budgets | None, write: SerializerFunctionWrapHandler) -> Any:

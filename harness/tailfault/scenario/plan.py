@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from tailfault.agent.changes import Step
+from tailfault.errors import BadInput
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import Timed
 from tailfault.faults.replay import Replay
@@ -19,13 +20,17 @@ from tailfault.mitigations.mitigation import Situation
 from tailfault.scenario import cautions
 from tailfault.scenario.conditions import Condition
 from tailfault.scenario.scenario import VERSION, Scenario
-from tailfault.scenario.schedule import Needs, Schedule, make_schedule
+from tailfault.scenario.schedule import Needs, Schedule, length_of, make_schedule
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
-from tailfault.store.recording import Recording
-from tailfault.workloads.traffic import Traffic
+from tailfault.workloads.arrivals import MAX_REQUESTS
+from tailfault.workloads.traffic import Rates, Traffic
 
+if TYPE_CHECKING:
+    from tailfault.store.recording import Recording
+
+MAX_REQUESTS_IN_ALL = 50_000_000
 MAX_STEPS = 200_000
 MOST_REPLAYED_STEPS = MAX_STEPS // 4
 
@@ -48,10 +53,14 @@ class Plan:
     steps: tuple[PlannedStep, ...]
     objectives: tuple[Objective, ...]
     variants: tuple[Variant, ...] = ()
-    recordings: tuple[Recording, ...] = ()
+    recordings: "tuple[Recording, ...]" = ()
+
+    def detection(self) -> list[str]:
+        """A paragraph on its faults, and one on its mitigations and builds."""
+        return cautions.detection(self.schedule, self.workloads, self.scenario.played)
 
     def detects(self) -> str:
-        return cautions.detection(self.schedule, self.workloads)
+        return " ".join(self.detection())
 
     def warnings(self) -> list[str]:
         return list(
@@ -96,7 +105,7 @@ class Plan:
 
 def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
     """`request_s` is how long a pilot request took; a window that the scenario leaves open allows for it."""
-    load, played = scenario.outline.load, scenario.played
+    load, played, conditions = scenario.outline.load, scenario.played, scenario.conditions
     faults = [scenario.faults[name] for condition in played for name in condition.faults]
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
     needs = Needs(
@@ -109,12 +118,10 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
     except SettingError as error:
         raise scenario.document.error(str(error), "schedule", *error.keys) from error
+    _require_few_enough(scenario, rates, schedule.grid.duration_s)
     scenario = _with_replays_that_fit(scenario, schedule)
     steps = tuple(_steps(scenario, schedule))
-    traffic = {
-        name: scenario.first_build.of(name, workload).traffic(name, load, schedule.grid, seed)
-        for name, workload in scenario.workloads.items()
-    }
+    traffic = {name: _traffic(scenario, name, schedule, seed) for name in scenario.workloads}
     variants = tuple(variants_of(scenario, schedule, traffic, seed))
     return Plan(
         scenario=scenario,
@@ -133,20 +140,37 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         steps=steps,
         variants=variants,
         recordings=_recordings(scenario, schedule),
-        objectives=tuple(
-            each for slo in scenario.outline.slos for each in slo.objectives(scenario.conditions)
-        ),
+        objectives=tuple(each for slo in scenario.outline.slos for each in slo.objectives(conditions)),
     )
+
+
+def _require_few_enough(scenario: Scenario, rates: Mapping[str, Rates], duration_s: float) -> None:
+    """By their rates, before any is planned. One that is over a workload's own limit is refused for that."""
+    requests = sum(min(rate.offered_rps * duration_s, MAX_REQUESTS) for rate in rates.values())
+    if requests > MAX_REQUESTS_IN_ALL:
+        raise scenario.document.error(
+            f"together they are over the limit of {MAX_REQUESTS_IN_ALL:,} requests in one run; shorten the"
+            " run, or lower their rates or the load",
+            "workloads",
+        )
+
+
+def _traffic(scenario: Scenario, name: str, schedule: Schedule, seed: int) -> Traffic:
+    workload = scenario.first_build.of(name, scenario.workloads[name])
+    try:
+        return workload.traffic(name, scenario.outline.load, schedule.grid, seed)
+    except BadInput as error:
+        if not str(error).startswith(f"workloads.{name}"):  # it names a file of the workload's
+            raise
+        file, line = scenario.document.place("workloads", name)
+        raise BadInput(f"{file}:{line}: {error}") from error
 
 
 def _with_replays_that_fit(scenario: Scenario, schedule: Schedule) -> Scenario:
     """The series with the most changes gets a coarser resolution, until together they are few enough."""
     replays = {name: fault for name, fault in scenario.faults.items() if isinstance(fault, Replay)}
     windows = Counter(
-        (name, round(window.end_s - window.start_s, 9))
-        for window in schedule.windows
-        for name in window.faults
-        if name in replays
+        (name, length_of(window)) for window in schedule.windows for name in window.faults if name in replays
     )
     while True:
         changes, mergeable = Counter[str](), set()
@@ -160,7 +184,7 @@ def _with_replays_that_fit(scenario: Scenario, schedule: Schedule) -> Scenario:
         replays[busiest] = replays[busiest].coarser()
 
 
-def _recordings(scenario: Scenario, schedule: Schedule) -> tuple[Recording, ...]:
+def _recordings(scenario: Scenario, schedule: Schedule) -> "tuple[Recording, ...]":
     """A switchback has a clock of its own, so nothing can be laid over it."""
     if scenario.outline.recorded is None or schedule.mode == "switchback":
         return ()
@@ -195,7 +219,7 @@ def _situation(scenario: Scenario, window: Window) -> Situation:
         topology=scenario.topology,
         faults={name: scenario.faults[name] for name in window.faults},
         calls=tuple(scenario.workloads),
-        window_s=round(window.end_s - window.start_s, 9),
+        window_s=length_of(window),
     )
 
 
@@ -256,7 +280,7 @@ def _fault_info(scenario: Scenario, schedule: Schedule, condition: Condition) ->
         together = f"{' and '.join(condition.faults)} together"
         return FaultInfo(kind="pair", link=fault.link, description=together, parts=condition.faults)
     window = next(window for window in schedule.windows if window.condition == condition.name)
-    description = fault.describe(scenario.topology.links[fault.link], round(window.end_s - window.start_s, 9))
+    description = fault.describe(scenario.topology.links[fault.link], length_of(window))
     return FaultInfo(
         kind=fault.kind, link=fault.link, description=description, injected_ms=fault.injected_ms()
     )

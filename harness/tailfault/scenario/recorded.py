@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from tailfault.analysis.arrays import Floats
 from tailfault.errors import BadInput, suggest
-from tailfault.importers.log_cells import name_key
-from tailfault.importers.request_log import read_request_log
 from tailfault.settings import InputPath, SettingError, Settings
-from tailfault.store.recording import Kind, Recording
 from tailfault.workloads.series_table import Column, read_series
+
+if TYPE_CHECKING:
+    from tailfault.store.recording import Kind, Recording
 
 _RTT = Column("rtt_ms", 3_600_000, "a round trip is in milliseconds")
 
@@ -37,14 +37,16 @@ class Recorded(Settings):
         elif self.workload is not None and self.workload not in workloads:
             yield f'there is no workload "{self.workload}"; {suggest(self.workload, workloads)}', "workload"
 
-    def read(self, workloads: Mapping[str, object], duration_s: float) -> tuple[Recording, ...]:
+    def read(self, workloads: Mapping[str, object], duration_s: float) -> "tuple[Recording, ...]":
         """What lies within the run. Raises SettingError."""
         workload = self.workload or next(iter(workloads))
         files: dict[Kind, Path | None] = {"requests": self.requests, "rtt": self.rtt}
         return tuple(_read(kind, path, workload, duration_s) for kind, path in files.items() if path)
 
 
-def _read(kind: Kind, path: Path, workload: str, duration_s: float) -> Recording:
+def _read(kind: "Kind", path: Path, workload: str, duration_s: float) -> "Recording":
+    from tailfault.store.recording import Recording
+
     try:
         at_s, ms = _requests(path, workload) if kind == "requests" else _probes(path)
     except BadInput as error:
@@ -60,6 +62,9 @@ def _read(kind: Kind, path: Path, workload: str, duration_s: float) -> Recording
 
 
 def _requests(path: Path, workload: str) -> tuple[Floats, Floats]:
+    from tailfault.importers.log_cells import name_key
+    from tailfault.importers.request_log import read_request_log
+
     log = read_request_log(path)
     at_s = np.round(log.start_s + (log.zero.ns / 1e9 if log.zero.basis == "relative" else 0), 6)
     ms = np.where(log.ok, log.latency_ms, np.inf)

@@ -16,7 +16,6 @@ from tailfault.scenario.plan import Plan
 from tailfault.scenario.scenario import Scenario, scenario_in
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest
-from tailfault.store.reader import open_run
 from tailfault.workloads.secrets import json_secrets
 
 COPIES = "inputs"
@@ -45,10 +44,12 @@ class Opened(NamedTuple):
 
 def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> Opened:
     """From a scenario file or a run folder. Unless `to_send`, a missing secret is only noted."""
-    if not path.is_dir():
+    if not (_is_there(path) and path.is_dir()):
         return _opened(read_document(path), path.stem, None, [], to_send)
     if not (path / MANIFEST).is_file():
         raise BadInput(f"{path} is a folder with no {MANIFEST}; give a scenario file, or the folder of a run")
+    from tailfault.store.reader import open_run
+
     saved = open_run(path).manifest
     if saved.origin:
         raise BadInput(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from tailfault.analysis.power import FULL_WINDOW, advised_blocks, min_blocks
+from tailfault.analysis.power import CONTROLS, FULL_WINDOW, advised_blocks, min_blocks
 from tailfault.scenario.conditions import Condition
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
@@ -16,7 +16,6 @@ from tailfault.workloads.traffic import Grid
 
 MAX_WINDOWS = 20_000
 
-_CONTROLS_IN_A_BLOCK = 2
 _BLOCKS_FOR_PAIRS = 35
 _CONTROL = Condition()
 _STEADY_S = 30.0
@@ -91,11 +90,18 @@ def make_schedule(
     return _steady(settings, needs)
 
 
+def length_of(window: Window) -> float:
+    """In seconds, and the same for windows that differ only by rounding."""
+    return round(window.end_s - window.start_s, 9)
+
+
 def _steady(settings: ScheduleSettings, needs: Needs) -> Schedule:
     warmup_s, duration_s = settings.warmup or 0.0, settings.duration
     if duration_s is None:
-        slots = _CONTROLS_IN_A_BLOCK * (settings.blocks or 0)
+        slots = CONTROLS * (settings.blocks or 0)
         duration_s = warmup_s + (slots * sum(_slot(settings, needs)) or _STEADY_S)
+    if duration_s > MAX_DURATION_S:
+        raise SettingError("is past the limit of 7 days; use fewer blocks")
     resolved = ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
     window = _window(0, None, _CONTROL, warmup_s, duration_s, duration_s)
     return Schedule("steady", Grid(duration_s, warmup_s), (window,), resolved)
@@ -114,7 +120,7 @@ def _timeline(settings: ScheduleSettings) -> Schedule:
 
 
 def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: Needs, seed: int) -> Schedule:
-    conditions = [_CONTROL] * _CONTROLS_IN_A_BLOCK + list(played)
+    conditions = [_CONTROL] * CONTROLS + list(played)
     warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
     window_s, washout_s = _slot(settings, needs)
     slot_s = window_s + washout_s
@@ -147,10 +153,15 @@ def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: 
     return Schedule("switchback", grid, tuple(windows), resolved)
 
 
+def baselines_of(variants: Sequence[Condition]) -> int:
+    """How many windows of a block the worst placed of these mitigations and builds is compared with."""
+    return 1 if any(each.faults for each in variants) else CONTROLS
+
+
 def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
     """Faults are tested one way, and mitigations and builds both ways; each family is corrected apart."""
     variants = [each for each in played if not each.is_plain]
-    baselines = 1 if any(each.faults for each in variants) else _CONTROLS_IN_A_BLOCK
+    baselines = baselines_of(variants)
     return max(
         _BLOCKS_FOR_PAIRS if any(len(each.faults) > 1 for each in played) else advised_blocks(baselines),
         min_blocks(workloads * (len(played) - len(variants))),

@@ -2,7 +2,7 @@
 
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,8 +39,17 @@ def validate(model: type[Model], document: Document) -> Model:
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and is the cause.
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-        complaints = dict.fromkeys(_complaint(model, document, detail) for detail in details)
-        raise BadInput("\n".join(list(complaints)[:_MOST_COMPLAINTS])) from None
+        raise refusal(_complaint(model, document, detail) for detail in details) from None
+
+
+def refusal(complaints: Iterable[str]) -> BadInput:
+    """With the first few that differ."""
+    shown: dict[str, None] = {}
+    for complaint in complaints:
+        shown[complaint] = None
+        if len(shown) == _MOST_COMPLAINTS:
+            break
+    return BadInput("\n".join(shown))
 
 
 def validate_kind(kinds: Mapping[str, type[Model]], shelf: Shelf, document: Document) -> Model:
@@ -65,11 +74,19 @@ def _with_preset(shelf: Shelf, document: Document) -> Document:
     else:
         return document
     shipped = shipped_presets(shelf)
-    path = shipped.get(name) or document.place().file.parent / Path(name).expanduser()
-    if not path.is_file():
+    path = shipped.get(name) or _file_named(name, document.place().file.parent)
+    if path is None:
         message = f'"{name}" is neither a shipped name nor a file; {suggest(name, shipped)}'
         raise document.error(message, *(["preset"] if own else []))
     return Document(own, document.keys, document.places).over(read_document(path, document.keys))
+
+
+def _file_named(name: str, folder: Path) -> Path | None:
+    try:
+        path = folder / Path(name).expanduser()
+        return path if path.is_file() else None
+    except (OSError, RuntimeError):  # too long for a name, closed to us, or an unknown ~user
+        return None
 
 
 def _complaint(model: type[BaseModel], document: Document, detail: ErrorDetails) -> str:

@@ -7,16 +7,15 @@ numbers and lists where JSON has typed them.
 import contextlib
 import re
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailfault.units import TimeUnit as TimeUnit
 from tailfault.workloads.traffic import Counts
-
-TimeUnit = Literal["s", "ms", "us", "ns"]
 
 PER_SECOND: dict[TimeUnit, float] = {"ns": 1e9, "us": 1e6, "ms": 1e3, "s": 1.0}
 NOTHING = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none)$"

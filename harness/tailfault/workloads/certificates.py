@@ -16,7 +16,7 @@ from tailfault.workloads.files import InputFile
 
 MAX_FILE_BYTES = 2_000_000
 
-_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----[ -~\s]*?-----END \1-----", re.ASCII)
+_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(?:(?!-----)[ -~\s])*+-----END \1-----", re.ASCII)
 _STARTS_AS_DER = (b"\x30\x81", b"\x30\x82")
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import stat
 import zlib
 from collections.abc import Iterator
@@ -21,12 +22,21 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _GZIP = b"\x1f\x8b"
-_NOT_TEXT = {
+LFS_POINTER = b"version https://git-lfs"
+NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV or text",
     _GZIP: "compressed with gzip; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"\xfd7zXZ": "compressed with xz; unpack it first",
+    b"BZh91AY": "compressed with bzip2; unpack it first",
+    b"\xd0\xcf\x11\xe0": "an old Office file; save it as CSV or text",
+    b"{\\rtf": "rich text; save it as plain text",
+    b"%PDF-": "a PDF; save it as plain text",
     b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
 }
+_UNFINISHED_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
+_LINES_BESIDE_ROWS = 1000
 
 PIECE_BYTES = 4_000_000
 MAX_LINE_BYTES = 32_000_000
@@ -47,7 +57,7 @@ class InputFile(NamedTuple):
     size: int
     modified_ns: int
     unpack_up_to: int = 0
-    """How many bytes `pieces` may unpack from gzip. With none, it refuses gzip."""
+    """How many bytes may be unpacked from gzip. With none, gzip is refused."""
 
     @classmethod
     def at(cls, path: Path, limit_bytes: int, unpack: bool = False) -> "InputFile":
@@ -56,7 +66,8 @@ class InputFile(NamedTuple):
         except OSError as error:
             raise BadInput(f"{path}: {error.strerror}") from error
         if not stat.S_ISREG(status.st_mode):
-            raise BadInput(f"{path}: this is a folder or a device; name a file")
+            what = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise BadInput(f"{path}: this is {what}; name a file")
         if status.st_size > limit_bytes:
             size, limit = units.SIZE.format(status.st_size, 3), units.SIZE.format(limit_bytes)
             raise BadInput(f"{path}: its {size} are over the limit of {limit} for this kind of file")
@@ -78,6 +89,27 @@ class InputFile(NamedTuple):
         data = self.read()
         self._require_text(data)
         return self._cleaned(data, _encoding_of(data), first_line=1)
+
+    def start_as_utf8(self, most_bytes: int) -> bytes:
+        """The same, unpacked, of about its first `most_bytes`. The rest is never read."""
+        data = bytearray()
+        for block in self._narrow_blocks():
+            data += block
+            if len(data) > most_bytes:
+                del data[most_bytes:]
+                data[-3:] = _UNFINISHED_CHARACTER.sub(b"", data[-3:])
+                break
+        return self._cleaned(bytes(data), "utf-8", first_line=1)
+
+    def require_few_rows(self, most_rows: int) -> None:
+        """By counting line feeds, which is many times quicker than reading rows until there are too many."""
+        most_lines, lines = most_rows + _LINES_BESIDE_ROWS, 0
+        with self._opened() as stream:
+            for block in self._blocks(stream):
+                if (lines := lines + block.count(b"\n")) > most_lines:
+                    raise BadInput(
+                        f"{self.path}: this file is over the limit of {most_rows:,} rows; split it"
+                    )
 
     def pieces(self) -> Iterator[Piece]:
         """The same text a few megabytes at a time, for a file that is too large to hold."""
@@ -136,7 +168,7 @@ class InputFile(NamedTuple):
             raise BadInput(f"{self.path}: {error.strerror}") from error
 
     def _require_text(self, opening: bytes) -> None:
-        for magic, what in _NOT_TEXT.items():
+        for magic, what in NOT_TEXT.items():
             if opening.startswith(magic):
                 raise BadInput(f"{self.path}: this is {what}")
 

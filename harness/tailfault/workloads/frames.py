@@ -1,5 +1,7 @@
 """The images that cameras send: the user's own, made ready before the run, or real JPEGs made to a size."""
 
+from __future__ import annotations
+
 import functools
 import io
 import math
@@ -7,22 +9,26 @@ import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from tailfault import units
 from tailfault.errors import BadInput
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.renderings import Jpeg, Rendering
+from tailfault.workloads.files import LFS_POINTER, NOT_TEXT, InputFile
+from tailfault.workloads.renderings import MAX_SIDE, Jpeg, Rendering
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 MAX_FRAMES = 20_000
 MAX_FRAMES_BYTES = 128_000_000
+MAX_PIXELS = MAX_SIDE**2
 GENERATED_FRAMES = 6
 
 _MAX_VIDEO_BYTES = 10**12
 _SUFFIXES = (".jpg", ".jpeg", ".png")
+_OTHER_FORMATS = ((8, b"WEBP", "WebP"), (4, b"ftyp", "HEIC, AVIF or MP4"), (0, b"GIF8", "a GIF"))
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
@@ -60,7 +66,7 @@ def read_frames(
 
 
 def render_frames(frames: Frames, rendering: Rendering, memory: float) -> Frames:
-    pictures = ((Image.open(io.BytesIO(image)), 1) for image in frames.images)
+    pictures = ((_decoded(Path("a generated frame"), image), 1) for image in frames.images)
     return _rendered(pictures, rendering, memory, "the generated frames")
 
 
@@ -74,6 +80,8 @@ def generate_frames(size_bytes: float) -> Frames:
 
 
 def _colour_field(width: float, number: int) -> bytes:
+    from PIL import Image
+
     size = (max(16, round(width)), max(9, round(width * 9 / 16)))
     patches = np.random.default_rng(number).integers(0, 256, (size[1] // 9, size[0] // 9, 3), np.uint8)
     encoded = io.BytesIO()
@@ -144,15 +152,32 @@ def _as_they_are(files: tuple[InputFile, ...]) -> tuple[bytes, ...]:
 
 
 def _decoded(path: Path, data: bytes, only_to_check: bool = False) -> Image.Image:
+    from PIL import Image
+
+    too_large = BadInput(
+        f"{path}: this image has too many pixels, over the limit of {MAX_PIXELS:,}; scale it down"
+    )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG"))
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
             if only_to_check:
                 image.draft(None, (1, 1))  # reads all of a JPEG, but decodes it at an eighth of the size
             image.load()
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise BadInput(f"{path}: this image has too many pixels to be a frame; scale it down") from error
+        raise too_large from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise BadInput(f"{path}: this is not a whole JPEG or PNG image; replace or remove it") from error
+        raise BadInput(f"{path}: this is {_what_it_is(data)}") from error
     return image
+
+
+def _what_it_is(data: bytes) -> str:
+    """Browsers and phones save other formats under a name that ends in .jpg."""
+    if data.startswith(LFS_POINTER):
+        return NOT_TEXT[LFS_POINTER]
+    for at, mark, name in _OTHER_FORMATS:
+        if data.startswith(mark, at):
+            return f"{name}, whatever its name says; convert it to JPEG or PNG"
+    return "not a whole JPEG or PNG image; replace or remove it"

@@ -15,9 +15,7 @@ from tailfault.workloads.files import InputFile
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript, with_body
 from tailfault.workloads.traffic import Grid, Traffic, column
-from tailfault.workloads.workload import TOKEN, whole_number
-
-MAX_BODY_BYTES = 64_000_000
+from tailfault.workloads.workload import MAX_BODY_BYTES, TOKEN, as_json, whole_number
 
 
 class Http(Rhythmic):
@@ -94,10 +92,7 @@ class Http(Rhythmic):
     @field_validator("body")
     @classmethod
     def _fits_json(cls, body: object) -> object:
-        try:
-            return json.loads(json.dumps(body, allow_nan=False))
-        except (TypeError, ValueError):
-            raise ValueError("holds a value that JSON has no form for, such as a date; quote it") from None
+        return as_json(body)
 
     @field_validator("expect", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, Seconds, Share
 from tailfault.workloads import secrets
@@ -17,10 +18,10 @@ from tailfault.workloads.conversations import lanes_of
 from tailfault.workloads.frames import Frames, generate_frames, read_frames
 from tailfault.workloads.prompt_files import MAX_TOKENS, OWN_FIELDS
 from tailfault.workloads.rhythm import Rhythmic
-from tailfault.workloads.script import ChatScript, Form, Requests
+from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, Requests
 from tailfault.workloads.traffic import Counts, Envelope, Grid, Traffic, column
 from tailfault.workloads.vocabulary import Vocabulary, read_vocabulary
-from tailfault.workloads.workload import Text, whole_number
+from tailfault.workloads.workload import MAX_BODY_BYTES, Text, as_json, whole_number
 
 DEFAULT_TURN_GAP_S = 5.0
 DEFAULT_SPREAD = 0.5
@@ -28,6 +29,7 @@ DEFAULT_FRAME_BYTES = 12_000.0
 
 _PATHS = {"chat": "/chat/completions", "completions": "/completions", "embeddings": "/embeddings"}
 _MEASURED_REQUESTS = 500
+_MEASURED_BYTES = 200_000_000
 
 Tokens = Annotated[int, whole_number(1, MAX_TOKENS)]
 
@@ -65,6 +67,7 @@ class Llm(Rhythmic):
         vocabulary = read_vocabulary(self.tokenizer)
         chats = ChatPlanner(self._wishes(name, vocabulary), vocabulary, beats, grid, random).plan()
         frames = self._frames()
+        self._require_sendable(name, chats, frames)
         envelope = self._envelope_for(name, chats)
         script = self._script(envelope.head, chats, frames, beats.turns, vocabulary, random)
         preflight = _longest_prompt(script, chats)
@@ -123,6 +126,16 @@ class Llm(Rhythmic):
         if self.frames:
             return read_frames(self.frames)
         return generate_frames(self.frame_size or DEFAULT_FRAME_BYTES) if self._images_each else Frames(())
+
+    def _require_sendable(self, name: str, chats: Chats, frames: Frames) -> None:
+        """By an estimate, since the request may be too large to build."""
+        text_bytes = WORD_BYTES * int(chats.threads.tokens.max(initial=0))
+        frame_bytes = 4 / 3 * sum(map(len, frames.images)) / max(len(frames.images), 1)  # as base64
+        if (size := text_bytes + self._images_each * frame_bytes) > MAX_BODY_BYTES:
+            raise BadInput(
+                f"workloads.{name}: a request of about {units.SIZE.format(size, 2)} is over the limit of "
+                f"{units.SIZE.format(MAX_BODY_BYTES)}; send fewer `turns`, or fewer or smaller frames"
+            )
 
     def _envelope_for(self, name: str, chats: Chats) -> Envelope:
         base = self._own_path or "/v1"
@@ -210,10 +223,7 @@ class Llm(Rhythmic):
                 f"`{taken[0]}` is written for each request; set it with the workload's `model`, `prompts`, "
                 "`stream`, `max_tokens` or `max_tokens_field`"
             )
-        try:
-            return json.loads(json.dumps(fields, allow_nan=False))
-        except (TypeError, ValueError):
-            raise ValueError("holds a value that JSON has no form for, such as a date; quote it") from None
+        return as_json(fields)
 
     @model_validator(mode="after")
     def _has_one_source_of_each(self) -> Self:
@@ -255,5 +265,9 @@ def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
 
 def _mean_bytes(script: ChatScript, random: np.random.Generator) -> float:
     count = len(script.requests.message)
-    sample = random.choice(count, min(count, _MEASURED_REQUESTS), replace=False)
-    return float(np.mean([len(script.request(index)) for index in sample.tolist()]))
+    sizes: list[int] = []
+    for index in random.choice(count, min(count, _MEASURED_REQUESTS), replace=False).tolist():
+        sizes.append(len(script.request(index)))
+        if sum(sizes) > _MEASURED_BYTES:
+            break
+    return float(np.mean(sizes))

@@ -16,13 +16,13 @@ from tailfault.errors import BadInput
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Grid, Rates, Traffic
-from tailfault.workloads.workload import Workload, whole_number
+from tailfault.workloads.workload import SIMULATOR_URL, Workload, whole_number
 
 MAX_USERS = 20_000
+MAX_FILE_BYTES = 10_000_000
 
-_MAX_FILE_BYTES = 10_000_000
+_ITS_OWN = {"kind", "file", "users", "spawn_rate", "url", "timeout", "deadline", "other_hosts", "count_only"}
 _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?", re.ASCII)
-_SIMULATOR_URL = "http://simulator"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +76,7 @@ class Locustfile(Workload):
             timeout_s=self.timeout,
             closed_loop=True,
             file=self.file,
-            url=(self.url or _SIMULATOR_URL).rstrip("/"),
+            url=(self.url or SIMULATOR_URL).rstrip("/"),
             users=users,
             spawn_rate=spawn_rate,
             other_hosts=tuple(self.other_hosts),
@@ -99,8 +99,8 @@ class Locustfile(Workload):
     def _is_python(cls, file: Path) -> Path:
         if not file.is_file():
             raise ValueError(f"{file} is not a file; name the locustfile itself")
-        if file.stat().st_size > _MAX_FILE_BYTES:
-            raise ValueError(f"{file} is past the limit of {_MAX_FILE_BYTES // 10**6} MB")
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{file} is past the limit of {MAX_FILE_BYTES // 10**6} MB")
         try:
             source = file.read_bytes()
             if b"\0" in source:
@@ -111,6 +111,8 @@ class Locustfile(Workload):
             raise ValueError(f"cannot read {file}: {error.strerror}") from None
         except SyntaxError as error:
             raise ValueError(f"{file}:{error.lineno or 1}: {error.msg}") from None
+        except (MemoryError, RecursionError):
+            raise ValueError(f"{file} is nested too deeply for Python to read") from None
         return file
 
     @model_validator(mode="after")
@@ -119,6 +121,3 @@ class Locustfile(Workload):
             if getattr(self, key):
                 raise SettingError("does not apply: a locustfile builds its own requests", key)
         return self
-
-
-_ITS_OWN = {"kind", "file", "users", "spawn_rate", "url", "timeout", "deadline", "other_hosts", "count_only"}

@@ -1,14 +1,19 @@
 """Finds the busiest stretch of a trace, and loops a stretch at any speed, with its bursts intact."""
 
+from __future__ import annotations
+
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tailfault.workloads.trace import Trace
+from tailfault.workloads.arrivals import check_volume
 from tailfault.workloads.traffic import Counts, Grid, Times
+
+if TYPE_CHECKING:
+    from tailfault.workloads.trace import Trace
 
 _CANDIDATE_SLICES = 4096
 _TOLERANCE = 0.03
@@ -52,8 +57,9 @@ def find_peak(trace: Trace, window_s: float) -> Stretch:
     )
 
 
-def replay(stretch: Stretch, load: float, grid: Grid, random: np.random.Generator) -> Replay:
+def replay(name: str, stretch: Stretch, load: float, grid: Grid, random: np.random.Generator) -> Replay:
     """In a switchback every slot of a block plays the same slice, so its windows differ only by condition."""
+    check_volume(name, stretch.rate * load, grid.duration_s)
     loop = _Loop(stretch.offsets_s / load, stretch.length_s / load)
     if grid.slot_s is None or grid.window_s is None or grid.slots_per_block is None:
         played = loop.play(0.0, grid.duration_s)
@@ -61,6 +67,10 @@ def replay(stretch: Stretch, load: float, grid: Grid, random: np.random.Generato
         slots = max(1, math.ceil((grid.duration_s - grid.warmup_s) / grid.slot_s - 1e-9))
         blocks = math.ceil(slots / grid.slots_per_block)
         starts = _choose_slices(loop, blocks, grid.slot_s, grid.window_s, random)
+        # A slice may have to hold a whole burst, and so be far busier than the stretch.
+        in_slices = loop.turns_before(np.array(starts) + grid.slot_s) - loop.turns_before(np.array(starts))
+        requests = in_slices.sum() * grid.slots_per_block + in_slices[0] * grid.warmup_s / grid.slot_s
+        check_volume(name, requests / grid.duration_s, grid.duration_s)
         slices = [loop.play(start, grid.slot_s) for start in starts]
         # The warm-up is made of slots before the first, which play the first block's slice.
         numbers = range(-math.ceil(grid.warmup_s / grid.slot_s), slots)

@@ -1,6 +1,5 @@
 """A chain of calls that a user waits for as one, such as auth, retrieval, a guardrail and then the model."""
 
-import json
 import re
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -8,20 +7,24 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from tailfault.errors import suggest
+from tailfault import units
+from tailfault.errors import BadInput, suggest
 from tailfault.records import call_name
 from tailfault.settings import InputPath, PositiveSeconds, SettingError
 from tailfault.workloads.arrivals import random_stream
 from tailfault.workloads.pipeline_placeholders import filled, sources_in
 from tailfault.workloads.pipeline_stage import PipelineStage
-from tailfault.workloads.prompts import read_prompts
+from tailfault.workloads.prompt_files import read_prompt_file
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Counts, Grid, Stage, Traffic, column
 from tailfault.workloads.workload import Workload
 
 BUILT_IN = ("request", "copy", "prompt")
+MAX_STAGES = 20
 MAX_PROMPTS = 10_000
+MAX_STAGE_BYTES = 256_000_000
+"""A stage's request is held once for each prompt."""
 
 _STAGE_NAME = re.compile(r"[\w-]{1,40}")
 _OF_A_STAGE = Workload.model_fields.keys() - {"kind", "timeout", "deadline"}
@@ -30,7 +33,7 @@ _OF_A_STAGE = Workload.model_fields.keys() - {"kind", "timeout", "deadline"}
 class Pipeline(Rhythmic):
     kind: Literal["pipeline"] = "pipeline"
     timeout: PositiveSeconds = 30.0
-    stages: dict[str, PipelineStage] = Field(min_length=1, max_length=20)
+    stages: dict[str, PipelineStage] = Field(min_length=1, max_length=MAX_STAGES)
     prompts: InputPath | None = None
 
     @property
@@ -43,7 +46,7 @@ class Pipeline(Rhythmic):
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         random = random_stream(seed, name)
         beats = self.beats(name, load, grid, random)
-        prompts = self._prompts()
+        prompts, notes = self._prompts()
         choice = random.permutation(len(prompts))[beats.turns % len(prompts)]
         stages = tuple(
             Stage(
@@ -61,7 +64,7 @@ class Pipeline(Rhythmic):
             name=name,
             description=f"a pipeline of {', '.join(map(_in_words, stages))}, at {rate:,.4g}/s {beats.rhythm}",
             peak_note=beats.peak_note,
-            notes=beats.notes,
+            notes=(*beats.notes, *notes),
             duration_s=grid.duration_s,
             due_s=beats.due_s,
             request_bytes=sum(stage.copies * stage.call.request_bytes for stage in stages),
@@ -74,12 +77,15 @@ class Pipeline(Rhythmic):
         saved = {key: value for key, value in super().redacted().items() if key not in _OF_A_STAGE}
         return saved | {"stages": {name: stage.redacted() for name, stage in self.stages.items()}}
 
-    def _prompts(self) -> list[str]:
+    def _prompts(self) -> tuple[list[str], tuple[str, ...]]:
+        """The first thing that the user says in each record, and notes on what is left out."""
         if self.prompts is None:
-            return [""]
-        read = read_prompts(self.prompts)
-        spans = list(zip(read.start, read.stop, strict=True))[:MAX_PROMPTS]
-        return [json.loads(b'"%b"' % read.text[start:stop]) for start, stop in spans]
+            return [""], ()
+        file = read_prompt_file(self.prompts)
+        notes = file.notes
+        if len(file.dialogues) > MAX_PROMPTS:
+            notes += (f"A pipeline uses only the first {MAX_PROMPTS:,} prompts of {file.path.name}.",)
+        return [dialogue.turns[0].prompt for dialogue in file.dialogues[:MAX_PROMPTS]], notes
 
     def _after(self, name: str) -> tuple[str, ...]:
         """A stage follows the one written before it, unless it says otherwise."""
@@ -135,6 +141,11 @@ def _call(settings: PipelineStage, name: str, prompts: list[str], choice: Counts
     request = call.preflight.request(0)
     if "prompt" not in sources_in(request):
         prompts, choice = prompts[:1], np.zeros_like(choice)
+    elif len(request) * len(prompts) > MAX_STAGE_BYTES:
+        raise BadInput(
+            f"workloads.{name}: its request, held once for each of {len(prompts):,} prompts, is over the "
+            f"limit of {units.SIZE.format(MAX_STAGE_BYTES)}; use fewer prompts, or a smaller body"
+        )
     requests = tuple(filled(request, {"prompt": prompt}) for prompt in prompts)
     return replace(
         call,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 from urllib.parse import quote
 
-PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
+PLACEHOLDER = re.compile(r"\{\{\s*+((?:[^{}]*[^{}\s])?)\s*+\}\}")
 
 Place = Literal["url", "header", "text", "string", "value"]
 """`string` is within a JSON string, and `value` is in place of a whole one, whatever the value's type."""
@@ -49,9 +49,8 @@ def filled(request: bytes, sources: Mapping[str, Any]) -> bytes:
         reference = _reference(found)
         if reference.partition(".")[0] not in sources:
             return found[0]
-        return _ESCAPES[(found[1] or found[3]).decode()](_looked_up(reference, sources)).encode(
-            errors="replace"
-        )
+        escape = _ESCAPES[(found[1] or found[3]).decode()]
+        return escape(_looked_up(reference, sources)).encode(errors="replace")
 
     head, _, body = request.partition(b"\r\n\r\n")
     body = _MARK.sub(fill, body)

@@ -1,18 +1,22 @@
 """From a trace to a run: which rows are kept, when each is played, and what the user should know of it."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.workloads.arrivals import check_volume
 from tailfault.workloads.peak import Replay, find_peak, replay, whole
-from tailfault.workloads.trace import Trace
 from tailfault.workloads.traffic import Counts, Grid, Rates, Times
+
+if TYPE_CHECKING:
+    from tailfault.workloads.trace import Trace
 
 Mode = Literal["peak", "once", "loop", "recorded"]
 FailedRows = Literal["play", "skip"]
@@ -73,8 +77,7 @@ class Playback:
         if self.mode == "recorded" and not grid.slot_s:
             return self._as_recorded(name, load, grid, random)
         stretch = find_peak(self.trace, self.peak_window_s) if self.mode == "peak" else whole(self.trace)
-        check_volume(name, stretch.rate * load, grid.duration_s)
-        played = replay(stretch, load, grid, random)
+        played = replay(name, stretch, load, grid, random)
         rows, choice = self.trace.only(stretch.rows), played.turns % len(stretch.offsets_s)
         notes = [*self.trace.notes, *self._rate_notes(len(choice), load, grid)]
         if self.mode != "peak":

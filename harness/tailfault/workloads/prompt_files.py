@@ -1,6 +1,7 @@
 """Reads prompts in the forms that other tools take: text, JSON Lines, ShareGPT, MT-bench and batches."""
 
 import functools
+import itertools
 import json
 import re
 from collections import Counter
@@ -9,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.workloads.files import InputFile
 
 MAX_PROMPT_FILE_BYTES = 1_000_000_000
 MAX_USED_BYTES = 64_000_000
+MAX_USED_RECORDS = 1_000_000
+MAX_RECORD_BYTES = 8_000_000
 MAX_TOKENS = 2_000_000
 OWN_FIELDS = ("model", "messages", "prompt", "input", "stream", "max_tokens", "max_completion_tokens")
 """The parts of a body that the workload writes."""
@@ -29,7 +33,7 @@ _ROLES = {
     "system": "system",
     "developer": "developer",
 }
-_LONGEST_RECORD_BYTES = 16_000_000
+_LINE = re.compile(r"\S[^\n]*")
 
 
 class Message(NamedTuple):
@@ -66,30 +70,38 @@ class _Unusable(Exception):
 
 
 def read_prompt_file(path: Path) -> PromptFile:
-    return _read_prompt_file(InputFile.at(path, MAX_PROMPT_FILE_BYTES))
+    return _read_prompt_file(InputFile.at(path, MAX_PROMPT_FILE_BYTES, unpack=True))
 
 
 @functools.lru_cache(maxsize=4)
 def _read_prompt_file(file: InputFile) -> PromptFile:
-    path, suffix = file.path, file.path.suffix.lower()
+    path, suffix = file.path, Path(file.path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".csv", ".tsv"):
         raise BadInput(f"{path}: prompts are not read from tables; use one a line in .txt or .jsonl")
-    text = file.read_as_utf8()[: MAX_USED_BYTES + _LONGEST_RECORD_BYTES].decode(errors="ignore")
-    is_long = len(text.encode()) > MAX_USED_BYTES + _LONGEST_RECORD_BYTES // 2
+    data = file.start_as_utf8(MAX_USED_BYTES + 2 * MAX_RECORD_BYTES)
+    text, is_long = data.decode(), len(data) > MAX_USED_BYTES + MAX_RECORD_BYTES
     # In a long file, only the records that begin well before the cut are used.
-    end = len(text.encode()[:MAX_USED_BYTES].decode(errors="ignore")) if is_long else len(text)
+    end = len(data[:MAX_USED_BYTES].decode(errors="ignore")) if is_long else len(text)
+    del data
     skipped: Counter[str] = Counter()
-    if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(text):
-        dialogues = tuple(_json_dialogues(path, text, end, skipped))
-    else:
-        lines = text[: text.rfind("\n", 0, end) + 1 if is_long else end].split("\n")
-        dialogues = tuple(Dialogue((Turn(line.strip()),)) for line in lines if line.strip())
+    is_json = suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(text)
+    found = _json_dialogues(path, text, end, skipped) if is_json else _text_dialogues(path, text, end)
+    dialogues = tuple(itertools.islice(found, MAX_USED_RECORDS))
     if not dialogues:
         raise BadInput(f"{path}: there is no prompt in this file; write one a line")
     notes = [f"Left out of {path.name}: {what} ({count:,})." for what, count in skipped.items()]
-    if is_long:
+    if is_long or next(found, None):
         notes.append(f"{path.name} is large, so only its first {len(dialogues):,} records are used.")
     return PromptFile(path, dialogues, tuple(notes))
+
+
+def _text_dialogues(path: Path, text: str, end: int) -> Iterator[Dialogue]:
+    for line in _LINE.finditer(text):
+        if line.start() >= end:
+            return
+        if len(line[0].encode()) > MAX_RECORD_BYTES:
+            raise _complaint(path, text, line.start(), _too_long())
+        yield Dialogue((Turn(line[0].strip()),))
 
 
 def _json_dialogues(path: Path, text: str, end: int, skipped: Counter[str]) -> Iterator[Dialogue]:
@@ -100,24 +112,34 @@ def _json_dialogues(path: Path, text: str, end: int, skipped: Counter[str]) -> I
     if text.lstrip().startswith("[") and (is_cut or text.endswith("]", 0, end)):
         position, end = text.index("[") + 1, end - 1
 
-    def complaint(cause: str) -> BadInput:
-        line = text.count("\n", 0, position) + 1
-        return BadInput(f"{path}:{line}: {cause}")
-
     while (gap := _BETWEEN_RECORDS.match(text, position)) and (position := gap.end()) < end:
         try:
             record, following = decoder.raw_decode(text, position)
+            if len(text[position:following].encode()) > MAX_RECORD_BYTES:
+                raise _Unusable(_too_long())
             dialogue = _dialogue_in(record, skipped)
         except _Unusable as error:
-            raise complaint(str(error)) from None
+            raise _complaint(path, text, position, str(error)) from None
         except (ValueError, RecursionError) as error:
             cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "Too large"
-            raise complaint(f'this is not JSON ({cause}); write a line as {{"prompt": "..."}}') from error
+            problem = f'this is not JSON ({cause}); write a line as {{"prompt": "..."}}'
+            if is_cut and text.find("\n", position, position + MAX_RECORD_BYTES) < 0:
+                problem = f"this is not JSON ({cause}), or {_too_long()}"
+            raise _complaint(path, text, position, problem) from error
         if dialogue.turns:
             yield dialogue
         else:
             skipped["conversations in which the user says nothing"] += 1
         position = following
+
+
+def _too_long() -> str:
+    return f"this record is over the limit of {units.SIZE.format(MAX_RECORD_BYTES)}"
+
+
+def _complaint(path: Path, text: str, position: int, cause: str) -> BadInput:
+    line = text.count("\n", 0, position) + 1
+    return BadInput(f"{path}:{line}: {cause}")
 
 
 def _dialogue_in(record: object, skipped: Counter[str]) -> Dialogue:

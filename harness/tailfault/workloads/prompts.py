@@ -3,15 +3,13 @@
 import functools
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailfault.workloads.prompt_files import Message, PromptFile, read_prompt_file
+from tailfault.workloads.prompt_files import Message, PromptFile
 from tailfault.workloads.script import ROLES, WORD_BYTES, Messages
-from tailfault.workloads.trace import PrefixBlocks
-from tailfault.workloads.traffic import Counts, column
+from tailfault.workloads.traffic import Counts, PrefixBlocks, column
 from tailfault.workloads.vocabulary import Vocabulary
 
 _FILLER_STARTS = 4096
@@ -73,22 +71,6 @@ def _of_filler(text: bytes, first_word: Counts, words: Counts, first_span: Count
     plain = column(nothing)
     messages = Messages(column(start), column(stop), column(first_span), plain, plain, plain, plain)
     return Prompts(text, messages, each, tokens, np.roll(each, 1), nothing, nothing)
-
-
-@dataclass(frozen=True, eq=False)
-class Texts:
-    """Prompt number n is `text[start[n]:stop[n]]`, escaped for JSON."""
-
-    text: bytes
-    start: Counts
-    stop: Counts
-
-
-def read_prompts(path: Path) -> Texts:
-    """The first thing that the user says in each of a file's records."""
-    prompts = prompts_from_file(read_prompt_file(path), Vocabulary(), 1)
-    start, stop = (np.array(edges, np.int64)[prompts.openers] for edges in prompts.messages[:2])
-    return Texts(prompts.text, start, stop)
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,15 +1,21 @@
 """What a decoded picture is turned into before the run: a JPEG, or the tensor that a model takes."""
 
+from __future__ import annotations
+
 import io
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from PIL import Image
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 DEFAULT_QUALITY = 80
 MAX_SIDE = 8192
+MAX_TENSOR_VALUES = 25_000_000
+"""A 4K frame in colour just fits."""
 
 Layout = Literal["NCHW", "NHWC"]
 DEFAULT_SHAPES = {"NCHW": (1, 3, 224, 224), "NHWC": (1, 224, 224, 3)}
@@ -50,6 +56,10 @@ class Tensor:
                 f"has {channels} channels in the layout {self.layout}, and a frame has 1 or 3;"
                 f" write one such as {example}, or change `layout`"
             )
+        if math.prod(self.shape) > MAX_TENSOR_VALUES:
+            raise ValueError(
+                f"is over the limit of {MAX_TENSOR_VALUES:,} values in a tensor; make it smaller"
+            )
 
     def render(self, picture: Image.Image) -> bytes:
         channels, height, width = self._sides()
@@ -74,6 +84,8 @@ Rendering = Jpeg | Tensor
 
 
 def _fitted(picture: Image.Image, mode: str, size: tuple[int, int]) -> Image.Image:
+    from PIL import Image
+
     if picture.mode.startswith("I"):  # 16-bit grey, as thermal cameras save it, which `convert` would clip
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     elif picture.mode == "P":

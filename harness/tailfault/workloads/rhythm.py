@@ -10,13 +10,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from tailfault import units
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
+from tailfault.units import TimeUnit
 from tailfault.workloads.arrivals import DEFAULT_BURSTINESS, Arrivals, Ramp, arrive, check_volume
-from tailfault.workloads.cells import TimeUnit
 from tailfault.workloads.playback import FailedRows, Mode, Playback, coarse_notes, excerpt
 from tailfault.workloads.prompt_files import MAX_TOKENS
-from tailfault.workloads.trace import PrefixBlocks, read_trace
 from tailfault.workloads.trace_columns import Columns
-from tailfault.workloads.traffic import Counts, Grid, Rates, Times
+from tailfault.workloads.traffic import Counts, Grid, PrefixBlocks, Rates, Times
 from tailfault.workloads.workload import Workload, whole_number
 
 DEFAULT_PEAK_WINDOW_S = 60.0
@@ -139,6 +138,8 @@ class Rhythmic(Workload):
         return Beats(due_s, np.arange(len(due_s)), rhythm, peak_note, tuple(_ramp_notes(ramp, load, grid)))
 
     def _playback(self, path: Path) -> Playback:
+        from tailfault.workloads.trace import read_trace  # only a trace needs Arrow
+
         trace = read_trace(path, self.trace_columns, self.time_unit)
         kept = excerpt(trace, self.trace_from, self.trace_to, self.failed_rows or "play")
         return Playback(kept, self.replay or "peak", self.peak_window or DEFAULT_PEAK_WINDOW_S)

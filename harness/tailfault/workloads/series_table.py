@@ -1,26 +1,14 @@
-"""Reads numbers over time, such as a delay or a round trip each second, from a table as people save it."""
+"""Numbers over time, such as a delay or a round trip each second. Arrow loads only when a file is read."""
 
-import functools
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, TimeColumn, numbers_in, require
 from tailfault.workloads.files import InputFile
-from tailfault.workloads.trace import naming_the_cell, on_own_clock_ns
-from tailfault.workloads.trace_columns import Layout, Role, plain_name, some_names
-from tailfault.workloads.trace_table import open_table
 from tailfault.workloads.traffic import Times
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 2_000_000
-
-_TIME = "at_s"
 
 
 class Column(NamedTuple):
@@ -41,62 +29,6 @@ class Series:
 
 def read_series(path: Path, columns: tuple[Column, ...]) -> Series:
     """The file has `at_s` and at least one of the columns. Raises BadInput."""
-    return _read_series(InputFile.at(path, MAX_BYTES, unpack=True), columns)
+    from tailfault.workloads.series_rows import read_rows
 
-
-@functools.lru_cache(maxsize=16)
-def _read_series(file: InputFile, columns: tuple[Column, ...]) -> Series:
-    table = open_table(file, _Naming(tuple(column.name for column in columns)))
-    present = [column for column in columns if column.name in table.layout]
-    times, rows = TimeColumn(), 0
-    parts: dict[str, list[Times]] = {column.name: [] for column in present}
-    lines = []
-    for batch in table.batches(list(parts)):
-        if (rows := rows + len(batch.lines)) > MAX_ROWS:
-            raise BadInput(f"{file.path}: this series is over the limit of {MAX_ROWS:,} rows; split it")
-        lines.append(batch.lines)
-        with naming_the_cell(table, batch, "time") as cells:
-            times.add(cells)
-        for column in present:
-            with naming_the_cell(table, batch, column.name) as cells:
-                parts[column.name].append(_values(cells, column))
-    if not rows:
-        raise BadInput(f"{file.path}: this series has a header and no rows")
-    try:
-        clock = times.clock("s", "s")
-    except BadCell as bad:
-        raise BadInput(f"{file.path}:{np.concatenate(lines)[bad.row]}: {_TIME} {bad.cause}") from bad
-    order = np.argsort(clock.at_ns, kind="stable")
-    at_s = (clock.at_ns[order] + on_own_clock_ns(clock)) / 1e9
-    return Series(at_s, {name: np.concatenate(each)[order] for name, each in parts.items()})
-
-
-def _values(cells: pa.Array, column: Column) -> Times:
-    numbers = numbers_in(cells, trust_points=True)
-    require(~(numbers < 0), "is below zero")
-    require(~(numbers > column.highest), f"is over {column.highest:,.10g}; {column.advice}")
-    return numbers
-
-
-class _Naming(NamedTuple):
-    wanted: tuple[str, ...]
-
-    def matches(self, names: list[str]) -> dict[Role, list[str]]:
-        patterns = {"time": "ats|times|seconds"} | {name: plain_name(name) for name in self.wanted}
-        found = {
-            role: [name for name in names if re.fullmatch(pattern, plain_name(name))]
-            for role, pattern in patterns.items()
-        }
-        return {role: each for role, each in found.items() if each}
-
-    def layout(self, names: list[str], place: str) -> Layout:
-        found = self.matches(names)
-        if "time" not in found or len(found) < 2:
-            has = f"has {', '.join(some_names(names))}" if any(names) else "is empty"
-            raise BadInput(
-                f"{place}: a series needs the columns {_TIME} and {' or '.join(self.wanted)}, and this {has}"
-            )
-        for name, *others in found.values():
-            if others:
-                raise BadInput(f"{place}: {name} and {others[0]} name the same column; remove one")
-        return {role: each[0] for role, each in found.items()}
+    return read_rows(InputFile.at(path, MAX_BYTES, unpack=True), columns)

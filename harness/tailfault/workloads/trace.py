@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailfault.errors import BadInput
+from tailfault.units import TimeUnit
 from tailfault.workloads.cells import (
     BadCell,
     Clock,
     TimeColumn,
-    TimeUnit,
     check_blocks,
     read_blocks,
     read_counts,
@@ -29,7 +29,7 @@ from tailfault.workloads.files import InputFile
 from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.trace_columns import Columns, Role, publisher, unit_in_name
 from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable, open_table
-from tailfault.workloads.traffic import Counts
+from tailfault.workloads.traffic import Counts, PrefixBlocks
 
 MAX_TRACE_BYTES = 2_000_000_000
 MAX_ROWS = 50_000_000
@@ -40,15 +40,6 @@ _EARLIEST_DATE_NS = 10**17  # the year 1973
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 
 SmallCounts = NDArray[np.int32]
-
-
-@dataclass(frozen=True, eq=False)
-class PrefixBlocks:
-    """Row r's prompt is the blocks `ids[offsets[r] : offsets[r + 1]]`. Equal ids stand for equal text."""
-
-    ids: Counts
-    offsets: Counts
-    block_tokens: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +106,7 @@ class Trace:
 
 
 def read_trace(path: Path, columns: Columns | None = None, unit: TimeUnit | None = None) -> Trace:
-    return _read_trace(InputFile.at(path, MAX_TRACE_BYTES), columns or Columns(), unit)
+    return _read_trace(InputFile.at(path, MAX_TRACE_BYTES, unpack=True), columns or Columns(), unit)
 
 
 def on_own_clock_ns(clock: Clock) -> int:
@@ -126,6 +117,7 @@ def on_own_clock_ns(clock: Clock) -> int:
 @functools.lru_cache(maxsize=4)
 def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Trace:
     table = open_table(file, columns)
+    file.require_few_rows(MAX_ROWS)
     layout, times = table.layout, TimeColumn()
     lines, sizes, folded = _read_rows(table, times)
     usual: TimeUnit = "ms" if publisher(layout) == "Mooncake" else "s"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tailfault.errors import BadInput, suggest
 from tailfault.settings import Settings
-from tailfault.workloads.cells import TimeUnit
+from tailfault.units import TimeUnit
 
 Role = str
 """What a column holds. A trace's roles are the fields of `Columns`."""

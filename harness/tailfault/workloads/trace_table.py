@@ -88,7 +88,7 @@ class CsvTable:
                 first_line, lines, text = unfinished
                 piece = Piece(first_line, lines + piece.lines, text + piece.text)
             piece = _from_line(piece, self.header_line + 1)
-            if not piece.lines or not (_holds(piece, wanted) or b'"' in piece.text):
+            if not piece.lines or piece.text.isspace() or not (_holds(piece, wanted) or b'"' in piece.text):
                 continue
             batch, unfinished = self._at_once(piece, positions), None
             if batch is None:
@@ -171,7 +171,7 @@ class JsonTable:
         """Given `wanted` lines, in order, it may leave out batches that hold none of them."""
         fields = {role: self.layout[role] for role in ("time", *roles)}
         for piece in self.file.pieces():
-            if _holds(piece, wanted):
+            if _holds(piece, wanted) and not piece.text.isspace():
                 batch = self._at_once(piece, fields) or self._line_by_line(piece, fields)
                 if len(batch.lines):
                     yield batch

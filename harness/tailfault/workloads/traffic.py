@@ -54,6 +54,15 @@ class Envelope:
 
 
 @dataclass(frozen=True, eq=False)
+class PrefixBlocks:
+    """Row r's prompt is the blocks `ids[offsets[r] : offsets[r + 1]]`. Equal ids stand for equal text."""
+
+    ids: Counts
+    offsets: Counts
+    block_tokens: int
+
+
+@dataclass(frozen=True, eq=False)
 class PromptSizes:
     """The approximate tokens of everything that a chat workload draws on, to tell what fits a context."""
 

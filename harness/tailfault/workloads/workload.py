@@ -1,5 +1,6 @@
 """What every kind of workload has: a target, headers and a timeout, and a way to become traffic."""
 
+import json
 import re
 from abc import abstractmethod
 from typing import Annotated, Any, Self
@@ -18,8 +19,10 @@ __all__ = ["TOKEN", "Grid", "Rates", "Target", "Text", "Traffic", "Workload", "w
 TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 """What HTTP allows in the name of a method or a header."""
 
+MAX_BODY_BYTES = 64_000_000
+SIMULATOR_URL = "http://simulator"
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_SIMULATOR_URL = "http://simulator"
 _URL_PUNCTUATION = "/?%:@!$&'()*+,;=[]"
 
 
@@ -40,6 +43,16 @@ def whole_number(lowest: int, highest: int) -> BeforeValidator:
         return value
 
     return BeforeValidator(check)
+
+
+def as_json(value: object) -> Any:
+    """As JSON reads it back. Raises ValueError with a message for the user."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError(
+            "holds a value that JSON has no form for, such as a date or .nan; quote it"
+        ) from None
 
 
 def _usable_url(url: str) -> str:
@@ -128,7 +141,7 @@ class Workload(Settings):
 
     def _envelope(self, name: str, method: str, path: str | None, usual: dict[str, str]) -> Envelope:
         """`path` replaces the URL's own. The user's headers replace the `usual` ones."""
-        url = urlsplit(self.url or _SIMULATOR_URL)
+        url = urlsplit(self.url or SIMULATOR_URL)
         if path is not None:
             path, _, query = path.partition("?")
             url = url._replace(path=path, query="&".join(filter(None, (url.query, query))))
@@ -172,7 +185,7 @@ class Workload(Settings):
             raise ValueError("api_key_env sets the Authorization header; give only one of the two")
         if self.client_key and not self.client_cert:
             raise ValueError("has a `client_key` without its certificate; add `client_cert`")
-        if (self.ca_file or self.client_cert) and urlsplit(self.url or _SIMULATOR_URL).scheme != "https":
+        if (self.ca_file or self.client_cert) and urlsplit(self.url or SIMULATOR_URL).scheme != "https":
             key = "ca_file" if self.ca_file else "client_cert"
             raise ValueError(f"`{key}` is for TLS, so it needs a `url` that starts with https://")
         return self
