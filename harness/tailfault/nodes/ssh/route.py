@@ -79,7 +79,7 @@ def _hop(options: dict[str, Any], proxy_command: str | None, settings: SshSettin
         port,
         user,
         keys=(settings.key, *keys) if settings.key else tuple(keys),
-        only_these_keys=options.get("identitiesonly", "no").lower() == "yes",
+        only_these_keys=options.get("identitiesonly", "no").lower() in ("yes", "true"),
         agent=None if agent == "SSH_AUTH_SOCK" else str(expand(agent)),
         known_hosts=(settings.known_hosts,) if settings.known_hosts else tuple(known_hosts),
         host_key_alias=options.get("hostkeyalias"),
