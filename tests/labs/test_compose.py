@@ -47,12 +47,18 @@ services:
 networks: {front: , back: }
 """,
 }
+TWO_STAGES = {
+    "compose.yaml": "name: shop-${SIDE:-none}\nservices: {web: {image: x}}",
+    ".env": "SIDE=usual",
+    "first.env": "SIDE=first",
+    "second.env": "SIDE=${SIDE}-second",
+}
 IDLE = {"image": "busybox:stable", "init": True, "command": ["sleep", "3600"]}
 
 
 @pytest.fixture(autouse=True)
 def no_compose_variables(monkeypatch):
-    for name in ("COMPOSE_PROJECT_NAME", "COMPOSE_PROFILES", "SIZE", "SIDE", "BACK"):
+    for name in ("SIZE", "SIDE", "BACK", *(name for name in os.environ if name.startswith("COMPOSE_"))):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -106,12 +112,17 @@ def test_services_that_share_a_network_have_a_link(tmp_path):
         ("any", INTRICATE, {"SIZE": "3", "COMPOSE_PROFILES": "debug,metrics"}),
         ("any", {**INTRICATE, ".env": "SIZE=1\nBACK=back\nCOMPOSE_PROJECT_NAME=other"}, {}),
         ("_My Lab.v2", {"compose.yaml": "services: {web: {image: x}}"}, {}),
+        ("any", TWO_STAGES, {"COMPOSE_ENV_FILES": "first.env,second.env"}),
+        ("any", TWO_STAGES, {"COMPOSE_DISABLE_ENV_FILE": "true"}),
+        ("2", {"compose.yaml": 'services: {web: {image: x, scale: "${COMPOSE_PROJECT_NAME}"}}'}, {}),
     ],
 )
 def test_the_project_is_what_compose_makes_of_it(tmp_path, monkeypatch, folder, files, variables):
     require_compose()
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+    (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path / folder)
     topology = lab_in(tmp_path / folder, files).topology()
 
     theirs = json.loads(compose(tmp_path / folder, "config", "--format", "json"))
@@ -125,6 +136,22 @@ def test_the_project_is_what_compose_makes_of_it(tmp_path, monkeypatch, folder, 
     }
     assert set(topology.nodes) == expected
     assert topology.description.startswith(f"the Compose project {theirs['name']}:")
+
+
+def test_a_file_that_is_a_symbolic_link_belongs_to_the_folder_of_the_link(tmp_path):
+    require_compose()
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/compose.yaml").symlink_to("stages/live.yaml")
+
+    lab = lab_in(tmp_path / "shop", {"stages/live.yaml": "services: {web: {image: x}}"})
+
+    assert json.loads(compose(tmp_path / "shop", "config", "--format", "json"))["name"] == "shop"
+    assert lab.topology().description == "the Compose project shop: web"
+
+
+def test_a_service_that_a_provider_runs_is_no_node(tmp_path):
+    with pytest.raises(BadInput, match="a provider runs it"):
+        lab_in(tmp_path, project(web=IDLE, model={"provider": {"type": "model"}}), services="model")
 
 
 def test_a_later_file_adds_to_or_overrides_an_earlier(tmp_path):

@@ -119,6 +119,8 @@ topology:
         ("juniper_vsrx", "ge-0/0/2", "eth3"),
         ("vr-cisco_csr1000v", "Gi5", "eth4"),
         ("cisco_csr1000v", "eth2", "eth2"),
+        ("f5_bigip-ve", "1.2", "eth2"),
+        ("vr-ciena_saos", "3", "eth3"),
         ("linux", "ether2", "ether2"),
     ],
 )

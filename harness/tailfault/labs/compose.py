@@ -1,15 +1,17 @@
 """A Docker Compose project as a lab: its services are the nodes, and any two on one network have a link."""
 
 import itertools
+import os
 import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.compose_file import PROJECT_NAME, Project, read_project
@@ -29,6 +31,16 @@ def _one_or_several(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+def _with_its_symbolic_links(given: Any, find: ValidatorFunctionWrapHandler) -> Path:
+    """Compose takes the project's name and .env from the folder as it is written, not where a link leads."""
+    found: Path = find(given)
+    written = Path(os.path.normpath(find(Path()) / Path(given).expanduser()))
+    return written if written.resolve() == found else found
+
+
+ComposePath = Annotated[InputPath, WrapValidator(_with_its_symbolic_links)]
+
+
 class ComposeLink(LinkAlias):
     transit: bool = False
     """One end is a router, so faults meet the packets that pass through as well."""
@@ -39,14 +51,14 @@ class ComposeLink(LinkAlias):
 
 class ComposeLab(ContainersLab):
     kind: Literal["compose"] = "compose"
-    file: Annotated[tuple[InputPath, ...], BeforeValidator(_one_or_several)]
+    file: Annotated[tuple[ComposePath, ...], BeforeValidator(_one_or_several)]
     project: str | None = None
     profiles: tuple[str, ...] | None = None
     links: dict[str, ComposeLink] = Field(default_factory=dict)
 
     @field_validator("file")
     @classmethod
-    def _names_a_file(cls, files: tuple[InputPath, ...]) -> tuple[InputPath, ...]:
+    def _names_a_file(cls, files: tuple[Path, ...]) -> tuple[Path, ...]:
         if not files:
             raise ValueError("names no file; give one, such as compose.yaml")
         return files

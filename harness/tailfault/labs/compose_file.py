@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
@@ -42,8 +42,10 @@ class Project:
 
 
 def read_project(files: Sequence[Path], name: str | None, profiles: Sequence[str] | None) -> Project:
-    variables = _variables(files[0].parent, os.environ)
+    variables = _variables(_env_files(files[0].parent), os.environ)
     roots = [parse(file, read_text(file), variables) for file in files]
+    name = name or _project_name(roots, variables)
+    roots = [replace(root, variables={**variables, "COMPOSE_PROJECT_NAME": name}) for root in roots]
     if profiles is None:
         profiles = [each.strip() for each in variables.get("COMPOSE_PROFILES", "").split(",")]
     services: dict[str, Layers] = {}
@@ -57,19 +59,35 @@ def read_project(files: Sequence[Path], name: str | None, profiles: Sequence[str
         needs = [each.text() for layer in _merged(layers, "profiles") for each in layer.sequence()]
         if needs and not {"*", *needs} & set(profiles):
             dormant[service] = f"it starts only with a profile; add profiles: [{needs[0]}]"
+        elif _merged(layers, "provider"):
+            dormant[service] = "a provider runs it, in no container of the project's"
         elif not (own := _members(service, layers, services)):
             dormant[service] = "it has no replicas"
         else:
             members |= own
-    return Project(name or _project_name(roots, variables), members, dormant)
+    return Project(name, members, dormant)
 
 
-def _variables(folder: Path, outer: Mapping[str, str]) -> dict[str, str]:
-    file = folder / ".env"
-    try:
-        return with_dotenv(read_text(file) if file.is_file() else "", outer)
-    except ValueError as error:
-        raise BadInput(f"{file}: {error}") from None
+def _env_files(folder: Path) -> list[Path]:
+    if named := os.environ.get("COMPOSE_ENV_FILES"):
+        return [Path(each) for each in named.split(",") if each]
+    is_disabled = os.environ.get("COMPOSE_DISABLE_ENV_FILE", "").lower() in ("1", "t", "true")
+    return [] if is_disabled else _dotenv_in(folder)
+
+
+def _dotenv_in(folder: Path) -> list[Path]:
+    return [folder / ".env"] if (folder / ".env").is_file() else []
+
+
+def _variables(files: Sequence[Path], outer: Mapping[str, str]) -> dict[str, str]:
+    """A later file overrides an earlier one, and none overrides `outer`."""
+    variables = dict(outer)
+    for file in files:
+        try:
+            variables = with_dotenv(read_text(file), variables, fixed=outer)
+        except ValueError as error:
+            raise BadInput(f"{file}: {error}") from None
+    return variables
 
 
 def _project_name(roots: Sequence[Entry], variables: Mapping[str, str]) -> str:
@@ -114,8 +132,8 @@ def _beside(reference: Entry, depth: int, with_its_dotenv: bool) -> Entry:
         raise reference.error("these files refer to each other in a circle")
     if not path.is_file():
         raise reference.error(f"{path} is not a file; only files on this machine can be read")
-    variables = reference.variables or {}
-    return parse(path, read_text(path), _variables(path.parent, variables) if with_its_dotenv else variables)
+    env_files = _dotenv_in(path.parent) if with_its_dotenv else []
+    return parse(path, read_text(path), _variables(env_files, reference.variables or {}))
 
 
 def _merged(layers: Layers, key: str) -> list[Entry]:
@@ -156,7 +174,8 @@ def _members(service: str, layers: Layers, services: Mapping[str, Layers]) -> di
     elif not networks:
         networks = {"default"}
     count = _replicas(layers)
-    numbers = {service: None} if count == 1 else {f"{service}-{n}": n for n in range(1, count + 1)}
+    replicas = {f"{service}-{number}": number for number in range(1, count + 1)}
+    numbers = {service: None} if count == 1 else replicas
     return {
         name: Member(service, number, frozenset(networks), tuple(filter(None, aliases)), joins)
         for name, number in numbers.items()

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.keeper import Commands, brought_up, sole_say_over
-from tailfault.labs.lab import Lab, LiveLab
-from tailfault.labs.layout import FloodEnds, Layout, LinkAlias
+from tailfault.labs.lab import Between, Lab, LiveLab
+from tailfault.labs.layout import Layout, LinkAlias
 from tailfault.nodes.container import ContainerOptions, current_engine
 from tailfault.nodes.node import Node, NodeGone
 from tailfault.nodes.settings import NodeSettings
@@ -28,7 +28,7 @@ Address = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_address(te
 class ContainersLab(Lab, ContainerOptions):
     generators: str | None = None
     services: str | None = None
-    flood: FloodEnds | None = None
+    flood: Between | None = None
     addresses: dict[str, Address] = Field(default_factory=dict)
     up_within: PositiveSeconds = 600.0
 

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import Field
+
 from tailfault.errors import suggest
 from tailfault.nodes.node import LocalNode, Node
 from tailfault.nodes.settings import NodeSettings
@@ -24,6 +26,11 @@ class LiveLab:
 
     def node(self, name: str | None) -> Node:
         return LocalNode() if name is None else self.nodes[name]
+
+
+class Between(Settings):
+    source: str = Field(alias="from")
+    to: str
 
 
 class Lab(Settings):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from tailfault.errors import suggest
 from tailfault.nodes.topology import Link
@@ -58,11 +58,6 @@ class Layout:
                 hops[neighbour] = hops[node] + 1
                 waiting.append(neighbour)
         return hops
-
-
-class FloodEnds(Settings):
-    source: str = Field(alias="from")
-    to: str
 
 
 class LinkAlias(Settings):

@@ -13,12 +13,12 @@ from pydantic import Field, model_validator
 
 from tailfault.errors import EnvironmentFailure, suggest
 from tailfault.labs import wiring
-from tailfault.labs.lab import Lab, LiveLab, require_node
+from tailfault.labs.lab import Between, Lab, LiveLab, require_node
 from tailfault.labs.wiring import Cable
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
 from tailfault.nodes.topology import Detour, End, Link, Topology
-from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError, Settings
+from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 
 _INTERFACE_NAME = re.compile(r"(?!(lo|all|default)$)[A-Za-z][\w-]{0,14}", re.ASCII)
 _IN_A_CONTAINER = (
@@ -35,11 +35,6 @@ class NamespacesForbidden(EnvironmentFailure):
             f"  sudo {shlex.join([sys.executable, '-m', 'tailfault', *sys.argv[1:]])}"
             + (_IN_A_CONTAINER if Path("/.dockerenv").exists() else "")
         )
-
-
-class Between(Settings):
-    source: str = Field(alias="from")
-    to: str
 
 
 class Wire(Between):

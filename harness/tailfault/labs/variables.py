@@ -1,7 +1,7 @@
 """The shell's `${NAME:-default}` forms, which Compose and containerlab both allow in their files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 _REFERENCE = re.compile(
     r"\$(?:(?P<dollar>\$)|(?P<bare>[A-Za-z_]\w*)|\{(?P<name>[A-Za-z_]\w*)(?P<sign>:?[-=+?]|(?=\})))"
@@ -27,11 +27,11 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return expanded + text
 
 
-def with_dotenv(text: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """These variables, and those of a .env file's that they leave out."""
+def with_dotenv(text: str, variables: Mapping[str, str], fixed: Container[str]) -> dict[str, str]:
+    """These variables and a .env file's, which cannot change those that are `fixed`."""
     known = dict(variables)
     for found in _ASSIGNMENT.finditer(text):
-        if found["name"] not in variables:
+        if found["name"] not in fixed:
             written = (found["quoted"] or found["plain"] or "").strip()
             known[found["name"]] = found["literal"] or expand(written, known)
     return known
