@@ -238,6 +238,14 @@ def test_a_refused_file_is_explained_without_its_secrets(generator, serve, tmp_p
         generator.preflight([users_job(tmp_path, source, url=serve(None).url)])
 
 
+def test_the_fence_stands_even_if_locust_is_told_not_to_patch(generator, serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCUST_SKIP_MONKEY_PATCH", "1")
+    source = "import socket\nraise ValueError(socket.socket.connect.__module__)"
+
+    with pytest.raises(BadInput, match=r"ValueError: tailfault\."):
+        generator.preflight([users_job(tmp_path, source, url=serve(None).url)])
+
+
 def test_only_named_hosts_and_loopback_may_be_connected_to():
     book = {"shop.test": "192.0.2.1", "other.test": "192.0.2.2", "localhost": "127.0.0.1"}
     fence = Fence(["Shop.test", "192.0.2.9"], lambda host, port: [(2, 1, 6, "", (book[host], port))])

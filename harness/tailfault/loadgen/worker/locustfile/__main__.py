@@ -1,8 +1,10 @@
 """Starts a locustfile's worker. Locust comes first, because it must patch `ssl` before that is imported."""
 
 import gc
+import os
 
 gc.disable()  # imports make little garbage, and looking for it slows them by a quarter
+os.environ.pop("LOCUST_SKIP_MONKEY_PATCH", None)  # only patched sockets are fenced in and redirected
 
 import locust  # noqa: F401
 
