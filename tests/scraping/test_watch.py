@@ -96,6 +96,12 @@ def test_a_histograms_mean_is_that_of_each_interval():
     assert read(*pages, mine="wait_sum / wait_count") == {"mine": [2]}
 
 
+def test_openmetrics_is_read_with_its_timestamps_and_exemplars():
+    page = '# TYPE jobs counter\njobs_total{{a="1"}} {} 1700000000.5 # {{trace_id="z"}} 1.0\n# EOF\n'
+
+    assert read(page.format(3), page.format(7), jobs="jobs_total") == {"jobs": [2]}
+
+
 def test_what_is_no_number_is_no_reading():
     assert read("x 1", "x NaN", "x +Inf", "x oops", 'x{a="', "x 2 1700000000000", mine="x") == {
         "mine": [1, 2]

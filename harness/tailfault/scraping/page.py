@@ -1,16 +1,18 @@
 """The wanted lines of one scrape, parsed."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
-
-from prometheus_client.parser import text_string_to_metric_families
 
 from tailfault.scraping.expressions import Selector
 from tailfault.scraping.fetcher import PART_OF_A_HISTOGRAM
 
 Labels = tuple[tuple[str, str], ...]
+
+# An older parser takes an exemplar's braces for the line's own.
+_EXEMPLAR = re.compile(r'("(?:[^"\\]|\\.)*+"?)|#.*')
 
 
 class Line(NamedTuple):
@@ -50,8 +52,12 @@ class Page:
 @functools.lru_cache(maxsize=8_192)
 def _parse(text: str) -> tuple[str, Line] | None:
     """A line at a time and with no TYPE, since the parser would add `_total` to a counter's name."""
+    # Every run imports this module, and few of them scrape.
+    from prometheus_client.parser import text_string_to_metric_families
+
     try:
-        ((sample,),) = (family.samples for family in text_string_to_metric_families(text))
+        families = text_string_to_metric_families(_EXEMPLAR.sub(r"\1", text))
+        ((sample,),) = (family.samples for family in families)
         return sample.name, Line(tuple(sorted(sample.labels.items())), float(sample.value))
     except (ValueError, IndexError, OverflowError):
         return None
