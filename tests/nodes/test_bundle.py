@@ -1,6 +1,7 @@
 """What is sent to a node works under Pythons other than ours, with nothing installed."""
 
 import importlib.machinery
+import importlib.metadata
 import platform
 import shutil
 import subprocess
@@ -89,6 +90,16 @@ def test_a_library_that_is_too_old_counts_as_lacking():
     lacking = libraries.lacking(SIMULATOR, replace(LIKE_OURS, versions=versions))
 
     assert [each.name for each in lacking] == ["pydantic"]
+
+
+@pytest.mark.parametrize(("installed", "expected"), [(True, ["h2<5", "pydantic"]), (False, ["pydantic"])])
+def test_a_node_needs_an_extras_library_only_if_we_have_it(monkeypatch, installed, expected):
+    declared = ["pydantic", "h2<5; extra == 'grpc'", "h2<5; extra == 'test'"]
+    monkeypatch.setattr(importlib.metadata, "requires", lambda name: declared)
+    if not installed:
+        monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [])
+
+    assert list(map(str, libraries.requirements(SIMULATOR))) == expected
 
 
 @pytest.mark.skipif(LIKE_OURS.libc[0] != "glibc", reason="compares versions of glibc")

@@ -34,8 +34,17 @@ class Survey:
 
 
 def requirements(module: str) -> list[Requirement]:
-    declared = map(Requirement, importlib.metadata.requires("tailfault") or ())
-    return [each for each in declared if each.name in _NEEDED.get(module, ())]
+    """An extra's library counts only if it is installed here, since no plan can use it otherwise."""
+    needed = {}
+    for each in map(Requirement, importlib.metadata.requires("tailfault") or ()):
+        if each.name in _NEEDED.get(module, ()) and (not each.marker or _is_installed(each.name)):
+            each.marker = None
+            needed[each.name] = each
+    return [needed[name] for name in sorted(needed)]
+
+
+def _is_installed(name: str) -> bool:
+    return any(importlib.metadata.distributions(name=name))
 
 
 def lacking(module: str, survey: Survey) -> list[Requirement]:
