@@ -114,7 +114,8 @@ def _folder_for_our_lifetime() -> str:
     import tempfile
 
     places = [tempfile.gettempdir(), "/var/tmp", "/dev/shm"]
-    usable = [p for p in places if os.access(p, os.W_OK) and not os.statvfs(p).f_flag & os.ST_NOEXEC]
+    writable = [place for place in places if os.access(place, os.W_OK)]
+    usable = [place for place in writable if not os.statvfs(place).f_flag & os.ST_NOEXEC]
     if not usable:
         raise OSError(f"none of {', '.join(places)} is writable and allows programs; set TMPDIR there")
     folder = tempfile.mkdtemp(prefix="tailfault-", dir=usable[0])

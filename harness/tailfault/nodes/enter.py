@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from pathlib import Path
 
 from tailfault.nodes import namespaces
 
@@ -11,7 +10,7 @@ from tailfault.nodes import namespaces
 def main(arguments: list[str]) -> None:
     split = arguments.index("--")
     files, command = arguments[:split], arguments[split + 1 :]
-    folder = Path.cwd()
+    folder = os.getcwd()  # noqa: PTH109  (every process of a lab starts here, and pathlib is slow to load)
     try:
         # All are opened first, because joining a mount namespace changes what /proc shows.
         for descriptor in [os.open(file, os.O_RDONLY) for file in files]:

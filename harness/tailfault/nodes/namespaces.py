@@ -4,7 +4,6 @@ import ctypes
 import os
 import signal
 import sys
-from typing import NoReturn
 
 MOUNT, USER, PID, NETWORK = 0x00020000, 0x10000000, 0x20000000, 0x40000000
 
@@ -36,7 +35,8 @@ def continue_in_child() -> None:
     _call("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def _stand_in_for(child: int) -> NoReturn:
+def _stand_in_for(child: int) -> None:
+    """Never returns."""
     os.closerange(0, 3)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: os.kill(child, received))

@@ -1,8 +1,11 @@
 """The simulator as a child process: told where to serve on its input, and gone when that input closes."""
 
+import gc
+
+gc.disable()  # imports make little garbage, and looking for it slows them
+
 import asyncio
 import contextlib
-import gc
 import os
 import random
 import resource
@@ -52,6 +55,7 @@ async def _serve(order: Order) -> int:
         _say({"type": "error", "message": f"could not listen on {order.host}: {error}"})
         return Exit.ENVIRONMENT
     gc.freeze()  # a full collection would walk every imported module, and stall the streams meanwhile
+    gc.enable()
     _say({"type": "serving", "ports": ports})
     os.set_blocking(sys.stdout.fileno(), False)
     watcher = threading.Thread(target=_wait_for_hang_up, daemon=True)
