@@ -4,17 +4,14 @@ python benchmarks/analyze_import.py [--rows 10000000]
 """
 
 import argparse
-import multiprocessing
-import resource
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
+from timing import apart, time_step
 
 from tailfault.importers.foreign_run import Foreign, import_run
 from tailfault.importers.request_log import read_request_log
@@ -45,26 +42,17 @@ def read_and_save(log: Path) -> None:
     import_run(Foreign(log, log.with_name("faults.csv"), randomised=True), log.with_name(log.suffix[1:]))
 
 
-def timed(step: Callable[[Path], None], log: Path) -> None:
-    began = time.perf_counter()
-    step(log)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    took = f"{time.perf_counter() - began:.1f} s ({time.process_time():.1f} s of CPU with imports)"
-    print(f"{log.name}, {step.__name__}: {took}, {peak_mb:,.0f} MB")
-
-
-def apart(step: Callable[..., None], *arguments: object) -> None:
-    """In a process of its own, so that the peak memory is the step's."""
-    process = multiprocessing.get_context("spawn").Process(target=step, args=arguments)
-    process.start()
-    process.join()
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time the import of a large made-up log.")
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    rows = parser.parse_args().rows
+    with tempfile.TemporaryDirectory() as scratch:
+        apart(write_logs, Path(scratch), rows)
+        for name in ("requests.csv", "requests.parquet"):
+            for step in (read, read_and_save):
+                _, cost = time_step(step, Path(scratch, name))
+                print(f"{name}, {step.__name__}: {cost}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    with tempfile.TemporaryDirectory() as scratch:
-        apart(write_logs, Path(scratch), parser.parse_args().rows)
-        for name in ("requests.csv", "requests.parquet"):
-            for each in (read, read_and_save):
-                apart(timed, each, Path(scratch, name))
+    main()

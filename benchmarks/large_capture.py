@@ -8,14 +8,12 @@ Each file is made up, and spans a day. A connection is a handshake, two full seg
 """
 
 import argparse
-import multiprocessing
-import resource
 import struct
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from timing import apart, time_step
 
 from tailfault.importers.incident.capture_file import read_capture
 
@@ -69,15 +67,11 @@ def write(path: Path, kind: str, size: int) -> None:
             file.write(rows.tobytes())
 
 
-def measure(path: Path, kind: str) -> None:
+def read(path: Path) -> str:
     shares: list[float] = []
-    began_s, began_cpu_s = time.perf_counter(), time.process_time()
     evidence = read_capture(path, shares.append)
-    took_s, cpu_s = time.perf_counter() - began_s, time.process_time() - began_cpu_s
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    print(
-        f"{kind}: {path.stat().st_size / 1e6:.0f} MB, {evidence.facts}: {took_s:.1f} s (CPU {cpu_s:.1f} s), "
-        f"peak RSS {peak_mb:.0f} MB, {len(shares)} progress reports, {len(evidence.events)} events, "
+    return (
+        f"{evidence.facts}, {len(shares)} progress reports, {len(evidence.events)} events, "
         f"median round trip {np.median(evidence.series[0].values):.2f} ms"
     )
 
@@ -92,10 +86,9 @@ def main() -> None:
     for kind in options.kinds or KINDS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "large.pcap"
-            write(path, kind, options.megabytes * 10**6)
-            reader = multiprocessing.get_context("spawn").Process(target=measure, args=(path, kind))
-            reader.start()
-            reader.join()
+            apart(write, path, kind, options.megabytes * 10**6)
+            found, cost = time_step(read, path)
+            print(f"{kind}: {path.stat().st_size / 1e6:,.0f} MB, {found}: {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,12 @@ Each run is made up from a seed: an hour's switchback of five faults, with telem
 """
 
 import argparse
-import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from timing import apart, time_tailfault
 
 from tailfault.records import CONTROL, LAG_SERIES, Sample
 from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
@@ -181,22 +177,10 @@ def measure(parent: Path, shape: str, rows: int) -> str:
     if shape == "killed":
         folder = Path(tempfile.mkdtemp(prefix=f"{folder.name}-", dir=parent))  # reporting uses it up
     if not (folder / "windows.json").exists():
-        # In a process of its own, since a child's peak RSS starts from its parent's.
-        maker = multiprocessing.Process(target=make, args=(folder, shape, rows))
-        maker.start()
-        maker.join()
-        if maker.exitcode:
-            sys.exit(f"could not make {folder}")
-    began = time.monotonic()
-    command = [str(Path(sys.executable).with_name("tailfault")), "report", str(folder)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    wall_s = time.monotonic() - began
-    if status:
-        sys.exit(f"tailfault report failed on {folder}")
-    rss_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        apart(make, folder, shape, rows)
+    cost = time_tailfault("report", folder)
     return (
-        f"{shape}: {rows:,} requests: {wall_s:.1f} s wall, {usage.ru_utime + usage.ru_stime:.1f} s CPU, "
-        f"{rss_bytes / 1e6:,.0f} MB peak RSS, report {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
+        f"{shape}: {rows:,} requests: {cost}, report {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
     )
 
 

@@ -7,15 +7,12 @@ Each trace is made up from a seed in a temporary folder, and planned by a proces
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from timing import time_tailfault
 
 RATE = 50
 BATCH_ROWS = 50_000
@@ -62,20 +59,10 @@ def measure(form: str, rows: int) -> str:
             stream.write(HEADERS[form])
             stream.writelines(lines(form, rows))
         scenario.write_text(SCENARIO)
-        began = time.monotonic()
         with answer.open("w") as stream:
-            command = [str(Path(sys.executable).with_name("tailfault")), "plan", str(scenario), "--json"]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=stream).pid, 0)
-        wall_s = time.monotonic() - began
-        if status:
-            sys.exit(f"tailfault plan failed on the {form} trace")
+            cost = time_tailfault("plan", scenario, "--json", stdout=stream)
         peak_rps = json.loads(answer.read_text())["workloads"]["chat"]["peak_rps"]
-        cpu_s = usage.ru_utime + usage.ru_stime
-        rss_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return (
-            f"{form}: {rows:,} rows, {trace.stat().st_size / 1e6:,.0f} MB, peak {peak_rps:.1f}/s: "
-            f"{wall_s:.1f} s wall, {cpu_s:.1f} s CPU, {rss_bytes / 1e6:,.0f} MB peak RSS"
-        )
+        return f"{form}: {rows:,} rows, {trace.stat().st_size / 1e6:,.0f} MB, peak {peak_rps:.1f}/s: {cost}"
 
 
 def main() -> None:
