@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tailfault.analysis.analyse import analyse
+from tailfault.analysis.wording import duration
 from tests.analysis.simulate import BULK_BYTES_PER_S, Fault, Fix, Stream, Unary, simulate, slo
 
 SLOW = {"slow": Fault(add_ms=200)}
@@ -160,3 +161,18 @@ def test_equal_builds_and_idle_fixes_are_seldom_called_better_or_worse():
         for seed in range(12)
     )
     assert sum(any(row.verdict in ("better", "worse") for row in run.comparisons) for run in runs) <= 1
+
+
+def test_a_row_quotes_one_pooled_p99_for_each_side_though_a_block_is_void():
+    run = simulate({"api": QUIET}, SLOW, blocks=13, fixes={"fix": Fix()})
+    stalled, rare = [window for window in run.manifest.windows if window.mitigation][:2]
+    for window, ms, columns in ((stalled, 600, ["latency_ms", "lag_ms"]), (rare, 300, ["latency_ms"])):
+        first = run.requests.due_s.searchsorted(window.start_s)
+        for column in columns:
+            run.requests[column] += ms * run.requests.index.isin(range(first, first + 40))
+
+    row = only(analyse(run).summary)
+
+    before, after = (duration(side.pooled["p99"].ms) for side in (row.before, row.after))
+    assert row.void_blocks == 1
+    assert f"the 12 blocks that could be compared p99 latency went from {before} to {after}" in row.reason

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.diagnosis import examination
+from tailfault.analysis.diagnosis import tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
 from tailfault.analysis.diagnosis.sentences import explain, remedy
@@ -224,7 +224,7 @@ def test_a_503_while_a_link_is_down_may_be_a_proxys_and_is_no_backlog():
 
 
 def test_the_failed_share_is_the_attributions_even_where_requests_are_sampled(monkeypatch):
-    monkeypatch.setattr(examination, "_MOST_SAMPLED", 50)
+    monkeypatch.setattr(tails, "_MOST_SAMPLED", 50)
     summary = analyse(symptomatic({"it": Cause(Fault(failing=0.1))})).summary
 
     share = percent(summary.attribution[0].fault_failed_share)
@@ -260,6 +260,33 @@ def test_a_server_that_times_the_upload_too_is_not_blamed_for_the_network(cause,
 
     assert (found.mechanism, found.also) == (mechanism, ())
     assert "includes waiting for the upload" in found.explanation
+
+
+def hidden_by_held_acks(connect_ms, upload_ms=2.0):
+    """As a pipeline records 30 ms more: no round trip, the same uploads, and connections that are kept."""
+    cause = Cause(Fault(add_ms=30), phase="wait_ms")
+    run = symptomatic({"it": cause}, without=("rtt_ms", "server_ms", "connect_ms"))
+    run.requests["upload_ms"] = upload_ms
+    run.requests.loc[:2, "connect_ms"] = 1.0
+    for window in run.manifest.windows:
+        if window.faults:
+            run.requests.loc[run.requests.due_s.searchsorted(window.start_s), "connect_ms"] = connect_ms
+    return diagnosed(run)["it"]
+
+
+def test_a_short_delay_that_uploads_hide_is_shown_by_the_new_connections():
+    found = hidden_by_held_acks(connect_ms=31)
+
+    assert found.mechanism == "longer_path"
+    assert "the time to open a connection rose from 1 ms to 31 ms" in found.explanation
+    assert "Over TLS a busy server slows handshakes too" in found.explanation
+
+
+@pytest.mark.parametrize(("connect_ms", "upload_ms"), [(math.nan, 2.0), (1, 2.0), (31, 15.0)])
+def test_handshakes_that_are_absent_or_prompt_or_only_to_a_far_stage_show_no_longer_path(
+    connect_ms, upload_ms
+):
+    assert "longer_path" not in hidden_by_held_acks(connect_ms, upload_ms).parts_ms
 
 
 def test_a_time_that_fell_far_is_not_said_to_have_barely_moved():
@@ -345,6 +372,7 @@ _SYMPTOMS = st.builds(
     **{each.name: _CHANGES for each in fields(Symptoms) if each.type is Change},
     series=st.dictionaries(st.sampled_from(SERIES), _CHANGES),
     large_alone_stall=st.booleans(),
+    rtt_of=st.sampled_from(["sockets", "uploads", "handshakes"]),
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tailfault.analysis import arrays
 from tailfault.analysis.conditions import History
 from tailfault.analysis.efficiency import efficiency
 from tailfault.analysis.measures import measure_workload
@@ -81,3 +82,15 @@ def test_long_streams_share_out_their_tokens_and_give_no_condition_a_cost():
     assert rows["control"].output_tokens == pytest.approx(2 * rows["nothing"].output_tokens, rel=0.1)
     assert rows[None].output_tokens < run.requests.output_tokens.sum()
     assert [name for name, row in rows.items() if row.cost_per_million_good_tokens] == [None]
+
+
+def test_a_condition_gets_the_part_of_each_stream_that_lay_in_its_windows(monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK", 100)
+    run = simulate({"chat": Stream(length_s=3, rate=5)}, {"nothing": Fault()}, blocks=3)
+    streams = run.requests
+    start_s, end_s = (streams.due_s + streams[each] / 1000 for each in ("ttft_ms", "last_token_ms"))
+    windows = [window for window in run.manifest.windows if window.faults]
+    inside_s = sum(end_s.clip(w.start_s, w.end_s) - start_s.clip(w.start_s, w.end_s) for w in windows)
+
+    expected = (streams.output_tokens * inside_s / (end_s - start_s)).sum()
+    assert rows_of(run, per_hour=1)["nothing"].output_tokens == round(expected)

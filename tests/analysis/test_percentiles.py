@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailfault.analysis.binomial import at_least, upper_bound
-from tailfault.analysis.percentiles import distribution, in_order, nearest_rank, rank
+from tailfault.analysis.percentiles import distribution, in_order, nearest_rank, rank, select
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,7 @@ def test_a_percentile_is_the_least_sample_that_covers_its_share(values, per_mill
     value = nearest_rank(in_order(np.array([*values, math.nan])), per_mille / 10)
     assert 1000 * sum(each <= value for each in values) >= per_mille * len(values)
     assert 1000 * sum(each < value for each in values) < per_mille * len(values)
+    assert select(np.array([math.nan, *values]), per_mille / 10) == value
 
 
 def test_equal_samples_give_that_value_at_every_percentile():

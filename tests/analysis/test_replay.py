@@ -100,6 +100,19 @@ def test_probes_are_compared_with_latency_above_its_floor():
     assert judged(incident(), incident(failed=(0, 30)), kind="rtt").verdict == "not_close"
 
 
+def test_probes_on_a_floor_of_next_to_nothing_are_close_within_a_millisecond():
+    pings = incident(slow=(300, 400)) / 100
+    pings[300:400] += 50
+    requests = 20 + pings + 0.5 * (np.arange(1000) > 0)
+
+    replay = judged(pings, requests, kind="rtt")
+
+    assert replay.percentiles[0].difference > 1
+    assert replay.verdict == "close" and "within 20% or 1 ms at p50 and p99" in replay.reason
+    assert "p50 is 2.2" in judged(pings, requests + 1.5 * (np.arange(1000) > 0), kind="rtt").reason
+    assert judged(pings, pings + 0.5).verdict == "not_close"
+
+
 def test_every_report_gives_the_figures_and_keeps_a_name_as_text():
     analysis = analyse(run_of(incident(failed=(0, 40)), incident(), file="<b>[red]x.csv"))
     terminal = io.StringIO()

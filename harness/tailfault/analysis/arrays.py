@@ -1,6 +1,6 @@
 """Names for the array types, and stretches of time as cuts of an array that is in order of time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+
+CHUNK = 65_536
 
 
 class Span(NamedTuple):
@@ -47,6 +49,17 @@ def selection(rows: Indices) -> Indices | slice:
 def kept(values: Floats, keep: Flags) -> Floats:
     """The same array, and no copy, if all are kept."""
     return values if keep.all() else values[keep]
+
+
+def known_or_zero(values: Floats) -> Floats:
+    """In place, which `np.nan_to_num` does several times more slowly."""
+    np.copyto(values, 0, where=np.isnan(values))
+    return values
+
+
+def chunks(length: int) -> Iterator[slice]:
+    """Stretches of a long array, each short enough to be worked on within the processor's cache."""
+    return (slice(first, first + CHUNK) for first in range(0, length, CHUNK))
 
 
 def divide(span: Span, parts: int) -> list[Span]:

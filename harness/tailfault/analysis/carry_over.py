@@ -6,8 +6,8 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.conditions import History
-from tailfault.analysis.evidence import PERCENTILES, WindowScores
-from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.gathering import PERCENTILES, WindowScores
+from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import CLEAR_BELOW
 from tailfault.analysis.ranks import mid_ranks
 from tailfault.analysis.subject import Subject
@@ -32,7 +32,7 @@ def find_carry_over(subject: Subject, scores: WindowScores, history: History) ->
                 continue
             harmful = np.median(log[own]) > np.median(log[others]) + _MARGIN
             if harmful and _stand_out(log[after], log[others]):
-                slow, usual = (duration(nearest_rank(in_order(ms[each]), 50)) for each in (after, others))
+                slow, usual = (duration(select(ms[each], 50)) for each in (after, others))
                 return (
                     f"{contrast.condition} seems to outlast its washout: the controls that follow it have a "
                     f"{measure(signal.endpoint, PERCENTILES[0])} of {slow} on {subject.name}, and the others "

@@ -17,7 +17,7 @@ class Side(Result):
     failed_share: float | None
     samples: int
     pooled: dict[str, Percentile]
-    """p99 and p99.9 over all of its windows."""
+    """p99 and p99.9 of the `samples` in the blocks that could be compared, so in none that is void."""
     slo_verdict: Verdict | None
     """The gravest among the workload's SLOs that name either side; None if there are none."""
     bulk_bytes_per_s: float | None

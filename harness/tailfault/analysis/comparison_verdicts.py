@@ -3,21 +3,26 @@
 from dataclasses import dataclass
 
 from tailfault.analysis.compared import ComparisonVerdict
-from tailfault.analysis.evidence import Evidence, FailureEvidence, TimeEvidence
+from tailfault.analysis.evidence import Evidence, FailureEvidence, Lead, TimeEvidence
+from tailfault.analysis.obstacles import (
+    hidden_by,
+    mostly_sound,
+    spoilt_by_lag,
+    unconfirmed,
+    unreadable,
+    untested,
+)
 from tailfault.analysis.power import (
     ALPHA,
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
-    advised_blocks,
-    min_blocks,
 )
-from tailfault.analysis.verdicts import hidden_by, mostly_sound, spoilt_by_lag, unreadable
-from tailfault.analysis.wording import change, counted, duration, listed, measure, percent
-
-Lead = TimeEvidence | FailureEvidence
+from tailfault.analysis.wording import change, duration, listed, percent
 
 _MARGIN = 1 + CLEAR_BELOW
+_PAIRED = " block by block"
+"""Why the change may differ from the ratio of the two times."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,6 @@ class Circumstances:
     """What is known of a comparison apart from its windows' scores."""
 
     is_build: bool
-    tests: int
     flaw: str | None
     unmet: str | None
     """That the mitigation never touched this workload. It can still be shown to harm it."""
@@ -80,36 +84,27 @@ class Circumstances:
 def rule(worse: Direction, better: Direction, known: Circumstances) -> Ruling:
     evidence = worse.evidence
     lead = max(evidence.timed, key=_width)
-    if flaw := evidence.subject.problem or _unconfirmed(evidence) or known.flaw:
+    problem = unconfirmed(evidence)
+    if flaw := evidence.subject.problem or (problem and f"It {problem}") or known.flaw:
         return Ruling("invalid", flaw, lead)
-    needed = min_blocks(known.tests, evidence.baselines)
-    confirmed = evidence.blocks - len(evidence.unconfirmed)
-    harm, gain = (each.shown(known.is_build) if confirmed >= needed else None for each in (worse, better))
+    too_few = untested(evidence)
+    harm, gain = (None if too_few else each.shown(known.is_build) for each in (worse, better))
     if harm:
         mixed = f" On the other hand: {_told(gain, evidence)}" if gain else ""
         return Ruling("worse", _told(harm, evidence) + mixed, harm)
     if known.unmet:
         return Ruling("invalid", known.unmet, lead)
-    if confirmed < needed:
-        advised = max(needed, advised_blocks(evidence.baselines))
-        reason = f"Not tested: that takes at least {needed} blocks in this run, and it had {confirmed}"
-        return Ruling("inconclusive", f"{reason}; use {advised}.", lead)
+    if too_few:
+        return Ruling("inconclusive", f"{too_few}; use {evidence.advised_blocks}.", lead)
     if gain:
         return Ruling("better", _told(gain, evidence), gain)
     if spoilt := spoilt_by_lag(evidence):
         return Ruling("invalid", spoilt, lead)
     if doubt := _doubt(evidence, known):
         return doubt
-    names = listed([_name(timed) for timed in evidence.timed if timed.blocks])
+    names = listed([timed.name for timed in evidence.timed if timed.blocks])
     reason = f"Any difference in {names} lies within {change(1 / _MARGIN - 1)} to {change(CLEAR_BELOW)}."
     return Ruling("no_different", reason, lead)
-
-
-def _unconfirmed(evidence: Evidence) -> str | None:
-    if len(evidence.unconfirmed) <= evidence.blocks / 4:
-        return None
-    where = f"{len(evidence.unconfirmed)} of {counted(evidence.blocks, 'block')}"
-    return f"It was not confirmed in {where}: {evidence.unconfirmed[0]}."
 
 
 def _width(timed: TimeEvidence) -> float:
@@ -122,10 +117,9 @@ def _width(timed: TimeEvidence) -> float:
 
 def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
     """The first thing that keeps the two from being called alike."""
-    observed = [evidence.timed[0], *(t for t in evidence.timed[1:] if t.blocks or t.lagged_blocks)]
-    observed.sort(key=_width, reverse=True)
+    observed = sorted(evidence.observed, key=_width, reverse=True)
     for timed in observed:
-        if reason := unreadable(timed, evidence, known.tests) or _apart(timed, evidence):
+        if reason := unreadable(timed, evidence) or _apart(timed, evidence):
             return Ruling("inconclusive", reason, timed)
     if abs(evidence.failures.rise) >= MATERIAL_FAILED_SHARE:
         reason = f"{_failures(evidence.failures)} That could be chance; try {2 * evidence.blocks} blocks."
@@ -140,14 +134,14 @@ def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
 
 
 def _apart(timed: TimeEvidence, evidence: Evidence) -> str | None:
-    before, after, name = timed.pooled_control_ms, timed.pooled_fault_ms, _name(timed)
+    before, after, name = timed.pooled_control_ms, timed.pooled_fault_ms, timed.name
     more = f"Try {2 * evidence.blocks} blocks."
     if _both_censored(timed):
         return f"On both sides {name} falls among failures. {_failures(evidence.failures)}"
     if _width(timed) >= _MARGIN:
-        return f"Neither shown nor ruled out: {name} went {_movement(timed)}. {more}"
+        return f"Neither shown nor ruled out: {name} went {timed.movement(_PAIRED)}. {more}"
     if not max(before, after) < _MARGIN * max(min(before, after), 1e-9):
-        pooled = f"over all of them {name} went from {duration(before)} to {duration(after)}"
+        pooled = f"over {evidence.pool(timed)} {name} went from {duration(before)} to {duration(after)}"
         return f"Most windows are alike, but {pooled}. {more}"
     return hidden_by(timed, evidence)
 
@@ -158,20 +152,7 @@ def _told(lead: Lead, evidence: Evidence) -> str:
         return _failures(failures)
     verb = "raised" if (lead.figures.effect or 0) > 0 else "cut"
     also = f" {_failures(failures)}" if abs(failures.rise) >= MATERIAL_FAILED_SHARE else ""
-    return f"It {verb} {_name(lead)} {_movement(lead)}.{also}"
-
-
-def _name(timed: TimeEvidence) -> str:
-    return measure(timed.figures.endpoint, timed.figures.percentile)
-
-
-def _movement(timed: TimeEvidence) -> str:
-    figures = timed.figures
-    times = f"from {duration(figures.control_ms)} to {duration(figures.fault_ms)}"
-    low, high = figures.interval or (None, None)
-    if figures.effect is None or low is None or high is None:
-        return times
-    return f"{times} ({change(figures.effect)} block by block; 95% interval {change(low)} to {change(high)})"
+    return f"It {verb} {lead.name} {lead.movement(_PAIRED)}.{also}"
 
 
 def _failures(failures: FailureEvidence) -> str:

@@ -9,16 +9,17 @@ from tailfault.analysis.arrays import Span, within
 from tailfault.analysis.carry_over import find_carry_over
 from tailfault.analysis.compared import Comparison, Side
 from tailfault.analysis.comparison_verdicts import Circumstances, Direction, Ruling, least_p, rule
-from tailfault.analysis.conditions import History, is_clients, span_of
-from tailfault.analysis.evidence import Evidence, TimeEvidence, WindowScores, gather
+from tailfault.analysis.conditions import History, is_clients, span_of, spans_by_side
+from tailfault.analysis.evidence import Evidence, TimeEvidence
+from tailfault.analysis.gathering import WindowScores, gather
+from tailfault.analysis.obstacles import not_exercised, untested, void_blocks
 from tailfault.analysis.percentiles import label, percentile_of
-from tailfault.analysis.power import MATERIAL_FAILED_SHARE, min_blocks
+from tailfault.analysis.power import MATERIAL_FAILED_SHARE
 from tailfault.analysis.ranks import holm
 from tailfault.analysis.readings import Readings, readings_of
-from tailfault.analysis.results import FAILED_SHARE, Attribution, SloResult
+from tailfault.analysis.results import FAILED_SHARE, Attribution, EndpointEffect, SloResult
 from tailfault.analysis.slos import slo_verdicts_across
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.verdicts import not_exercised, void_blocks
 from tailfault.store.run import Run
 
 _RANKING = ("worse", "better", "inconclusive", "no_different", "invalid")
@@ -85,7 +86,7 @@ class _Trial:
             flaw = f"{contrast.baseline} itself could not be judged. {self.fault.reason}"
         window = self.history.variants[contrast.condition]
         unmet = not_exercised(window.mitigation, workload) if window.mitigation and self._is_unmet() else None
-        return Circumstances(window.build is not None, self.history.comparison_tests, flaw, unmet, carry_over)
+        return Circumstances(window.build is not None, flaw, unmet, carry_over)
 
     def _is_unmet(self) -> bool:
         history, evidence = self.history, self.evidence
@@ -105,48 +106,22 @@ class _Trial:
         return None if np.isnan(copies).all() else float(np.nanmean(copies))
 
     def result(self, ruling: Ruling, slos: Sequence[SloResult], bulk: Sequence[Readings]) -> Comparison:
-        evidence, history, lead = self.evidence, self.history, ruling.lead
-        contrast, subject, failures = evidence.contrast, evidence.subject, evidence.failures
+        evidence, lead = self.evidence, ruling.lead
         timed = lead if isinstance(lead, TimeEvidence) else None
         figures = timed.figures if timed else FAILED_SHARE
-        signals = subject.signals.timed
-        signal = next((each for each in signals if each.endpoint == figures.endpoint), signals[0])
-        blocks = [block for block in history.blocks(contrast) if not any(map(history.problem, block))]
-        own, baselines = [span_of(b[0]) for b in blocks], [span_of(w) for b in blocks for w in b[1:]]
-        window = history.variants[contrast.condition]
-        # Under any other fault, a sink counts only what an earlier flood left in the queues.
-        floods = any(history.manifest.faults[name].kind == "bulk_flood" for name in window.faults)
-        standing = slo_verdicts_across(contrast, subject, slos, history)
-
-        def side(condition: str, spans: list[Span], ms: float | None, failed_share: float | None) -> Side:
-            ordered = signal.pooled(spans)
-            return Side(
-                condition=condition,
-                ms=ms,
-                censored=ms is None and figures.effect is not None,
-                failed_share=failed_share,
-                samples=len(ordered),
-                pooled={label(each): percentile_of(ordered, each) for each in _POOLED},
-                slo_verdict=standing[condition],
-                bulk_bytes_per_s=_throughput(bulk, spans) if floods else None,
-            )
-
-        before = side(contrast.baseline, baselines, figures.control_ms, failures.control_share)
-        after = side(contrast.condition, own, figures.fault_ms, failures.fault_share)
+        window = self.history.variants[evidence.contrast.condition]
+        before, after = self._sides(figures, slos, bulk)
         at_most, at_least = bool(timed and timed.upper_bound), figures.lower_bound
         sized = not (at_most and at_least) and not (before.censored and after.censored)
-        tested = len(blocks) >= min_blocks(history.comparison_tests, evidence.baselines)
-        leading = {"worse": [self.worse], "better": [self.better]}.get(
-            ruling.verdict, [self.worse, self.better]
-        )
+        p_values = {"worse": self.worse.p_value, "better": self.better.p_value}
         helped = ruling.verdict == "better" and window.mitigation is not None
+        note = self._harmless() if window.mitigation and ruling.verdict != "invalid" else ""
         return Comparison(
-            workload=subject.name,
+            workload=evidence.subject.name,
             mitigation=window.mitigation,
             build=window.build,
             verdict=ruling.verdict,
-            reason=ruling.reason
-            + (self._harmless() if window.mitigation and ruling.verdict != "invalid" else ""),
+            reason=ruling.reason + note,
             endpoint=figures.endpoint,
             percentile=figures.percentile,
             worst_request=bool(timed and timed.is_worst_request),
@@ -155,12 +130,44 @@ class _Trial:
             effect=figures.effect if sized else None,
             interval=figures.interval if sized else None,
             bound=None if not sized else "upper" if at_most else "lower" if at_least else None,
-            p_value=min(each.p_value for each in leading) if tested else None,
+            p_value=None if untested(evidence) else p_values.get(ruling.verdict, min(p_values.values())),
             blocks=evidence.blocks,
             void_blocks=void_blocks(evidence, lead),
             fault_verdict=self.fault.verdict if self.fault else None,
-            harm_removed=self._harm_removed(timed, signal.timeout_ms) if helped else None,
-            extra_requests=self._extra_requests(own),
+            harm_removed=self._harm_removed(timed) if helped else None,
+            extra_requests=self._extra_requests(spans_by_side(evidence.confirmed)[0]),
+        )
+
+    def _sides(
+        self, figures: EndpointEffect, slos: Sequence[SloResult], bulk: Sequence[Readings]
+    ) -> tuple[Side, Side]:
+        """Before and after. They pool the blocks that the verdict pooled, so a row never has two p99s."""
+        evidence, history = self.evidence, self.history
+        contrast, failures, signals = evidence.contrast, evidence.failures, evidence.subject.signals.timed
+        place = next((place for place, each in enumerate(signals) if each.endpoint == figures.endpoint), 0)
+        kept, confirmed = spans_by_side(evidence.timed[place].kept), spans_by_side(evidence.confirmed)
+        # Under any other fault, a sink counts only what an earlier flood left in the queues.
+        faults = history.variants[contrast.condition].faults
+        floods = any(history.manifest.faults[name].kind == "bulk_flood" for name in faults)
+        standing = slo_verdicts_across(contrast, evidence.subject, slos, history)
+
+        def side(condition: str, ms: float | None, failed_share: float | None) -> Side:
+            is_baseline = condition == contrast.baseline
+            ordered = signals[place].pooled(kept[is_baseline])
+            return Side(
+                condition=condition,
+                ms=ms,
+                censored=ms is None and figures.effect is not None,
+                failed_share=failed_share,
+                samples=len(ordered),
+                pooled={label(each): percentile_of(ordered, each) for each in _POOLED},
+                slo_verdict=standing[condition],
+                bulk_bytes_per_s=_throughput(bulk, confirmed[is_baseline]) if floods else None,
+            )
+
+        return (
+            side(contrast.baseline, figures.control_ms, failures.control_share),
+            side(contrast.condition, figures.fault_ms, failures.fault_share),
         )
 
     def _harmless(self) -> str:
@@ -169,7 +176,7 @@ class _Trial:
         did = "was cleared on" if self.fault.verdict == "cleared" else "was not shown to harm"
         return f" Note that {self.fault.fault} alone {did} {self.fault.workload}."
 
-    def _harm_removed(self, timed: TimeEvidence | None, timeout_ms: float) -> float | None:
+    def _harm_removed(self, timed: TimeEvidence | None) -> float | None:
         """Of the rise over the control. A censored time is taken as the timeout, which understates it."""
         fault, failures = self.fault, self.evidence.failures
         if fault is None or fault.verdict != "blamed":
@@ -179,12 +186,9 @@ class _Trial:
             least_harm = MATERIAL_FAILED_SHARE
         else:
             figures, least_harm = timed.figures, 1e-9
-            alike = (
-                e
-                for e in fault.endpoints
-                if (e.endpoint, e.percentile) == (figures.endpoint, figures.percentile)
-            )
-            usual = next((each.control_ms for each in alike), None)
+            controls_ms = {(each.endpoint, each.percentile): each.control_ms for each in fault.endpoints}
+            usual = controls_ms.get((figures.endpoint, figures.percentile))
+            timeout_ms = 1000 * self.evidence.subject.traffic.info.timeout_s
             harmed, left = figures.control_ms or timeout_ms, figures.fault_ms
         if usual is None or harmed is None or left is None or harmed - usual < least_harm or left >= harmed:
             return None

@@ -1,7 +1,7 @@
 """What was switched on when, how far the run can be judged, and whether each fault really happened."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import multimode
@@ -29,6 +29,12 @@ _MOST_BASELINES = 100
 
 def span_of(window: Window) -> Span:
     return Span(window.start_s, window.end_s)
+
+
+def spans_by_side(blocks: Sequence[Block]) -> tuple[list[Span], list[Span]]:
+    """The condition's, and the baseline's."""
+    own = [span_of(block[0]) for block in blocks]
+    return own, [span_of(window) for block in blocks for window in block[1:]]
 
 
 @dataclass(frozen=True)
@@ -121,6 +127,9 @@ class History:
     def blocks(self, contrast: Contrast) -> list[Block]:
         """The settled ones. A block with too few baseline windows is left out."""
         return self._blocks_among(self.settled_windows, contrast)
+
+    def confirmed_windows(self, condition: str) -> list[Window]:
+        return [window for window in self.windows_of(condition) if self.problem(window) is None]
 
     def _blocks_among(self, windows: Iterable[Window], contrast: Contrast) -> list[Block]:
         # Spare windows are dropped by lot: to keep the earliest would turn drift into an effect.

@@ -8,63 +8,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span
+from tailfault.analysis.arrays import Floats, Span, chunks, known_or_zero
 from tailfault.analysis.conditions import History
 from tailfault.analysis.explanations import Efficiency
 from tailfault.analysis.measures import within_limits
 from tailfault.analysis.readings import Readings, readings_of
 from tailfault.analysis.subject import Subject
+from tailfault.analysis.traffic import Traffic
 from tailfault.store.model import PriceInfo
 from tailfault.store.run import Run
 
-_CHUNK = 500_000
 _LEAST_COVERED = 0.8
 _INSTANT_S = 0.001
 
 
 @dataclass(frozen=True)
 class _Tokens:
-    """Each request's, spread evenly from its first token to its last; a whole answer's, over its wait."""
+    """How many had been made by each of `edges_s`, among which every span must begin and end."""
 
-    start_s: Floats
-    end_s: Floats
+    edges_s: Floats
     all: Floats
     good: Floats
 
     @classmethod
-    def of(cls, subject: Subject, history: History) -> "_Tokens | None":
-        traffic = subject.traffic
-        count = traffic.column("output_tokens")
-        some = count > 0
-        if not some.any():
-            return None
-        count = count[some]
-        good = count * within_limits(traffic, history.manifest.objectives)[some]
+    def of(cls, made: Sequence[Floats], edges_s: Floats) -> "_Tokens":
+        so_far = np.pad(np.sum(made, axis=0).cumsum(axis=1), ((0, 0), (1, 0)))
+        return cls(edges_s, *so_far)
 
-        def reached_s(column: str, fallback: str) -> Floats:
-            ms = traffic.column(column)[some]
-            unknown = np.isnan(ms)
-            ms[unknown] = np.nan_to_num(traffic.column(fallback)[some][unknown])
-            return traffic.due_s[some] + ms / 1000
-
-        start_s = reached_s("ttft_ms", "lag_ms")
-        return cls(
-            start_s, np.fmax(reached_s("last_token_ms", "latency_ms"), start_s + _INSTANT_S), count, good
-        )
-
-    def within(self, spans: Floats, count: Floats) -> float:
-        """The spans are in order and do not overlap."""
-        edges_s = spans.ravel()
-        # Time within the spans so far rises one for one inside a span, and stands still between two.
-        inside_s = np.cumsum(np.column_stack((np.zeros(len(spans)), spans[:, 1] - spans[:, 0])))
-        total = 0.0
-        for first in range(0, len(count), _CHUNK):
-            start_s, end_s, made = (
-                each[first : first + _CHUNK] for each in (self.start_s, self.end_s, count)
-            )
-            overlap_s = np.interp(end_s, edges_s, inside_s) - np.interp(start_s, edges_s, inside_s)
-            total += float((made * overlap_s / (end_s - start_s)).sum())
-        return total
+    def within(self, spans: Floats, so_far: Floats) -> float:
+        return float(np.diff(so_far[np.searchsorted(self.edges_s, spans)]).sum())
 
 
 def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[Efficiency]:
@@ -72,26 +44,77 @@ def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[
     meters, price = readings_of(run, ["power_watts"]), history.manifest.price
     if not (meters or price) or history.horizon_s <= 0:
         return []
-    makers = [(subject, made) for subject in subjects if (made := _Tokens.of(subject, history))]
+    whole = np.array([Span(0.0, history.horizon_s)])
+    conditions = {
+        condition: np.array(spans)
+        for condition in (() if history.is_steady else history.conditions)
+        if (spans := history.spans(condition, margin_s=0))
+    }
+    gaps = [meter.gaps().clip(0, history.horizon_s) for meter in meters]
+    edges_s = np.unique(np.concatenate([whole, *conditions.values(), *gaps]))
+    makers = [
+        (each, made) for each in subjects if (made := _made(each.traffic, edges_s, history)) is not None
+    ]
     if not makers:
         return []
-    tokens = [each for _, each in makers]
-    rows = [_row(None, np.array([Span(0.0, history.horizon_s)]), tokens, meters, price)]
+    tokens = _Tokens.of([made for _, made in makers], edges_s)
+    rows = [_row(None, whole, tokens, meters, price)]
     # A stream is good or bad as a whole, so one that crosses windows would lay one fault's harm on another.
     separable = not any(subject.crossing_ms for subject, _ in makers)
     refresh_s = max(map(_refresh_s, meters), default=0.0)
-    for condition in () if history.is_steady else history.conditions:
-        if spans := history.spans(condition, margin_s=0):
-            is_fresh = refresh_s <= np.median([span.length_s for span in spans])
-            usable = meters if is_fresh else []
-            rows.append(_row(condition, np.array(spans), tokens, usable, price if separable else None))
+    for condition, own in conditions.items():
+        is_fresh = refresh_s <= np.median(np.diff(own))
+        rows.append(_row(condition, own, tokens, meters if is_fresh else [], price if separable else None))
     return rows
+
+
+def _made(traffic: Traffic, edges_s: Floats, history: History) -> Floats | None:
+    """Between each two edges, all tokens and then the good ones. None if the workload made none.
+
+    A request's are spread evenly from its first token to its last; a whole answer's, over its wait.
+    """
+    count = traffic.column("output_tokens")
+    if not (count > 0).any():
+        return None
+    good = within_limits(traffic, history.manifest.objectives)
+    starts_s = _reached_s(traffic, "ttft_ms", "lag_ms")
+    ends_s = _reached_s(traffic, "last_token_ms", "latency_ms")
+    made = np.zeros((2, len(edges_s) - 1))
+    for chunk in chunks(len(count)):
+        start_s = starts_s[chunk]
+        end_s = np.fmax(ends_s[chunk], start_s + _INSTANT_S)
+        per_s = np.fmax(count[chunk], 0) / (end_s - start_s)
+        rates = (per_s, per_s * good[chunk])
+        made += _made_from(start_s, rates, edges_s) - _made_from(end_s, rates, edges_s)
+    return made
+
+
+def _reached_s(traffic: Traffic, column: str, fallback: str) -> Floats:
+    ms = traffic.column(column)
+    if (unknown := np.isnan(ms)).any():
+        ms[unknown] = known_or_zero(traffic.column(fallback)[unknown])
+    ms /= 1000
+    ms += traffic.due_s
+    return ms
+
+
+def _made_from(since_s: Floats, rates: Sequence[Floats], edges_s: Floats) -> Floats:
+    """What requests would make between each two edges, if each began at its `since_s` and never stopped."""
+    since_s, pieces = since_s.clip(edges_s[0], edges_s[-1]), len(edges_s) - 1
+    piece = np.searchsorted(edges_s[1:-1], since_s)
+    left_s = edges_s[1:][piece] - since_s
+    made = []
+    for per_s in rates:
+        joining = np.bincount(piece, per_s, pieces)
+        under_way = np.cumsum(joining) - joining
+        made.append(np.bincount(piece, per_s * left_s, pieces) + under_way * np.diff(edges_s))
+    return np.array(made)
 
 
 def _row(
     condition: str | None,
     spans: Floats,
-    tokens: Sequence[_Tokens],
+    tokens: _Tokens,
     meters: Sequence[Readings],
     price: PriceInfo | None,
 ) -> Efficiency:
@@ -100,15 +123,15 @@ def _row(
     if meters and _length_s(metered) >= _LEAST_COVERED * length_s:
         joules = sum(float(np.nansum(meter.mean(metered) * meter.covered_s(metered))) for meter in meters)
         watts = joules / _length_s(metered)
-        made = sum(each.within(metered, each.all) for each in tokens)
+        made = tokens.within(metered, tokens.all)
         joules_per_token = joules / made if made >= 1 else None
-    good = sum(each.within(spans, each.good) for each in tokens)
+    good = tokens.within(spans, tokens.good)
     per_hour = _per_hour(price, watts)
     cost = per_hour * length_s / 3600 / good * 1e6 if per_hour is not None and good >= 1 else None
     return Efficiency(
         condition=condition,
         mean_watts=watts,
-        output_tokens=round(sum(each.within(spans, each.all) for each in tokens)),
+        output_tokens=round(tokens.within(spans, tokens.all)),
         good_tokens=round(good),
         joules_per_token=joules_per_token,
         cost_per_million_good_tokens=cost,

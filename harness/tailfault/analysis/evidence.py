@@ -1,51 +1,12 @@
 """What the blocks of a switchback show about one contrast on one workload, before any verdict is drawn."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress, cycle
 
-import numpy as np
-
-from tailfault.analysis import ranks
-from tailfault.analysis.arrays import Flags, Floats, Indices, Span
-from tailfault.analysis.conditions import Block, Contrast, History, span_of
-from tailfault.analysis.own_lag import charge_ms, could_explain, less_charge, net_fall
-from tailfault.analysis.percentiles import finite, nearest_rank
-from tailfault.analysis.power import ALPHA, MATERIAL_EFFECT, min_blocks
+from tailfault.analysis.conditions import Block, Contrast
+from tailfault.analysis.power import advised_blocks, min_blocks
 from tailfault.analysis.results import EndpointEffect
-from tailfault.analysis.signals import Scores, Signal
 from tailfault.analysis.subject import Subject
-
-PERCENTILES = (99.0, 95.0, 90.0, 75.0, 50.0)
-"""A window is scored by the first of these that background failures leave readable."""
-_MEDIAN = PERCENTILES.index(50)
-_ENDLESS = 60.0
-"""Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
-
-
-@dataclass(frozen=True)
-class WindowScores:
-    """One workload's settled windows, scored once for all of its contrasts."""
-
-    row_of: dict[int, int]
-    timed: tuple[Scores, ...]
-    failed: Indices
-    at_risk: Indices
-    lag_ms: Floats
-    lasting_lag_ms: Floats
-
-    @classmethod
-    def of(cls, subject: Subject, history: History) -> "WindowScores":
-        windows = history.settled_windows
-        spans = [span_of(window) for window in windows]
-        wait, *others = (signal.scores(spans, PERCENTILES) for signal in subject.signals.timed)
-        return cls(
-            {window.index: row for row, window in enumerate(windows)},
-            (subject.stalls.charged_to(wait, windows), *others),
-            *subject.signals.failures(spans),
-            *subject.lag.worst_and_lasting_in(spans),
-        )
+from tailfault.analysis.wording import change, counted, duration, measure
 
 
 @dataclass(frozen=True)
@@ -54,7 +15,7 @@ class TimeEvidence:
     p_value: float
     net_effect: float
     """Like `p_value`, it is found after our own lag has been charged against the fault."""
-    blocks: int
+    kept: tuple[Block, ...]
     """Those that took part: confirmed, with samples in each window, and not void by our lag."""
     lagged_blocks: int
     shaken_blocks: int
@@ -63,12 +24,35 @@ class TimeEvidence:
     usual_samples: float
     pooled_control_ms: float
     pooled_fault_ms: float
+    """Over the blocks that were kept."""
     upper_bound: bool
     """The baselines were censored, so the true effect is at most the one given."""
 
     @property
+    def blocks(self) -> int:
+        return len(self.kept)
+
+    @property
+    def name(self) -> str:
+        return measure(self.figures.endpoint, self.figures.percentile)
+
+    @property
     def is_worst_request(self) -> bool:
         return self.usual_samples * (100 - (self.figures.percentile or 0)) < 100
+
+    def movement(self, how: str = "") -> str:
+        """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
+        figures = self.figures
+        times = f"from {duration(figures.control_ms)} to {duration(figures.fault_ms)}"
+        if None in (figures.control_ms, figures.fault_ms) or figures.effect is None or self.upper_bound:
+            return times
+        size = f"{change(figures.effect)}{how}"
+        low, high = figures.interval or (None, None)
+        if figures.lower_bound:
+            return f"{times} (at least {size})"
+        if low is None or high is None:
+            return f"{times} ({size})"
+        return f"{times} ({size}; 95% interval {change(low)} to {change(high)})"
 
 
 @dataclass(frozen=True)
@@ -93,13 +77,19 @@ class FailureEvidence:
         return (self.fault_share or 0) - (self.control_share or 0)
 
 
+Lead = TimeEvidence | FailureEvidence
+"""An endpoint with which a verdict may lead."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     subject: Subject
     contrast: Contrast
-    blocks: int
+    tests: int
+    """How many are corrected together with it."""
     baselines: int
     """The baseline windows in each block."""
+    confirmed: tuple[Block, ...]
     unconfirmed: tuple[str, ...]
     """What went wrong, for each block whose fault is not known to have happened."""
     packets: int | None
@@ -113,174 +103,26 @@ class Evidence:
     medians: tuple[TimeEvidence, ...] = ()
     """In a comparison, the windows' medians as endpoints of their own."""
 
+    @property
+    def blocks(self) -> int:
+        return len(self.confirmed) + len(self.unconfirmed)
 
-@dataclass(frozen=True)
-class _Table:
-    """One endpoint in the confirmed blocks. `log` is NaN throughout a block that takes no part."""
+    @property
+    def needed_blocks(self) -> int:
+        return min_blocks(self.tests, self.baselines)
 
-    percentile: float
-    ms: Floats
-    log: Floats
-    median_log: Floats
-    lagged: Flags
-    shaken: Flags
-    samples: Indices
+    @property
+    def advised_blocks(self) -> int:
+        return max(self.needed_blocks, advised_blocks(self.baselines))
 
+    @property
+    def observed(self) -> list[TimeEvidence]:
+        """A stream that arrives in one piece has no gaps to judge."""
+        wait, *others = self.timed
+        return [wait, *(timed for timed in others if timed.blocks or timed.lagged_blocks)]
 
-def gather(
-    subject: Subject, scores: WindowScores, contrast: Contrast, history: History, falling: bool = False
-) -> Evidence:
-    compares = contrast.condition in history.variants
-    tests = history.comparison_tests if compares else history.tests
-    settled = history.blocks(contrast)
-    problems = [next(filter(None, map(history.problem, block)), None) for block in settled]
-    blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
-    width = 1 + history.baselines(contrast)
-    rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
-    redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, tests, width)
-    lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
-
-    def may_void(count: int) -> bool:
-        """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
-        left = len(blocks) - count
-        if not count or left >= max(0.75 * len(settled), min_blocks(tests, width - 1)):
-            return True
-        return min(ranks.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / tests
-
-    def net(log: Floats, worst_ms: Floats) -> Floats:
-        if falling:
-            return net_fall(log, worst_ms, lasting_ms)
-        return less_charge(log, charge_ms(worst_ms, lasting_ms))
-
-    tables = [_tabulate(timed, rows, lag_ms, may_void) for timed in scores.timed]
-    tails = [net(table.log, lag_ms) for table in tables]
-    medians = [net(table.median_log, lag_ms) for table in tables]
-    if compares:
-        # One hiccup can make a p99, but only lasting lag moves a median.
-        middles = [_tabulate(timed, rows, lasting_ms, may_void, _MEDIAN) for timed in scores.timed]
-        tables, tails, medians = tables + middles, tails + [net(each.log, lasting_ms) for each in middles], []
-
-    failed, at_risk = scores.failed[rows], scores.at_risk[rows]
-    # Our lag explains a failure only where it is long enough to have made a timeout.
-    half_timeout_ms = 1000 * subject.traffic.info.timeout_s / 2
-    lagged = np.count_nonzero((lag_ms > half_timeout_ms) & (failed > 0), axis=1) > 0
-    counted = ~lagged & (at_risk > 0).all(axis=1)
-    shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
-
-    *timed_p, failed_p = ranks.max_t([*tails, shares], redraws)
-    weighed = tuple(
-        _weigh(signal, table, p_value, _effect(tested), blocks, lag_ms, redraws)
-        for signal, table, p_value, tested in zip(cycle(subject.signals.timed), tables, timed_p, tails)
-    )
-    return Evidence(
-        subject=subject,
-        contrast=contrast,
-        blocks=len(settled),
-        baselines=width - 1,
-        unconfirmed=tuple(filter(None, problems)),
-        packets=history.packets(contrast.condition, subject.name),
-        washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
-        timed=weighed[: len(scores.timed)],
-        medians=weighed[len(scores.timed) :],
-        falling=falling,
-        failures=FailureEvidence(
-            p_value=failed_p,
-            lagged_blocks=int(lagged.sum()),
-            fault_failed=int(failed[~lagged, 0].sum()),
-            fault_requests=int(at_risk[~lagged, 0].sum()),
-            control_failed=int(failed[~lagged, 1:].sum()),
-            control_requests=int(at_risk[~lagged, 1:].sum()),
-        ),
-        p_value=_joint_p([*tails, shares], medians, redraws),
-    )
-
-
-def _joint_p(endpoints: list[Floats], medians: list[Floats], redraws: ranks.Redraws) -> float:
-    """A median is far steadier than a p99, so it shows sooner that a fault did something.
-
-    One that rose only a little is no sign of harm. It is paid for in the correction, but lends nothing.
-    """
-    p_values = ranks.max_t([*medians, *endpoints], redraws)
-    counts = [_effect(table) >= MATERIAL_EFFECT for table in medians] + [True] * len(endpoints)
-    return min(compress(p_values, counts))
-
-
-def _effect(log: Floats) -> float:
-    return math.expm1(ranks.shift(log))
-
-
-def _tabulate(
-    scores: Scores, rows: Indices, lag_ms: Floats, may_void: Callable[[int], bool], first: int = 0
-) -> _Table:
-    # A fault can censor one window of a block. Two mean that controls fail too.
-    unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
-    column = first + int(np.argmax(unreadable[first:] <= len(rows) / 4))
-    ms, log = scores.ms[rows, column], scores.log[rows, column]
-    explained = could_explain(lag_ms, np.exp(log))
-    lagged = explained & may_void(int(explained.sum()))
-    log[lagged | np.isnan(log).any(axis=1)] = np.nan
-    median_log = np.where(np.isnan(log), np.nan, scores.log[rows, _MEDIAN])
-    return _Table(PERCENTILES[column], ms, log, median_log, lagged, explained & ~lagged, scores.samples[rows])
-
-
-def _weigh(
-    signal: Signal,
-    table: _Table,
-    p_value: float,
-    net_effect: float,
-    blocks: list[Block],
-    lag_ms: Floats,
-    redraws: ranks.Redraws,
-) -> TimeEvidence:
-    kept = ~np.isnan(table.log[:, 0])
-    fault_spans: list[Span] = []
-    control_spans: list[Span] = []
-    for row in np.flatnonzero(kept):
-        fault_spans.append(span_of(blocks[row][0]))
-        control_spans.extend(map(span_of, blocks[row][1:]))
-    figures, upper_bound = _figures(signal, table, kept, redraws)
-    return TimeEvidence(
-        figures=figures,
-        upper_bound=upper_bound,
-        p_value=p_value,
-        net_effect=net_effect,
-        blocks=int(kept.sum()),
-        lagged_blocks=int(table.lagged.sum()),
-        shaken_blocks=int(table.shaken.sum()),
-        usual_lag_ms=_median(lag_ms[kept]),
-        usual_samples=_median(table.samples[kept].astype(float)),
-        pooled_control_ms=nearest_rank(signal.pooled(control_spans), table.percentile),
-        pooled_fault_ms=nearest_rank(signal.pooled(fault_spans), table.percentile),
-    )
-
-
-def _figures(
-    signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws
-) -> tuple[EndpointEffect, bool]:
-    """A censored score is only a floor, so each limit is found with such scores at their least favourable.
-
-    Also whether the effect is only an upper bound.
-    """
-    censored = np.isinf(table.ms)
-    is_fault = np.arange(censored.shape[1]) == 0
-    # The failed share ranks censored windows. It is no time, so it must not swell the effect.
-    floors = np.where(censored, np.minimum(table.log, math.log(signal.timeout_ms)), table.log)
-    at_most = floors + _ENDLESS * (censored & is_fault)
-    at_least = floors + _ENDLESS * (censored & ~is_fault)
-    estimate = ranks.shift(floors)
-    limits = (ranks.lower_limit(at_least, redraws), ranks.upper_limit(at_most, redraws))
-    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in limits)
-    figures = EndpointEffect(
-        endpoint=signal.endpoint,
-        percentile=table.percentile,
-        control_ms=finite(_median(table.ms[kept, 1:])),
-        fault_ms=finite(_median(table.ms[kept, 0])),
-        effect=finite(math.expm1(estimate)),
-        interval=(low, high) if kept.any() else None,
-        lower_bound=ranks.shift(at_most) > estimate + _ENDLESS / 4,
-    )
-    return figures, ranks.shift(at_least) < estimate - _ENDLESS / 4
-
-
-def _median(values: Floats) -> float:
-    return float(np.median(values)) if values.size else math.nan
+    def pool(self, timed: TimeEvidence) -> str:
+        """The windows behind its pooled figures, which may be fewer than those behind a condition's own."""
+        if timed.blocks == self.blocks:
+            return "all of them"
+        return f"the {counted(timed.blocks, 'block')} that could be compared"

@@ -6,7 +6,13 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.conditions import History
-from tailfault.analysis.percentiles import distribution, distribution_of_ordered, in_order, nearest_rank
+from tailfault.analysis.percentiles import (
+    distribution,
+    distribution_of_ordered,
+    in_order,
+    nearest_rank,
+    select,
+)
 from tailfault.analysis.results import Distribution
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import duration, figure, percent
@@ -64,7 +70,7 @@ def _lateness(traffic: Traffic, lags: Floats) -> str | None:
     usual_lag, rare_lag = nearest_rank(lags, 90), nearest_rank(lags, 99)
     if usual_lag > ROUTINE_LAG_MS:
         served_ms = traffic.as_served().column("ttft_ms" if traffic.info.streams else "latency_ms")
-        if not usual_lag <= nearest_rank(in_order(served_ms), 50) / 4:
+        if not usual_lag <= select(served_ms, 50) / 4:
             return f"a tenth of the requests left at least {duration(usual_lag)} late"
     if rare_lag > GROSS_LAG_MS:
         return f"1% of the requests left at least {duration(rare_lag)} late"

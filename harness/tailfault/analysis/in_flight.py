@@ -6,7 +6,7 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats, within
 from tailfault.analysis.conditions import History
-from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.percentiles import select
 from tailfault.analysis.traffic import Traffic
 from tailfault.records import CONTROL
 
@@ -36,7 +36,7 @@ def _margin_s(took_ms: Floats, traffic: Traffic, history: History) -> float:
     """Twice the p99 of the successes that met no fault, and never more than the timeout."""
     fault_free = within(traffic.due_s, history.spans(CONTROL, margin_s=0))
     untouched = traffic.ok & fault_free & (took_ms <= until_struck_ms(traffic, history, CONTROL))
-    usual_s = nearest_rank(in_order(took_ms[untouched]), 99) / 1000
+    usual_s = select(took_ms[untouched], 99) / 1000
     return float(np.fmin(2 * usual_s, traffic.info.timeout_s)) if traffic.ok.any() else 0
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span, cuts, divide
+from tailfault.analysis.arrays import Flags, Floats, Span, cuts, divide, known_or_zero
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.traffic import Traffic
 from tailfault.records import LAG_SERIES
@@ -14,7 +14,7 @@ from tailfault.store.run import Run
 SEND_LAG = "send lag"
 """The name under which the records' own lag is listed beside the processes'."""
 _PARTS = 6
-_AMPLIFIED = 2
+AMPLIFIED = 2
 """Pauses pile up in a queue, so lag is held able to add this many times its own length."""
 
 
@@ -48,9 +48,11 @@ class OwnLag:
 
     @classmethod
     def of(cls, processes: Sequence[Confessions], traffic: Traffic) -> "OwnLag":
-        # A request that was never sent was late for as long as the generator kept it.
-        lag_ms = np.where(traffic.sent, traffic.column("lag_ms"), traffic.column("latency_ms"))
-        return cls(processes, traffic.due_s, np.nan_to_num(lag_ms))
+        lag_ms = traffic.column("lag_ms")
+        if not traffic.sent.all():
+            # A request that was never sent was late for as long as the generator kept it.
+            np.copyto(lag_ms, traffic.column("latency_ms"), where=~traffic.sent)
+        return cls(processes, traffic.due_s, known_or_zero(lag_ms))
 
     def worst_in(self, spans: Sequence[Span]) -> Floats:
         worst = np.array([self.send_lag_ms[cut].max(initial=0.0) for cut in cuts(self.due_s, spans)])
@@ -71,7 +73,7 @@ class OwnLag:
 def charge_ms(worst_ms: Floats, lasting_ms: Floats) -> Floats:
     """For each block, how much of the condition's time may be lag that its baselines were spared."""
     worst, lasting = (each[:, 0] - each[:, 1:].mean(axis=1) for each in (worst_ms, lasting_ms))
-    charge: Floats = _AMPLIFIED * np.maximum(0, np.maximum(worst, lasting))
+    charge: Floats = AMPLIFIED * np.maximum(0, np.maximum(worst, lasting))
     return charge
 
 

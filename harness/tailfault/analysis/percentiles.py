@@ -9,7 +9,7 @@ import numpy as np
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.power import rough_below, sample_floor, share_of
-from tailfault.analysis.results import Distribution, Percentile
+from tailfault.analysis.result import Distribution, Percentile
 
 USUAL = (50.0, 90.0, 95.0, 99.0, 99.9)
 
@@ -32,6 +32,28 @@ def in_order(values: Floats) -> Floats:
 def nearest_rank(ordered: Floats, percentile: float) -> float:
     """The raw value, whatever the floors say: infinite among failures, NaN of nothing."""
     return float(ordered[rank(percentile, len(ordered)) - 1]) if len(ordered) else math.nan
+
+
+def select(values: Floats, percentile: float) -> float:
+    """`nearest_rank` of values in any order, for far less than sorting them costs. It reorders them."""
+    known = len(values) - np.count_nonzero(np.isnan(values))
+    if not known:
+        return math.nan
+    place = rank(percentile, int(known)) - 1
+    values.partition(place)
+    return float(values[place])
+
+
+def median_of_known(values: Floats) -> float:
+    """The usual median, which averages the middle two. NaN if nothing is known."""
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else math.nan
+
+
+def mean_of_known(values: Floats, least_share: float = 0.5) -> float:
+    """NaN unless at least that share of them is known."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) and len(known) >= least_share * len(values) else math.nan
 
 
 def count_over(ordered: Floats, limit: float) -> int:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tailfault.analysis.arrays import Span, cuts, divide
+from tailfault.analysis.arrays import Floats, Span, cuts, divide
 from tailfault.analysis.conditions import History
 from tailfault.analysis.curves import series_of, tail_of
 from tailfault.analysis.percentiles import count_failed, finite, label, percentile_of
@@ -27,7 +27,7 @@ _LOWER_TAILS = (98.0, 95.0, 90.0, 75.0)
 _SAME_SHARE = 0.002
 """Failed shares this near are close whatever their ratio."""
 _SAME_MS = 1.0
-"""And so are a bin's medians."""
+"""And so are a bin's medians, and the percentiles of probes, whose floor may be next to nothing."""
 _SAMPLES_PER_BIN = 8
 _MOST_BINS = 300
 _FEWEST_BINS = 5
@@ -58,7 +58,7 @@ class Overlay:
         start_s = max(history.manifest.warmup_s, float(at_s[0]) - 1e-5)
         span = Span(start_s, max(start_s, min(history.horizon_s, float(at_s[-1]) + usual_gap_s + 1e-5)))
 
-        def inside(at_s: np.ndarray, ms: np.ndarray) -> Signal:
+        def inside(at_s: Floats, ms: Floats) -> Signal:
             (cut,) = cuts(at_s, [span])
             return Signal("latency", at_s[cut], ms[cut], 1000 * traffic.info.timeout_s)
 
@@ -94,6 +94,7 @@ def judge_replay(laid: Sequence[Overlay], history: History) -> Replay | None:
     overlay, *others = laid
     recorded, reproduced = np.sort(overlay.recorded.ms), np.sort(overlay.reproduced.ms)
     shares = [count_failed(each) / len(each) if len(each) else None for each in (recorded, reproduced)]
+    same_ms = _SAME_MS if overlay.recording.kind == "rtt" else 0.0
     result = Replay(
         verdict="inconclusive",
         reason="",
@@ -105,7 +106,7 @@ def judge_replay(laid: Sequence[Overlay], history: History) -> Replay | None:
         end_s=overlay.span.end_s,
         recorded_count=len(recorded),
         reproduced_count=len(reproduced),
-        percentiles=_percentiles(recorded, reproduced),
+        percentiles=_percentiles(recorded, reproduced, same_ms),
         recorded_failed_share=shares[0],
         reproduced_failed_share=shares[1],
         failed_share_close=_shares_are_close(*shares) if overlay.recording.kind == "requests" else None,
@@ -117,11 +118,13 @@ def judge_replay(laid: Sequence[Overlay], history: History) -> Replay | None:
     return result.model_copy(update={"verdict": verdict, "reason": reason})
 
 
-def _percentiles(recorded: np.ndarray, reproduced: np.ndarray) -> tuple[PercentileMatch, ...]:
+def _percentiles(recorded: Floats, reproduced: Floats, same_ms: float) -> tuple[PercentileMatch, ...]:
     def match(percentile: float) -> PercentileMatch:
         then, now = percentile_of(recorded, percentile), percentile_of(reproduced, percentile)
-        difference = None if then.ms is None or now.ms is None else now.ms / max(then.ms, _LEAST_MS) - 1
-        close = None if difference is None else abs(difference) <= TOLERANCE
+        difference = close = None
+        if then.ms is not None and now.ms is not None:
+            difference = now.ms / max(then.ms, _LEAST_MS) - 1
+            close = abs(difference) <= TOLERANCE or abs(now.ms - then.ms) <= same_ms
         return PercentileMatch(
             percentile=percentile, recorded=then, reproduced=now, difference=difference, close=close
         )
@@ -180,7 +183,8 @@ def _verdict(
     met += ["the failed share"] if result.failed_share_close else []
     if not met:
         return "inconclusive", f"{opening} cannot be judged against {result.file}: most probes were lost."
-    return "close", f"{opening} is close to {result.file}: within {percent(TOLERANCE)} at {listed(met)}."
+    near = percent(TOLERANCE) + (f" or {duration(_SAME_MS)}" if result.source == "rtt" else "")
+    return "close", f"{opening} is close to {result.file}: within {near} at {listed(met)}."
 
 
 def _obstacle(result: Replay, subject: Subject, history: History) -> str | None:

@@ -19,3 +19,11 @@ class Percentile(Result):
     ms: float | None
     censored: bool = False
     rough: bool = False
+
+
+class Distribution(Result):
+    count: int
+    percentiles: dict[str, Percentile]
+    """p50, p90, p95, p99, p99.9, and any other that an SLO names."""
+    max_ms: float | None
+    """The slowest that did not fail."""

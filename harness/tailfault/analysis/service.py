@@ -12,7 +12,7 @@ import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
 from tailfault.analysis.conditions import History, span_of
-from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import FULL_WINDOW
 from tailfault.analysis.signals import Signal, Signals
 from tailfault.analysis.traffic import Traffic
@@ -103,7 +103,7 @@ def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
     """Whether a backed-up median rose from each third of the controls' later half to the next."""
     waits_ms = wait.ms[within(wait.at_s, controls.spans)]
     thirds = np.array_split(waits_ms[len(waits_ms) // 2 :], 3)
-    first_ms, middle_ms, last_ms = (nearest_rank(in_order(third), 50) for third in thirds)
+    first_ms, middle_ms, last_ms = (select(third, 50) for third in thirds)
     rising = middle_ms > _GROWTH * first_ms and last_ms > _GROWTH * middle_ms
     return rising and middle_ms > _backed_up_from(best_ms)
 
@@ -131,7 +131,7 @@ def _best_median(wait: Signal) -> float:
         return math.nan
     opening = max(_ENOUGH, int(np.searchsorted(wait.at_s, wait.at_s[0] + 0.5)))
     tenths = np.array_split(wait.ms, max(1, min(_STRETCHES, len(wait.ms) // _ENOUGH)))
-    return min(nearest_rank(in_order(part), 50) for part in [wait.ms[:opening], *tenths])
+    return min(select(part.copy(), 50) for part in [wait.ms[:opening], *tenths])
 
 
 def _assess(spans: list[Span], signals: Signals, best_ms: float) -> _Stretches:
@@ -166,6 +166,6 @@ def _symptom(controls: _Stretches, signals: Signals, best_ms: float) -> str:
         failed = counts(signals.failed_at_s, controls.spans).sum()
         share = min(1.0, failed / counts(signals.due_s, controls.spans).sum())
         return f"{percent(share)} of its requests failed"
-    backed_up_ms = nearest_rank(in_order(controls.median_ms[controls.troubled]), 50)
+    backed_up_ms = select(controls.median_ms[controls.troubled], 50)
     metric = METRICS[signals.timed[0].endpoint]
     return f"its median {metric} grew from {duration(best_ms)} to {duration(backed_up_ms)}"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, counts, cuts, kept, selection, within
-from tailfault.analysis.percentiles import count_failed, in_order, nearest_rank
+from tailfault.analysis.percentiles import count_failed, in_order, nearest_rank, select
 from tailfault.analysis.results import Endpoint
 from tailfault.analysis.traffic import Traffic
 from tailfault.store.run import Run
@@ -40,6 +40,9 @@ class Signal:
 
     def pooled(self, spans: Sequence[Span]) -> Floats:
         return in_order(self.ms[within(self.at_s, spans)])
+
+    def pooled_percentile(self, spans: Sequence[Span], percentile: float) -> float:
+        return select(self.ms[within(self.at_s, spans)], percentile)
 
     def scores(self, spans: Sequence[Span], percentiles: Sequence[float]) -> Scores:
         ms = np.empty((len(spans), len(percentiles)))

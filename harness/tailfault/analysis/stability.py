@@ -8,7 +8,7 @@ import numpy as np
 from tailfault.analysis.arrays import Floats, within
 from tailfault.analysis.conditions import History
 from tailfault.analysis.patterns import Stability
-from tailfault.analysis.percentiles import finite, nearest_rank
+from tailfault.analysis.percentiles import finite, nearest_rank, select
 from tailfault.analysis.power import CLEAR_BELOW, sample_floor
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import change, duration, figure, measure
@@ -27,7 +27,7 @@ def judge_stability(subject: Subject, history: History) -> Stability:
     count = min(len(free) // sample_floor(_PERCENTILE), _MOST_STRETCHES)
     stretches = np.array_split(free, count) if count else []
     at_s = np.array([signal.at_s[rows[len(rows) // 2]] for rows in stretches])
-    ms = np.array([nearest_rank(np.sort(signal.ms[rows]), _PERCENTILE) for rows in stretches])
+    ms = np.array([select(signal.ms[rows], _PERCENTILE) for rows in stretches])
     name = measure(signal.endpoint, _PERCENTILE)
     unjudged = Stability(
         workload=subject.name,

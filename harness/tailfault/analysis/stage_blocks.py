@@ -8,9 +8,10 @@ import numpy as np
 from tailfault.analysis import ranks
 from tailfault.analysis.arrays import Floats, Span, counts, divide
 from tailfault.analysis.coincidence import SUB_WINDOWS
-from tailfault.analysis.conditions import Contrast, History, span_of
+from tailfault.analysis.conditions import Contrast, History, span_of, spans_by_side
 from tailfault.analysis.own_lag import could_explain
-from tailfault.analysis.percentiles import finite, nearest_rank
+from tailfault.analysis.percentiles import finite, median_of_known
+from tailfault.analysis.power import CONTROLS
 from tailfault.analysis.results import AddedTime
 from tailfault.analysis.signals import Signal
 from tailfault.analysis.subject import Subject
@@ -18,6 +19,8 @@ from tailfault.analysis.subject import Subject
 PERCENTILES = (50.0, 99.0)
 ENDLESS_MS = 1e9
 """Stands for a censored window where times are subtracted."""
+_WIDTH = 1 + CONTROLS
+"""Only our own runs have stages, so every block has our own number of windows."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class TimeTable:
         kept = self.kept_ms
         # A stage that a fault kept from starting has no block to compare, but still has its controls.
         rows = kept if len(kept) else self.ms
-        control_ms, fault_ms = _median(rows[:, 1:]), _median(rows[:, 0])
+        control_ms, fault_ms = median_of_known(rows[:, 1:]), median_of_known(rows[:, 0])
         added_ms = ranks.shift(self.bounded_ms)
         known = np.isfinite([control_ms, fault_ms]).all() and abs(added_ms) < ENDLESS_MS / 4
         return AddedTime(
@@ -57,18 +60,13 @@ class TimeTable:
         )
 
 
-def _median(values: Floats) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else np.nan
-
-
 @dataclass(frozen=True)
 class Blocks:
     """The confirmed blocks of one fault on one pipeline. A timeline has none, and its time is pooled."""
 
     subject: Subject
     spans: list[Span]
-    """Three to a block."""
+    """`_WIDTH` to a block."""
     planned: int
     fault_spans: list[Span]
     control_spans: list[Span]
@@ -79,7 +77,7 @@ class Blocks:
         settled = history.blocks(contrast)
         blocks = [block for block in settled if not any(map(history.problem, block))]
         spans = [span_of(window) for block in blocks for window in block]
-        faulted, controls = spans[::3], [*spans[1::3], *spans[2::3]]
+        faulted, controls = spans_by_side(blocks)
         if history.manifest.mode != "switchback":
             faulted = history.spans(contrast.condition, subject.margins.request_s)
             controls = history.spans(contrast.baseline, subject.margins.request_s)
@@ -87,13 +85,13 @@ class Blocks:
         return cls(subject, spans, len(settled), faulted, controls, redraws)
 
     def __len__(self) -> int:
-        return len(self.spans) // 3
+        return len(self.spans) // _WIDTH
 
     @cached_property
     def _lags_ms(self) -> tuple[Floats, Floats]:
         """For each of `PERCENTILES`. One hiccup can make a p99, but only lasting lag moves a median."""
         parts = [part for span in self.spans for part in divide(span, SUB_WINDOWS)]
-        lag_ms = self.subject.lag.worst_in(parts).reshape(-1, 3, SUB_WINDOWS)
+        lag_ms = self.subject.lag.worst_in(parts).reshape(-1, _WIDTH, SUB_WINDOWS)
         return np.median(lag_ms, axis=2), lag_ms.max(axis=2)
 
     def times(self, signal: Signal) -> list[TimeTable]:
@@ -102,7 +100,7 @@ class Blocks:
         scores = signal.scores(self.spans, PERCENTILES)
         tables = []
         for column, (percentile, lag_ms) in enumerate(zip(PERCENTILES, self._lags_ms, strict=True)):
-            ms, log = scores.ms[:, column].reshape(-1, 3), scores.log[:, column].reshape(-1, 3)
+            ms, log = scores.ms[:, column].reshape(-1, _WIDTH), scores.log[:, column].reshape(-1, _WIDTH)
             lagged = could_explain(lag_ms, np.exp(log))
             sound = len(self) - int(lagged.sum()) >= 0.75 * self.planned
             # Figures are still given where lag leaves too little to test.
@@ -112,12 +110,14 @@ class Blocks:
 
     def _pooled(self, signal: Signal, percentile: float) -> TimeTable:
         spans = (self.fault_spans, self.control_spans, self.control_spans)
-        ms = np.array([[nearest_rank(signal.pooled(each), percentile) for each in spans]])
-        return TimeTable(percentile, ms, np.empty((0, 3)), sound=False)
+        ms = np.array([[signal.pooled_percentile(each, percentile) for each in spans]])
+        return TimeTable(percentile, ms, np.empty((0, _WIDTH)), sound=False)
 
     def shares(self, event_s: Floats, among_s: Floats) -> Floats:
         among = counts(among_s, self.spans)
-        return np.where(among > 0, counts(event_s, self.spans) / np.maximum(among, 1), np.nan).reshape(-1, 3)
+        return np.where(among > 0, counts(event_s, self.spans) / np.maximum(among, 1), np.nan).reshape(
+            -1, _WIDTH
+        )
 
     def pooled_shares(self, event_s: Floats, among_s: Floats) -> tuple[float | None, float | None]:
         """In control, and under the fault."""

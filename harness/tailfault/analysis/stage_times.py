@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tailfault.analysis.arrays import Floats
-from tailfault.analysis.percentiles import count_failed, distribution, in_order
+from tailfault.analysis.percentiles import distribution
 from tailfault.analysis.results import StageResult
 from tailfault.analysis.signals import Signal
 from tailfault.analysis.traffic import Traffic
@@ -33,7 +33,7 @@ class StageTimes:
     def result(self) -> StageResult:
         return StageResult(
             started=len(self.started_due_s),
-            failed=count_failed(in_order(self.signal.ms)),
+            failed=len(self.failed_due_s),
             cancelled=len(self.started_due_s) - len(self.signal.ms),
             retries=len(self.retry_due_s),
             time=distribution(self.signal.ms),

@@ -8,7 +8,7 @@ from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import Sending, judge_sending
 from tailfault.analysis.in_flight import Margins
 from tailfault.analysis.own_lag import Confessions, OwnLag
-from tailfault.analysis.percentiles import in_order, nearest_rank
+from tailfault.analysis.percentiles import select
 from tailfault.analysis.service import Holding, judge_holding
 from tailfault.analysis.signals import Signals
 from tailfault.analysis.stage_times import StageTimes, stage_times
@@ -59,5 +59,5 @@ def _crossing_ms(traffic: Traffic, history: History) -> float | None:
     slots_s = [w.washout_end_s - w.start_s for w in history.settled_windows if w.condition != CONTROL]
     if not traffic.info.streams or not slots_s:
         return None
-    length_ms = nearest_rank(in_order(traffic.column("last_token_ms")), 50)
+    length_ms = select(traffic.column("last_token_ms"), 50)
     return length_ms if length_ms > 1000 * min(slots_s) / 2 else None

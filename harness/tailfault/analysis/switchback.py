@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from tailfault.analysis.carry_over import find_carry_over
 from tailfault.analysis.conditions import History
-from tailfault.analysis.evidence import Evidence, TimeEvidence, WindowScores, gather
-from tailfault.analysis.power import min_blocks
+from tailfault.analysis.evidence import Evidence, TimeEvidence
+from tailfault.analysis.gathering import WindowScores, gather
+from tailfault.analysis.obstacles import untested, void_blocks
 from tailfault.analysis.ranks import holm
 from tailfault.analysis.results import FAILED_SHARE, Attribution
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.verdicts import Finding, decide, void_blocks
+from tailfault.analysis.verdicts import Finding, decide
 
 
 def attribute_switchback(
@@ -24,9 +25,8 @@ def attribute_switchback(
         carry_over[subject.name] = find_carry_over(subject, scores, history)
     rows = []
     for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
-        finding = decide(evidence, p_value, history.tests, carry_over[evidence.subject.name])
-        tested = evidence.blocks - len(evidence.unconfirmed) >= min_blocks(history.tests, evidence.baselines)
-        rows.append(_row(evidence, finding, p_value if tested else None))
+        finding = decide(evidence, p_value, carry_over[evidence.subject.name])
+        rows.append(_row(evidence, finding, None if untested(evidence) else p_value))
     return rows, list(filter(None, carry_over.values()))
 
 

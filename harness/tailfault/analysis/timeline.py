@@ -10,10 +10,10 @@ from tailfault.analysis.arrays import Span, divide
 from tailfault.analysis.coincidence import PERCENTILE, Comparison, FailureComparison, TimeComparison
 from tailfault.analysis.conditions import Contrast, History, span_of
 from tailfault.analysis.generator import ROUTINE_LAG_MS
+from tailfault.analysis.obstacles import not_exercised, not_to_be_trusted
 from tailfault.analysis.power import BRIEF_SHARE, FULL_WINDOW
 from tailfault.analysis.results import FAILED_SHARE, Attribution, EndpointEffect, FaultVerdict
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.verdicts import not_exercised, not_to_be_trusted
 from tailfault.analysis.wording import counted, duration, listed, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
@@ -88,7 +88,7 @@ def _worst(looks: Sequence[_Look]) -> _Look | None:
 def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
     """A fault that happened several times is judged by its worst window."""
     settled = history.windows_of(contrast.condition)
-    confirmed = [window for window in settled if history.problem(window) is None]
+    confirmed = history.confirmed_windows(contrast.condition)
     quiet = history.spans(contrast.baseline, subject.margins.wait_s)
     looks = [look for window in confirmed for look in _looks(subject, window, quiet, history)]
     lead = _worst(looks)
@@ -210,7 +210,5 @@ def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]
 
 def _faults_over(span: Span, history: History) -> set[str]:
     """The faults whose window or washout covers some of the span."""
-    windows = history.manifest.windows
-    return {w.condition for w in windows if w.start_s < span.end_s and span.start_s < w.washout_end_s} - {
-        CONTROL
-    }
+    over = (w for w in history.manifest.windows if w.start_s < span.end_s and span.start_s < w.washout_end_s)
+    return {window.condition for window in over} - {CONTROL}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tailfault.analysis.arrays import Flags, Floats, Indices, Span, selection, within
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, chunks, selection, within
 from tailfault.records import Outcome
 from tailfault.store.model import WorkloadInfo
 from tailfault.store.run import Run
@@ -120,13 +120,22 @@ class Traffic:
 
     def _jitter(self) -> Floats:
         """A failure counts once: the request after it is compared with its source's last success."""
-        sources = self.sources()
-        answered = np.argsort(sources, kind="stable")
-        answered = answered[(self.ok & ~self.forgiven)[answered]]
-        sources = sources[answered]
-        jitter = self.column("latency_ms")
-        steps = np.diff(jitter[answered])
-        steps[sources[1:] != sources[:-1]] = np.nan
-        jitter[:] = np.nan
-        jitter[answered[1:]] = np.abs(steps, out=steps)
-        return jitter
+        sources, answered = self.sources(), self.ok & ~self.forgiven
+        ms = self.column("latency_ms")
+        last_ms = np.full(int(sources.max(initial=0)) + 1, np.nan)
+        for chunk in chunks(len(ms)):
+            rows = np.flatnonzero(answered[chunk])
+            rows = rows[np.argsort(sources[chunk][rows], kind="stable")]
+            ms[chunk][rows] = _steps_ms(sources[chunk][rows], ms[chunk][rows], last_ms)
+        ms[~answered] = np.nan
+        return ms
+
+
+def _steps_ms(sources: NDArray[np.unsignedinteger[Any]], ms: Floats, last_ms: Floats) -> Floats:
+    """For times that are grouped by source. `last_ms` holds each source's latest, and is moved on."""
+    is_first = np.ones(len(ms), dtype=bool)
+    is_first[1:] = sources[1:] != sources[:-1]
+    is_last, before_ms = np.roll(is_first, -1), np.roll(ms, 1)
+    before_ms[is_first] = last_ms[sources[is_first]]
+    last_ms[sources[is_last]] = ms[is_last]
+    return np.abs(ms - before_ms)

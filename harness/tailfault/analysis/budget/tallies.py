@@ -11,8 +11,8 @@ from tailfault.analysis.arrays import Floats, Span, cuts, divide
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.budget.levels import Tally, allowed_share
 from tailfault.analysis.conditions import History
-from tailfault.analysis.own_lag import confessions
-from tailfault.analysis.percentiles import count_over, in_order, nearest_rank
+from tailfault.analysis.own_lag import AMPLIFIED, confessions
+from tailfault.analysis.percentiles import count_over, in_order, select
 from tailfault.analysis.subject import Subject
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective, Window
@@ -30,7 +30,6 @@ _SETTLING_TRIPS = 3
 _SLICE_S = 0.1
 _NEGLIGIBLE_LAG = 0.03
 """Of the limit."""
-_AMPLIFIED = 2
 _FOREVER_MS = 1e12
 
 
@@ -73,7 +72,7 @@ def request_s(subject: Subject, objective: Objective) -> float:
     """How long nine in ten answered requests took to show what the objective measures."""
     traffic = subject.traffic
     took_ms = traffic.column("ttft_ms" if objective.metric == "ttft" else "latency_ms")[traffic.ok]
-    return float(np.nan_to_num(nearest_rank(in_order(took_ms), 90))) / 1000
+    return float(np.nan_to_num(select(took_ms, 90))) / 1000
 
 
 def count_round(
@@ -115,7 +114,7 @@ class _Meter:
             deadline_s = info.deadline_s if objective.metric == "deadline_misses" else None
             ms, limit_ms = traffic.times("latency"), 1000 * deadline_s if deadline_s else _FOREVER_MS
         waited_ms = np.fmin(traffic.column("ttft_ms"), traffic.column("latency_ms"))
-        tokens = nearest_rank(in_order(traffic.column("output_tokens")), 50)
+        tokens = select(traffic.column("output_tokens"), 50)
         lag_share = 1 / tokens if objective.metric == "tpot" and tokens > 1 else 1.0
         lasts_s = max(usual_s, min(limit_ms / 1000, info.timeout_s))
         answered_s = traffic.due_s + waited_ms / 1000
@@ -138,7 +137,7 @@ class _Meter:
         ms, lag_ms = self.ms[cut][sent], lag_ms[sent]
         bound_ms = min(self.limit_ms, 1000 * traffic.info.timeout_s)
         near_pause = lag_ms > _NEGLIGIBLE_LAG * bound_ms
-        excused_ms = np.where(np.isinf(ms), 2 * bound_ms, ms) - _AMPLIFIED * lag_ms
+        excused_ms = np.where(np.isinf(ms), 2 * bound_ms, ms) - AMPLIFIED * lag_ms
         late = ms > self.limit_ms
         excused = int((late & near_pause & (excused_ms <= bound_ms)).sum())
         doubtful = excused and not shows_more_than(self.allowed, int(late.sum()) - excused, len(ms))

@@ -1,7 +1,8 @@
 """Why each blamed fault hurt.
 
 Only this file knows which fault is meant. It turns each into spans of time with it and without, and all that
-measures (`examination`, `watch`), decides (`account`) and words (`sentences`, `clues`) sees only those.
+measures (`examination`, with `tails`, `sockets` and `watch`), decides (`account`) and words (`sentences`,
+`clues`) sees only those.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,15 +14,15 @@ from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.aftermath import misses, recovery_s
 from tailfault.analysis.diagnosis.clues import clues, place
-from tailfault.analysis.diagnosis.examination import Question, examine
+from tailfault.analysis.diagnosis.examination import examine
 from tailfault.analysis.diagnosis.sentences import explain, remedy
 from tailfault.analysis.diagnosis.slowest import slowest_requests
+from tailfault.analysis.diagnosis.tails import Question
 from tailfault.analysis.diagnosis.watch import SERIES, Watch
 from tailfault.analysis.explanations import Diagnosis
 from tailfault.analysis.readings import readings_of
 from tailfault.analysis.results import Attribution
 from tailfault.analysis.subject import Subject
-from tailfault.store.model import Window
 from tailfault.store.run import Run
 
 __all__ = ["diagnose", "slowest_requests"]
@@ -59,7 +60,8 @@ def _of_workload(
         return sum(int(np.count_nonzero(missed[cut])) for cut in cuts(traffic.due_s, spans))
 
     all_missed = missed_in([Span(history.manifest.warmup_s, history.horizon_s)])
-    symptoms = examine(traffic, subject.signals, watch, questions)
+    opening = Span(0, min((window.start_s for window in history.harmful_windows), default=0))
+    symptoms = examine(traffic, subject.signals, watch, questions, opening)
     for row, question, seen in zip(rows, questions, symptoms, strict=True):
         account = account_for(seen)
         own_missed = missed_in(history.spans(row.fault, subject.margins.request_s))
@@ -80,14 +82,10 @@ def _of_workload(
         )
 
 
-def _confirmed(condition: str, history: History) -> list[Window]:
-    return [window for window in history.windows_of(condition) if history.problem(window) is None]
-
-
 def _question(row: Attribution, subject: Subject, history: History) -> Question:
-    windows, margin_s = _confirmed(row.fault, history), subject.margins.wait_s
+    windows, margin_s = history.confirmed_windows(row.fault), subject.margins.wait_s
     if history.manifest.mode == "switchback":
-        baseline = _confirmed(row.baseline, history)
+        baseline = history.confirmed_windows(row.baseline)
         return Question(row.endpoint, row.percentile, [*map(span_of, baseline)], [*map(span_of, windows)])
     # A timeline's fault may be on for a moment of a long window, and it strikes what is then in flight.
     spans = [Span(on.start_s - margin_s, on.end_s) for on in map(history.really_on, windows)]
@@ -116,6 +114,6 @@ def _recovery_s(
     signal = next(each for each in subject.signals.timed if each.endpoint == wait)
     afterwards = [
         Span(history.really_on(window).end_s, min(window.washout_end_s, history.horizon_s))
-        for window in _confirmed(row.fault, history)
+        for window in history.confirmed_windows(row.fault)
     ]
     return recovery_s(signal, row.percentile or 99.0, question.control, afterwards)

@@ -12,7 +12,7 @@ HELD_ACK_MS = 44
 """How long a server may hold back an acknowledgement for its answer to carry, and one tick more."""
 LESSER_SHARE = 0.15
 _LEADING_SHARE = 0.4
-_MOST_ROUND_TRIPS = 4
+MOST_ROUND_TRIPS = 4
 """Of one call: a handshake, TLS, and an upload that starts slowly."""
 _NOISE_MS = 1.0
 
@@ -139,7 +139,7 @@ def _queue_ms(seen: Symptoms) -> float:
 
 def _doubtful_rtt_ms(seen: Symptoms) -> float:
     """The round trip's rise, if it may be the server's, whose answer carries the acknowledgement."""
-    if seen.server.known or seen.rtt_of_uploads or seen.rtt.gain < _NOISE_MS:
+    if seen.server.known or seen.rtt_of != "sockets" or seen.rtt.gain < _NOISE_MS:
         return 0
     # A handshake is answered at once, so it is a clean round trip.
     if seen.handshake.fault - seen.rtt.control > seen.rtt.gain / 2 or seen.transfer.gain > seen.time.gain / 2:
@@ -150,7 +150,7 @@ def _doubtful_rtt_ms(seen: Symptoms) -> float:
 def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float) -> float:
     """A longer path slows every request, the fastest too."""
     rise_ms = seen.rtt.gain - doubtful_ms
-    if not seen.rtt_of_uploads and seen.rtt.gain <= HELD_ACK_MS:
+    if seen.rtt_of != "uploads" and seen.rtt.gain <= HELD_ACK_MS:
         rise_ms -= seen.server.gain
     if rise_ms < _NOISE_MS or queue_ms > rise_ms / 2:
         return 0
@@ -158,7 +158,7 @@ def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float) -> float:
 
 
 def _further_trips_ms(seen: Symptoms, trip_ms: float) -> float:
-    most_ms = (_MOST_ROUND_TRIPS * seen.stages - 1) * trip_ms
+    most_ms = (MOST_ROUND_TRIPS * seen.stages - 1) * trip_ms
     if seen.server.known or not seen.transfer.known:
         return most_ms
     # With no word from the server, time spent waiting for its answer is not the network's to claim.
@@ -186,6 +186,6 @@ def _only_the_server_is_left(seen: Symptoms, left_ms: float, doubtful_ms: float)
     clear_of_doubt = (
         left_ms > max(2 * doubtful_ms, HELD_ACK_MS * seen.stages)
         or seen.handshake.fault < left_ms / 4
-        or (not seen.rtt_of_uploads and seen.rtt.gain < left_ms / 20)
+        or (seen.rtt_of == "sockets" and seen.rtt.gain < left_ms / 20)
     )
     return seen.rtt.known and resends_seen and moved_ms < left_ms / 4 and clear_of_doubt

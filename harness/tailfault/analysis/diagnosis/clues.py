@@ -27,6 +27,11 @@ _BEARS_ON: dict[str, tuple[Mechanism, ...]] = {
 }
 _RULE_OUT = ("queue_ms", "drops", "tcp_retransmits", "server_waiting")
 """Series that are worth showing even when they stood still."""
+_TRIPS = {
+    "sockets": "round trip",
+    "uploads": "until a request was acknowledged",
+    "handshakes": "opening a connection",
+}
 _SLIGHT = {"ms": 1.0, "share": 0.01, "/request": 0.01}
 
 
@@ -54,7 +59,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
             found.append(clue)
 
     add("the server's own time", "ms", seen.server, _SERVER)
-    add("until a request was acknowledged" if seen.rtt_of_uploads else "round trip", "ms", seen.rtt, _DELAY)
+    add(_TRIPS[seen.rtt_of], "ms", seen.rtt, _DELAY)
     add("the fastest requests nearby", "ms", seen.fastest_nearby, (*_DELAY, *_SERVER), always=False)
     add("connecting and transfer", "ms", seen.transfer, (*_DELAY, *_LOSS))
     add("wait for the first byte", "ms", seen.first_byte, _SERVER)

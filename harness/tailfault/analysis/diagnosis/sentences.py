@@ -14,6 +14,11 @@ from tailfault.analysis.explanations import Mechanism
 from tailfault.analysis.wording import duration, figure, listed, percent
 
 _WAITS = {"latency": "requests", "ttft": "first tokens", "max_gap": "gaps between tokens"}
+_TRIPS = {
+    "sockets": "the round trip",
+    "uploads": "the time until a request was acknowledged",
+    "handshakes": "the time to open a connection",
+}
 _DELAYS = {"queueing", "longer_path"}
 _STILL_SHARE = 0.1
 """A time did not move if it rose by less than this share of what the fault added."""
@@ -90,10 +95,6 @@ def _part(ms: float, account: Account) -> str:
     return f"All of {whole}" if ms >= 0.99 * account.added_ms else f"{duration(ms)} of {whole}"
 
 
-def _trip(seen: Symptoms) -> str:
-    return "the time until a request was acknowledged" if seen.rtt_of_uploads else "the round trip"
-
-
 def _from_to(change: Change) -> str:
     return f"from {duration(change.control, 2)} to {duration(change.fault, 2)}"
 
@@ -140,7 +141,7 @@ def _retransmit_timeouts(part: str, seen: Symptoms, account: Account) -> Iterato
         full = f", on a link {percent(min(1, seen['link_use'].fault))} full" * seen.queue_overflowed
         yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
     if seen.detour.known and "longer_path" not in (account.mechanism, *account.also):
-        longer = f", where {_trip(seen)} rose {_from_to(seen.rtt)}" * (seen.rtt.rise > 1)
+        longer = f", where {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}" * (seen.rtt.rise > 1)
         yield f"Traffic moved to {seen.detour.where}{longer}."
 
 
@@ -154,9 +155,11 @@ def _black_hole(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
 
 def _longer_path(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     again = ", and a request can take several" * (account.parts_ms["longer_path"] > 1.5 * seen.rtt.rise)
-    yield f"{part} was spent on a longer path: {_trip(seen)} rose {_from_to(seen.rtt)}{again}."
+    yield f"{part} was spent on a longer path: {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}{again}."
     if seen.fastest_nearby.known:
         yield f"The fastest requests slowed too, {_from_to(seen.fastest_nearby)}."
+    if seen.rtt_of == "handshakes" and not seen.server.known:
+        yield "Over TLS a busy server slows handshakes too: a Server-Timing header from each would tell."
     if seen.detour.known:
         yield f"Traffic moved to {seen.detour.where}."
     if seen["queue_ms"].known:
@@ -171,7 +174,7 @@ def _server_backlog(part: str, seen: Symptoms, account: Account) -> Iterator[str
     else:
         beyond = ", or on the way to it beyond the relay" * seen.relayed
         yield f"{part} was spent in the server{beyond}, since nothing in the network accounts for it."
-        if _STILL_SHARE * account.added_ms < seen.rtt.gain <= HELD_ACK_MS and not seen.rtt_of_uploads:
+        if _STILL_SHARE * account.added_ms < seen.rtt.gain <= HELD_ACK_MS and seen.rtt_of == "sockets":
             yield f"The round trip rose only {_from_to(seen.rtt)}, as when a server holds back its ACKs."
         if not seen["tcp_retransmits"].known:
             yield "Lost answers would look the same: an agent on the server's node would tell."
@@ -194,7 +197,7 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
     slight_ms = min(_STILL_SHARE * account.added_ms, 5.0)
     times = {"the server's own time": seen.server}
     if not _DELAYS & {account.mechanism, *account.also}:
-        times["the round trip"] = UNKNOWN if seen.rtt_of_uploads else seen.rtt
+        times["the round trip"] = seen.rtt if seen.rtt_of == "sockets" else UNKNOWN
         times["the watched queues"] = seen["queue_ms"]
     still = [name for name, change in times.items() if abs(change.rise) < slight_ms]
     resends = [each for each in (seen.retransmits, seen["tcp_retransmits"]) if each.known]
@@ -213,8 +216,8 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
         )
     elif seen.rtt.gain > _STILL_SHARE * account.added_ms > 0 and not _DELAYS & {*account.parts_ms}:
         yield (
-            f"{_trip(seen).capitalize()} rose {_from_to(seen.rtt)}, but not for every request, as with "
-            "jitter, pauses, or a brief queue that no agent saw."
+            f"{_TRIPS[seen.rtt_of].capitalize()} rose {_from_to(seen.rtt)}, but not for every request, "
+            "as with jitter, pauses, or a brief queue that no agent saw."
         )
     elif seen.relayed and seen.server.known and seen.first_byte.gain > account.added_ms / 2:
         yield "The time went on waiting for the answer, perhaps beyond the relay, where nothing is watched."

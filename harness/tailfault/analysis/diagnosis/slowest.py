@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Indices, Span, cuts
+from tailfault.analysis.arrays import Floats, Indices, Span, cuts, known_or_zero
 from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
 from tailfault.analysis.explanations import Phases, SlowestRequests
@@ -43,11 +43,12 @@ def _of_workload(subject: Subject, history: History) -> Iterator[SlowestRequests
 
 def _slowness(traffic: Traffic) -> Floats:
     """A stream is long because its answer is. What its reader feels is its longest wait for a token."""
-    latency_ms = np.nan_to_num(traffic.column("latency_ms"), copy=False)
-    waited_ms = latency_ms
+    waited_ms = traffic.column("latency_ms")
+    failed_after_ms = known_or_zero(waited_ms[~traffic.ok])
     if traffic.info.streams:
-        waited_ms = np.nan_to_num(np.fmax(traffic.column("ttft_ms"), traffic.column("max_gap_ms")))
-    return np.where(traffic.ok, waited_ms, _FAILURES_FIRST_MS + latency_ms)
+        np.fmax(traffic.column("ttft_ms"), traffic.column("max_gap_ms"), out=waited_ms)
+    waited_ms[~traffic.ok] = _FAILURES_FIRST_MS + failed_after_ms
+    return known_or_zero(waited_ms)
 
 
 def _slowest(traffic: Traffic, slowness: Floats, spans: Sequence[Span]) -> Indices:

@@ -1,9 +1,11 @@
 """All that a diagnosis may know: quantities without a fault and with it. Nothing here says which fault."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+RoundTripOf = Literal["sockets", "uploads", "handshakes"]
 
 
 class Change(NamedTuple):
@@ -12,6 +14,11 @@ class Change(NamedTuple):
     control: float = math.nan
     fault: float = math.nan
     where: str | None = None
+
+    @classmethod
+    def of(cls, both: Sequence[float]) -> "Change":
+        control, fault = both
+        return cls(control, fault)
 
     @property
     def known(self) -> bool:
@@ -53,8 +60,8 @@ class Symptoms:
     first_byte: Change = UNKNOWN
     server: Change = UNKNOWN
     rtt: Change = UNKNOWN
-    rtt_of_uploads: bool = False
-    """`rtt` is the usual time until an upload was acknowledged, as the sockets' own was absent or stale."""
+    rtt_of: RoundTripOf = "sockets"
+    """Where theirs is absent or stale, `rtt` is the usual time until an upload's ACK, or to connect."""
     fastest_nearby: Change = UNKNOWN
     """The time of the fastest request that was due about when one of the tail was."""
     resent: Change = UNKNOWN

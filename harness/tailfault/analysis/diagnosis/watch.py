@@ -1,6 +1,5 @@
 """What the agents, captures and servers read, without a fault and with it."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats, Span
 from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change
+from tailfault.analysis.percentiles import median_of_known
 from tailfault.analysis.readings import Readings, Spans
 from tailfault.series import CAPTURE, MEANINGS
 from tailfault.store.model import Layout
@@ -77,5 +77,4 @@ def _level(readings: Readings, spans: Spans) -> float:
     if readings.series == "queue_ms":
         # A packet waits for the queue that it finds, however soon that drains behind it.
         levels = np.fmax(levels, readings.highest(spans))
-    read = levels[~np.isnan(levels)]
-    return float(np.median(read)) if len(read) else math.nan
+    return median_of_known(levels)
