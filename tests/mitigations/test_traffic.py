@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.agent import netlink, policy
+from tailfault.agent import netlink, policy, routes
 from tailfault.agent.changes import Port, SegmentLimit, Step
 from tailfault.errors import BadInput
 from tailfault.experiments.triggers import Triggers
@@ -166,10 +166,10 @@ def test_it_triggers_only_on_its_own_windows_requests_and_again_only_after_its_h
 
 @given(st.sampled_from(["10.0.0.0/8", "fd00::/64"]), st.integers(1280, 9000), st.integers(576, 9000))
 def test_a_capped_route_never_grows_and_advertises_what_it_did(destination, device_mtu, mtu):
-    route = policy.route_via(destination, destination.partition("/")[0] + "1" * (":" in destination))
+    route = routes.route_via(destination, destination.partition("/")[0] + "1" * (":" in destination))
     route = route._replace(fields={**route.fields, 4: struct.pack("=I", 7)})
 
-    capped = policy.Entry.decode(policy.capped(route, mtu, {7: device_mtu}).encode(100))
+    capped = routes.Entry.decode(policy.capped(route, mtu, {7: device_mtu}).encode(100))
 
     metrics = {
         kind: struct.unpack("=I", value)[0] for kind, value in netlink.attributes(capped.fields[8]).items()

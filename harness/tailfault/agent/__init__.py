@@ -1,1 +1,1 @@
-"""The process inside a node that alone touches its network. Standard library and pyroute2, Python 3.9+."""
+"""The process inside a node that alone touches its network. The standard library only, Python 3.9+."""

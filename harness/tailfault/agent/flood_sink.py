@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import socket
-import struct
 import time
 from collections.abc import Sequence
 
 from tailfault.agent.flood_source import DATAGRAM
 from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
+from tailfault.agent.netlink import drops
 
 _MOST_FLOWS = 512
-_SO_MEMINFO = 55
-_DROPS = struct.Struct("=32xI")
 
 
 class FloodSink(Work):
@@ -39,7 +37,7 @@ class FloodSink(Work):
         with contextlib.suppress(OSError):
             while True:
                 self._read_bytes += self._datagrams.recv_into(self._scratch)
-        (discarded,) = _DROPS.unpack(self._datagrams.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size))
+        discarded = drops(self._datagrams)
         return {"at": time.monotonic(), "bytes": self._read_bytes + discarded * len(DATAGRAM)}
 
     def readable(self) -> Sequence[Selectable]:

@@ -6,7 +6,6 @@ A helper answers each message with one message, and ends when its input closes: 
 from __future__ import annotations
 
 import contextlib
-import os
 import select
 import subprocess
 import sys
@@ -29,11 +28,10 @@ class Helper:
         self._title = title
         self.grace_s = 1.0
         # The agent may have been imported from a zip file, so its helpers get the same path.
-        launch = (
-            f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_module({module!r}, None, '__main__')"
-        )
+        path = [str(Path(__file__).parents[2]), *sys.path]
+        launch = f"import runpy, sys; sys.path[:] = {path!r}; runpy.run_module({module!r}, None, '__main__')"
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen([sys.executable, "-I", "-c", launch], stdin=pipe, stdout=pipe)
+        self._process = subprocess.Popen([sys.executable, "-I", "-S", "-c", launch], stdin=pipe, stdout=pipe)
         assert self._process.stdin is not None and self._process.stdout is not None
         self._input = self._process.stdin
         self._answers = LineReader(self._process.stdout.fileno())
@@ -136,17 +134,3 @@ def serve(make: Callable[..., Work]) -> None:
             wait_s = work.advance() if work else None
     if work:
         work.finish()
-
-
-def ask_for_priority() -> None:
-    """Our own lateness would read as the network's, so go first where that is allowed."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, -10)
-
-
-def go_first() -> None:
-    """For a helper that holds packets. Many kernels share the CPU out among sessions before processes."""
-    ask_for_priority()
-    with contextlib.suppress(OSError):
-        os.setsid()
-        Path("/proc/self/autogroup").write_text("-10")

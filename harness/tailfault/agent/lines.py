@@ -8,6 +8,8 @@ from typing import Any
 
 Message = dict[str, Any]
 
+_READ_BYTES = 1 << 16  # all that a pipe holds; a larger buffer is mapped and unmapped for each read
+
 
 class LineReader:
     def __init__(self, descriptor: int) -> None:
@@ -19,7 +21,7 @@ class LineReader:
 
     def read(self) -> list[Message]:
         """The messages that one read completes. Raises EOFError when the peer is gone."""
-        data = os.read(self._descriptor, 1 << 20)
+        data = os.read(self._descriptor, _READ_BYTES)
         if not data:
             raise EOFError
         self._pending += data

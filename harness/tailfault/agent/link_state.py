@@ -16,7 +16,9 @@ from tailfault.agent.network import Network
 
 # For each kind of object the kernel's numbers run: new, delete, get.
 _LINK, _ADDRESS, _ROUTE, _NEIGHBOUR, _NEXTHOP = 16, 20, 24, 28, 104
-_GET = 2
+_DELETE, _GET = 1, 2
+_NEWS_OF_STATE = sum(1 << group - 1 for group in (1, 3, 5, 7, 9, 11, 32))
+"""The groups that announce links, neighbours, the addresses and routes of IPv4 and IPv6, and nexthops."""
 _BY_KERNEL, _BY_ADVERTISEMENT, _LOCAL_TABLE = 2, 9, 255
 _ON_LINK, _CLONED, _PERMANENT, _PROXY = 0x4, 0x200, 0x80, 0x8
 _ROUTE_DEVICE, _ROUTE_GATEWAY, _ROUTE_MULTIPATH, _ROUTE_VIA = 4, 5, 9, 18
@@ -35,30 +37,65 @@ class Outage:
     @classmethod
     def foresee(cls, network: Network, interface: str) -> Outage:
         """Routes come and go, so this holds only for an outage that begins now."""
-        return cls(interface, _lost_when_down(interface), network.addresses_and_routes(interface))
+        lost = _lost_when_down(network.kernel, interface)
+        return cls(interface, lost, network.addresses_and_routes(interface))
 
     def end(self, network: Network) -> None:
-        network.set_link(self.interface, state="up")
-        _put_back(self.lost)
+        network.set_state(self.interface, is_up=True)
+        _put_back(network.kernel, self.lost)
         now = network.addresses_and_routes(self.interface)
         missing = [fact for fact in self.facts if fact not in now]
         if missing:
             raise ChangeError(f"it is no longer so that {'; '.join(missing)}")
 
 
-def _lost_when_down(name: str) -> list[tuple[int, str]]:
+class Forecast:
+    """An outage foreseen ahead of its edge. It holds until the kernel tells of a change that matters."""
+
+    def __init__(self, network: Network, interface: str) -> None:
+        self._news = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, netlink.ROUTE)
+        self._news.bind((0, _NEWS_OF_STATE))
+        self._proxies = _proxies(network.kernel)
+        self._kernel = network.kernel
+        self.outage = Outage.foresee(network, interface)
+
+    def still_holds(self) -> bool:
+        """Once it has said no, it must not be asked again. Proxy entries come and go unannounced."""
+        try:
+            while self._is_routine(self._news.recv(1 << 13)):
+                pass
+        except BlockingIOError:
+            return _proxies(self._kernel) == self._proxies
+        except OSError:  # more news than the socket holds
+            return False
+        return False
+
+    def close(self) -> None:
+        self._news.close()
+
+    def _is_routine(self, news: bytes) -> bool:
+        """Neighbours that were learned change all the time, and are learned again."""
+        kind, row = netlink.HEADER.unpack_from(news)[1], news[netlink.HEADER.size :]
+        has_static = any(lost == _NEIGHBOUR for lost, _ in self.outage.lost)
+        return kind in (_NEIGHBOUR, _NEIGHBOUR + _DELETE) and not row[8] & _PERMANENT and not has_static
+
+
+def _proxies(kernel: Netlink) -> list[bytes]:
+    return kernel.dump(_NEIGHBOUR + _GET, struct.pack("10xBx", _PROXY))
+
+
+def _lost_when_down(kernel: Netlink, name: str) -> list[tuple[int, str]]:
     """Raises if the interface carries something that could not be put back."""
     index = socket.if_nametoindex(name)
-    with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
-        routes = [row for row in kernel.dump(_ROUTE + _GET, bytes(12)) if _is_lost_route(row, index)]
-        for obstacle in _obstacles(kernel, index, routes):
-            raise ChangeError(
-                f"{name} has {obstacle}, which could not be restored after setting it down; leave out"
-                " admin_down to drop its packets instead"
-            )
-        addresses = kernel.dump(_ADDRESS + _GET, struct.pack("B7x", socket.AF_INET6))
-        neighbours = [row for row in kernel.dump(_NEIGHBOUR + _GET, bytes(12)) if row[8] & _PERMANENT]
-        neighbours += kernel.dump(_NEIGHBOUR + _GET, struct.pack("10xBx", _PROXY))
+    routes = [row for row in kernel.dump(_ROUTE + _GET, bytes(12)) if _is_lost_route(row, index)]
+    for obstacle in _obstacles(kernel, index, routes):
+        raise ChangeError(
+            f"{name} has {obstacle}, which could not be restored after setting it down; leave out"
+            " admin_down to drop its packets instead"
+        )
+    addresses = kernel.dump(_ADDRESS + _GET, struct.pack("B7x", socket.AF_INET6))
+    neighbours = [row for row in kernel.dump(_NEIGHBOUR + _GET, bytes(12)) if row[8] & _PERMANENT]
+    neighbours += _proxies(kernel)
     lost = [
         *((_ADDRESS, row) for row in addresses if _index_in(row) == index),
         *((_NEIGHBOUR, row) for row in neighbours if _index_in(row) == index),
@@ -68,13 +105,12 @@ def _lost_when_down(name: str) -> list[tuple[int, str]]:
     return [(kind, row.hex()) for kind, row in lost]
 
 
-def _put_back(lost: list[tuple[int, str]]) -> None:
+def _put_back(kernel: Netlink, lost: list[tuple[int, str]]) -> None:
     """What is refused, other than for being there already, shows in the comparison afterwards."""
-    with contextlib.closing(Netlink(netlink.ROUTE)) as kernel:
-        for kind, row in lost:
-            flags = netlink.CREATE | (netlink.REPLACE if kind == _NEIGHBOUR else netlink.APPEND)
-            with contextlib.suppress(OSError):
-                kernel.request(kind, flags, bytes.fromhex(row))
+    for kind, row in lost:
+        flags = netlink.CREATE | (netlink.REPLACE if kind == _NEIGHBOUR else netlink.APPEND)
+        with contextlib.suppress(OSError):
+            kernel.request(kind, flags, bytes.fromhex(row))
 
 
 def _obstacles(kernel: Netlink, index: int, routes: list[bytes]) -> Iterator[str]:

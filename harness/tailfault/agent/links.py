@@ -1,4 +1,4 @@
-"""Reads the node's interfaces by plain netlink, so that a node that is only watched never loads pyroute2."""
+"""The node's interfaces as netlink spells them: reading them, and the few ways in which they are changed."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tailfault.agent.netlink import Netlink, attributes, text
+from tailfault.agent.netlink import CREATE, EXCLUSIVE, Netlink, attribute, attributes, nested, text
 
-_GET_LINK, _GET_ADDRESS = 18, 22
+_NEW_LINK, _DELETE_LINK, _GET_LINK, _GET_ADDRESS = 16, 17, 18, 22
 _LINK, _ADDRESS = struct.Struct("=BxHiII"), struct.Struct("=BBBBI")
-_HARDWARE_ADDRESS, _NAME, _MTU, _QUEUE_LENGTH, _STATS64 = 1, 3, 4, 13, 23
+_HARDWARE_ADDRESS, _NAME, _MTU, _MASTER, _QUEUE_LENGTH, _INFO, _STATS64 = 1, 3, 4, 10, 13, 18, 23
+_KIND = 1
+_NUMBER = struct.Struct("=I")
 _PEER_ADDRESS, _LOCAL_ADDRESS = 1, 2
 _UP, _CARRIER = 0x1, 0x10000
 _UNIVERSE = 0
@@ -39,6 +41,10 @@ class Device(NamedTuple):
     lost_in: int
     """Leaves out rx_dropped, which also counts frames that nobody here wanted."""
     lost_out: int
+    mtu: int = 0
+    is_up: bool = True
+    master: int = 0
+    """The number of its bridge or bond, if it has one."""
 
 
 def interfaces(route: Netlink) -> dict[str, Interface]:
@@ -69,4 +75,24 @@ def device(route: Netlink, name: str) -> Device:
     )
     has_link = flags & (_UP | _CARRIER) == _UP | _CARRIER
     address = fields.get(_HARDWARE_ADDRESS, b"").hex(":")
-    return Device(index, address, has_link, received, sent, bad_in + missed, bad_out + dropped_out)
+    counters = (received, sent, bad_in + missed, bad_out + dropped_out)
+    mtu, master = struct.unpack("=II", fields[_MTU] + fields.get(_MASTER, bytes(4)))
+    return Device(index, address, has_link, *counters, mtu, bool(flags & _UP), master)
+
+
+def set_state(route: Netlink, name: str, is_up: bool) -> None:
+    route.request(_NEW_LINK, 0, _LINK.pack(0, 0, 0, _UP if is_up else 0, _UP) + text(_NAME, name))
+
+
+def set_mtu(route: Netlink, name: str, mtu: int) -> None:
+    route.request(_NEW_LINK, 0, bytes(_LINK.size) + text(_NAME, name) + attribute(_MTU, _NUMBER.pack(mtu)))
+
+
+def add(route: Netlink, name: str, kind: str, queue_length: int) -> None:
+    """It is up from the start."""
+    settings = attribute(_QUEUE_LENGTH, _NUMBER.pack(queue_length)) + nested(_INFO, text(_KIND, kind))
+    route.request(_NEW_LINK, CREATE | EXCLUSIVE, _LINK.pack(0, 0, 0, _UP, _UP) + text(_NAME, name) + settings)
+
+
+def delete(route: Netlink, name: str) -> None:
+    route.request(_DELETE_LINK, 0, bytes(_LINK.size) + text(_NAME, name))

@@ -1,4 +1,7 @@
-"""Plain netlink, for what pyroute2 cannot encode (nftables, NFQUEUE, netem's models) or is too slow for."""
+"""Plain netlink.
+
+pyroute2 cannot encode owned tables, NFQUEUE or netem's models, and takes longer to import than all the agent.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ _ERROR, _DONE = 2, 3
 _NESTED = 0x8000
 _SOL_NETLINK, _CAP_ACK = 270, 10
 _DUMP_INTERRUPTED = 0x10
+_SO_MEMINFO = 55
+_DROPS = struct.Struct("=32xI")
 
 
 def attribute(kind: int, value: bytes) -> bytes:
@@ -47,6 +52,11 @@ def attributes(data: bytes) -> dict[int, bytes]:
 
 def message(kind: int, flags: int, body: bytes, sequence: int = 0) -> bytes:
     return HEADER.pack(HEADER.size + len(body), kind, flags | REQUEST, sequence, 0) + body
+
+
+def drops(receiver: socket.socket) -> int:
+    """How many messages or datagrams have found a socket's buffer full."""
+    return int(_DROPS.unpack(receiver.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size))[0])
 
 
 class Netlink:

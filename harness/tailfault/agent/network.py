@@ -2,58 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
-from pyroute2 import IPRoute, NetlinkError
-
-from tailfault.agent import links, netlink
+from tailfault.agent import links, netlink, routes
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.qdiscs import Qdiscs
 
-KERNEL_ERRORS = (OSError, NetlinkError, ChangeError)
+KERNEL_ERRORS = (OSError, ChangeError)
 """All that a call into the kernel may raise."""
 
 REROUTE_METRIC = 7
 LAB_ROUTE_METRIC = 100
 
-_UP = 1
-_BY_KERNEL, _LOCAL_TABLE = 2, 255
+_LANE_QUEUE_LENGTH = 1000
 
 
 class Network:
     def __init__(self) -> None:
-        self._route = IPRoute()
-        self._plain = netlink.Netlink(netlink.ROUTE)
+        self.kernel = netlink.Netlink(netlink.ROUTE)
         self.qdiscs = Qdiscs()
 
     def interfaces(self) -> dict[str, links.Interface]:
-        return links.interfaces(self._plain)
+        return links.interfaces(self.kernel)
 
     def mtu(self, name: str) -> int:
-        return int(self._route.get_links(socket.if_nametoindex(name))[0].get("IFLA_MTU"))
+        return links.device(self.kernel, name).mtu
+
+    def set_mtu(self, name: str, mtu: int) -> None:
+        links.set_mtu(self.kernel, name, mtu)
 
     def is_up(self, name: str) -> bool:
-        return bool(self._route.get_links(socket.if_nametoindex(name))[0]["flags"] & _UP)
+        return links.device(self.kernel, name).is_up
 
-    def set_link(self, name: str, **settings: object) -> None:
-        self._route.link("set", index=socket.if_nametoindex(name), **settings)
+    def set_state(self, name: str, is_up: bool) -> None:
+        links.set_state(self.kernel, name, is_up)
 
     def add_lane(self, name: str) -> None:
         """An ifb: a device that only queues what is sent through it, then puts it back on its way."""
-        self._route.link("add", ifname=name, kind="ifb", txqlen=1000)
-        self.set_link(name, state="up")
+        links.add(self.kernel, name, "ifb", _LANE_QUEUE_LENGTH)
 
     def delete_link(self, name: str) -> None:
-        self._route.link("del", index=socket.if_nametoindex(name))
+        links.delete(self.kernel, name)
 
-    def reroute(self, command: str, destination: str, gateway: str) -> None:
-        self._route.route(command, dst=destination, gateway=gateway, priority=REROUTE_METRIC)
+    def add_detours(self, destinations: Sequence[str], gateway: str) -> None:
+        for detour in _detours(tuple(destinations), gateway):
+            self.kernel.request(routes.NEW_ROUTE, netlink.CREATE | netlink.REPLACE, detour)
+
+    def delete_detours(self, destinations: Sequence[str], gateway: str) -> None:
+        for detour in _detours(tuple(destinations), gateway):
+            with contextlib.suppress(ProcessLookupError):  # the kernel's word for "no such route"
+                self.kernel.request(routes.DELETE_ROUTE, 0, detour)
 
     def gateway_to(self, address: str) -> str | None:
-        gateway: str | None = self._route.route("get", dst=address)[0].get("RTA_GATEWAY")
-        return gateway
+        return routes.way_to(self.kernel, address).address(routes.GATEWAY)
 
     def holder_of(self, address: str) -> str | None:
         """The interface that has this address."""
@@ -65,33 +71,40 @@ class Network:
     def depends_on(self, address: str, name: str) -> bool:
         """Whether this interface, or its bridge or bond, holds the address or is the way to it."""
         try:
-            way = self._route.route("get", dst=address)[0].get("RTA_OIF")
-        except NetlinkError:
+            way = routes.way_to(self.kernel, address).number(routes.OUT_INTERFACE)
+        except OSError:
             way = None
         holder = self.holder_of(address)
         index = socket.if_nametoindex(name)
         while index and index != way and socket.if_indextoname(index) != holder:
-            index = self._route.get_links(index)[0].get("IFLA_MASTER")
+            index = links.device(self.kernel, socket.if_indextoname(index)).master
         return bool(index)
 
     def addresses_and_routes(self, name: str) -> list[str]:
-        """A fact a line."""
+        """A fact a line. Journals hold these words, so a later release must spell them alike."""
         addresses = [f"{name} has address {address}" for address in self.interfaces()[name].addresses]
-        return addresses + [f"{name} has a {route}" for route in self._routes_through(name)]
-
-    def _routes_through(self, name: str) -> list[str]:
-        """In words, for comparing and for messages."""
-        index = socket.if_nametoindex(name)
-        return [
-            f"route to {row.get('RTA_DST') or 'default'}/{row['dst_len']}"
-            f" via {row.get('RTA_GATEWAY') or name} (table {row.get('RTA_TABLE')},"
-            f" metric {row.get('RTA_PRIORITY') or 0})"
-            for family in (socket.AF_INET, socket.AF_INET6)
-            for row in self._route.get_routes(family=family)
-            if row.get("RTA_OIF") == index and row.get("RTA_TABLE") != _LOCAL_TABLE
-            # The kernel brings its own IPv6 routes back by itself, in its own time.
-            if family == socket.AF_INET or row["proto"] != _BY_KERNEL
+        return addresses + [
+            f"{name} has a route to {route.address(routes.DESTINATION) or 'default'}/{route.destination_bits}"
+            f" via {route.address(routes.GATEWAY) or name} (table {route.number(routes.TABLE)},"
+            f" metric {route.number(routes.METRIC)})"
+            for route in self._routes_through(socket.if_nametoindex(name))
         ]
+
+    def _routes_through(self, index: int) -> list[routes.Entry]:
+        return [
+            route
+            for route in routes.listed(self.kernel)
+            if route.number(routes.OUT_INTERFACE) == index and not route.flags & routes.CLONED
+            if route.number(routes.TABLE) != routes.LOCAL_TABLE
+            # The kernel brings its own IPv6 routes back by itself, in its own time.
+            if route.family == socket.AF_INET or route.protocol != routes.BY_KERNEL
+        ]
+
+
+@functools.cache
+def _detours(destinations: tuple[str, ...], gateway: str) -> list[bytes]:
+    detours = [routes.route_via(destination, gateway, REROUTE_METRIC) for destination in destinations]
+    return [detour.encode(routes.MAIN_TABLE) for detour in detours]
 
 
 def can_forget_path_mtus() -> bool:

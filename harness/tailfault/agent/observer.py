@@ -26,8 +26,6 @@ QUIET_BEFORE_EDGE_S = 0.01
 class Observer:
     """Each order calls the method `_on_TYPE`."""
 
-    _refusals: tuple[type[Exception], ...] = (OSError, ChangeError)
-
     def __init__(self) -> None:
         self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, daemon=True)
@@ -90,7 +88,7 @@ class Observer:
     def _obey(self, order: Message) -> None:
         try:
             answer = getattr(self, f"_on_{order['type']}")(order)
-        except self._refusals as error:
+        except (OSError, ChangeError) as error:
             answer = {"type": "error", "message": str(error)}
         if answer:
             self._outbox.put(answer)

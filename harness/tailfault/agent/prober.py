@@ -20,8 +20,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 from tailfault.agent import links, netlink
-from tailfault.agent.helper import Selectable, ask_for_priority
+from tailfault.agent.helper import Selectable
 from tailfault.agent.lines import LineReader, Message, write_line
+from tailfault.agent.priority import ask_for_priority
 
 BODY = struct.Struct(">8sBxHId")
 """The token, ASKING or ANSWERING, the train (0 in a volley), the number, and how long the far end held it."""

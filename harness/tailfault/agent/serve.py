@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import socket
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tailfault.agent import journal
 from tailfault.agent.changes import ChangeError, Port
-from tailfault.agent.helper import Helper, ask_for_priority
+from tailfault.agent.helper import Helper
 from tailfault.agent.lines import Message
-from tailfault.agent.network import KERNEL_ERRORS, Network
+from tailfault.agent.network import Network
 from tailfault.agent.nftables import Tables
 from tailfault.agent.observer import QUIET_BEFORE_EDGE_S, Observer
+from tailfault.agent.priority import ask_for_priority
 from tailfault.agent.sampler import NODE
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
 
 _WINDING_DOWN_S = 0.05
+_TURN_S = 0.0002
+"""How long an edge may wait for another of our threads. Python's own default is 5 ms."""
 
 
 class Agent(Observer):
-    _refusals = KERNEL_ERRORS
-
     def __init__(self) -> None:
         super().__init__()
         self._network = Network()
@@ -112,13 +115,17 @@ class Agent(Observer):
         _require_net_admin()
         self._tenancy = Tenancy(self._network, order)
         self._lease_s = order["lease_s"]
-        return {"type": "prepared", **self._tenancy.install()}
+        installed = self._tenancy.install()
+        # Only now, so that the helpers (a CPU hog among them) do not inherit it.
+        ask_for_priority()
+        sys.setswitchinterval(_TURN_S)
+        gc.freeze()
+        return {"type": "prepared", **installed}
 
     def _on_start(self, order: Message) -> None:
         assert self._tenancy is not None
         self._timeline = self._tenancy.timeline(order["zero"])
         self._next_sample = time.monotonic()
-        ask_for_priority()
 
     def _on_cut_short(self, order: Message) -> None:
         for report in self._timeline.cut_short() if self._timeline else ():

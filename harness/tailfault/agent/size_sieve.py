@@ -10,9 +10,10 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from tailfault.agent.helper import Selectable, Work, go_first, serve
+from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
-from tailfault.agent.packet_queue import PacketQueue, payload_of
+from tailfault.agent.packet_queue import PacketQueue, id_of, payload_of
+from tailfault.agent.priority import go_first
 
 _QUOTED_BYTES = 128
 _DONT_FRAGMENT = 0x40
@@ -30,14 +31,14 @@ class SizeSieve(Work):
         return {"queue": self._queue.number}
 
     def tally(self) -> Message:
-        return {"seen": self._queue.last_id, "missed": self._queue.missed, "dropped": self._dropped}
+        return {**self._queue.tally(), "dropped": self._dropped}
 
     def readable(self) -> Sequence[Selectable]:
         return (self._queue,)
 
     def advance(self) -> None:
-        for packet, data in self._queue.arrivals():
-            head = payload_of(data)
+        for message in self._queue.arrivals().messages:
+            packet, head = id_of(message), payload_of(message)
             is_ipv4 = head[0] >> 4 == 4
             length = int.from_bytes(head[2:4], "big") if is_ipv4 else 40 + int.from_bytes(head[4:6], "big")
             # A router that answers would also fragment what allows it, so that still arrives.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,10 @@ from tailfault.agent.network import KERNEL_ERRORS
 from tailfault.agent.switches.switch import Switch
 
 _SAME_INSTANT_S = 1e-6
+_NOTICE_S = 0.3
+"""How long before its step a switch is told to get ready."""
+_QUIET_S = 0.005
+"""This near to an edge, none is."""
 
 
 class _Edge(NamedTuple):
@@ -55,13 +60,9 @@ class Timeline:
             self._flip_together()
         for step in self._on():
             self._try(step, self._switches[step.number].keep_time)
-        over = [
-            each
-            for each in self._ended
-            if not self._try(each[0], self._switches[each[0].number].is_winding_down)
-        ]
-        self._ended = [each for each in self._ended if each not in over]
-        return [self._report(*each) for each in over]
+        reports = self._reports()
+        self._give_notice()
+        return reports
 
     def trigger(self, number: int) -> None:
         """A word that comes too late for its step does nothing."""
@@ -79,6 +80,29 @@ class Timeline:
 
     def _on(self) -> list[Step]:
         return [each.step for each in self._progress.values() if self._now_s() < each.step.end_s]
+
+    def _reports(self) -> list[Message]:
+        ended, self._ended, reports = self._ended, [], []
+        for step, edge, ended_s in ended:
+            if self._try(step, self._switches[step.number].is_winding_down):
+                self._ended.append((step, edge, ended_s))
+            else:
+                reports.append(self._report(step, edge, ended_s))
+        return reports
+
+    def _give_notice(self) -> None:
+        """To each switch whose next edge turns it on. One that fails now will fail then, and say so."""
+        told: set[Switch[Any]] = set()
+        for edge in self._edges:
+            now_s = self._now_s()
+            if edge.at_s > now_s + _NOTICE_S or self._edges[0].at_s < now_s + _QUIET_S:
+                return
+            step = edge.leaving or edge.entering
+            if step and (switch := self._switches[step.number]) not in told:
+                told.add(switch)
+                if edge.leaving is None:
+                    with contextlib.suppress(*KERNEL_ERRORS):
+                        switch.get_ready(step.change)
 
     def _flip_together(self) -> None:
         """Flips every switch of the next instant, and only then reads them back."""

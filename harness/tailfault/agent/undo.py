@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import errno
+import glob
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-from pyroute2 import NetlinkError
 
 from tailfault.agent import link_state, nftables
 from tailfault.agent.changes import ChangeError
@@ -34,11 +32,13 @@ def delete_lane(network: Network, name: str) -> None:
 
 def restore_mtu(network: Network, interface: str, mtu: int) -> None:
     if network.mtu(interface) != mtu:
-        network.set_link(interface, mtu=mtu)
+        network.set_mtu(interface, mtu)
 
 
 def bring_up(network: Network, interface: str, marker: str) -> None:
     """Only if the marker says that we have it down: at any other time its state is the operator's."""
+    for draft in Path(marker).parent.glob(f"{glob.escape(Path(marker).stem)}.*.draft"):
+        draft.unlink(missing_ok=True)
     with contextlib.suppress(FileNotFoundError):
         link_state.Outage(**json.loads(Path(marker).read_text())).end(network)
         Path(marker).unlink()
@@ -50,12 +50,7 @@ def restore_bottleneck(network: Network, interface: str, bytes_per_s: int, limit
 
 
 def delete_routes(network: Network, destinations: list[str], gateway: str) -> None:
-    for destination in destinations:
-        try:
-            network.reroute("del", destination, gateway)
-        except NetlinkError as error:
-            if error.code != errno.ESRCH:
-                raise
+    network.delete_detours(destinations, gateway)
 
 
 def delete_policy(network: Network, table: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tailfault.agent import policy
 from tailfault.agent.changes import ChangeError, Divert, Port, Selector, Throttle
+from tailfault.agent.routes import route_via
 from tailfault.agent.switches.bottleneck import QueueSwitch, Shaper
 from tailfault.agent.switches.routing import Routing
 from tailfault.agent.switches.switch import Site, TapSwitch
@@ -99,7 +100,7 @@ class DivertSwitch(TapSwitch[Divert]):
         self._usual = _meter(self.site, Port(self.first.instead_of), self.first.scope)
 
     def engage(self, change: Divert, for_s: float) -> None:
-        routes = [policy.route_via(destination, change.gateway) for destination in change.destinations]
+        routes = [route_via(destination, change.gateway) for destination in change.destinations]
         self._routing.apply(routes, policy.rules_for(change.scope))
         super().engage(change, for_s)
         self._usual.open()

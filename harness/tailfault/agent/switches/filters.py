@@ -82,6 +82,8 @@ class QueueTally:
             raise ChangeError(
                 f"it could not keep up, and {fresh['missed']} of {fresh['seen']} packets passed untouched"
             )
+        if fresh["overflows"]:
+            raise ChangeError("it had to hold a million packets at once, so some may have passed untouched")
         return fresh
 
 

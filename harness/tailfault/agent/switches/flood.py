@@ -9,6 +9,8 @@ from tailfault.agent.switches.switch import Switch
 
 
 class FloodSwitch(Switch[Flood]):
+    _has_dialled = False
+
     def install(self) -> None:
         sink = self.site.sinks[self.first.to]
         self._source = self.site.start_helper(
@@ -20,7 +22,13 @@ class FloodSwitch(Switch[Flood]):
             congestion_control=self.first.congestion_control if self.first.protocol == "tcp" else None,
         )
 
+    def get_ready(self, change: Flood) -> None:
+        if not self._has_dialled:
+            self._has_dialled = True
+            self._source.tell("dial", flows=change.flows)
+
     def engage(self, change: Flood, for_s: float) -> None:
+        self._has_dialled = False
         self._source.tell("flood", flows=change.flows, bits_per_s=change.bits_per_s)
 
     def release(self) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import socket
+import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from tailfault.agent import matches
 from tailfault.agent.changes import ChangeError, Impair, Queue, Step
@@ -45,6 +45,7 @@ class ImpairSwitch(TapSwitch[Impair]):
             seed=f"{self.site.seed} {self.fault} {self.port}",
             copies=any(change.duplicate or change.corrupt for change in self.changes),
             segments=any(change.loss or change.reorder for change in self.changes),
+            stamped=self.port.ingress and not self._shares_its_port(),
         )
         self._tally = QueueTally(self._line)
         self.install_tap(at_port(self.port), matches.queue_to(self._line.greeting["queue"]))
@@ -93,7 +94,7 @@ class ImpairSwitch(TapSwitch[Impair]):
 
     def retune(self, change: Impair, for_s: float) -> None:
         if self._line:
-            self._line.tell("tune", for_s=for_s, **_settings(change))
+            self._line.tell("tune", began=time.monotonic(), for_s=for_s, **_settings(change))
         else:
             self.site.network.qdiscs.set_netem(self._lane, change)
 
@@ -115,4 +116,4 @@ class ImpairSwitch(TapSwitch[Impair]):
 
 
 def _settings(change: Impair) -> dict[str, float]:
-    return {key: value for key, value in asdict(change).items() if key not in ("port", "scope")}
+    return {key: value for key, value in vars(change).items() if key not in ("port", "scope")}

@@ -62,7 +62,7 @@ class MtuSwitch(_RefusingSwitch[Mtu]):
         self._muzzle.open()
         super().engage(change, for_s)
         self.held()[self.fault] = change
-        self.site.network.set_link(self.port.interface, mtu=self._wanted_mtu())
+        self.site.network.set_mtu(self.port.interface, self._wanted_mtu())
 
     def check_engaged(self, change: Mtu) -> None:
         self._muzzle.expect(is_open=True)
@@ -70,7 +70,7 @@ class MtuSwitch(_RefusingSwitch[Mtu]):
 
     def release(self) -> None:
         self.held().pop(self.fault, None)
-        self.site.network.set_link(self.port.interface, mtu=self._wanted_mtu())
+        self.site.network.set_mtu(self.port.interface, self._wanted_mtu())
         super().release()
         self._muzzle.close()
 
@@ -99,6 +99,8 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
             )
         link_state.Outage.foresee(site.network, interface)  # refuses now what it could not restore
         self._marker = journal_folder() / f"{site.token}-{interface}.down" if site.journalled else None
+        self._draft = journal_folder() / f"{site.token}-{interface}.{site.new_name()}.draft"
+        self._forecast: link_state.Forecast | None = None
         self._lately: deque[Counter[str]] = deque(maxlen=_SAMPLES_OF_A_SECOND)
         self._just_before: Counter[str] = Counter()
 
@@ -110,16 +112,19 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
     def install(self) -> None:
         self.install_meters()
 
+    def get_ready(self, change: LinkDown) -> None:
+        if not self.held():
+            self._foresee()
+
     def engage(self, change: LinkDown, for_s: float) -> None:
         super().engage(change, for_s)
         if not self.held():
-            outage = link_state.Outage.foresee(self.site.network, self.port.interface)
-            self.site.shared[link_state.Outage, self.port.interface] = outage
+            self.site.shared[link_state.Outage, self.port.interface] = self._foresee()
+            self._drop_forecast()
             if self._marker:
-                self._marker.with_suffix(".draft").write_text(json.dumps(asdict(outage)))
-                self._marker.with_suffix(".draft").rename(self._marker)
+                self._draft.rename(self._marker)
         self.held()[self.fault] = change
-        self.site.network.set_link(self.port.interface, state="down")
+        self.site.network.set_state(self.port.interface, is_up=False)
 
     def check_engaged(self, change: LinkDown) -> None:
         self._check_state()
@@ -147,6 +152,21 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
     def check_released(self) -> None:
         self._check_state()
 
+    def _foresee(self) -> link_state.Outage:
+        """Leaves a draft of the marker that is true now. An earlier one serves if nothing has changed."""
+        if self._forecast is None or not self._forecast.still_holds():
+            self._drop_forecast()
+            forecast = link_state.Forecast(self.site.network, self.port.interface)
+            if self._marker:
+                self._draft.write_text(json.dumps(asdict(forecast.outage)))
+            self._forecast = forecast
+        return self._forecast.outage
+
+    def _drop_forecast(self) -> None:
+        if self._forecast:
+            self._forecast.close()
+        self._forecast = None
+
     def _check_state(self) -> None:
         if self.site.network.is_up(self.port.interface) == bool(self.held()):
             raise ChangeError(f"{self.port.interface} reads back as {'up' if self.held() else 'down'}")
@@ -165,15 +185,14 @@ class RerouteSwitch(TapSwitch[Reroute]):
 
     def engage(self, change: Reroute, for_s: float) -> None:
         super().engage(change, for_s)
-        for destination in change.destinations:
-            self.site.network.reroute("replace", destination, change.gateway)
+        self.site.network.add_detours(change.destinations, change.gateway)
 
     def check_engaged(self, change: Reroute) -> None:
         if not all(self._moved()):
             raise ChangeError(f"traffic is not routed via {change.gateway}")
 
     def release(self) -> None:
-        undo.perform(self.site.network, self.undos()[0])
+        self.site.network.delete_detours(self.first.destinations, self.first.gateway)
         super().release()
 
     def check_released(self) -> None:

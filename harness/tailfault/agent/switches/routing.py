@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from tailfault.agent import policy, undo
 from tailfault.agent.changes import ChangeError, SegmentLimit, Sysctl
 from tailfault.agent.network import can_write_sysctl, read_sysctl, write_sysctl
-from tailfault.agent.policy import Entry, PolicyTable
+from tailfault.agent.policy import PolicyTable
+from tailfault.agent.routes import Entry
 from tailfault.agent.switches.switch import Site, Switch
 from tailfault.agent.tap import at_output
 from tailfault.agent.undo import Undo, plan_undo

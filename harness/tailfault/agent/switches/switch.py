@@ -82,6 +82,9 @@ class Switch(Generic[ChangeType]):
     def install(self) -> None:
         pass
 
+    def get_ready(self, change: ChangeType) -> None:
+        """Does what it can ahead of `engage`, which must manage without. Called repeatedly until then."""
+
     def engage(self, change: ChangeType, for_s: float) -> None:
         pass
 
