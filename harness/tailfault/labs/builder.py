@@ -3,21 +3,16 @@
 import contextlib
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from pyroute2 import IPRoute
-
-from tailfault.agent import matches, nftables
-from tailfault.agent.network import KERNEL_ERRORS, LAB_ROUTE_METRIC
+from tailfault.agent import links, matches, nftables
+from tailfault.agent.netlink import ROUTE, Netlink
 from tailfault.agent.qdiscs import Bottleneck, Qdiscs
-from tailfault.labs import wiring
+from tailfault.labs import plumbing, wiring
 from tailfault.labs.wiring import Cable
 from tailfault.nodes import namespaces
 
-__all__ = ["KERNEL_ERRORS", "Builder"]
-
-_PERMANENT = 0x80
 _SYSCTLS = {
     "ipv4/ip_forward": "1",
     "ipv4/conf/all/rp_filter": "0",  # the two ends of a protection switch don't move in the same instant
@@ -38,53 +33,45 @@ class Builder:
 
     def wire(self, cables: Sequence[Cable]) -> None:
         for cable in cables:
-            near, far = (self._end(cable, node) for node in cable.ends)
-            with self._inside(cable.ends[0]) as route:
-                route.link(
-                    "add", kind="veth", peer={**far, "net_ns_fd": self.networks[cable.ends[1]]}, **near
-                )
+            with self._inside(cable.ends[0]) as kernel:
+                near, far = (_veth_end(cable, node) for node in cable.ends)
+                plumbing.add_veth(kernel, near, far, self.networks[cable.ends[1]])
         for node in self.networks:
-            with self._inside(node) as route:
-                route.link("set", index=socket.if_nametoindex("lo"), state="up")
-                for cable in cables:
-                    if node in cable.ends:
-                        self._plug(route, node, cable)
-                if any(node in cable.ends and not cable.icmp for cable in cables):
+            own = [cable for cable in cables if node in cable.ends]
+            with self._inside(node) as kernel:
+                links.set_state(kernel, "lo", is_up=True)
+                for cable in own:
+                    self._plug(kernel, node, cable)
+                if not all(cable.icmp for cable in own):
                     _muzzle()
                 for subnet, cable in wiring.routes(node, cables).items():
-                    self._route(route, subnet, gateway=cable.address(cable.other_end(node)))
+                    gateway = cable.address(cable.other_end(node))
+                    plumbing.add_route(kernel, subnet, cable.name, gateway, self.congestion_control)
 
-    def _end(self, cable: Cable, node: str) -> dict[str, object]:
-        # Different indexes at the two ends make the kernel report a carrier at once, not within a second.
-        index = 1000 + 2 * cable.number + cable.ends.index(node)
-        return {"ifname": cable.name, "address": cable.hardware_address(node), "index": index}
-
-    def _plug(self, route: IPRoute, node: str, cable: Cable) -> None:
-        index, peer = socket.if_nametoindex(cable.name), cable.other_end(node)
-        mtu = cable.mtu(node)
+    def _plug(self, kernel: Netlink, node: str, cable: Cable) -> None:
+        peer, mtu = cable.other_end(node), cable.mtu(node)
         # One segment a packet, as on a wire: veth lets a GSO packet past its MTU, and loses it whole.
-        route.link("set", index=index, state="up", mtu=mtu, gso_max_segs=1)
-        route.addr("add", index=index, address=cable.address(node), prefixlen=24)
+        plumbing.send_single_segments(kernel, cable.name)
+        links.set_state(kernel, cable.name, is_up=True)
+        plumbing.add_address(kernel, cable.name, cable.address(node), prefix_bits=24)
         # ARP asks only once a second, which would stretch every outage.
-        neighbour = {"dst": cable.address(peer), "lladdr": cable.hardware_address(peer)}
-        route.neigh("replace", ifindex=index, state=_PERMANENT, **neighbour)
-        self._route(route, f"{cable.address(peer)}/32", oif=index, scope="link")
+        plumbing.pin_neighbour(kernel, cable.name, cable.address(peer), cable.hardware_address(peer))
+        plumbing.add_route(kernel, f"{cable.address(peer)}/32", cable.name, None, self.congestion_control)
         if cable.bits_per_s:
             bytes_per_s = int(cable.bits_per_s / 8)
             limit = max(int(bytes_per_s * cable.buffer_s), 4 * mtu)
             with contextlib.closing(Qdiscs()) as qdiscs:
                 qdiscs.set_bottleneck(cable.name, Bottleneck(bytes_per_s, limit), mtu)
 
-    def _route(self, route: IPRoute, destination: str, **way: object) -> None:
-        # Only the first namespace may make any algorithm its default, so routes pin it instead.
-        metrics = {"cc_algo": self.congestion_control}
-        route.route("add", dst=destination, priority=LAB_ROUTE_METRIC, metrics=metrics, **way)
-
-    @contextlib.contextmanager
-    def _inside(self, node: str) -> Iterator[IPRoute]:
+    def _inside(self, node: str) -> "contextlib.closing[Netlink]":
         namespaces.join(self.networks[node])
-        with IPRoute() as route:
-            yield route
+        return contextlib.closing(Netlink(ROUTE))
+
+
+def _veth_end(cable: Cable, node: str) -> plumbing.VethEnd:
+    # Different indexes at the two ends make the kernel report a carrier at once, not within a second.
+    index = 1000 + 2 * cable.number + cable.ends.index(node)
+    return plumbing.VethEnd(cable.name, index, cable.hardware_address(node), cable.mtu(node))
 
 
 def _muzzle() -> None:
