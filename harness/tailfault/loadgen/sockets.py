@@ -24,6 +24,8 @@ OUR_OWN_ERRORS = frozenset(
 )
 """We ran out of descriptors, memory or ports, which says nothing about the service."""
 
+READ_BYTES = 65536
+
 LOCAL_PORTS = range(32768, 65536)
 LOCUSTFILE_PORTS = range(16384, 32768)
 _PORT_TRIES = 200

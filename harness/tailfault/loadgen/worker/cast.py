@@ -85,6 +85,7 @@ def _pipeline(name: str, job: Message, routes: Mapping[str, Route], ledger: Ledg
     steps = []
     for stage in job["stages"]:
         order, pool = Order.from_message(stage), _pool(stage, routes)
+        pool.sweeper = None  # the next stage must not wait for a round
         shape = (frozenset(stage["after"]), stage["copies"], stage["retries"])
         steps.append(Step(stage["stage"], order, pool.send, *shape))
     return PipelineCaller(name, job["timeout_s"], steps, ledger)

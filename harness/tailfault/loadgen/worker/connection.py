@@ -14,24 +14,20 @@ from tailfault.loadgen.tcp_info import Meter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
 from tailfault.loadgen.worker.exchange import Exchange, Order
+from tailfault.loadgen.worker.peer import Peer, failure_to_connect
+from tailfault.loadgen.worker.sweeper import Sweeper
 from tailfault.records import Outcome
 
-_READ_BYTES = 65536
 
-
-class Pool:
+class Pool(Peer):
     """One workload's connections to one address."""
 
     def __init__(
         self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
     ) -> None:
-        self.address = address
-        self.tls_terms = tls_terms
-        self.ports = ports
+        super().__init__(address, tls_terms, ports)
         self.idle: dict[Connection, None] = {}
         """In the order in which they fell idle. The newest has the warmest congestion window."""
-        if tls_terms:
-            tls.prepare(tls_terms)  # slow the first time, so not left to a request
 
     def send(self, exchange: Exchange) -> None:
         while self.idle:
@@ -55,14 +51,7 @@ class Pool:
         try:
             sock = sockets.begin_connecting(self.address, self.ports)
         except OSError as error:
-            if error.errno in sockets.OUR_OWN_ERRORS:
-                outcome, message = (
-                    Outcome.NOT_SENT,
-                    f"the generator could not open a socket: {error.strerror}",
-                )
-            else:
-                outcome, message = Outcome.CONNECT_ERROR, f"could not connect: {error.strerror}"
-            exchange.fail(outcome, message, time.monotonic())
+            exchange.fail(*failure_to_connect(error), time.monotonic())
         else:
             Connection(self, sock, exchange)
 
@@ -80,6 +69,8 @@ class Connection:
         self._written = 0
         self._reused = False
         self._write_problem: str | None = None
+        self._sweeper: Sweeper | None = None
+        """It reads in `_reader`'s place, from a stream's first token to its end."""
         loop = gevent.get_hub().loop
         self._reader = loop.io(sock.fileno(), READ)
         self._writer = loop.io(sock.fileno(), WRITE)
@@ -89,7 +80,7 @@ class Connection:
     def is_quiet(self) -> bool:
         """False if the server has closed it, or spoken out of turn, since the loop last looked."""
         try:
-            received = self._socket.recv(_READ_BYTES)
+            received = self._socket.recv(sockets.READ_BYTES)
         except BlockingIOError:
             return True
         except OSError:
@@ -103,23 +94,30 @@ class Connection:
 
     def close(self) -> None:
         self._pool.idle.pop(self, None)
+        self._leave_the_sweeper()
         self._reader.close()
         self._writer.close()
         if self._exchange is None:
             self._socket.close()
         else:
-            self._account_for(self._exchange, time.monotonic())
+            self._account_for(self._exchange)
             self._exchange.carrier = None
             self._exchange = None
             sockets.abort(self._socket)
 
-    def _account_for(self, exchange: Exchange, now: float) -> None:
+    def _leave_the_sweeper(self) -> None:
+        if self._sweeper:
+            self._sweeper.remove(self._socket)
+            self._sweeper = None
+            self._reader.start(self._read)
+
+    def _account_for(self, exchange: Exchange) -> None:
         if not exchange.sent:
             exchange.tcp = self._meter.read()
             return
         answer, written = exchange.answer, exchange.written
         exchange.tcp = self._meter.read(
-            now - written,
+            time.monotonic() - written,
             None if answer.began_s is None else answer.began_s - written,
             None if answer.server_ms is None else answer.server_ms / 1000,
         )
@@ -145,7 +143,7 @@ class Connection:
             self._established(exchange)
         else:
             self._tls = tls.Tls(self._pool.tls_terms)
-            self._decrypt(self._tls, exchange, b"")
+            self._decrypt(self._tls, exchange, b"", time.monotonic())
 
     def _established(self, exchange: Exchange) -> None:
         if self._tls:
@@ -201,7 +199,10 @@ class Connection:
                 self.close()
             return
         try:
-            received = self._socket.recv(_READ_BYTES)
+            if self._sweeper:
+                received, arrived = self._sweeper.receive(self._socket)
+            else:
+                received, arrived = self._socket.recv(sockets.READ_BYTES), time.monotonic()
         except BlockingIOError:
             return
         except OSError as error:
@@ -210,11 +211,11 @@ class Connection:
         if not received:
             self._lost(exchange, None)
         elif self._tls is None:
-            self._take(exchange, received)
+            self._take(exchange, received, arrived)
         else:
-            self._decrypt(self._tls, exchange, received)
+            self._decrypt(self._tls, exchange, received, arrived)
 
-    def _decrypt(self, session: tls.Tls, exchange: Exchange, received: bytes) -> None:
+    def _decrypt(self, session: tls.Tls, exchange: Exchange, received: bytes, arrived: float) -> None:
         was_established = session.established
         try:
             plain = session.decrypt(received)
@@ -225,25 +226,29 @@ class Connection:
         if session.established and not was_established and not session.closed:
             self._established(exchange)
         if plain and self._exchange is exchange:
-            self._take(exchange, plain)
+            self._take(exchange, plain, arrived)
         if session.closed and self._exchange is exchange:
             self._lost(exchange, None)
 
-    def _take(self, exchange: Exchange, received: bytes) -> None:
-        now = time.monotonic()
+    def _take(self, exchange: Exchange, received: bytes, arrived: float) -> None:
         answer = exchange.answer
-        answer.feed(received, now)
+        answer.feed(received, arrived)
         if answer.verdict is None:
+            if not self._sweeper and self._pool.sweeper and answer.stream and answer.stream.times.chunks:
+                self._reader.stop()
+                self._sweeper = self._pool.sweeper
+                self._sweeper.add(self._socket, self._read)
             return
+        self._leave_the_sweeper()
         if not self._unsent:
-            self._account_for(exchange, now)
+            self._account_for(exchange)
             self._exchange = None
         if answer.reusable and not self._unsent and not (self._tls and self._tls.closed):
             self._reused = True
             self._pool.idle[self] = None
         else:
             self.close()
-        exchange.end(now)
+        exchange.end(arrived)
 
     def _lost(self, exchange: Exchange, problem: str | None) -> None:
         """`problem` is None when the server closed in good order."""

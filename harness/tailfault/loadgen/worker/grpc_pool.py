@@ -21,30 +21,26 @@ from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
 from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.http2 import Session, split_request
+from tailfault.loadgen.worker.peer import Peer, failure_to_connect
 from tailfault.records import Outcome
 
-_READ_BYTES = 65536
 _WRITE_BYTES = 65536
 """How far framing runs ahead of the socket, and so the most that a cancelled call leaves with us."""
 _FRAME_HEADER_BYTES = 9
 _USUAL_STREAM_LIMIT = 100
 
 
-class GrpcPool:
+class GrpcPool(Peer):
     """One workload's connections to one address. Calls share one until it has no stream to spare."""
 
     def __init__(
         self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
     ) -> None:
-        self.address = address
-        self.tls_terms = tls_terms
-        self.ports = ports
+        super().__init__(address, tls_terms, ports)
         self.stream_limit = _USUAL_STREAM_LIMIT
         """What the server last said, which a new connection goes by until it hears for itself."""
         self.channels: dict[Channel, None] = {}
         """Those that take new calls."""
-        if tls_terms:
-            tls.prepare(tls_terms)  # slow the first time, so not left to a call
 
     def send(self, exchange: Exchange) -> None:
         self.place(Call(exchange, secure=self.tls_terms is not None))
@@ -61,10 +57,7 @@ class GrpcPool:
         try:
             channel = channel or Channel(self)
         except OSError as error:
-            if error.errno in sockets.OUR_OWN_ERRORS:
-                call.end(Outcome.NOT_SENT, f"the generator could not open a socket: {error.strerror}")
-            else:
-                call.end(Outcome.CONNECT_ERROR, f"could not connect: {error.strerror}")
+            call.end(*failure_to_connect(error))
         else:
             channel.carry(call)
 
@@ -205,7 +198,7 @@ class Channel:
 
     def _read(self) -> None:
         try:
-            received = self._socket.recv(_READ_BYTES)
+            received = self._socket.recv(sockets.READ_BYTES)
         except BlockingIOError:
             return
         except OSError as error:

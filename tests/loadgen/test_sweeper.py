@@ -1,0 +1,57 @@
+"""A token that is read late keeps the time at which it came, unless it may have been held up since."""
+
+import socket
+import time
+
+import gevent  # noqa: TID251  (unlike Locust, it patches nothing when it is imported)
+import pytest
+
+from tailfault.loadgen.worker.sweeper import Sweeper
+
+HELD_S = 0.3
+
+
+@pytest.fixture
+def ends():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+        listener.accept()[0] as server,
+    ):
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield client, server
+
+
+def lateness_of_a_second_token(client, server, meanwhile):
+    """It is sent while the first is being read, and the loop is then held up."""
+    sweeper, stamps, sent = Sweeper(), [], []
+
+    def read():
+        stamps.append(sweeper.receive(client)[1])
+        if not sent:
+            sent.append(time.monotonic())
+            server.send(b"2")
+            time.sleep(HELD_S)
+            meanwhile()
+
+    sweeper.add(client, read)
+    time.sleep(HELD_S)  # the kernel takes a moment to begin stamping
+    server.send(b"1")
+    while len(stamps) < 2:
+        gevent.sleep(0.01)
+    sweeper.remove(client)
+    return stamps[1] - sent[0]
+
+
+def test_a_token_that_waits_for_its_round_has_the_kernels_stamp(ends):
+    assert -0.01 < lateness_of_a_second_token(*ends, lambda: None) < HELD_S / 2
+
+
+@pytest.mark.parametrize("step_s", [60, -60])
+def test_a_stamp_from_outside_the_round_is_not_believed(ends, monkeypatch, step_s):
+    wall = time.time
+
+    def step():
+        monkeypatch.setattr(time, "time", lambda: wall() + step_s)
+
+    assert HELD_S <= lateness_of_a_second_token(*ends, step) < 30
