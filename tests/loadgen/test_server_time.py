@@ -11,7 +11,8 @@ from tailfault.loadgen.answer import Answer
 from tailfault.loadgen.chat_stream import ChatStream
 from tailfault.loadgen.server_time import HEADERS, reported_ms
 from tailfault.loadgen.whole_completion import WholeCompletion
-from tests.loadgen.server import event, token
+from tailfault.loadgen.worker.exchange import Exchange, Order
+from tests.loadgen.server import DONE, STREAM_HEAD, event, token
 
 
 @pytest.mark.parametrize(
@@ -70,3 +71,16 @@ def test_llama_cpps_timings_end_at_a_streams_first_token(timings, streamed, whol
     completion.feed(json.dumps({"choices": [{"text": "a"}], "timings": timings}).encode(), 0.0)
     assert stream.verdict_at_end().outcome == completion.verdict_at_end().outcome == "ok"
     assert (stream.server_ms, completion.server_ms) == (streamed, whole)
+
+
+@pytest.mark.parametrize(("first_token_s", "expected_ms"), [(1.0, 3), (1.5, math.nan)])
+def test_a_streams_header_counts_only_if_it_came_with_the_first_token(first_token_s, expected_ms):
+    order = Order("chat", "POST", None, 5.0, True, frozenset({200}), ())
+    exchange = Exchange(order, 0, b"?", 0.9, 0.9, ChatStream(), lambda _: None)
+    exchange.sent = 1
+    exchange.answer.feed(STREAM_HEAD + b"x-envoy-upstream-service-time: 3\r\n\r\n", 1.0)
+    exchange.answer.feed(token() + DONE, first_token_s)
+    exchange.answer.closed(None)
+    exchange.end(first_token_s)
+
+    assert exchange.phases()[-1] == pytest.approx(expected_ms, nan_ok=True)

@@ -19,6 +19,7 @@ Phases = tuple[float, float, float, float, float]
 NO_PHASES: Phases = (nan, nan, nan, nan, nan)
 
 _WORTH_RETRYING = (408, 429)
+_TOGETHER_S = 0.001
 
 
 @dataclass(frozen=True, repr=False)
@@ -165,9 +166,10 @@ class Exchange:
         else:
             upload_ms, wait_ms = (answered - mark) * 1000, nan if answer.began_s is None else 0.0
 
-        server_ms = answer.server_ms
-        if server_ms is None and answer.stream:
-            server_ms = answer.stream.server_ms
+        server_ms, stream = answer.server_ms, answer.stream
+        # A header that left before the first token knows nothing of the wait for it.
+        if stream and (server_ms is None or stream.times.first_s > answered + _TOGETHER_S):
+            server_ms = stream.server_ms
         # More than the request took, give or take rounding, is in another unit or comes from a cache.
         if server_ms is None or server_ms > whole_ms + 1:
             server_ms = nan
