@@ -52,9 +52,13 @@ class Line:
 def lay_line(pipe: Pipe) -> Line:
     """Every master or worker runner that this process makes from now on speaks through the pipe."""
     line = Line(pipe)
-    vars(runners).update(
-        rpc=SimpleNamespace(Server=lambda *_: line, Client=lambda *_: line), WORKER_REPORT_INTERVAL=_REPORT_S
-    )
+    ours = {
+        "rpc": SimpleNamespace(Server=lambda *_: line, Client=lambda *_: line),
+        "WORKER_REPORT_INTERVAL": _REPORT_S,
+    }
+    if not ours.keys() <= vars(runners).keys():  # its master would then listen on every address
+        raise SystemExit("this version of Locust is not one that tailfault can use")
+    vars(runners).update(ours)
     return line
 
 
