@@ -8,6 +8,7 @@ Each file is made up, and spans a day. A connection is a handshake, two full seg
 """
 
 import argparse
+import gc
 import struct
 import tempfile
 from pathlib import Path
@@ -68,6 +69,7 @@ def write(path: Path, kind: str, size: int) -> None:
 
 
 def read(path: Path) -> str:
+    gc.set_threshold(100_000, 20, 20)  # as the command line does
     shares: list[float] = []
     evidence = read_capture(path, shares.append)
     return (

@@ -1,7 +1,8 @@
 """Streams the frames of a pcap or pcapng file through scapy, and tells how the file ended.
 
 scapy stops alike at the end, at a cut and at damage, and it believes the lengths that a file declares. So it
-reads through a stream of ours, which refuses a huge read and knows whether the bytes ran out.
+reads through a stream of ours, which refuses a huge read and knows whether the bytes ran out. A plain
+pcap's records are only a header and a frame, and are cut from large reads here, which is three times as fast.
 """
 
 import gzip
@@ -15,14 +16,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tailfault.errors import BadInput
+from tailfault.workloads.pcap import MAGIC
 
 Frame = tuple[float, int, bytes, int]
 """Its time, link type, bytes and length on the wire."""
 
-_MAGICS = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d", b"\x0a\x0d\x0d\x0a")
 _MOST_RECORD_BYTES, _MOST_INTERFACES = 16 << 20, 4096
 _INTERFACE_BLOCK, _PACKET_BLOCKS, _SMALLEST_BLOCK = 1, (2, 3, 6), 12
-_PROGRESS_BYTES = 1 << 20
+_RECORD_HEADER_BYTES = 16
+_READ_BYTES, _PROGRESS_BYTES = 1 << 15, 1 << 20
 
 
 @dataclass
@@ -45,11 +47,12 @@ class _Stream:
         )
         self.position, self.last, self.ran_out, self.is_cut = 0, b"", False, False
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int, at_most: bool = False) -> bytes:
+        """With `at_most` it gives what is at hand, so that nothing before a gzip file's cut is lost."""
         if not 0 <= size <= _MOST_RECORD_BYTES:
             raise _Damage
         try:
-            data = self._source.read(size)
+            data = self._source.read1(size) if at_most else self._source.read(size)
         except EOFError:
             data, self.is_cut = b"", True
         except (zlib.error, gzip.BadGzipFile):
@@ -63,13 +66,15 @@ class _Stream:
 
 
 def is_capture(path: Path) -> bool:
-    """By its first bytes, whatever its name."""
+    """By its first bytes, whatever its name. A pipe is none, since to open one is to wait for its writer."""
+    if not path.is_file():
+        return False
     try:
         with path.open("rb") as file:
             magic = _Stream(file).read(4)
     except (OSError, _Damage):
         return False
-    return magic in _MAGICS or magic[::-1] in _MAGICS
+    return magic in MAGIC
 
 
 def read_frames(path: Path, reading: Reading) -> Iterator[Frame]:
@@ -107,15 +112,24 @@ def read_frames(path: Path, reading: Reading) -> Iterator[Frame]:
 
 def _records(reader: Any, stream: _Stream) -> Iterator[Frame]:
     # The upper bits of the link type tell of frame checksums.
-    tick_s, link_type, whole_at = 1e-9 if reader.nano else 1e-6, reader.linktype & 0xFFFF, stream.position
-    for frame, (seconds, ticks, wire_bytes, kept_bytes) in reader:
-        if kept_bytes > _MOST_RECORD_BYTES or ticks * tick_s > 1:
-            raise _Damage
-        if stream.ran_out or not (seconds or wire_bytes):  # a crash leaves zeros at a file's end
-            break
-        whole_at = stream.position
-        yield seconds + ticks * tick_s, link_type, frame, wire_bytes
-    stream.is_cut |= stream.position > whole_at
+    tick_s, link_type = 1e-9 if reader.nano else 1e-6, reader.linktype & 0xFFFF
+    header_at, data = struct.Struct(reader.endian + "IIII").unpack_from, b""
+    while more := stream.read(_READ_BYTES, at_most=True):
+        data, at = data + more, 0
+        size = len(data)
+        while (start := at + _RECORD_HEADER_BYTES) <= size:
+            seconds, ticks, kept_bytes, wire_bytes = header_at(data, at)
+            if kept_bytes > _MOST_RECORD_BYTES or ticks * tick_s > 1:
+                raise _Damage
+            if not (seconds or wire_bytes):  # a crash leaves zeros at a file's end
+                stream.is_cut = True
+                return
+            if start + kept_bytes > size:
+                break
+            at = start + kept_bytes
+            yield seconds + ticks * tick_s, link_type, data[start:at], wire_bytes
+        data = data[at:]
+    stream.is_cut |= bool(data)
 
 
 def _blocks(reader: Any, stream: _Stream) -> Iterator[Frame]:

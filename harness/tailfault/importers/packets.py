@@ -15,15 +15,17 @@ from tailfault.importers.capture_frames import Reading, read_frames
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
-_ETHERNET = 1
-_ETHER_TYPE_AND_IP_AT = {_ETHERNET: (12, 14), 113: (14, 16), 276: (0, 20)}
-_IP_AT = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
-"""BSD loopback and raw IP, which have no EtherType."""
-_VLAN_TAGS, _IP_TYPES = (b"\x81\x00", b"\x88\xa8", b"\x91\x00"), (b"\x08\x00", b"\x86\xdd")
+_LINKS: dict[int, tuple[int | None, int]] = {1: (12, 14), 113: (14, 16), 276: (0, 20)}
+"""Where the EtherType is, and where IP starts: in Ethernet, and in Linux's two cooked forms."""
+_LINKS |= dict.fromkeys((0, 108), (None, 4))  # BSD loopback
+_LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # raw IP
+_VLAN_TAGS, _IP_TYPES = {b"\x81\x00", b"\x88\xa8", b"\x91\x00"}, {b"\x08\x00", b"\x86\xdd"}
 _OPTION_HEADERS, _FRAGMENT_HEADER = (0, 43, 60), 44
 _IPV4, _IPV6 = struct.Struct(">BxHHHBB2x4s4s"), struct.Struct(">4xHBB16s16s")
-_PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">4xIIBBH")
+_PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">HHIIBBH")
 _MSS, _SACK, _ONLY_TIMESTAMPS = 2, 5, b"\1\1\x08\x0a"
+_made = tuple.__new__
+"""Makes a named tuple from all its fields, much faster than its own constructor does."""
 _ERRORS = {ICMP: (3, 5, 11, 12), ICMP6: (1, 2, 3, 4)}
 
 
@@ -81,12 +83,17 @@ def read_packets(path: Path, reading: Reading | None = None) -> Iterator[Packet]
     unknown: set[int] = set()
     is_known = False
     for at_s, link_type, frame, wire_bytes in read_frames(path, reading or Reading()):
-        if link_type not in _ETHER_TYPE_AND_IP_AT and link_type not in _IP_AT:
+        if (link := _LINKS.get(link_type)) is None:
             unknown.add(link_type)
             continue
         is_known = True
-        start = _ip_start(link_type, frame)
-        if start is not None and (packet := dissect(at_s, frame[start:], wire_bytes - start)):
+        type_at, start = link
+        if type_at is not None:
+            while (ether_type := frame[type_at : type_at + 2]) in _VLAN_TAGS:
+                type_at, start = start + 2, start + 4
+            if ether_type not in _IP_TYPES:
+                continue
+        if packet := dissect(at_s, frame[start:], wire_bytes - start):
             yield packet
     if unknown and not is_known:
         raise BadInput(
@@ -96,12 +103,13 @@ def read_packets(path: Path, reading: Reading | None = None) -> Iterator[Packet]
 
 def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = False) -> Packet | None:
     """`data` begins at the IP header. `wire_bytes` stands in for a length that an offload left at 0."""
-    version = data[0] >> 4 if data else 0
-    if version == 4 and len(data) >= _IPV4.size:
+    size = len(data)
+    version = data[0] >> 4 if size else 0
+    if version == 4 and size >= 20:
         first, length, number, fragment, hops, protocol, source, destination = _IPV4.unpack_from(data)
         at, length = (first & 0x0F) * 4, length or wire_bytes
-        is_fragment, is_later, whole = bool(fragment & 0x3FFF), fragment & 0x1FFF, bool(fragment & 0x4000)
-    elif version == 6 and len(data) >= _IPV6.size:
+        is_fragment, is_later, whole = fragment & 0x3FFF > 0, fragment & 0x1FFF, fragment & 0x4000 > 0
+    elif version == 6 and size >= 40:
         length, protocol, hops, source, destination = _IPV6.unpack_from(data)
         length = length + _IPV6.size if length else wire_bytes
         at, is_fragment, is_later, whole, number = _IPV6.size, False, 0, True, 0
@@ -114,27 +122,32 @@ def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = Fal
     else:
         return None
     ports = tcp = icmp = None
-    if not is_later and at >= _IPV4.size:
-        if protocol in (TCP, UDP) and len(data) >= at + _PORTS.size:
+    if not is_later and at >= 20:
+        if protocol == TCP and size >= at + 16:
+            ports, tcp = _tcp(data, at, length)
+        elif protocol in (TCP, UDP) and size >= at + 4:
             ports = _PORTS.unpack_from(data, at)
-        if protocol == TCP and len(data) >= at + _TCP.size:
-            tcp = _tcp(data, at, length)
-        elif protocol in _ERRORS and len(data) >= at + 8 and not is_quoted:
+        elif protocol in _ERRORS and size >= at + 8 and not is_quoted:
             icmp = _icmp(at_s, protocol, data[at:])
-    return Packet(
-        at_s, source, destination, protocol, length, is_fragment, whole, ports, tcp, icmp, hops, number
+    return _made(
+        Packet,
+        (at_s, source, destination, protocol, length, is_fragment, whole, ports, tcp, icmp, hops, number),
     )
 
 
-def _tcp(data: bytes, at: int, ip_bytes: int) -> Tcp:
-    sequence, acknowledged, offset, flags, window = _TCP.unpack_from(data, at)
+def _tcp(data: bytes, at: int, ip_bytes: int) -> tuple[tuple[int, int], Tcp]:
+    source, destination, sequence, acknowledged, offset, flags, window = _TCP.unpack_from(data, at)
     header = (offset >> 4) * 4
-    options, mss, sacked = data[at + 20 : at + header], None, None
-    if flags & SYN:
-        mss = int.from_bytes(value) if (value := _option(options, _MSS, 2)) else None
-    elif options and options[:4] + options[12:] != _ONLY_TIMESTAMPS and (value := _option(options, _SACK, 8)):
-        sacked = int.from_bytes(value[:4]), int.from_bytes(value[4:])
-    return Tcp(sequence, acknowledged, flags, window, header, max(0, ip_bytes - at - header), mss, sacked)
+    mss = sacked = None
+    if header > 20:
+        options = data[at + 20 : at + header]
+        if flags & SYN:
+            mss = int.from_bytes(value) if (value := _option(options, _MSS, 2)) else None
+        elif (header != 32 or options[:4] != _ONLY_TIMESTAMPS) and (value := _option(options, _SACK, 8)):
+            sacked = int.from_bytes(value[:4]), int.from_bytes(value[4:])
+    payload = ip_bytes - at - header
+    fields = sequence, acknowledged, flags, window, header, payload if payload > 0 else 0, mss, sacked
+    return (source, destination), _made(Tcp, fields)
 
 
 def _option(options: bytes, kind: int, size: int) -> bytes | None:
@@ -153,12 +166,3 @@ def _icmp(at_s: float, protocol: int, data: bytes) -> Icmp:
         is_unreachable, mtu = kind in (1, 2), int.from_bytes(data[4:8]) if kind == 2 else None
     quoted = dissect(at_s, data[8:], is_quoted=True) if kind in _ERRORS[protocol] else None
     return Icmp(kind, code, is_unreachable, mtu, quoted, b"" if kind in _ERRORS[protocol] else data[4:8])
-
-
-def _ip_start(link_type: int, frame: bytes) -> int | None:
-    if link_type in _IP_AT:
-        return _IP_AT[link_type]
-    type_at, start = _ETHER_TYPE_AND_IP_AT[link_type]
-    while frame[type_at : type_at + 2] in _VLAN_TAGS:
-        type_at, start = start + 2, start + 4
-    return start if frame[type_at : type_at + 2] in _IP_TYPES else None

@@ -31,12 +31,13 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
     reading, traffic = Reading(progress), Traffic()
     start_s, now_s, misplaced = None, 0.0, 0
     for packet in read_packets(path, reading):
-        if not now_s - _MOST_DISORDER_S <= packet.at_s < _YEAR_2200_S:
+        if now_s <= packet.at_s < _YEAR_2200_S:
+            now_s = packet.at_s
+        elif now_s - _MOST_DISORDER_S <= packet.at_s < now_s:  # a network card's queues take turns
+            packet = packet._replace(at_s=now_s)
+        else:
             misplaced += 1
             continue
-        if packet.at_s < now_s:  # a network card's queues take turns
-            packet = packet._replace(at_s=now_s)
-        now_s = packet.at_s
         if start_s is None:
             start_s = now_s
         traffic.add(packet)

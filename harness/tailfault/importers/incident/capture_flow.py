@@ -1,7 +1,7 @@
 """Follows one direction of a TCP connection, and tells its leg what was timed, what passed and what stuck."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tailfault.importers.incident.capture_paths import SMALL_BYTES, HostPair, Leg, Stall
 from tailfault.importers.packets import FIN, SYN, Packet, Tcp, ahead
@@ -13,7 +13,8 @@ _COPY_S, _RECENT_PACKETS = 0.003, 1024
 _FIRST_TIMEOUT_S, _FRESH_S = 0.2, 1.0
 
 
-class _Sent(NamedTuple):
+@dataclass(slots=True)
+class _Sent:
     start: int
     end: int
     at_s: float
@@ -21,7 +22,10 @@ class _Sent(NamedTuple):
 
 
 class Flow:
-    """Sequence numbers are unwrapped, so they compare as plain numbers."""
+    """Sequence numbers are unwrapped, so they compare as plain numbers.
+
+    Every packet passes through `send` or `answer`, so their usual path makes few calls.
+    """
 
     def __init__(self, pair: HostPair, leg: Leg, packet: Packet, tcp: Tcp) -> None:
         self.pair, self.leg = pair, leg
@@ -41,33 +45,35 @@ class Flow:
 
     def send(self, packet: Packet, tcp: Tcp) -> bool:
         """Takes a segment with data, SYN or FIN. False if it was seen before, and so is no sign of life."""
-        now_s, payload = packet.at_s, tcp.payload_bytes
+        now_s, payload, is_syn, leg = packet.at_s, tcp.payload_bytes, tcp.flags & SYN, self.leg
         start = self._next + ahead(tcp.sequence, self._next)
-        end = start + payload + bool(tcp.flags & (SYN | FIN))
-        if payload <= 1 and not tcp.flags & SYN and (self._is_window_shut or end == self._acked):
+        end = start + payload + (1 if tcp.flags & (SYN | FIN) else 0)
+        if payload <= 1 and not is_syn and (self._is_window_shut or end == self._acked):
             return True  # a window probe or a keep-alive
-        self._headers = packet.ip_bytes - payload
-        # With offloads, one packet here is several segments on the wire.
-        mtu = max(self._mtu or self.leg.mtu or USUAL_MTU, self._headers + 1)
-        ip_bytes, segments = min(packet.ip_bytes, mtu), -(-payload // (mtu - self._headers)) or 1
-        if segments > 1 and not self.leg.mtu:
-            self.leg.is_size_assumed = True
+        ip_bytes, segments, mtu = packet.ip_bytes, 1, self._mtu or leg.mtu or USUAL_MTU
+        self._headers = headers = ip_bytes - payload
+        if mtu <= headers:
+            mtu = headers + 1
+        if ip_bytes > mtu:  # with offloads, one packet here is several segments on the wire
+            ip_bytes, segments = mtu, -(-payload // (mtu - headers))
+            leg.is_size_assumed |= not leg.mtu
         is_new = start >= self._next
         if is_new:
             if start > self._next and self._stall is None and self._acked is not None:
-                self._find_gap(now_s, min(start - self._next + self._headers, mtu))
+                self._find_gap(now_s, min(start - self._next + headers, mtu))
             if len(self._in_flight) < _MOST_IN_FLIGHT:
                 self._in_flight.append(_Sent(start, end, now_s, ip_bytes))
-            self._hop_limit = packet.hop_limit
-        elif self._is_copy(packet, tcp, start):
-            self._next = max(self._next, end)
-            return False
+            self._hop_limit, self._next = packet.hop_limit, end
         else:
+            is_copy = self._is_copy(packet, tcp, start)
+            self._next = max(self._next, end)
+            if is_copy:
+                return False
             self._resend(now_s, start, ip_bytes)
-        self._next, self._last = max(self._next, end), packet
+        self._last = packet
         # A SYN to a port that never answered may have met a firewall, and a FIN a peer that has left.
-        if payload or (tcp.flags & SYN and packet.ports and packet.ports[1] in self.leg.open_ports):
-            self.leg.ask(now_s, ip_bytes, is_overdue=not (is_new and payload))
+        if payload or (is_syn and packet.ports and packet.ports[1] in leg.open_ports):
+            leg.ask(now_s, ip_bytes, is_overdue=not (is_new and payload))
             self.pair.counts.add(now_s, segments, 0 if is_new else segments)
         return is_new
 
@@ -79,7 +85,8 @@ class Flow:
             self._acked = acked
             if self._stall and acked > self._stalled_at:
                 self._unstall(now_s, self._stall)
-            self._retire(now_s, acked, before)
+            if self._in_flight:
+                self._retire(now_s, acked, before)
         elif self._stall and not tcp.payload_bytes:
             self._stall.was_answered = True
         if tcp.sacked:
@@ -157,8 +164,8 @@ class Flow:
             newest = in_flight[0]
             # Karn's rule: after a resend, nobody can tell which sending an ACK answers.
             if newest.at_s > self._resent_s:
-                arrived = min(newest.ip_bytes, acked - newest.start + self._headers)
-                self.leg.passed.add(now_s, newest.at_s, -arrived)
+                size, covered = newest.ip_bytes, acked - newest.start + self._headers
+                self.leg.passed.add(now_s, newest.at_s, -size if size < covered else -covered)
             if newest.end > acked:
                 break
             del in_flight[0]

@@ -68,8 +68,9 @@ class Leg:
     """Of what its host sent. None until it is heard."""
     answers_echoes: bool = False
     rtt_s: float = 0.0
+    tries: int = 0
+    """Packets in a row that called for an answer, and have none yet."""
     _tries_s: list[float] = field(default_factory=list)
-    _tries: int = 0
     _first_try_s: float = 0.0
     _is_overdue: bool = False
     _has_small: bool = False
@@ -77,29 +78,28 @@ class Leg:
 
     def ask(self, now_s: float, ip_bytes: int, is_overdue: bool) -> None:
         """Only a packet whose answer can't be waiting on a delayed ACK makes silence `is_overdue`."""
-        if not self._tries:
+        if not self.tries:
             self._first_try_s, self._is_overdue, self._has_small = now_s, False, False
         elif now_s - self._tries_s[-1] < _SAME_TRY_S:
             return
-        self._tries += 1
+        self.tries += 1
         self._tries_s.append(now_s)
-        del self._tries_s[:-_KEPT_TRIES]
+        if self.tries > _KEPT_TRIES:
+            del self._tries_s[0]
         self._is_overdue |= is_overdue
         # A small packet proves nothing until a later try shows that it went unanswered.
-        self._has_small |= self._last_was_small and self._tries > 1
+        self._has_small |= self._last_was_small and self.tries > 1
         self._last_was_small = ip_bytes <= SMALL_BYTES
 
     def end_silence(self, now_s: float) -> None:
-        if not self._tries:
-            return
-        if self._tries >= _FEWEST_TRIES and self._is_overdue and self.hop_limit is not None:
+        if self.tries >= _FEWEST_TRIES and self._is_overdue and self.hop_limit is not None:
             # The last try may be the one that was answered, as may any within a round trip or so.
             failed_s = [at_s for at_s in self._tries_s[:-1] if at_s < now_s - 1.5 * self.rtt_s]
-            tries = self._tries - len(self._tries_s) + len(failed_s)
+            tries = self.tries - len(self._tries_s) + len(failed_s)
             last_s = failed_s[-1] if failed_s else self._tries_s[0]
             if tries >= _FEWEST_TRIES and last_s - self._first_try_s >= max(_SHORTEST_SILENCE_S, self.rtt_s):
                 self.silences.append(Silence(self._first_try_s, last_s, now_s, tries, self._has_small))
-        self._tries = 0
+        self.tries = 0
         self._tries_s.clear()
 
     def time(self, now_s: float, sent_s: float, is_prompt: bool) -> None:

@@ -13,6 +13,8 @@ _ECHOES, _REPLIES = ((ICMP, 8), (ICMP6, 128)), ((ICMP, 0), (ICMP6, 129))
 _SAME_TOO_BIG_S = 5.0
 
 _Way = tuple[bytes, bytes, int, int]
+_Route = tuple[HostPair, Leg, Leg]
+"""A packet's pair of hosts, the leg to its destination, and the leg to its source."""
 
 
 class Traffic:
@@ -20,6 +22,7 @@ class Traffic:
 
     def __init__(self) -> None:
         self._pairs: dict[tuple[bytes, bytes], HostPair] = {}
+        self._routes: dict[tuple[bytes, bytes], _Route] = {}
         self._flows: OrderedDict[_Way, Flow] = OrderedDict()
         self._echoes: OrderedDict[tuple[bytes, bytes, bytes], Packet] = OrderedDict()
         self.packets = self.forgotten_pairs = self.forgotten_flows = 0
@@ -29,19 +32,22 @@ class Traffic:
         self.packets += 1
         if not self.packets % _SWEEP_PACKETS:
             self._sweep()
-        if packet.icmp and packet.icmp.quoted:
-            self._error(packet.at_s, packet.icmp, packet.icmp.quoted)
+        now_s, ports, tcp, icmp = packet.at_s, packet.ports, packet.tcp, packet.icmp
+        if icmp and icmp.quoted:
+            self._error(now_s, icmp, icmp.quoted)
             return
-        pair, out, back = self._legs(packet)
-        pair.see(packet.at_s)
+        pair, out, back = self._routes.get((packet.source, packet.destination)) or self._route(packet)
+        pair.see(now_s)
         is_life = True
-        if packet.tcp and packet.ports:
-            is_life = self._segment(packet, packet.tcp, packet.ports, pair, out, back)
-        elif packet.icmp:
-            self._echo(packet, packet.icmp, out, back)
+        if tcp and ports:
+            is_life = self._segment(packet, tcp, ports, pair, out, back)
+        elif icmp:
+            self._echo(packet, icmp, out, back)
         if is_life:
-            back.end_silence(packet.at_s)
-            back.hop_limit = max(packet.hop_limit, back.hop_limit or 0)
+            if back.tries:
+                back.end_silence(now_s)
+            if back.hop_limit is None or packet.hop_limit > back.hop_limit:
+                back.hop_limit = packet.hop_limit
 
     def finish(self, end_s: float) -> list[HostPair]:
         """The busiest first. Those in which both hosts spoke come before the rest."""
@@ -52,8 +58,7 @@ class Traffic:
                 leg.end_silence(end_s)
         return sorted(self._pairs.values(), key=_rank, reverse=True)
 
-    def _legs(self, packet: Packet) -> tuple[HostPair, Leg, Leg]:
-        """Its pair, the leg to its destination, and the leg to its source."""
+    def _route(self, packet: Packet) -> _Route:
         source, destination = packet.source, packet.destination
         is_up = source < destination
         if source == destination and packet.ports:
@@ -66,13 +71,15 @@ class Traffic:
             pair = self._pairs[key] = HostPair()
         if source == destination and not packet.ports:
             return pair, pair.legs[0], pair.legs[0]
-        return pair, pair.legs[is_up], pair.legs[not is_up]
+        route = pair, pair.legs[is_up], pair.legs[not is_up]
+        if source != destination:
+            self._routes[source, destination] = route
+        return route
 
     def _segment(
         self, packet: Packet, tcp: Tcp, ports: tuple[int, int], pair: HostPair, out: Leg, back: Leg
     ) -> bool:
         now_s, flags, flows = packet.at_s, tcp.flags, self._flows
-        way = packet.source, packet.destination, ports[0], ports[1]
         if flags & RST:
             return True
         if flags & ACK:
@@ -85,6 +92,7 @@ class Traffic:
             out.mtu = back.mtu = min(mtu, out.mtu or mtu)
         if not (tcp.payload_bytes or flags & (SYN | FIN)):
             return True
+        way = packet.source, packet.destination, ports[0], ports[1]
         flow = flows.get(way)
         if flow is None or flow.pair is not pair or (flags & SYN and tcp.sequence != flow.first):
             if flow:
@@ -120,13 +128,14 @@ class Traffic:
     def _error(self, now_s: float, icmp: Icmp, quoted: Packet) -> None:
         if icmp.mtu is None:
             return
-        reports = self._legs(quoted)[1].too_big
+        reports = self._route(quoted)[1].too_big
         if reports and reports[-1].mtu == icmp.mtu and now_s - reports[-1].end_s < _SAME_TOO_BIG_S:
             reports[-1].end_s = now_s
         else:
             reports.append(TooBig(now_s, now_s, icmp.mtu))
 
     def _keep_busiest(self, count: int) -> None:
+        self._routes.clear()
         for key in sorted(self._pairs, key=lambda key: _rank(self._pairs[key]), reverse=True)[count:]:
             self._pairs.pop(key).forget()
             self.forgotten_pairs += 1
