@@ -1,6 +1,7 @@
 """`tailfault incident import`, from files to a scenario that can be planned."""
 
 import json
+import os
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -116,6 +117,51 @@ def test_link_events_stand_alone_and_yield_to_pings_that_fail_for_longer():
     assert timeline(both)["outage"] == near(19.98, 2.97, 0.002)
 
 
+def test_a_link_that_was_down_while_pings_passed_is_left_out():
+    line = "2025-03-01T12:00:{}.5+00:00 gw kernel: e1000e: {} NIC Link is {}\n"
+    changes = [("05", "eth7", "Down"), ("20", "eth0", "Down"), ("22", "eth0", "Up"), ("59", "eth0", "Up")]
+    Path("syslog").write_text("".join(line.format(*each) for each in changes))
+
+    scenario, output = imported("syslog", ping())
+
+    assert timeline(scenario) == {"outage": near(20, 3), "delay": near(70, 10)}
+    assert "Left out: 1 outage of a link in syslog" in output
+
+
+def test_an_edge_at_the_records_own_is_said_not_to_have_been_seen():
+    _, whole = imported(ping())
+    _, late = imported(ping(first_s=75), out="late.yaml")
+    Path("early.log").write_text("".join(Path(ping()).read_text().splitlines(keepends=True)[:720]))
+    _, early = imported("early.log", out="early.yaml")
+
+    assert "the record" not in whole
+    assert "begun before the record" in late and "outlasted" not in late
+    assert early.count("outlasted the record") == 1 and "begun before" not in early
+
+
+def test_failures_that_the_server_sent_are_said_not_to_be_played():
+    Path("log.csv").write_text("start,latency_ms,status\n0,20,200\n1,20,503\n2,20,200\n")
+
+    assert "The server itself failed 1 request" in imported("log.csv")[1]
+
+
+def test_an_episode_that_no_logged_request_meets_is_pointed_out():
+    lines = Path(request_log()).read_text().splitlines(keepends=True)
+    Path("requests.csv").write_text("".join(lines[:1000]))
+
+    assert "holds no request during delay," in imported(ping(), "requests.csv")[1]
+
+
+def test_files_of_one_name_are_told_apart_and_a_pipe_is_not_waited_for():
+    for folder in "ab":
+        Path(folder).mkdir()
+    os.mkfifo("pipe")
+
+    assert "Seen in a/ping.log and b/ping.log" in imported(ping("a/ping.log"), ping("b/ping.log"))[1]
+    with pytest.raises(BadInput, match="pipe: this is a pipe"):
+        imported("pipe", out="other.yaml")
+
+
 def test_an_undated_file_is_laid_by_a_common_feature_or_by_a_shift():
     files = (ping(), ping("late.log", first_s=12, dated=False), "--interval", "100ms")
 
@@ -218,7 +264,7 @@ def test_a_files_name_stays_text():
         (("--shift", "other=1s"), "must name one of the files"),
         (("--size", "12"), "needs a unit"),
         (("--query", "up"), "go together"),
-        (("missing.log",), "no such file"),
+        (("missing.log",), "missing.log: No such file"),
         (("out-rtt.csv",), "Evidence is ping output"),
     ],
 )

@@ -80,6 +80,16 @@ def test_heavy_random_loss_is_a_burst_and_no_outage():
         assert burst.size == pytest.approx(0.3, abs=0.07)
 
 
+@pytest.mark.parametrize(("down_s", "every_s"), [(5, 20), (5, 10), (3, 15)])
+def test_a_link_that_flaps_under_slow_pings_has_outages_and_no_loss(down_s, every_s):
+    at_s = np.arange(600.0)
+    is_down = (at_s >= 120) & (at_s < 240) & (at_s % every_s < down_s)
+
+    episodes = segment(Series("rtt_ms", at_s, np.where(is_down, np.inf, 20))).episodes
+
+    assert [(each.kind, each.length_s) for each in episodes] == [("outage", down_s)] * (120 // every_s)
+
+
 def test_close_episodes_stay_apart():
     values = 20 + 15.0 * during(10, 20) + 15 * during(22, 30) + 30 * during(50, 70) + 30 * during(60, 70)
     values[during(90, 91) | during(92, 93) | during(94, 95)] = np.inf

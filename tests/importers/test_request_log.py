@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from tailfault.importers.log_cells import OUTCOMES
 from tailfault.importers.request_log import read_request_log
 from tailfault.workloads import files
 from tests.importers.logs import EPOCH, write
+from tests.rigs.packets import pcap
 
 NS = EPOCH * 10**9
 
@@ -63,7 +65,16 @@ def test_the_same_requests_in_every_form(read, form):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no start column"),
+        ("", "this is empty"),
+        ("words\n", "no start column"),
+        (bytes(99), "only zeros"),
+        (bytes(range(250, 0, -1)), "binary data"),
+        (lzma.compress(b"start,latency_ms\n1,2\n"), "compressed with xz"),
+        (pcap([]), "a packet capture"),
+        ("Reply from 192.0.2.7: bytes=32 time=12ms TTL=57\r\n".encode("utf-16"), "Windows' ping"),
+        ("12:00:00.000001 IP 192.0.2.1.80 > 192.0.2.7.4000: Flags [.]\n", "a listing of packets"),
+        ('start,latency_ms\n1,"1,250"\n2,"2,100"\n', "log:2: .* between its thousands"),
+        ("start;latency_ms\n1,5;1.250\n2,5;2.100\n", "log:2: .* between its thousands"),
         ("start,latency_ms,ok\n", "holds no request"),
         ("start,ok\n1,1\n", "no latency_ms column among start, ok"),
         ("start,latency,ok\n1,2,1\n", "does not name its unit"),
@@ -87,6 +98,11 @@ def test_the_same_requests_in_every_form(read, form):
 def test_a_bad_log_is_refused_with_its_place_and_cause(read, text, message):
     with pytest.raises(BadInput, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("text", ["start;latency_ms\n1,5;1,250\n", "start,latency_ms\n1.5,1.250\n"])
+def test_three_decimals_are_decimals_where_the_file_agrees(read, text):
+    assert list(read(text).latency_ms) == [1.25]
 
 
 def test_failures_keep_their_kind_and_need_no_latency(read):

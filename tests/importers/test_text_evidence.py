@@ -10,6 +10,7 @@ import pytest
 from pytest import approx
 
 from tailfault.errors import BadInput
+from tailfault.importers.incident import text_lines
 from tailfault.importers.incident.evidence import Hints
 from tailfault.importers.incident.text_files import read_text_evidence
 from tests.importers.evidence_samples import HEADER, MAC_HEADER, NOON, SAMPLES, check_promises, matrix, reply
@@ -259,6 +260,44 @@ def test_one_hosts_link_does_not_end_anothers_outage(read):
     assert spans(read(text, year=2024)) == [("eth0 on host 1", 1, 4)]
 
 
+@pytest.mark.parametrize("words", ["Zeit=12,5 ms", "temps=12.5 ms", "\u65f6\u95f4=12.5 \u6beb\u79d2"])
+def test_a_reply_in_another_language_is_no_lost_probe(read, words):
+    text = HEADER + f"64 Bytes von h: icmp_seq=1 ttl=5 {words}\nno answer yet for icmp_seq=2\n"
+
+    assert list(read(text).series[0].values) == [12.5, inf]
+
+
+@pytest.mark.parametrize(("usual", "values"), [(10, [10, 10]), (1, [1, 0, 1])])
+def test_a_round_trip_of_zero_is_a_reading_only_where_it_can_be_rounded(read, usual, values):
+    assert list(read(f"time,rtt_ms\n0,{usual}\n1,0\n2,{usual}\n").series[0].values) == values
+
+
+def test_a_gap_in_the_readings_is_pointed_out(read):
+    def notes(missing):
+        return " ".join(
+            read("t_s,rtt_ms\n" + "".join(f"{at},9\n" for at in range(20) if at not in missing)).notes
+        )
+
+    assert "1 gap, the longest of 6 s at 4.0 s" in notes(range(5, 10))
+    assert "gap" not in notes([5])
+
+
+def test_a_table_may_have_times_of_day_with_or_without_a_column_of_dates(read):
+    undated = read("time,rtt_ms\n23:59:59,5\n00:00:01,6\n")
+    dated = read("Date;Time;rtt_ms\n2024-05-01;12:00;5\n2024-05-02;12:00:01;6\n")
+
+    assert not undated.dated and points(undated.series[0]) == [(0, 5), (2, 6)]
+    assert dated.dated and points(dated.series[0], NOON) == [(0, 5), (86_401, 6)]
+
+
+@pytest.mark.parametrize("name", ["linux.txt", "series.csv", "syslog.txt"])
+def test_too_many_lines_are_refused_before_any_is_read(read, monkeypatch, name):
+    monkeypatch.setattr(text_lines, "MAX_LINES", 3)
+
+    with pytest.raises(BadInput, match="file: .* over the limit of 3 rows"):
+        read(SAMPLES[name] + "\n" * 2000)
+
+
 def test_a_mahimahi_trace_keeps_its_gap(read):
     assert list(read(SAMPLES["trace.up"]).series[0].values) == approx([480_000, 0, 0, 0, 240_000])
 
@@ -283,6 +322,13 @@ def test_a_mahimahi_trace_keeps_its_gap(read):
         (matrix(({"__name__": "node_network_receive_bytes_total"}, ["1"])), "is a counter"),
         ("2: eth0: <BROADCAST> mtu 1500\n", "file:1: this link message has no time"),
         ("May  1 12:00:00 h cron[1]: started\n", "no message that a link went down"),
+        (
+            HEADER + reply(1, 5) + "64 octets de h: icmp_seq=2 ttl=5\n" * 3,
+            "file:3: no round trip can be read",
+        ),
+        ("TIME,RTT_MS,RATE_MBPS\n0,1,5\n", '"RATE_MBPS" does not say the unit'),
+        ('time,rate_mbps\n0,"1,250"\n', "file:2: .* between its thousands"),
+        ("time,rtt_ms\n0,1\n#DIV/0!,2\n", 'file:3: time "#DIV/0!"'),
         (HEADER + "\0\0", "not a text file"),
         ("1\n" * 60 + "0\n", "file:61: 0 follows 1"),
     ],

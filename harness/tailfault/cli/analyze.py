@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from tailfault import units
+from tailfault.cli.amounts import optional_amount
 from tailfault.cli.options import Out
 from tailfault.cli.report import judge_folder
 from tailfault.errors import BadInput, Exit
@@ -59,7 +60,7 @@ def analyze(
 
     if randomised and faults is None:
         raise BadInput("--randomised speaks of the windows in --faults; give that too")
-    timeout_s = None if timeout is None else _seconds(timeout)
+    timeout_s = optional_amount(units.DURATION, timeout, "--timeout", most=86_400)
     time_unit = cast("TimeUnit | None", unit and unit.value)
     folder = out or Path("runs", f"{requests.stem}-{datetime.now():%Y%m%d-%H%M%S}")
     if is_histogram_log(requests):
@@ -67,16 +68,6 @@ def analyze(
 
     import_run(Foreign(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
     raise typer.Exit(judge_folder(folder).exit_code)
-
-
-def _seconds(timeout: str) -> float:
-    try:
-        seconds = units.DURATION.parse(timeout)
-    except ValueError as error:
-        raise BadInput(f"--timeout: {error}") from error
-    if not 0 < seconds <= 86_400:
-        raise BadInput(f'--timeout: "{timeout}" must be above zero and at most a day')
-    return seconds
 
 
 def _percentiles_only(path: Path, unit: "TimeUnit | None", folder: Path, asked_to_attribute: bool) -> Exit:

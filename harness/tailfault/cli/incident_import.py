@@ -1,6 +1,7 @@
 """`tailfault incident import`."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from enum import StrEnum
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tailfault import units
+from tailfault.cli.amounts import optional_amount
 from tailfault.errors import BadInput
 
 if TYPE_CHECKING:
@@ -94,16 +96,23 @@ def incident_import(
     _require_free([out])
     files, query = list(dict.fromkeys(files or [])), query or []
     where = None if zone is None else times_given.read_zone(zone)
-    interval_s = _positive(units.DURATION, interval, "--interval")
-    hints = Hints(where, year, interval_s, _QUANTITIES[quantity] if quantity else None, unit, interface)
+    hints = Hints(
+        zone=where,
+        year=year,
+        interval_s=optional_amount(units.DURATION, interval, "--interval"),
+        quantity=_QUANTITIES[quantity] if quantity else None,
+        unit=unit,
+        interface=interface,
+        timeout_s=optional_amount(units.DURATION, timeout, "--timeout"),
+    )
     wishes = Wishes(
         url,
-        _positive(units.EVENT_RATE, rate, "--rate"),
-        _positive(units.SIZE, size, "--size", _MOST_SIZE_BYTES),
-        _positive(units.DURATION, timeout, "--timeout"),
+        optional_amount(units.EVENT_RATE, rate, "--rate"),
+        optional_amount(units.SIZE, size, "--size", _MOST_SIZE_BYTES),
+        hints.timeout_s,
     )
     shifts_s = times_given.read_shifts(shift or [], [*map(str, files), *_query_names(query)])
-    step_s = _positive(units.DURATION, step, "--step")
+    step_s = optional_amount(units.DURATION, step, "--step")
 
     sources = _read(files, hints)
     if prometheus:
@@ -125,24 +134,15 @@ def incident_import(
     say(screen, f"Next: tailfault run {shlex.quote(str(out))}")
 
 
-def _positive(
-    dimension: units.Dimension, written: str | None, option: str, most: float = 1e6
-) -> float | None:
-    if written is None:
-        return None
-    try:
-        value = dimension.parse(written)
-    except ValueError as error:
-        raise BadInput(f"{option}: {error}") from error
-    if not 0 < value <= most:
-        raise BadInput(f'{option}: "{written}" must be above zero and at most {dimension.format(most)}')
-    return value
-
-
 def _read(files: Sequence[Path], hints: "Hints") -> "list[Source]":
+    """A file goes by its name, and by its folder's too if another has the same."""
     from tailfault.importers.incident.sources import read_source
 
-    return [read_source(path, hints, _Progress(path)) for path in files]
+    names, sources = Counter(path.name for path in files), []
+    for path in files:
+        name = f"{path.absolute().parent.name}/{path.name}" if names[path.name] > 1 else path.name
+        sources.append(read_source(path, name, hints, _Progress(path)))
+    return sources
 
 
 class _Progress:

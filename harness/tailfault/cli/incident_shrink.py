@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from tailfault import units
+from tailfault.cli.amounts import amount
 from tailfault.cli.options import ScenarioFile, Seed
 from tailfault.errors import BadInput, Exit
 
@@ -54,7 +56,7 @@ def shrink(
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.scenario.writing import as_written, commented, secret_remarks
 
-    time_s = _seconds(time)
+    time_s = amount(units.DURATION, time, "--time")
     loaded = open_scenario(scenario).scenario
     seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
     incident = Incident.of(loaded, seed)
@@ -93,15 +95,6 @@ def shrink(
             say(screen, f"\n{sentence}\nReport: {folder / 'confirm' / 'report.html'}")
     usual = Exit.PASS if shrunk.is_complete and confirmed else Exit.INCONCLUSIVE
     raise typer.Exit(_BY_ENDING.get(shrunk.ending, usual))
-
-
-def _seconds(given: str) -> float:
-    from tailfault import units
-
-    try:
-        return units.DURATION.parse(given)
-    except ValueError as error:
-        raise BadInput(f"--time: {error}") from None
 
 
 def _check_free(out: Path, folder: Path, files: list[Path]) -> None:

@@ -11,6 +11,7 @@ from tailfault.importers.log_cells import name_key
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import FAULTS
 from tailfault.importers.log_source import sheets_of
+from tailfault.importers.lookalikes import refuse_a_lookalike
 from tailfault.records import CONTROL
 from tailfault.workloads.cells import TimeColumn, require
 from tailfault.workloads.files import InputFile
@@ -83,7 +84,12 @@ class FaultList:
 
 
 def read_fault_list(path: Path) -> FaultList:
-    table = open_table(InputFile.at(path, MAX_LIST_BYTES, unpack=True), FAULTS)
+    file = InputFile.at(path, MAX_LIST_BYTES, unpack=True)
+    try:
+        table = open_table(file, FAULTS)
+    except BadInput:
+        refuse_a_lookalike(file)
+        raise
     start, end = table.layout["time"], table.layout["end"]
     if (unit_in_name(start) or "s") != (unit_in_name(end) or "s"):
         raise BadInput(f"{path}: {start} and {end} name different units; give both the same")

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tailfault.analysis.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.records import Outcome
-from tailfault.workloads.cells import PER_SECOND, BadCell, TimeUnit, require
+from tailfault.workloads.cells import NOTHING, PER_SECOND, BadCell, TimeUnit, numbers_in, require
 from tailfault.workloads.trace_columns import Layout, Role
 from tailfault.workloads.trace_table import Batch
 
@@ -26,13 +26,12 @@ OUTCOMES = (*(outcome.value for outcome in Outcome), "failed")
 OK, TIMEOUT, HTTP_ERROR, FAILED = map(OUTCOMES.index, ("ok", "timeout", "http_error", "failed"))
 
 _LONGEST_MS = 14 * 86_400_000
+_MAYBE_GROUPED = r"^[1-9]\d{0,2}([.,])\d{3}$"
 _YES = re.compile(r"1(?:[.,]0+)?|true|t|yes|y|wahr|vrai|verdadero")
 _NO = re.compile(r"0(?:[.,]0+)?|false|f|no|n|falsch|faux|falso")
 _WELL = re.compile(r"ok|success(?:ful)?|succeeded|pass(?:ed)?|completed?|done")
 _BADLY = re.compile(r"ko|nok|err|.*(?:fail|error|refused|reset|abort|cancel).*")
 _TIMED_OUT = re.compile(r"time[d _-]*out|deadline exceeded")
-_NOTHING = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none)$"
-_SPACES = r"[' \x{a0}\x{202f}\x{2019}]"
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Sheet:
     path: Path
     layout: Layout
     batch: Batch
+    delimiter: str = ""
 
     def __contains__(self, role: Role) -> bool:
         return role in self.batch.cells
@@ -61,14 +61,14 @@ class Sheet:
 
     def only(self, rows: Flags) -> "Sheet":
         cells = {role: column.filter(pa.array(rows)) for role, column in self.batch.cells.items()}
-        return Sheet(self.path, self.layout, Batch(self.batch.lines[rows], cells))
+        return replace(self, batch=Batch(self.batch.lines[rows], cells))
 
     def after(self, earlier: "Sheet") -> "Sheet":
         cells = {
             role: pa.concat_arrays([earlier.batch.cells[role], column])
             for role, column in self.batch.cells.items()
         }
-        return Sheet(self.path, self.layout, Batch(np.append(earlier.batch.lines, self.batch.lines), cells))
+        return replace(self, batch=Batch(np.append(earlier.batch.lines, self.batch.lines), cells))
 
     @contextmanager
     def reading(self, role: Role) -> Iterator[pa.Array]:
@@ -79,18 +79,38 @@ class Sheet:
             cell = cells[bad.row].as_py()
             empty = cell in ("", None)
             problem = "is empty; fill it in or remove the row" if empty else f'"{cell!s:.60}" {bad.cause}'
-            raise BadInput(f"{self.path}:{self.batch.lines[bad.row]}: {name} {problem}") from bad
+            raise BadInput(f"{self.path}:{self.batch.lines[bad.row]}: {name:.60} {problem}") from bad
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise BadInput(
-                f"{self.path}: {name} holds {cells.type}, which cannot be read as {role}"
+                f"{self.path}: {name:.60} holds {cells.type}, which cannot be read as {role}"
             ) from error
+
+    def numbers(self, cells: pa.Array) -> Floats:
+        """Raises BadCell. Where every cell reads like 1,250, only the rest of the file shows what that is."""
+        numbers = numbers_in(cells)
+        if cells.type != pa.string() or not (numbers < 1000).any() or (numbers >= 1000).any():
+            return numbers
+        first = cells[int(np.argmax(numbers < 1000))].as_py()
+        if (found := re.match(_MAYBE_GROUPED, first)) and self._has_another_decimal_mark(found[1]):
+            grouped = np.asarray(pc.match_substring_regex(cells, _MAYBE_GROUPED).fill_null(False))
+            if (grouped | np.isnan(numbers)).all():
+                require(~grouped, "may have a mark between its thousands; write numbers as 1234.5")
+        return numbers
+
+    def _has_another_decimal_mark(self, mark: str) -> bool:
+        if self.delimiter == ",":
+            return mark == ","
+        other = "." if mark == "," else ","
+        decimal = rf"^\d+[{other}](?:\d\d?|\d{{4,}})$"
+        texts = (cells for cells in self.batch.cells.values() if cells.type == pa.string())
+        return any(pc.any(pc.match_substring_regex(cells, decimal)).as_py() for cells in texts)
 
     def milliseconds(self, role: Role, unit: TimeUnit, needed: Flags | None = None) -> Floats:
         """NaN where a row that is not `needed` gives no time, as failures often do."""
         with self.reading(role) as cells:
             if pa.types.is_duration(cells.type):
                 cells, unit = cells.cast(pa.int64()), cells.type.unit
-            ms = numbers_in(cells) * (1000 / PER_SECOND[unit])
+            ms = self.numbers(cells) * (1000 / PER_SECOND[unit])
             known = np.isfinite(ms) & (ms >= 0)
             if needed is not None:
                 require(known | ~needed, "is not a length of time, which a request that succeeded must have")
@@ -145,7 +165,7 @@ def _by_word(word: str) -> int:
 
 def _by_status(word: str) -> int:
     # Tools write nothing, 0 or -1 for a request that got no answer.
-    return FAILED if word == "-1" or re.match(_NOTHING, word) else _by_word(word)
+    return FAILED if word == "-1" or re.match(NOTHING, word) else _by_word(word)
 
 
 def _by_failed(word: str) -> int:
@@ -153,7 +173,7 @@ def _by_failed(word: str) -> int:
 
 
 def _by_error(word: str) -> int:
-    return OK if re.match(_NOTHING, word) or _NO.fullmatch(word) else FAILED
+    return OK if re.match(NOTHING, word) or _NO.fullmatch(word) else FAILED
 
 
 _OUTCOME_BY: dict[Role, Callable[[str], int]] = {
@@ -163,42 +183,3 @@ _OUTCOME_BY: dict[Role, Callable[[str], int]] = {
     "status": _by_status,
     "error": _by_error,
 }
-
-
-def numbers_in(cells: pa.Array) -> Floats:
-    if cells.type != pa.string():
-        return _floats(cells)
-    try:
-        cells[:1].cast(pa.float64())  # a cast that fails is slow, so one cell goes first
-        numbers = _floats(cells)
-    except pa.ArrowInvalid:
-        numbers = _floats(_respelled(cells))
-    # Among whole numbers under 1,000, a spreadsheet's 1,250 would pass for 1.25.
-    whole = numbers == np.floor(numbers)
-    if not whole.all() and np.mean(whole & (numbers >= 10) & (numbers < 1000)) > 0.1:
-        grouped = np.asarray(pc.match_substring_regex(cells, r"^[1-9]\d{0,2}[.,]\d{3}$").fill_null(False))
-        if (grouped | whole | np.isnan(numbers)).all():
-            require(~grouped | whole, "may have a mark between its thousands; write numbers without one")
-    return numbers
-
-
-def _respelled(cells: pa.Array) -> pa.Array:
-    """Without marks between thousands where they can be nothing else, and with a point for a comma."""
-    cells = pc.if_else(pc.match_substring_regex(cells, _NOTHING), "nan", cells)
-    cells = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d{{3}})", r"\1\2")
-    for mark, point in (",.", ".,"):
-        grouped = pc.match_substring_regex(cells, rf"^\d{{1,3}}(?:[{mark}]\d{{3}})+[{point}]\d+$")
-        cells = pc.if_else(grouped, pc.replace_substring(cells, mark, ""), cells)
-    commas, points = (np.asarray(pc.match_substring(cells, mark).fill_null(False)) for mark in ",.")
-    if commas.any() and points.any():
-        rarer = commas if commas.sum() < points.sum() else points
-        require(~rarer, "differs from other rows in its decimal mark; write numbers as 1234.5")
-    cells = pc.replace_substring(cells, ",", ".")
-    number = r"(?i)^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)$"
-    require(pc.match_substring_regex(cells, number).fill_null(True), "is not a number, such as 12.5")
-    return cells
-
-
-def _floats(cells: pa.Array) -> Floats:
-    numbers: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return numbers

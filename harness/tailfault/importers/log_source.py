@@ -32,11 +32,14 @@ class Source:
     stamps_ends: bool = False
     closed_loop: bool | None = None
     """None where the file does not show it."""
+    is_a_line_each: bool = False
+    """So that too many requests show before any is read."""
 
 
 def sheets_of(table: CsvTable | JsonTable) -> Iterator[Sheet]:
+    delimiter = table.delimiter if isinstance(table, CsvTable) else ""
     for batch in table.batches(list(table.layout)):
-        yield Sheet(table.file.path, table.layout, batch)
+        yield Sheet(table.file.path, table.layout, batch, delimiter)
 
 
 def in_whole_groups(sheets: Iterable[Sheet], leaders: Callable[[Sheet], Flags]) -> Iterator[Sheet]:

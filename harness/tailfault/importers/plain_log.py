@@ -22,7 +22,7 @@ _BATCH_ROWS = 500_000
 
 def from_table(table: CsvTable | JsonTable, unit: TimeUnit | None) -> Source:
     tool = "CSV" if isinstance(table, CsvTable) else "JSON Lines"
-    return Source(tool, _requests(sheets_of(table), unit), _notes(table.layout))
+    return Source(tool, _requests(sheets_of(table), unit), _notes(table.layout), is_a_line_each=True)
 
 
 def from_parquet(path: Path, unit: TimeUnit | None) -> Source:

@@ -16,6 +16,7 @@ from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, e
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import PLAIN, Spellings
 from tailfault.importers.log_source import Source
+from tailfault.importers.lookalikes import refuse_a_lookalike
 from tailfault.workloads.cells import TimeColumn, TimeUnit
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.trace_columns import Layout, Role
@@ -33,6 +34,10 @@ _TOOLS = (
     (vegeta.COLUMNS, vegeta.from_table),
 )
 _K6_JSON = re.compile(rb'\{.*"type"\s*:\s*"(?:Metric|Point)"')
+
+
+class UnknownKind(BadInput):
+    """Nothing at the top of the file shows it to be a request log."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +90,10 @@ def open_log(path: Path) -> InputFile:
 
 def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float | None = None) -> RequestLog:
     """`unit` is for latencies whose column names none. `timeout_s` places timeouts that have no start."""
-    source = _source(open_log(path), unit)
+    file = open_log(path)
+    source = _source(file, unit)
+    if source.is_a_line_each:
+        file.require_few_rows(MAX_REQUESTS)
     times, names = TimeColumn(), dict[str, int]()
     parts: dict[str, list[Any]] = {}
     count, time_name = 0, ""
@@ -168,16 +176,17 @@ class _AnyTool:
 
 
 def _source(file: InputFile, unit: TimeUnit | None) -> Source:
-    opening = file.opening(300)
-    if opening.startswith(b"PAR1"):
+    if file.opening(4) == b"PAR1":
         return plain_log.from_parquet(file.path, unit)
-    if b"\x06Result" in opening and b"\x06Attack" in opening:
-        raise BadInput(
-            f"{file.path}: this is vegeta's binary format; convert it with `vegeta encode --to csv`"
-        )
-    first = next((line.strip() for line in itertools.islice(first_lines(file), 50) if line.strip()), b"")
-    if first.startswith((b"<?xml", b"<testResults")):
-        raise BadInput(f"{file.path}: this is XML; have JMeter save its results as CSV")
+    try:
+        return _text_source(file, unit)
+    except BadInput as error:
+        refuse_a_lookalike(file)
+        raise UnknownKind(error) from error
+
+
+def _text_source(file: InputFile, unit: TimeUnit | None) -> Source:
+    first = next((line for line in itertools.islice(first_lines(file), 50) if line.strip()), b"").lstrip()
     if _K6_JSON.match(first[:10_000]):
         return k6.from_json(file)
     if headless := vegeta.headless_table(file, first):

@@ -37,7 +37,7 @@ def headless_table(file: InputFile, first_line: bytes) -> CsvTable | None:
 
 
 def from_table(table: CsvTable | JsonTable) -> Source:
-    return Source("vegeta", _requests(table), closed_loop=False)
+    return Source("vegeta", _requests(table), closed_loop=False, is_a_line_each=True)
 
 
 def _requests(table: CsvTable | JsonTable) -> Iterator[Rows]:

@@ -53,6 +53,10 @@ class Evidence:
     """What it holds, in a sentence."""
     notes: tuple[str, ...] = ()
     """What was assumed, skipped or could not be told."""
+    is_capacity: bool = False
+    """Its rate is what the link could carry at each moment, and has no usual level to leave out."""
+    lists_probes: bool = False
+    """Each round trip is one probe's own, and no mean or stale reading."""
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,5 @@ class Hints:
     unit: str | None = None
     interface: str | None = None
     """Whose link events count."""
+    timeout_s: float | None = None
+    """It places the timeouts to which a request log gives no start."""

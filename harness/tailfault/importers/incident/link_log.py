@@ -103,6 +103,8 @@ def _read(file: InputFile, stamps: Stamps, wanted: str | None) -> _Log:
     heading: Stamp | None = None
     last = (0, "")
     for line, text in numbered_lines(file):
+        if not text:
+            continue
         text = text[:LINE_CHARACTERS]
         # `ip -t monitor` puts the time on a line of its own.
         own_line = text.startswith("Timestamp: ")

@@ -28,12 +28,12 @@ def looks_like_mahimahi(top: Sequence[str]) -> bool:
 
 
 def read_mahimahi(file: InputFile) -> Evidence:
+    file.require_few_rows(_MOST_LINES)
     packets = np.zeros(MAX_READINGS + 1)
     lines = last_ms = longest_gap_ms = 0
     for piece in file.pieces():
         at_ms = _milliseconds(file, piece, last_ms)
-        if (lines := lines + len(at_ms)) > _MOST_LINES:
-            raise BadInput(f"{file.path}: this trace is over the limit of {_MOST_LINES:,} lines; cut it")
+        lines += len(at_ms)
         if len(at_ms):
             longest_gap_ms = max(longest_gap_ms, int(np.diff(at_ms, prepend=last_ms).max()))
             last_ms = int(at_ms[-1])
@@ -54,7 +54,16 @@ def read_mahimahi(file: InputFile) -> Evidence:
     )
     notes = (f"The rate is counted in steps of {_STEP_MS} ms, so shorter gaps show only as a lower rate.",)
     return Evidence(
-        file.path.name, "a Mahimahi trace", False, 0.0, last_ms / 1000, (series,), (), facts, notes
+        file.path.name,
+        "a Mahimahi trace",
+        False,
+        0.0,
+        last_ms / 1000,
+        (series,),
+        (),
+        facts,
+        notes,
+        is_capacity=True,
     )
 
 

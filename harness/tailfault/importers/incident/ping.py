@@ -20,6 +20,7 @@ def read_ping(file: InputFile, hints: Hints) -> Evidence:
     stamps = Stamps(file.path, hints)
     log = PingLog(file, stamps)
     runs = [run for run in log.runs if run.rtt_ms]
+    _require_readable(log, file.path)
     if not runs:
         raise BadInput(f"{file.path}:{log.runs[0].line if log.runs else 1}: this ping output shows no probe")
     for run in runs:
@@ -49,8 +50,27 @@ def read_ping(file: InputFile, hints: Hints) -> Evidence:
     end_s = max(float(at_s[-1]) for at_s in times) + interval_s
     notes = [*stamps.notes, *notes]
     return Evidence(
-        file.path.name, "ping output", dated, start_s, end_s, series, tuple(events), facts, tuple(notes)
+        file=file.path.name,
+        kind="ping output",
+        dated=dated,
+        start_s=start_s,
+        end_s=end_s,
+        series=series,
+        events=tuple(events),
+        facts=facts,
+        notes=tuple(notes),
+        lists_probes=True,
     )
+
+
+def _require_readable(log: PingLog, path: Path) -> None:
+    """A reply that cannot be read would pass for a lost probe. One or two may be garbled."""
+    unread, probes = log.seen["unread"], sum(len(run.rtt_ms) for run in log.runs)
+    if unread > max(2, probes / 100):
+        raise BadInput(
+            f"{path}:{log.first_unread}: no round trip can be read from this reply, nor from {unread - 1:,} "
+            "more; each needs one such as time=12.3 ms, which ping prints with a size of at least 16 bytes"
+        )
 
 
 def _require_every_reply(run: Run, path: Path) -> None:

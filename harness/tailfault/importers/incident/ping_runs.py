@@ -13,7 +13,9 @@ from tailfault.workloads.files import InputFile
 _SEQUENCE = r"\b(?:icmp_[sr]eq|seq)[= ](\d{1,9})"
 _HEADER = re.compile(r"\bPING(?: |6\().{1,600}(?:bytes of data|data bytes|bytes\))")
 _TARGET = re.compile(r"PING ([^\s(]+)|--> (\S+)")
-_REPLY = re.compile(rf"{_SEQUENCE} (?:\S{{1,20}} ){{0,3}}time[=<](\d{{1,9}}(?:[.,]\d{{1,9}})?) ?ms")
+_TIME_TAKEN = r"\w{1,12} ?[=<] ?(\d{1,9}(?:[.,]\d{1,9})?)\s?(?:ms|\u043c\u0441|\u6beb\u79d2)"
+"""iputils translates "time", and may translate "ms"."""
+_REPLY = re.compile(rf"{_SEQUENCE} (?:\S{{1,20}} ){{0,3}}{_TIME_TAKEN}")
 _UNANSWERED = re.compile(rf"(?:no answer yet|Request timeout) for {_SEQUENCE}")
 _REFUSED = re.compile(rf"From \S{{1,300}} (?:\S{{1,60}} )?{_SEQUENCE} ")
 _TOO_BIG = re.compile(r"[Ff]rag needed|[Mm]essage too l(?:ong|arge)|Packet too big")
@@ -71,12 +73,16 @@ class PingLog:
     def __init__(self, file: InputFile, stamps: Stamps) -> None:
         self.runs: list[Run] = []
         self.seen: Counter[str] = Counter()
+        self.first_unread = 0
+        """The line of the first reply whose round trip could not be read."""
         self._path, self._stamps = file.path, stamps
         self._open: Run | None = None
         self._lone_stamp: Stamp | None = None
         self._probes = self._line = 0
+        require_room(sum(piece.text.count(b" ms\n") for piece in file.pieces()), file.path)
         for self._line, text in numbered_lines(file):
-            self._take(text[:LINE_CHARACTERS])
+            if text:
+                self._take(text[:LINE_CHARACTERS])
 
     def _take(self, text: str) -> None:
         if found := _REPLY.search(text):
@@ -98,8 +104,9 @@ class PingLog:
             self._summary(int(found[1]), int(found[2]), text)
         elif "^C" in text and self._open:
             self._open.interrupted = True
-        elif "bytes from" in text and "seq=" in text:
+        elif "seq=" in text and ("bytes from" in text or "ttl=" in text):
             self.seen["unread"] += 1
+            self.first_unread = self.first_unread or self._line
         elif after_stamp(text.strip()) == "":
             # A loop may call `date` before each run. Behind `ts`, this is only an empty line.
             self._lone_stamp = self._stamps.read(text, self._line)
@@ -114,7 +121,7 @@ class PingLog:
         self._lone_stamp = None
 
     def _reply(self, sequence: int, rtt_ms: float, text: str) -> None:
-        if "DUP!" in text:
+        if "(DUP" in text:
             self.seen["duplicates"] += 1
             return
         if self._open and self._open.starts_again(sequence):

@@ -32,6 +32,7 @@ NOUNS: dict[Quantity, str] = {"rtt_ms": "round trip", "loss": "loss", "bits_per_
 OF_A_PATH = re.compile(r"rtt|round.?trip|(?<![a-z])f?ping|smokeping|icmp|probe")
 _EXAMPLES: dict[Quantity, str] = {"rtt_ms": "ms or s", "loss": "% or ratio", "bits_per_s": "Mbit/s or B/s"}
 _HIGHEST: dict[Quantity, float] = {"rtt_ms": 3_600_000, "loss": 1, "bits_per_s": 1e14}
+_STEPS_IN_A_GAP = 3.5
 _MILLISECONDS = {
     r"ns|nanos(?:econds?)?": 1e-6,
     "[u\u00b5\u03bc]s(?:ecs?)?|micros(?:econds?)?": 1e-3,
@@ -44,7 +45,7 @@ _SHARES |= dict.fromkeys(("ratio", "share", "fraction"), 1.0)
 _RATE = re.compile(r"(?i)([kmgt]?)(i?)(?:(bit|byte)s?(?:/s|ps|/sec)?|(b)(?:/s|ps|/sec))")
 _NAMES: dict[Quantity, str] = {
     "loss": r"\b(?:packet)?los[st]\b",
-    "bits_per_s": r"\b(?:bandwidth|throughput|goodput|bitrate|capacity|bw)\b",
+    "bits_per_s": r"\b(?:bandwidth|throughput|goodput|bitrate|capacity|bw|[kmgt]?bps)\b",
     "rtt_ms": r"\b(?:s?rtt|round ?trip|ping|latency|delay)\b",
 }
 _SUCCESS = re.compile(r"probe_success\b|up(?:\{|$)", re.I)
@@ -173,7 +174,25 @@ def evidence_of(file: str, kind: str, dated: bool, found: Sequence[Series], note
     start_s = min(float(each.at_s[0]) for each in series)
     end_s = max(float(each.at_s[-1]) + _step_s(each) for each in series)
     facts = "; ".join(map(_facts, series[:4])) + (f"; and {len(series) - 4} more" if series[4:] else "")
-    return Evidence(file, kind, dated, start_s, end_s, series, (), f"{facts}.", tuple(notes))
+    return Evidence(
+        file, kind, dated, start_s, end_s, series, (), f"{facts}.", (*notes, *_gap_notes(series, start_s))
+    )
+
+
+def _gap_notes(series: Sequence[Series], start_s: float) -> list[str]:
+    """The outage may be just where a recorder wrote nothing."""
+    gaps = [
+        (float(each.at_s[row + 1] - each.at_s[row]), float(each.at_s[row]) - start_s)
+        for each in series
+        for row in np.flatnonzero(np.diff(each.at_s) > _STEPS_IN_A_GAP * _step_s(each))
+    ]
+    if not gaps:
+        return []
+    length_s, at_s = max(gaps)
+    return [
+        f"Its readings have {counted(len(gaps), 'gap')}, the longest of {figure(length_s)} s at "
+        f"{at_s:,.1f} s. A gap gives no episode; if probes failed then, add an outage."
+    ]
 
 
 def _step_s(series: Series) -> float:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span, within
+from tailfault.analysis.arrays import Flags, Floats, Span, cuts, within
 from tailfault.analysis.wording import counted, duration, listed
 from tailfault.errors import BadInput
 from tailfault.importers.incident.episode import Episode
 from tailfault.importers.incident.evidence import Series
 from tailfault.importers.incident.merging import merge
 from tailfault.importers.incident.run_clock import RunClock
-from tailfault.importers.incident.segmentation import LEAST_DELAY_MS, as_recorded
+from tailfault.importers.incident.segmentation import LEAST_DELAY_MS, THROUGHOUT, as_recorded
 from tailfault.importers.incident.sources import Source
 from tailfault.importers.log_cells import TIMEOUT
 from tailfault.settings import MAX_DURATION_S
@@ -21,6 +21,7 @@ MAX_EPISODES = 90
 _LONG_RUN_S = 600
 _LITTLE_QUIET = 0.2
 _SETTLING_S = 1.0
+_FEWEST_REPLIES = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
     """`sources` are aligned, and `span` is on their clock. Raises BadInput."""
     witnesses = [source for source in sources if not source.log] or list(sources)
     probed = {each.name: each.span for each, _ in _all_series(witnesses, "rtt_ms") if not each.is_indirect}
-    found, doubted = merge([each for source in witnesses for each in source.episodes()], probed)
+    seen, elsewhere = _on_the_path(witnesses)
+    found, doubted = merge(seen, probed)
+    found = [_with_unseen_edges(each, witnesses) for each in found]
     clock = RunClock((span,))
     if choices.drop_quiet:
         suffered = [each for source in sources if source.log for each in source.episodes()]
@@ -74,7 +77,10 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
     chosen = _as_recorded(witnesses, found) if choices.as_recorded else found
     played = [each for each in map(clock.played, chosen) if each]
     kept = sorted(played, key=lambda each: -each.length_s)[:MAX_EPISODES]
-    notes = [*_cautions(witnesses, clock, played, len(chosen), choices), *_doubts(doubted, clock)]
+    notes = [
+        *_cautions(witnesses, clock, played, len(chosen), choices),
+        *_doubts(doubted, elsewhere, clock),
+    ]
 
     usual_ms, pings = 0.0, None
     if round_trips and not round_trips[0].log:
@@ -94,6 +100,44 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
     return Incident(
         tuple(sources), clock, _named(kept), usual_ms, _requests(sources, clock), pings, tuple(notes)
     )
+
+
+def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode]]:
+    """The episodes, and apart from them the outages of links that the pings of that time did not need."""
+    pings = [
+        (series.at_s + source.shift_s, np.isfinite(series.values))
+        for source in sources
+        if source.evidence.lists_probes
+        for series in source.evidence.series
+    ]
+
+    def was_passed(outage: Episode) -> bool:
+        surely = Span(outage.start_s + outage.start_blur_s, outage.end_s - outage.end_blur_s)
+        during = [answered[cuts(at_s, [surely])[0]] for at_s, answered in pings]
+        return any(map(len, during)) and all(
+            each.sum() >= max(_FEWEST_REPLIES, len(each) / 2) for each in during if len(each)
+        )
+
+    seen: list[Episode] = []
+    elsewhere: list[Episode] = []
+    for source in sources:
+        for episode in source.episodes():
+            is_of_a_link = not source.watches and episode.kind == "outage"
+            (elsewhere if is_of_a_link and was_passed(episode) else seen).append(episode)
+    return seen, elsewhere
+
+
+def _with_unseen_edges(episode: Episode, sources: Sequence[Source]) -> Episode:
+    """An edge that lies where the record begins or ends was not seen."""
+    spans = [source.span for source in sources if source.watches and source.name in episode.files]
+    if not spans or episode.rows or episode.remark == THROUGHOUT:
+        return episode
+    remarks = [episode.remark]
+    if episode.start_s <= min(span.start_s for span in spans):
+        remarks.append("It may have begun before the record did.")
+    if episode.end_s + 2 * episode.end_blur_s >= max(span.end_s for span in spans):
+        remarks.append("It may have outlasted the record.")
+    return replace(episode, remark=" ".join(filter(None, remarks)))
 
 
 def _all_series(sources: Sequence[Source], quantity: str) -> list[tuple[Source, int]]:
@@ -197,7 +241,12 @@ def _cautions(
         yield "Which direction was hit cannot be told. Delay, loss and rate play forward."
 
 
-def _doubts(doubted: Sequence[Episode], clock: RunClock) -> Iterator[str]:
+def _doubts(doubted: Sequence[Episode], elsewhere: Sequence[Episode], clock: RunClock) -> Iterator[str]:
+    if unfelt := [each for each in elsewhere if clock.played(each)]:
+        yield (
+            f"Left out: {counted(len(unfelt), 'outage')} of a link in {unfelt[0].files[0]}, during which the "
+            "pings were answered. If it was on your service's path, import that file without the pings."
+        )
     starts = [f"{each.start_s:,.1f} s" for each in map(clock.played, doubted) if each]
     if starts:
         yield (

@@ -16,6 +16,7 @@ from tailfault.importers.incident.stretches import Level, Piece, dense, pieces, 
 LEAST_DELAY_MS = 2.0
 STEADY_LOSS = 0.02
 """Loss below this, all through a series, is the path's ordinary state."""
+THROUGHOUT = "It is there throughout."
 
 _SHORTEST_S = 0.5
 _COARSE_S = 5.0
@@ -108,7 +109,12 @@ def from_event(event: Event, seen_in_traffic: bool) -> Episode:
     unsure_s = min(event.end_known_s, event.end_s - event.start_s) / 2
     end_s = max(event.end_s - unsure_s, event.start_s + blur_s)
     episode = Episode(
-        "outage", event.start_s, end_s, 0, 0, blur_s, blur_s + unsure_s, indirect=seen_in_traffic
+        "outage",
+        event.start_s,
+        end_s,
+        start_blur_s=blur_s,
+        end_blur_s=blur_s + unsure_s,
+        indirect=seen_in_traffic,
     )
     if event.kind == "retransmissions":
         remark = "The share is of segments resent, which can be more than were lost."
@@ -190,9 +196,7 @@ def _lost_probes(readings: _Readings, lost: Flags) -> Findings:
     steady = _share(others) if surely_lost > STEADY_LOSS * len(others) else 0.0
     episodes += [_burst(readings, lost, rows, steady) for rows in bursts]
     if steady:
-        episodes.append(
-            readings.episode("loss", slice(0, len(lost)), steady, remark="It is there throughout.")
-        )
+        episodes.append(readings.episode("loss", slice(0, len(lost)), steady, remark=THROUGHOUT))
     left_out = f"{counted(int(others.sum()), 'scattered lost probe')} ({percent(_share(others))})"
     return Findings(tuple(episodes), None, (left_out,) if others.any() and not steady else ())
 
@@ -218,7 +222,7 @@ def _lost_shares(readings: _Readings) -> Iterator[Episode]:
     level = usual_level(readings.values, 0.005, 0.25)
     if level.value >= STEADY_LOSS:
         everything = slice(0, len(readings.values))
-        yield readings.episode("loss", everything, level.value, remark="It is there throughout.")
+        yield readings.episode("loss", everything, level.value, remark=THROUGHOUT)
     for rows in readings.raised(level):
         match pieces(readings.at_s, readings.values, level, rows):
             case [Piece(_, first, last) as piece] if first < min(last, 2 * level.margin):

@@ -19,6 +19,7 @@ _TIME = re.compile(
 _SEQUENCE = re.compile(r"(?:icmp)?seq(?:uence)?(?:no|num|number)?")
 _SERIES = re.compile(r"series|metric|host|target|instance")
 _OF_REQUESTS = ("ok", "outcome", "failed", "status", "error", "workload", "ttft")
+_LISTS_PACKETS = {"Source", "Destination", "Protocol"}
 _FORMATTED = re.compile(r"\d (?:[m\u00b5\u03bcn]?s|[kKMG]?i?[bB]/s)\b")
 
 
@@ -33,6 +34,8 @@ class Header:
     values: tuple[int, ...]
     sequence: int | None = None
     series: int | None = None
+    day: int | None = None
+    """Where the date has a column of its own, beside the time of day."""
 
 
 def find_header(top: Sequence[str], hints: Hints) -> Header | None:
@@ -54,18 +57,14 @@ def _header(line: int, text: str, delimiter: str) -> Header | None:
         return next((at for at, name in enumerate(plain) if pattern.fullmatch(name)), None)
 
     time, sequence, series = map(position, (_TIME, _SEQUENCE, _SERIES))
-    values = tuple(at for at, name in enumerate(names) if name and at not in (time, sequence, series))
+    day = None
+    if "date" in plain and "time" in plain:
+        day, time = plain.index("date"), plain.index("time")
+    keys = [at for at in (time, sequence, series, day) if at is not None]
+    values = tuple(at for at, name in enumerate(names) if name and at not in keys)
     if time is None or not values:
         return None
-    return Header(
-        line,
-        delimiter,
-        names[: max(*values, time, sequence or 0, series or 0) + 1],
-        time,
-        values,
-        sequence,
-        series,
-    )
+    return Header(line, delimiter, names[: max(*values, *keys) + 1], time, values, sequence, series, day)
 
 
 def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
@@ -76,6 +75,8 @@ def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
     of_a_path = any(OF_A_PATH.search(name.lower()) for name in names) or any(
         meaning.quantity in ("loss", "bits_per_s") for meaning in meanings
     )
+    if set(names) >= _LISTS_PACKETS:
+        return False
     if any(role in roles for role in _OF_REQUESTS):
         return of_a_path and ("latency" not in roles or "rtt" in plain_name(roles["latency"][0]))
     if "end" in roles:

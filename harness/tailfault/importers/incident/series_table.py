@@ -2,8 +2,8 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailfault.analysis.arrays import Floats
+from tailfault.analysis.arrays import Flags, Floats
 from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.importers.incident import readings
@@ -20,13 +20,19 @@ from tailfault.importers.incident.readings import Meaning
 from tailfault.importers.incident.series_header import Header
 from tailfault.importers.incident.stamps import LocalTimes, zone_notes
 from tailfault.importers.incident.text_lines import numbered_lines, require_few_series, require_room
-from tailfault.importers.log_cells import numbers_in
+from tailfault.importers.log_cells import Sheet
 from tailfault.importers.log_clock import Zero, finish_times
-from tailfault.workloads.cells import BadCell, TimeColumn, require
+from tailfault.workloads.cells import NOTHING, BadCell, TimeColumn, numbers_in, require
 from tailfault.workloads.files import InputFile
+from tailfault.workloads.trace_columns import Role
+from tailfault.workloads.trace_table import Batch
 
 _LOST = r"(?i)^(?:time[d ]*out|lost|unreachable|\+?inf(?:inity)?|\x{221e})$"
-_EMPTY = r"(?i)^(?:|-|na|n/a|#n/a|nan|null|none|undefined|no data)$"
+_EMPTY = rf"{NOTHING}|^(?:undefined|no data)$"
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+"""A spreadsheet's errors begin with the same mark."""
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
+_ANY_DAY = "2000-01-01"
 _WITH_UNIT = r"^(?P<number>.*?\d)[\s\x{a0}\x{202f}]*(?P<unit>[%\pL][\pL/]*)$"
 _BATCH_ROWS = 20_000
 _WRAP = 65_536
@@ -38,33 +44,18 @@ class _Column:
     name: str
     position: str
     """How a label tells it from the others."""
-    cells: pa.Array
-    rows: np.ndarray
-
-
-@dataclass(frozen=True)
-class _Table:
-    file: InputFile
-    lines: np.ndarray
-    cells: dict[int, pa.Array]
-
-    @contextmanager
-    def reading(self, name: str, cells: pa.Array, rows: np.ndarray | slice = slice(None)) -> Iterator[None]:
-        try:
-            yield
-        except BadCell as bad:
-            place = f"{self.file.path}:{self.lines[rows][bad.row]}"
-            raise BadInput(f'{place}: {name:.60} "{cells[bad.row].as_py():.60}" {bad.cause}') from bad
-        except pa.ArrowInvalid as error:
-            raise BadInput(f"{self.file.path}: {name:.60} holds a cell that cannot be read") from error
+    role: Role
+    sheet: Sheet
+    """Its own rows of the table."""
+    rows: Flags
 
 
 def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence:
     table = _read_rows(file, header)
-    at_s, dated, notes = _times(table, header, hints)
+    at_s, dated, notes = _times(table, hints)
     columns = [(column, _meaning(column)) for column in _columns(table, header)]
     candidates = [(column, meaning) for column, meaning in columns if meaning]
-    chosen = [pair for pair in candidates if pair[1].quantity] or candidates
+    chosen = [(column, meaning) for column, meaning in candidates if meaning.quantity] or candidates
     if not chosen:
         raise BadInput(
             f"{file.path}:{header.line}: no column holds a round trip, a loss or a rate; "
@@ -76,22 +67,29 @@ def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence
     series = []
     for column, meaning in chosen:
         what = f'{file.path}:{header.line}: "{column.name:.60}"'
-        with table.reading(column.name, column.cells, column.rows):
-            quantity, values = _values(column.cells, meaning, hints, what)
+        with column.sheet.reading(column.role) as cells:
+            quantity, values = _values(column.sheet, cells, meaning, hints, what)
         label = readings.label_of(column.name, quantity, column.position) if len(chosen) > 1 else ""
         own_s = at_s[column.rows]
         if quantity == "rtt_ms":
-            notes += [note for note in readings.path_notes([column.name]) if note not in notes]
-            if column.name.startswith("probe_"):
-                # The blackbox exporter writes 0 for a probe that failed.
+            notes += readings.path_notes([column.name])
+            if _zero_is_no_reading(column.name, values):
                 values[values == 0] = np.nan
-        if quantity == "rtt_ms" and header.sequence is not None:
-            own_s, values = _with_losses(table, header.sequence, column.rows, own_s, values)
+                notes.append("A round trip of 0 is taken as no reading.")
+            if "sequence" in table:
+                own_s, values = _with_losses(column.sheet, own_s, values)
         series.append(readings.series_of(quantity, own_s, values, label))
         require_room(sum(len(each.at_s) for each in series), file.path)
-    if header.sequence is not None and any(np.isinf(each.values).any() for each in series):
+    if "sequence" in table and any(np.isinf(each.values).any() for each in series):
         notes.append("A sequence number with no round trip counts as a lost probe.")
+    notes = list(dict.fromkeys(notes))
     return readings.evidence_of(file.path.name, "a CSV series", dated, _from_zero(series, dated), notes)
+
+
+def _zero_is_no_reading(name: str, rtt_ms: Floats) -> bool:
+    """Exporters and scripts write 0 for a probe that failed. Beside readings of 1 ms it is only rounded."""
+    is_exported = name.startswith("probe_")
+    return bool((rtt_ms == 0).any() and (is_exported or not ((rtt_ms > 0) & (rtt_ms <= 1)).any()))
 
 
 def _from_zero(series: list[Series], dated: bool) -> list[Series]:
@@ -99,21 +97,25 @@ def _from_zero(series: list[Series], dated: bool) -> list[Series]:
     return [Series(each.quantity, each.at_s - first_s, each.values, each.label) for each in series]
 
 
-def _read_rows(file: InputFile, header: Header) -> _Table:
+def _read_rows(file: InputFile, header: Header) -> Sheet:
+    """A column of values has its position for its role."""
     require_few_series(len(header.values), f"{file.path}:{header.line}")
-    wanted = [at for at in (header.time, header.sequence, header.series, *header.values) if at is not None]
+    keys = {"time": header.time, "day": header.day, "sequence": header.sequence, "series": header.series}
+    wanted = {role: at for role, at in keys.items() if at is not None} | {str(at): at for at in header.values}
     rows, count = _rows(file, header), 0
     lines: list[np.ndarray] = []
-    parts: dict[int, list[pa.Array]] = {at: [] for at in wanted}
+    parts: dict[Role, list[pa.Array]] = {role: [] for role in wanted}
     while batch := list(itertools.islice(rows, _BATCH_ROWS)):
         count += len(batch)
         require_room(count * len(header.values), f"{file.path}:{batch[-1][0]}")
         lines.append(np.array([line for line, _ in batch]))
-        for at, part in parts.items():
-            part.append(pc.utf8_trim_whitespace(pa.array([row[at][:200] for _, row in batch], pa.string())))
+        for role, at in wanted.items():
+            cells = pa.array([row[at][:200] for _, row in batch], pa.string())
+            parts[role].append(pc.utf8_trim_whitespace(cells))
     if not lines:
         raise BadInput(f"{file.path}:{header.line}: no row follows this header")
-    return _Table(file, np.concatenate(lines), {at: pa.concat_arrays(part) for at, part in parts.items()})
+    whole = Batch(np.concatenate(lines), {role: pa.concat_arrays(part) for role, part in parts.items()})
+    return Sheet(file.path, {role: header.names[at] for role, at in wanted.items()}, whole, header.delimiter)
 
 
 def _rows(file: InputFile, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -123,7 +125,7 @@ def _rows(file: InputFile, header: Header) -> Iterator[tuple[int, list[str]]]:
     try:
         for row in reader:
             line = header.line + reader.line_num
-            if not "".join(row).strip() or row[0].startswith("#") or row == header.names:
+            if not "".join(row).strip() or _COMMENT.match(row[0]) or row == header.names:
                 continue
             if len(row) < width or any(map(str.strip, row[width:])):
                 raise BadInput(
@@ -136,14 +138,21 @@ def _rows(file: InputFile, header: Header) -> Iterator[tuple[int, list[str]]]:
         raise BadInput(f"{place}: a cell is too long, or a quote before it is never closed") from error
 
 
-def _times(table: _Table, header: Header, hints: Hints) -> tuple[Floats, bool, list[str]]:
-    name, cells, column = header.names[header.time], table.cells[header.time], TimeColumn()
-    with table.reading(name, cells):
+def _times(table: Sheet, hints: Hints) -> tuple[Floats, bool, list[str]]:
+    name, column = table.layout["time"], TimeColumn()
+    with table.reading("time") as cells:
+        is_time_of_day = bool(_TIME_OF_DAY.match(cells[0].as_py()))
+        if is_time_of_day:
+            days = table.text("day") if "day" in table else _ANY_DAY
+            cells = pc.binary_join_element_wise(days, cells, " ")
         column.add(pc.replace_substring_regex(cells, r"^([^:]*\d[ T]\d\d?:\d\d)( ?[AP]M)?$", r"\1:00\2"))
-    clock, notes = finish_times(column, table.file.path, name)
+    clock, notes = finish_times(column, table.path, name)
     if clock.at_ns.min() < 0:
-        raise BadInput(f"{table.file.path}: the times under {name:.60} lie centuries apart; mend them")
+        raise BadInput(f"{table.path}: the times under {name:.60} lie centuries apart; mend them")
     basis, at_s = Zero.of(clock).basis, clock.at_ns / 1e9
+    if is_time_of_day and "day" not in table:
+        past_midnights_s = np.unwrap(at_s, period=86_400)
+        return past_midnights_s, False, ["Its times have no date, so they count from its first row."]
     if basis == "relative":
         unsaid = "Its times name no unit, so they are taken as seconds."
         return at_s, False, [unsaid] if clock.assumed_unit else []
@@ -157,20 +166,18 @@ def _times(table: _Table, header: Header, hints: Hints) -> tuple[Floats, bool, l
     return at_s, True, notes
 
 
-def _columns(table: _Table, header: Header) -> list[_Column]:
+def _columns(table: Sheet, header: Header) -> list[_Column]:
     """A table with a row for each series and time is parted into a column for each series."""
-    groups = [("", np.arange(len(table.lines)))]
-    if header.series is not None:
-        names = table.cells[header.series].dictionary_encode()
-        require_few_series(len(names.dictionary) * len(header.values), table.file.path)
-        indices = np.asarray(names.indices)
-        groups = [(name.as_py(), np.flatnonzero(indices == at)) for at, name in enumerate(names.dictionary)]
+    groups = table.text("series").dictionary_encode()
+    require_few_series(len(groups.dictionary) * len(header.values), table.path)
     columns = []
-    for (number, (group, rows)), at in itertools.product(enumerate(groups, 1), header.values):
-        name = header.names[at]
-        position = f"column {at + 1}" if header.series is None else f"series {number}"
-        name = group if group and name.lower() == "value" else name
-        columns.append(_Column(name, position, table.cells[at].take(rows), rows))
+    for index, group in enumerate(groups.dictionary.to_pylist()):
+        rows = np.asarray(groups.indices) == index
+        own = table.only(rows)
+        for at in header.values:
+            name = group if group and header.names[at].lower() == "value" else header.names[at]
+            position = f"series {index + 1}" if "series" in table else f"column {at + 1}"
+            columns.append(_Column(name, position, str(at), own, rows))
     return columns
 
 
@@ -178,7 +185,8 @@ def _meaning(column: _Column) -> Meaning | None:
     meaning = readings.meaning_of(column.name)
     if meaning is None or meaning.quantity:
         return meaning
-    first = column.cells.filter(pc.match_substring_regex(column.cells, r"^[-+]?[.\d]"))[:1]
+    cells = column.sheet.text(column.role)
+    first = cells.filter(pc.match_substring_regex(cells, r"^[-+]?[.\d]"))[:1]
     if not len(first):
         return None
     unit = readings.unit_named(pc.extract_regex(first, _WITH_UNIT).field("unit")[0].as_py() or "")
@@ -186,11 +194,14 @@ def _meaning(column: _Column) -> Meaning | None:
     return Meaning(unit.quantity, meaning.unit) if unit and unit.quantity != "loss" else meaning
 
 
-def _values(cells: pa.Array, meaning: Meaning, hints: Hints, what: str) -> tuple[Quantity, Floats]:
+def _values(
+    sheet: Sheet, cells: pa.Array, meaning: Meaning, hints: Hints, what: str
+) -> tuple[Quantity, Floats]:
     lost, empty = (np.asarray(pc.match_substring_regex(cells, words)) for words in (_LOST, _EMPTY))
     parts = pc.extract_regex(cells, _WITH_UNIT)
     has_unit = np.asarray(parts.is_valid())
-    numbers = numbers_in(pc.if_else(lost | empty, "nan", pc.if_else(has_unit, parts.field("number"), cells)))
+    bare = pc.if_else(has_unit, parts.field("number"), cells)
+    numbers = sheet.numbers(pc.if_else(lost | empty, "nan", bare))
     written = pc.if_else(has_unit, parts.field("unit"), "").dictionary_encode()
     indices = np.asarray(written.indices)
     quantity, factors = meaning.quantity, np.ones(len(cells))
@@ -216,12 +227,9 @@ def _values(cells: pa.Array, meaning: Meaning, hints: Hints, what: str) -> tuple
     return quantity, 1 - np.minimum(values, 1) if meaning.of_success else values
 
 
-def _with_losses(
-    table: _Table, at: int, rows: np.ndarray, at_s: Floats, rtt_ms: Floats
-) -> tuple[Floats, Floats]:
+def _with_losses(sheet: Sheet, at_s: Floats, rtt_ms: Floats) -> tuple[Floats, Floats]:
     """Adds a lost probe for each sequence number that is skipped, at its place between its neighbours."""
-    cells = table.cells[at].take(rows)
-    with table.reading("the sequence number", cells, rows):
+    with sheet.reading("sequence") as cells:
         require(pc.match_substring_regex(cells, r"^\d{1,9}(?:[.,]0+)?$"), "is not a whole number")
     order = np.argsort(at_s, kind="stable")
     sequence = numbers_in(cells)[order]
@@ -230,7 +238,7 @@ def _with_losses(
     wrapped = (steps < 0) & (steps % _WRAP < _LONGEST_GAP_AT_WRAP)
     restarted = (steps < 0) & (sequence <= 1)
     probes = np.cumsum(np.select([wrapped, restarted], [steps % _WRAP, 1], steps)).astype(np.int64)
-    require_room(int(np.ptp(probes)), table.file.path)
+    require_room(int(np.ptp(probes)), sheet.path)
     known, firsts = np.unique(probes, return_index=True)
     missing = np.setdiff1d(np.arange(known[0], known[-1]), known, assume_unique=True)
     rtt_ms = np.where(np.isnan(rtt_ms), np.inf, rtt_ms)

@@ -16,7 +16,8 @@ from tailfault.importers.incident.evidence import Evidence, Hints, Series
 from tailfault.importers.incident.segmentation import Findings, as_recorded, from_event, segment
 from tailfault.importers.incident.text_files import read_text_evidence
 from tailfault.importers.log_cells import HTTP_ERROR
-from tailfault.importers.request_log import RequestLog, read_request_log
+from tailfault.importers.request_log import RequestLog, UnknownKind, read_request_log
+from tailfault.workloads.cells import PER_SECOND
 
 _KINDS = (
     "ping output, a CSV or Prometheus series, a capture, `ip monitor` or syslog lines, a Mahimahi trace "
@@ -65,27 +66,25 @@ class Source:
         )
 
 
-def read_source(path: Path, hints: Hints, progress: Callable[[float], None]) -> Source:
+def read_source(path: Path, name: str, hints: Hints, progress: Callable[[float], None]) -> Source:
     """Raises BadInput."""
-    if not path.exists() or path.is_dir():
-        raise BadInput(f"{path}: {'this is a folder; name its files' if path.exists() else 'no such file'}")
     if is_capture(path):
-        return segmented(Source(read_capture(path, progress), path.name, is_capture=True))
+        return segmented(Source(read_capture(path, progress), name, is_capture=True))
     if evidence := read_text_evidence(path, hints):
-        return segmented(Source(evidence, path.name))
+        return segmented(Source(evidence, name))
+    unit = next((each for each in PER_SECOND if each == (hints.unit or "").lower()), None)
     try:
-        log = read_request_log(
-            path, next((each for each in ("ns", "us", "ms", "s") if each == hints.unit), None)
-        )
-    except BadInput as error:
-        raise BadInput(f"{error}\n{path} was tried as a request log last. Evidence is {_KINDS}.") from error
-    return segmented(Source(_as_evidence(log, hints), path.name, log=log))
+        log = read_request_log(path, unit, hints.timeout_s)
+    except UnknownKind as error:
+        raise BadInput(
+            f"{path}: this is no known kind of file. Evidence is {_KINDS}.\nAs a request log: {error}"
+        ) from error
+    return segmented(Source(_as_evidence(log, hints), name, log=log))
 
 
 def segmented(source: Source) -> Source:
-    """A link trace is a capacity at every moment, with no usual level to leave out."""
     series = source.evidence.series
-    if "mahimahi" in source.evidence.kind.lower():
+    if source.evidence.is_capacity:
         return replace(source, findings=tuple(Findings((as_recorded(each),)) for each in series))
     return replace(source, findings=tuple(map(segment, series)))
 
@@ -98,6 +97,11 @@ def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:
         notes += () if hints.zone else ("Its times name no zone, and are taken as UTC; see --zone.",)
     start_s = date.timestamp() if date else 0.0
     crossed = log.ok | ((log.outcomes != HTTP_ERROR) & (log.statuses < 100))
+    if refusals := int((~crossed).sum()):
+        notes += (
+            f"The server itself failed {counted(refusals, 'request')} with an error status. No episode "
+            "plays that, so a replay will fail fewer.",
+        )
     latencies = Series(
         "rtt_ms", start_s + log.start_s[crossed], np.where(log.ok, log.latency_ms, np.inf)[crossed]
     )

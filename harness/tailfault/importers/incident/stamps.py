@@ -1,7 +1,7 @@
 """The time at the start of a log's line, as ping, `ts`, `date`, `ip`, syslog and switches write it."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -149,7 +149,4 @@ def _named_zone(written: str) -> tzinfo | None:
     """Letters other than UTC's say too little: IST and CST each stand for three zones."""
     if written in ("Z", "UTC", "GMT"):
         return UTC
-    if not written.startswith(("+", "-")):
-        return None
-    digits = written[1:].replace(":", "").ljust(4, "0")
-    return timezone(int(written[0] + "1") * timedelta(hours=int(digits[:2]), minutes=int(digits[2:])))
+    return time.fromisoformat(f"00:00{written}").tzinfo if written.startswith(("+", "-")) else None

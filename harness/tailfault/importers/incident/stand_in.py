@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailfault import units
-from tailfault.analysis.arrays import Floats
-from tailfault.analysis.wording import duration
+from tailfault.analysis.arrays import Floats, counts
+from tailfault.analysis.wording import duration, listed
 from tailfault.importers.incident.reconstruction import Incident, Requests
 
 LAB_BITS_PER_S = 100e6
@@ -58,6 +58,8 @@ def stand_in(incident: Incident, wishes: Wishes) -> StandIn:
         guesses.append(f"a timeout of {units.DURATION.format(timeout_s)} (--timeout)")
     if guesses:
         notes.append(f"The evidence does not give these, so they are guesses: {'; '.join(guesses)}.")
+    if requests and not rps:
+        notes += _unmet(incident, requests)
     limits = [each.size for each in incident.episodes.values() if each.family == "mtu"]
     if limits and size_bytes < min(max(limits), _OVER_ANY_MTU_BYTES):
         notes.append("Requests of this --size may fit the MTU, and then never meet that episode.")
@@ -96,6 +98,17 @@ def inference_body(size_bytes: int) -> str:
 def lab_rate(bits_per_s: float, usual: float) -> float:
     """A cap that the lab's link is already below becomes the same share of that link."""
     return bits_per_s if bits_per_s < 0.95 * LAB_BITS_PER_S else LAB_BITS_PER_S * bits_per_s / usual
+
+
+def _unmet(incident: Incident, requests: Requests) -> list[str]:
+    held = counts(requests.start_s, [each.span for each in incident.episodes.values()])
+    names = [name for name, count in zip(incident.episodes, held, strict=True) if not count]
+    if not names:
+        return []
+    return [
+        f"The request log holds no request during {listed(names[:5])}, so the run will show nothing there. "
+        "--rate sends requests throughout."
+    ]
 
 
 def _size(incident: Incident, rps: float, wishes: Wishes) -> float:

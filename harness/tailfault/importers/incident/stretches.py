@@ -15,6 +15,7 @@ from tailfault.analysis.arrays import Flags, Floats
 _SURE = 7.0
 """The log-likelihood that a stretch needs, above the log of the series' length: about 1 in 1,000."""
 _NEIGHBOURS = 30
+_FEWEST_IN_A_FLAP, _MOST_CHANCE_OF_FLAPS = 3, 0.25
 _FEWEST_IN_A_LEVEL = 5
 _FEWEST_IN_A_LINE = 8
 _FEWEST_FOR_A_SPREAD = 10
@@ -97,11 +98,12 @@ def unbroken(lost: Flags, least_chance: float) -> list[slice]:
     nearby = np.maximum(before, after)
     chances = np.maximum(np.where(nearby > 1, (nearby + 1) / _NEIGHBOURS, 0), anywhere).clip(max=1)
     needed = math.log(len(lost)) + _SURE - 1
-    return [
-        run
-        for run, chance in zip(found, chances, strict=True)
-        if -(run.stop - run.start) * math.log(chance) >= needed
-    ]
+    lengths = np.array([run.stop - run.start for run in found])
+    is_sure = -lengths * np.log(chances) >= needed
+    # Random loss seldom leaves long runs in a row, so flaps that are each too short speak for one another.
+    for flaps in runs((lengths >= _FEWEST_IN_A_FLAP) & (chances <= _MOST_CHANCE_OF_FLAPS)):
+        is_sure[flaps] |= np.sum(-(lengths[flaps] - 1) * np.log(chances[flaps]) - 1) >= needed
+    return [run for run, sure in zip(found, is_sure, strict=True) if sure]
 
 
 def pieces(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int = 2) -> list[Piece] | None:

@@ -8,6 +8,7 @@ from tailfault.errors import BadInput
 from tailfault.workloads.files import InputFile
 
 MAX_TEXT_BYTES = 500_000_000
+MAX_LINES = 10_000_000
 MAX_READINGS = 2_000_000
 MAX_SERIES = 100
 LINE_CHARACTERS = 1_000
@@ -16,6 +17,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 def numbered_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    file.require_few_rows(MAX_LINES)
     for piece in file.pieces():
         yield from enumerate(plain_text(piece.text).split("\n")[:-1], piece.first_line)
 

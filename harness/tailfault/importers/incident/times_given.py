@@ -59,7 +59,7 @@ def read_date(written: str, zone: tzinfo | None) -> float | None:
     if re.fullmatch(r"\d{9,10}(\.\d+)?", written):
         return float(written)
     try:
-        date = datetime.fromisoformat(written.upper())
+        date = datetime.fromisoformat(re.sub(r" ?(?:UTC|GMT)$", "Z", written.upper()))
         return date.replace(tzinfo=date.tzinfo or zone or UTC).timestamp()
     except (ValueError, OverflowError):
         return None
