@@ -12,7 +12,6 @@ from tailfault.cli.options import Out, ScenarioFile, Seed
 from tailfault.errors import Exit
 
 _BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
-_BY_VERDICT = {"pass": Exit.PASS, "fail": Exit.FAIL, "inconclusive": Exit.INCONCLUSIVE}
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -69,4 +68,4 @@ def budget(
         say(screen, line, style)
     write_budget(folder, found)
     say(screen, f"\nReport: {folder / PAGE}")
-    raise typer.Exit(_BY_ENDING.get(found.ending) or _BY_VERDICT[found.verdict])
+    raise typer.Exit(_BY_ENDING.get(found.ending) or Exit[found.verdict.upper()])

@@ -8,6 +8,7 @@ from tailfault.errors import BadInput
 from tailfault.experiments.gate_history import DECISION, put, read_history, read_summary, remember
 from tailfault.reports.gate.exports import gate_csv, gate_junit, gate_markdown, gate_openmetrics
 from tailfault.reports.gate.page import trend_html
+from tailfault.reports.saving import json_text
 
 PAGE = "gate.html"
 
@@ -32,7 +33,7 @@ def gate_folder(
     warnings = (*gated.decision.warnings, *found.warnings)
     decision = gated.decision.model_copy(update={"warnings": warnings, "dry_run": dry_run})
 
-    put(folder / DECISION, decision.model_dump_json(indent=2).encode() + b"\n")
+    put(folder / DECISION, json_text(decision).encode())
     if not dry_run:
         remember(history, gated.entry)
     put(folder / "gate.junit.xml", gate_junit(decision))

@@ -17,6 +17,8 @@ from tailfault.analysis.gate.decision import Decision
 from tailfault.analysis.gate.entries import ACCEPTED, Entry
 from tailfault.analysis.results import Summary
 from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.reports.saving import json_text
+from tailfault.reports.wording import command_on
 from tailfault.store.layout import MANIFEST, whole_or_not_at_all
 
 GATED = "gated"
@@ -45,7 +47,7 @@ def read_summary(folder: Path) -> Summary:
             return _read(folder / SUMMARY, Summary)
         except _Damaged as error:
             raise BadInput(
-                f"{folder / SUMMARY} {error}; `tailfault report {folder}` writes it anew"
+                f"{folder / SUMMARY} {error}; `{command_on(folder, 'report')}` writes it anew"
             ) from error
     if not (folder / MANIFEST).exists():
         raise BadInput(f"{folder} is not a folder with a {SUMMARY}; name one that `tailfault run` wrote")
@@ -74,7 +76,7 @@ def read_history(folder: Path, runner: str | None = None) -> Found:
 
 
 def remember(folder: Path, entry: Entry) -> None:
-    put(folder / GATED / f"{entry.id}.json", entry.model_dump_json().encode() + b"\n")
+    put(folder / GATED / f"{entry.id}.json", json_text(entry, indent=None).encode())
 
 
 def put(path: Path, content: bytes) -> None:

@@ -7,12 +7,12 @@ from tailfault.analysis.budget.evidence import limit_in_words
 from tailfault.analysis.budget.results import Budget, Curve, Point, Setting
 from tailfault.analysis.budget.wording import amount, level_in_words
 from tailfault.analysis.wording import counted, percent
-from tailfault.errors import EnvironmentFailure
 from tailfault.reports import wording
 from tailfault.reports.frame import Frame
 from tailfault.reports.plots.budget import budget_plot
+from tailfault.reports.printing import STYLES
+from tailfault.reports.saving import json_text, save
 from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
-from tailfault.store.layout import whole_or_not_at_all
 
 SUMMARY = "budget.json"
 MARKDOWN = "budget.md"
@@ -20,7 +20,6 @@ PAGE = "budget.html"
 MOST_PLOTS = 24
 
 _TITLES = ("Level", "Ruling", "Measured", "95% interval", "Requests", "Over the limit", "Windows", "Void")
-_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
 def opening(setting: Setting) -> str:
@@ -30,7 +29,7 @@ def opening(setting: Setting) -> str:
 
 def summary_lines(budget: Budget) -> Iterator[tuple[str, str | None]]:
     """Each with its style."""
-    yield f"\n{budget.verdict.upper()}: {budget.overall.sentence}", _STYLES[budget.verdict]
+    yield f"\n{budget.verdict.upper()}: {budget.overall.sentence}", f"bold {STYLES[budget.verdict]}"
     yield from ((f"  {sentence}", None) for sentence in _answers(budget))
     yield from ((note, "yellow") for note in _notes(budget))
     yield _effort(budget), None
@@ -38,14 +37,10 @@ def summary_lines(budget: Budget) -> Iterator[tuple[str, str | None]]:
 
 def write_budget(folder: Path, budget: Budget) -> None:
     """The smallest come first, so that a disk that fills up still holds the result."""
-    makers = {SUMMARY: _json, MARKDOWN: budget_markdown, PAGE: budget_html}
-    for name, make in makers.items():
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with whole_or_not_at_all(folder / name) as draft:
-                draft.write_text(make(budget), encoding="utf-8")
-        except OSError as error:
-            raise EnvironmentFailure(f"could not write {folder / name}: {error.strerror or error}") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    save(folder / SUMMARY, json_text(budget))
+    save(folder / MARKDOWN, budget_markdown(budget))
+    save(folder / PAGE, budget_html(budget))
 
 
 def budget_markdown(budget: Budget) -> str:
@@ -71,7 +66,7 @@ def budget_html(budget: Budget) -> str:
         drawn = place < MOST_PLOTS and any(point.level and point.samples for point in curve.points)
         panel = frame.hang(budget_plot(setting, curve, edges, budget.candidate)) if drawn else None
         curves.append((limit_in_words(curve.objective), panel, _rows(setting, curve)))
-    rounds = [(each, ", ".join(amount(setting.unit, x) for x in each.levels)) for each in budget.rounds]
+    rounds = [(each, ", ".join(amount(setting.unit, at) for at in each.levels)) for each in budget.rounds]
     return frame.render(
         "budget.html.j2",
         budget=budget,
@@ -82,10 +77,6 @@ def budget_html(budget: Budget) -> str:
         curves=curves,
         rounds=rounds,
     )
-
-
-def _json(budget: Budget) -> str:
-    return budget.model_dump_json(indent=2) + "\n"
 
 
 def _answers(budget: Budget) -> Iterator[str]:

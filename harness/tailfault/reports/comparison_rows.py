@@ -9,7 +9,7 @@ from tailfault.analysis.compared import Comparison, Side
 from tailfault.analysis.results import Summary
 from tailfault.analysis.wording import measure
 from tailfault.reports import wording
-from tailfault.reports.rows import censored_under, points
+from tailfault.reports.rows import censored_under
 
 FIXES = "Which fix works?"
 BUILDS = "Builds"
@@ -145,11 +145,9 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
     def figure(side: Side) -> str:
         if row.endpoint == "failed":
             return wording.share(side.failed_share)
-        return (
-            censored_under(summary, row.workload, side.condition)
-            if side.censored
-            else wording.duration(side.ms)
-        )
+        if side.censored:
+            return censored_under(summary, row.workload, side.condition)
+        return wording.duration(side.ms)
 
     def pooled(side: Side, name: str) -> str:
         outcomes = whole.conditions.get(side.condition, whole).outcomes
@@ -170,9 +168,9 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
 def _effect(row: Comparison) -> str:
     before, after = row.before.failed_share, row.after.failed_share
     if row.endpoint == "failed" and before is not None and after is not None:
-        return points(after - before)
+        return wording.points(after - before)
     if row.bound == "upper" and row.effect is not None:
-        return f"{wording.change(row.effect)} or lower"
+        return f"{wording.change(max(row.effect, -0.99))} or lower"  # nothing is lower than -100%
     return wording.effect(row.effect, row.bound == "lower")
 
 

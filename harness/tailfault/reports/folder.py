@@ -1,16 +1,15 @@
-"""Puts a run's reports into its folder. A reader never finds half of one."""
+"""Puts a run's reports into its folder."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from tailfault.analysis.results import Analysis
-from tailfault.errors import EnvironmentFailure
 from tailfault.reports.hlog import hlog_lines
 from tailfault.reports.junit import junit_xml
 from tailfault.reports.markdown import report_markdown
 from tailfault.reports.page import report_html
+from tailfault.reports.saving import json_text, save
 from tailfault.reports.sheets import attribution_csv, comparisons_csv, percentiles_csv, slos_csv
-from tailfault.store.layout import whole_or_not_at_all
+from tailfault.reports.wording import command_on
 from tailfault.store.run import Run
 
 SUMMARY = "summary.json"
@@ -24,23 +23,14 @@ SHEETS = {"attribution.csv": attribution_csv, "slos.csv": slos_csv, "percentiles
 
 def write_reports(folder: Path, run: Run, analysis: Analysis) -> None:
     """The smallest come first, so that a disk that fills up still holds the verdict."""
-    _write(folder / SUMMARY, [analysis.summary.model_dump_json(indent=2).encode(), b"\n"])
-    _write(folder / JUNIT, [junit_xml(analysis.summary)])
-    _write(folder / MARKDOWN, [report_markdown(analysis.summary, folder).encode()])
+    summary = analysis.summary
+    advice = f"once that is mended, `{command_on(folder, 'report')}` draws the reports again"
+    save(folder / SUMMARY, json_text(summary), advice)
+    save(folder / JUNIT, junit_xml(summary), advice)
+    save(folder / MARKDOWN, report_markdown(summary, folder), advice)
     for name, sheet in SHEETS.items():
-        _write(folder / name, [sheet(analysis.summary).encode()])
-    if analysis.summary.comparisons:
-        _write(folder / COMPARISONS, [comparisons_csv(analysis.summary).encode()])
-    _write(folder / HLOG, map(str.encode, hlog_lines(run)))
-    _write(folder / PAGE, [report_html(analysis, folder).encode()])
-
-
-def _write(path: Path, parts: Iterable[bytes]) -> None:
-    try:
-        with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
-            file.writelines(parts)
-    except OSError as error:
-        raise EnvironmentFailure(
-            f"could not write {path}: {error.strerror or error}; "
-            f"once that is mended, `tailfault report {path.parent}` draws the reports again"
-        ) from error
+        save(folder / name, sheet(summary), advice)
+    if summary.comparisons:
+        save(folder / COMPARISONS, comparisons_csv(summary), advice)
+    save(folder / HLOG, hlog_lines(run), advice)
+    save(folder / PAGE, report_html(analysis, folder), advice)

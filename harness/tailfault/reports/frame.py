@@ -4,11 +4,12 @@ A page's template extends `frame.html.j2`, and puts each `Panel` in place with t
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from bokeh.core.json_encoder import serialize_json
 from bokeh.document import Document
-from bokeh.plotting import figure
+from bokeh.models import Plot
 from bokeh.resources import Resources
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
@@ -27,9 +28,9 @@ class Panel:
 
 class Frame:
     def __init__(self) -> None:
-        self._plots: list[figure] = []
+        self._plots: list[Plot] = []
 
-    def hang(self, plot: figure) -> Panel:
+    def hang(self, plot: Plot) -> Panel:
         """Every panel must appear on the page exactly once."""
         self._plots.append(plot)
         return Panel(plot.id, plot.height or 0)
@@ -50,6 +51,7 @@ class Frame:
         return Markup(serialize_json(document.to_json(deferred=False), pretty=False).replace("<", "\\u003c"))
 
 
+@cache
 def _templates() -> Environment:
     return Environment(
         loader=FileSystemLoader(shipped_folder("reports")),

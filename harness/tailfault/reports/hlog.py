@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 from hdrh.histogram import HdrHistogram
 
-from tailfault.analysis.arrays import Flags, Floats, Span, cuts, kept
+from tailfault.analysis.arrays import Flags, Floats, Indices, Span, cuts, kept
 from tailfault.records import Outcome
 from tailfault.store.run import Run
 
@@ -24,6 +24,8 @@ HIGHEST_NS = 14 * 86_400 * 10**9
 SIGNIFICANT_FIGURES = 3
 
 _STREAM_METRICS = ("ttft", "tpot", "max_gap")
+_MANTISSA_BITS = 52
+_EXPONENT_BIAS = 1023
 
 
 class _Track(NamedTuple):
@@ -52,7 +54,7 @@ def _intervals(track: _Track, starts_s: range) -> Iterator[tuple[int, str]]:
         ms = track.ms[cut]
         if len(ms := ms[~np.isnan(ms)]):
             _fill(histogram, ms)
-            max_ms = histogram.get_max_value() / NS_PER_MS
+            max_ms = histogram.max_value / NS_PER_MS
             encoded = histogram.encode().decode()
             yield start_s, f"Tag={track.tag},{start_s:.3f},{length_s:.3f},{max_ms:.3f},{encoded}\n"
 
@@ -84,14 +86,24 @@ def _tracks(run: Run, due_s: Floats, settled: Flags) -> Iterator[_Track]:
             yield _Track(f"{tag}.{metric}", own_due_s, ms)
 
 
-def _fill(histogram: HdrHistogram, ms: Floats) -> None:
-    """Leaves the histogram as `reset` and then `record_value` for each would, without a Python loop."""
-    units = np.clip(ms * NS_PER_MS, 0, HIGHEST_NS).astype(np.int64) >> histogram.unit_magnitude
+def _slots(histogram: HdrHistogram, ms: Floats) -> Indices:
+    """Slots are evenly spaced up to a point. Past it, one is a float's exponent and its leading bits."""
     half_magnitude = histogram.sub_bucket_half_count_magnitude
-    bit_lengths = np.frexp(units)[1].astype(np.int64)
-    buckets = np.maximum(bit_lengths - half_magnitude - 1, 0)
-    slots = (buckets << half_magnitude) + (units >> buckets)
+    units = (ms * (NS_PER_MS / 2**histogram.unit_magnitude)).clip(0, HIGHEST_NS >> histogram.unit_magnitude)
+    slots: Indices = units.view(np.int64) >> (_MANTISSA_BITS - half_magnitude)
+    slots -= (_EXPONENT_BIAS + half_magnitude - 1) << half_magnitude
+    even = units < 2**half_magnitude
+    slots[even] = units[even]
+    return slots
+
+
+def _fill(histogram: HdrHistogram, ms: Floats) -> None:
+    """It then encodes as after `reset` and `record_value` for each. No count above its maximum is read."""
+    slots = _slots(histogram, ms)
+    lowest = int(slots.min())
+    filled = np.bincount(slots - lowest)
+    highest = lowest + len(filled) - 1
     counts = np.frombuffer(histogram.counts, np.int64)
-    counts[:] = 0
-    np.add.at(counts, slots, 1)
-    histogram.set_internal_tacking_values(int(slots.min()), int(slots.max()), len(slots))
+    counts[:lowest] = 0
+    counts[lowest : highest + 1] = filled
+    histogram.set_internal_tacking_values(lowest, highest, len(slots))

@@ -1,13 +1,12 @@
 """report.md: the findings without the plots, for a CI job's summary or an incident's write-up."""
 
-from collections.abc import Iterator
-from dataclasses import astuple
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tailfault.analysis.results import Summary
 from tailfault.reports import replay_rows, rows, wording
 from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows, remarks
-from tailfault.reports.findings import findings
+from tailfault.reports.findings import Harm, findings
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.room import Room, fitted, workloads_by_need
 from tailfault.reports.tables import markdown_code, markdown_list, markdown_table, markdown_text
@@ -15,7 +14,7 @@ from tailfault.reports.tables import markdown_code, markdown_list, markdown_tabl
 MOST_BYTES = 60_000
 """It then fits a comment on GitHub."""
 
-_PERCENTILES = ("p50", "p95", "p99", "p99.9")
+_FINDINGS = "Why, and what to do"
 
 
 def report_markdown(summary: Summary, folder: Path = Path()) -> str:
@@ -28,12 +27,12 @@ def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
     if caveats := rows.caveats(summary):
         yield f"Note: {markdown_text('; '.join(caveats))}."
     sections = {
-        "Clean-up is incomplete": _sentences(room, "Clean-up is incomplete", summary.ending.leftovers),
+        rows.LEFTOVERS: _sentences(room, rows.LEFTOVERS, summary.ending.leftovers),
         replay_rows.TITLE: _replay(summary),
-        "Why, and what to do": _findings(summary, room),
+        _FINDINGS: _findings(summary, room),
         BUILDS: _compared(room, BUILDS, build_rows(summary), ["Build", "First build", "This build"]),
         FIXES: _fixes(summary, room),
-        "Faults, worst first": _faults(summary, room),
+        rows.RANKING: _faults(summary, room),
         "Faults together": _sentences(room, "Faults together", [row.sentence for row in pair_rows(summary)]),
         "SLOs": _slos(summary, room),
         "Workloads": _workloads(summary, room),
@@ -48,7 +47,7 @@ def _blocks(summary: Summary, folder: Path, room: Room) -> Iterator[str]:
             yield from (f"## {title}", *blocks, *map(markdown_text, room.left_out[title]))
 
 
-def _sentences(room: Room, title: str, sentences: list[str] | tuple[str, ...]) -> Iterator[str]:
+def _sentences(room: Room, title: str, sentences: Sequence[str]) -> Iterator[str]:
     if sentences:
         yield markdown_list(room.take(title, sentences, 30, "lines"))
 
@@ -62,34 +61,28 @@ def _replay(summary: Summary) -> Iterator[str]:
 
 def _findings(summary: Summary, room: Room) -> Iterator[str]:
     explained = (finding for finding in findings(summary) if finding.lead.diagnosis)
-    for finding in room.take("Why, and what to do", explained, 12, "faults", "attribution.csv"):
+    for finding in room.take(_FINDINGS, explained, 12, "faults", "attribution.csv"):
         lead = finding.lead
         assert lead.diagnosis is not None
         yield f"### {finding.rank}. {markdown_text(f'{finding.fault}, {finding.verdict}: {lead.cause}')}"
         yield markdown_text(f"On {lead.row.workload}: {lead.diagnosis.explanation}")
-        harms = room.take("Why, and what to do", finding.harms, 4, "workloads of a fault", "attribution.csv")
-        yield markdown_list(
-            "; ".join(
-                filter(
-                    None, (harm.row.in_brief, "" if harm.cause == lead.cause else harm.cause, harm.aftermath)
-                )
-            )
-            for harm in harms
-        )
+        harms = room.take(_FINDINGS, finding.harms, 4, "workloads of a fault", "attribution.csv")
+        yield markdown_list(_in_brief(harm, lead) for harm in harms)
         yield f"**What to do:** {markdown_text(finding.proven or lead.remedy)}"
 
 
+def _in_brief(harm: Harm, lead: Harm) -> str:
+    other_cause = "" if harm.cause == lead.cause else harm.cause
+    return "; ".join(filter(None, (harm.row.in_brief, other_cause, harm.aftermath)))
+
+
 def _faults(summary: Summary, room: Room) -> Iterator[str]:
-    ranked = room.take("Faults, worst first", rows.fault_rows(summary), 60, "verdicts", "attribution.csv")
+    ranked = room.take(rows.RANKING, rows.fault_rows(summary), 60, "verdicts", "attribution.csv")
     if not ranked:
         return
-    titles = ["Fault", "Workload", "Verdict", "Endpoint", "Control", "Under fault", "Effect", "95% interval"]
-    cells = (
-        [row.result.fault, row.workload, row.verdict, *astuple(row.figures), row.failed] for row in ranked
-    )
-    yield markdown_table([*titles, "Failed"], cells, text_columns=4)
+    yield markdown_table(rows.RANKING_COLUMNS, (row.cells for row in ranked), text_columns=4)
     if any(row.result.worst_request for row in ranked):
-        yield '"Worst" marks windows of under 100 requests, which are too few for a p99.'
+        yield rows.WORST_EXPLAINED
     if reasons := rows.reasons(ranked):
         yield markdown_list(reasons)
 
@@ -115,11 +108,8 @@ def _fixes(summary: Summary, room: Room) -> Iterator[str]:
     yield from _compared(room, FIXES, fix_rows(summary), ["Fix", "Without", "With"])
     for name, fix in room.take(FIXES, summary.run.mitigations.items(), 12, "mitigations", "run.json"):
         yield markdown_text(f"{name}: {fix.description.rstrip('.')}.")
-        lines = [
-            line
-            for node, own in fix.commands.items()
-            for line in "\n".join([f"# on {node}", *own]).split("\n")
-        ]
+        script = "\n".join(line for node, own in fix.commands.items() for line in (f"# on {node}", *own))
+        lines = script.split("\n") if script else []
         if lines:
             yield markdown_code(*room.take(FIXES, lines, 30, "lines of a mitigation", "run.json"))
 
@@ -152,10 +142,11 @@ def _workloads(summary: Summary, room: Room) -> Iterator[str]:
         result = summary.workloads[name]
         counts = [wording.count(result.scheduled), wording.out_of(result.failed, result.scheduled)]
         for metric in ("latency", "ttft") if "ttft" in result.metrics else ("latency",):
-            times = (rows.percentile_cell(result, metric, at) for at in _PERCENTILES)
+            times = (rows.percentile_cell(result, metric, at) for at in wording.BRIEF_PERCENTILES)
             cells.append([name, wording.metric(metric), *counts, *times])
     if cells:
-        yield markdown_table(["Workload", "Whole run", "Requests", "Failed", *_PERCENTILES], cells, 2)
+        titles = ["Workload", "Whole run", "Requests", "Failed", *wording.BRIEF_PERCENTILES]
+        yield markdown_table(titles, cells, text_columns=2)
 
 
 def _stability(summary: Summary) -> list[str]:

@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import SubElement
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from tailfault.analysis.path.budgets import NOT_MEASURED, length_of, limit_of
 from tailfault.analysis.path.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
 from tailfault.analysis.wording import duration, percent
-from tailfault.reports.junit import finished
+from tailfault.reports.junit import element, finished, problem_element
+from tailfault.reports.printing import Printer, blank_table
+from tailfault.reports.saving import json_text, save
 from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
-from tailfault.reports.wording import printable
-
-_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "mismatch": "bold red"}
+from tailfault.reports.wording import TOO_FEW, printable
 
 
 class _Section(NamedTuple):
@@ -28,27 +26,24 @@ class _Section(NamedTuple):
 
 
 def print_check(console: Console, result: CheckResult) -> None:
+    printer = Printer(console)
     for section in _sections(result):
-        console.print(Text(f"\n{printable(section.title)}", "bold"))
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for column in section.columns:
-            table.add_column(column, overflow="fold")
-        for row in section.rows:
-            table.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+        printer.heading(section.title)
         if section.rows:
-            console.print(table)
+            table = blank_table(section.columns, text_columns=len(section.columns))
+            for row in section.rows:
+                table.add_row(*printer.cells(*row[:-1]), printer.verdict(row[-1]))
+            printer.show(table)
         for remark in section.remarks:
-            console.print(Text(printable(f"- {remark}")), soft_wrap=True)
-    console.print(
-        Text.assemble("\nVerdict: ", (result.verdict, _STYLES[result.verdict]), f"; {_tally(result)}")
-    )
+            printer.say_unwrapped(f"- {remark}")
+    printer.show(Text.assemble("\nVerdict: ", printer.verdict(result.verdict), f"; {_tally(result)}"))
 
 
 def write_check(folder: Path, result: CheckResult) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "check.json").write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    (folder / "check.md").write_text("\n\n".join(_markdown(result)) + "\n", encoding="utf-8")
-    (folder / "junit.xml").write_bytes(_junit(result))
+    save(folder / "check.json", json_text(result, indent=1))
+    save(folder / "check.md", "\n\n".join(_markdown(result)) + "\n")
+    save(folder / "junit.xml", _junit(result))
 
 
 def _markdown(result: CheckResult) -> Iterator[str]:
@@ -64,18 +59,20 @@ def _markdown(result: CheckResult) -> Iterator[str]:
 
 def _junit(result: CheckResult) -> bytes:
     """CI systems show a skipped case as green, so whatever could not be decided is an error."""
-    root = Element("testsuites", name=printable(f"tailfault check {result.name}"))
-    suite = SubElement(root, "testsuite", name=printable(result.name), time=f"{result.duration_s:.3f}")
+    root = element("testsuites", name=f"tailfault check {result.name}")
+    suite = element("testsuite", name=result.name, time=f"{result.duration_s:.3f}")
+    root.append(suite)
     for check in result.checks:
-        name, place = f"{check.subject} ({check.budget})", f"tailfault.path.{check.path}"
-        case = SubElement(suite, "testcase", classname=printable(place), name=printable(name))
+        name = f"{check.subject} ({check.budget})"
+        case = element("testcase", classname=f"tailfault.path.{check.path}", name=name)
         if check.verdict != "pass":
             tag = "failure" if check.verdict == "fail" else "error"
-            message = printable(f"{check.measured}; budget: {check.budget}")
-            SubElement(case, tag, type=check.verdict, message=message).text = printable(check.reason)
+            message = f"{check.measured}; budget: {check.budget}"
+            case.append(problem_element(tag, check.verdict, message, [check.reason]))
+        suite.append(case)
     if not result.checks:
         case = SubElement(suite, "testcase", classname="tailfault.path", name="a budget was judged")
-        SubElement(case, "error", type="inconclusive", message="the scenario sets no budget")
+        case.append(problem_element("error", "inconclusive", "the scenario sets no budget", []))
     SubElement(suite, "system-out").text = "\n".join(map(printable, result.notes))
     return finished(root, suite)
 
@@ -132,9 +129,8 @@ def _timing_section(path: PathResult) -> _Section:
     problems: dict[str, list[str]] = {}
     for route, each in found:
         if each.problem:
-            problems.setdefault(each.problem if each.sent else f"{NOT_MEASURED}: {each.problem}", []).append(
-                f"{route} {each.load}"
-            )
+            problem = each.problem if each.sent else f"{NOT_MEASURED}: {each.problem}"
+            problems.setdefault(problem, []).append(f"{route} {each.load}")
     remarks = [f"{', '.join(parts)}: {problem}" for problem, parts in problems.items()]
     if path.outage:
         remarks.append(
@@ -147,22 +143,13 @@ def _timing_section(path: PathResult) -> _Section:
 
 def _timing_cells(timing: Timing) -> tuple[str, ...]:
     def time(ms: float | None, percentile: float) -> str:
-        return (
-            duration(ms)
-            if ms is not None
-            else "lost"
-            if (timing.loss or 0) > 1 - percentile / 100
-            else "too few"
-        )
+        if ms is not None:
+            return duration(ms)
+        return "lost" if (timing.loss or 0) > 1 - percentile / 100 else TOO_FEW
 
-    jitter = "too few" if timing.jitter_ms is None else duration(timing.jitter_ms)
-    return (
-        time(timing.p50_ms, 50),
-        time(timing.p99_ms, 99),
-        jitter,
-        percent(timing.loss or 0),
-        f"{timing.sent:,}",
-    )
+    jitter = TOO_FEW if timing.jitter_ms is None else duration(timing.jitter_ms)
+    loss = NOT_MEASURED if timing.loss is None else percent(timing.loss)
+    return time(timing.p50_ms, 50), time(timing.p99_ms, 99), jitter, loss, f"{timing.sent:,}"
 
 
 def _reasons(checks: list[Judgement]) -> list[str]:

@@ -3,13 +3,21 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from tailfault.analysis.percentiles import label
 from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
 from tailfault.reports import wording
 from tailfault.store.model import Manifest
+
+RANKING = "Faults, worst first"
+RANKING_COLUMNS = (
+    *("Fault", "Workload", "Verdict", "Endpoint"),
+    *("Control", "Under fault", "Effect", "95% interval", "Failed"),
+)
+WORST_EXPLAINED = '"Worst" marks windows of under 100 requests, which are too few for a p99.'
+LEFTOVERS = "Clean-up is incomplete"
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
 
@@ -35,6 +43,11 @@ class FaultRow:
     @property
     def workload(self) -> str:
         return self.result.workload + (f" ({wording.CLOSED_LOOP})" if self.result.closed_loop else "")
+
+    @property
+    def cells(self) -> list[str]:
+        """Under `RANKING_COLUMNS`."""
+        return [self.result.fault, self.workload, self.verdict, *astuple(self.figures), self.failed]
 
     @property
     def in_brief(self) -> str:
@@ -126,7 +139,7 @@ def repeat_command(run: Manifest, folder: Path) -> str:
     """Empty for an imported run that kept none."""
     if run.origin:
         return shlex.join(run.origin.command)
-    return shlex.join(["tailfault", "run", "./" * str(folder).startswith("-") + str(folder)])
+    return wording.command_on(folder, "run")
 
 
 def is_simulated(summary: Summary) -> bool:
@@ -141,19 +154,16 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
     endpoint = wording.metric(figures.endpoint)
     if figures.endpoint == "failed":
         before, after = row.control_failed_share, row.fault_failed_share
-        rise = wording.NO_DATA if before is None or after is None else points(after - before)
+        rise = wording.NO_DATA if before is None or after is None else wording.points(after - before)
         return EffectRow(endpoint, wording.share(before), wording.share(after), rise, "")
     if figures.percentile is not None:
         endpoint = f"worst {endpoint}" if row.worst_request else f"p{figures.percentile:g} {endpoint}"
 
     def time_under(condition: str, ms: float | None) -> str:
         """Windows that were compared, yet have no time, were censored."""
-        compared = figures.effect is not None
-        return (
-            censored_under(summary, row.workload, condition)
-            if ms is None and compared
-            else wording.duration(ms)
-        )
+        if ms is None and figures.effect is not None:
+            return censored_under(summary, row.workload, condition)
+        return wording.duration(ms)
 
     return EffectRow(
         endpoint=endpoint,
@@ -162,10 +172,6 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
         effect=wording.effect(figures.effect, figures.lower_bound),
         interval=wording.interval(figures.interval),
     )
-
-
-def points(rise: float) -> str:
-    return f"{'+' if rise > 0 else ''}{wording.number(rise * 100, 2)} points"
 
 
 def _judged(summary: Summary, slo: SloResult) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tailfault.analysis.shrink.results import Decision, EpisodeInfo, Shrunk
 from tailfault.analysis.shrink.search import LEAD, Episodes, chance_of_error
 from tailfault.analysis.wording import counted, figure, listed, percent
-from tailfault.store.layout import whole_or_not_at_all
+from tailfault.reports.saving import json_text, save
 
 RECORD = "shrink.json"
 
@@ -49,8 +49,7 @@ def findings(shrunk: Shrunk) -> Iterator[str]:
 
 def write_record(folder: Path, shrunk: Shrunk) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with whole_or_not_at_all(folder / RECORD) as draft:
-        draft.write_text(shrunk.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    save(folder / RECORD, json_text(shrunk, indent=1))
 
 
 def _nothing_shown(shrunk: Shrunk) -> str:

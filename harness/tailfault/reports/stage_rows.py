@@ -13,6 +13,12 @@ class TimeCells:
     control: str
     faulted: str
     added: str
+    """Empty where a side has no time."""
+
+    @property
+    def added_alone(self) -> str:
+        """For a table without the two sides."""
+        return self.added or (wording.FAILED if self.faulted == wording.FAILED else wording.NO_DATA)
 
 
 @dataclass(frozen=True)
@@ -55,19 +61,16 @@ def _pipeline_row(effect: PipelineEffect) -> PipelineRow:
         for each in effect.end_to_end
     }
     shown = {each.percentile: _factor(each) for each in effect.amplification}
-    factors = {
-        names[each.percentile]: shown.get(
-            each.percentile, ("censored" if each.fault_censored else "not shown", "")
-        )
-        for each in effect.end_to_end
-    }
+    factors = {}
+    for each in effect.end_to_end:
+        absent = "among failures" if each.fault_censored else "not shown"
+        factors[names[each.percentile]] = shown.get(each.percentile, (absent, ""))
+    whole = "end to end" if effect.endpoint == "latency" else f"end-to-end {wording.metric(effect.endpoint)}"
     return PipelineRow(
         result=effect,
         percentiles=list(names.values()),
         stages=list(map(_stage_row, effect.stages)),
-        whole="end to end"
-        if effect.endpoint == "latency"
-        else f"end-to-end {wording.metric(effect.endpoint)}",
+        whole=whole,
         whole_times=list(map(_time_cells, effect.end_to_end)),
         factors=factors if effect.injected_ms else {},
     )
@@ -98,4 +101,4 @@ def _time_cells(times: AddedTime) -> TimeCells:
 
 
 def _added(ms: float) -> str:
-    return ("+" if ms > 0 else "-" if ms < 0 else "") + wording.duration(abs(ms))
+    return wording.added(ms) if ms else wording.duration(0)

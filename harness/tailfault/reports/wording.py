@@ -5,7 +5,9 @@ figure is ASCII, for the sake of CI logs.
 """
 
 import re
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from tailfault.analysis import wording as sentences
 from tailfault.analysis.results import Distribution, Percentile
@@ -20,6 +22,7 @@ FAILED = "failed"
 ROUGH = "~"
 CLOSED_LOOP = "closed-loop"
 PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
+BRIEF_PERCENTILES = ("p50", "p95", "p99", "p99.9")
 
 MOST_CHARACTERS = 2000
 
@@ -32,6 +35,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 def printable(text: str) -> str:
     """The text with every character that could act on its reader spelled out, such as `\\x1b`."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def command_on(folder: Path, subcommand: str) -> str:
+    """Fit to paste into a shell, whatever the folder is called."""
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return shlex.join(["tailfault", subcommand, path])
 
 
 def clipped(text: str) -> str:
@@ -118,6 +127,11 @@ def effect(value: float | None, lower_bound: bool) -> str:
     if value is None:
         return NO_DATA
     return f"at least {change(value)}" if lower_bound else change(value)
+
+
+def points(rise: float) -> str:
+    """A difference between two shares."""
+    return f"{'+' if rise > 0 else ''}{number(rise * 100, 2)} points"
 
 
 def interval(ends: tuple[float | None, float | None] | None) -> str:

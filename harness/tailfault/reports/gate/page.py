@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
-from bokeh.plotting import figure
+from bokeh.models import ColumnDataSource, HoverTool, Line, Plot, Range1d
 
 from tailfault import __version__
 from tailfault.analysis.gate.checks import Check
@@ -41,7 +40,7 @@ def _ever_above_zero(check: Check, runs: Sequence[Entry]) -> bool:
     return any(reading.value for run in runs if (reading := run.by_metric.get(check.metric)))
 
 
-def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
+def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> Plot:
     shown = [
         (x, run, run.by_metric[check.metric]) for x, run in enumerate(runs) if check.metric in run.by_metric
     ]
@@ -50,13 +49,13 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
     x_range = Range1d(start=-0.8, end=len(runs) - 0.2)
     if check.metric.endpoint == "failed":
         top = 1.15 * max([*real, check.limit or 0])
-        plot = look.blank_plot(190, x_range=x_range, y_range=Range1d(start=-top / 20, end=top))
+        plot = look.blank_plot(190, x_range, Range1d(start=-top / 20, end=top))
         step = float(f"{top / 4:.1g}")
         look.label_axis(plot, 1, {step * tick: write(step * tick) for tick in range(math.ceil(top / step))})
         heights = real
     else:
         scale = look.TimeScale.around([*real, check.limit], with_failures=len(real) < len(shown))
-        plot = look.blank_plot(190, x_range=x_range, y_axis_type="log", y_range=scale.range())
+        plot = look.blank_plot(190, x_range, scale.range(), log_y=True)
         look.label_axis(plot, 1, scale.labels(most=6))
         heights = [scale.failed_ms if each.censored else scale.place(each.value) for _, _, each in shown]
     dated = range(len(runs) - 1, -1, -math.ceil(len(runs) / 5))
@@ -64,9 +63,11 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
     plot.xgrid[0].visible = False
     for level, colour, dash in ((check.usual, look.INK, "dotted"), (check.limit, look.VERMILION, "dashed")):
         if level is not None:
-            plot.line([-1, len(runs)], [level, level], color=colour, line_dash=dash, line_width=1.5)
+            rule = Line(x="x", y=level, line_color=colour, line_dash=dash, line_width=1.5)
+            plot.add_glyph(look.columns(x=[-1, len(runs)]), rule)
     kept = [(x, height) for (x, run, _), height in zip(shown, heights, strict=True) if run.accepted]
-    plot.line([x for x, _ in kept], [height for _, height in kept], color=look.BLUE, alpha=0.5)
+    trend = look.columns(x=[x for x, _ in kept], y=[height for _, height in kept])
+    plot.add_glyph(trend, Line(x="x", y="y", line_color=look.BLUE, line_alpha=0.5))
     source = ColumnDataSource(
         data={
             "x": [x for x, _, _ in shown],
@@ -81,7 +82,7 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> figure:
             ],
         }
     )
-    points = plot.scatter("x", "y", source=source, marker="marker", color="colour", size="size")
+    points = plot.add_glyph(source, look.marks("colour", x="x", y="y", marker="marker", size="size"))
     plot.add_tools(HoverTool(renderers=[points], tooltips="@about", limit=1))
     return plot
 

@@ -57,7 +57,7 @@ def _change(check: Check) -> str:
     if check.value is None or check.usual is None or check.censored:
         return ""
     if check.metric.endpoint == "failed":
-        return f"{100 * (check.value - check.usual):+.2f} pt" if check.value != check.usual else ""
+        return wording.points(check.value - check.usual) if check.value != check.usual else ""
     return wording.change(check.value / check.usual - 1)
 
 

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
-from bokeh.plotting import figure
+from bokeh.models import ColumnDataSource, HoverTool, HSpan, Line, Plot, Range1d, Segment, VSpan, VStrip
 
 from tailfault.analysis.budget.results import Candidate, Curve, Edges, Point, Setting
 from tailfault.analysis.budget.wording import amount
@@ -20,7 +19,7 @@ _ROUND_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 2, 5), (1,))
 _MOST_TICKS = 8
 
 
-def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: Candidate | None) -> figure:
+def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: Candidate | None) -> Plot:
     """Harsher is always to the right. With too few samples for a figure, a mark stands at its least."""
     points = [point for point in curve.points if point.level and point.samples]
     levels = [point.level or 0.0 for point in points]
@@ -29,13 +28,7 @@ def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: Candida
     limit = curve.objective.limit
     figures = [limit, *(each for point in points for each in (point.value, *point.interval))]
     scale = look.TimeScale.around(figures, any(point.censored for point in points))
-    plot = look.blank_plot(
-        320,
-        x_axis_type="log",
-        y_axis_type="log",
-        x_range=Range1d(start=start, end=end),
-        y_range=scale.range(),
-    )
+    plot = look.blank_plot(320, Range1d(start=start, end=end), scale.range(), log_x=True, log_y=True)
     look.label_axis(plot, 0, {at: amount(setting.unit, at) for at in _ticks(low, high) or levels[:1]})
     shares = {at: percent(at) for at in _ticks(scale.low_ms, scale.high_ms)}
     look.label_axis(plot, 1, shares if curve.objective.percentile is None else scale.labels())
@@ -43,15 +36,18 @@ def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: Candida
 
     if edges.holds_at and edges.breaks_at:
         left, right = sorted((edges.holds_at, edges.breaks_at))
-        plot.vstrip(x0=[left], x1=[right], color=look.BLUE, alpha=0.18)
-    plot.hspan(y=[scale.place(limit)], line_color=look.INK, line_dash=[7, 3])
+        band = VStrip(
+            x0=left, x1=right, fill_color=look.BLUE, fill_alpha=0.18, line_color=look.BLUE, line_alpha=0.18
+        )
+        plot.add_glyph(band)
+    plot.add_glyph(HSpan(y=scale.place(limit), line_color=look.INK, line_dash=[7, 3]))
     if candidate:
-        plot.vspan(x=[candidate.level], line_color=look.INK, line_dash=[2, 3])
+        plot.add_glyph(VSpan(x=candidate.level, line_color=look.INK, line_dash=[2, 3]))
     _draw(plot, setting, points, scale)
     return plot
 
 
-def _draw(plot: figure, setting: Setting, points: Sequence[Point], scale: look.TimeScale) -> None:
+def _draw(plot: Plot, setting: Setting, points: Sequence[Point], scale: look.TimeScale) -> None:
     marks = [_MARKS[point.ruling] for point in points]
     heights = [
         scale.failed_ms
@@ -72,11 +68,11 @@ def _draw(plot: figure, setting: Setting, points: Sequence[Point], scale: look.T
             "words": [_in_words(setting, point) for point in points],
         }
     )
-    plot.line("level", "height", source=source, color=look.INK, line_alpha=0.5)
-    plot.segment("level", "low", "level", "high", source=source, color="colour", line_width=2)
-    dots = plot.scatter(
-        "level", "height", source=source, marker="marker", color="colour", size=9, fill_alpha="fill"
-    )
+    plot.add_glyph(source, Line(x="level", y="height", line_color=look.INK, line_alpha=0.5))
+    interval = Segment(x0="level", y0="low", x1="level", y1="high", line_color="colour", line_width=2)
+    plot.add_glyph(source, interval)
+    dot = look.marks("colour", x="level", y="height", marker="marker", size=9, fill_alpha="fill")
+    dots = plot.add_glyph(source, dot)
     plot.add_tools(HoverTool(renderers=[dots], tooltips="@words", limit=1))
 
 

@@ -1,11 +1,11 @@
 """Effects and their intervals, for one workload, on a ratio scale that holds +10% and +3,000% alike."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
-from bokeh.plotting import figure
+from bokeh.models import ColumnDataSource, HoverTool, Plot, Range1d, Segment, VSpan
 
 from tailfault.reports import wording
 from tailfault.reports.comparison_rows import ComparisonRow
@@ -23,28 +23,10 @@ _COLOURS = {
     "better": look.GREEN,
     "inconclusive": look.AMBER,
 }
+_TURNS = {"lower": -math.pi / 2, "upper": math.pi / 2, None: 0}
 _ROUND_RATIOS = (
-    1,
-    11,
-    101,
-    1001,
-    10_001,
-    2,
-    3,
-    6,
-    31,
-    51,
-    0.5,
-    0.1,
-    0.25,
-    0.02,
-    1.5,
-    1.25,
-    0.75,
-    0.8,
-    1.1,
-    0.9,
-)
+    1, 11, 101, 1001, 10_001, 2, 3, 6, 31, 51, 0.5, 0.1, 0.25, 0.02, 1.5, 1.25, 0.75, 0.8, 1.1, 0.9
+)  # fmt: skip
 """Candidates for the axis's ticks, the roundest first."""
 
 
@@ -57,6 +39,10 @@ class Bar:
     bound: str | None
     """"lower" or "upper", if the effect is only that."""
     caption: str
+
+    @property
+    def colour(self) -> str:
+        return _COLOURS.get(self.verdict, look.INK)
 
 
 def fault_bar(row: FaultRow) -> Bar:
@@ -84,17 +70,22 @@ def effect_bounds(rows: Sequence[Bar]) -> tuple[float, float]:
     return min(ratios) / margin, max(ratios) * margin
 
 
-def effect_plot(rows: Sequence[Bar], bounds: tuple[float, float]) -> figure:
+def effect_plot(rows: Sequence[Bar], bounds: tuple[float, float]) -> Plot:
     down = Range1d(start=len(rows) - 0.5, end=-0.5)
     across = Range1d(start=bounds[0], end=bounds[1])
-    plot = look.blank_plot(ROW_PX * len(rows) + 36, x_axis_type="log", x_range=across, y_range=down)
+    plot = look.blank_plot(ROW_PX * len(rows) + 36, across, down, log_x=True)
     look.label_axis(plot, 0, {ratio: wording.change(ratio - 1) for ratio in _ticks(*bounds)})
     look.label_axis(plot, 1, {position: row.name for position, row in enumerate(rows)})
     plot.yaxis[0].major_label_text_line_height = 1
     plot.ygrid[0].visible = False
-    plot.vspan(x=1, line_color=look.INK, line_alpha=0.7)
-    for position, row in enumerate(rows):
-        _draw_effect(plot, position, row, bounds)
+    plot.add_glyph(VSpan(x=1, line_color=look.INK, line_alpha=0.7))
+    known = [(position, row) for position, row in enumerate(rows) if row.effect is not None]
+    source = _source(known)
+    bar = Segment(x0=1, x1="ratio", y0="row", y1="row", line_color="colour", line_width=16, line_alpha=0.16)
+    plot.add_glyph(source, bar)
+    _draw_intervals(plot, known, bounds)
+    points = look.marks("colour", x="ratio", y="row", marker="marker", size="size", angle="angle")
+    plot.add_tools(HoverTool(renderers=[plot.add_glyph(source, points)], tooltips="@caption"))
     return plot
 
 
@@ -108,24 +99,35 @@ def _ticks(low: float, high: float) -> list[float]:
     return sorted(ticks)
 
 
-def _draw_effect(plot: figure, position: int, result: Bar, bounds: tuple[float, float]) -> None:
-    if result.effect is None:
-        return
-    colour = _COLOURS.get(result.verdict, look.INK)
-    plot.line([1, _ratio(result.effect)], [position, position], color=colour, line_width=16, line_alpha=0.16)
-    if result.interval is not None:
-        ends = [
-            edge if end is None else _ratio(end) for end, edge in zip(result.interval, bounds, strict=True)
-        ]
-        dash = "dotted" if None in result.interval else "solid"
-        plot.line(ends, [position, position], color=colour, line_width=3, line_dash=dash)
-    source = ColumnDataSource(data={"ratio": [_ratio(result.effect)], "caption": [result.caption]})
-    turn = -math.pi / 2 if result.bound == "lower" else math.pi / 2
-    marker, size, angle = ("triangle", 13, turn) if result.bound else ("circle", 9, 0)
-    point = plot.scatter(
-        "ratio", position, source=source, marker=marker, size=size, angle=angle, color=colour
+def _source(known: Sequence[tuple[int, Bar]]) -> ColumnDataSource:
+    """A bound is an arrowhead that points to where the true effect lies."""
+    rows = [row for _, row in known]
+    return look.columns(
+        row=[position for position, _ in known],
+        ratio=[_ratio(row.effect or 0) for row in rows],
+        colour=[row.colour for row in rows],
+        marker=["triangle" if row.bound else "circle" for row in rows],
+        size=[13 if row.bound else 9 for row in rows],
+        angle=[_TURNS[row.bound] for row in rows],
+        caption=[row.caption for row in rows],
     )
-    plot.add_tools(HoverTool(renderers=[point], tooltips="@caption"))
+
+
+def _draw_intervals(plot: Plot, known: Sequence[tuple[int, Bar]], bounds: tuple[float, float]) -> None:
+    """An open end runs to the plot's edge, dotted."""
+    by_dash = defaultdict(list)
+    for position, row in known:
+        if row.interval is not None:
+            ends = (
+                edge if end is None else _ratio(end) for end, edge in zip(row.interval, bounds, strict=True)
+            )
+            by_dash["dotted" if None in row.interval else "solid"].append((position, row.colour, *ends))
+    for dash, intervals in by_dash.items():
+        positions, colours, lows, highs = zip(*intervals, strict=True)
+        line = Segment(
+            x0="low", x1="high", y0="row", y1="row", line_color="colour", line_width=3, line_dash=dash
+        )
+        plot.add_glyph(look.columns(row=positions, colour=colours, low=lows, high=highs), line)
 
 
 def _ratio(effect: float) -> float:

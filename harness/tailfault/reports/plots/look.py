@@ -2,6 +2,8 @@
 
 A canvas cannot follow the page's style sheet, so plots are transparent and use only middle tones, which read
 on white, on dark and on paper. Colour never speaks alone: a dash pattern, a shape or a name goes with it.
+
+Plots are made of Bokeh's models. `bokeh.plotting` makes three glyphs for each one drawn, at twice the cost.
 """
 
 import math
@@ -9,8 +11,20 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bokeh.models import FixedTicker, PlainText, Range1d
-from bokeh.plotting import figure
+from bokeh.models import (
+    ColumnDataSource,
+    DataRange1d,
+    FixedTicker,
+    Grid,
+    LinearAxis,
+    LinearScale,
+    LogAxis,
+    LogScale,
+    PlainText,
+    Plot,
+    Range1d,
+    Scatter,
+)
 
 from tailfault.records import CONTROL
 from tailfault.reports import wording
@@ -26,6 +40,31 @@ FONT = "system-ui, sans-serif"
 # After Okabe and Ito's palette for colour-blind readers, with its lightest and darkest tones moved inwards.
 _COLOURS = (VERMILION, BLUE, GREEN, "#c06c9c", AMBER, "#45a5d6", "#8467c9")
 _DASHES = ((), (7, 3), (2, 3), (9, 3, 2, 3), (14, 4), (2, 2, 2, 7))
+
+_BARE: dict[str, Any] = {
+    "title": None,
+    "toolbar_location": None,
+    "context_menu": None,
+    "background_fill_color": None,
+    "border_fill_color": None,
+    "outline_line_color": None,
+    "min_border_right": 18,
+}
+_AXIS: dict[str, Any] = {
+    "axis_line_color": None,
+    "major_tick_line_color": None,
+    "minor_tick_line_color": None,
+    "major_tick_out": 0,
+    "major_label_standoff": 7,
+    "major_label_text_color": INK,
+    "major_label_text_font": FONT,
+    "major_label_text_font_size": "12px",
+    "axis_label_text_color": INK,
+    "axis_label_text_font": FONT,
+    "axis_label_text_font_size": "12px",
+    "axis_label_text_font_style": "normal",
+}
+_GRID: dict[str, Any] = {"grid_line_color": INK, "grid_line_alpha": 0.18}
 
 
 @dataclass(frozen=True)
@@ -49,21 +88,42 @@ def pens(run: Manifest, conditions: Collection[str]) -> dict[str, Pen]:
     }
 
 
-def blank_plot(height: int, **options: Any) -> figure:
-    plot = figure(height=height, sizing_mode="stretch_width", tools="", toolbar_location=None, **options)
-    plot.update(background_fill_color=None, border_fill_color=None, outline_line_color=None)
-    plot.update(min_border_right=18, context_menu=None)
-    for axis in plot.axis:
-        axis.update(axis_line_color=None, major_tick_line_color=None, minor_tick_line_color=None)
-        axis.update(major_label_text_color=INK, major_label_text_font=FONT, major_label_text_font_size="12px")
-        axis.update(axis_label_text_color=INK, axis_label_text_font=FONT, axis_label_text_font_size="12px")
-        axis.update(axis_label_text_font_style="normal", major_tick_out=0, major_label_standoff=7)
-    for grid in plot.grid:
-        grid.update(grid_line_color=INK, grid_line_alpha=0.18)
+def blank_plot(
+    height: int,
+    x_range: Range1d | None = None,
+    y_range: Range1d | None = None,
+    *,
+    log_x: bool = False,
+    log_y: bool = False,
+) -> Plot:
+    """An axis without a range fits the data."""
+    plot = Plot(
+        height=height,
+        sizing_mode="stretch_width",
+        x_range=x_range or DataRange1d(),
+        y_range=y_range or DataRange1d(),
+        x_scale=LogScale() if log_x else LinearScale(),
+        y_scale=LogScale() if log_y else LinearScale(),
+        **_BARE,
+    )
+    across, upward = ((LogAxis if is_log else LinearAxis)(**_AXIS) for is_log in (log_x, log_y))
+    plot.add_layout(across, "below")
+    plot.add_layout(upward, "left")
+    plot.add_layout(Grid(dimension=0, axis=across, **_GRID))
+    plot.add_layout(Grid(dimension=1, axis=upward, **_GRID))
     return plot
 
 
-def label_axis(plot: figure, dimension: int, labels: Mapping[float, str]) -> None:
+def columns(**data: Any) -> ColumnDataSource:
+    return ColumnDataSource(data=data)
+
+
+def marks(colour: str, **look: Any) -> Scatter:
+    """Points whose fill and outline are of one colour, or of one column of colours."""
+    return Scatter(fill_color=colour, line_color=colour, **look)
+
+
+def label_axis(plot: Plot, dimension: int, labels: Mapping[float, str]) -> None:
     """Bokeh would read a bare string such as `$$x$$` as TeX, and fetch MathJax to draw it."""
     axis, grid = (plot.yaxis[0], plot.ygrid[0]) if dimension else (plot.xaxis[0], plot.xgrid[0])
     axis.ticker = grid.ticker = FixedTicker(ticks=list(labels))

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
-from bokeh.plotting import figure
+from bokeh.models import ColumnDataSource, HBar, HoverTool, Plot, Range1d, Text
 
 from tailfault.analysis.explanations import SlowestRequests
 from tailfault.reports import wording
@@ -21,36 +20,28 @@ PHASES = {
 }
 """In the order in which they happen. The tones are dark enough to carry white names."""
 
+_LETTERING: dict[str, Any] = {
+    "text_align": "center",
+    "text_baseline": "middle",
+    "text_color": "white",
+    "text_font": {"value": look.FONT},
+    "text_font_size": "11px",
+}
 
-def phase_plot(rows: Sequence[SlowestRequests]) -> figure:
+
+def phase_plot(rows: Sequence[SlowestRequests]) -> Plot:
     """Bars are of one length, or a timeout's would leave nothing to see of the others."""
     down = Range1d(start=len(rows) - 0.5, end=-0.5)
-    plot = look.blank_plot(ROW_PX * len(rows) + 32, x_range=Range1d(start=0, end=1), y_range=down)
+    plot = look.blank_plot(ROW_PX * len(rows) + 32, Range1d(start=0, end=1), down)
     look.label_axis(plot, 0, {part: wording.share(part) for part in (0, 0.25, 0.5, 0.75, 1)})
     names = (f"{wording.shortened(row.condition)}\n{wording.duration(row.slowest.total_ms)}" for row in rows)
     look.label_axis(plot, 1, dict(enumerate(names)))
     plot.yaxis[0].major_label_text_line_height = 1
     plot.ygrid[0].visible = False
     source = ColumnDataSource(data=_pieces(rows))
-    bars = plot.hbar(
-        y="row",
-        left="left",
-        right="right",
-        height=0.68,
-        fill_color="colour",
-        line_color="white",
-        source=source,
-    )
-    lettering: dict[str, Any] = {"text_align": "center", "text_baseline": "middle", "text_font_size": "11px"}
-    plot.text(
-        "middle",
-        "row",
-        "label",
-        text_color="white",
-        text_font={"value": look.FONT},
-        source=source,
-        **lettering,
-    )
+    bar = HBar(y="row", left="left", right="right", height=0.68, fill_color="colour", line_color="white")
+    bars = plot.add_glyph(source, bar)
+    plot.add_glyph(source, Text(x="middle", y="row", text="label", **_LETTERING))
     plot.add_tools(HoverTool(renderers=[bars], tooltips="@caption"))
     return plot
 

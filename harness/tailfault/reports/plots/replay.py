@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from bokeh.models import ColumnDataSource, HoverTool, PrintfTickFormatter
-from bokeh.plotting import figure
+from bokeh.models import HoverTool, Line, Plot, PrintfTickFormatter
 
 from tailfault.analysis.replay import RECORDED, REPRODUCED
 from tailfault.analysis.results import Analysis, Series
@@ -34,10 +32,10 @@ def replay_panels(analysis: Analysis, frame: Frame) -> ReplayPanels | None:
     return ReplayPanels(frame.hang(_over_time(analysis.replay_series)), frame.hang(tail_plot))
 
 
-def _over_time(sides: Sequence[Series]) -> figure:
+def _over_time(sides: Sequence[Series]) -> Plot:
     times_ms = [ms for series in sides for ms in (*series.p50_ms, *series.worst_ms)]
     scale = look.TimeScale.around(times_ms, any(any(series.failed) for series in sides))
-    plot = look.blank_plot(300, y_axis_type="log", y_range=scale.range())
+    plot = look.blank_plot(300, y_range=scale.range(), log_y=True)
     look.label_axis(plot, 1, scale.labels())
     plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
     plot.xgrid[0].visible = False
@@ -48,11 +46,20 @@ def _over_time(sides: Sequence[Series]) -> figure:
         median, worst = (
             np.array([scale.place(ms) for ms in each])[filled] for each in (series.p50_ms, series.worst_ms)
         )
-        source = ColumnDataSource(data={"at_s": at_s, "ms": median, "worst": worst})
-        plot.scatter("at_s", "worst", source=source, color=pen.colour, size=3, alpha=0.45)
-        style: dict[str, Any] = {"color": pen.colour, "line_width": 2, "name": side}
-        lines.append(plot.line("at_s", "ms", source=source, line_dash=list(pen.dash), **style))
-        failed_s = at_s[np.array(series.failed)[filled] > 0]
-        plot.scatter(failed_s, scale.failed_ms, marker=_FAILURE_MARKS[side], size=8, fill_alpha=0, **style)
+        source = look.columns(at_s=at_s, ms=median, worst=worst)
+        dots = look.marks(pen.colour, x="at_s", y="worst", size=3, fill_alpha=0.45, line_alpha=0.45)
+        plot.add_glyph(source, dots)
+        line = Line(x="at_s", y="ms", line_color=pen.colour, line_width=2, line_dash=list(pen.dash))
+        lines.append(plot.add_glyph(source, line, name=side))
+        failures = look.marks(
+            pen.colour,
+            x="at_s",
+            y=scale.failed_ms,
+            marker=_FAILURE_MARKS[side],
+            size=8,
+            fill_alpha=0,
+            line_width=2,
+        )
+        plot.add_glyph(look.columns(at_s=at_s[np.array(series.failed)[filled] > 0]), failures)
     plot.add_tools(HoverTool(renderers=list(lines), tooltips="$name: @ms{0,0.0} ms at @at_s{0.0} s", limit=1))
     return plot

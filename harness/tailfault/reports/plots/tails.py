@@ -1,11 +1,9 @@
 """Each condition's tail: time against percentile, on an axis that gives every further nine the same room."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
+from bokeh.models import ColumnDataSource, HoverTool, Line, Plot, Range1d
 from bokeh.models.renderers.renderer import DataRenderer
-from bokeh.plotting import figure
 
 from tailfault.analysis.results import TailCurve
 from tailfault.records import CONTROL
@@ -16,15 +14,12 @@ from tailfault.store.model import Objective
 FIRST, LAST = 50, 99.9
 
 
-def tail_plot(
-    curves: Sequence[TailCurve], limits: Sequence[Objective], pens: Mapping[str, look.Pen]
-) -> figure:
-    times_ms = [ms for curve in curves for _, ms in _points(curve)] + [
-        objective.limit for objective in limits
-    ]
+def tail_plot(curves: Sequence[TailCurve], limits: Sequence[Objective], pens: Mapping[str, look.Pen]) -> Plot:
+    times_ms = [ms for curve in curves for _, ms in _points(curve)]
+    times_ms += [objective.limit for objective in limits]
     scale = look.TimeScale.around(times_ms, any(_fails_from(curve) is not None for curve in curves))
     across = Range1d(start=_rarity(FIRST) / 1.1, end=_rarity(LAST) * 1.1)
-    plot = look.blank_plot(300, x_axis_type="log", y_axis_type="log", x_range=across, y_range=scale.range())
+    plot = look.blank_plot(300, across, scale.range(), log_x=True, log_y=True)
     look.label_axis(plot, 0, {_rarity(at): f"p{at:g}" for at in (FIRST, 90, 99, LAST)})
     look.label_axis(plot, 1, scale.labels())
     control_last = sorted(curves, key=lambda curve: curve.condition == CONTROL)
@@ -39,7 +34,7 @@ def is_drawable(curve: TailCurve) -> bool:
 
 
 def _draw_curve(
-    plot: figure, curve: TailCurve, scale: look.TimeScale, pens: Mapping[str, look.Pen]
+    plot: Plot, curve: TailCurve, scale: look.TimeScale, pens: Mapping[str, look.Pen]
 ) -> DataRenderer:
     pen = pens[curve.condition]
     name = wording.printable(curve.condition)
@@ -56,14 +51,16 @@ def _draw_curve(
         }
     )
     # The page's legend finds a condition's marks by this name.
-    shared: dict[str, Any] = {"color": pen.colour, "name": f"condition-{list(pens).index(curve.condition)}"}
+    marks_name = f"condition-{list(pens).index(curve.condition)}"
     marker, size = ("circle", 5) if fails_from is None else ("x", 9)
-    plot.scatter(_rarity(ends[0][0]), ends[0][1], marker=marker, size=size, line_width=2, **shared)
+    end = look.marks(pen.colour, x=_rarity(ends[0][0]), y=ends[0][1], marker=marker, size=size, line_width=2)
+    plot.add_glyph(end, name=marks_name)
     width = 3 if curve.condition == CONTROL else 2
-    return plot.line("rarity", "ms", source=source, line_width=width, line_dash=list(pen.dash), **shared)
+    line = Line(x="rarity", y="ms", line_color=pen.colour, line_width=width, line_dash=list(pen.dash))
+    return plot.add_glyph(source, line, name=marks_name)
 
 
-def _draw_limit(plot: figure, objective: Objective, scale: look.TimeScale) -> DataRenderer:
+def _draw_limit(plot: Plot, objective: Objective, scale: look.TimeScale) -> DataRenderer:
     source = ColumnDataSource(
         data={
             "rarity": [_rarity(objective.percentile or FIRST)],
@@ -71,9 +68,8 @@ def _draw_limit(plot: figure, objective: Objective, scale: look.TimeScale) -> Da
             "caption": [f"SLO: {wording.measured(objective)} at most {wording.limit(objective)}"],
         }
     )
-    return plot.scatter(
-        "rarity", "ms", source=source, marker="diamond", size=14, fill_alpha=0, color=look.INK, line_width=2
-    )
+    diamond = look.marks(look.INK, x="rarity", y="ms", marker="diamond", size=14, fill_alpha=0, line_width=2)
+    return plot.add_glyph(source, diamond)
 
 
 def _points(curve: TailCurve) -> list[tuple[float, float]]:

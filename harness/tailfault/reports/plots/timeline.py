@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from bokeh.models import BoxZoomTool, ColumnDataSource, HoverTool, NoOverlap, PrintfTickFormatter, Range1d
+from bokeh.models import (
+    BoxZoomTool,
+    ColumnDataSource,
+    HBar,
+    HoverTool,
+    Line,
+    NoOverlap,
+    Plot,
+    PrintfTickFormatter,
+    Range1d,
+    VStrip,
+)
 from bokeh.models.renderers.renderer import DataRenderer
-from bokeh.plotting import figure
 
-from tailfault.analysis.results import Series
+from tailfault.analysis.results import Series, TelemetryLine
 from tailfault.reports import wording
 from tailfault.reports.gauges import Gauge, readings
 from tailfault.reports.plots import look
@@ -24,9 +33,8 @@ class TimeAxis:
     def __init__(self, windows: Sequence[Window], end_s: float, pens: Mapping[str, look.Pen]) -> None:
         switched_on = {window.condition for window in windows}
         self.lanes = [name for name in pens if name in switched_on]
-        self._range = Range1d(
-            start=0, end=end_s, bounds=(0, end_s), name="clock"
-        )  # report.js finds it by name
+        # report.js finds the range by its name.
+        self._range = Range1d(start=0, end=end_s, bounds=(0, end_s), name="clock")
         self._windows = ColumnDataSource(
             data={
                 "start_s": [window.start_s for window in windows],
@@ -39,27 +47,29 @@ class TimeAxis:
         longest = max((len(wording.shortened(name)) for name in self.lanes), default=0)
         self._margin_px = max(80, 14 + 7 * longest)
 
-    def lanes_plot(self) -> figure:
+    def lanes_plot(self) -> Plot:
         rows = Range1d(start=len(self.lanes) - 0.5, end=-0.5)
-        plot = self._plot(LANE_PX * len(self.lanes) + 10, y_range=rows)
-        bars = plot.hbar(
-            y="lane", left="start_s", right="end_s", height=0.62, color="colour", source=self._windows
+        plot = self._plot(LANE_PX * len(self.lanes) + 10, rows)
+        bar = HBar(
+            y="lane", left="start_s", right="end_s", height=0.62, fill_color="colour", line_color="colour"
         )
+        bars = plot.add_glyph(self._windows, bar)
         look.label_axis(plot, 1, {lane: wording.shortened(name) for lane, name in enumerate(self.lanes)})
         plot.xaxis[0].visible = False
         plot.add_tools(HoverTool(renderers=[bars], tooltips="@name: @start_s{0.0[0]} s to @end_s{0.0[0]} s"))
         return plot
 
-    def series_plot(self, series: Series) -> figure:
+    def series_plot(self, series: Series) -> Plot:
         scale = look.TimeScale.around([*series.p50_ms, *series.worst_ms], any(series.failed))
-        plot = self._track(200, y_axis_type="log", y_range=scale.range())
+        plot = self._track(200, scale.range(), log_y=True)
         look.label_axis(plot, 1, scale.labels())
         source = _bins(series, scale)
-        slowest = plot.scatter("at_s", "worst_ms", size=3.5, color=look.INK, line_color=None, source=source)
-        plot.line("at_s", "p50_ms", color=look.BLUE, line_width=1.4, line_join="round", source=source)
-        failures = plot.scatter(
-            "at_s", scale.failed_ms, marker="x", size=7, color=look.VERMILION, source=_failures(series)
-        )
+        dots = look.marks(look.INK, x="at_s", y="worst_ms", size=3.5, line_alpha=0)
+        slowest = plot.add_glyph(source, dots)
+        median = Line(x="at_s", y="p50_ms", line_color=look.BLUE, line_width=1.4, line_join="round")
+        plot.add_glyph(source, median)
+        crosses = look.marks(look.VERMILION, x="at_s", y=scale.failed_ms, marker="x", size=7)
+        failures = plot.add_glyph(_failures(series), crosses)
         when = ("at", "@at_s{0.00} s")
         counts = [("requests", "@count"), ("failed", "@failed")]
         times = [("slowest", "@worst_ms{0,0.0} ms"), ("median", "@p50_ms{0,0.0} ms")]
@@ -69,46 +79,47 @@ class TimeAxis:
         )
         return plot
 
-    def gauge_plot(self, gauge: Gauge, pens: Mapping[str, look.Pen]) -> figure:
+    def gauge_plot(self, gauge: Gauge, pens: Mapping[str, look.Pen]) -> Plot:
         """A gap in the readings is a gap in the line."""
         unit = gauge.meaning.unit
         seen = np.concatenate([readings(line) for line in gauge.lines])
         seen = seen[np.isfinite(seen)]
         low, high = float(seen.min(initial=0)), float(seen.max(initial=1 if unit == "share" else 0))
         span = high - low or 1
-        plot = self._track(112, y_range=Range1d(start=low - 0.05 * span, end=high + 0.1 * span))
+        plot = self._track(112, Range1d(start=low - 0.05 * span, end=high + 0.1 * span))
         look.label_axis(plot, 1, {tick: _tick_label(tick, unit) for tick in _round_ticks(low, low + span)})
-        curves: list[DataRenderer] = []
-        for line in reversed(gauge.lines):
-            values, pen = readings(line), pens[line.source]
-            at_s = (np.arange(len(values)) + 0.5) * line.bin_s
-            source = ColumnDataSource(
-                data={"at_s": at_s.astype(np.float32), "value": values.astype(np.float32)}
-            )
-            style: dict[str, Any] = {"color": pen.colour, "name": wording.shortened(line.source, 64)}
-            curves.append(
-                plot.line("at_s", "value", source=source, line_dash=list(pen.dash), line_width=1.5, **style)
-            )
-            read = np.isfinite(np.pad(values, 1, constant_values=np.nan))
-            if (lone := read[1:-1] & ~read[:-2] & ~read[2:]).any():
-                plot.scatter(at_s[lone].astype(np.float32), values[lone].astype(np.float32), size=3, **style)
+        curves = [_draw_readings(plot, line, pens[line.source]) for line in reversed(gauge.lines)]
         value = "@value{0.0%}" if unit == "share" else f"@value{{0,0.[000]}} {unit}"
         plot.add_tools(HoverTool(renderers=curves, tooltips=f"$name: {value} at @at_s{{0.0}} s", limit=1))
         return plot
 
-    def _track(self, height: int, **options: Any) -> figure:
-        plot = self._plot(height, **options)
-        bands: dict[str, Any] = {"fill_color": "colour", "fill_alpha": 0.11, "line_color": None}
-        plot.vstrip(x0="start_s", x1="end_s", source=self._windows, **bands)
+    def _track(self, height: int, y_range: Range1d, log_y: bool = False) -> Plot:
+        plot = self._plot(height, y_range, log_y)
+        band = VStrip(x0="start_s", x1="end_s", fill_color="colour", fill_alpha=0.11, line_color=None)
+        plot.add_glyph(self._windows, band)
         plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
         plot.xaxis[0].major_label_policy = NoOverlap(min_distance=14)
         plot.add_tools(BoxZoomTool(dimensions="width"))
         return plot
 
-    def _plot(self, height: int, **options: Any) -> figure:
-        plot = look.blank_plot(height, x_range=self._range, min_border_left=self._margin_px, **options)
+    def _plot(self, height: int, y_range: Range1d, log_y: bool = False) -> Plot:
+        plot = look.blank_plot(height, self._range, y_range, log_y=log_y)
+        plot.min_border_left = self._margin_px
         plot.xgrid[0].visible = False
         return plot
+
+
+def _draw_readings(plot: Plot, line: TelemetryLine, pen: look.Pen) -> DataRenderer:
+    """A reading between two gaps makes no line, so it gets a dot."""
+    values, name = readings(line).astype(np.float32), wording.shortened(line.source, 64)
+    at_s = ((np.arange(len(values)) + 0.5) * line.bin_s).astype(np.float32)
+    stroke = Line(x="at_s", y="value", line_color=pen.colour, line_dash=list(pen.dash), line_width=1.5)
+    curve = plot.add_glyph(look.columns(at_s=at_s, value=values), stroke, name=name)
+    read = np.isfinite(np.pad(values, 1, constant_values=np.nan))
+    if (lone := read[1:-1] & ~read[:-2] & ~read[2:]).any():
+        dots = look.marks(pen.colour, x="at_s", y="value", size=3)
+        plot.add_glyph(look.columns(at_s=at_s[lone], value=values[lone]), dots, name=name)
+    return curve
 
 
 def _bins(series: Series, scale: look.TimeScale) -> ColumnDataSource:
