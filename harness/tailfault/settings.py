@@ -1,5 +1,6 @@
 """The base of everything that a scenario can set, and the field types that carry units."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ MIN_BIT_RATE = 8e3
 MAX_BIT_RATE = 30e9
 MAX_DURATION_S = 7 * 86_400
 MAX_MULTIPLE = 1_000_000
+MAX_NAME_CHARACTERS = 80
 
 
 class Settings(BaseModel):
@@ -62,8 +64,11 @@ def _at_most_all(share: float) -> float:
 
 
 def _usable_name(name: str) -> str:
-    if not (name.strip() and name.isprintable() and len(name) <= 80):
-        raise ValueError("a name must be 1 to 80 printable characters")
+    rule = f"a name must be 1 to {MAX_NAME_CHARACTERS} printable characters"
+    if not (name.strip() and len(name) <= MAX_NAME_CHARACTERS):
+        raise ValueError(rule)
+    if unseen := next((each for each in name if not each.isprintable()), None):
+        raise ValueError(f"{rule}, and this holds the invisible {unicodedata.name(unseen, ascii(unseen))}")
     return name
 
 

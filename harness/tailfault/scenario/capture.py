@@ -9,7 +9,9 @@ from tailfault.errors import suggest
 from tailfault.nodes.topology import Topology
 from tailfault.settings import Bytes, SettingError, Settings
 
-_LEAST_BYTES, _MOST_BYTES = 10e3, 500e6
+MAX_BYTES = 500e6
+
+_LEAST_BYTES = 10e3
 
 
 class Capture(Settings):
@@ -33,7 +35,7 @@ class Capture(Settings):
     @field_validator("max_size")
     @classmethod
     def _fits_in_memory(cls, size: float) -> float:
-        if not _LEAST_BYTES <= size <= _MOST_BYTES:
+        if not _LEAST_BYTES <= size <= MAX_BYTES:
             raise ValueError("must be from 10kB to 500MB; the node holds it in memory until the run ends")
         return size
 

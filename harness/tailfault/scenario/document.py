@@ -31,6 +31,7 @@ _HINTS = {
     "unknown escape": "put a path or a pattern in single quotes",
     "'\\t'": "indent with spaces, not tabs",
     "mapping values are not allowed": "check the indentation, and quote any value that holds ': '",
+    "'`'": "remove the ``` lines around it",
     "another document": "keep one scenario in a file",
 }
 

@@ -22,6 +22,8 @@ from tailfault.workloads.http import Http
 from tailfault.workloads.traffic import Envelope
 from tailfault.workloads.workload import Text
 
+MAX_SERIES = 50
+
 _SHORTEST_INTERVAL_S = 0.1
 _LONGEST_TIMEOUT_S = 60.0
 _AS_A_WORKLOAD_HAS_THEM = ("url", "headers", "api_key_env", "ca_file", "client_cert", "client_key")
@@ -47,7 +49,9 @@ class Endpoint(Settings):
     url: str = Field(repr=False)
     preset: Literal["vllm", "triton", "llama.cpp", "dcgm", "none"] | None = None
     """By default, whichever the page has metrics of."""
-    series: dict[Name, Annotated[str, AfterValidator(_is_an_expression)] | None] = Field({}, max_length=50)
+    series: dict[Name, Annotated[str, AfterValidator(_is_an_expression)] | None] = Field(
+        {}, max_length=MAX_SERIES
+    )
     interval: PositiveSeconds = 0.5
     timeout: PositiveSeconds = 5.0
     node: str | None = None

@@ -9,12 +9,14 @@ from tailfault.scenario.prometheus import Endpoint, Price
 from tailfault.series import CAPTURE
 from tailfault.settings import ONE_OR_MORE, Name, SettingError, Settings
 
+MAX_ENDPOINTS = 20
+
 
 class Telemetry(Settings):
     nodes: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Nodes to sample, besides those that have a fault, a generator or a service on them."""
     capture: Capture | None = None
-    prometheus: dict[Name, Endpoint] = Field({}, max_length=20)
+    prometheus: dict[Name, Endpoint] = Field({}, max_length=MAX_ENDPOINTS)
     price: Price | None = None
 
     @field_validator("prometheus", mode="before")

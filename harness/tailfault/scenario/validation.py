@@ -109,6 +109,8 @@ def _plain_words(detail: ErrorDetails) -> str:
     if detail["type"] == "literal_error":
         choices = re.findall(r"[\w.-]+", detail["ctx"]["expected"].replace(" or ", ", "))
         return f'"{given}" is not allowed; {suggest(str(given), choices)}'
+    if detail["type"] == "too_long":
+        return f"has {len(given):,} entries, and the limit is at most {detail['ctx']['max_length']:,}"
     what, _, how = detail["type"].partition("_")
     if what in _EXPECTED and how in ("type", "parsing", "from_float"):
         return f"{'is empty, and ' if given is None else ''}must be {_EXPECTED[what]}"

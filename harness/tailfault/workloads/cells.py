@@ -73,12 +73,8 @@ def numbers_in(cells: pa.Array, trust_points: bool = False) -> NDArray[np.float6
 
 
 def _respelled(cells: pa.Array) -> pa.Array:
-    """Without marks between thousands where they can be nothing else, and with a point for a comma."""
-    cells = pc.if_else(pc.match_substring_regex(cells, NOTHING), "nan", cells)
-    cells = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d{{3}})", r"\1\2")
-    for mark, point in (",.", ".,"):
-        grouped = pc.match_substring_regex(cells, rf"^\d{{1,3}}(?:[{mark}]\d{{3}})+[{point}]\d+$")
-        cells = pc.if_else(grouped, pc.replace_substring(cells, mark, ""), cells)
+    """As Arrow reads numbers: with a point for a comma."""
+    cells = _ungrouped(pc.if_else(pc.match_substring_regex(cells, NOTHING), "nan", cells))
     commas, points = (np.asarray(pc.match_substring(cells, mark).fill_null(False)) for mark in ",.")
     beside_plain = commas.any() and (points.any() or _matching(cells, r"^[1-9]\d{1,2}$").any())
     if beside_plain and _matching(cells, _MAYBE_GROUPED)[commas].all():
@@ -89,6 +85,15 @@ def _respelled(cells: pa.Array) -> pa.Array:
     cells = pc.replace_substring(cells, ",", ".")
     number = r"(?i)^[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)$"
     require(pc.match_substring_regex(cells, number).fill_null(True), "is not a number, such as 12.5")
+    return cells
+
+
+def _ungrouped(cells: pa.Array) -> pa.Array:
+    """Without marks between thousands, where they can be nothing else."""
+    cells = pc.replace_substring_regex(cells, rf"(\d){_SPACES}(\d{{3}})", r"\1\2")
+    for mark, point in (",.", ".,"):
+        grouped = pc.match_substring_regex(cells, rf"^\d{{1,3}}(?:[{mark}]\d{{3}})+[{point}]\d+$")
+        cells = pc.if_else(grouped, pc.replace_substring(cells, mark, ""), cells)
     return cells
 
 
@@ -155,7 +160,8 @@ class TimeColumn:
                 reading.append(np.asarray(cells.cast(pa.timestamp("ns", cells.type.tz)).cast(pa.int64())))
             return
         if self._numeric is None:
-            self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(cells[0].as_py()), re.ASCII))
+            first = _ungrouped(cells[:1]) if cells.type == pa.string() else cells
+            self._numeric = bool(re.fullmatch(rf"-?{_NUMBER}", str(first[0].as_py()), re.ASCII))
         if self._numeric:
             previous = self._numbers[-1][-1] if self._numbers else -np.inf
             self._numbers.append(_numeric_times(cells, previous))
@@ -213,9 +219,8 @@ class TimeColumn:
         dates = parts.field("date").dictionary_encode()
         unread = 0
         for formats in list(self._readings):
-            days = np.array([_midnight(date, formats) for date in dates.dictionary.to_pylist()])[
-                dates.indices
-            ]
+            midnights = np.array([_midnight(date, formats) for date in dates.dictionary.to_pylist()])
+            days = midnights[dates.indices]
             if np.isnan(days).any():
                 unread = max(unread, int(np.isnan(days).argmax()))
                 del self._readings[formats]
@@ -230,6 +235,7 @@ def _numeric_times(cells: pa.Array, previous: float) -> NDArray[np.float64]:
         cells[:1].cast(pa.float64())
         numbers = _numbers(cells)
     except pa.ArrowInvalid:
+        cells = _ungrouped(cells)
         is_number = pc.match_substring_regex(cells, rf"^-?{_NUMBER}$")
         require(is_number, "is not a number, as the first row's time is")
         numbers = _numbers(pc.replace_substring(cells, ",", "."))

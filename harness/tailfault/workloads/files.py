@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tailfault import units
-from tailfault.errors import BadInput
+from tailfault.errors import BadInput, reason
 
 # The UTF-32 mark begins with the UTF-16 one, so it is tried first.
 _MARKS = (
@@ -23,12 +23,16 @@ _MARKS = (
 )
 _GZIP = b"\x1f\x8b"
 LFS_POINTER = b"version https://git-lfs"
-NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV or text",
+ZIP = b"PK\x03\x04"
+COMPRESSED = {
     _GZIP: "compressed with gzip; unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
     b"BZh91AY": "compressed with bzip2; unpack it first",
+}
+NOT_TEXT = {
+    **COMPRESSED,
+    ZIP: "a zip archive or an Excel workbook; unpack it, or save it as CSV or text",
     b"\xd0\xcf\x11\xe0": "an old Office file; save it as CSV or text",
     b"{\\rtf": "rich text; save it as plain text",
     b"%PDF-": "a PDF; save it as plain text",
@@ -64,7 +68,7 @@ class InputFile(NamedTuple):
         try:
             status = path.stat()
         except OSError as error:
-            raise BadInput(f"{path}: {error.strerror}") from error
+            raise BadInput(f"{path}: {reason(error)}") from error
         if not stat.S_ISREG(status.st_mode):
             what = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise BadInput(f"{path}: this is {what}; name a file")
@@ -82,7 +86,7 @@ class InputFile(NamedTuple):
         try:
             return self.path.read_bytes()
         except OSError as error:
-            raise BadInput(f"{self.path}: {error.strerror}") from error
+            raise BadInput(f"{self.path}: {reason(error)}") from error
 
     def read_as_utf8(self) -> bytes:
         """Its text in UTF-8 with no byte order mark, and with every line ended by a line feed alone."""
@@ -102,11 +106,11 @@ class InputFile(NamedTuple):
         return self._cleaned(bytes(data), "utf-8", first_line=1)
 
     def require_few_rows(self, most_rows: int) -> None:
-        """By counting line feeds, which is many times quicker than reading rows until there are too many."""
+        """By counting line ends, which is many times quicker than reading rows until there are too many."""
         most_lines, lines = most_rows + _LINES_BESIDE_ROWS, 0
         with self._opened() as stream:
             for block in self._blocks(stream):
-                if (lines := lines + block.count(b"\n")) > most_lines:
+                if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > most_lines:
                     raise BadInput(
                         f"{self.path}: this file is over the limit of {most_rows:,} rows; split it"
                     )
@@ -165,7 +169,7 @@ class InputFile(NamedTuple):
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise BadInput(f"{self.path}: this gzip file is damaged or cut short; copy it again") from error
         except OSError as error:
-            raise BadInput(f"{self.path}: {error.strerror}") from error
+            raise BadInput(f"{self.path}: {reason(error)}") from error
 
     def _require_text(self, opening: bytes) -> None:
         for magic, what in NOT_TEXT.items():
@@ -176,7 +180,10 @@ class InputFile(NamedTuple):
         if not data.isascii() or b"\0" in data:
             data = self._decode(data, encoding, first_line).replace("\ufeff", "").encode()
         if b"\0" in data:
-            raise BadInput(f"{self.path}: this is not a text file; save it as UTF-8")
+            line = data.count(b"\n", 0, data.index(b"\0")) + first_line
+            raise BadInput(
+                f"{self.path}: this is not a text file; save it as UTF-8, with no NUL on line {line}"
+            )
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         # Ctrl-Z is how old Windows tools end a file.

@@ -15,7 +15,8 @@ import numpy as np
 
 from tailfault import units
 from tailfault.errors import BadInput
-from tailfault.workloads.files import LFS_POINTER, NOT_TEXT, InputFile
+from tailfault.extras import needing
+from tailfault.workloads.files import COMPRESSED, LFS_POINTER, NOT_TEXT, ZIP, InputFile
 from tailfault.workloads.renderings import MAX_SIDE, Jpeg, Rendering
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ MAX_PIXELS = MAX_SIDE**2
 GENERATED_FRAMES = 6
 
 _MAX_VIDEO_BYTES = 10**12
-_SUFFIXES = (".jpg", ".jpeg", ".png")
+_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png")
 _OTHER_FORMATS = ((8, b"WEBP", "WebP"), (4, b"ftyp", "HEIC, AVIF or MP4"), (0, b"GIF8", "a GIF"))
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 
@@ -104,12 +105,12 @@ def _visible_entries(folder: Path) -> list[Path]:
 
 @functools.lru_cache(maxsize=4)
 def _filmed(file: InputFile, fps: float, rendering: Rendering, memory: float) -> Frames:
-    try:
-        from tailfault.workloads.video import Video
-    except ModuleNotFoundError as error:
+    if file.opening(16).startswith((ZIP, *COMPRESSED)):
         raise BadInput(
-            f'{file.path}: this is no .jpg, .jpeg or .png, and a video needs PyAV: pip install ".[video]"'
-        ) from error
+            f"{file.path}: this is compressed; unpack it, and name the frames, video or capture in it"
+        )
+    with needing("video", f"{file.path}: this is no .jpg, .jpeg or .png, and a video"):
+        from tailfault.workloads.video import Video
     video = Video(file.path)
     images, notes = _rendered(video.pictures(fps), rendering, memory, file.path.name)
     return Frames(images, (*notes, *video.notes))

@@ -1,7 +1,9 @@
 """Any one HTTP request, repeated at a rate or as a trace says: health checks, telemetry, a plain JSON API."""
 
+import codecs
 import json
 import mimetypes
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -16,6 +18,8 @@ from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript, with_body
 from tailfault.workloads.traffic import Grid, Traffic, column
 from tailfault.workloads.workload import MAX_BODY_BYTES, TOKEN, as_json, whole_number
+
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Http(Rhythmic):
@@ -45,7 +49,7 @@ class Http(Rhythmic):
             name=name,
             description=f"{method} {shown_path} at {self.rates(load).offered_rps:,.6g}/s, {rhythm}",
             peak_note=beats.peak_note,
-            notes=beats.notes,
+            notes=(*beats.notes, *self._body_notes(body, content_type)),
             duration_s=grid.duration_s,
             due_s=beats.due_s,
             request_bytes=len(message),
@@ -74,6 +78,13 @@ class Http(Rhythmic):
         if isinstance(body, str):
             return body.encode(errors="replace"), "text/plain; charset=utf-8"
         return json.dumps(body, separators=(",", ":")).encode(), "application/json"
+
+    def _body_notes(self, body: bytes, content_type: str | None) -> Iterator[str]:
+        if self.body_file and content_type == "application/json" and body.startswith(_BYTE_ORDER_MARKS):
+            yield (
+                f"{self.body_file.name} is sent as it is, with a byte order mark that many servers refuse in "
+                "JSON. Save it as UTF-8 without one."
+            )
 
     @field_validator("method")
     @classmethod

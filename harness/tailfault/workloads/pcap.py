@@ -15,8 +15,8 @@ MAGIC = (*_PCAP_ORDERS, _PCAPNG)
 
 _INTERFACE_BLOCK, _PACKET_BLOCK = 1, 6
 _ETHERNET = 1
-# BSD loopback, Ethernet, raw IP, and the two forms of Linux's `any`.
-_LINK_HEADER_BYTES = {0: 4, _ETHERNET: 14, 101: 0, 113: 16, 276: 20}
+# BSD loopback, Ethernet, four forms of raw IP, and the two forms of Linux's `any`.
+_LINK_HEADER_BYTES = {0: 4, _ETHERNET: 14, 12: 0, 101: 0, 228: 0, 229: 0, 113: 16, 276: 20}
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8")
 _TCP, _UDP = 6, 17
 
