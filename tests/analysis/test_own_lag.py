@@ -6,7 +6,7 @@ import pytest
 
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.own_lag import charge_ms, less_charge
-from tests.analysis.simulate import Fault, Unary, simulate
+from tests.analysis.simulate import Fault, Fix, Unary, simulate
 
 
 def test_one_late_worker_among_several_voids_the_blocks_that_it_could_explain():
@@ -48,3 +48,19 @@ def test_only_lag_that_the_baselines_were_spared_is_charged():
     assert charge.tolist() == [0, 0, 10, 14]
     net_ms = np.exp(less_charge(np.log(np.full((4, 3), 12.0)), charge))
     assert net_ms == pytest.approx(np.array([[ms, 12, 12] for ms in (12, 12, 2, 0)]), abs=1e-3)
+
+
+def test_failures_that_our_lag_excuses_in_most_blocks_clear_nothing():
+    quiet = Unary(service_ms=0.3, path_ms=30)
+    run = simulate({"api": quiet}, {"it": Fault()}, blocks=13, fixes={"fix": Fix()})
+    windows = [window for window in run.manifest.windows if window.condition == "it"]
+    failed = run.requests.index.isin(run.requests.due_s.searchsorted([each.start_s for each in windows]))
+    paused = run.telemetry.index.isin(run.telemetry.at_s.searchsorted([each.end_s - 0.2 for each in windows]))
+    run.requests["outcome"] = run.requests.outcome.astype(str).mask(failed, "timeout").astype("category")
+    run.telemetry["value"] = run.telemetry.value.mask(paused, 600)
+
+    summary = analyse(run).summary
+
+    for row in (*summary.attribution, *summary.comparisons):
+        assert (row.verdict, row.endpoint, row.void_blocks) == ("inconclusive", "failed", 13)
+        assert "own lag could explain the failures" in row.reason

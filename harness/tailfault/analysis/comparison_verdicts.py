@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tailfault.analysis.compared import ComparisonVerdict
 from tailfault.analysis.evidence import Evidence, FailureEvidence, Lead, TimeEvidence
 from tailfault.analysis.obstacles import (
+    failures_unreadable,
     hidden_by,
     mostly_sound,
     spoilt_by_lag,
@@ -121,6 +122,8 @@ def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
     for timed in observed:
         if reason := unreadable(timed, evidence) or _apart(timed, evidence):
             return Ruling("inconclusive", reason, timed)
+    if void := failures_unreadable(evidence):
+        return Ruling("inconclusive", void, evidence.failures)
     if abs(evidence.failures.rise) >= MATERIAL_FAILED_SHARE:
         reason = f"{_failures(evidence.failures)} That could be chance; try {2 * evidence.blocks} blocks."
         return Ruling("inconclusive", reason, evidence.failures)

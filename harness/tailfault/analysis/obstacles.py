@@ -47,10 +47,12 @@ def mostly_sound(evidence: Evidence, endpoint: Lead) -> bool:
     return void_blocks(evidence, endpoint) <= evidence.blocks / 4
 
 
-def _void_sentence(evidence: Evidence, timed: TimeEvidence) -> str:
+def _void_sentence(evidence: Evidence, endpoint: Lead) -> str:
+    what = endpoint.name if isinstance(endpoint, TimeEvidence) else "failures"
     return (
-        f"{void_blocks(evidence, timed)} of {evidence.blocks} blocks are void: in {timed.lagged_blocks}, "
-        f"tailfault's own lag could explain the {timed.name}. Give it more CPU or less load."
+        f"{void_blocks(evidence, endpoint)} of {evidence.blocks} blocks are void: "
+        f"in {endpoint.lagged_blocks}, tailfault's own lag could explain the {what}. "
+        "Give it more CPU or less load."
     )
 
 
@@ -77,6 +79,11 @@ def unreadable(timed: TimeEvidence, evidence: Evidence) -> str | None:
             "Give it more CPU."
         )
     return None
+
+
+def failures_unreadable(evidence: Evidence) -> str | None:
+    """The blocks that are void are those that had failures, so the rest cannot rule failures out."""
+    return None if mostly_sound(evidence, evidence.failures) else _void_sentence(evidence, evidence.failures)
 
 
 def hidden_by(timed: TimeEvidence, evidence: Evidence) -> str | None:

@@ -7,6 +7,7 @@ from statistics import NormalDist
 from tailfault.analysis.binomial import upper_bound
 from tailfault.analysis.evidence import Evidence, FailureEvidence, Lead, TimeEvidence
 from tailfault.analysis.obstacles import (
+    failures_unreadable,
     hidden_by,
     mostly_sound,
     not_exercised,
@@ -110,6 +111,8 @@ def _doubt(evidence: Evidence) -> Finding | None:
         if doubt := _doubt_about(timed, evidence):
             return doubt
     failures = evidence.failures
+    if void := failures_unreadable(evidence):
+        return Finding("inconclusive", void, failures)
     if failures.rise >= MATERIAL_FAILED_SHARE:
         blocks = 2 * evidence.blocks
         reason = f"{_failures(failures)} That could be chance; try {blocks} blocks."
