@@ -88,16 +88,19 @@ def _find_spells(
     traffic: Traffic, source: NDArray[np.unsignedinteger[Any]], missed: Flags, history: History
 ) -> _Spells:
     order = np.argsort(source, kind="stable")
-    source, missed, due_s = source[order], missed[order], traffic.due_s[order]
+    source, missed = source[order], missed[order]
     is_first = np.concatenate([[True], source[1:] != source[:-1]])
     is_last = np.roll(is_first, -1)
     first = np.flatnonzero(missed & (is_first | ~np.roll(missed, 1)))
     last = np.flatnonzero(missed & (is_last | ~np.roll(missed, -1)))
-    began_s = np.where(is_first[first], due_s[first], due_s[first - 1])
-    ended_s = np.where(is_last[last], history.horizon_s, due_s[(last + 1) % len(due_s)])
+    before_s, due_s, after_s = (
+        traffic.due_s[order.take(each, mode="wrap")] for each in (first - 1, first, last + 1)
+    )
+    began_s = np.where(is_first[first], due_s, before_s)
+    ended_s = np.where(is_last[last], history.horizon_s, after_s)
     allowed_s = traffic.info.deadline_s or traffic.info.timeout_s
-    lost_s = due_s[first] + np.fmin(traffic.column("latency_ms")[order[first]] / 1000, allowed_s)
-    under = _conditions(due_s[first], lost_s, history)
+    lost_s = due_s + np.fmin(traffic.column("latency_ms")[order[first]] / 1000, allowed_s)
+    under = _conditions(due_s, lost_s, history)
     camera = source[first].astype(np.intp)
     return _Spells(camera, began_s, ended_s - began_s, last - first + 1, is_last[last], *under)
 

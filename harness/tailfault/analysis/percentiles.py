@@ -61,7 +61,7 @@ def count_over(ordered: Floats, limit: float) -> int:
 
 
 def count_failed(ordered: Floats) -> int:
-    return len(ordered) - int(np.searchsorted(ordered, np.inf))
+    return len(ordered) - int(ordered.searchsorted(np.inf))
 
 
 def finite(value: float) -> float | None:

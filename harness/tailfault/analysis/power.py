@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 ALPHA = 0.05
 """The chance, over all of a run's tests together, of blaming any harmless fault."""
@@ -26,6 +27,7 @@ _SPARSE_CONDITION = 640
 """The requests in a window, and in all of one fault's windows, of the weakest schedule that was simulated."""
 
 
+@lru_cache(maxsize=1024)
 def share_of(percentile: float) -> Fraction:
     """99.9 as exactly 999/1000. In floats, ceil(p n) is one too many for many a round n."""
     return Fraction(str(float(percentile))) / 100
