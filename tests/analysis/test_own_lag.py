@@ -6,7 +6,7 @@ import pytest
 
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.own_lag import charge_ms, less_charge
-from tests.analysis.simulate import Fault, Fix, Unary, simulate
+from tests.analysis.simulate import Fault, Unary, simulate
 
 
 def test_one_late_worker_among_several_voids_the_blocks_that_it_could_explain():
@@ -52,8 +52,8 @@ def test_only_lag_that_the_baselines_were_spared_is_charged():
 
 def test_failures_that_our_lag_excuses_in_most_blocks_clear_nothing():
     quiet = Unary(service_ms=0.3, path_ms=30)
-    run = simulate({"api": quiet}, {"it": Fault()}, blocks=13, fixes={"fix": Fix()})
-    windows = [window for window in run.manifest.windows if window.condition == "it"]
+    run = simulate({"api": quiet}, {"it": Fault()}, blocks=13, builds={"new": 1})
+    windows = [window for window in run.manifest.windows if window.condition in ("it", "control on new")]
     failed = run.requests.index.isin(run.requests.due_s.searchsorted([each.start_s for each in windows]))
     paused = run.telemetry.index.isin(run.telemetry.at_s.searchsorted([each.end_s - 0.2 for each in windows]))
     run.requests["outcome"] = run.requests.outcome.astype(str).mask(failed, "timeout").astype("category")
@@ -61,6 +61,7 @@ def test_failures_that_our_lag_excuses_in_most_blocks_clear_nothing():
 
     summary = analyse(run).summary
 
-    for row in (*summary.attribution, *summary.comparisons):
+    build = next(row for row in summary.comparisons if row.before.condition == "control")
+    for row in (*summary.attribution, build):
         assert (row.verdict, row.endpoint, row.void_blocks) == ("inconclusive", "failed", 13)
         assert "own lag could explain the failures" in row.reason
