@@ -1,12 +1,14 @@
-"""What the live view shows and what `abort_if` decides, from records that are made up."""
+"""What the live view shows, what `abort_if` decides, and who is found frozen, from made-up records."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from tailfault.experiments.progress import Meter, Pace
+from tailfault.experiments.pulses import Pulses, Reach
 from tailfault.experiments.recent import by_workload
 from tailfault.experiments.tripwire import Tripwire
+from tailfault.records import Sample
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
 from tailfault.store.spool import conform
@@ -68,3 +70,34 @@ def test_a_limit_trips_soon_after_things_go_wrong_at_five_seconds(plan, latency_
         assert not breaches
     else:
         assert 5 < min(breaches) <= by_s and breaches[min(breaches)].endswith(reason)
+
+
+def test_nothing_is_vouched_for_once_the_relay_freezes_and_ten_seconds_end_the_run():
+    pulses, failures = Pulses(), {}
+    for second in range(1, 20):
+        alive = ["simulator", "relay"] if second <= 5 else ["simulator"]
+        failures[second] = pulses.hear(second, [Sample(second, source, "lag_ms", 1) for source in alive])
+        pulses.add(second + 0.1, Reach(settled_s=second))
+
+    assert pulses.vouched == Reach(settled_s=4)
+    assert (failures[15], failures[16]) == (None, "the relay said nothing for 10 s")
+
+
+def test_nor_past_the_last_word_of_an_agent():
+    pulses = Pulses()
+    for second in range(1, 9):
+        pulses.add(second + 0.1, Reach(settled_s=second), agents_heard_s=min(second, 3))
+    assert pulses.vouched.settled_s == 2
+
+
+def test_a_pause_of_the_controllers_own_is_nobodys_silence():
+    pulses = Pulses()
+    pulses.hear(1, [Sample(1, "relay", "lag_ms", 1)])
+    assert pulses.hear(60, []) is None
+
+
+def test_with_no_server_of_ours_the_workers_word_is_enough():
+    pulses = Pulses()
+    pulses.hear(1, [])
+    pulses.add(1, Reach(1, 1, finished=True))
+    assert pulses.vouched.finished

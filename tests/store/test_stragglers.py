@@ -95,7 +95,9 @@ def test_nothing_is_assumed_where_another_succeeded_after_half_as_long(tmp_path)
     assert judged(tmp_path) == (HUNG, "interrupted", ())
 
 
-@pytest.mark.parametrize(("metric", "percentile", "limit"), [("failed", None, 0), ("latency", 99, 150_000)])
+@pytest.mark.parametrize(
+    ("metric", "percentile", "limit"), [("failed", None, 0), ("ttft", 99, 500), ("latency", 99, 150_000)]
+)
 def test_nor_where_a_late_answer_could_have_kept_an_slo(tmp_path, metric, percentile, limit):
     slo = Objective(workload="api", metric=metric, percentile=percentile, limit=limit, during=("control",))
     played(tmp_path, objectives=(slo,)).close()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from math import inf
 from pathlib import Path
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
@@ -206,6 +207,11 @@ class Injector:
     def all_delivered(self) -> bool:
         return self._deliveries.all_in
 
+    @property
+    def all_heard_s(self) -> float:
+        """Every agent that plays a fault has spoken since then, on the run's clock."""
+        return min(self._heard.values(), default=inf) - self._zero
+
     def poll(self) -> tuple[list[Delivery], list[Sample], str | None]:
         """What the agents have said, and why the run cannot go on if one of them is lost."""
         deliveries, samples, failures = [], [], []
@@ -243,19 +249,21 @@ class Injector:
         self._agents.clear()
         for agent in agents.values():
             agent.hang_up()
-        leftovers = []
-        for name, agent in agents.items():
-            left = self._healed.get(name, agent.await_healing(self._lease_s))
-            if name in self._entrusted and name in self._lab.ways_back:
-                leftovers += [
-                    f"{name}: {what}" for what in (self._recover(name, agent) if left is None else left)
-                ]
+        # All at once, so that no node stays changed while we wait for another's frozen agent.
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            leftovers = [what for left in pool.map(self._left_on, agents, agents.values()) for what in left]
         if self._ledger:
             self._ledger.close(settled=not leftovers)
             self._ledger = None
         if self._capturing:
             self._capturing.end()
         return leftovers
+
+    def _left_on(self, name: str, agent: AgentClient) -> list[str]:
+        left = self._healed.get(name, agent.await_healing(self._lease_s))
+        if name not in self._entrusted or name not in self._lab.ways_back:
+            return []
+        return [f"{name}: {what}" for what in (self._recover(name, agent) if left is None else left)]
 
     def _watch(self, name: str) -> Message:
         """A lab of our own has no CPU but the machine's, which one of its agents reads for all."""

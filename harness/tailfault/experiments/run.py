@@ -8,6 +8,7 @@ from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.manifest import manifest_of
 from tailfault.experiments.progress import Audience, Meter
+from tailfault.experiments.pulses import Pulses, Reach
 from tailfault.experiments.recent import by_workload
 from tailfault.experiments.rig import Rig, set_up
 from tailfault.experiments.scrapers import Scrapers, scraping
@@ -25,6 +26,10 @@ _HEAD_START_S = 0.3
 _POLL_S = 0.1
 _SHOW_S = 0.5
 _LAST_REPORTS_S = 40.0
+_NO_DESCRIPTORS = (
+    "The generator ran out of file descriptors, and could not send some requests. It needs one for each"
+    " request in flight: raise the hard limit (`ulimit -Hn`) where it runs, or add workers."
+)
 
 
 def run_plan(
@@ -56,19 +61,23 @@ def run_plan(
             unsaved = play.gather_last_records()
             if unsaved and ending.how != "broken":
                 ending = Ending(how="broken", reason=unsaved)
-            ending = ending.model_copy(
-                update={"leftovers": leftovers, "notes": tuple(rig.injector.late_notes)}
-            )
-            try:
-                writer.finish(ending)
-            except EnvironmentFailure as error:
-                lines = [str(error)]
-                if ending.reason:
-                    lines.append(f"the run had ended early: {ending.reason}")
-                if leftovers:
-                    lines.append(str(CleanUpIncomplete(leftovers)))
-                raise EnvironmentFailure("\n  ".join(lines)) from error
+            late_notes = (*play.notes, *rig.injector.late_notes)
+            ending = ending.model_copy(update={"leftovers": leftovers, "notes": late_notes})
+            _finish(writer, ending)
     return ending
+
+
+def _finish(writer: RunWriter, ending: Ending) -> None:
+    """If the folder can't be sealed no report follows, so the error says all that the user must know."""
+    try:
+        writer.finish(ending)
+    except EnvironmentFailure as error:
+        lines = [str(error)]
+        if ending.reason:
+            lines.append(f"the run had ended early: {ending.reason}")
+        if ending.leftovers:
+            lines.append(str(CleanUpIncomplete(ending.leftovers)))
+        raise EnvironmentFailure("\n  ".join(lines)) from error
 
 
 class _Play:
@@ -80,8 +89,10 @@ class _Play:
         self._meter = Meter(rig.plan)
         self._tripwire = Tripwire(rig.plan)
         self._triggers = Triggers(rig.plan)
+        self._pulses = Pulses()
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
+        self.notes: list[str] = []
 
     def to_the_end(self, interruption: Interruption) -> Ending:
         rig, windows = self._rig, self._rig.plan.schedule.windows
@@ -95,9 +106,9 @@ class _Play:
                 time.sleep(_POLL_S)
                 if self._poll():
                     return Ending(how="completed")
-                for planned in self._triggers.due(time.monotonic() - self._zero):
+                for planned in self._triggers.due(self._now_s()):
                     rig.injector.trigger(planned)
-                if breach := self._tripwire.breach(time.monotonic() - self._zero):
+                if breach := self._tripwire.breach(self._now_s()):
                     ending = Ending(how="aborted", reason=breach)
                     break
         except EnvironmentFailure as error:
@@ -124,16 +135,23 @@ class _Play:
             writer.add_delivery(delivery)
         topology = rig.plan.scenario.topology
         services_zero = self._zero + self._offset_s(topology.services or topology.generators)
-        writer.add_samples([*samples, *rig.services.poll(services_zero)])
+        from_services = rig.services.poll(services_zero)
+        writer.add_samples([*samples, *from_services])
+        now_s = self._now_s()
+        silence = self._pulses.hear(now_s, from_services)
         harvest = self._harvest()
-        if failure := failure or harvest.failure:
+        if failure := failure or harvest.failure or silence:
             raise EnvironmentFailure(failure)
-        now_s = time.monotonic() - self._zero
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s
             self._audience.show(self._meter.progress(now_s))
         overdue = now_s > rig.plan.schedule.grid.duration_s + _LAST_REPORTS_S
-        return harvest.finished and (rig.injector.all_delivered or overdue)
+        return (self._pulses.vouched.finished and rig.injector.all_delivered) or (
+            harvest.finished and overdue
+        )
+
+    def _now_s(self) -> float:
+        return time.monotonic() - self._zero
 
     def _offset_s(self, node: str | None) -> float:
         return self._rig.injector.survey.clock_offset_s(node)
@@ -144,10 +162,15 @@ class _Play:
         self._writer.add_gaps(harvest.gaps)
         self._writer.add_stages(harvest.stages)
         self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._audience.say)])
-        self._writer.settle(harvest.settled_s, harvest.listed_s, harvest.waiting)
+        now_s = self._now_s()
+        reach = Reach(harvest.settled_s, harvest.listed_s, harvest.finished)
+        self._pulses.add(now_s, reach, self._rig.injector.all_heard_s)
+        self._writer.settle(self._pulses.vouched.settled_s, self._pulses.vouched.listed_s, harvest.waiting)
         for notice in harvest.notices:
             self._audience.say(notice)
-        now_s = time.monotonic() - self._zero
+        if not self.notes and harvest.lacked_descriptors:
+            self.notes.append(_NO_DESCRIPTORS)
+            self._audience.say(_NO_DESCRIPTORS)
         ended = by_workload(now_s, harvest.requests)
         self._meter.add(now_s, ended)
         self._tripwire.add(now_s, ended)

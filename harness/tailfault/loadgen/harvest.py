@@ -1,11 +1,14 @@
 """What has come in from the workers since the previous poll."""
 
+import errno
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailfault.records import Sample
+from tailfault.records import Outcome, Sample
 from tailfault.store.spool import Waiting
 from tailfault.store.tables import GAPS, REQUESTS, STAGES
 
@@ -29,6 +32,14 @@ class Harvest:
     listed_s: float = 0.0
     """Every request due before this has been handed over, with its outcome or as `waiting`."""
     waiting: tuple[Waiting, ...] = ()
+
+    @property
+    def lacked_descriptors(self) -> bool:
+        errors = self.requests["error"]
+        if errors.null_count == len(errors):
+            return False
+        ours = errors.filter(pc.equal(self.requests["outcome"], Outcome.NOT_SENT.value))
+        return bool(pc.any(pc.match_substring(ours, os.strerror(errno.EMFILE))).as_py())
 
 
 def joined(tables: Iterable[pa.Table], empty: pa.Table) -> pa.Table:

@@ -179,4 +179,4 @@ class Ending(Saved):
     leftovers: tuple[str, ...] = ()
     """What clean-up could not restore."""
     notes: tuple[str, ...] = ()
-    """What was found out about the telemetry after the run began."""
+    """What was found out after the run began."""

@@ -29,6 +29,7 @@ from tailfault.store.spool import (
 from tailfault.store.tables import REQUESTS
 
 _TIMES_THE_SLOWEST = 2
+_DECIDED_BY_WAITING = ("latency", "deadline_misses")
 _UNANSWERED = "it was still unanswered when the run ended"
 
 
@@ -99,9 +100,9 @@ class Stragglers:
             self._slowest_ms[name] = max(self._slowest_ms.get(name, 0.0), pc.max(own_ms).as_py())
 
     def _patience_s(self, name: str) -> float:
-        """A late answer would have been no failure, so a limit on failures leaves no room for a guess."""
+        """A timeout must break no limit that a late answer could still have kept."""
         own = [objective for objective in self._manifest.objectives if objective.workload == name]
-        if any(objective.metric == "failed" for objective in own):
+        if any(objective.metric not in _DECIDED_BY_WAITING for objective in own):
             return np.inf
         limits_ms = [objective.limit for objective in own if objective.percentile is not None]
         longest_ms = max([_TIMES_THE_SLOWEST * self._slowest_ms.get(name, 0.0), *limits_ms])
