@@ -20,6 +20,8 @@ _LAB = {
     "services": "server",
 }
 _RATE, _DELAY_S, _BULK_DELAY = 10_000, 0.02, "5ms"
+_FLOWS = 8
+"""One CUBIC flow would spend the whole window growing into the longer round trip."""
 _MARGIN_S, _RAMP_S = 0.1, 1.0
 _MOST_ERROR_MS, _LEAST_BITS_PER_S = 1.0, 1e9
 
@@ -65,11 +67,14 @@ def _error(lab: LiveLab, length_s: float) -> Row:
 
 
 def _goodputs(lab: LiveLab, length_s: float) -> tuple[float | None, float]:
-    """One TCP connection's, through the line and with no fault. A window that is void has none."""
+    """Through the line and with no fault. A window that is void has none."""
     until_s = _RAMP_S + length_s
     probes: list[Probe] = [
-        ("server", {"do": "download", "from_s": _RAMP_S, "until_s": until_s}),
-        ("client", {"do": "upload", "to": lab.topology.addresses["server"], "until_s": until_s}),
+        ("server", {"do": "download", "flows": _FLOWS, "from_s": _RAMP_S, "until_s": until_s}),
+        (
+            "client",
+            {"do": "upload", "flows": _FLOWS, "to": lab.topology.addresses["server"], "until_s": until_s},
+        ),
     ]
     delayed = play(lab, [Window("slow", {"kind": "delay", "delay": _BULK_DELAY}, 0, until_s)], probes)
     counts = _used_the_line(delayed) and delayed.deliveries[0].confirmed
@@ -84,7 +89,7 @@ def _goodput_row(goodputs: dict[str, tuple[float | None, float]]) -> Row:
         _gigabits(_LEAST_BITS_PER_S),
         min(delayed) >= _LEAST_BITS_PER_S if len(delayed) == len(goodputs) else None,
         (
-            f"one connection, delayed by {_BULK_DELAY}; its ends share the machine with the line",
+            f"{_FLOWS} connections, delayed by {_BULK_DELAY}; their ends share the machine with the line",
             *(f"{packets} with no fault: {_gigabits(bare)}" for packets, (_, bare) in goodputs.items()),
         ),
     )

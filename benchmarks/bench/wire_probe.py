@@ -6,6 +6,7 @@ Each says "ready", reads the run's zero on the monotonic clock, works until `unt
 import contextlib
 import json
 import os
+import select
 import socket
 import struct
 import sys
@@ -77,27 +78,37 @@ def blast(to: str, until_s: float) -> None:
     """Small datagrams, 60 in each call, as fast as they go."""
     link = socket.socket(type=socket.SOCK_DGRAM)
     link.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, 64)
+    with contextlib.suppress(OSError):  # as the line does, which would otherwise slow it by taking its core
+        os.setsid()
+        Path("/proc/self/autogroup").write_text("-10")
+        os.nice(-10)
     zero = _await_zero()
     while time.monotonic() < zero + until_s:
         with contextlib.suppress(OSError):
             link.sendto(bytes(60 * 64), (to, PORT))
 
 
-def upload(to: str, until_s: float) -> None:
+def upload(to: str, flows: int, until_s: float) -> None:
     zero, chunk = _await_zero(), bytes(1 << 20)
-    with socket.create_connection((to, PORT)) as link:
-        while time.monotonic() < zero + until_s:
-            link.sendall(chunk)
+    links = [socket.create_connection((to, PORT)) for _ in range(flows)]
+    while time.monotonic() < zero + until_s:
+        for link in select.select([], links, [], _NAP_S)[1]:
+            with contextlib.suppress(BlockingIOError):
+                link.send(chunk, socket.MSG_DONTWAIT)
 
 
-def download(from_s: float, until_s: float) -> float:
-    """The bits a second that one TCP connection delivered in this stretch."""
+def download(flows: int, from_s: float, until_s: float) -> float:
+    """The bits a second that the TCP connections delivered in this stretch."""
     listener, scratch, received = socket.create_server(("", PORT)), bytearray(1 << 20), 0
     zero = _await_zero()
-    link, _ = listener.accept()
-    while size := link.recv_into(scratch, 0, socket.MSG_TRUNC):
-        if from_s <= time.monotonic() - zero < until_s:
-            received += size
+    links = [listener.accept()[0] for _ in range(flows)]
+    while links:
+        for link in select.select(links, [], [])[0]:
+            size = link.recv_into(scratch, 0, socket.MSG_TRUNC)
+            if not size:
+                links.remove(link)
+            elif from_s <= time.monotonic() - zero < until_s:
+                received += size
     return 8 * received / (until_s - from_s)
 
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 STAMPS = struct.Struct("=Idd")
+UDP_SEGMENT = 103
 SIZES = struct.Struct("=II")
 
 
@@ -121,6 +122,16 @@ def fetch(address, port, times_s, up=100, down=100, timeout_s=0.5):
     for thread in threads:
         thread.join()
     return took
+
+
+def burst(address, port, count):
+    """Datagrams as fast as they go, 50 in a call, and how long that took."""
+    began = time.monotonic()
+    with socket.socket(family(address), socket.SOCK_DGRAM) as link:
+        link.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 16)
+        for _ in range(count // 50):
+            link.sendto(bytes(50 * 16), (address, port))
+    return time.monotonic() - began
 
 
 def path_mtu(address):

@@ -17,7 +17,7 @@ from tailfault.agent.changes import Impair, Port
 from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
 from tailfault.agent.packet_queue import MOST_HELD, Arrivals, PacketQueue, age_of, id_of, payload_of
-from tailfault.agent.priority import go_first
+from tailfault.agent.priority import ask_for_real_time, go_first
 
 _WHOLE_PACKET = 0xFFFF
 _PULSE_S = 0.002
@@ -49,6 +49,7 @@ class DelayLine(Work):
         if stamped:
             self._queue.ask_for_stamps()
         go_first()
+        ask_for_real_time()
         gc.disable()
 
     def greeting(self) -> Message:
@@ -59,6 +60,7 @@ class DelayLine(Work):
         self._is_steady = self._change == Impair(Port(""), delay_s=self._change.delay_s)
         self._began, self._ends = began, began + for_s
         self._should_wake = min(self._should_wake, began)
+        ask_for_real_time()
 
     def settings(self) -> Message:
         return self._asked

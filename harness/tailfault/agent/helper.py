@@ -28,7 +28,7 @@ class Helper:
         self._title = title
         self.grace_s = 1.0
         # The agent may have been imported from a zip file, so its helpers get the same path.
-        path = [str(Path(__file__).parents[2]), *sys.path]
+        path = [*sys.path, str(Path(__file__).parents[2])]
         launch = f"import runpy, sys; sys.path[:] = {path!r}; runpy.run_module({module!r}, None, '__main__')"
         pipe = subprocess.PIPE
         self._process = subprocess.Popen([sys.executable, "-I", "-S", "-c", launch], stdin=pipe, stdout=pipe)

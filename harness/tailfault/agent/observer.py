@@ -19,6 +19,7 @@ from tailfault.agent.lines import LineReader, Message, write_line
 from tailfault.agent.processes import ssh_connection
 from tailfault.agent.sampler import Sampler
 
+_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _SAMPLE_S = 0.1
 QUIET_BEFORE_EDGE_S = 0.01
 
@@ -48,9 +49,9 @@ class Observer:
         orders, signals = LineReader(0), _signals()
         while True:
             ready = select.select([orders.fileno(), signals.fileno()], [], [], self._idle_s())[0]
-            if signals.fileno() in ready:
+            if signals.fileno() in ready and _ENDING & set(signals.recv(256)):
                 return "it was told to end by a signal"
-            if ready:
+            if orders.fileno() in ready:
                 try:
                     for order in orders.read():
                         self._obey(order)
@@ -130,7 +131,7 @@ def _signals() -> socket.socket:
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach())
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _ENDING:
         signal.signal(number, lambda *_: None)
     return receiver
 

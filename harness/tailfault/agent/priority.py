@@ -1,18 +1,18 @@
-"""Our own lateness would read as the network's, so whatever keeps time asks to go first.
-
-None of it is real-time scheduling: a process of ours that is overloaded must not starve a user's host.
-"""
+"""Our own lateness would read as the network's, so whatever keeps time asks to go first."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import struct
 import sys
 from pathlib import Path
 
 _NICENESS = -10
-_SHORTEST_SLICE_NS = 100_000
+_SLICE_NS = 500_000
+"""Under the kernel's default, and yet long enough for an edge."""
+_LONGEST_REAL_TIME_US = 20_000
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274, "riscv64": 274}
 _SCHED_ATTR = struct.Struct("=IIQiIQ16x")
 
@@ -23,6 +23,26 @@ def ask_for_priority() -> None:
         os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
     with contextlib.suppress(ImportError, OSError):  # a small Python may lack ctypes
         _ask_for_a_short_slice()
+
+
+def ask_for_real_time() -> None:
+    """For the main thread alone, where that is allowed, and only for as long as it has little to do.
+
+    After 20 ms of work without a pause the kernel sends SIGXCPU, and it steps back until it asks again.
+    So a process of ours that is overloaded cannot starve a user's host.
+    """
+    import resource
+
+    with contextlib.suppress(OSError, ValueError):
+        signal.signal(signal.SIGXCPU, lambda *_: leave_real_time())
+        resource.setrlimit(resource.RLIMIT_RTTIME, (_LONGEST_REAL_TIME_US, resource.RLIM_INFINITY))
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+
+
+def leave_real_time() -> None:
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_FIFO | os.SCHED_RESET_ON_FORK:
+            os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
 
 
 def go_first() -> None:
@@ -40,5 +60,5 @@ def _ask_for_a_short_slice() -> None:
     call = _SCHED_SETATTR.get(os.uname().machine)
     if call and sys.maxsize > 1 << 32 and os.sched_getscheduler(0) == os.SCHED_OTHER:
         niceness = os.getpriority(os.PRIO_PROCESS, 0)
-        wishes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SHORTEST_SLICE_NS)
+        wishes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SLICE_NS)
         ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), wishes, ctypes.c_long(0))

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 from tailfault.agent import links, netlink
+from tailfault.agent.checksum import checksum
 from tailfault.agent.helper import Selectable
 from tailfault.agent.lines import LineReader, Message, write_line
 from tailfault.agent.priority import ask_for_priority
@@ -32,8 +33,7 @@ _ECHO = {socket.AF_INET: (socket.IPPROTO_ICMP, 8, 0), socket.AF_INET6: (socket.I
 """The protocol, and the types of a request and of a reply."""
 _MTU_DISCOVER = {socket.AF_INET: (socket.IPPROTO_IP, 10), socket.AF_INET6: (socket.IPPROTO_IPV6, 23)}
 _IGNORE_LEARNED_MTU = 3
-_SO_RCVBUFFORCE, _SO_TIMESTAMPNS, _SO_MEMINFO = 33, 35, 55
-_DROPS = struct.Struct("=32xI")
+_SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
 _STAMP = struct.Struct("@ll")
 _VOLLEY_GAP_S = 0.0005
 _MOST_HEARD = 2000
@@ -94,8 +94,7 @@ class Prober:
 
     def _on_overflow(self) -> Message:
         """Packets that arrived, and that we were too slow to take."""
-        states = [each.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size) for each in self._listening]
-        return {"packets": sum(_DROPS.unpack(state)[0] for state in states)}
+        return {"packets": sum(map(netlink.drops, self._listening))}
 
     def _on_locate(self, host: str) -> Message:
         """The host's address, and ours on the way to it. Nothing is sent to it."""
@@ -200,7 +199,7 @@ class Prober:
         if not self._port:
             request = _ECHO[self._family][1]
             rest = self._token[:2] + bytes(2) + body
-            body = struct.pack(">BxH", request, _checksum(bytes([request, 0]) + rest)) + rest
+            body = struct.pack(">BxH", request, checksum(bytes([request, 0]) + rest)) + rest
         train.sent.append((time.monotonic(), time.time()))
         with contextlib.suppress(OSError):  # no route, or a full queue: it is lost like any other
             sender.sendto(body, (self._address, self._port or 0))
@@ -252,10 +251,6 @@ def _datagrams(listener: socket.socket) -> Iterator[tuple[bytes, tuple[str, int]
             return
         seconds, nanoseconds = _STAMP.unpack_from(extras[0][2]) if extras else (time.time(), 0)
         yield data, sender, seconds + nanoseconds / 1e9
-
-
-def _checksum(data: bytes) -> int:
-    return -int.from_bytes(data, "big") % 0xFFFF
 
 
 if __name__ == "__main__":

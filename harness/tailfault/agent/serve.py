@@ -17,7 +17,7 @@ from tailfault.agent.lines import Message
 from tailfault.agent.network import Network
 from tailfault.agent.nftables import Tables
 from tailfault.agent.observer import QUIET_BEFORE_EDGE_S, Observer
-from tailfault.agent.priority import ask_for_priority
+from tailfault.agent.priority import ask_for_priority, ask_for_real_time, leave_real_time
 from tailfault.agent.sampler import NODE
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
@@ -39,6 +39,7 @@ class Agent(Observer):
     def _heal(self) -> list[str]:
         if self._timeline:
             self._timeline.abandon()
+        leave_real_time()
         leftovers = self._tenancy.heal() if self._tenancy else []
         if self._sink:
             self._sink.close()
@@ -126,6 +127,7 @@ class Agent(Observer):
         assert self._tenancy is not None
         self._timeline = self._tenancy.timeline(order["zero"])
         self._next_sample = time.monotonic()
+        ask_for_real_time()
 
     def _on_cut_short(self, order: Message) -> None:
         for report in self._timeline.cut_short() if self._timeline else ():

@@ -10,6 +10,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
+from tailfault.agent.checksum import checksum
 from tailfault.agent.helper import Selectable, Work, serve
 from tailfault.agent.lines import Message
 from tailfault.agent.packet_queue import PacketQueue, id_of, payload_of
@@ -55,20 +56,13 @@ class SizeSieve(Work):
         if is_ipv4:
             family, protocol, sender = socket.AF_INET, socket.IPPROTO_ICMP, head[12:16]
             body = struct.pack(">HH", 0, self._mtu) + head
-            answer = struct.pack(">BBH", 3, 4, _checksum(b"\3\4\0\0" + body)) + body
+            answer = struct.pack(">BBH", 3, 4, checksum(b"\3\4\0\0" + body)) + body
         else:
             family, protocol, sender = socket.AF_INET6, socket.IPPROTO_ICMPV6, head[8:24]
             answer = struct.pack(">BBHI", 2, 0, 0, self._mtu) + head
         if family not in self._answerers:
             self._answerers[family] = socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, protocol)
         self._answerers[family].sendto(answer, (socket.inet_ntop(family, sender), 0))
-
-
-def _checksum(data: bytes) -> int:
-    total: int = sum(struct.unpack(f">{len(data) // 2}H", data))
-    while total >> 16:
-        total = (total & 0xFFFF) + (total >> 16)
-    return ~total & 0xFFFF
 
 
 if __name__ == "__main__":

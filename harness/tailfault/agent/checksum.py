@@ -1,0 +1,6 @@
+"""The Internet checksum, for the ICMP messages that we write ourselves."""
+
+
+def checksum(data: bytes) -> int:
+    """Of an even number of bytes. Their sum in ones' complement words is their value modulo 0xFFFF."""
+    return -int.from_bytes(data, "big") % 0xFFFF
