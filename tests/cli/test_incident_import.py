@@ -152,6 +152,13 @@ def test_an_episode_that_no_logged_request_meets_is_pointed_out():
     assert "holds no request during delay," in imported(ping(), "requests.csv")[1]
 
 
+def test_the_server_is_fitted_to_the_quiet_times_of_a_series_that_is_played_whole():
+    scenario, output = imported(ping(), request_log(), "--as-recorded")
+
+    assert "quiet median of 40 ms" in output
+    assert DURATION.parse(scenario["simulator"]["vision_batch_time"]) == pytest.approx(0.029, rel=0.05)
+
+
 def test_files_of_one_name_are_told_apart_and_a_pipe_is_not_waited_for():
     for folder in "ab":
         Path(folder).mkdir()

@@ -294,7 +294,7 @@ def test_a_table_may_have_times_of_day_with_or_without_a_column_of_dates(read):
 def test_too_many_lines_are_refused_before_any_is_read(read, monkeypatch, name):
     monkeypatch.setattr(text_lines, "MAX_LINES", 3)
 
-    with pytest.raises(BadInput, match="file: .* over the limit of 3 rows"):
+    with pytest.raises(BadInput, match=r"file: .* over the limit of 3 rows"):
         read(SAMPLES[name] + "\n" * 2000)
 
 

@@ -78,11 +78,8 @@ def shrink(
         data = as_written(make_plan(smaller.scenario, seed), out.parent)
         remarks = [*smaller.remarks, *secret_remarks(data)]
         # Why a run broke may quote this machine's paths, which have no place in a file that is kept.
-        head = [
-            f"Shrunk from {scenario.name}, with seed {seed}.",
-            *sentences[bool(shrunk.reason) :],
-            *remarks,
-        ]
+        lasting = [each for each in sentences if each != shrunk.reason]
+        head = [f"Shrunk from {scenario.name}, with seed {seed}.", *lasting, *remarks]
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(commented(data, head, _ABOVE), encoding="utf-8")
         say(screen, "\n".join([f"\nScenario: {out}", *remarks]))

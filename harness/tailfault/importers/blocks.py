@@ -104,7 +104,7 @@ def _stretches(listed: FaultList) -> list[Block]:
 
 def _dealt(group: Block, chance: random.Random) -> list[Block]:
     """A group in which a fault recurs is dealt out at random, so that no place in it is favoured."""
-    repeats = max(Counter(w.fault for w in group if w.fault != CONTROL).values(), default=1)
+    repeats = max(Counter(name for name in _order(group) if name != CONTROL).values(), default=1)
     hands: list[Block] = [[] for _ in range(repeats)]
     dealt = Counter[str]()
     for window in chance.sample(group, len(group)):
@@ -144,7 +144,8 @@ def _fixed_place(fault: str, groups: list[Block], faults: int) -> str | None:
 def _clumped(fault: str, listed: FaultList) -> str | None:
     """Before and after: so few changes between the fault and the controls that no shuffle would give them."""
     order = [name for name in _order(listed.windows) if name in (fault, CONTROL)]
-    own, changes = order.count(fault), sum(a != b for a, b in itertools.pairwise(order))
+    own = order.count(fault)
+    changes = sum(earlier != later for earlier, later in itertools.pairwise(order))
     # Of all orders, no more than len(order) have two changes or fewer.
     clumped = (
         changes <= 2 and len(order) * len(listed.faults) / math.comb(len(order), own) < 20 * _BEYOND_CHANCE

@@ -34,6 +34,9 @@ class Listed:
     end_s: float
     block: str | None = None
 
+    def later(self, seconds: float) -> "Listed":
+        return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds)
+
 
 @dataclass(frozen=True)
 class FaultList:
@@ -79,8 +82,7 @@ class FaultList:
                 f"{self.path}: its windows, from {first} to {first.later(self.end_s)}, do not overlap the "
                 f"requests, from {zero} to {zero.later(length_s)}; check the files' clocks, zones and units"
             )
-        moved = (replace(w, start_s=w.start_s + later_s, end_s=w.end_s + later_s) for w in self.windows)
-        return FaultList(self.path, zero, tuple(moved), tuple(notes))
+        return FaultList(self.path, zero, tuple(each.later(later_s) for each in self.windows), tuple(notes))
 
 
 def read_fault_list(path: Path) -> FaultList:
@@ -121,7 +123,8 @@ def read_fault_list(path: Path) -> FaultList:
             raise BadInput(f"{path}:{line}: this window's {end} is not after its {start}")
         fault = spellings.setdefault(name_key(name), name)
         windows.append(Listed(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None))
-    found = FaultList(path, Zero.of(clock), tuple(sorted(windows, key=lambda w: w.start_s)), tuple(notes))
+    windows.sort(key=lambda window: window.start_s)
+    found = FaultList(path, Zero.of(clock), tuple(windows), tuple(notes))
     if not found.faults:
         raise BadInput(f"{path}: every window is a control, so there is no fault to judge")
     if len(found.faults) > MAX_FAULTS:

@@ -79,7 +79,7 @@ def _on_one_clock(faults: FaultList | None, log: RequestLog) -> tuple[FaultList 
         return None, 0.0
     faults = faults.counted_from(log.zero, float(log.start_s[-1]))
     lead_s = max(0.0, -faults.windows[0].start_s)
-    moved = (replace(w, start_s=w.start_s + lead_s, end_s=w.end_s + lead_s) for w in faults.windows)
+    moved = (window.later(lead_s) for window in faults.windows)
     return replace(faults, zero=log.zero.later(-lead_s), windows=tuple(moved)), lead_s
 
 

@@ -86,9 +86,7 @@ def starved_faults(start_s: Floats, windows: Sequence[Window], logged: Span) -> 
         sent = int(held.sum())
         fewer = sent / own_s * (1 + CLEAR_BELOW) < usual / usual_s
         due = [usual / usual_s * span.length_s for span in own]
-        emptied = any(
-            n >= _SURELY_DUE and count <= n / _SURELY_DUE - 1 for count, n in zip(held, due, strict=True)
-        )
+        emptied = any(count <= expected / _SURELY_DUE - 1 for count, expected in zip(held, due, strict=True))
         if emptied or (fewer and shows_more_than(usual_s / (own_s + usual_s), usual, sent + usual)):
             yield fault
 

@@ -59,7 +59,8 @@ def _damaged(path: Path) -> BadInput:
 
 def _deciding(layout: Layout) -> list[Role]:
     """A column that says outright whether a request succeeded; else those that may show that it did not."""
-    return [role for role in _VERDICTS if role in layout][:1] or [r for r in _SYMPTOMS if r in layout]
+    verdicts = [role for role in _VERDICTS if role in layout]
+    return verdicts[:1] or [role for role in _SYMPTOMS if role in layout]
 
 
 def _notes(layout: Layout) -> list[str]:

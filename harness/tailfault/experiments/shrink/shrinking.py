@@ -136,9 +136,8 @@ class Shrinking:
         seed, load = (incident.plan.seed + number) % MAX_SEED, candidates[0].load
         # So that whatever one trial leaves behind does not always fall on the same other.
         random.Random(f"{seed} trials").shuffle(candidates)
-        candidates.sort(
-            key=lambda each: bool(each.episodes)
-        )  # no episode goes where none can have come before
+        # The trials with no episode go first, where no fault can have come before them.
+        candidates.sort(key=lambda each: bool(each.episodes))
         layout = incident.lay_out(candidates, self._quiet_s)
         folder = self._folder / f"run-{number:02}"
         trials = counted(len(candidates), "trial")

@@ -86,15 +86,14 @@ def read_link_log(file: InputFile, hints: Hints) -> Evidence:
         longest_ms = 1000 * max(event.end_s - event.start_s for event in events)
         facts += f" of {_some(labels)}, the longest {duration(longest_ms)}"
     return Evidence(
-        file.path.name,
-        "a log of link events",
-        dated,
-        start_s,
-        end_s,
-        (),
-        tuple(events),
-        f"{facts}.",
-        tuple(notes),
+        file=file.path.name,
+        kind="a log of link events",
+        dated=dated,
+        start_s=start_s,
+        end_s=end_s,
+        events=tuple(events),
+        facts=f"{facts}.",
+        notes=tuple(notes),
     )
 
 

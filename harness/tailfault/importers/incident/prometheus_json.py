@@ -88,8 +88,9 @@ def evidence_from(
     wanted = [each for each in answered if each.labels.get("phase") not in ("setup", "resolve")] or answered
     if len(wanted) < len(answered):
         notes.append("The probes' setup and resolve phases are left out.")
+    are_several = len(wanted) > 1
     series = [
-        _series(each, hints, f"{place}: series {number}", query, f"series {number}" * (len(wanted) > 1))
+        _series(each, hints, f"{place}: series {number}", query, f"series {number}" if are_several else "")
         for number, each in enumerate(wanted, 1)
     ]
     timed = (each for each, read in zip(wanted, series, strict=True) if read.quantity == "rtt_ms")

@@ -47,6 +47,8 @@ class Incident:
     sources: tuple[Source, ...]
     clock: RunClock
     episodes: dict[str, Episode]
+    troubled: tuple[Span, ...]
+    """When something was found wrong. A series that is played whole covers quiet times too."""
     usual_ms: float
     """The round trip that the lab has outside the episodes."""
     requests: Requests | None
@@ -55,8 +57,8 @@ class Incident:
     """They quote nothing from a file but its name."""
 
     def is_quiet(self, at_s: Floats) -> Flags:
-        spans = [each.span for each in self.episodes.values() if each.kind != "baseline"]
-        return ~within(at_s, [Span(start_s - _SETTLING_S, end_s + _SETTLING_S) for start_s, end_s in spans])
+        spans = [Span(start_s - _SETTLING_S, end_s + _SETTLING_S) for start_s, end_s in self.troubled]
+        return ~within(at_s, spans)
 
 
 def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Incident:
@@ -98,7 +100,14 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
             )
             usual_ms = 0.0
     return Incident(
-        tuple(sources), clock, _named(kept), usual_ms, _requests(sources, clock), pings, tuple(notes)
+        sources=tuple(sources),
+        clock=clock,
+        episodes=_named(kept),
+        troubled=tuple(sorted(each.span for each in map(clock.played, found) if each)),
+        usual_ms=usual_ms,
+        requests=_requests(sources, clock),
+        pings=pings,
+        notes=tuple(notes),
     )
 
 
@@ -227,9 +236,8 @@ def _cautions(
     if len(played) > MAX_EPISODES:
         yield f"Left out: all but the longest {MAX_EPISODES} of {len(played):,} episodes; try --as-recorded."
     for source in witnesses:
-        if not choices.as_recorded and (
-            scattered := [each for it in source.findings for each in it.left_out]
-        ):
+        scattered = [each for findings in source.findings for each in findings.left_out]
+        if scattered and not choices.as_recorded:
             yield f"Left out as noise in {source.name}: {listed(scattered[:4])}. --as-recorded plays them."
     if clock.duration_s > _LONG_RUN_S:
         shorter = "--from and --to" if choices.drop_quiet else "--drop-quiet, or --from and --to,"

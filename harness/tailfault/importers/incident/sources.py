@@ -10,7 +10,8 @@ import numpy as np
 from tailfault.analysis.arrays import Span
 from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
-from tailfault.importers.incident.capture_file import is_capture, read_capture
+from tailfault.importers.capture_frames import is_capture
+from tailfault.importers.incident.capture_file import read_capture
 from tailfault.importers.incident.episode import Episode
 from tailfault.importers.incident.evidence import Evidence, Hints, Series
 from tailfault.importers.incident.segmentation import Findings, as_recorded, from_event, segment

@@ -79,6 +79,10 @@ def stand_in(incident: Incident, wishes: Wishes) -> StandIn:
     elif wishes.url:
         expected_ms = timeout_s * 1e3 / 3
         notes.append("Nothing shows how fast the server is when all is well: set the SLO to your own.")
+    elif requests:
+        notes.append(
+            "No logged request succeeded in a quiet time, so the server's speed and the SLO are guesses."
+        )
     slo_ms = _round_up(max(1.5 * expected_ms, expected_ms + _SLACK_MS))
     slo_failed = min(_round_up(max(0.05, 2 * failed)), 1)
     return StandIn(wishes.url, rps, size_bytes, timeout_s, service_ms, slo_ms, slo_failed, tuple(notes))
