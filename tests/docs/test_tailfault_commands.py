@@ -1,0 +1,91 @@
+"""Every `tailfault` command of the manual is typed into the real CLI, and ends as the manual says."""
+
+import re
+from itertools import groupby
+
+import pytest
+import typer
+
+from tailfault.errors import Exit
+from tailfault.scenario.plan import make_plan
+from tailfault.scenario.scenario import load_scenario
+from tests.docs.commands import CLI, commands_in, commands_of
+from tests.docs.desk import LabWouldStart
+from tests.docs.manual import README, Code
+
+NEED_A_LAB = {"run", "demo", "check", "budget", "shrink", "doctor"}
+# They would look for the shell that the tests run in, and change its settings.
+FOR_THE_SHELL = {"--install-completion", "--show-completion"}
+# Each page's blocks are followed in order, in one folder.
+WALKS = {
+    page.name: list(commands)
+    for page, commands in groupby(
+        [command for command in commands_of("tailfault") if command.source.language is not None],
+        lambda command: command.source.page,
+    )
+}
+MENTIONS = [command for command in commands_of("tailfault") if command.source.language is None]
+# The exit codes of a page's first commands, which need only the built-in lab and about a minute each.
+# A busy machine can leave a pass undecided.
+PLAYED = {"staging-validation.md": [{0, 3}, {1}, {0, 3}], "incidents.md": [{0}, {1}]}
+
+
+def assert_ends_well(command, desk):
+    if FOR_THE_SHELL & set(command.arguments):
+        assert set(command.arguments) <= {flag for option in CLI.params for flag in option.opts}
+        return
+    desk.supply(command)
+    try:
+        ending = CLI.main(list(command.arguments), "tailfault", standalone_mode=False) or Exit.PASS
+    except LabWouldStart:
+        ending = "at the lab"
+    except typer.BadParameter as error:
+        if command.source.language is None and type(error).__name__ == "MissingParameter":
+            return
+        raise
+    if NEED_A_LAB & set(command.arguments[:2]) and "--help" not in command.arguments:
+        assert ending == "at the lab", command
+    else:
+        said = re.search(r"exits (\d+)", command.remark)
+        assert ending == (int(said[1]) if said else Exit.PASS), command
+
+
+@pytest.mark.parametrize("page", WALKS)
+def test_a_pages_commands_work_in_order(desk, page):
+    for command in WALKS[page]:
+        print("$", command)
+        assert_ends_well(command, desk)
+
+
+@pytest.mark.parametrize("command", MENTIONS, ids=str)
+def test_a_command_in_the_text_works_or_only_lacks_its_arguments(desk, command):
+    assert_ends_well(command, desk)
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "complaint"),
+    [
+        (None, "tailfault replay", "No such command"),
+        (None, "run --quickly", "No such option"),
+        (None, "check SCENARIO [--json] [--fault fast]", "no fault"),
+        ("sh", "tailfault gate runs/first", "history"),
+        ("console", "$ cd . && sudo tailfault plan \\\n  labs/none.yaml > plan.txt", "labs/none.yaml"),
+        ("", "tailfault schema  # exits 1", "assert"),
+    ],
+)
+def test_a_wrong_command_would_be_found(desk, language, text, complaint):
+    command = commands_in(Code(README.path, 0, language, text))[-1]
+
+    with pytest.raises(Exception, match=complaint):
+        assert_ends_well(command, desk)
+
+
+@pytest.mark.parametrize("page", PLAYED)
+def test_a_short_page_is_followed_in_a_real_lab(desk, tailfault, namespaces, page):
+    for command, endings in zip(WALKS[page], PLAYED[page], strict=False):
+        desk.supply(command)
+        for scenario in desk.folder.glob("*.yaml"):
+            calls = make_plan(load_scenario(scenario), 0).calls().values()
+            assert not any(call.target for _, call in calls), "only the simulated server may be loaded"
+
+        assert tailfault(*command.arguments) in endings, command
