@@ -13,6 +13,7 @@ from tests.loadgen.server import STREAM_HEAD, Server, token
 from tests.rigs.bench import probe
 from tests.rigs.command import UNPRIVILEGED, wait_until
 from tests.rigs.disk import small_disk
+from tests.rigs.web import web_server
 from tests.store.folders import write_seconds
 
 API = {"kind": "http", "rate": "20/s", "arrivals": "constant", "timeout": "1s"}
@@ -133,6 +134,20 @@ def test_a_part_that_is_lost(tailfault, site, gateway, part, number, said):
     assert said in tailfault.output
     assert tailfault.summary["verdict"] == "inconclusive"
     assert_little_is_missing(tailfault.out, struck_s)
+
+
+def test_a_frozen_relays_timeouts_are_not_held_against_the_server(tailfault, namespaces):
+    with web_server() as server:
+        workloads = {"api": {**API, "url": f"http://127.0.0.1:{server.port}/"}}
+        scenario = with_a_fault(5, workloads=workloads, slos=[{"workload": "api", "failed": "10%"}])
+        controller = tailfault.start_run(scenario, until_s=1.5)
+
+        for pid in tailfault.processes("tailfault.labs.relay"):
+            os.kill(pid, signal.SIGSTOP)
+
+        assert tailfault.finish(controller) == 4
+    assert "the relay said nothing for 10 s" in tailfault.output
+    assert tailfault.summary["verdict"] == "inconclusive" and not tailfault.processes()
 
 
 def test_a_killed_controller_loses_little(tailfault, site, gateway):
