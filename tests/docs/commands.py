@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from itertools import pairwise
 
 from typer.main import get_command
 
@@ -114,7 +115,7 @@ def _is_known(program):
 
 def _filled_in(words):
     """The arguments, with an example for each placeholder and file names for each pattern."""
-    for before, word in zip(words, words[1:], strict=False):
+    for before, word in pairwise(words):
         is_placeholder = re.fullmatch(r"[A-Z_]+(\.\.\.)?", word)
         example = _AFTER.get(before, _NAMED.get(word, word)) if is_placeholder else word
         matches = sorted(ROOT.glob(example)) if "*" in example else []

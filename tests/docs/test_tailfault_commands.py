@@ -30,6 +30,17 @@ MENTIONS = [command for command in commands_of("tailfault") if command.source.la
 PLAYED = {"staging-validation.md": [{0, 3}, {1}, {0, 3}], "incidents.md": [{0}, {1}]}
 
 
+def needs_a_lab(command):
+    return bool(NEED_A_LAB & set(command.arguments[:2])) and "--help" not in command.arguments
+
+
+def output_shown(command):
+    """The lines under a command that has a console block to itself, each as far as its `...`."""
+    if command.source.language != "console" or needs_a_lab(command) or len(commands_in(command.source)) > 1:
+        return []
+    return [" ".join(line.partition("...")[0].split()) for line in command.source.text.splitlines()[1:]]
+
+
 def assert_ends_well(command, desk):
     if FOR_THE_SHELL & set(command.arguments):
         assert set(command.arguments) <= {flag for option in CLI.params for flag in option.opts}
@@ -43,7 +54,7 @@ def assert_ends_well(command, desk):
         if command.source.language is None and type(error).__name__ == "MissingParameter":
             return
         raise
-    if NEED_A_LAB & set(command.arguments[:2]) and "--help" not in command.arguments:
+    if needs_a_lab(command):
         assert ending == "at the lab", command
     else:
         said = re.search(r"exits (\d+)", command.remark)
@@ -51,10 +62,12 @@ def assert_ends_well(command, desk):
 
 
 @pytest.mark.parametrize("page", WALKS)
-def test_a_pages_commands_work_in_order(desk, page):
+def test_a_pages_commands_work_in_order(desk, page, capsys):
     for command in WALKS[page]:
-        print("$", command)
         assert_ends_well(command, desk)
+
+        printed = " ".join(capsys.readouterr().out.split())
+        assert [line for line in output_shown(command) if line not in printed] == [], command
 
 
 @pytest.mark.parametrize("command", MENTIONS, ids=str)
