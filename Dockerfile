@@ -3,7 +3,7 @@ ARG BASE=python:3.12-slim
 FROM ${BASE}
 
 COPY . /tmp/source
-RUN python3 -m pip install --no-cache-dir /tmp/source && rm -r /tmp/source
+RUN python3 -m pip install --no-cache-dir '/tmp/source[grpc]' && rm -r /tmp/source
 
 WORKDIR /work
 ENTRYPOINT ["python3", "-P", "-m", "tailfault"]
