@@ -3,7 +3,8 @@
 import atexit
 import gc
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +27,12 @@ from tailfault.cli import (
 )
 from tailfault.errors import Exit, TailfaultError
 
+
+def _add(group: typer.Typer, command: Callable[..., None], **options: Any) -> None:
+    """The list of commands wraps each one's first line, where Typer would cut it off."""
+    group.command(short_help=(command.__doc__ or "").partition("\n")[0], **options)(command)
+
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
@@ -41,11 +48,11 @@ for command in (
     recover.recover,
     schema.schema,
 ):
-    app.command(cls=run.RunCommand if command is run.run else None)(command)
+    _add(app, command, cls=run.RunCommand if command is run.run else None)
 
 incident = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Reproduce an incident in the lab.")
-incident.command("import")(incident_import.incident_import)
-incident.command()(incident_shrink.shrink)
+_add(incident, incident_import.incident_import, name="import")
+_add(incident, incident_shrink.shrink)
 app.add_typer(incident, name="incident")
 
 
