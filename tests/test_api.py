@@ -63,3 +63,8 @@ def test_a_run_on_another_thread_asks_before_it_leaves_loopback(tmp_path):
 
     with ThreadPoolExecutor() as pool, pytest.raises(api.BadInput, match="yes=True"):
         pool.submit(api.run, scenario, tmp_path / "out").result()
+
+
+def test_a_seed_that_a_run_folder_could_not_repeat_is_refused(tmp_path):
+    with pytest.raises(api.BadInput, match="seed must be from 0"):
+        api.run({"workloads": {"a": {"kind": "http"}}}, tmp_path / "out", seed=-1)

@@ -17,7 +17,7 @@ from tailfault.experiments.trial import trial
 from tailfault.scenario.document import Document, Place
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.saved_run import open_scenario
-from tailfault.scenario.scenario import Scenario, scenario_in
+from tailfault.scenario.scenario import MAX_SEED, Scenario, scenario_in
 
 __all__ = ["BadInput", "EnvironmentFailure", "FaultNotShown", "Held", "Result", "hold", "run"]
 
@@ -55,6 +55,8 @@ def run(
 
     `yes` allows targets outside the lab and loopback. Raises BadInput or EnvironmentFailure.
     """
+    if seed is not None and not 0 <= seed <= MAX_SEED:
+        raise BadInput(f"seed must be from 0 to {MAX_SEED}, not {seed}")
     if isinstance(scenario, Mapping):
         loaded = _from_data(scenario, "scenario")
     else:

@@ -12,7 +12,7 @@ Kind = TypeVar("Kind", bound=Settings)
 
 
 class Kinds(Mapping[str, type[Kind]], Generic[Kind]):
-    """Another package's kind is loaded only when a scenario names it, and cannot replace one of ours."""
+    """Another package's kind is loaded only when it is asked for, and cannot replace one of ours."""
 
     def __init__(self, group: str, base: type[Kind], built_in: Iterable[type[Kind]]) -> None:
         self.built_in = {str(kind.model_fields["kind"].default): kind for kind in built_in}

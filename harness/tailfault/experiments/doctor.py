@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tailfault.agent.changes import Step
+from tailfault.analysis.wording import counted
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.injector import Injector
 from tailfault.faults.fault import Fault
@@ -54,14 +55,18 @@ def examine() -> Iterator[Finding]:
             yield from _faults(lab)
     except EnvironmentFailure as error:
         yield Finding("the two-site lab", False, str(error), needed=True)
-    is_root = os.geteuid() == 0
-    yield Finding("faults on netns nodes", is_root, "you are root" if is_root else "Run tailfault with sudo.")
+    if sys.platform == "linux":
+        is_root = os.geteuid() == 0
+        yield Finding(
+            "faults on netns nodes", is_root, "you are root" if is_root else "Run tailfault with sudo."
+        )
 
 
 def _resources() -> Iterator[Finding]:
-    cores = os.cpu_count() or 1
+    # A container may be held to fewer cores than the machine has.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     advice = "" if cores > 1 else ". Our own processes will delay each other; use two or more."
-    yield Finding("CPU", cores > 1, f"{cores} cores{advice}")
+    yield Finding("CPU", cores > 1, f"{counted(cores, 'core')}{advice}")
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     enough = files == resource.RLIM_INFINITY or files >= _ENOUGH_FILES
     advice = "" if enough else ". Raise the hard limit (ulimit -Hn) for more requests in flight."
