@@ -25,6 +25,7 @@ UNMARKED = {
     "check.md": ["Path  "],
     "gate.md": ["limit = "],
     "incidents.md": ["The replay of", "Kept 1 of"],
+    "install.md": ["# yaml-language-server"],
     "traces.md": ["trace.csv:3"],
 }
 SHIPPED_SCENARIOS = [

@@ -80,7 +80,8 @@ def test_pytest_has_the_tests_and_the_options(command, pytestconfig):
 @pytest.mark.parametrize("command", [*commands_of("pip"), *commands_of("pipx")], ids=str)
 def test_pip_is_given_a_project_and_its_extras(command):
     for word in command.arguments:
-        named = re.match(r"(\.[\w./]*|tailfault)(?:\[(.+?)\])?", word)
+        assert not word.startswith("tailfault-") or word.startswith(f"tailfault-{__version__}-")
+        named = re.match(r"(\.[\w./]*|tailfault)[\w.-]*(?:\[(.+?)\])?", word)
         if named:
             folder = ROOT if named[1] == "tailfault" else ROOT / named[1]
             project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
