@@ -4,6 +4,7 @@ import io
 import os
 import re
 import shutil
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -19,6 +20,25 @@ WITHOUT_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 MISPLACED = """[...document.querySelectorAll(".plot")]
     .filter((place) => !place.contains(Bokeh.index.get_by_id(place.dataset.root).el))
     .map((place) => place.id)"""
+COLOURED = """async (places) => {
+    await new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)));
+    return places.map((place) => {
+        const { canvas } = Bokeh.index.get_by_id(place.dataset.root).canvas_view.primary;
+        if (!canvas.checkVisibility()) return 0;
+        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+        copy.drawImage(canvas, 0, 0);
+        const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
+        let count = 0;
+        for (let at = 0; at < data.length; at += 4) {
+            const [red, green, blue, alpha] = [data[at], data[at + 1], data[at + 2], data[at + 3]];
+            count += ((Math.max(red, green, blue) - Math.min(red, green, blue)) * alpha) / 255 > 80;
+        }
+        return count;
+    });
+}"""
+TO_THE_TOP = 'scrollTo({top: 0, behavior: "instant"})'
+PRESS = "(buttons) => buttons.forEach((button) => button.click())"
+RIGHT_EDGES = "(parts) => parts.map((part) => part.getBoundingClientRect().right)"
 TIME_RANGES = """Bokeh.documents[0].roots()
     .filter((plot) => plot.x_range.bounds).map((plot) => plot.x_range.end - plot.x_range.start)"""
 
@@ -35,38 +55,48 @@ def browser():
         yield launched
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    complaints, requested, pages = [], [], []
-    path = tmp_path / "report.html"
-
-    def open_report(analysis, **device):
-        path.write_text(report_html(analysis), encoding="utf-8")
-        page = browser.new_page(offline=True, **DESKTOP | device)
-        pages.append(page)
+@contextmanager
+def opened(browser, path, analysis, **device):
+    complaints, requested = [], []
+    path.write_text(report_html(analysis), encoding="utf-8")
+    with browser.new_page(offline=True, **DESKTOP | device) as page:
         page.on("console", lambda said: said.type in ("error", "warning") and complaints.append(said.text))
         page.on("pageerror", complaints.append)
         page.on("request", lambda request: requested.append(request.url))
         page.set_default_timeout(120_000)
         page.goto(path.as_uri())
-        page.wait_for_selector("body[data-drawn]")
-        assert page.evaluate(MISPLACED) == []
-        return page
-
-    yield open_report
-    for page in pages:
-        page.close()
+        if device.get("java_script_enabled", True):
+            page.wait_for_selector("body[data-drawn]")
+            assert page.evaluate(MISPLACED) == []
+        yield page
     assert complaints == []
     assert {url for url in requested if not url.startswith("data:")} == {path.as_uri()}
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    with ExitStack() as visits:
+        yield lambda analysis, **device: visits.enter_context(
+            opened(browser, tmp_path / "report.html", analysis, **device)
+        )
+
+
+@pytest.fixture(scope="module")
+def explained(browser, tmp_path_factory):
+    """One page for several tests, since drawing it is most of their cost. Each leaves it as it was."""
+    with opened(browser, tmp_path_factory.mktemp("explained") / "report.html", examples.explained()) as page:
+        yield page
 
 
 def pixels(locator):
     return np.asarray(Image.open(io.BytesIO(locator.screenshot())).convert("RGB")).astype(int)
 
 
-def coloured(locator):
-    """Axes and labels are grey, so colour means data."""
-    return int((np.ptp(pixels(locator), axis=2) > 80).sum())
+def coloured(plots):
+    """How many pixels of each are in colour. Axes and labels are grey, so colour means data."""
+    counts = plots.evaluate_all(COLOURED)
+    assert counts
+    return counts
 
 
 def row(page, table, name):
@@ -87,11 +117,12 @@ def test_a_switchback_opens_on_its_verdict_and_draws_every_plot(visit):
     assert page.locator("#findings article").nth(4).bounding_box()["y"] < 800
     counts = [page.locator(f"#{section} .plot").count() for section in ("effects", "timeline", "tails")]
     assert counts == [2, 1 + 3, 3]
-    assert all(coloured(plot) > 100 for plot in page.locator(".plot").all())
+    assert min(coloured(page.locator(".plot"))) > 100
 
 
 def test_figures_say_what_is_known_and_no_more(visit):
-    page = visit(examples.every_verdict())
+    """They need no script. The same plots are drawn on the explained page."""
+    page = visit(examples.every_verdict(), java_script_enabled=False)
     assert page.locator("#evidence, #topology, #pairs, #slowest, #efficiency, #telemetry").count() == 0
     assert row(page, ".ranking", "hole")[4:] == [
         "31.3 ms",
@@ -111,8 +142,9 @@ def test_figures_say_what_is_known_and_no_more(visit):
     assert all(words in page.inner_text("#run") for words in ("4242", "A note on port."))
 
 
-def test_the_first_screen_says_why_and_the_rest_shows_it(visit):
-    page = visit(examples.explained())
+def test_the_first_screen_says_why_and_the_rest_shows_it(explained):
+    page = explained
+    page.evaluate(TO_THE_TOP)
     worst = page.locator("#findings article").first.inner_text()
     for words in ("Queueing at router-a", "290 ms of it", "45% of SLO misses", "in 250 ms", "Use fq_codel"):
         assert words in worst
@@ -128,7 +160,8 @@ def test_the_first_screen_says_why_and_the_rest_shows_it(visit):
     assert page.inner_text("#run pre") == "tailfault run ."
     page.get_by_text("CPU", exact=True).click()
     for section in ("#telemetry details[open]", "#slowest", "#stability"):
-        assert coloured(page.locator(f"{section} .plot")) > 100
+        assert min(coloured(page.locator(f"{section} .plot"))) > 100
+    page.get_by_text("CPU", exact=True).click()
 
 
 def test_an_imported_run_claims_nothing_that_only_agents_know():
@@ -137,8 +170,9 @@ def test_an_imported_run_claims_nothing_that_only_agents_know():
     assert not re.search("(?i)packets|was confirmed|send lag|seed|x peak|<dt>Lab", text)
 
 
-def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(visit):
-    page = visit(examples.explained())
+def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(explained):
+    page = explained
+    page.evaluate(TO_THE_TOP)
     plot = page.locator(".track .plot").first
     plot.scroll_into_view_if_needed()
     box = plot.bounding_box()
@@ -151,22 +185,25 @@ def test_dragging_zooms_every_timeline_and_the_legend_hides_a_curve(visit):
     page.get_by_text("Whole run").first.click()
     page.get_by_text("Zoom in").first.click()
     assert page.evaluate(TIME_RANGES) == [7.5] * 6
+    page.get_by_text("Whole run").first.dispatch_event("click")
 
-    tail = page.locator("#tails .plot")
-    assert coloured(tail) > 100
-    for button in page.locator(".switches button").all():
-        button.click()
-    assert coloured(tail) == 0
+    tail, switches = page.locator("#tails .plot"), page.locator(".switches button")
+    assert min(coloured(tail)) > 100
+    switches.evaluate_all(PRESS)
+    assert coloured(tail) == [0]
+    switches.evaluate_all(PRESS)
 
 
-def test_dark_on_screen_is_light_on_paper_and_fits_it(visit):
-    page = visit(examples.explained(), color_scheme="dark")
+def test_dark_on_screen_is_light_on_paper_and_fits_it(explained):
+    page = explained
+    page.emulate_media(color_scheme="dark")
     assert np.median(pixels(page.locator("#verdict"))) < 60
     page.emulate_media(media="print")
     assert np.median(pixels(page.locator("#verdict"))) > 200
     sheet = page.locator("main").bounding_box()
-    boxes = [part.bounding_box() for part in page.locator(".plot:visible, table:visible").all()]
-    assert max(box["x"] + box["width"] for box in boxes) <= sheet["x"] + sheet["width"]
+    edges = page.locator(".plot:visible, table:visible").evaluate_all(RIGHT_EDGES)
+    page.emulate_media(media="screen", color_scheme="light")
+    assert max(edges) <= sheet["x"] + sheet["width"]
 
 
 def test_users_text_stays_text_and_fits_a_phone(visit):
@@ -178,7 +215,7 @@ def test_users_text_stays_text_and_fits_a_phone(visit):
         r"\x1b[31m\x00\u202e\uffff",
     ]
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
-    assert all(coloured(plot) > 50 for plot in page.locator(".plot:visible").all())
+    assert min(coloured(page.locator(".plot:visible"))) > 50
 
 
 def test_a_name_in_a_tooltip_stays_text(visit):

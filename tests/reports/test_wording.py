@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from tailfault.analysis.results import Percentile
 from tailfault.reports import rows, wording
+from tailfault.reports.stage_rows import TimeCells
 from tailfault.store.model import Objective
 from tests.reports import examples
 
@@ -67,3 +70,12 @@ def test_a_row_about_failures_speaks_in_shares():
     assert rows.fault_rows(summary)[0].figures == rows.EffectRow(
         "failed share", "0%", "2.5%", "+2.5 points", ""
     )
+
+
+def test_a_stages_own_time_never_stands_for_what_was_added():
+    assert TimeCells(control="failed", faulted="20 ms", added="").added_alone == "no data"
+    assert TimeCells(control="20 ms", faulted="failed", added="").added_alone == "failed"
+
+
+def test_a_command_can_be_pasted_whatever_its_folder_is_called():
+    assert wording.command_on(Path("-a $(id)"), "report") == "tailfault report './-a $(id)'"
