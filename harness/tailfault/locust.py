@@ -76,7 +76,9 @@ class OpenLoopUser(User):
             raise BadInput("it has nowhere to send; give it a url in its settings, or run locust with --host")
         job = Job(traffic, stages=tuple(Job(stage.call) for stage in traffic.stages))
         (caller,) = cast.callers([order_for(job, trial=False)], ledger)
-        return Sender(0, caller, traffic.due_s.tolist(), ledger)
+        sender = Sender(0, caller, ledger)
+        sender.extend(traffic.due_s.tolist(), range(len(traffic.due_s)), inf)
+        return sender
 
     def _tidy_until(self, instant: float, senders: list[Sender], ledger: Ledger) -> None:
         """Locust keeps the figures, so our own records are thrown away."""

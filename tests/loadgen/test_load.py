@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tailfault.loadgen import generator as generator_module
+from tailfault.loadgen import instalments
 from tailfault.records import LAG_SERIES
 from tailfault.store.tables import GAPS, REQUESTS
 from tests.loadgen.driving import PreparedNode, job, run
@@ -89,6 +90,21 @@ def test_a_rate_beyond_the_generator_ends_on_time_and_says_what_was_not_sent(clo
     assert unsent.lag_ms.isna().all()
     assert result.took_s < 6
     assert max(sample.value for sample in result.samples) >= 200
+
+
+def test_a_schedule_that_comes_in_instalments_is_kept_whole(serve, generator, monkeypatch):
+    monkeypatch.setattr(instalments, "AHEAD_S", 1.0)
+    monkeypatch.setattr(instalments, "_STEP_S", 0.05)
+    server = serve(after(0.2))
+    planned = job("api", 4.0, url=server.url, rate="50/s", timeout="5s")
+
+    # The controller is held up for longer than the worker has been told of.
+    requests = run(generator, [planned], actions=[(0.5, lambda: time.sleep(2.5))]).requests
+
+    assert list(requests.due_s) == list(planned.traffic.due_s)
+    assert set(requests.outcome[requests.due_s < 1]) == {"ok"}
+    assert set(requests.outcome) == {"ok", "not_sent"}
+    assert len(server.calls) == (requests.outcome == "ok").sum()
 
 
 def test_running_out_of_descriptors_is_our_failure(serve, generator_on):

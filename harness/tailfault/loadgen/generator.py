@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tailfault.errors import EnvironmentFailure
 from tailfault.loadgen import crowds
 from tailfault.loadgen.harvest import Harvest, merged
+from tailfault.loadgen.instalments import Instalments
 from tailfault.loadgen.master import Master
 from tailfault.loadgen.orders import Diversion, Job, order_for
 from tailfault.loadgen.preflight import Preflight, Selector, read_preflight
@@ -23,7 +24,6 @@ from tailfault.loadgen.worker_client import MAX_SILENCE_S, SET_UP_S, WorkerClien
 from tailfault.nodes.child import Message
 from tailfault.nodes.node import Node
 from tailfault.records import NEVER_CONNECTED, Outcome
-from tailfault.workloads.script import to_text
 from tailfault.workloads.traffic import Traffic
 
 __all__ = ["MAX_SILENCE_S", "SOURCE", "Diversion", "Generator", "Harvest", "Job", "Preflight", "Selector"]
@@ -163,18 +163,12 @@ class Generator:
     ) -> None:
         workers, traffic = len(self._scheduled), [job.traffic for job in scheduled]
         shares = [share_of(each, number, workers) for each in traffic]
-        jobs = [
-            order
-            | {
-                "due_s": to_text(np.asarray(each.due_s[share], np.float64).tobytes()),
-                "duration_s": each.duration_s,
-            }
-            | ({"indexes": to_text(share.tobytes())} if workers > 1 else {})
-            for order, each, share in zip(orders, traffic, shares, strict=True)
-        ]
+        jobs = [order | {"duration_s": each.duration_s} for order, each in zip(orders, traffic, strict=True)]
         worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
         may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
         worker.tally = Tally(traffic, shares, may_copy)
+        worker.instalments = Instalments(traffic, shares)
+        worker.top_up()
 
 
 def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.nodes.child import Message
-from tailfault.workloads.script import Script, to_text
+from tailfault.workloads.script import Script
 from tailfault.workloads.traffic import Envelope, Traffic
 
 
@@ -62,7 +62,8 @@ def order_for(job: Job, trial: bool) -> Message:
         ]
     if job.diversions and not trial:
         stretches, stretch_of = job.stretches()
-        order |= {"stretches": stretches, "stretch_of": to_text(stretch_of.tobytes())}
+        changes = np.flatnonzero(np.diff(stretch_of, prepend=0))
+        order |= {"stretches": stretches, "changes": np.column_stack([changes, stretch_of[changes]]).tolist()}
     return order
 
 

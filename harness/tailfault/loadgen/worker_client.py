@@ -7,6 +7,7 @@ from math import inf
 import pyarrow as pa
 
 from tailfault.loadgen.harvest import NO_GAPS, NO_REQUESTS, NO_STAGES, Harvest, joined
+from tailfault.loadgen.instalments import Instalments
 from tailfault.loadgen.tally import Tally
 from tailfault.nodes.child import Child, Message
 from tailfault.records import LAG_SERIES, Sample
@@ -26,6 +27,7 @@ class WorkerClient:
         """`source` names its lag in the telemetry. It is lost after `patience_s` of silence."""
         self.child = child
         self.tally = Tally((), ())
+        self.instalments = Instalments((), ())
         self.clock_offset_s = 0.0
         """What to add to our monotonic clock to get the worker's."""
         self.clock_error_s = inf
@@ -59,7 +61,13 @@ class WorkerClient:
         self._zero = zero
         self._polled_at = time.monotonic()
 
+    def top_up(self) -> None:
+        now_s = 0.0 if self._zero is None else time.monotonic() - self._zero
+        if not self._finished and (instalment := self.instalments.owed_at(now_s)):
+            self.child.send(instalment)
+
     def poll(self) -> Harvest:
+        self.top_up()
         requests, gaps, stages = [], [], []
         samples: list[Sample] = []
         messages = [] if self._finished else self.child.drain()
@@ -98,6 +106,7 @@ class WorkerClient:
         if self._zero is None:
             self._finished = True
         else:
+            self.top_up()  # it owes a record for all that is due by now
             self.child.send({"type": "stop"})
 
     def _diagnose(self, messages: Sequence[Message]) -> str | None:

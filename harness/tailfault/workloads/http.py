@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from tailfault.settings import InputPath
@@ -54,7 +53,7 @@ class Http(Rhythmic):
             due_s=beats.due_s,
             request_bytes=len(message),
             envelope=replace(envelope, secrets=(*envelope.secrets, *hidden)),
-            script=FixedScript((message,), column(np.zeros(len(beats.due_s), np.uint32))),
+            script=FixedScript((message,), column([0])),
             preflight=FixedScript((message,), column([0])),
             timeout_s=self.timeout,
             statuses=self.expect or Traffic.statuses,

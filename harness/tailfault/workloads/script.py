@@ -38,9 +38,10 @@ class FixedScript:
 
     messages: tuple[bytes, ...]
     choice: "array[int]"
+    """Which one, for each request in turn, and then over again."""
 
     def request(self, index: int, salt: int = 0) -> bytes:
-        return self.messages[self.choice[index]]
+        return self.messages[self.choice[index % len(self.choice)]]
 
     def to_message(self) -> dict[str, Any]:
         return {

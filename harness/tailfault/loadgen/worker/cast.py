@@ -15,7 +15,6 @@ from tailfault.loadgen.worker.pipeline_rehearsal import rehearse
 from tailfault.loadgen.worker.race import RacingCaller
 from tailfault.loadgen.worker.routes import AnyPool, Route, plan_routes, preflight
 from tailfault.loadgen.worker.switchboard import Switchboard
-from tailfault.workloads.script import to_column
 
 
 class Unroutable(Exception):
@@ -78,7 +77,7 @@ def _caller(job: Message, routes: Mapping[str, Route], ledger: Ledger) -> Caller
     if "stretches" not in job:
         return usual
     ways = [way(diversion) for diversion in job["diversions"]]
-    return Switchboard(usual, [ways[number] for number in job["stretches"]], to_column(job["stretch_of"]))
+    return Switchboard(usual, [ways[number] for number in job["stretches"]], job["changes"])
 
 
 def _pipeline(name: str, job: Message, routes: Mapping[str, Route], ledger: Ledger) -> PipelineCaller:

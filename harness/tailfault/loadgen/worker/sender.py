@@ -1,10 +1,10 @@
 """Sends one workload on its schedule, whatever the server does, and sees every request to one outcome."""
 
 import time
+from array import array
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from math import inf
 
 from tailfault.loadgen.worker.alarm import make_alarm
 from tailfault.loadgen.worker.caller import Caller
@@ -22,21 +22,17 @@ _TOO_MANY = f"the generator already had {MAX_IN_FLIGHT:,} of these requests in f
 
 
 class Sender:
-    def __init__(
-        self,
-        number: int,
-        caller: Caller,
-        due_s: Sequence[float],
-        ledger: Ledger,
-        indexes: Sequence[int] | None = None,
-    ) -> None:
-        """`indexes` gives each request's number in the whole schedule, where this is only a share of it."""
+    def __init__(self, number: int, caller: Caller, ledger: Ledger) -> None:
         self.order = order = caller.order
         self.worst_lag_s = 0.0
         """How late a request has been, at worst, since this was last reset."""
         self._number = number
-        self._due_s = due_s
-        self._indexes = range(len(due_s)) if indexes is None else indexes
+        self._due_s = array("d")
+        self._indexes = array("I")
+        """Each request's number in the whole schedule, of which this may be only a share."""
+        self._told_until_s = 0.0
+        self._forgotten = 0
+        """How many requests of the share came before those in the arrays."""
         self._caller = caller
         self._ledger = ledger
         # A request sent later than this would time out through our fault and be held against the service.
@@ -51,8 +47,18 @@ class Sender:
     @property
     def unsettled_s(self) -> float:
         """When the earliest request without a record was due; infinite when there is none."""
-        earliest = bisect_left(self._indexes, next(iter(self._in_flight))) if self._in_flight else self._next
-        return self._due_s[earliest] if earliest < len(self._due_s) else inf
+        earliest = self._earliest_open()
+        return self._due_s[earliest] if earliest < len(self._due_s) else self._told_until_s
+
+    def extend(self, due_s: Sequence[float], indexes: Sequence[int], until_s: float) -> None:
+        """Takes the rest of what is due before `until_s`, which is infinite for the last instalment."""
+        settled = self._earliest_open()
+        del self._due_s[:settled], self._indexes[:settled]
+        self._forgotten += settled
+        self._next -= settled
+        self._due_s.extend(due_s)
+        self._indexes.extend(indexes)
+        self._told_until_s = until_s
 
     def start(self, zero: float, edges_s: Sequence[float], announce: Callable[[Exchange], None]) -> None:
         self._zero = zero
@@ -70,6 +76,9 @@ class Sender:
         """Stops, and announces no failure for what was in flight: Locust's own users drop theirs too."""
         self._announce = lambda _: None
         self.stop(time.monotonic())
+
+    def _earliest_open(self) -> int:
+        return bisect_left(self._indexes, next(iter(self._in_flight))) if self._in_flight else self._next
 
     def _wake(self) -> None:
         now = time.monotonic()
@@ -104,10 +113,11 @@ class Sender:
             now = time.monotonic()
 
     def _skip_to(self, instant: float, outcome: Outcome, message: str, now: float) -> None:
-        skipped = range(self._next, bisect_left(self._due_s, instant - self._zero, self._next))
-        if skipped:
+        stop = bisect_left(self._due_s, instant - self._zero, self._next)
+        if stop > self._next:
+            skipped = range(self._forgotten + self._next, self._forgotten + stop)
             self._ledger.record_unsent(self._number, skipped, outcome, message, now)
-            self._next = skipped.stop
+            self._next = stop
 
     def _set_alarm(self, now: float) -> None:
         at = now + _IDLE_S

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Sequence
 
 import gevent
 
@@ -20,6 +19,7 @@ class Session:
     def __init__(self) -> None:
         self._pipe = Pipe(on_hang_up=sys.exit)
         self._cast = Cast()
+        self._senders: list[Sender] = []
         self._run: Run | None = None
 
     def serve(self) -> None:
@@ -42,6 +42,9 @@ class Session:
             self._load(message["jobs"], message["has_master"])
         elif self._run is None:
             self._pipe.send({"type": "error", "message": "it was told to run before it was given a load"})
+        elif message["type"] == "schedule":
+            for sender, part in zip(self._senders, message["workloads"], strict=True):
+                sender.extend(to_column(part["due_s"], "d"), to_column(part["indexes"]), message["until_s"])
         elif message["type"] == "start":
             self._run.start(message["zero"], message["edges_s"])
         else:
@@ -61,16 +64,10 @@ class Session:
         except Unroutable as error:
             self._pipe.send({"type": "error", "message": str(error)})
             return
-        senders = [
-            Sender(number, caller, to_column(job["due_s"], "d"), ledger, _indexes(job))
-            for number, (job, caller) in enumerate(zip(jobs, callers, strict=True))
-        ]
-        self._run = Run(senders, ledger, max(job["duration_s"] for job in jobs), self._pipe, has_master)
+        self._senders = [Sender(number, caller, ledger) for number, caller in enumerate(callers)]
+        duration_s = max(job["duration_s"] for job in jobs)
+        self._run = Run(self._senders, ledger, duration_s, self._pipe, has_master)
         self._pipe.send({"type": "ready"})
-
-
-def _indexes(job: Message) -> Sequence[int] | None:
-    return to_column(job["indexes"]) if "indexes" in job else None
 
 
 def main() -> None:

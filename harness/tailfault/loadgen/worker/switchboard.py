@@ -1,5 +1,6 @@
 """Hands each request to the caller of the stretch in which it is due: another build's, or one that hedges."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from tailfault.loadgen.worker.caller import Caller, OnEnd
@@ -8,18 +9,17 @@ from tailfault.loadgen.worker.exchange import Exchange
 
 class Switchboard:
     def __init__(
-        self, usual: Caller, stretches: Sequence[Callable[[], Caller]], stretch_of: Sequence[int]
+        self, usual: Caller, stretches: Sequence[Callable[[], Caller]], changes: Sequence[Sequence[int]]
     ) -> None:
-        """`stretch_of` has, for each request, its stretch's position plus one, or 0 for the usual way."""
+        """A change is a request's number, and from there on a stretch's position plus one, or 0 for none."""
         self.order = usual.order
         self._stretches = (lambda: usual, *stretches)
-        self._stretch_of = stretch_of
-        self._stretch = 0
+        self._changes = deque(changes)
         self._caller = usual
 
     def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
-        if (stretch := self._stretch_of[index]) != self._stretch:
-            self._stretch, self._caller = stretch, self._stretches[stretch]()
+        while self._changes and self._changes[0][0] <= index:
+            self._caller = self._stretches[self._changes.popleft()[1]]()
         return self._caller.prepare(index, due, now, edges, on_end)
 
     def send(self, exchange: Exchange) -> None:
