@@ -39,7 +39,6 @@ def run_plan(
     check_free(folder)
     allow_all_descriptors()
     scrapes = scrapes_of(plan.scenario)
-    Triggers(plan)  # refuses, before anything starts, a throttle that nothing could trigger
     with (
         Interruption() as interruption,
         set_up(plan, audience, interruption, web_port) as rig,

@@ -1,15 +1,15 @@
 """Decides, while the load runs, when a throttle that waits for a breach is told to go on."""
 
 from collections import deque
-from collections.abc import Iterator
 from math import inf
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailfault.agent import changes
-from tailfault.mitigations.throttle import Breach, Throttle
+from tailfault.mitigations.throttle import Throttle
 from tailfault.records import Outcome
+from tailfault.scenario.breaches import watched_limits
 from tailfault.scenario.plan import Plan, PlannedStep
 from tailfault.store.model import Objective
 
@@ -24,15 +24,16 @@ class Triggers:
     """Like a production controller, it knows a request only once that has ended."""
 
     def __init__(self, plan: Plan) -> None:
-        """Raises if a throttle waits for SLOs that the scenario does not have."""
-        self._plan = plan
+        scenario = plan.scenario
         self._throttles = {
             name: each
-            for name, each in plan.scenario.mitigations.items()
+            for name, each in scenario.mitigations.items()
             if isinstance(each, Throttle) and each.when
         }
         self._limits = {
-            name: self._watched(name, each.when) for name, each in self._throttles.items() if each.when
+            name: watched_limits(each.when, scenario.workloads, scenario.outline.slos)
+            for name, each in self._throttles.items()
+            if each.when
         }
         timed = [each for limits in self._limits.values() for each in limits if each.percentile is not None]
         self._columns = ["workload", "due_s", "outcome", *{f"{each.metric}_ms" for each in timed}]
@@ -62,37 +63,6 @@ class Triggers:
                     self._deaf_until_s[window] = now_s + (self._throttles[step.fault].hold or inf)
                     return steps
         return []
-
-    def _watched(self, name: str, when: Breach) -> list[Objective]:
-        limits = [each for each in self._limits_of(when) if when.workload in (None, each.workload)]
-        if not limits:
-            whose = f" for {when.workload}" if when.workload else ""
-            message = (
-                f"the scenario has no SLO{whose} that can be watched live; add one, or give a limit, as"
-                " when: {latency: 50ms}"
-            )
-            raise self._plan.scenario.document.error(message, "mitigations", name, "when")
-        return limits
-
-    def _limits_of(self, when: Breach) -> Iterator[Objective]:
-        if when.limits_s():
-            for workload, info in self._plan.workloads.items():
-                for metric, limit_s in when.limits_s().items():
-                    if metric == "latency" or info.streams:
-                        limit = {"metric": metric, "percentile": when.at_percentile(), "limit": limit_s * 1e3}
-                        yield Objective.model_validate({"workload": workload, "during": (), **limit})
-            return
-        for slo in self._plan.objectives:
-            deadline_s = self._plan.workloads[slo.workload].deadline_s
-            if slo.metric == "deadline_misses" and deadline_s:
-                as_latency = {
-                    "metric": "latency",
-                    "percentile": 100 * (1 - slo.limit),
-                    "limit": deadline_s * 1e3,
-                }
-                yield slo.model_copy(update=as_latency)
-            elif slo.metric not in ("jitter", "deadline_misses"):
-                yield slo
 
 
 def _is_broken(limit: Objective, records: pa.Table) -> bool:
