@@ -64,8 +64,8 @@ class Camera(Workload):
         return Rates(self.cameras * self.fps, self._cameras_at(load) * self.fps)
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
-        check_volume(name, self.cameras * load * self.fps, grid.duration_s)
         cameras = self._cameras_at(load)
+        check_volume(name, cameras * self.fps, grid.duration_s)
         due_s = self._due_s(cameras, grid.duration_s, random_stream(seed, name))
 
         images, notes = self._frames()
