@@ -118,6 +118,14 @@ def test_a_class_is_printed_as_an_operator_would_type_it():
     assert lines[5].endswith("u32 match ip dport 8000 0xffff flowid 1:10")
 
 
+def test_a_workloads_port_is_printed_where_it_is_known():
+    scope = (Selector(workload="chat"), Selector(workload="cameras"))
+    lines = equivalent(Discipline(Port("wan"), scope, 20e6, buffer_s=0.02, share=0.8), {"chat": 8000})
+
+    assert "dport 8000 " in lines and "<port of chat>" not in lines
+    assert "<port of cameras>" in lines
+
+
 def test_tc_accepts_the_printed_lines():
     if not (tc := shutil.which("tc") or shutil.which("tc", path="/usr/sbin:/sbin")):
         missing_rig("tc is not installed")

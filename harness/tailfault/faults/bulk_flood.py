@@ -8,12 +8,10 @@ from pydantic import Field, field_validator, model_validator
 
 from tailfault.agent.changes import Flood, Port, Selector, Watch
 from tailfault.errors import suggest
-from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, seconds
 from tailfault.faults.scope import NoScope
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
-
-_BUFFER_S = 0.012
 
 _ALGORITHMS = ("cubic", "bbr", "reno", "dctcp", "htcp", "bic", "vegas", "veno", "westwood")
 
@@ -78,7 +76,7 @@ class BulkFlood(Fault):
             changes += [Timed(source, flood, start_s, end_s) for start_s, end_s in self._bursts(window_s)]
             changes.append(Timed(node, Watch(port, scope, sink, standby.get(node)), 0, window_s))
         if self.bottleneck:
-            limit_bytes = max(self.bottleneck / 8 * _BUFFER_S, LEAST_BUFFER_BYTES)
+            limit_bytes = buffer_bytes(self.bottleneck)
             changes += self.at_ports(link, self.queue(link, self.bottleneck, limit_bytes), 0, window_s)
         return changes
 

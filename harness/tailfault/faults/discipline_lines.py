@@ -4,10 +4,10 @@ There no shaper is in place, so the lines set the rate too. `<...>` stands for w
 """
 
 import ipaddress
-import shlex
 
 from tailfault.agent.changes import Discipline, Selector
 from tailfault.agent.qdiscs import burst_bytes
+from tailfault.faults.traffic_lines import device_of
 
 _MTU = 1500
 _PROTOCOLS = {"tcp": 6, "udp": 17}
@@ -15,8 +15,7 @@ _INFERENCE, _REST = "1:10", "1:20"
 
 
 def discipline_lines(change: Discipline) -> list[str]:
-    name = change.port.interface
-    interface = f"<{name}>" if " " in name else shlex.quote(name)
+    interface = device_of(change.port)
     device = "ifb0" if change.port.ingress else interface
     lines = _redirection(interface, device) if change.port.ingress else []
     if change.share:

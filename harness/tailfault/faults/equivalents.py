@@ -1,16 +1,22 @@
 """A change as the `tc`, `ip` or `nft` line that would do the same. The agent runs none of them."""
 
 import shlex
+from collections.abc import Mapping
+from dataclasses import replace
 
 from tailfault.agent import changes
-from tailfault.agent.changes import Change, Impair, PortChange, Queue
+from tailfault.agent.changes import Change, Impair, PortChange, Queue, Selector
+from tailfault.agent.network import REROUTE_METRIC
 from tailfault.faults.discipline_lines import discipline_lines
 from tailfault.faults.fault import bit_rate, percent, seconds
-from tailfault.faults.traffic_lines import traffic_lines
+from tailfault.faults.traffic_lines import device_of, traffic_lines
 from tailfault.workloads.secrets import command_without_secrets
 
 
-def equivalent(change: Change) -> str:
+def equivalent(change: Change, ports: Mapping[str, int] | None = None) -> str:
+    """`ports` has the server's port for each workload whose URL gives one. The rest are left blank."""
+    if ports and isinstance(change, changes.Discipline | changes.Throttle):
+        change = replace(change, scope=tuple(_by_port(each, ports) for each in change.scope))
     match change:
         case changes.Discipline():
             return "\n".join(discipline_lines(change))
@@ -38,9 +44,13 @@ def equivalent(change: Change) -> str:
     raise TypeError(change)
 
 
+def _by_port(selector: Selector, ports: Mapping[str, int]) -> Selector:
+    port = ports.get(selector.workload or "")
+    return Selector(port=port) if port else selector
+
+
 def _at_port(change: PortChange) -> tuple[str, list[str]]:
-    # A name with a space stands for the interface that faces a peer.
-    device = f"<{change.port.interface}>" if " " in change.port.interface else change.port.interface
+    device = device_of(change.port)
     hook = "prerouting iif" if change.port.ingress else "postrouting oif"
     rule = f"nft add rule inet tailfault {hook} {device}"
     lane = [
@@ -67,7 +77,10 @@ def _at_port(change: PortChange) -> tuple[str, list[str]]:
         case changes.LinkDown():
             return f"ip link set dev {device} down", []
         case changes.Reroute():
-            routes = (f"ip route add {each} via {change.gateway} metric 7" for each in change.destinations)
+            routes = (
+                f"ip route add {each} via {change.gateway} metric {REROUTE_METRIC}"
+                for each in change.destinations
+            )
             return "; ".join(routes), []
     return f"{rule} counter", []
 

@@ -16,6 +16,7 @@ LEAST_BUFFER_BYTES = 30_000
 USUAL_BITS_PER_S = 100e6
 """A bottleneck's rate where neither the fault nor the link gives one."""
 
+_USUAL_BUFFER_S = 0.012
 _ROUNDING_S = 1e-9
 
 
@@ -92,6 +93,11 @@ class Fault(Settings):
     def way(self) -> str:
         only = f", only {' or '.join(map(str, selectors(self.scope, None)))}" if self.scope else ""
         return ("each way" if self.direction == "both" else self.direction) + only
+
+
+def buffer_bytes(bits_per_s: float, buffer_s: float = _USUAL_BUFFER_S) -> int:
+    """For a bottleneck whose buffer the user does not set."""
+    return max(int(bits_per_s / 8 * buffer_s), LEAST_BUFFER_BYTES)
 
 
 def seconds(value: float) -> str:

@@ -11,11 +11,10 @@ from pydantic import Field, model_validator
 
 from tailfault.agent.changes import Drop, Impair, Reroute
 from tailfault.faults.delay import MAX_DELAY_S, require_jitter_within
-from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, seconds
 from tailfault.nodes.topology import Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, Seconds, SettingError
 
-_BUFFER_S = 0.012
 _LEAST_STAY_S = 0.05
 
 
@@ -75,8 +74,7 @@ class ProtectionSwitch(Fault):
                 path, partial(Impair, delay_s=self.delay, jitter_s=self.jitter), start_s, end_s
             )
         if self.rate:
-            limit = max(int(self.rate / 8 * _BUFFER_S), LEAST_BUFFER_BYTES)
-            queue = self.queue(path, self.rate, limit)
+            queue = self.queue(path, self.rate, buffer_bytes(self.rate))
             changes += self.at_ports(path, queue, start_s, end_s)
         for (node, port), detour in zip(path.ports("both"), path.detours, strict=False):
             changes.append(

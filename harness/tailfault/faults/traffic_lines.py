@@ -20,7 +20,7 @@ def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str
         case Throttle():
             return _throttle(change)
         case Divert():
-            way = f"via {change.gateway} dev {_device(change.port)} table {_TABLE}"
+            way = f"via {change.gateway} dev {device_of(change.port)} table {_TABLE}"
             return [f"ip route add {each} {way}" for each in change.destinations] + [
                 f"ip rule add {side} <{each.sink}> {port} <bulk port> lookup {_TABLE}"
                 for each in change.scope
@@ -39,7 +39,7 @@ def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str
 def _throttle(change: Throttle) -> list[str]:
     hook = "ingress" if change.port.ingress else "egress"
     shape = f"rate {change.bits_per_s / 1e3:.0f}kbit burst {burst_bytes(int(change.bits_per_s / 8), _MTU)}"
-    chain = f"{{ type filter hook {hook} device {_device(change.port)} priority 0; }}"
+    chain = f"{{ type filter hook {hook} device {device_of(change.port)} priority 0; }}"
     lines = [
         "ip link add name bulk0 up type ifb",
         f"tc qdisc add dev bulk0 root tbf {shape} limit {change.limit_bytes}",
@@ -70,6 +70,6 @@ def _matches(selector: Selector) -> Iterator[str]:
         yield " ".join(str(part) for part in parts if part)
 
 
-def _device(port: Port) -> str:
+def device_of(port: Port) -> str:
     """A name with a space stands for the interface that faces a peer."""
     return f"<{port.interface}>" if " " in port.interface else shlex.quote(port.interface)

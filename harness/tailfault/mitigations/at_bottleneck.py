@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tailfault.agent.changes import Discipline, Port, PortChange, Queue, Selector
-from tailfault.errors import suggest
 from tailfault.faults.bandwidth import Bandwidth
 from tailfault.faults.bulk_flood import BulkFlood
-from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes
 from tailfault.faults.microburst import Microburst
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.faults.queue_bloat import QueueBloat
@@ -16,8 +15,6 @@ from tailfault.faults.scope import selectors
 from tailfault.mitigations.mitigation import Mitigation, Situation
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, SettingError
-
-_BUFFER_S = 0.012
 
 
 class _Place(NamedTuple):
@@ -55,12 +52,7 @@ class AtBottleneck(Mitigation):
         return (queues or is_thinner) and self.link in (None, fault.link)
 
     def changes(self, situation: Situation) -> list[Timed]:
-        links = situation.topology.links
-        made = [
-            timed
-            for fault in situation.faults.values()
-            for timed in fault.changes(links[fault.link], situation.window_s)
-        ]
+        made = situation.made_by_faults()
         places, changes = self._places(situation, made), []
         for place in places:
             queues = [
@@ -90,15 +82,13 @@ class AtBottleneck(Mitigation):
     def _places(self, situation: Situation, made: list[Timed]) -> list[_Place]:
         """Where the faults act, a protect path included, unless the settings say otherwise."""
         links = situation.topology.links
-        if self.link is not None and self.link not in links:
-            raise SettingError(f'there is no link "{self.link}"; {suggest(self.link, links)}', "link")
         ways = [(links[fault.link], fault.direction) for fault in situation.faults.values()]
         touched = {(node, change.port) for node, change, _, _ in made if isinstance(change, PortChange)}
         ways += [
             (link.protect, way) for link, way in ways if link.protect and touched & {*link.protect.ports(way)}
         ]
         if self.link is not None:
-            named = links[self.link]
+            named = situation.link_named(self.link)
             ways = [(link, way) for link, way in ways if link in (named, named.protect)] or [
                 (named, "forward")
             ]
@@ -115,7 +105,7 @@ class AtBottleneck(Mitigation):
             raise SettingError(
                 f"is more than the {bit_rate(max(known))} that {place.link.name} carries; go lower", "rate"
             )
-        limit_bytes = int(max(self.rate / 8 * _BUFFER_S, LEAST_BUFFER_BYTES))
+        limit_bytes = buffer_bytes(self.rate)
         usual = Queue(place.port, place.whole, 0, limit_bytes, in_place=place.own_bits_per_s is not None)
         shapers = {
             (each.scope, each.in_place): Queue(place.port, each.scope, 0, each.limit_bytes, each.in_place)

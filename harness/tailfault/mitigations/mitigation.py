@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
+from tailfault.errors import suggest
 from tailfault.faults.fault import Fault, Timed
-from tailfault.nodes.topology import Topology
-from tailfault.settings import ONE_OR_MORE, Settings
+from tailfault.nodes.topology import Link, Topology
+from tailfault.settings import ONE_OR_MORE, SettingError, Settings
 
 
 class Situation(NamedTuple):
@@ -17,6 +18,25 @@ class Situation(NamedTuple):
     calls: tuple[str, ...]
     """The workloads, by the names that a scope gives them."""
     window_s: float
+
+    def link_named(self, name: str) -> Link:
+        """For a mitigation's key `link`."""
+        links = self.topology.links
+        if name not in links:
+            raise SettingError(f'there is no link "{name}"; {suggest(name, links)}', "link")
+        return links[name]
+
+    def require_workload(self, name: str, key: str) -> None:
+        if name not in self.calls:
+            raise SettingError(f'there is no workload "{name}"; {suggest(name, self.calls)}', key)
+
+    def made_by_faults(self) -> list[Timed]:
+        links = self.topology.links
+        return [
+            timed
+            for fault in self.faults.values()
+            for timed in fault.changes(links[fault.link], self.window_s)
+        ]
 
 
 class Mitigation(Settings):

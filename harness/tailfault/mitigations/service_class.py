@@ -6,7 +6,6 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tailfault.agent.changes import Discipline, Selector
-from tailfault.errors import suggest
 from tailfault.faults.fault import percent
 from tailfault.mitigations.at_bottleneck import AtBottleneck
 from tailfault.mitigations.buffers import Buffer, Depth
@@ -74,9 +73,6 @@ class ServiceClass(AtBottleneck):
 
     def _members(self, situation: Situation) -> tuple[Selector, ...]:
         for name in self.workloads:
-            if name not in situation.calls:
-                raise SettingError(
-                    f'there is no workload "{name}"; {suggest(name, situation.calls)}', "workloads"
-                )
+            situation.require_workload(name, "workloads")
         names = self.workloads or (() if self.ports else situation.calls)
         return (*(Selector(workload=name) for name in names), *(Selector(port=port) for port in self.ports))

@@ -6,9 +6,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tailfault.agent import changes as agent
 from tailfault.agent.changes import Port, Queue, Selector
-from tailfault.errors import suggest
 from tailfault.faults.bulk_flood import BulkFlood
-from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, seconds
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, seconds
 from tailfault.faults.scope import Scope
 from tailfault.mitigations.mitigation import Mitigation, Situation
 from tailfault.nodes.topology import Direction, Link, toward
@@ -111,7 +110,7 @@ class Throttle(Mitigation):
         return f"{text} once {self.when}, for {seconds(self.hold) if self.hold else 'the rest of the window'}"
 
     def _change(self, port: Port, scope: tuple[Selector, ...], bits_per_s: float) -> agent.Throttle:
-        limit_bytes = max(int(bits_per_s / 8 * _BUFFER_S), LEAST_BUFFER_BYTES)
+        limit_bytes = buffer_bytes(bits_per_s, _BUFFER_S)
         return agent.Throttle(
             port, scope, bits_per_s, limit_bytes, on_trigger=self.when is not None, hold_s=self.hold or 0.0
         )
@@ -138,12 +137,10 @@ class Throttle(Mitigation):
         return places
 
     def _link(self, situation: Situation) -> Link:
+        if self.link:
+            return situation.link_named(self.link)
         links = situation.topology.links
-        if self.link and self.link not in links:
-            raise SettingError(f'there is no link "{self.link}"; {suggest(self.link, links)}', "link")
-        names = (
-            {self.link} if self.link else {fault.link for fault in situation.faults.values()} or set(links)
-        )
+        names = {fault.link for fault in situation.faults.values()} or set(links)
         if len(names) != 1:
             raise SettingError("cannot tell which link to limit; name it, as link: NAME")
         return links[names.pop()]
@@ -161,16 +158,15 @@ class Throttle(Mitigation):
     def _require_workloads(self, situation: Situation) -> None:
         named = [("scope", match.workload) for match in self.scope]
         for key, name in [*named, ("when", self.when.workload if self.when else None)]:
-            if name and name not in situation.calls:
-                raise SettingError(f'there is no workload "{name}"; {suggest(name, situation.calls)}', key)
+            if name:
+                situation.require_workload(name, key)
 
 
 def _queues_at(place: _Place, situation: Situation) -> list[Queue]:
     """The bottlenecks that the window's faults make there."""
     return [
         change
-        for fault in situation.faults.values()
-        for node, change, *_ in fault.changes(situation.topology.links[fault.link], situation.window_s)
+        for node, change, *_ in situation.made_by_faults()
         if isinstance(change, Queue) and (node, change.port) == (place.node, place.port)
     ]
 
