@@ -15,6 +15,7 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
     plan, schedule = rig.plan, rig.plan.schedule
     price = plan.scenario.outline.telemetry.price
     about_traffic = [f"{name}: {note}" for name, traffic in plan.traffic.items() for note in traffic.notes]
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return Manifest(
         version=__version__,
         name=plan.scenario.name,
@@ -31,7 +32,7 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         builds={name: build.describe() for name, build in plan.scenario.outline.builds.items()},
         objectives=plan.objectives,
         windows=schedule.windows,
-        facts={**rig.facts, "machine": f"{platform.machine()}, {len(os.sched_getaffinity(0))} CPUs"},
+        facts={**rig.facts, "machine": f"{platform.machine()}, {cpus} CPUs"},
         notes=(*notes, *rig.notes, *about_traffic),
         layout=_layout(plan.scenario.topology),
         price=PriceInfo(**dict(price)) if price else None,
