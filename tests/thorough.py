@@ -14,6 +14,16 @@ THOROUGH = {
     "check/test_real_paths.py": ["test_a_users_own_mtu_is_found_whatever_the_sender_has_learned"],
     "cli/test_budget.py": ["test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs"],
     "cli/test_builds.py": ["test_a_build_or_a_standby_outside_the_lab_needs_consent"],
+    "cli/test_failures.py": [
+        "test_a_disk_that_fills_while_the_run_is_sealed",
+        "test_a_disk_that_is_full_from_the_start",
+        "test_a_part_that_is_lost",
+        "test_a_frozen_relays_timeouts_are_not_held_against_the_server",
+        "test_a_killed_controller_loses_little",
+        "test_servers_that_never_answer_never_stop_or_talk_nonsense",
+        "test_too_few_descriptors_for_the_requests_in_flight",
+        "test_no_change_is_made_that_cannot_be_noted",
+    ],
     "cli/test_runs.py": [
         "test_a_flap_that_stalls_ten_second_streams_is_blamed",
         "test_a_delay_in_front_of_one_stage_is_traced_to_it",
@@ -27,6 +37,7 @@ THOROUGH = {
         "test_a_lost_worker_gives_a_partial_report",
         "test_abort_if_watches_a_closed_loop",
     ],
+    "docs/test_tailfault_commands.py": ["test_a_short_page_is_followed_in_a_real_lab"],
     "experiments/test_shrinking.py": ["test_a_real_shrink_writes_a_switchback"],
     "faults/test_netem.py": [
         "test_a_tuned_tree_is_the_same_before_during_and_after",
