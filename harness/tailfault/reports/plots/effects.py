@@ -23,6 +23,7 @@ _COLOURS = {
     "better": look.GREEN,
     "inconclusive": look.AMBER,
 }
+_DOTTED = (2, 4)
 _TURNS = {"lower": -math.pi / 2, "upper": math.pi / 2, None: 0}
 _ROUND_RATIOS = (
     1, 11, 101, 1001, 10_001, 2, 3, 6, 31, 51, 0.5, 0.1, 0.25, 0.02, 1.5, 1.25, 0.75, 0.8, 1.1, 0.9
@@ -121,11 +122,11 @@ def _draw_intervals(plot: Plot, known: Sequence[tuple[int, Bar]], bounds: tuple[
             ends = (
                 edge if end is None else _ratio(end) for end, edge in zip(row.interval, bounds, strict=True)
             )
-            by_dash["dotted" if None in row.interval else "solid"].append((position, row.colour, *ends))
+            by_dash[_DOTTED if None in row.interval else ()].append((position, row.colour, *ends))
     for dash, intervals in by_dash.items():
         positions, colours, lows, highs = zip(*intervals, strict=True)
         line = Segment(
-            x0="low", x1="high", y0="row", y1="row", line_color="colour", line_width=3, line_dash=dash
+            x0="low", x1="high", y0="row", y1="row", line_color="colour", line_width=3, line_dash=list(dash)
         )
         plot.add_glyph(look.columns(row=positions, colour=colours, low=lows, high=highs), line)
 
