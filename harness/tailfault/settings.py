@@ -74,6 +74,8 @@ def _usable_name(name: str) -> str:
 
 def _beside_scenario(path: Path, info: ValidationInfo) -> Path:
     """The context's `folders` names the keys that came from a preset, which lies in another folder."""
+    if "-----BEGIN" in str(path):
+        raise ValueError("takes the path of a file, not its content")
     context = info.context or {}
     folder = context.get("folders", {}).get(info.field_name) or context.get("folder", Path.cwd())
     try:

@@ -79,24 +79,6 @@ def scenario(url):
     }
 
 
-NOT_YET = (
-    "preflight[http]",
-    "[class]",
-    "BEGIN PRIVATE",
-    "{Authorization:Bearer",
-    "*KEY",
-    "!KEY",
-    "{api: 'http",
-)
-"""Parts of the names of the cases that are known to fail."""
-
-
-@pytest.fixture(autouse=True)
-def known_to_fail(request):
-    if any(part in request.node.name for part in NOT_YET):
-        request.applymarker(pytest.mark.xfail(reason="an error or a command still repeats this input"))
-
-
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs the command line in this process, and checks what it prints. Gives the exit code and that text."""

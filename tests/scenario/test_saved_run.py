@@ -84,6 +84,19 @@ def test_secrets_are_asked_for_by_name(tmp_path, monkeypatch):
     assert "sk-" not in make_plan(scenario, 5).resolved_yaml()
 
 
+def test_a_secret_in_a_nodes_prefix_is_left_out_and_asked_for(tmp_path, monkeypatch):
+    prefix = ["ssh", "-oStrictHostKeyChecking=no", "jump", "kubectl", "--token", "sk-3", "exec", "--"]
+    lab = {"kind": "hosts", "nodes": {"pod": {"exec": prefix}}, "links": {}}
+    workloads = {"api": {"kind": "http", "url": "http://127.0.0.1:9", "rate": "1/s"}}
+    file = tmp_path / "scenario.yaml"
+    file.write_text(json.dumps({"lab": lab, "workloads": workloads}))
+    file.write_text(make_plan(open_scenario(file).scenario, 5).resolved_yaml())
+
+    assert "sk-3" not in file.read_text()
+    monkeypatch.setenv("TAILFAULT_LAB_NODES_POD_EXEC_5", "sk-3")
+    assert list(open_scenario(file).scenario.lab.nodes["pod"].exec) == prefix
+
+
 def test_two_secrets_never_share_a_variable():
     found = left_out({"workloads": {name: {"headers": {"Key": "REDACTED"}} for name in ("a-b", "a.b")}})
     assert len(set(found.values())) == 2

@@ -7,7 +7,7 @@ import ipaddress
 
 from tailfault.agent.changes import Discipline, Selector
 from tailfault.agent.qdiscs import burst_bytes
-from tailfault.faults.traffic_lines import device_of
+from tailfault.faults.traffic_lines import blank, device_of
 
 _MTU = 1500
 _PROTOCOLS = {"tcp": 6, "udp": 17}
@@ -84,7 +84,7 @@ def _matches(selector: Selector) -> list[tuple[int, str]]:
     word = "ip" if version == 4 else "ip6"
     number = _PROTOCOLS.get(selector.protocol or "")
     protocol = f"match {word} protocol {number} 0xff " if number else ""
-    port = selector.port or f"<port of {selector.workload}>"
+    port = selector.port or blank(f"port of {selector.workload}")
     return [(version, f"{protocol}match {word} {end} {port} 0xffff") for end in ("dport", "sport")]
 
 

@@ -4,6 +4,7 @@
 """
 
 import ipaddress
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -22,7 +23,7 @@ def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str
         case Divert():
             way = f"via {change.gateway} dev {device_of(change.port)} table {_TABLE}"
             return [f"ip route add {each} {way}" for each in change.destinations] + [
-                f"ip rule add {side} <{each.sink}> {port} <bulk port> lookup {_TABLE}"
+                f"ip rule add {side} {blank(each.sink)} {port} <bulk port> lookup {_TABLE}"
                 for each in change.scope
                 for side, port in (("to", "dport"), ("from", "sport"))
             ]
@@ -55,11 +56,11 @@ def _throttle(change: Throttle) -> list[str]:
 def _matches(selector: Selector) -> Iterator[str]:
     """To it, and from it."""
     node = selector.sink or selector.peer
-    address = f"<{node}>" if node else selector.address
+    address = blank(node) if node else selector.address
     is_ipv6 = selector.address and ipaddress.ip_network(selector.address, strict=False).version == 6
     port = "<bulk port>" if selector.sink else selector.port
     if selector.workload:
-        port = f"<port of {selector.workload}>"
+        port = blank(f"port of {selector.workload}")
     protocol = selector.protocol or ("'{ tcp, udp }'" if port else None)
     for side in "ds":
         parts = (
@@ -70,6 +71,11 @@ def _matches(selector: Selector) -> Iterator[str]:
         yield " ".join(str(part) for part in parts if part)
 
 
+def blank(what: str | None) -> str:
+    """Quoted if a user's name in it would act in a shell."""
+    return f"<{what}>" if re.fullmatch(r"[\w ./-]+", str(what)) else shlex.quote(f"<{what}>")
+
+
 def device_of(port: Port) -> str:
     """A name with a space stands for the interface that faces a peer."""
-    return f"<{port.interface}>" if " " in port.interface else shlex.quote(port.interface)
+    return blank(port.interface) if " " in port.interface else shlex.quote(port.interface)

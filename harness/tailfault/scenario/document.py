@@ -1,5 +1,6 @@
 """A YAML file as plain data that remembers where each value was written, so that errors can point there."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +61,8 @@ class Document:
     def complaint(self, message: str, *keys: str | int) -> str:
         file, line = self.place(*keys)
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._written(keys))
+        # `{Authorization:Bearer x}`, without its space, is one key.
+        name = re.sub(r"(\.headers\.[^:]*:).+", r"\1...", name)
         if len(message) > _LONGEST_MESSAGE:  # it quotes a long value
             message = f"{message[:200]}...{message[-200:]}"
         return f"{file}:{line}: {name.removeprefix('.')}{': ' if name else ''}{message}"
@@ -107,7 +110,7 @@ def read_document(path: Path, keys: Keys = ()) -> Document:
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
-    problem = str(error.problem)
+    problem = re.sub("(?<=undefined alias) .*", "", str(error.problem))  # a password may begin with *
     hint = next((hint for sign, hint in _HINTS.items() if sign in problem), None)
     if hint is None and error.context_mark is not None:
         hint = f"look at what begins on line {error.context_mark.line + 1}"
@@ -165,7 +168,8 @@ class _Reader:
         if kind in ("str", "timestamp", "value", "merge"):
             return text
         if kind not in ("int", "float", "bool", "null"):
-            raise self._error(node, f"the tag {kind} means nothing here; quote the value")
+            tag = "!" if kind.startswith("!") else kind  # a password may begin with !
+            raise self._error(node, f"the tag {tag} means nothing here; quote the value")
         if len(text) > MAX_DIGITS:
             raise self._error(
                 node, f"this number is over the limit of {MAX_DIGITS} digits; quote it if it is text"

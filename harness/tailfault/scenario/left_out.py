@@ -11,6 +11,7 @@ from tailfault.scenario.document import Document, Keys
 from tailfault.workloads.secrets import REMOVED, json_secrets
 
 _BODIES = ("body", "extra_body")
+_COLLECTIONS = ("headers", "start", "stop", "exec")
 
 
 def with_texts(value: Any, change: Callable[[Keys, str], str], keys: Keys = ()) -> Any:
@@ -54,6 +55,6 @@ def _can_hold_a_secret(keys: Keys) -> bool:
     """Elsewhere, as in a prompt, the word is the user's own."""
     body = next((place for place, key in enumerate(keys) if place > 1 and key in _BODIES), None)
     if body is None:
-        return keys[-1] in ("url", "path") or (len(keys) > 2 and keys[-2] in ("headers", "start", "stop"))
+        return keys[-1] in ("url", "path") or (len(keys) > 2 and keys[-2] in _COLLECTIONS)
     inner: Any = REMOVED
     return bool(json_secrets(reduce(lambda item, key: {str(key): item}, reversed(keys[body + 1 :]), inner)))

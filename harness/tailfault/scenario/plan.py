@@ -25,6 +25,7 @@ from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.arrivals import MAX_REQUESTS
+from tailfault.workloads.secrets import command_without_secrets
 from tailfault.workloads.traffic import Rates, Traffic
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Plan:
             "version": VERSION,
             "name": scenario.name,
             "seed": self.seed,
-            "lab": _written(scenario.lab),
+            "lab": _with_harmless_prefixes(_written(scenario.lab)),
             "workloads": {name: workload.redacted() for name, workload in scenario.workloads.items()},
             "faults": {name: _written(fault) for name, fault in scenario.faults.items()},
             "mitigations": {name: _written(each) for name, each in scenario.mitigations.items()},
@@ -284,6 +285,14 @@ def _fault_info(scenario: Scenario, schedule: Schedule, condition: Condition) ->
     return FaultInfo(
         kind=fault.kind, link=fault.link, description=description, injected_ms=fault.injected_ms()
     )
+
+
+def _with_harmless_prefixes(lab: dict[str, Any]) -> dict[str, Any]:
+    """Not the node's own doing, since `recover` needs its prefix whole."""
+    for node in lab["nodes"].values() if lab["kind"] == "hosts" else ():
+        if "exec" in node:
+            node["exec"] = command_without_secrets(node["exec"])
+    return lab
 
 
 def _written(settings: BaseModel) -> dict[str, Any]:

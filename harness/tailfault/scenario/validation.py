@@ -76,7 +76,8 @@ def _with_preset(shelf: Shelf, document: Document) -> Document:
     shipped = shipped_presets(shelf)
     path = shipped.get(name) or _file_named(name, document.place().file.parent)
     if path is None:
-        message = f'"{name}" is neither a shipped name nor a file; {suggest(name, shipped)}'
+        shown = "a URL" if "://" in name else f'"{name}"'  # it may hold a secret
+        message = f"{shown} is neither a shipped name nor a file; {suggest(name, shipped)}"
         raise document.error(message, *(["preset"] if own else []))
     return Document(own, document.keys, document.places).over(read_document(path, document.keys))
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -132,7 +133,8 @@ class RunWriter:
     def finish(self, ending: Ending) -> None:
         """Seals the folder. A completed run is settled to its end."""
         settled_s = self._manifest.duration_s if ending.how == "completed" else None
-        elsewhere = f"`tailfault report {self.folder} --out DIR` reports what was saved, on another disk"
+        folder = shlex.quote(str(self.folder))
+        elsewhere = f"`tailfault report {folder} --out DIR` reports what was saved, on another disk"
         with self._saving(elsewhere), self._files:
             reserve_path(self.folder).unlink(missing_ok=True)
             self._log(Event(ending=ending, settled_s=settled_s, rows=self._rows))

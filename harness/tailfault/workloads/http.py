@@ -4,6 +4,7 @@ import codecs
 import json
 import mimetypes
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -37,6 +38,9 @@ class Http(Rhythmic):
         body, content_type = self._content(
             secrets.with_variables(self.body, f"workloads.{name}.body", hidden)
         )
+        if self.body_file:
+            with suppress(ValueError, RecursionError):  # only JSON can be searched
+                hidden += secrets.json_secrets(json.loads(body))
         method = self.method or ("POST" if content_type else "GET")
         path = self.path or (None if self.url else "/health")
         envelope = self._envelope(name, method, path, {"Content-Type": content_type} if content_type else {})
