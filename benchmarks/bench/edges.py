@@ -45,16 +45,20 @@ def measure(quick: bool) -> list[Row]:
     passages = [Passage.between(*played.results[first : first + 2]) for first in (0, 3)]
     errors_ms: dict[str, list[float]] = {name: [] for name in _FAULTS}
     outages_ms: dict[str, list[float]] = {name: [] for name in _OUTAGES}
+    late: list[bool] = []
     for window in windows:
         for passage in passages:
             edges = list(_edges(window, passage))
             errors_ms[window.name] += [1e3 * abs(seen_s - planned_s) for planned_s, seen_s in edges]
+            late += [
+                _probe_paused(passage, *edge) for edge in edges if 1e3 * (edge[1] - edge[0]) > _MOST_ERROR_MS
+            ]
             if window.name in _OUTAGES:
                 outages_ms[window.name].append(1e3 * (edges[1][1] - edges[0][1]))
     problems = [
         f"{each.fault} was not confirmed: {each.problem}" for each in played.deliveries if each.problem
     ]
-    return [_edge_row(errors_ms, passages, problems), _outage_row(outages_ms)]
+    return [_edge_row(errors_ms, passages, late, problems), _outage_row(outages_ms)]
 
 
 def _windows(rounds: int) -> list[Window]:
@@ -96,6 +100,14 @@ def _edges(window: Window, passage: Passage) -> Iterator[tuple[float, float]]:
         yield end_s, _first(entered_s, ~affected & (entered_s > on_s))
 
 
+def _probe_paused(passage: Passage, planned_s: float, seen_s: float) -> bool:
+    """Whether it was silent for most of the time by which an edge was late, as when a virtual machine is."""
+    sent_s = passage.during(planned_s, seen_s).entered_s
+    return bool(
+        np.isfinite(seen_s) and np.diff([planned_s, *sent_s, seen_s]).max() > (seen_s - planned_s) / 2
+    )
+
+
 def _first(times_s: Floats, holds: Flags) -> float:
     """The first time from which it holds for several datagrams in a row."""
     if len(holds) < _IN_A_ROW:
@@ -104,10 +116,16 @@ def _first(times_s: Floats, holds: Flags) -> float:
     return float(times_s[found[0]]) if found.size else np.inf
 
 
-def _edge_row(errors_ms: dict[str, list[float]], passages: Sequence[Passage], problems: list[str]) -> Row:
+def _edge_row(
+    errors_ms: dict[str, list[float]], passages: Sequence[Passage], late: list[bool], problems: list[str]
+) -> Row:
+    """`late` says, of each edge past the target, whether the probe paused too."""
     every = [error for errors in errors_ms.values() for error in errors]
     gaps_ms = 1e3 * np.concatenate([np.diff(passage.entered_s) for passage in passages])
     detail = [f"{name}: {spread(errors)} of {len(errors)}" for name, errors in errors_ms.items()]
+    detail.append(
+        f"{len(late)} were late; at {sum(late)} of those the probe, which outranks the agent, paused too"
+    )
     return Row(
         "a fault's edges against the plan",
         f"p99 {percentile(every, 99):.2f} ms over {len(every)} edges",

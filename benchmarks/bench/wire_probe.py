@@ -31,7 +31,7 @@ def send(to: str, rate: float, size: int, until_s: float) -> int:
     link.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _NEVER_FRAGMENT)
     Path("/proc/self/timerslack_ns").write_text("1000")
     with contextlib.suppress(PermissionError):  # a pause of ours would blur the edge that it hides
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(3))
     padding, sent = bytes(size - 4), 0
     due = zero = _await_zero()
     while (now := time.monotonic()) < zero + until_s:

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ _BY_KERNEL, _BY_ADVERTISEMENT, _LOCAL_TABLE = 2, 9, 255
 _ON_LINK, _CLONED, _PERMANENT, _PROXY = 0x4, 0x200, 0x80, 0x8
 _ROUTE_DEVICE, _ROUTE_GATEWAY, _ROUTE_MULTIPATH, _ROUTE_VIA = 4, 5, 9, 18
 _NEXTHOP_DEVICE = 5
+_FOR_THE_CARRIER_S = 0.0003
+"""A kernel thread tells the far end of a veth that it may send again, and it waits for our CPU."""
 _LINK_NAME, _LINK_PARENT, _LINK_PARENT_NETWORK = 3, 5, 37
 
 
@@ -43,6 +46,7 @@ class Outage:
     def end(self, network: Network) -> None:
         network.set_state(self.interface, is_up=True)
         _put_back(network.kernel, self.lost)
+        time.sleep(_FOR_THE_CARRIER_S)
         now = network.addresses_and_routes(self.interface)
         missing = [fact for fact in self.facts if fact not in now]
         if missing:

@@ -7,7 +7,11 @@ import os
 import signal
 import struct
 import sys
+import threading
 from pathlib import Path
+
+FOR_PACKETS, FOR_EDGES = 1, 2
+"""The two lowest real-time priorities. A busy delay line must not hold up the edge that ends its work."""
 
 _NICENESS = -10
 _SLICE_NS = 500_000
@@ -18,14 +22,15 @@ _SCHED_ATTR = struct.Struct("=IIQiIQ16x")
 
 
 def ask_for_priority() -> None:
-    """For the calling thread, and those that it starts later."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
+    """For every thread, since one that waits for a CPU with Python's lock held stops the rest."""
+    for thread in threading.enumerate():
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, thread.native_id or 0, _NICENESS)
     with contextlib.suppress(ImportError, OSError):  # a small Python may lack ctypes
         _ask_for_a_short_slice()
 
 
-def ask_for_real_time() -> None:
+def ask_for_real_time(rank: int = FOR_PACKETS) -> None:
     """For the main thread alone, where that is allowed, and only for as long as it has little to do.
 
     After 20 ms of work without a pause the kernel sends SIGXCPU, and it steps back until it asks again.
@@ -36,7 +41,7 @@ def ask_for_real_time() -> None:
     with contextlib.suppress(OSError, ValueError):
         signal.signal(signal.SIGXCPU, lambda *_: leave_real_time())
         resource.setrlimit(resource.RLIMIT_RTTIME, (_LONGEST_REAL_TIME_US, resource.RLIM_INFINITY))
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(rank))
 
 
 def leave_real_time() -> None:

@@ -17,7 +17,7 @@ from tailfault.agent.lines import Message
 from tailfault.agent.network import Network
 from tailfault.agent.nftables import Tables
 from tailfault.agent.observer import QUIET_BEFORE_EDGE_S, Observer
-from tailfault.agent.priority import ask_for_priority, ask_for_real_time, leave_real_time
+from tailfault.agent.priority import FOR_EDGES, ask_for_priority, ask_for_real_time, leave_real_time
 from tailfault.agent.sampler import NODE
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
@@ -127,7 +127,12 @@ class Agent(Observer):
         assert self._tenancy is not None
         self._timeline = self._tenancy.timeline(order["zero"])
         self._next_sample = time.monotonic()
-        ask_for_real_time()
+        ask_for_real_time(FOR_EDGES)
+
+    def _on_watch(self, order: Message) -> None:
+        super()._on_watch(order)
+        if self._tenancy:
+            ask_for_priority()  # for the sampler's new thread
 
     def _on_cut_short(self, order: Message) -> None:
         for report in self._timeline.cut_short() if self._timeline else ():
