@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from tailfault.errors import BadInput
-from tailfault.importers.capture_frames import is_capture
 from tailfault.importers.incident import capture_bins, capture_traffic
 from tailfault.importers.incident.capture_file import read_capture
+from tailfault.workloads.capture_frames import is_capture
 from tests.importers.conversations import EPOCH_S, SYN, Network, capture, echo, segment
 from tests.rigs.packets import icmp_error, pcap, pcapng
 

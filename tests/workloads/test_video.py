@@ -72,7 +72,8 @@ def test_a_jump_in_the_timestamps_is_closed_up(tmp_path):
         ("a.txt", b"some notes\n" * 50, "not a JPEG or PNG image, a video"),
         ("a.ffconcat", b"ffconcat version 1.0\nfile real.ts\n", "only points to a video"),
         ("a.m3u8", b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\nreal.ts\n#EXT-X-ENDLIST\n", "only points"),
-        ("a.pcap", b"\xd4\xc3\xb2\xa1", "no RTP video"),
+        ("a.pcap", b"\xd4\xc3\xb2\xa1", "header is cut short"),
+        ("a.pcap", struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1), "no RTP video"),
     ],
 )
 def test_what_is_no_video_is_named(tmp_path, name, content, complaint):

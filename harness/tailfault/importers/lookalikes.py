@@ -3,7 +3,7 @@
 import re
 
 from tailfault.errors import BadInput
-from tailfault.importers.capture_frames import is_capture
+from tailfault.workloads.capture_frames import is_capture
 from tailfault.workloads.files import NOT_TEXT, InputFile
 
 _OPENING_BYTES = 2000

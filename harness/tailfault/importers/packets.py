@@ -9,17 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tailfault.errors import BadInput
-from tailfault.importers.capture_frames import Reading, read_frames
+from tailfault.workloads.capture_frames import Reading, read_ip_packets
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
-_LINKS: dict[int, tuple[int | None, int]] = {1: (12, 14), 113: (14, 16), 276: (0, 20)}
-"""Where the EtherType is, and where IP starts: in Ethernet, and in Linux's two cooked forms."""
-_LINKS |= dict.fromkeys((0, 108), (None, 4))  # BSD loopback
-_LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # raw IP
-_VLAN_TAGS, _IP_TYPES = {b"\x81\x00", b"\x88\xa8", b"\x91\x00"}, {b"\x08\x00", b"\x86\xdd"}
 _OPTION_HEADERS, _FRAGMENT_HEADER = (0, 43, 60), 44
 _IPV4, _IPV6 = struct.Struct(">BxHHHBB2x4s4s"), struct.Struct(">4xHBB16s16s")
 _PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">HHIIBBH")
@@ -80,25 +74,9 @@ def ahead(number: int, of: int) -> int:
 
 def read_packets(path: Path, reading: Reading | None = None) -> Iterator[Packet]:
     """Skips frames that are not IP. A file that is cut short gives the packets before the cut."""
-    unknown: set[int] = set()
-    is_known = False
-    for at_s, link_type, frame, wire_bytes in read_frames(path, reading or Reading()):
-        if (link := _LINKS.get(link_type)) is None:
-            unknown.add(link_type)
-            continue
-        is_known = True
-        type_at, start = link
-        if type_at is not None:
-            while (ether_type := frame[type_at : type_at + 2]) in _VLAN_TAGS:
-                type_at, start = start + 2, start + 4
-            if ether_type not in _IP_TYPES:
-                continue
-        if packet := dissect(at_s, frame[start:], wire_bytes - start):
+    for at_s, data, wire_bytes in read_ip_packets(path, reading or Reading()):
+        if packet := dissect(at_s, data, wire_bytes):
             yield packet
-    if unknown and not is_known:
-        raise BadInput(
-            f"{path}: its link type is {min(unknown)}; capture on Ethernet, raw IP or Linux's `any` interface"
-        )
 
 
 def dissect(at_s: float, data: bytes, wire_bytes: int = 0, is_quoted: bool = False) -> Packet | None:

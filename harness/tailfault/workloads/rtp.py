@@ -8,10 +8,11 @@ import struct
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from tailfault.errors import BadInput
 from tailfault.workloads import pcap
+from tailfault.workloads.capture_frames import MAGIC
 from tailfault.workloads.files import InputFile
 
 CLOCK_HZ = 90_000
@@ -38,15 +39,12 @@ class _Packet(NamedTuple):
 
 
 def is_capture(opening: bytes) -> bool:
-    return opening.startswith(pcap.MAGIC)
+    return opening.startswith(MAGIC)
 
 
-def read_recording(file: IO[bytes], path: Path) -> Recording:
+def read_recording(path: Path) -> Recording:
     InputFile.at(path, MAX_CAPTURE_BYTES)
-    try:
-        payloads = pcap.read_payloads(file.read())
-    except ValueError as error:
-        raise BadInput(f"{path}: {error}") from error
+    payloads = pcap.read_payloads(path)
     sources = _sources(payloads)
     if not sources:
         cut = ", and its packets are cut short; capture whole ones" if payloads.cut_packets else ""

@@ -85,7 +85,7 @@ class Video:
     def _frames(self, file: io.BufferedReader) -> Iterator[tuple[av.VideoFrame, float]]:
         if not file.peek(1):
             raise BadInput(f"{self._path}: this file is empty")
-        return self._captured(file) if rtp.is_capture(file.peek(4)) else self._contained(file)
+        return self._captured() if rtp.is_capture(file.peek(4)) else self._contained(file)
 
     def _contained(self, file: IO[bytes]) -> Iterator[tuple[av.VideoFrame, float]]:
         with av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="ignore") as container:
@@ -110,8 +110,8 @@ class Video:
         except av.FFmpegError:  # a recorder that is killed leaves its last packet unfinished
             self._damaged += 1
 
-    def _captured(self, file: IO[bytes]) -> Iterator[tuple[av.VideoFrame, float]]:
-        recording = rtp.read_recording(file, self._path)
+    def _captured(self) -> Iterator[tuple[av.VideoFrame, float]]:
+        recording = rtp.read_recording(self._path)
         self._capture_notes = recording.notes
         decoder = av.CodecContext.create("h264", "r")
         for stamp, unit in (*recording.pictures, (0, b"")):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tailfault.errors import BadInput
-from tailfault.importers.capture_frames import Reading
 from tailfault.importers.incident.capture_findings import findings
 from tailfault.importers.incident.capture_flow import USUAL_MTU
 from tailfault.importers.incident.capture_paths import HostPair
@@ -13,6 +12,7 @@ from tailfault.importers.incident.capture_rtt import round_trips
 from tailfault.importers.incident.capture_traffic import MOST_FLOWS, Traffic
 from tailfault.importers.incident.evidence import Event, Evidence
 from tailfault.importers.packets import read_packets
+from tailfault.workloads.capture_frames import Reading
 
 _YEAR_1990_S, _YEAR_2200_S = 631_152_000, 7_258_118_400
 _MOST_DISORDER_S = 1.0

@@ -16,7 +16,7 @@ _PACKET_BITS = 1500 * 8
 _STEP_MS = 100
 _MILLISECOND = re.compile(r"[0-9]{1,9}")
 _LONGEST_MS = MAX_READINGS * _STEP_MS
-_MOST_LINES = 20_000_000
+MAX_TRACE_LINES = 20_000_000
 
 
 def looks_like_mahimahi(top: Sequence[str]) -> bool:
@@ -28,7 +28,7 @@ def looks_like_mahimahi(top: Sequence[str]) -> bool:
 
 
 def read_mahimahi(file: InputFile) -> Evidence:
-    file.require_few_rows(_MOST_LINES)
+    file.require_few_rows(MAX_TRACE_LINES)
     packets = np.zeros(MAX_READINGS + 1)
     lines = last_ms = longest_gap_ms = 0
     for piece in file.pieces():

@@ -10,7 +10,6 @@ import numpy as np
 from tailfault.analysis.arrays import Span
 from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
-from tailfault.importers.capture_frames import is_capture
 from tailfault.importers.incident.capture_file import read_capture
 from tailfault.importers.incident.episode import Episode
 from tailfault.importers.incident.evidence import Evidence, Hints, Series
@@ -18,6 +17,7 @@ from tailfault.importers.incident.segmentation import Findings, as_recorded, fro
 from tailfault.importers.incident.text_files import read_text_evidence
 from tailfault.importers.log_cells import HTTP_ERROR
 from tailfault.importers.request_log import RequestLog, UnknownKind, read_request_log
+from tailfault.workloads.capture_frames import is_capture
 from tailfault.workloads.cells import PER_SECOND
 
 _KINDS = (

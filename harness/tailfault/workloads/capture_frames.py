@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tailfault.errors import BadInput
-from tailfault.workloads.pcap import MAGIC
+
+MAGIC = (b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d", b"\n\r\r\n")
+"""How pcap's four forms begin, and pcapng."""
 
 Frame = tuple[float, int, bytes, int]
 """Its time, link type, bytes and length on the wire."""
@@ -25,6 +27,11 @@ _MOST_RECORD_BYTES, _MOST_INTERFACES = 16 << 20, 4096
 _INTERFACE_BLOCK, _PACKET_BLOCKS, _SMALLEST_BLOCK = 1, (2, 3, 6), 12
 _RECORD_HEADER_BYTES = 16
 _READ_BYTES, _PROGRESS_BYTES = 1 << 15, 1 << 20
+_LINKS: dict[int, tuple[int | None, int]] = {1: (12, 14), 113: (14, 16), 276: (0, 20)}
+"""Where the EtherType is, and where IP starts: in Ethernet, and in Linux's two cooked forms."""
+_LINKS |= dict.fromkeys((0, 108), (None, 4))  # BSD loopback
+_LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # raw IP
+_VLAN_TAGS, _IP_TYPES = {b"\x81\x00", b"\x88\xa8", b"\x91\x00"}, {b"\x08\x00", b"\x86\xdd"}
 
 
 @dataclass
@@ -77,7 +84,29 @@ def is_capture(path: Path) -> bool:
     return magic in MAGIC
 
 
-def read_frames(path: Path, reading: Reading) -> Iterator[Frame]:
+def read_ip_packets(path: Path, reading: Reading) -> Iterator[tuple[float, bytes, int]]:
+    """The time of each, its bytes from the IP header on, and how many of those there were on the wire."""
+    unknown: set[int] = set()
+    is_known = False
+    for at_s, link_type, frame, wire_bytes in _frames(path, reading):
+        if (link := _LINKS.get(link_type)) is None:
+            unknown.add(link_type)
+            continue
+        is_known = True
+        type_at, start = link
+        if type_at is not None:
+            while (ether_type := frame[type_at : type_at + 2]) in _VLAN_TAGS:
+                type_at, start = start + 2, start + 4
+            if ether_type not in _IP_TYPES:
+                continue
+        yield at_s, frame[start:], wire_bytes - start
+    if unknown and not is_known:
+        raise BadInput(
+            f"{path}: its link type is {min(unknown)}; capture on Ethernet, raw IP or Linux's `any` interface"
+        )
+
+
+def _frames(path: Path, reading: Reading) -> Iterator[Frame]:
     """Stops at a cut or at damage, and leaves it to `reading` to say which."""
     from scapy.error import Scapy_Exception
     from scapy.utils import RawPcapNgReader, RawPcapReader
