@@ -70,7 +70,8 @@ def _about_the_episodes(shrunk: Shrunk, kept: Episodes) -> Iterator[str]:
         f"Kept {len(kept)} of {counted(len(shrunk.timeline), 'episode')}: {named(shrunk.timeline, kept)} "
         f"({_score(shrunk.decision(kept, load))} at load {figure(load)}x)."
     )
-    last = [each for each in shrunk.trials if (each.episodes, each.outcome) == (kept, "breach")][-1]
+    breaches = [each for each in shrunk.trials if each.outcome == "breach"]
+    last = [each for each in breaches if (each.episodes, each.load) == (kept, load)][-1]
     yield f"In the last breach, {last.reason}."
     if shrunk.minimal:
         without = "it" if len(kept) == 1 else "any one of them"
