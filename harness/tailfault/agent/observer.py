@@ -17,11 +17,10 @@ from tailfault.agent import links, netlink
 from tailfault.agent.changes import ChangeError, Port
 from tailfault.agent.lines import LineReader, Message, write_line
 from tailfault.agent.processes import ssh_connection
-from tailfault.agent.sampler import Sampler
+from tailfault.agent.sampler import QUIET_BEFORE_EDGE_S, Sampler
 
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _SAMPLE_S = 0.1
-QUIET_BEFORE_EDGE_S = 0.01
 
 
 class Observer:
@@ -78,7 +77,7 @@ class Observer:
 
     def _sample(self, now: float) -> None:
         if self._sampler:
-            self._sampler.request()
+            self._sampler.request(self._to_edge_s())
 
     def _lanes(self) -> Mapping[Port, Sequence[str]]:
         return {}

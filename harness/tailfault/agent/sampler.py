@@ -21,6 +21,9 @@ NODE, MACHINE = "", "machine"
 Reading = tuple[str, str, float]
 """A place, a series and a value."""
 
+QUIET_BEFORE_EDGE_S = 0.01
+
+_EDGE_S = 0.002
 _CARD_S = 1.0  # a driver may ask its firmware, and holds the lock that a fault's edge needs meanwhile
 _CPU_SHARE, _CPU_CREDIT_S = 0.02, 0.1
 
@@ -35,12 +38,20 @@ class Sampler:
         self._states: dict[Port, PortState] = {}
         self._cards: dict[str, Card] = {}
         self._cards_read = 0.0
+        self._edge = float("inf")
         self._wanted = threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def request(self) -> None:
+    def request(self, to_edge_s: float) -> None:
         """Returns at once. The sample is sent when it has been read."""
+        self._edge = time.monotonic() + to_edge_s
         self._wanted.set()
+
+    def _give_way(self) -> None:
+        """On a busy node a sample can last until the next edge, which would wait for Python's lock."""
+        to_edge_s = self._edge - time.monotonic()
+        if -_EDGE_S < to_edge_s < QUIET_BEFORE_EDGE_S:
+            time.sleep(to_edge_s + _EDGE_S)
 
     def _work(self) -> None:
         """Where reading is dear, as among thousands of qdiscs, it skips samples to keep to its CPU share."""
@@ -59,6 +70,7 @@ class Sampler:
                 continue
             readings = []
             for part in parts:
+                self._give_way()
                 with contextlib.suppress(Exception):  # whatever one part cannot read, the others still can
                     readings += part()
             self._send({"type": "samples", "at": now, "readings": readings})
@@ -70,6 +82,7 @@ class Sampler:
             qdiscs.setdefault(qdisc.index, []).append(qdisc)
         readings = []
         for port, rate in self._rates.items():
+            self._give_way()
             with contextlib.suppress(OSError):  # an interface that is gone has no readings
                 device = links.device(self._route, port.interface)
                 lanes = [links.device(self._route, lane).number for lane in self._lanes.get(port, ())]

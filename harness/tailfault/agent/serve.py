@@ -16,9 +16,9 @@ from tailfault.agent.helper import Helper
 from tailfault.agent.lines import Message
 from tailfault.agent.network import Network
 from tailfault.agent.nftables import Tables
-from tailfault.agent.observer import QUIET_BEFORE_EDGE_S, Observer
+from tailfault.agent.observer import Observer
 from tailfault.agent.priority import FOR_EDGES, ask_for_priority, ask_for_real_time, leave_real_time
-from tailfault.agent.sampler import NODE
+from tailfault.agent.sampler import NODE, QUIET_BEFORE_EDGE_S
 from tailfault.agent.tenancy import Tenancy
 from tailfault.agent.timeline import Timeline
 
