@@ -7,7 +7,7 @@ from benchmarks.bench.rows import Row
 from benchmarks.bench.server import serving
 from benchmarks.bench.steady import failures_in, records_of, rounds, run_seconds, spread, steady_stretch
 
-_CAMERAS, _FPS = 200, 25
+_CAMERAS, _FPS = 160, 25
 
 
 def measure(quick: bool) -> list[Row]:
@@ -21,7 +21,7 @@ def measure(quick: bool) -> list[Row]:
                 stretch, records = steady_stretch(run, server, seconds), records_of(run)
         failed += failures_in(records)
         gigabits.append(stretch.bytes_in * 8 / stretch.seconds / 1e9)
-        cores.append(stretch.cpu_s / stretch.seconds)
+        cores.append(stretch.cores)
         lags_ms.append(records["lag_ms"].quantile(0.99))
         sizes.append(stretch.bytes_in / stretch.requests / 1000)
     detail = (

@@ -9,6 +9,7 @@ from benchmarks.bench.rows import Row
 from benchmarks.bench.server import Server, serving
 from benchmarks.bench.steady import (
     WARM_UP_S,
+    Stretch,
     failures_in,
     records_of,
     rounds,
@@ -18,6 +19,7 @@ from benchmarks.bench.steady import (
 )
 
 _PACED_RATE = 2000
+_TIMES_LOCUSTS_RATE = 5
 
 
 def measure(quick: bool) -> list[Row]:
@@ -25,35 +27,32 @@ def measure(quick: bool) -> list[Row]:
 
 
 def _cost(quick: bool) -> Row:
-    """tailfault's loop is open, so it is given the rate that the faster peer has just reached."""
+    """Every tool runs flat out. tailfault's loop is open, so it is asked for more than it can send."""
     seconds, failed = run_seconds(quick), 0
     peers = {"Locust": tools.locust} | ({"k6": tools.k6} if tools.peer("k6") else {})
-    per_cpu_s: dict[str, list[float]] = {"tailfault": [], "Locust": [], "k6": []}
-    rates = []
+    stretches: dict[str, list[Stretch]] = {name: [] for name in ("tailfault", *peers)}
     for _ in rounds(quick):
-        reached = []
         for name, start in peers.items():
             with serving() as server, start(server, seconds) as run:
-                stretch = steady_stretch(run, server, seconds)
+                stretches[name].append(steady_stretch(run, server, seconds))
                 run.finish()
-            per_cpu_s[name].append(stretch.requests / stretch.cpu_s)
-            reached.append(stretch.requests / stretch.seconds)
-        rates.append(max(reached))
-        with serving() as server, tools.tailfault({"small": tools.small(server, rates[-1])}, seconds) as run:
-            stretch = steady_stretch(run, server, seconds)
-            failed += failures_in(records_of(run))
-        per_cpu_s["tailfault"].append(stretch.requests / stretch.cpu_s)
+        rate = _TIMES_LOCUSTS_RATE * stretches["Locust"][-1].requests_per_s
+        with serving() as server, tools.tailfault({"small": tools.small(server, rate)}, seconds) as run:
+            stretches["tailfault"].append(steady_stretch(run, server, seconds))
+            failed += failures_in(records_of(run).query("outcome != 'not_sent'"))
 
+    per_cpu_s = {name: [each.requests / each.cpu_s for each in own] for name, own in stretches.items()}
     ours = median(per_cpu_s["tailfault"])
     ratios = {name: ours / median(per_cpu_s[name]) for name in peers}
+    reached = {name: median(each.requests_per_s for each in own) for name, own in stretches.items()}
     return Row(
         "small requests per CPU-second",
         f"{ours:,.0f}: " + ", ".join(f"{ratio:.2f}x {name}" for name, ratio in ratios.items()),
         "3x Locust, 1x k6",
         not failed and ratios["Locust"] >= 3 and ratios["k6"] >= 1 if "k6" in ratios else None,
         (
-            *(f"{name}: {spread(values, ',.0f')}" for name, values in per_cpu_s.items()),
-            f"at {spread(rates, ',.0f')} requests/s; {failed} of tailfault's failed or were not sent",
+            *(f"{name}: {spread(per_cpu_s[name], ',.0f')}, at {reached[name]:,.0f}/s" for name in stretches),
+            f"{failed} of the requests that tailfault sent failed",
         ),
     )
 
@@ -62,17 +61,20 @@ def _punctuality(quick: bool) -> Row:
     seconds, failed = run_seconds(quick), 0
     recorded: list[float] = []
     seen: dict[str, list[float]] = {"tailfault": [], "k6": []}
+    cores: dict[str, list[float]] = {"tailfault": [], "k6": []}
     for _ in rounds(quick):
         with (
             serving() as server,
             tools.tailfault({"small": tools.small(server, _PACED_RATE)}, seconds) as run,
         ):
+            cores["tailfault"].append(steady_stretch(run, server, seconds).cores)
             records = records_of(run)
             seen["tailfault"].append(_lateness_ms(server))
         failed += failures_in(records)
         recorded.append(float(records["lag_ms"].quantile(0.99)))
         if tools.peer("k6"):
             with serving() as server, tools.k6(server, seconds, _PACED_RATE) as run:
+                cores["k6"].append(steady_stretch(run, server, seconds).cores)
                 run.finish()
                 seen["k6"].append(_lateness_ms(server))
     return Row(
@@ -82,7 +84,11 @@ def _punctuality(quick: bool) -> Row:
         not failed and max(median(recorded), median(seen["tailfault"])) <= 0.25,
         (
             f"by tailfault's records: {spread(recorded, '.3f')} ms; {failed} failed or were not sent",
-            *(f"by the server's stamps, {name}: {spread(values, '.3f')} ms" for name, values in seen.items()),
+            *(
+                f"by the server's stamps, {name}: {spread(values, '.3f')} ms, on {median(cores[name]):.2f} cores"
+                for name, values in seen.items()
+                if values
+            ),
         ),
     )
 

@@ -22,6 +22,14 @@ class Stretch:
     tokens: int
     bytes_in: int
 
+    @property
+    def requests_per_s(self) -> float:
+        return self.requests / self.seconds
+
+    @property
+    def cores(self) -> float:
+        return self.cpu_s / self.seconds
+
 
 def run_seconds(quick: bool) -> int:
     return 5 if quick else 15

@@ -26,8 +26,8 @@ def ask_for_priority() -> None:
     for thread in threading.enumerate():
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, thread.native_id or 0, _NICENESS)
-    with contextlib.suppress(ImportError, OSError):  # a small Python may lack ctypes
-        _ask_for_a_short_slice()
+    with contextlib.suppress(ImportError):  # a small Python may lack ctypes
+        ask_for_a_short_slice()
 
 
 def ask_for_real_time(rank: int = FOR_PACKETS) -> None:
@@ -58,11 +58,11 @@ def go_first() -> None:
         Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
-def _ask_for_a_short_slice() -> None:
+def ask_for_a_short_slice() -> None:
     """From Linux 6.12 it then runs as it wakes, not when a busy process's slice ends. Any user may ask."""
     import ctypes
 
-    call = _SCHED_SETATTR.get(os.uname().machine)
+    call = _SCHED_SETATTR.get(os.uname().machine) if sys.platform == "linux" else None
     if call and sys.maxsize > 1 << 32 and os.sched_getscheduler(0) == os.SCHED_OTHER:
         niceness = os.getpriority(os.PRIO_PROCESS, 0)
         wishes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SLICE_NS)

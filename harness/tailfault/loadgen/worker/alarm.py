@@ -12,6 +12,7 @@ READ, WRITE = 1, 2
 """What an I/O watcher can wait for."""
 
 _ABSOLUTE = 1
+_BEFORE_OTHERS = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -41,7 +42,7 @@ class _KernelAlarm:
     def __init__(self, descriptor: int, ring: Callable[[], None]) -> None:
         self._descriptor = descriptor
         self._setting = (ctypes.c_long * 4)()  # an interval, which stays zero, then seconds and nanoseconds
-        self._watcher = gevent.get_hub().loop.io(descriptor, READ)
+        self._watcher = gevent.get_hub().loop.io(descriptor, READ, priority=_BEFORE_OTHERS)
         self._watcher.start(ring)
 
     def set(self, at: float) -> None:

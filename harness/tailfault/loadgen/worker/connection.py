@@ -18,6 +18,9 @@ from tailfault.loadgen.worker.peer import Peer, failure_to_connect
 from tailfault.loadgen.worker.sweeper import Sweeper
 from tailfault.records import Outcome
 
+_JUST_HEARD_S = 0.001
+"""No server times a connection out so soon after an answer, so it is not worth a system call to check."""
+
 
 class Pool(Peer):
     """One workload's connections to one address."""
@@ -26,13 +29,13 @@ class Pool(Peer):
         self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
     ) -> None:
         super().__init__(address, tls_terms, ports)
-        self.idle: dict[Connection, None] = {}
-        """In the order in which they fell idle. The newest has the warmest congestion window."""
+        self.idle: dict[Connection, float] = {}
+        """When each fell idle, in that order. The newest has the warmest congestion window."""
 
     def send(self, exchange: Exchange) -> None:
         while self.idle:
-            connection, _ = self.idle.popitem()
-            if connection.is_quiet():
+            connection, since = self.idle.popitem()
+            if exchange.began - since < _JUST_HEARD_S or connection.is_quiet():
                 connection.carry(exchange)
                 return
             connection.close()
@@ -90,11 +93,16 @@ class Connection:
     def carry(self, exchange: Exchange) -> None:
         self._exchange = exchange
         exchange.carrier = self
-        self._send_request(exchange)
+        exchange.sent = len(exchange.request)
+        self._written = 0
+        data = self._tls.encrypt(exchange.request) if self._tls else exchange.request
+        exchange.written = time.monotonic()
+        self._send(data)
 
     def close(self) -> None:
         self._pool.idle.pop(self, None)
-        self._leave_the_sweeper()
+        if self._sweeper:
+            self._leave(self._sweeper)
         self._reader.close()
         self._writer.close()
         if self._exchange is None:
@@ -105,11 +113,10 @@ class Connection:
             self._exchange = None
             sockets.abort(self._socket)
 
-    def _leave_the_sweeper(self) -> None:
-        if self._sweeper:
-            self._sweeper.remove(self._socket)
-            self._sweeper = None
-            self._reader.start(self._read)
+    def _leave(self, sweeper: Sweeper) -> None:
+        sweeper.remove(self._socket)
+        self._sweeper = None
+        self._reader.start(self._read)
 
     def _account_for(self, exchange: Exchange) -> None:
         if not exchange.sent:
@@ -150,20 +157,13 @@ class Connection:
             self._meter.begin_upload()
         exchange.connected = time.monotonic()
         if exchange.request:
-            self._send_request(exchange)
+            self.carry(exchange)
             return
         self._meter.read()
         exchange.answer.release()
         self._exchange = exchange.carrier = None
         self._reused = True
-        self._pool.idle[self] = None
-
-    def _send_request(self, exchange: Exchange) -> None:
-        exchange.sent = len(exchange.request)
-        self._written = 0
-        data = self._tls.encrypt(exchange.request) if self._tls else exchange.request
-        exchange.written = time.monotonic()
-        self._send(data)
+        self._pool.idle[self] = exchange.connected
 
     def _send(self, data: bytes) -> None:
         self._meter.written += len(data)
@@ -186,7 +186,8 @@ class Connection:
         self._written += written
         if written == len(self._unsent):
             self._unsent = b""
-            self._writer.stop()
+            if self._writer.active:
+                self._writer.stop()
         else:
             self._unsent = memoryview(self._unsent)[written:]
             if not self._writer.active:
@@ -239,13 +240,14 @@ class Connection:
                 self._sweeper = self._pool.sweeper
                 self._sweeper.add(self._socket, self._read)
             return
-        self._leave_the_sweeper()
+        if self._sweeper:
+            self._leave(self._sweeper)
         if not self._unsent:
             self._account_for(exchange)
             self._exchange = None
         if answer.reusable and not self._unsent and not (self._tls and self._tls.closed):
             self._reused = True
-            self._pool.idle[self] = None
+            self._pool.idle[self] = arrived
         else:
             self.close()
         exchange.end(arrived)

@@ -122,7 +122,7 @@ class Exchange:
         verdict, stream = self.answer.verdict, self.answer.stream
         assert verdict is not None
         self.ended = stream.ended_s if stream and stream.verdict else now
-        if verdict.outcome is Outcome.OK and self.ended - self.due > self._order.timeout_s:
+        if self.ended - self.due > self._order.timeout_s and verdict.outcome is Outcome.OK:
             verdict = Verdict(Outcome.TIMEOUT, "the answer ended just after the timeout")
         self.outcome = verdict.outcome
         if verdict.message is not None:

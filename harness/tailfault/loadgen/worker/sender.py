@@ -17,6 +17,8 @@ MAX_LAG_S = 1.0
 # Answers are stamped when they are read, so sending yields to reading this often.
 _TURN_S = 0.001
 _IDLE_S = 1.0
+_CATCH_UP = 0.9
+_BEHIND = "the generator fell behind"
 _STOPPED = "the run was stopped"
 _TOO_MANY = f"the generator already had {MAX_IN_FLIGHT:,} of these requests in flight"
 
@@ -83,11 +85,6 @@ class Sender:
     def _wake(self) -> None:
         now = time.monotonic()
         self._send_what_is_due(now)
-        while self._in_flight:
-            oldest = next(iter(self._in_flight.values()))
-            if oldest.due + self.order.timeout_s > now:
-                break
-            oldest.time_out(now)
         self._set_alarm(now)
 
     def _send_what_is_due(self, now: float) -> None:
@@ -100,7 +97,8 @@ class Sender:
             if now - due > self.worst_lag_s:
                 self.worst_lag_s = now - due
             if now - due > self._patience_s:
-                self._skip_to(now - self._patience_s, Outcome.NOT_SENT, "the generator fell behind", now)
+                # With some to spare, or an overloaded worker would skip again after every request.
+                self._skip_to(now - _CATCH_UP * self._patience_s, Outcome.NOT_SENT, _BEHIND, now)
                 if self._next > position:
                     continue
             if len(self._in_flight) >= MAX_IN_FLIGHT:
@@ -120,11 +118,14 @@ class Sender:
             self._next = stop
 
     def _set_alarm(self, now: float) -> None:
-        at = now + _IDLE_S
-        if self._next < len(self._due_s):
-            at = min(at, self._zero + self._due_s[self._next])
-        if self._in_flight:
-            at = min(at, next(iter(self._in_flight.values())).due + self.order.timeout_s)
+        """For the next request or the next timeout, once those that are overdue have had theirs."""
+        at = self._zero + self._due_s[self._next] if self._next < len(self._due_s) else now + _IDLE_S
+        while self._in_flight:
+            oldest = next(iter(self._in_flight.values()))
+            if (timeout := oldest.due + self.order.timeout_s) > now:
+                at = timeout if timeout < at else at
+                break
+            oldest.time_out(now)
         self._alarm.set(at)
 
     def _ended(self, exchange: Exchange) -> None:

@@ -5,6 +5,7 @@ import time
 
 import gevent
 
+from tailfault.agent.priority import ask_for_a_short_slice
 from tailfault.loadgen.sockets import SEAT, PortRange, allow_all_descriptors
 from tailfault.loadgen.worker.cast import Cast, Unroutable
 from tailfault.loadgen.worker.knock import knock
@@ -72,6 +73,7 @@ class Session:
 
 def main() -> None:
     allow_all_descriptors()
+    ask_for_a_short_slice()
     # gevent would print a callback's error and carry on, a record short. This makes it end the worker.
     gevent.get_hub().SYSTEM_ERROR += (Exception,)
     Session().serve()

@@ -1,6 +1,6 @@
 """Reads the streams that are under way in rounds, because waking up costs more than reading a token does.
 
-A round comes about every millisecond while tokens flow. The kernel says when each arrived.
+A round comes about every 2 ms while tokens flow. The kernel says when each arrived.
 """
 
 import _socket
@@ -16,7 +16,7 @@ from gevent.monkey import get_original
 from tailfault.loadgen.sockets import READ_BYTES, Socket
 from tailfault.loadgen.worker.alarm import READ
 
-_ROUND_S = 0.001
+_ROUND_S = 0.002
 _SO_TIMESTAMPNS = 35
 _EPOLLIN = 1
 _STAMP = struct.Struct("ll")

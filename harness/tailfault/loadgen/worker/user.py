@@ -1,6 +1,7 @@
 """A workload as a Locust user. One user keeps its whole schedule, and never waits for an answer."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from gevent.event import AsyncResult, Event
@@ -24,11 +25,8 @@ class ScheduledUser(User):
     @task
     def keep_schedule(self) -> None:
         zero, edges_s = self.signal.get()
-        self.sender.start(zero, edges_s, self._announce)
+        self.sender.start(zero, edges_s, partial(announce, self.environment, self.sender.order))
         Event().wait()  # the loop's watchers do the work, until the runner stops this user
-
-    def _announce(self, exchange: Exchange) -> None:
-        announce(self.environment, self.sender.order, exchange)
 
 
 def announce(environment: Environment, order: Order, exchange: Exchange) -> None:
