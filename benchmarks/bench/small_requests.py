@@ -85,7 +85,7 @@ def _punctuality(quick: bool) -> Row:
         (
             f"by tailfault's records: {spread(recorded, '.3f')} ms; {failed} failed or were not sent",
             *(
-                f"by the server's stamps, {name}: {spread(values, '.3f')} ms, on {median(cores[name]):.2f} cores"
+                f"{name} at the server: {spread(values, '.3f')} ms, on {median(cores[name]):.2f} cores"
                 for name, values in seen.items()
                 if values
             ),
