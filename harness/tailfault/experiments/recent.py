@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 
 from tailfault.records import Outcome
 
-_OK = pa.scalar(Outcome.OK.value)
-
 
 class Ended(NamedTuple):
     """Some of one workload's requests."""
@@ -35,7 +33,7 @@ def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
         return {}
     names = requests["workload"].combine_chunks().dictionary_encode()
     numbers = names.indices.to_numpy()
-    ok = pc.equal(requests["outcome"], _OK).to_numpy()
+    ok = pc.equal(requests["outcome"], pa.scalar(Outcome.OK.value)).to_numpy()
     due_s, latency_ms, ttft_ms = (requests[name].to_numpy() for name in ("due_s", "latency_ms", "ttft_ms"))
     every = Ended(np.full(len(ok), now_s), due_s, ok, latency_ms, ttft_ms)
     return {

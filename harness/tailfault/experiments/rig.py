@@ -14,6 +14,7 @@ from tailfault.experiments.survey import Survey
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.services import Address, Services, Site
 from tailfault.loadgen.generator import Diversion, Generator, Job, Preflight
+from tailfault.loadgen.harvest import warm_up
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.scenario.plan import Plan, make_plan, shown_target
 from tailfault.scenario.telemetry import Telemetry
@@ -78,6 +79,10 @@ def set_up(
         stack.callback(interruption.defer)
 
         injector.launch()
+        if lab.topology.disposable:  # on a user's own nodes, nothing more starts until they have been checked
+            for label, (destination, calls) in _sites(plan).items():
+                services.launch(_targets(calls), Site(label, destination.node))
+        warm_up()
         injector.greet()
         _check_bindings(plan, injector)
         _confirm_targets(plan, lab, injector.survey, audience)
@@ -129,7 +134,7 @@ def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict
     usual_speeds = plan.scenario.first_build.speeds(plan.scenario.outline.simulator)
     standbys = {variant.label for variant in plan.variants if variant.rule}
     for label, (destination, calls) in _sites(plan).items():
-        targets = {each.name: (each.target.host, each.target.port) if each.target else None for each in calls}
+        targets = _targets(calls)
         node = destination.node or topology.services
         needs_host = topology.disposable or None in targets.values()
         host = _host_on(node, plan, survey) if node and needs_host else "127.0.0.1"
@@ -140,6 +145,10 @@ def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict
         }
         addresses |= services.serve(targets, host, speeds, Site(label, node, skew_s))
     return addresses
+
+
+def _targets(calls: list[Traffic]) -> dict[str, Address | None]:
+    return {each.name: (each.target.host, each.target.port) if each.target else None for each in calls}
 
 
 def _telemetry(plan: Plan) -> Telemetry:

@@ -17,7 +17,7 @@ _OVER_S = 1.0
 _LEAST_MISSES = 2
 """A second's requests are too few for a p99, so one straggler would always be a breach."""
 
-_OUR_OWN = pa.array([Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value])
+_OUR_OWN = (Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value)
 
 
 class Triggers:
@@ -57,7 +57,7 @@ class Triggers:
             since_s = self._deaf_until_s.get(window, step.start_s)
             if since_s <= now_s < step.end_s and self._recent:
                 records = pa.concat_tables(table for _, table in self._recent).combine_chunks()
-                ours = pc.is_in(records["outcome"], _OUR_OWN).to_numpy()
+                ours = pc.is_in(records["outcome"], pa.array(_OUR_OWN)).to_numpy()
                 records = records.filter((records["due_s"].to_numpy() >= since_s) & ~ours)
                 if any(_is_broken(limit, records) for limit in self._limits[step.fault]):
                     self._deaf_until_s[window] = now_s + (self._throttles[step.fault].hold or inf)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.child import Child, Message
-from tailfault.nodes.node import LocalNode
+from tailfault.nodes.node import LocalNode, Node
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.sim.settings import SimulatorSettings
 
@@ -36,6 +36,15 @@ class Services:
         self._children: dict[str, Child] = {}
         self._skews_s: dict[str, float] = {}
 
+    def launch(self, targets: Mapping[str, Address | None], site: Site = _USUAL_SITE) -> None:
+        """Starts the processes that `serve` will need, which listen nowhere until then."""
+        simulator, relay = f"simulator{site.label}", f"relay{site.label}"
+        if None in targets.values() and simulator not in self._children:
+            title = f"the simulated server{site.label}"
+            self._children[simulator] = self._node_of(site).start(title, "tailfault.sim")
+        if any(targets.values()) and self._lab.topology.disposable and relay not in self._children:
+            self._children[relay] = LocalNode().start(f"the {relay}", _RELAY)
+
     def serve(
         self,
         targets: Mapping[str, Address | None],
@@ -44,19 +53,18 @@ class Services:
         site: Site = _USUAL_SITE,
     ) -> dict[str, Address]:
         """Where each workload connects in place of its target. None is the simulated server."""
-        topology = self._lab.topology
-        node = self._lab.node(site.node or topology.services or topology.generators)
+        self.launch(targets, site)
+        topology, node = self._lab.topology, self._node_of(site)
         served: list[tuple[Child, list[str]]] = []
         if names := [name for name, target in targets.items() if target is None]:
-            child = node.start(f"the simulated server{site.label}", "tailfault.sim")
-            self._children[f"simulator{site.label}"] = child
+            child = self._children[f"simulator{site.label}"]
             self._skews_s[f"simulator{site.label}"] = site.skew_s
             settings = simulator.model_dump(mode="json")
             child.send({"type": "serve", "host": host, "listeners": len(names), "settings": settings})
             served.append((child, names))
         if names := [name for name, target in targets.items() if target and topology.disposable]:
             assert isinstance(node, LocalNode)
-            child = self._children[f"relay{site.label}"] = LocalNode().start(f"the relay{site.label}", _RELAY)
+            child = self._children[f"relay{site.label}"]
             upstreams = [targets[name] for name in names]
             child.send({"type": "serve", "host": host, "upstreams": upstreams, "enter": node.command(_RELAY)})
             served.append((child, names))
@@ -80,6 +88,10 @@ class Services:
     def close(self) -> None:
         for child in self._children.values():
             child.close()
+
+    def _node_of(self, site: Site) -> Node:
+        topology = self._lab.topology
+        return self._lab.node(site.node or topology.services or topology.generators)
 
 
 def _samples_in(message: Message, role: str, zero: float) -> list[Sample]:

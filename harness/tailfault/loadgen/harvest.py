@@ -1,6 +1,7 @@
 """What has come in from the workers since the previous poll."""
 
 import errno
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,7 @@ import pyarrow.compute as pc
 
 from tailfault.records import Outcome, Sample
 from tailfault.store.spool import Waiting
-from tailfault.store.tables import GAPS, REQUESTS, STAGES
-
-# Made once: an empty table costs as much to make as a hundred requests cost to take in.
-NO_REQUESTS, NO_GAPS, NO_STAGES = (schema.empty_table() for schema in (REQUESTS, GAPS, STAGES))
+from tailfault.store.tables import SCHEMAS
 
 
 @dataclass(frozen=True)
@@ -42,16 +40,27 @@ class Harvest:
         return bool(pc.any(pc.match_substring(ours, os.strerror(errno.EMFILE))).as_py())
 
 
-def joined(tables: Iterable[pa.Table], empty: pa.Table) -> pa.Table:
+def warm_up() -> None:
+    """Arrow imports pandas as it makes its first array, which is best done while other processes start."""
+    _empty("requests")
+
+
+@functools.cache
+def _empty(name: str) -> pa.Table:
+    """It costs as much to make as a hundred requests cost to take in."""
+    return SCHEMAS[name].empty_table()
+
+
+def joined(tables: Iterable[pa.Table], name: str) -> pa.Table:
     filled = [table for table in tables if table.num_rows]
-    return pa.concat_tables(filled) if filled else empty
+    return pa.concat_tables(filled) if filled else _empty(name)
 
 
 def merged(harvests: Sequence[Harvest]) -> Harvest:
     return Harvest(
-        requests=joined((each.requests for each in harvests), NO_REQUESTS),
-        gaps=joined((each.gaps for each in harvests), NO_GAPS),
-        stages=joined((each.stages for each in harvests), NO_STAGES),
+        requests=joined((each.requests for each in harvests), "requests"),
+        gaps=joined((each.gaps for each in harvests), "gaps"),
+        stages=joined((each.stages for each in harvests), "stages"),
         samples=[sample for each in harvests for sample in each.samples],
         settled_s=min((each.settled_s for each in harvests), default=0.0),
         finished=all(each.finished for each in harvests),

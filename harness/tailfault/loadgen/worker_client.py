@@ -6,7 +6,7 @@ from math import inf
 
 import pyarrow as pa
 
-from tailfault.loadgen.harvest import NO_GAPS, NO_REQUESTS, NO_STAGES, Harvest, joined
+from tailfault.loadgen.harvest import Harvest, joined
 from tailfault.loadgen.instalments import Instalments
 from tailfault.loadgen.tally import Tally
 from tailfault.nodes.child import Child, Message
@@ -90,9 +90,9 @@ class WorkerClient:
                 requests.append(self.tally.lost(time.monotonic() - self._zero, failure))
         notices = tuple(message["text"] for message in messages if message["type"] == "notice")
         return Harvest(
-            requests=joined(requests, NO_REQUESTS),
-            gaps=joined(gaps, NO_GAPS),
-            stages=joined(stages, NO_STAGES),
+            requests=joined(requests, "requests"),
+            gaps=joined(gaps, "gaps"),
+            stages=joined(stages, "stages"),
             samples=samples,
             settled_s=self._settled_s,
             finished=self._finished,
