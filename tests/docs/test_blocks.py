@@ -20,14 +20,6 @@ from tests.docs.desk import read_yaml, whole_scenario
 from tests.docs.manual import BLOCKS, EXAMPLE_PLUGIN, ROOT, blocks_in
 
 # Output, formulas and drawings are marked `text`. These are, as yet, not marked.
-UNMARKED = {
-    "architecture.md": ["scenario.yaml -> plan"],
-    "check.md": ["Path  "],
-    "gate.md": ["limit = "],
-    "incidents.md": ["The replay of", "Kept 1 of"],
-    "install.md": ["# yaml-language-server"],
-    "traces.md": ["trace.csv:3"],
-}
 SHIPPED_SCENARIOS = [
     path
     for path in sorted([*ROOT.glob("labs/*/*.yaml"), *ROOT.glob("benchmarks/*.yaml")])
@@ -50,9 +42,8 @@ _TREND_PAGE = """{% extends "frame.html.j2" %}{% from "parts.html.j2" import plo
 def is_read_or_only_shown(block):
     if holds_commands(block) or block.language in ("yaml", "csv", "toml", "python"):
         return True
-    is_unmarked = block.language == "" and block.text.startswith(tuple(UNMARKED.get(block.page.name, ())))
     hides_a_command = re.search(rf"^(\$ |tailfault ({'|'.join(CLI.commands)})\b)", block.text, re.MULTILINE)
-    return (block.language == "text" or is_unmarked) and not hides_a_command
+    return block.language == "text" and not hides_a_command
 
 
 def test_no_block_escapes():

@@ -1,6 +1,7 @@
 """Where the mitigations that are queues act, what they refuse, and the lines that they print."""
 
 import ipaddress
+import json
 import shutil
 import struct
 import subprocess
@@ -16,6 +17,8 @@ from tailfault.faults.equivalents import equivalent
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link, Topology
 from tailfault.scenario.document import read_document
+from tailfault.scenario.plan import make_plan, own_ports
+from tailfault.scenario.scenario import load_scenario
 from tailfault.settings import SettingError
 from tailfault.shipped import shipped_presets
 from tests.rigs.networks import missing_rig, users_site
@@ -172,3 +175,11 @@ def test_u32_matches_just_what_a_selector_names(address, bounds, near_bound, por
     )
 
     assert is_matched == (to_it and port == 8000 and bounds[0] <= client_port <= bounds[1])
+
+
+def test_a_port_that_two_workloads_share_tells_neither(tmp_path):
+    urls = {"a": "http://127.0.0.1:8000", "b": "http://127.0.0.1:8001", "c": "http://127.0.0.1:8001/c"}
+    workloads = {name: {"kind": "http", "url": url} for name, url in urls.items()}
+    (tmp_path / "s.yaml").write_text(json.dumps({"workloads": workloads | {"d": {"kind": "http"}}}))
+
+    assert own_ports(make_plan(load_scenario(tmp_path / "s.yaml"), 1).traffic) == {"a": 8000}

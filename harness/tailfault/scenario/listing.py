@@ -6,7 +6,7 @@ from tailfault.agent.changes import Change, PortChange
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import seconds
 from tailfault.faults.replay import Replay
-from tailfault.scenario.plan import Plan, is_loopback
+from tailfault.scenario.plan import Plan, is_loopback, own_ports
 from tailfault.scenario.prometheus import Endpoint
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.workers import worker_nodes
@@ -84,5 +84,5 @@ def changes_by_node(plan: Plan) -> dict[str, list[Line]]:
         if later and isinstance(plan.scenario.faults.get(fault), Replay):
             end_s, more = max(end_s for _, end_s in times), f", the first of {len(times):,} values"
         when = f"{seconds(start_s) if start_s else 0} to {seconds(end_s)}{more}"
-        listing.setdefault(node, []).append(Line(fault, when, equivalent(change)))
+        listing.setdefault(node, []).append(Line(fault, when, equivalent(change, own_ports(plan.traffic))))
     return listing

@@ -136,7 +136,8 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
             if condition.is_plain
         },
         mitigations={
-            name: _mitigation_info(scenario, schedule, steps, name) for name in scenario.mitigations
+            name: _mitigation_info(scenario, schedule, steps, name, own_ports(traffic))
+            for name in scenario.mitigations
         },
         steps=steps,
         variants=variants,
@@ -232,14 +233,24 @@ def _changes(scenario: Scenario, name: str, situation: Situation) -> list[Timed]
     return fault.changes(scenario.topology.links[fault.link], situation.window_s)
 
 
+def own_ports(traffic: Mapping[str, Traffic]) -> dict[str, int]:
+    """The server's port of each workload that a filter could tell from the others by that alone."""
+    ports = [call.target.port for each in traffic.values() for call in each.calls if call.target]
+    return {
+        name: each.target.port
+        for name, each in traffic.items()
+        if each.target and not each.stages and ports.count(each.target.port) == 1
+    }
+
+
 def _mitigation_info(
-    scenario: Scenario, schedule: Schedule, steps: Sequence[PlannedStep], name: str
+    scenario: Scenario, schedule: Schedule, steps: Sequence[PlannedStep], name: str, ports: Mapping[str, int]
 ) -> MitigationInfo:
     mitigation = scenario.mitigations[name]
     window = next(window for window in schedule.windows if window.mitigation == name)
     commands: dict[str, dict[str, None]] = {}
     for node, change in dict.fromkeys((node, step.change) for node, _, step in steps if step.fault == name):
-        commands.setdefault(node, {}).update(dict.fromkeys(equivalent(change).splitlines()))
+        commands.setdefault(node, {}).update(dict.fromkeys(equivalent(change, ports).splitlines()))
     return MitigationInfo(
         kind=mitigation.kind,
         description=mitigation.describe(_situation(scenario, window)),
