@@ -19,7 +19,6 @@ from tests.docs.commands import CLI, holds_commands
 from tests.docs.desk import read_yaml, whole_scenario
 from tests.docs.manual import BLOCKS, EXAMPLE_PLUGIN, ROOT, blocks_in
 
-# Output, formulas and drawings are marked `text`. These are, as yet, not marked.
 SHIPPED_SCENARIOS = [
     path
     for path in sorted([*ROOT.glob("labs/*/*.yaml"), *ROOT.glob("benchmarks/*.yaml")])
