@@ -99,5 +99,5 @@ def test_a_pause_of_the_controllers_own_is_nobodys_silence():
 def test_with_no_server_of_ours_the_workers_word_is_enough():
     pulses = Pulses()
     pulses.hear(1, [])
-    pulses.add(1, Reach(1, 1, finished=True))
+    pulses.add(1, Reach(1, finished=True))
     assert pulses.vouched.finished

@@ -19,7 +19,6 @@ class Reach(NamedTuple):
     """How far the workers' records go, as in a `Harvest`."""
 
     settled_s: float = 0.0
-    listed_s: float = 0.0
     finished: bool = False
 
 

@@ -162,9 +162,9 @@ class _Play:
         self._writer.add_stages(harvest.stages)
         self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._audience.say)])
         now_s = self._now_s()
-        reach = Reach(harvest.settled_s, harvest.listed_s, harvest.finished)
+        reach = Reach(harvest.settled_s, harvest.finished)
         self._pulses.add(now_s, reach, self._rig.injector.all_heard_s)
-        self._writer.settle(self._pulses.vouched.settled_s, self._pulses.vouched.listed_s, harvest.waiting)
+        self._writer.settle(self._pulses.vouched.settled_s)
         for notice in harvest.notices:
             self._audience.say(notice)
         if not self.notes and harvest.lacked_descriptors:

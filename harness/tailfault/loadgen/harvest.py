@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailfault.records import Outcome, Sample
-from tailfault.store.spool import Waiting
 from tailfault.store.tables import SCHEMAS
 
 
@@ -27,9 +26,6 @@ class Harvest:
     failure: str | None
     notices: tuple[str, ...] = ()
     """What the user should hear at once."""
-    listed_s: float = 0.0
-    """Every request due before this has been handed over, with its outcome or as `waiting`."""
-    waiting: tuple[Waiting, ...] = ()
 
     @property
     def lacked_descriptors(self) -> bool:
@@ -66,6 +62,4 @@ def merged(harvests: Sequence[Harvest]) -> Harvest:
         finished=all(each.finished for each in harvests),
         failure=next((each.failure for each in harvests if each.failure), None),
         notices=tuple(notice for each in harvests for notice in each.notices),
-        listed_s=min((each.listed_s for each in harvests), default=0.0),
-        waiting=tuple(request for each in harvests for request in each.waiting),
     )

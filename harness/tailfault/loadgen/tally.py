@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tailfault.loadgen import packed
 from tailfault.records import Outcome
-from tailfault.store.spool import Waiting
 from tailfault.store.tables import GAPS, REQUESTS
 from tailfault.workloads.traffic import Traffic
 
@@ -61,15 +60,6 @@ class Tally:
     def gaps(self, batch: Mapping[str, Any]) -> pa.Table:
         records = np.frombuffer(base64.b64decode(batch["gaps"]), _GAP)
         return self._table(GAPS, records, {})
-
-    def waiting(self, since_s: float, until_s: float) -> tuple[Waiting, ...]:
-        """The requests due in this span that are still owed."""
-        found = []
-        for traffic, owed in zip(self._traffic, self._owed, strict=True):
-            first, stop = np.searchsorted(traffic.due_s, [since_s, until_s])
-            for index in (first + np.flatnonzero(owed[first:stop])).tolist():
-                found.append(Waiting(traffic.name, index % traffic.sources, float(traffic.due_s[index])))
-        return tuple(found)
 
     def lost(self, until_s: float, reason: str) -> pa.Table:
         """A record for every request due so far that a worker took to its grave."""

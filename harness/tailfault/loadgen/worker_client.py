@@ -11,7 +11,6 @@ from tailfault.loadgen.instalments import Instalments
 from tailfault.loadgen.tally import Tally
 from tailfault.nodes.child import Child, Message
 from tailfault.records import LAG_SERIES, Sample
-from tailfault.store.spool import LONG_WAIT_S
 from tailfault.store.tables import STAGES
 
 MAX_SILENCE_S = 5.0
@@ -34,7 +33,7 @@ class WorkerClient:
         self._source = source
         self._patience_s = patience_s
         self._zero: float | None = None
-        self._settled_s = self._listed_s = 0.0
+        self._settled_s = 0.0
         self._finished = False
         self._failure: str | None = None
         self._polled_at = 0.0
@@ -79,10 +78,6 @@ class WorkerClient:
                 stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
             samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
             self._settled_s, self._finished = batch["settled_s"], batch["last"]
-        # A lag is stamped as its batch leaves, so a request that is still owed has waited until then.
-        listed_s = max([self._listed_s, *(sample.at_s - LONG_WAIT_S for sample in samples)])
-        waiting = self.tally.waiting(self._listed_s, listed_s) if listed_s > self._settled_s else ()
-        self._listed_s = listed_s
         if not self._finished and (failure := self._diagnose(messages)):
             self._failure, self._finished = failure, True
             self.child.process.kill()
@@ -98,8 +93,6 @@ class WorkerClient:
             finished=self._finished,
             failure=self._failure,
             notices=notices,
-            listed_s=max(listed_s, self._settled_s),
-            waiting=waiting,
         )
 
     def stop(self) -> None:

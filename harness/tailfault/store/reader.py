@@ -22,8 +22,7 @@ from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import Run
 from tailfault.store.seal import Played, seal
-from tailfault.store.spool import Progress, conform, saved_events, try_lock
-from tailfault.store.stragglers import Stragglers
+from tailfault.store.spool import Progress, conform, progress_of, saved_events, saved_tables, try_lock
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 Model = TypeVar("Model", Manifest, Played)
@@ -96,14 +95,11 @@ def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
 def _read_spool(folder: Path, manifest: Manifest) -> Run:
     # Events first: the tables of a live run can then only be ahead of what the events claim.
     events = list(saved_events(folder))
-    stragglers = Stragglers(folder, manifest)
     frames = {
-        name: frame_of(pa.concat_tables([schema.empty_table(), *stragglers.batches(name)]), name)
+        name: frame_of(pa.concat_tables([schema.empty_table(), *saved_tables(folder, name)]), name)
         for name, schema in SCHEMAS.items()
     }
-    return _assemble(
-        manifest, frames, stragglers.progress(events, {name: len(frames[name]) for name in frames})
-    )
+    return _assemble(manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}))
 
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:

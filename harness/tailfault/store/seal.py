@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 
 from tailfault.store.layout import SPOOL, WINDOWS, table_path, whole_or_not_at_all
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Saved, Window
-from tailfault.store.spool import Progress, saved_events
-from tailfault.store.stragglers import Stragglers
+from tailfault.store.spool import Progress, progress_of, saved_events, saved_tables
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 ROW_GROUP = 500_000
@@ -34,9 +33,8 @@ class Played(Saved):
 def seal(folder: Path, manifest: Manifest) -> None:
     """The caller holds the folder's lock. The spool goes only after everything in it is safe elsewhere."""
     if not (folder / WINDOWS).exists():
-        stragglers = Stragglers(folder, manifest)
-        rows = {table: _write_table(folder, table, stragglers.batches(table)) for table in SCHEMAS}
-        progress = stragglers.progress(saved_events(folder), rows)
+        rows = {table: _write_table(folder, table) for table in SCHEMAS}
+        progress = progress_of(saved_events(folder), rows)
         windows = tuple(_played_windows(manifest, progress))
         played = Played(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
         with whole_or_not_at_all(folder / WINDOWS) as draft:
@@ -44,7 +42,7 @@ def seal(folder: Path, manifest: Manifest) -> None:
     shutil.rmtree(folder / SPOOL, ignore_errors=True)
 
 
-def _write_table(folder: Path, table: str, batches: Iterable[pa.Table]) -> int:
+def _write_table(folder: Path, table: str) -> int:
     rows, schema = 0, SCHEMAS[table]
     # Measured times hardly repeat or compress, and trying to makes a large run slow to seal and to read.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
@@ -61,7 +59,7 @@ def _write_table(folder: Path, table: str, batches: Iterable[pa.Table]) -> int:
             write_page_checksum=True,
         ) as parquet,
     ):
-        for group in _row_groups(batches):
+        for group in _row_groups(saved_tables(folder, table)):
             parquet.write_table(group.combine_chunks().sort_by(TIME_COLUMNS[table]))
             rows += group.num_rows
     return rows

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import pyarrow as pa
 from pydantic import Field, ValidationError
@@ -12,25 +12,12 @@ from tailfault.store.layout import events_path, stream_path
 from tailfault.store.model import Delivery, Ending, Saved
 from tailfault.store.tables import SCHEMAS
 
-LONG_WAIT_S = 30.0
-
-
-class Waiting(NamedTuple):
-    """A request that has been without an outcome for `LONG_WAIT_S`."""
-
-    workload: str
-    source: int
-    due_s: float
-
 
 class Event(Saved):
     """One line of the spool's log."""
 
     delivery: Delivery | None = None
     settled_s: float | None = None
-    listed_s: float | None = None
-    """Every request due before this has a record, or is `waiting` on this line or an earlier one."""
-    waiting: tuple[Waiting, ...] = ()
     ending: Ending | None = None
     rows: dict[str, int] = Field(default_factory=dict)
     """How many rows each table had been given. With fewer saved, the line's claim no longer holds."""
@@ -118,8 +105,8 @@ def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int]) -> Progr
         borne_out = all(saved_rows.get(table, 0) >= rows for table, rows in event.rows.items())
         if event.delivery:
             deliveries.append(event.delivery)
-        if borne_out:
-            settled_s = max(settled_s, event.settled_s or 0.0, event.listed_s or 0.0)
+        if event.settled_s is not None and borne_out:
+            settled_s = max(settled_s, event.settled_s)
         if event.ending:
             ending = event.ending
             if ending.how == "completed" and not borne_out:

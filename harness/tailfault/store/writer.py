@@ -25,7 +25,7 @@ from tailfault.store.layout import (
 from tailfault.store.model import Delivery, Ending, Manifest
 from tailfault.store.recording import Recording, write_recordings
 from tailfault.store.seal import seal
-from tailfault.store.spool import AppendOnlyFile, Event, Waiting, conform, try_lock
+from tailfault.store.spool import AppendOnlyFile, Event, conform, try_lock
 from tailfault.store.tables import SCHEMAS, TELEMETRY
 
 _RESERVE_BYTES = 65_536
@@ -112,19 +112,10 @@ class RunWriter:
         with self._saving():
             self._log(Event(delivery=delivery))
 
-    def settle(self, settled_s: float, listed_s: float = 0.0, waiting: Iterable[Waiting] = ()) -> None:
-        """Declares that every request due before `settled_s`, and its gaps, have been added.
-
-        So have those due before `listed_s`, but for the ones that were given as `waiting`, now or earlier.
-        """
-        end_s, waiting = self._manifest.duration_s, tuple(waiting)
+    def settle(self, settled_s: float) -> None:
+        """Declares that every request due before `settled_s`, and its gaps, have been added."""
         with self._saving():
-            claim = Event(
-                settled_s=min(settled_s, end_s),
-                listed_s=min(listed_s, end_s) if waiting or listed_s > settled_s else None,
-                waiting=waiting,
-                rows=self._rows,
-            )
+            claim = Event(settled_s=min(settled_s, self._manifest.duration_s), rows=self._rows)
             # Once rows are lost, later ones would make up their number, and seem to bear a claim out.
             if claim != self._last_claim and not self._has_lost_some:
                 self._log(claim)
