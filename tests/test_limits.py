@@ -16,6 +16,7 @@ from PIL import Image
 
 from tailfault import units
 from tailfault.errors import BadInput
+from tailfault.faults import bulk_flood
 from tailfault.scenario import cautions, document
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
@@ -116,6 +117,14 @@ def test_the_table_has_every_limit_on_a_scenario_and_its_files():
 def test_a_scenario_past_a_limit_is_refused_at_its_line(plan, text, complaint):
     with pytest.raises(BadInput, match=complaint):
         plan(text)
+
+
+def test_a_floods_bursts_are_counted_before_they_are_made(plan, monkeypatch):
+    monkeypatch.setattr(bulk_flood, "Timed", lambda *_: pytest.fail("a burst was made"))
+    flood = "faults:\n  f: {kind: bulk_flood, link: wan, burst: 20ms}\n"
+
+    with pytest.raises(BadInput, match=r":4: faults\.f: takes the run past the limit of 200,000 changes"):
+        plan(API + flood + "schedule: {duration: 3h, timeline: [{fault: f, at: 0s, for: 3h}]}")
 
 
 def test_parsing_stops_at_the_value_that_is_one_too_many(plan, monkeypatch):

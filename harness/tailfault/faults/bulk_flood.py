@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tailfault.agent.changes import Flood, Port, Selector, Watch
 from tailfault.errors import suggest
-from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, seconds
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, require_room, seconds
 from tailfault.faults.scope import NoScope
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
@@ -113,4 +113,5 @@ class BulkFlood(Fault):
         period_s = burst_s + (self.pause or burst_s)
         # A last burst that would be cut to less than half is left out.
         count = max(1, math.floor((window_s - burst_s / 2) / period_s) + 1)
+        require_room(count)
         return [(number * period_s, min(number * period_s + burst_s, window_s)) for number in range(count)]

@@ -12,6 +12,9 @@ from tailfault.settings import SettingError, Settings
 
 Maker = Callable[[Port, tuple[Selector, ...]], Change]
 
+MAX_STEPS = 200_000
+"""The most changes in one run."""
+
 LEAST_BUFFER_BYTES = 30_000
 USUAL_BITS_PER_S = 100e6
 """A bottleneck's rate where neither the fault nor the link gives one."""
@@ -93,6 +96,11 @@ class Fault(Settings):
     def way(self) -> str:
         only = f", only {' or '.join(map(str, selectors(self.scope, None)))}" if self.scope else ""
         return ("each way" if self.direction == "both" else self.direction) + only
+
+
+def require_room(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise SettingError(f"takes the run past the limit of {MAX_STEPS:,} changes")
 
 
 def buffer_bytes(bits_per_s: float, buffer_s: float = _USUAL_BUFFER_S) -> int:

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from tailfault.agent.changes import Step
 from tailfault.errors import BadInput
 from tailfault.faults.equivalents import equivalent
-from tailfault.faults.fault import Timed
+from tailfault.faults.fault import MAX_STEPS, Timed, require_room
 from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
 from tailfault.scenario import cautions
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from tailfault.store.recording import Recording
 
 MAX_REQUESTS_IN_ALL = 50_000_000
-MAX_STEPS = 200_000
 MOST_REPLAYED_STEPS = MAX_STEPS // 4
 
 
@@ -204,8 +203,7 @@ def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
         for name in (*window.faults, *filter(None, [window.mitigation])):
             try:
                 changes = _changes(scenario, name, situation)
-                if number + len(changes) > MAX_STEPS:
-                    raise SettingError(f"takes the run past the limit of {MAX_STEPS:,} changes")
+                require_room(number + len(changes))
             except SettingError as error:
                 raise scenario.document.error(
                     str(error), scenario.section_of(name), name, *error.keys
