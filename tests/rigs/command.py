@@ -18,7 +18,7 @@ assert ctypes.CDLL(None).unshare(0x10000000) == 0
 for name, text in ("setgroups", "deny"), ("uid_map", f"1000 {user} 1"), ("gid_map", f"1000 {group} 1"):
     pathlib.Path("/proc/self", name).write_text(text)
 pathlib.Path("/proc/sys/user/max_user_namespaces").write_text(sys.argv[1])
-os.execv(sys.argv[2], sys.argv[2:])
+os.execvp(sys.argv[2], sys.argv[2:])
 """
 UNPRIVILEGED = (sys.executable, "-c", _DROP_ROOT, "100")
 WITHOUT_USER_NAMESPACES = (sys.executable, "-c", _DROP_ROOT, "0")
