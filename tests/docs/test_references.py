@@ -22,7 +22,7 @@ OTHERS_OPTIONS = {
     "incident-files.md": ("--apple-time",),
     "llm.md": ("--enable-prompt-tokens-details", "--ssl-"),
     "prometheus.md": ("--metrics", "--collect-interval"),
-    "ssh.md": ("--context", "--namespace"),
+    "ssh.md": ("--context", "--namespace", "--token"),
     "traces.md": ("--burstiness",),
 }
 WORDS_IN_CODE = {word for code in (*BLOCKS, *SPANS) for word in re.findall(r"[\w-]+", code.text)}

@@ -194,8 +194,8 @@ def test_the_worker_ends_mid_run_when_its_input_closes(serve, generator_on):
     "preamble",
     [
         "import itertools, time; steps = itertools.count(2e9, -60); time.time = lambda: next(steps)",
-        "import ctypes; real = ctypes.CDLL\n"
-        "ctypes.CDLL = lambda name, *rest, **more: real(name, *rest, **more) if name else object()",
+        "import ctypes; find = ctypes.CDLL.__getattr__\n"
+        "ctypes.CDLL.__getattr__ = lambda library, name: find(library, name.replace('timerfd', 'absent'))",
     ],
     ids=["the wall clock steps back", "there is no timerfd"],
 )
