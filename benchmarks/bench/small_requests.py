@@ -61,20 +61,20 @@ def _punctuality(quick: bool) -> Row:
     seconds, failed = run_seconds(quick), 0
     recorded: list[float] = []
     seen: dict[str, list[float]] = {"tailfault": [], "k6": []}
-    cores: dict[str, list[float]] = {"tailfault": [], "k6": []}
+    stretches: dict[str, list[Stretch]] = {"tailfault": [], "k6": []}
     for _ in rounds(quick):
         with (
             serving() as server,
             tools.tailfault({"small": tools.small(server, _PACED_RATE)}, seconds) as run,
         ):
-            cores["tailfault"].append(steady_stretch(run, server, seconds).cores)
+            stretches["tailfault"].append(steady_stretch(run, server, seconds))
             records = records_of(run)
             seen["tailfault"].append(_lateness_ms(server))
         failed += failures_in(records)
         recorded.append(float(records["lag_ms"].quantile(0.99)))
         if tools.peer("k6"):
             with serving() as server, tools.k6(server, seconds, _PACED_RATE) as run:
-                cores["k6"].append(steady_stretch(run, server, seconds).cores)
+                stretches["k6"].append(steady_stretch(run, server, seconds))
                 run.finish()
                 seen["k6"].append(_lateness_ms(server))
     return Row(
@@ -85,7 +85,9 @@ def _punctuality(quick: bool) -> Row:
         (
             f"by tailfault's records: {spread(recorded, '.3f')} ms; {failed} failed or were not sent",
             *(
-                f"{name} at the server: {spread(values, '.3f')} ms, on {median(cores[name]):.2f} cores"
+                f"{name} at the server: {spread(values, '.3f')} ms,"
+                f" on {median(each.cores for each in stretches[name]):.2f} cores;"
+                f" the hypervisor took {spread([each.stolen_cores for each in stretches[name]], '.3f')}"
                 for name, values in seen.items()
                 if values
             ),

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
+import psutil
 import pyarrow.parquet as pq
 from pandas import DataFrame
 
@@ -21,6 +22,8 @@ class Stretch:
     requests: int
     tokens: int
     bytes_in: int
+    stolen_s: float
+    """How long a hypervisor kept the machine's cores waiting, which delays every tool's timers."""
 
     @property
     def requests_per_s(self) -> float:
@@ -29,6 +32,10 @@ class Stretch:
     @property
     def cores(self) -> float:
         return self.cpu_s / self.seconds
+
+    @property
+    def stolen_cores(self) -> float:
+        return self.stolen_s / self.seconds
 
 
 def run_seconds(quick: bool) -> int:
@@ -43,7 +50,7 @@ def steady_stretch(run: Running, server: Server, seconds: float) -> Stretch:
     """Start-up and the final report are left out, for every tool alike."""
     run.await_load(server)
     time.sleep(WARM_UP_S)
-    first, first_cpu_s = server.counts(), run.cpu_s()
+    first, first_cpu_s, first_stolen_s = server.counts(), run.cpu_s(), psutil.cpu_times().steal
     time.sleep(seconds - WARM_UP_S - _COOL_DOWN_S)
     last, last_cpu_s = server.counts(), run.cpu_s()
     return Stretch(
@@ -52,6 +59,7 @@ def steady_stretch(run: Running, server: Server, seconds: float) -> Stretch:
         last.requests - first.requests,
         last.tokens - first.tokens,
         last.bytes_in - first.bytes_in,
+        psutil.cpu_times().steal - first_stolen_s,
     )
 
 
