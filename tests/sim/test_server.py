@@ -155,6 +155,10 @@ def test_a_wrong_request_is_told_why_and_the_connection_lives(client, path, body
     assert ask(client, "/health")[0].status == 200
 
 
+def test_health_takes_a_body(client):
+    assert ask(client, "/health", b"x" * 100_000)[0].status == 200
+
+
 def test_a_frame_as_json(client):
     response, body = ask(client, INFER, {"id": "7", "inputs": [TENSOR | {"data": ["AAAA"]}]})
     answer = json.loads(body)

@@ -27,11 +27,12 @@ class Simulator:
         self._registry = CollectorRegistry()
         self._registry.register(SimulatorMetrics(chat, vision))
         self._listeners: list[asyncio.Server] = []
-        routes: list[tuple[str, str, Callable[..., None]]] = [
+        routes: list[tuple[str | None, str, Callable[..., None]]] = [
             ("POST", f"{_MODEL}/infer", vision.infer),
             ("POST", "/predictions/([^/]+)(?:/[^/]+)?", vision.predict),
             *chat.routes,
-            ("GET", "/health|/v2/health/live|/v2/health/ready", self._health),
+            (None, "/health", self._health),  # any method: an `http` workload with no url comes here
+            ("GET", "/v2/health/live|/v2/health/ready", self._health),
             ("GET", "/metrics", self._metrics),
             ("GET", "/v2", vision.describe_server),
             ("GET", _MODEL, vision.describe_model),
@@ -81,7 +82,7 @@ class Simulator:
         path = request.path
         for method, pattern, answer in self._routes:
             if match := pattern.fullmatch(path):
-                if method != request.method.replace("HEAD", "GET"):
+                if method and method != request.method.replace("HEAD", "GET"):
                     raise Refusal(405, f"{path} takes {method}, not {request.method}")
                 answer(request, reply, *map(unquote, match.groups()))
                 return
