@@ -1,12 +1,15 @@
 """A token that is read late keeps the time at which it came, unless it may have been held up since."""
 
+import select
 import socket
+import struct
 import time
 
 import gevent  # noqa: TID251  (unlike Locust, it patches nothing when it is imported)
 import pytest
 
 from tailfault.loadgen.worker.sweeper import Sweeper
+from tests.rigs.command import wait_until
 
 HELD_S = 0.3
 
@@ -22,6 +25,15 @@ def ends():
         yield client, server
 
 
+def is_stamped(client, server):
+    """A kernel thread turns stamping on when it gets a CPU."""
+    server.send(b"0")
+    select.select([client], [], [])
+    readable_ns = time.time_ns()
+    stamps = [struct.unpack("ll", stamp) for _, _, stamp in client.recvmsg(1, 32)[1]]
+    return any(seconds * 10**9 + nanoseconds < readable_ns for seconds, nanoseconds in stamps)
+
+
 def lateness_of_a_second_token(client, server, meanwhile):
     """It is sent while the first is being read, and the loop is then held up."""
     sweeper, stamps, sent = Sweeper(), [], []
@@ -35,7 +47,7 @@ def lateness_of_a_second_token(client, server, meanwhile):
             meanwhile()
 
     sweeper.add(client, read)
-    time.sleep(HELD_S)  # the kernel takes a moment to begin stamping
+    wait_until(lambda: is_stamped(client, server), 30, "the kernel begins to stamp")
     server.send(b"1")
     while len(stamps) < 2:
         gevent.sleep(0.01)
@@ -44,6 +56,13 @@ def lateness_of_a_second_token(client, server, meanwhile):
 
 
 def test_a_token_that_waits_for_its_round_has_the_kernels_stamp(ends):
+    assert -0.01 < lateness_of_a_second_token(*ends, lambda: None) < HELD_S / 2
+
+
+def test_a_pause_between_the_two_clocks_does_not_lose_the_stamp(ends, monkeypatch):
+    wall = time.time
+    monkeypatch.setattr(time, "time", lambda: time.sleep(0.02) or wall())
+
     assert -0.01 < lateness_of_a_second_token(*ends, lambda: None) < HELD_S / 2
 
 

@@ -62,8 +62,9 @@ class Sweeper:
         self._sweep()
 
     def _sweep(self) -> None:
+        wall = time.time()  # first, so that a pause between the clocks can only make a stamp later
         self._previous_round, self._this_round = self._this_round, time.monotonic()
-        self._wall_ahead_s = time.time() - self._this_round
+        self._wall_ahead_s = wall - self._this_round
         ready = self._poller.poll(0)
         for descriptor, _ in ready:
             if read := self._readers.get(descriptor):
