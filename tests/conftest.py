@@ -1,3 +1,4 @@
+import inspect
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import settings
 from tests.rigs.command import Tailfault
 from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import two_site_bench, users_site
+from tests.rigs.steal import measure_again_if_robbed
 from tests.rigs.wheel import install_wheel
 from tests.thorough import is_thorough
 
@@ -41,6 +43,15 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, item.path.stem)))
     items.sort(key=lambda item: [*GROUPS, item.path.stem].index(item.path.stem))
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """The tests of faults' effects time real packets, and leave their bench as they found it."""
+    if pyfuncitem.path.stem not in ("test_effects", "test_more_effects"):
+        return None
+    names = inspect.signature(pyfuncitem.obj).parameters
+    measure_again_if_robbed(lambda: pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names}))
+    return True
 
 
 @pytest.fixture(scope="session")
