@@ -27,9 +27,11 @@ tc qdisc add dev eth1 parent 1:20 handle 20: netem delay {OPERATORS_DELAY_MS}ms 
 tc filter add dev eth1 parent 1: protocol ip u32 match ip dport 22 0xffff flowid 1:10
 """
 # A new link's operational state trails its carrier, which is LOWER_UP, by up to a second.
-SHOW_LINKS = "ip link | sed -E 's/NO-CARRIER,//; s/ state [A-Z]+//'"
-SHOW_TREE = f"tc qdisc show dev eth1; tc class show dev eth1; tc filter show dev eth1; {SHOW_LINKS}"
-SHOW_THE_REST = "tc qdisc; nft list ruleset"
+SETTLED = "sed -E 's/NO-CARRIER,//; s/ state [A-Z]+//'"
+SHOW_TREE = (
+    f"tc qdisc show dev eth1; tc class show dev eth1; tc filter show dev eth1; ip link show eth1 | {SETTLED}"
+)
+SHOW_THE_REST = f"ip link | {SETTLED}; tc qdisc; nft list ruleset"
 ON_THE_TUNED_TREE = {
     "none": Trial(None, count=50, rate=100),
     "delay": Trial({"kind": "delay", "delay": "40ms"}, count=50, rate=100),
