@@ -1,8 +1,9 @@
 """The telemetry series that mean the same wherever they come from, and so can be reasoned about.
 
 A source is a port ("router-a wan out"), a node ("edge"), a capture ("capture edge access"), the simulated
-server ("simulator") or a Prometheus endpoint by its name. A counter is saved as it reads, ever rising from
-an arbitrary start, and may restart. A series that is not listed here is the user's own, and is a gauge.
+server ("simulator"), a Prometheus endpoint by its name, or one of its models ("triton cars"). A counter is
+saved as it reads, ever rising from an arbitrary start, and may restart. A series that is not listed here is
+the user's own, and is a gauge.
 """
 
 from typing import Literal, NamedTuple

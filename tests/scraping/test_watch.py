@@ -1,6 +1,7 @@
 """From a page's text to series, with no socket."""
 
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -26,7 +27,8 @@ def read(*texts, preset=None, **series):
         watch, found[name] = Watch(name, expression), []
         for place, page in enumerate(pages):
             with suppress(Missing):
-                found[name] += (watch.read(2.0 * place, page) or ())[1:]
+                for model, (_, value) in watch.readings(2.0 * place, page).items():
+                    found.setdefault(f"{name} of {model}" if model else name, []).append(value)
     return found
 
 
@@ -56,6 +58,45 @@ def test_tritons_batch_size_is_that_of_each_interval_and_absent_when_idle():
 @pytest.mark.parametrize("page", [DCGM, "\ufeff" + DCGM.replace("\n", "\r\n")])
 def test_a_gpu_that_two_pods_share_counts_once(page):
     assert read(page) == {"gpu_use": [0.65], "power_watts": [500]}
+
+
+@pytest.mark.parametrize("uses", [(95, 95, 0), (0, 95, 60), (95, "NaN", 35)])
+def test_a_shared_gpus_use_is_the_whole_gpus_and_not_one_pods(uses):
+    lines = [f'DCGM_FI_DEV_GPU_UTIL{{UUID="GPU-a",pod="{pod}"}} {use}' for pod, use in enumerate(uses)]
+    assert read("\n".join(lines)) == {"gpu_use": [0.95]}
+
+
+def test_each_of_tritons_models_has_its_own_batch_size():
+    def page(frames):
+        executions = {"ensemble": frames, "cars": frames // 8, "idle": 0}
+        return "".join(
+            triton(frames if count else 0, count).replace("cars", model)
+            for model, count in executions.items()
+        )
+
+    found = read(page(0), page(80), "", page(800), page(880))
+    assert {name: values for name, values in found.items() if "batch" in name} == {
+        "batch_size": [8, 8],
+        "batch_size of cars": [8, 8],
+        "batch_size of ensemble": [1, 1],
+    }
+    own = 'nv_inference_count{model=~"e.*"} / nv_inference_exec_count{model=~"e.*"}'
+    assert read(page(0), page(80), preset="none", batch_size=own) == {"batch_size": [1]}
+
+
+def test_a_real_vllms_page_gives_every_series_of_its_preset(shared):
+    idle = (shared / "wire/vllm-metrics.response.raw").read_bytes().partition(b"\r\n\r\n")[2].decode()
+    busy = idle
+    later = {"num_requests_running": 6, "num_requests_waiting": 3, "kv_cache_usage_perc": 0.25}
+    for metric, value in (later | {"generation_tokens_total": 528 + 100}).items():
+        busy = re.sub(rf"(?m)^(vllm:{metric}{{.*}}) .*", rf"\1 {value}", busy)
+    assert read(idle, busy) == {
+        "server_waiting": [0, 3],
+        "server_running": [0, 6],
+        "batch_size": [0, 6],
+        "kv_cache_use": [0, 0.25],
+        "server_tokens": [0, 100],
+    }
 
 
 def test_a_presets_series_can_be_replaced_or_left_out():

@@ -100,8 +100,10 @@ class _Scraper:
         page, missing = Page.of(message.get("lines", ())), []
         for name, watch in self.watches.items():
             try:
-                if reading := watch.read(at_s, page):
-                    self._news.put(Sample(reading[0], self.name, name, reading[1]))
+                for model, (read_s, value) in watch.readings(at_s, page).items():
+                    self._news.put(
+                        Sample(read_s, f"{self.name} {model}" if model else self.name, name, value)
+                    )
             except Missing:
                 missing.append(name)
         problem = message.get("problem") or (missing and f"its page no longer gives {listed(missing)}")

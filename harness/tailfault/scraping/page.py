@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +40,16 @@ class Page:
 
     def matching(self, selector: Selector) -> list[Line]:
         return [line for line in self.lines.get(selector.metric, ()) if selector.accepts(dict(line.labels))]
+
+    def split_by(self, label: str, metrics: Collection[str]) -> dict[str, "Page"]:
+        """Those metrics' lines, as a page for each value of the label. Empty unless every line has it."""
+        parts: dict[str, dict[str, list[Line]]] = {}
+        for metric in metrics:
+            for line in self.lines.get(metric, ()):
+                if not (value := dict(line.labels).get(label)):
+                    return {}
+                parts.setdefault(value, {}).setdefault(metric, []).append(line)
+        return {value: Page(lines, self.types) for value, lines in parts.items()}
 
     def is_counter(self, metric: str) -> bool:
         kind = self.types.get(metric, "untyped")

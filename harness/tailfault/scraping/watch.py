@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tailfault.scraping.expressions import FOLDS, Expression, Selector, parse_expression
@@ -14,6 +15,10 @@ POWER = "power_watts"
 
 _GPU_LABELS = ("UUID", "uuid", "gpu_uuid")
 _GPU_SERIES = (POWER, "gpu_use")
+_BY_MODEL = "batch_size"
+
+Reading = tuple[float, float]
+"""When and what."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class Watch:
     """If known, the GPUs whose power it adds up. Others are another endpoint's."""
     _before: dict[Selector, tuple[float, dict[Labels, float]]] = field(default_factory=dict)
     _total: float = 0.0
+    _models: "dict[str, Watch]" = field(default_factory=dict)
 
     def gpus_on(self, page: Page) -> frozenset[str]:
         lines = page.matching(self.expression.top)
@@ -105,8 +111,34 @@ class Watch:
         if not meaning_of(self.name).counter:
             self._before.clear()
 
-    def read(self, at_s: float, page: Page) -> tuple[float, float] | None:
-        """When and what. None if there is no number, as for a rate's first page. Raises Missing."""
+    def readings(self, at_s: float, page: Page) -> dict[str | None, Reading]:
+        """The endpoint's under None, and each model's where there are several. Raises Missing.
+
+        Models are batched apart, and an ensemble counts each request as a batch of its own. A mean over them
+        is no model's batch size, so the endpoint's is the largest.
+        """
+        metrics = {each.metric for each in self.expression.selectors}
+        pages = page.split_by("model", metrics) if self.name == _BY_MODEL else {}
+        self._models = {
+            model: self._models.get(model) or Watch(self.name, self.expression) for model in pages
+        }
+        if not pages:
+            reading = self.read(at_s, page)
+            return {None: reading} if reading else {}
+        given: dict[str, Reading | None] = {}
+        for model, own in pages.items():
+            with suppress(Missing):  # a series may select only some models
+                given[model] = self._models[model].read(at_s, own)
+        if not given:
+            raise Missing
+        found: dict[str | None, Reading] = {model: reading for model, reading in given.items() if reading}
+        if not found:
+            return {}
+        largest = max(found.values(), key=lambda reading: reading[1])
+        return {**found, None: largest} if len(given) > 1 else {None: largest}
+
+    def read(self, at_s: float, page: Page) -> Reading | None:
+        """None if there is no number, as for a rate's first page. Raises Missing."""
         since_s = self._before.get(self.expression.top, (at_s,))[0]
         try:
             values = {each: self._fold(each, at_s, page) for each in dict.fromkeys(self.expression.selectors)}
@@ -153,8 +185,12 @@ def _gpu_of(line: Line) -> str | None:
 
 
 def _once_each(lines: list[Line], gpus: Collection[str] | None) -> list[Line]:
-    """An exporter repeats a GPU's reading for each of its MIG instances, or each pod that shares it."""
-    by_gpu = {_gpu_of(line) or line.labels: line for line in lines}
+    """An exporter gives a shared GPU a line for each pod or MIG instance, with all of its reading or a part.
+
+    The whole is never less than a part, so the highest stands for the GPU.
+    """
+    rising = sorted(lines, key=lambda line: -math.inf if math.isnan(line.value) else line.value)
+    by_gpu = {_gpu_of(line) or line.labels: line for line in rising}
     if gpus is None:
         return list(by_gpu.values())
     if not all(gpu in by_gpu for gpu in gpus):
