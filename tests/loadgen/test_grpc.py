@@ -5,10 +5,13 @@ import shutil
 import ssl
 import subprocess
 import threading
+from dataclasses import replace
 
 import pytest
 from h2.errors import ErrorCodes
 
+from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.generator import Diversion
 from tests.loadgen.driving import job, run
 from tests.loadgen.grpc_server import HEADERS, MESSAGE, GrpcServer
 
@@ -36,14 +39,16 @@ def test_each_way_that_a_call_can_end(generator, serve_grpc):
         (lambda call: call.reply(trailers=[("a", "b")]), "bad_response", "without a gRPC status"),
         (lambda call: call.reply(MESSAGE[:-1]), "bad_response", "one whole message"),
         (lambda call: call.reply(b""), "bad_response", "one whole message"),
+        (lambda call: call.reply(bytes(5)), "bad_response", "the answer is empty"),
         (lambda call: call.reset(ErrorCodes.INTERNAL_ERROR), "connection_lost", "reset: INTERNAL_ERROR"),
         (lambda call: call.reply(), "ok", None),
         (lambda call: call.hang_up(), "connection_lost", "closed the connection"),
     ]
     server = serve_grpc(lambda call, number: endings[number][0](call))
-    requests = run(generator, [cameras(server.url, headers={"X-Api-Key": "hunter2-key"})]).requests
+    requests = run(generator, [cameras(server.url, fps=11, headers={"X-Api-Key": "hunter2-key"})]).requests
 
     assert list(requests.outcome) == [outcome for _, outcome, _ in endings]
+    assert list(requests.status[:4]) == [200, 401, 500, 503]
     assert all(said in error for error, (*_, said) in zip(requests.error, endings, strict=True) if said)
     assert len({call.connection for call in server.calls}) == 1
     expected = {
@@ -52,6 +57,23 @@ def test_each_way_that_a_call_can_end(generator, serve_grpc):
         "x-api-key": "hunter2-key",
     }
     assert expected.items() <= server.calls[0].headers.items()
+
+
+def test_a_code_that_stands_for_503_or_429_fails_over_as_they_do(generator, serve_grpc):
+    def refusing(code):
+        return serve_grpc(lambda call, _: call.refuse([*HEADERS, ("grpc-status", code)])).url
+
+    standby, jobs = serve_grpc(lambda call, _: call.reply()), []
+    for name, code in {"unavailable": "14", "exhausted": "8", "invalid": "3"}.items():
+        spare = cameras(standby.url, f"{name} spare", fps=2)
+        second_half = Diversion(((0.5, 9.0),), spare, CopyRule(15.0, replaces=True))
+        jobs.append(replace(cameras(refusing(code), name, fps=2), diversions=(second_half,)))
+    result = run(generator, jobs)
+
+    assert list(result.of("unavailable").status) == [503, 200]
+    assert list(result.of("exhausted").status) == [429, 200]
+    assert list(result.of("invalid").status) == [400, 400]
+    assert len(standby.calls) == 2
 
 
 def test_no_call_queues_behind_the_servers_stream_limit(generator, serve_grpc):

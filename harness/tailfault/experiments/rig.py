@@ -32,13 +32,7 @@ _MISADDRESSED = {
     404: "check the url and the model",
     405: "check the url and the method",
     422: "check the model and the request's settings",
-}
-_GRPC_AS_HTTP = {
-    "gRPC INVALID_ARGUMENT": 400,
-    "gRPC UNAUTHENTICATED": 401,
-    "gRPC PERMISSION_DENIED": 403,
-    "gRPC NOT_FOUND": 404,
-    "gRPC UNIMPLEMENTED": 404,
+    501: "check the url and the protocol",
 }
 
 
@@ -244,9 +238,8 @@ def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     target = shown_target(call)
     if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
         raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
-    status = _GRPC_AS_HTTP.get(str(trial.message).partition(":")[0], trial.status)
-    if trial.outcome is Outcome.HTTP_ERROR and status in _MISADDRESSED and not trial.notes:
-        complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[status]}"
+    if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
+        complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
         stage = () if name == workload else ("stages", name.rpartition("/")[2])
         raise plan.scenario.document.error(complaint, *(elsewhere or ("workloads", workload, *stage, "url")))
     said = str(trial.message).rstrip(".")

@@ -8,23 +8,24 @@ from tailfault.loadgen.chat_stream import Verdict
 from tailfault.protobuf import PREFIX_BYTES
 from tailfault.records import Outcome
 
+# Each code's name, and the HTTP status that google.rpc.Code gives for it.
 _STATUSES = {
-    b"1": "CANCELLED",
-    b"2": "UNKNOWN",
-    b"3": "INVALID_ARGUMENT",
-    b"4": "DEADLINE_EXCEEDED",
-    b"5": "NOT_FOUND",
-    b"6": "ALREADY_EXISTS",
-    b"7": "PERMISSION_DENIED",
-    b"8": "RESOURCE_EXHAUSTED",
-    b"9": "FAILED_PRECONDITION",
-    b"10": "ABORTED",
-    b"11": "OUT_OF_RANGE",
-    b"12": "UNIMPLEMENTED",
-    b"13": "INTERNAL",
-    b"14": "UNAVAILABLE",
-    b"15": "DATA_LOSS",
-    b"16": "UNAUTHENTICATED",
+    b"1": ("CANCELLED", 499),
+    b"2": ("UNKNOWN", 500),
+    b"3": ("INVALID_ARGUMENT", 400),
+    b"4": ("DEADLINE_EXCEEDED", 504),
+    b"5": ("NOT_FOUND", 404),
+    b"6": ("ALREADY_EXISTS", 409),
+    b"7": ("PERMISSION_DENIED", 403),
+    b"8": ("RESOURCE_EXHAUSTED", 429),
+    b"9": ("FAILED_PRECONDITION", 400),
+    b"10": ("ABORTED", 409),
+    b"11": ("OUT_OF_RANGE", 400),
+    b"12": ("UNIMPLEMENTED", 501),
+    b"13": ("INTERNAL", 500),
+    b"14": ("UNAVAILABLE", 503),
+    b"15": ("DATA_LOSS", 500),
+    b"16": ("UNAUTHENTICATED", 401),
 }
 
 
@@ -36,6 +37,9 @@ class GrpcAnswer:
 
     @property
     def http_status(self) -> int | None:
+        """What a failed call's code stands for, since its HTTP status is 200 whatever happened."""
+        if failure := self._failure:
+            return failure[1]
         status = self._headers.get(b":status", b"")
         return int(status) if len(status) == 3 and status.isdigit() else None
 
@@ -53,15 +57,22 @@ class GrpcAnswer:
         self._data_bytes += len(data)
 
     def verdict_at_end(self) -> Verdict:
-        status = self._headers.get(b"grpc-status")
-        if status not in (None, b"0"):
-            name = _STATUSES.get(status) or f"status {status.decode(errors='replace')}"
+        if failure := self._failure:
             said = unquote(self._headers.get(b"grpc-message", b""))
-            return Verdict(Outcome.HTTP_ERROR, f"gRPC {name}" + (f": {said}" if said else ""))
+            return Verdict(Outcome.HTTP_ERROR, f"gRPC {failure[0]}" + (f": {said}" if said else ""))
         if self.http_status != 200:
             return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.http_status}")
-        if status is None:
+        if b"grpc-status" not in self._headers:
             return Verdict(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
         if self._data_bytes != PREFIX_BYTES + int.from_bytes(self._prefix[1:]):
             return Verdict(Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message")
+        if self._data_bytes == PREFIX_BYTES:
+            return Verdict(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
         return Verdict(Outcome.OK)
+
+    @property
+    def _failure(self) -> tuple[str, int] | None:
+        code = self._headers.get(b"grpc-status", b"0")
+        if code == b"0":
+            return None
+        return _STATUSES.get(code) or (f"status {code.decode(errors='replace')}", 500)
