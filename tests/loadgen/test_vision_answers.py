@@ -1,6 +1,7 @@
 import pytest
 
 from tailfault.loadgen.answer import Answer
+from tailfault.loadgen.body_check import BodyCheck
 from tailfault.records import Outcome
 
 
@@ -15,7 +16,7 @@ from tailfault.records import Outcome
 def test_real_vision_servers_answers_at_every_split(shared, capture, verdict):
     raw = (shared / f"wire/{capture}.response.raw").read_bytes()
     for split in range(1, len(raw)):
-        answer = Answer("POST", frozenset({200}), None)
+        answer = Answer("POST", frozenset({200}), None, BodyCheck(needs_result=True))
         answer.feed(raw[:split], 0.0)
         assert answer.verdict is None
         answer.feed(raw[split:], 0.0)

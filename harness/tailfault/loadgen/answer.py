@@ -1,8 +1,9 @@
-"""Judges one HTTP answer as its bytes arrive, keeping almost none of them. It reads no clock or socket."""
+"""Judges one HTTP answer as its bytes arrive, keeping only those it needs. It reads no clock or socket."""
 
 import httptools
 
-from tailfault.loadgen import server_time
+from tailfault.loadgen import body_check, server_time
+from tailfault.loadgen.body_check import BodyCheck
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import complaint_in
 from tailfault.records import Outcome
@@ -19,6 +20,8 @@ class Answer:
     __slots__ = (
         "_at_s",
         "_body",
+        "_check",
+        "_content_headers",
         "_framed",
         "_headless",
         "_parser",
@@ -34,7 +37,9 @@ class Answer:
         "verdict",
     )
 
-    def __init__(self, method: str, statuses: frozenset[int], stream: ChatStream | None) -> None:
+    def __init__(
+        self, method: str, statuses: frozenset[int], stream: ChatStream | None, check: BodyCheck | None = None
+    ) -> None:
         self.stream = stream
         self.status: int | None = None
         self.received = 0
@@ -51,13 +56,15 @@ class Answer:
         self._headless = method == "HEAD"
         self._framed = False
         self._reports: dict[bytes, bytes] = {}
-        self._body = b""
+        self._check = None if stream or self._headless else check
+        self._content_headers: dict[bytes, bytes] = {}
+        self._body = bytearray()
         self._at_s = 0.0
         self._parser = httptools.HttpResponseParser(self)
 
     @property
     def body(self) -> bytes:
-        return self._body
+        return bytes(self._body)
 
     def feed(self, received: bytes, at_s: float) -> None:
         self._at_s = at_s
@@ -106,6 +113,8 @@ class Answer:
         name = name.lower()
         if name == b"content-length" or (name == b"transfer-encoding" and b"chunked" in value.lower()):
             self._framed = True
+        elif name in body_check.HEADERS:
+            self._content_headers[name] = value
         elif name in server_time.HEADERS:
             reports = self._reports
             reports[name] = reports[name] + b"," + value if name in reports else value
@@ -128,8 +137,10 @@ class Answer:
             stream.feed(body, self._at_s)
             if stream.events:
                 return
-        if len(self._body) < self.kept_bytes:
-            self._body += body[: self.kept_bytes]
+        if len(self._body) < self.kept_bytes or (
+            self._check and self._check.needs_all(self._body, self._content_headers)
+        ):
+            self._body += body
 
     def on_message_complete(self) -> None:
         if self.status is not None and self.verdict is None:
@@ -138,8 +149,9 @@ class Answer:
 
     def _judge(self) -> Verdict:
         if self.status not in self._statuses:
-            said = complaint_in(self._body).strip()
+            said = complaint_in(self.body[:_KEPT_BYTES]).strip()
             return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
-        if self.stream is None:
-            return _OK
-        return self.stream.verdict_at_end(self._body)
+        if self.stream:
+            return self.stream.verdict_at_end(self.body)
+        problem = self._check and self._check.problem_with(self.body, self.status, self._content_headers)
+        return Verdict(Outcome.BAD_RESPONSE, problem) if problem else _OK

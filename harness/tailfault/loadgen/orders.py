@@ -97,8 +97,17 @@ def _call_order(job: Job, script: Script) -> Message:
         # Sets these prompts apart from an earlier run's. Workers that share an order share its prefixes.
         "salt": secrets.randbits(32),
         "statuses": traffic.statuses,
+        "body_check": _body_check(traffic),
         "script": script.to_message(),
     }
+
+
+def _body_check(traffic: Traffic) -> Message | None:
+    """The fields of a `BodyCheck`."""
+    expected = traffic.expect_body
+    if expected is None or expected.ignore:
+        return None
+    return expected.model_dump(exclude_none=True, exclude={"ignore"}) | {"needs_result": traffic.needs_result}
 
 
 def _tls_terms(envelope: Envelope) -> str | None:

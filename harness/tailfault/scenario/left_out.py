@@ -10,7 +10,7 @@ from typing import Any
 from tailfault.scenario.document import Document, Keys
 from tailfault.workloads.secrets import REMOVED, json_secrets
 
-_BODIES = ("body", "extra_body")
+_BODIES = ("body", "extra_body", "expect_body")
 _COLLECTIONS = ("headers", "start", "stop", "exec")
 
 

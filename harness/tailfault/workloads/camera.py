@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 import numpy as np
@@ -12,7 +12,9 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from tailfault.extras import needing
 from tailfault.protobuf import MODEL_INFER
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, SettingError
+from tailfault.workloads import secrets
 from tailfault.workloads.arrivals import arrive, check_volume, random_stream
+from tailfault.workloads.expect_body import ExpectBody
 from tailfault.workloads.frame_requests import FrameRequests, Protocol
 from tailfault.workloads.frames import MAX_FRAMES_BYTES, Frames, generate_frames, read_frames, render_frames
 from tailfault.workloads.renderings import (
@@ -59,6 +61,7 @@ class Camera(Workload):
     shape: tuple[Annotated[int, whole_number(1, MAX_SIDE)], ...] | None = None
     layout: Layout | None = None
     memory: Bytes = MAX_FRAMES_BYTES
+    expect_body: ExpectBody | None = None
 
     def rates(self, load: float) -> Rates:
         return Rates(self.cameras * self.fps, self._cameras_at(load) * self.fps)
@@ -105,7 +108,15 @@ class Camera(Workload):
             script=FixedScript(messages, column(choice)),
             preflight=FixedScript((max(messages, key=len),), column([0])),
             timeout_s=self.timeout,
+            expect_body=self.expect_body or ExpectBody(),
+            needs_result=True,
         )
+
+    def redacted(self) -> dict[str, Any]:
+        saved = super().redacted()
+        if self.expect_body:
+            saved["expect_body"] = secrets.json_without_secrets(saved["expect_body"])
+        return saved
 
     def _cameras_at(self, load: float) -> int:
         return max(1, math.floor(self.cameras * load + 0.5))
@@ -212,6 +223,12 @@ class Camera(Workload):
     def _leaves_the_boundary_to_us(self) -> Self:
         if self.protocol == "multipart" and "content-type" in map(str.lower, self.headers):
             raise SettingError("Content-Type names each multipart body's boundary; leave it out", "headers")
+        return self
+
+    @model_validator(mode="after")
+    def _expects_a_body_only_over_http(self) -> Self:
+        if self.protocol == "grpc" and self.expect_body:
+            raise SettingError("is for answers over HTTP, and not for `protocol: grpc`", "expect_body")
         return self
 
     @model_validator(mode="after")

@@ -35,11 +35,12 @@ class FrameRequests:
 
     def _json(self, frame: bytes) -> bytes:
         data = b'["%b"]' % base64.b64encode(frame) if self.datatype == "BYTES" else frame
-        return self._request("application/json", self._inputs(b'"data":' + data))
+        return self._request("application/json", b"{%b}" % self._inputs(b'"data":' + data))
 
     def _binary(self, frame: bytes) -> bytes:
         data = len(frame).to_bytes(4, "little") + frame if self.datatype == "BYTES" else frame
-        header = self._inputs(b'"parameters":{"binary_data_size":%d}' % len(data))
+        size = b'"parameters":{"binary_data_size":%d}' % len(data)
+        header = b'{%b,"parameters":{"binary_data_output":true}}' % self._inputs(size)
         extra = b"Inference-Header-Content-Length: %d\r\n" % len(header)
         return self._request("application/octet-stream", header + data, extra)
 
@@ -75,7 +76,7 @@ class FrameRequests:
     def _inputs(self, last_member: bytes) -> bytes:
         tensor = {"name": self.input_name, "shape": self.shape, "datatype": self.datatype}
         members = json.dumps(tensor, separators=(",", ":"))[1:-1].encode()
-        return b'{"inputs":[{%b,%b}]}' % (members, last_member)
+        return b'"inputs":[{%b,%b}]' % (members, last_member)
 
     def _request(self, content_type: str, body: bytes, extra: bytes = b"") -> bytes:
         if b"\r\ncontent-type:" not in self.head.lower():  # the user's own header wins

@@ -10,9 +10,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tailfault.settings import InputPath
+from tailfault.settings import InputPath, SettingError
 from tailfault.workloads import secrets
 from tailfault.workloads.arrivals import Arrivals, random_stream
+from tailfault.workloads.expect_body import ExpectBody
 from tailfault.workloads.files import InputFile
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript, with_body
@@ -31,6 +32,7 @@ class Http(Rhythmic):
     body: Any = Field(default=None, repr=False)
     body_file: InputPath | None = None
     expect: tuple[Annotated[int, whole_number(200, 599)], ...] | None = None
+    expect_body: ExpectBody | None = None
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         beats = self.beats(name, load, grid, random_stream(seed, name))
@@ -61,14 +63,15 @@ class Http(Rhythmic):
             preflight=FixedScript((message,), column([0])),
             timeout_s=self.timeout,
             statuses=self.expect or Traffic.statuses,
+            expect_body=self.expect_body or ExpectBody(),
         )
 
     def redacted(self) -> dict[str, Any]:
         saved = super().redacted()
         if self.path:
             saved["path"] = secrets.url_without_secrets(self.path)
-        if self.body is not None:
-            saved["body"] = secrets.json_without_secrets(saved["body"])
+        for key in saved.keys() & {"body", "expect_body"}:
+            saved[key] = secrets.json_without_secrets(saved[key])
         return saved
 
     def _content(self, body: Any) -> tuple[bytes, str | None]:
@@ -121,4 +124,6 @@ class Http(Rhythmic):
             raise ValueError("has both `body` and `body_file`; keep one")
         if self.path and self._own_path:
             raise ValueError("has a `path` and a `url` with a path of its own; keep one")
+        if self.method == "HEAD" and self.expect_body and self.expect_body.names_content:
+            raise SettingError("can't be met, since the answer to HEAD has no body; use GET", "expect_body")
         return self

@@ -6,7 +6,7 @@ puts the value in its place, escaped for that place, so an answer can't alter a 
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -61,15 +61,22 @@ def _reference(found: re.Match[bytes]) -> str:
     return bytes.fromhex((found[2] or found[4]).decode()).decode()
 
 
-def _looked_up(reference: str, sources: Mapping[str, Any]) -> Any:
-    source, *path = reference.split(".")
-    value = sources[source]
+def field_at(value: Any, path: Sequence[str]) -> Any:
+    """What the keys and positions lead to in parsed JSON. Raises LookupError."""
     try:
         for key in path:
             value = value[int(key)] if isinstance(value, list) else value[key]
-    except (KeyError, IndexError, TypeError, ValueError):
-        raise Unfilled(f'the answer of {source} has no "{".".join(path)}"') from None
+    except (TypeError, ValueError):
+        raise LookupError from None
     return value
+
+
+def _looked_up(reference: str, sources: Mapping[str, Any]) -> Any:
+    source, *path = reference.split(".")
+    try:
+        return field_at(sources[source], path)
+    except LookupError:
+        raise Unfilled(f'the answer of {source} has no "{".".join(path)}"') from None
 
 
 def _as_text(value: Any) -> str:

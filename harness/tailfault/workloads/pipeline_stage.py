@@ -13,7 +13,7 @@ from tailfault.workloads.traffic import Grid, Traffic
 from tailfault.workloads.workload import Text, Workload, whole_number
 
 _OF_THE_WHOLE = {*(Rhythmic.model_fields.keys() - Workload.model_fields.keys()), "deadline", "kind"}
-_OF_A_REQUEST = ("method", "body", "body_file", "expect")
+_OF_A_REQUEST = ("method", "body", "body_file", "expect", "expect_body")
 _OF_A_CHAT = ("model", "max_tokens")
 
 

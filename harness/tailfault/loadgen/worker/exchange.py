@@ -6,6 +6,7 @@ from math import nan
 from typing import Any, Protocol, Self
 
 from tailfault.loadgen.answer import Answer
+from tailfault.loadgen.body_check import BodyCheck
 from tailfault.loadgen.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.complaints import presentable
 from tailfault.loadgen.tcp_info import UNREAD
@@ -35,6 +36,7 @@ class Order:
     secrets: tuple[str, ...]
     whole_answer: str | None = None
     salt: int = 0
+    body_check: BodyCheck | None = None
 
     @classmethod
     def from_message(cls, job: dict[str, Any]) -> Self:
@@ -48,6 +50,7 @@ class Order:
             secrets=tuple(job["secrets"]),
             whole_answer=job["whole_answer"],
             salt=job["salt"],
+            body_check=None if job["body_check"] is None else BodyCheck(**job["body_check"]),
         )
 
 
@@ -101,7 +104,7 @@ class Exchange:
         self.sent = 0
         if order.whole_answer:
             stream = WholeCompletion(embeds=order.whole_answer == "embedding")
-        self.answer = Answer(order.method, order.statuses, stream)
+        self.answer = Answer(order.method, order.statuses, stream, order.body_check)
         self.carrier: Carrier | None = None
         self.outcome = Outcome.INTERRUPTED
         self.message: str | None = None

@@ -47,7 +47,7 @@ def in_our_own_words(outcome: Outcome, status: int | None, message: str | None) 
     return {
         Outcome.HTTP_ERROR: f"HTTP {status}",
         Outcome.STREAM_ERROR: "the stream carried an error",
-        Outcome.BAD_RESPONSE: "the answer could not be read",
+        Outcome.BAD_RESPONSE: str(message).partition(": ")[0],
     }.get(outcome, message)
 
 
