@@ -3,7 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from rich.console import Console
 
+from tailfault.cli.live import LiveView
 from tailfault.experiments.progress import Meter, Pace
 from tailfault.experiments.pulses import Pulses, Reach
 from tailfault.experiments.recent import by_workload
@@ -22,6 +24,11 @@ workloads:
 schedule: {duration: 20s}
 abort_if: [{workload: api, failed: 20%, latency: {p50: 100ms}, over: 1s}]
 """
+AFTER_A_FAULT = """
+workloads: {api: {kind: http, rate: 2/s}}
+faults: {far: {kind: delay, link: wan}}
+schedule: {duration: 20s, washout: 0s, timeline: [{fault: far, at: 5s, for: 5s}]}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +40,8 @@ def plan(tmp_path_factory):
 
 def ended(now_s, workload, latency_ms, outcome="ok", **more):
     count = len(latency_ms)
-    columns = {"workload": [workload] * count, "outcome": [outcome] * count, "latency_ms": latency_ms, **more}
+    columns = {"workload": [workload] * count, "outcome": [outcome] * count, "latency_ms": latency_ms}
+    columns |= {"due_s": [now_s] * count, **more}
     return by_workload(now_s, conform(pa.table(columns), REQUESTS))
 
 
@@ -46,10 +54,35 @@ def test_the_meter_shows_the_last_two_seconds_and_all_failures(plan):
     assert meter.progress(4).paces == {"api": Pace(100, 198, False, 3), "chat": Pace(0.5, 40, False, 0)}
 
 
+def test_unsent_requests_are_neither_failed_nor_slow(plan):
+    meter = Meter(plan)
+    meter.add(3, ended(3, "api", [5.0] * 4))
+    meter.add(3, ended(3, "api", [900.0] * 6, "not_sent"))
+
+    assert meter.progress(3).paces["api"] == Pace(2, 5, False, failed_so_far=0, unsent_so_far=6)
+
+
+def test_a_control_window_is_not_shown_with_the_tail_of_the_fault_before_it(tmp_path):
+    (tmp_path / "scenario.yaml").write_text(AFTER_A_FAULT)
+    meter, screen = Meter(make_plan(load_scenario(tmp_path / "scenario.yaml"), 1)), Console(record=True)
+    view = LiveView(screen, yes=True)
+
+    meter.add(10.5, ended(10.5, "api", [820.0] * 2, due_s=[9.5] * 2))
+    view.show(meter.progress(10.5))
+    meter.add(11.5, ended(11.5, "api", [12.0] * 2, due_s=[11.4] * 2))
+    view.show(meter.progress(11.5))
+
+    assert [line.partition("left, ")[2] for line in screen.export_text().splitlines()] == [
+        "control | api 1/s, p99 820 ms (earlier windows), 0 failed so far",
+        "control | api 2/s, p99 12 ms, 0 failed so far",
+    ]
+
+
 @pytest.mark.parametrize(
     ("latency_ms", "outcome", "reason", "by_s"),
     [
         (10, "ok", None, None),
+        (10, "not_sent", None, None),
         (10, "http_error", "requests of api failed in 1 s", 5.4),
         (300, "ok", "requests of api took over 100ms in 1 s", 6.3),
         (None, "never", "requests of api took over 100ms in 1 s", 6.3),

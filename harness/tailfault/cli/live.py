@@ -74,7 +74,13 @@ class LiveView:
     def _cells(self, name: str, pace: Pace) -> tuple[str, str, str]:
         tail = "failing" if pace.censored else "-" if pace.p99_ms is None else f"{pace.p99_ms:,.0f} ms"
         metric = "TTFT p99" if name in self._streams else "p99"
-        return f"{pace.per_second:,.0f}/s", f"{metric} {tail}", f"{pace.failed_so_far:,} failed"
+        whose = " (earlier windows)" if pace.earlier else ""
+        unsent = f" and {pace.unsent_so_far:,} unsent" if pace.unsent_so_far else ""
+        return (
+            f"{pace.per_second:,.0f}/s",
+            f"{metric} {tail}{whose}",
+            f"{pace.failed_so_far:,} failed{unsent} so far",
+        )
 
 
 def _where(progress: Progress) -> str:

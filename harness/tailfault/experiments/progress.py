@@ -22,6 +22,9 @@ class Pace(NamedTuple):
     p99_ms: float | None
     censored: bool
     failed_so_far: int
+    unsent_so_far: int = 0
+    earlier: bool = False
+    """No request of the present phase has ended yet, so the p99 is of requests from before it."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +54,26 @@ class Meter:
         self._plan = plan
         self._recent = Recent(RECENT_S)
         self._failed: Counter[str] = Counter()
+        self._unsent: Counter[str] = Counter()
 
     def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
         self._recent.add(now_s, ended)
-        self._failed.update({name: int((~each.ok).sum()) for name, each in ended.items()})
+        for name, each in ended.items():
+            self._failed[name] += int((~each.ok & ~each.unsent).sum())
+            self._unsent[name] += int(each.unsent.sum())
 
     def progress(self, now_s: float) -> Progress:
         schedule = self._plan.schedule
         begun = [window for window in schedule.windows if window.start_s <= now_s]
+        edges_s = [edge_s for each in begun for edge_s in (each.start_s, each.end_s, each.washout_end_s)]
+        since_s = max((edge_s for edge_s in edges_s if edge_s <= now_s), default=0.0)
         return Progress(
             elapsed_s=max(now_s, 0.0),
             left_s=max(schedule.grid.duration_s - now_s, 0.0),
             block=begun[-1].block if begun else None,
             blocks=schedule.settings.blocks,
             phase=self._phase(now_s),
-            paces={name: self._pace(name, min(max(now_s, 0.1), RECENT_S)) for name in self._plan.workloads},
+            paces={name: self._pace(name, now_s, since_s) for name in self._plan.workloads},
         )
 
     def _phase(self, now_s: float) -> str:
@@ -77,13 +85,16 @@ class Meter:
             return "warm-up" if now_s < schedule.grid.warmup_s else CONTROL
         return " + ".join(window.condition for window in current if now_s < window.end_s) or "washout"
 
-    def _pace(self, name: str, span_s: float) -> Pace:
-        recent = self._recent.of(name)
-        count = len(recent.ok)
-        if not count:
-            return Pace(0.0, None, False, self._failed[name])
+    def _pace(self, name: str, now_s: float, since_s: float) -> Pace:
+        recent, so_far = self._recent.of(name), (self._failed[name], self._unsent[name])
+        sent = ~recent.unsent
+        if not sent.any():
+            return Pace(0.0, None, False, *so_far)
+        own = sent & (recent.due_s >= since_s)
         times_ms = recent.ttft_ms if self._plan.workloads[name].streams else recent.latency_ms
-        rank = math.ceil(count * 99 / 100) - 1
-        p99_ms = float(np.partition(np.where(recent.ok, times_ms, np.inf), rank)[rank])
+        shown_ms = np.where(recent.ok, times_ms, np.inf)[own if own.any() else sent]
+        rank = math.ceil(len(shown_ms) * 99 / 100) - 1
+        p99_ms = float(np.partition(shown_ms, rank)[rank])
         censored = not math.isfinite(p99_ms)
-        return Pace(count / span_s, None if censored else p99_ms, censored, self._failed[name])
+        per_second = int(sent.sum()) / min(max(now_s, 0.1), RECENT_S)
+        return Pace(per_second, None if censored else p99_ms, censored, *so_far, earlier=not own.any())

@@ -21,11 +21,13 @@ class Ended(NamedTuple):
     came_s: NDArray[np.float64]
     due_s: NDArray[np.float64]
     ok: NDArray[np.bool_]
+    unsent: NDArray[np.bool_]
+    """The generator never sent it, so it says nothing of the service."""
     latency_ms: NDArray[np.float64]
     ttft_ms: NDArray[np.float64]
 
 
-_NONE = Ended(np.empty(0), np.empty(0), np.empty(0, bool), np.empty(0), np.empty(0))
+_NONE = Ended(np.empty(0), np.empty(0), np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0))
 
 
 def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
@@ -33,9 +35,12 @@ def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
         return {}
     names = requests["workload"].combine_chunks().dictionary_encode()
     numbers = names.indices.to_numpy()
-    ok = pc.equal(requests["outcome"], pa.scalar(Outcome.OK.value)).to_numpy()
+    ok, unsent = (
+        pc.equal(requests["outcome"], pa.scalar(outcome.value)).to_numpy()
+        for outcome in (Outcome.OK, Outcome.NOT_SENT)
+    )
     due_s, latency_ms, ttft_ms = (requests[name].to_numpy() for name in ("due_s", "latency_ms", "ttft_ms"))
-    every = Ended(np.full(len(ok), now_s), due_s, ok, latency_ms, ttft_ms)
+    every = Ended(np.full(len(ok), now_s), due_s, ok, unsent, latency_ms, ttft_ms)
     return {
         name: Ended._make(column[numbers == number] for column in every)
         for number, name in enumerate(names.dictionary.to_pylist())

@@ -41,7 +41,7 @@ class Tripwire:
         return None
 
     def _breaches(self, limit: AbortLimit, name: str, records: Ended, now_s: float) -> Iterator[str]:
-        just_ended = records.came_s > now_s - limit.over
+        just_ended = (records.came_s > now_s - limit.over) & ~records.unsent
         ended, failed = np.count_nonzero(just_ended), np.count_nonzero(just_ended & ~records.ok)
         if limit.failed is not None and ended >= _LEAST_REQUESTS and failed > limit.failed * ended:
             yield f"{failed:,} of {ended:,} requests of {name} failed"
@@ -52,7 +52,8 @@ class Tripwire:
             else:  # one that is still waiting counts as slow, so a hang is noticed before its timeout
                 end_s = now_s - limit_s - _IN_TRANSIT_S
                 first, stop = np.searchsorted(traffic.due_s, [end_s - limit.over, end_s])
-                due, judged = stop - first, (records.due_s >= end_s - limit.over) & (records.due_s < end_s)
+                judged = (records.due_s >= end_s - limit.over) & (records.due_s < end_s)
+                due = stop - first - np.count_nonzero(judged & records.unsent)
             slow = due - np.count_nonzero(judged & records.ok & (records.latency_ms <= limit_s * 1e3))
             if due >= _LEAST_REQUESTS and slow > (1 - float(percentile[1:]) / 100) * due:
                 yield f"{slow:,} of {due:,} requests of {name} took over {units.DURATION.format(limit_s)}"
