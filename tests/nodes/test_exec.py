@@ -84,6 +84,17 @@ def test_a_failed_start_says_why(prefix, python, complaint):
     assert complaint in refusal(opened(prefix, python))
 
 
+@pytest.mark.parametrize("wrappers", [8, 800])
+def test_a_missing_python_is_named_at_the_end_of_a_long_complaint(wrappers):
+    cause = 'exec: "python3": executable file not found in PATH'
+    line = "error executing command in container: " * wrappers + cause
+
+    said = refusal(opened(after(f"echo '{line}' >&2; echo command terminated >&2; exit 1"), "python3"))
+
+    assert "python3 was not found" in said and cause in said and "name one as the node's `python`" in said
+    assert len(said) < 1000
+
+
 def test_a_command_that_never_answers_is_ended():
     started = []
 

@@ -18,6 +18,14 @@ from tailfault.errors import EnvironmentFailure, reason
 
 Message = dict[str, Any]
 
+_EACH_END = 300
+
+
+def quoted(line: bytes) -> str:
+    """A line that a process wrote, for a message. A long one keeps both ends, since its cause comes last."""
+    text = line.decode(errors="replace").strip()
+    return text if len(text) <= 2 * _EACH_END else f"{text[:_EACH_END]} ... {text[-_EACH_END:]}"
+
 
 class Process(Protocol):
     """The part of `subprocess.Popen` that a remote process can offer too."""
@@ -153,8 +161,8 @@ class Child:
                 self._complain(line)
 
     def _complain(self, line: bytes) -> None:
-        if line.strip():
-            self._complaints.append(line[:300].decode(errors="replace").strip())
+        if text := quoted(line):
+            self._complaints.append(text)
 
     def _write_messages(self) -> None:
         assert self.process.stdin is not None

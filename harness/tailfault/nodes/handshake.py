@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tailfault.nodes import bootstrap
-from tailfault.nodes.child import Message, Process
+from tailfault.nodes.child import Message, Process, quoted
 from tailfault.nodes.deadline import Result, within
 
 _MARK = bootstrap.MARK.encode()
@@ -98,7 +98,7 @@ class Handshake:
                 self._note(line)
 
     def _note(self, line: bytes) -> None:
-        if text := line[:300].decode(errors="replace").replace(">>> ", "").strip():
+        if text := quoted(line.replace(b">>> ", b"")):
             self._noise.append(text)
 
     def _in_time(self, work: Callable[[], Result]) -> Result:
