@@ -68,6 +68,20 @@ def assert_little_is_missing(folder, struck_s):
     assert len(answered) >= 20 * (struck_s - MOST_MISSING_S)
 
 
+def test_a_command_that_fails_ends_the_run_with_its_last_words(tailfault, monkeypatch):
+    monkeypatch.setenv("OF_THE_NODE", "hunter2-variable")
+    start = 'TOKEN=hunter2-own; echo "no GPU for $TOKEN or $OF_THE_NODE" >&2; exit 1'
+    failing = {"slow": {"kind": "command", "link": "wan", "start": start}}
+
+    assert tailfault.run(with_a_fault(faults=failing)) == 4
+
+    reason = tailfault.summary["ending"]["reason"]
+    assert reason.startswith("the fault slow failed on ") and reason in tailfault.output
+    assert reason.endswith("`start` ended with status 1: no GPU for REDACTED or $OF_THE_NODE")
+    assert len(tailfault.requests) < 600  # its window holds 1,190
+    assert not [path for path in tailfault.out.iterdir() if b"hunter2" in path.read_bytes()]
+
+
 def test_a_disk_that_fills_mid_run(tailfault, site, disk):
     tailfault.out = disk.root / "run"
     controller, began = under_way(tailfault, site)

@@ -143,9 +143,14 @@ def test_a_command_runs_in_its_window_and_nothing_of_it_stays(router, tmp_path):
     assert log.read_text() == "start\nstop\n"
 
 
-def test_a_command_that_fails_is_not_confirmed_and_a_missing_one_is_refused(router):
+def test_a_command_that_fails_is_not_confirmed_and_a_missing_one_is_refused(router, tmp_path):
     played = router.play({"kind": "command", "start": "exit 3"}, window_s=0.5)
-    assert "`start` ended with status 3" in played.delivery.problem
+    assert played.delivery.problem.endswith("`start` ended with status 3")
+
+    fails_once = 'if mkdir "$0"; then seq 200000 >&2; exit 2; fi'
+    chatty = {"kind": "command", "start": "true", "stop": ["sh", "-c", fails_once, str(tmp_path / "once")]}
+    problem = router.play(chatty, window_s=0.2).delivery.problem
+    assert problem.endswith("`stop` ended with status 2: 199998; 199999; 200000")
 
     with pytest.raises(EnvironmentFailure, match='no program "no-such-trainer"'):
         router.play({"kind": "command", "start": ["no-such-trainer"]})

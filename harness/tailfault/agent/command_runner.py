@@ -8,9 +8,11 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import select
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 from typing import IO
@@ -24,6 +26,42 @@ STOP_PATIENCE_S = 30.0
 
 _TAG = "TAILFAULT_COMMAND"
 _TERM_PATIENCE_S = 2.0
+_KEPT_BYTES = 2000
+_QUOTED_LINES = 3
+_SHORTEST_HIDDEN = 6
+
+
+class _ErrorStream:
+    """The end of what the commands write to their standard error. It is read at once, so none has to wait."""
+
+    def __init__(self) -> None:
+        self._reader, self.writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        self._kept = b""
+        self._turn = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def take(self) -> str:
+        """The last lines since the last call. Any variable may hold a secret, so its name stands for it."""
+        with self._turn:
+            self._read()
+            kept, self._kept = self._kept, b""
+        text = kept.decode(errors="replace")
+        if len(kept) == _KEPT_BYTES:  # its first word was cut, and may be the rest of a secret
+            text = " ".join(text.split(None, 1)[1:])
+        for name, value in sorted(os.environ.items(), key=lambda each: -len(each[1])):
+            if len(value) >= _SHORTEST_HIDDEN:
+                text = text.replace(value, f"${name}")
+        return "; ".join([line.strip() for line in text.splitlines() if line.strip()][-_QUOTED_LINES:])
+
+    def _listen(self) -> None:
+        while select.select([self._reader], [], []):
+            with self._turn:
+                self._read()
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._kept = (self._kept + os.read(self._reader, 1 << 20))[-_KEPT_BYTES:]
 
 
 class CommandRunner(Work):
@@ -35,32 +73,50 @@ class CommandRunner(Work):
         self._marker = Path(marker) if marker else None
         self._lock: IO[str] | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._errors = _ErrorStream()
 
     def run(self) -> None:
+        self._errors.take()
         if self._marker:
             self._lock = self._marker.open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self._process = _spawn(self._start, {_TAG: self._tag})
+        self._process = _spawn(self._start, self._tag, self._errors.writer)
+
+    def check(self) -> None:
+        """Raises if `start` has failed."""
+        if self._process and (status := self._process.poll()):
+            raise self._explained(f"`start` ended with status {status}")
 
     def halt(self) -> Message:
+        try:
+            self.check()
+        finally:
+            self._halt()
+        return {}
+
+    def _halt(self) -> None:
         process, self._process = self._process, None
         if process is None:
-            return {}
-        status = process.poll()
-        _wind_down(self._stop, self._tag, process)
+            return
+        self._errors.take()
+        try:
+            _wind_down(self._stop, self._tag, process, self._errors.writer)
+        except ChangeError as error:
+            raise self._explained(str(error)) from error
         if self._marker and self._lock:
             self._marker.unlink()
             self._lock.close()
-        if status:
-            raise ChangeError(f"`start` ended with status {status}")
-        return {}
+
+    def _explained(self, what: str) -> ChangeError:
+        said = self._errors.take()
+        return ChangeError(f"{what}: {said}" if said else what)
 
     def advance(self) -> None:
         pass
 
     def finish(self) -> None:
         with contextlib.suppress(ChangeError):  # the marker stays, so the journal tries again and says so
-            self.halt()
+            self._halt()
 
 
 def finish_abandoned(stop: list[str], tag: str, marker: Path) -> None:
@@ -68,13 +124,13 @@ def finish_abandoned(stop: list[str], tag: str, marker: Path) -> None:
     with contextlib.suppress(FileNotFoundError), marker.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if marker.exists():
-            _wind_down(stop, tag, None)
+            _wind_down(stop, tag, None, subprocess.DEVNULL)
             marker.unlink()
 
 
-def _wind_down(stop: list[str], tag: str, started: subprocess.Popen[bytes] | None) -> None:
+def _wind_down(stop: list[str], tag: str, started: subprocess.Popen[bytes] | None, errors: int) -> None:
     try:
-        status = _spawn(stop, {_TAG: tag}).wait(STOP_PATIENCE_S) if stop else 0
+        status = _spawn(stop, tag, errors).wait(STOP_PATIENCE_S) if stop else 0
     except subprocess.TimeoutExpired:
         raise ChangeError(f"`stop` did not end within {STOP_PATIENCE_S:g} s") from None
     except OSError as error:
@@ -98,11 +154,11 @@ def _end_all(tag: str, started: subprocess.Popen[bytes] | None) -> None:
         started.wait()
 
 
-def _spawn(command: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+def _spawn(command: list[str], tag: str, errors: int) -> subprocess.Popen[bytes]:
     nowhere = subprocess.DEVNULL
-    environment = {**os.environ, **variables}
+    environment = {**os.environ, _TAG: tag}
     return subprocess.Popen(
-        command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment, start_new_session=True
+        command, stdin=nowhere, stdout=nowhere, stderr=errors, env=environment, start_new_session=True
     )
 
 

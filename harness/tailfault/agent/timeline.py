@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tailfault.agent.changes import Step
 from tailfault.agent.lines import Message
 from tailfault.agent.network import KERNEL_ERRORS
-from tailfault.agent.switches.switch import Switch
+from tailfault.agent.switches.switch import FatalChangeError, Switch
 
 _SAME_INSTANT_S = 1e-6
 _NOTICE_S = 0.3
@@ -50,19 +50,21 @@ class Timeline:
         self._zero = zero
         self._edges = deque(_edges(steps, switches))
         self._progress: dict[int, _Progress] = {}
+        self._alarms: list[Message] = []
 
     def next_edge(self) -> float | None:
         return self._zero + self._edges[0].at_s if self._edges else None
 
     def play(self) -> list[Message]:
-        """Does what is due, and returns the reports of the steps that are over."""
+        """Does what is due. Returns word of any fatal error, and the reports of the steps that are over."""
         if self._edges and self._edges[0].at_s <= self._now_s():
             self._flip_together()
         for step in self._on():
             self._try(step, self._switches[step.number].keep_time)
         reports = self._reports()
         self._give_notice()
-        return reports
+        alarms, self._alarms = self._alarms, []
+        return [*alarms, *reports]
 
     def trigger(self, number: int) -> None:
         """A word that comes too late for its step does nothing."""
@@ -158,6 +160,8 @@ class Timeline:
             return action(*arguments)
         except KERNEL_ERRORS as error:
             self._progress[step.number].problems.append(str(error))
+            if isinstance(error, FatalChangeError):
+                self._alarms.append({"type": "fatal", "number": step.number, "problem": str(error)})
             return None
 
     def _now_s(self) -> float:

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from tailfault.agent.changes import Change, PortChange
+from tailfault.agent.changes import Change, Command, PortChange
 from tailfault.nodes.child import Message
 from tailfault.scenario.plan import PlannedStep
 from tailfault.store.model import Delivery
+from tailfault.workloads.secrets import output_without_secrets
 
 _LATE_S = 0.1
 _LATE_SHARE = 0.25
@@ -44,6 +45,10 @@ class Deliveries:
             packets={name: self._packets(reports, calls) for name, calls in self._workloads.items()},
         )
 
+    def failure(self, alarm: Message) -> str:
+        """An agent's word of a fatal error, as the reason why the run ends."""
+        return f"the fault {self._steps[alarm['number']].step.fault} failed {self._problem(alarm)}"
+
     def _packets(self, reports: Sequence[Message], calls: Sequence[str]) -> int:
         """Two changes at one port see the same packets, so only the one that saw more counts."""
         seen: dict[object, Counter[type[Change]]] = defaultdict(Counter)
@@ -56,7 +61,8 @@ class Deliveries:
     def _problem(self, report: Message) -> str | None:
         node, _, step = self._steps[report["number"]]
         if report["problem"]:
-            return f"on {node}, {report['problem']}"
+            words = (*step.change.start, *step.change.stop) if isinstance(step.change, Command) else ()
+            return f"on {node}, {output_without_secrets(report['problem'], words)}"
         late_s = max(report["began_s"] - step.start_s, report["ended_s"] - step.end_s)
         if late_s > max(_LATE_S, _LATE_SHARE * (step.end_s - step.start_s)):
             return f"on {node}, it was switched {late_s * 1e3:.0f} ms late"

@@ -51,6 +51,8 @@ class Injector:
         self._lease_s = LEASE_S
         self.survey = Survey(lab.topology, self._agents)
         self.notes: list[str] = []
+        self.failed_fault: str | None = None
+        """Why a fault can't be played any more, such as a command that has failed. `poll` sets it."""
         # Outside a lab of our own, only an agent can tell a node's addresses, its clock, and which
         # connections carry our control traffic.
         hosts = (lab.topology.generators, *workers, lab.topology.services)
@@ -220,6 +222,8 @@ class Injector:
             for message in messages:
                 if message["type"] == "step" and (delivery := self._deliveries.add(message)):
                     deliveries.append(delivery)
+                elif message["type"] == "fatal":
+                    self.failed_fault = self.failed_fault or self._deliveries.failure(message)
                 elif message["type"] == "samples":
                     samples += sampling.samples_in(message, name, self._zero + agent.clock_offset_s)
             loss = self._loss_of(name, messages) if name in self._watches else None

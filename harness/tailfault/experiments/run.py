@@ -139,7 +139,7 @@ class _Play:
         now_s = self._now_s()
         silence = self._pulses.hear(now_s, from_services)
         harvest = self._harvest()
-        if failure := failure or harvest.failure or silence:
+        if failure := failure or rig.injector.failed_fault or harvest.failure or silence:
             raise EnvironmentFailure(failure)
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s

@@ -84,6 +84,14 @@ def command_without_secrets(words: Sequence[str]) -> list[str]:
     return _IN_A_COMMAND.sub(rf"\g<name>{REMOVED}", "\0".join(words)).split("\0") if words else []
 
 
+def output_without_secrets(output: str, words: Sequence[str]) -> str:
+    """What a command wrote, without the secrets among its own words, nor anything that looks like one."""
+    own = (found[0][len(found["name"]) :].strip("\"'") for found in _IN_A_COMMAND.finditer("\0".join(words)))
+    for secret in sorted(filter(None, own), key=len, reverse=True):
+        output = output.replace(secret, REMOVED)
+    return command_without_secrets([output])[0]
+
+
 def with_variables(value: Any, where: str, taken: list[str]) -> Any:
     """JSON or text with each `${NAME}` in capitals filled from the environment, and added to `taken`."""
 

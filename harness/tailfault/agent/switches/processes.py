@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tailfault.agent.changes import ChangeError, Command, Spin
 from tailfault.agent.command_runner import STOP_PATIENCE_S
 from tailfault.agent.journal import journal_folder
-from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.switches.switch import FatalChangeError, Site, Switch
 from tailfault.agent.undo import Undo, plan_undo, stop_command
 
 _LEAST_OF_A_CORE = 0.1
@@ -62,6 +62,11 @@ class CommandSwitch(Switch[Command]):
         if was_busy:
             raise ChangeError("its last `stop` was still running; lengthen the washout")
 
+    def keep_time(self) -> None:
+        if not self._runner.is_busy():
+            self._hear_runner()
+            self._runner.tell("check")
+
     def release(self) -> None:
         self._runner.tell("halt")
 
@@ -69,5 +74,11 @@ class CommandSwitch(Switch[Command]):
         return self._runner.is_busy()
 
     def take_counts(self) -> Counter[str]:
-        self._runner.wait()
+        self._hear_runner()
         return Counter()
+
+    def _hear_runner(self) -> None:
+        try:
+            self._runner.wait()
+        except ChangeError as error:
+            raise FatalChangeError(str(error)) from error

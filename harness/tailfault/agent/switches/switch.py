@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from tailfault.agent import matches
-from tailfault.agent.changes import Change, Port, PortChange, Selector, Step
+from tailfault.agent.changes import Change, ChangeError, Port, PortChange, Selector, Step
 from tailfault.agent.helper import Helper
 from tailfault.agent.network import Network
 from tailfault.agent.nftables import Hook, Tables
@@ -20,6 +20,10 @@ ChangeType = TypeVar("ChangeType", bound=Change)
 PortChangeType = TypeVar("PortChangeType", bound=PortChange)
 
 _FIRST_TABLE = 0x7000_0000
+
+
+class FatalChangeError(ChangeError):
+    """No later window can be trusted either, so the controller hears of it at once."""
 
 
 @dataclass
