@@ -23,6 +23,9 @@ OWN_FIELDS = ("model", "messages", "prompt", "input", "stream", "max_tokens", "m
 """The parts of a body that the workload writes."""
 
 _PROMPT_KEYS = ("prompt", "turns", "text", "question", "input", "text_input")
+_SYSTEM_KEYS = ("system", "system_prompt")
+_PART_KEYS = (*_SYSTEM_KEYS, "instruction", "context", "question", "input")
+"""Data sets such as Alpaca, Dolly and OpenOrca keep a prompt in parts."""
 _CONVERSATION_KEYS = ("conversations", "conversation", "messages")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
@@ -149,13 +152,35 @@ def _dialogue_in(record: object, skipped: Counter[str]) -> Dialogue:
             return _batch_request(fields["body"])
         for key in _CONVERSATION_KEYS:
             if isinstance(fields.get(key), list):
-                return _conversation(_messages(fields[key]), skipped)
-        record = next((fields[key] for key in _PROMPT_KEYS if key in fields), None)
+                system = [Message("system", _sendable(text)) for text in _parts(fields, _SYSTEM_KEYS)]
+                messages = _messages(fields[key])
+                return _conversation([each for each in system if each not in messages] + messages, skipped)
+        record = _prompts_in(fields)
     prompts: list[Any] = record if isinstance(record, list) else [record]
     if not prompts or not all(isinstance(prompt, str) and prompt.strip() for prompt in prompts):
-        keys = ", ".join((*_PROMPT_KEYS, *_CONVERSATION_KEYS))
+        keys = ", ".join((*_PROMPT_KEYS, "instruction", *_CONVERSATION_KEYS))
         raise _Unusable(f"this record has no prompt; put its text under one of {keys}")
     return Dialogue(tuple(Turn(_sendable(prompt)) for prompt in prompts))
+
+
+def _prompts_in(fields: dict[str, Any]) -> list[Any]:
+    """The first is joined from all of the record's parts, unless it already has them written into it."""
+    key = next((key for key in (*_PROMPT_KEYS, "instruction") if fields.get(key)), None)
+    if key is None:
+        return []
+    first, *later = fields[key] if isinstance(fields[key], list) else [fields[key]]
+    if isinstance(first, str):
+        parts = _parts(fields | {key: first}, _PART_KEYS)
+        if key not in _PART_KEYS:
+            parts = [*(part for part in parts if part not in first), first]
+        first = "\n\n".join(dict.fromkeys(parts))
+    return [first, *later]
+
+
+def _parts(fields: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
+    values = (fields.get(key) for key in keys)
+    texts = (text for value in values for text in (value if isinstance(value, list) else [value]))
+    return [text for text in texts if isinstance(text, str) and text.strip()]
 
 
 def _conversation(messages: list[Message], skipped: Counter[str]) -> Dialogue:
