@@ -193,6 +193,12 @@ class Once(HttpUser):
         raise StopUser
 """
 
+STAYING = """
+class Stays(HttpUser):
+    wait_time = lambda user: 0.1
+    tasks = [lambda user: user.client.get("/")]
+"""
+
 
 def run_users(generator, *described, **settings):
     jobs = [users_job(*described, **settings)]
@@ -223,7 +229,14 @@ def test_only_chosen_events_count_and_a_run_that_all_users_leave_fails(generator
     url = serve(lambda call: call.reply()).url
     result = run_users(generator, tmp_path, LEAVING, 20, url=url, users=2, count_only=["TTFT"])
     assert list(result.requests.latency_ms.round(3)) == [7, 7]
-    assert "all its users had stopped" in result.harvests[-1].failure
+    assert "users had stopped" in result.harvests[-1].failure
+
+
+@pytest.mark.parametrize(("fixed_count", "failure"), [(0, "1 of its 2 users had stopped"), (1, "")])
+def test_a_load_that_users_have_left_is_not_played_on(generator, serve, tmp_path, fixed_count, failure):
+    source = f"{LEAVING}    fixed_count = {fixed_count}\n{STAYING}"
+    result = run_users(generator, tmp_path, source, url=serve(lambda call: call.reply()).url, users=2)
+    assert (result.harvests[-1].failure or "").partition(": ")[2].partition(" after")[0] == failure
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ _PULSE_S = 0.01
 _BATCH_S = 0.125
 _MOST_NOTICES = 5
 _FAREWELL_S = 2.0
+_LEAST_SHARE_OF_USERS = 0.9
 
 
 class Run:
@@ -65,9 +66,13 @@ class Run:
         self._recorder.is_open = True
         self._runner.start(self._order["users"], self._order["spawn_rate"])
         spawning: Any = self._runner.spawning_greenlet
-        self._keep_records(zero + duration_s, lambda: spawning.ready() and not self._runner.user_greenlets)
+        self._keep_records(zero + duration_s, lambda: spawning.ready() and self._is_deserted())
         ended_s = time.monotonic() - zero
         deserted = ended_s < duration_s and not self._stopped
+        users, left = self._order["users"], len(self._runner.user_greenlets)
+        gone = f"{users - left} of its {users} users" if left else "all its users"
+        if left < users and spawning.ready() and not (deserted or self._stopped):
+            self._pipe.send({"type": "notice", "text": f"{self._order['name']}: {gone} stopped early."})
         # Each user may finish its task, so that a request under the last fault gets its true outcome.
         # We give up on them before the runner would, which kills them without a word.
         patience_s = self._order["timeout_s"] + 2 * _BATCH_S
@@ -82,12 +87,18 @@ class Run:
         gevent.spawn(self._bid_farewell, stopping).join(_FAREWELL_S)
         if deserted:
             reason = (
-                f"all its users had stopped after {ended_s:.1f} s of {duration_s:g} s, as by StopUser or an"
+                f"{gone} had stopped after {ended_s:.1f} s of {duration_s:g} s, as by StopUser or an"
                 " error in on_start; keep them running to the end"
             )
             self._pipe.send({"type": "error", "message": reason})
         else:
             self._report(settled_s, last=True)
+
+    def _is_deserted(self) -> bool:
+        """A lighter load would pass for the one asked for. A user with a `fixed_count` may have one job."""
+        users, left = self._order["users"], len(self._runner.user_greenlets)
+        fixed = sum(user.fixed_count for user in self._environment.user_classes)
+        return not left or left < _LEAST_SHARE_OF_USERS * (users - fixed)
 
     def _keep_records(self, until: float, is_done: Callable[[], bool]) -> None:
         next_batch = 0.0
