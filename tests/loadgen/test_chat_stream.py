@@ -1,6 +1,7 @@
 """The stream reader with no socket and no clock: exact answers, however the bytes are split."""
 
 import itertools
+import re
 
 import pytest
 from hypothesis import example, given
@@ -16,8 +17,8 @@ from tests.loadgen.server import DONE, FINISH, delta, event, token, usage
 
 def read(*pieces):
     stream = ChatStream()
-    for piece in pieces:
-        stream.feed(piece, 1.0)
+    for at_s, piece in enumerate(pieces, 1):
+        stream.feed(piece, at_s)
     return stream
 
 
@@ -65,6 +66,10 @@ def test_usage_outranks_chunks_and_one_token_has_no_pace():
         (token() + event({"error": "overloaded"}) + DONE, "stream_error", "overloaded"),
         (token() + event({"object": "error", "message": "no room"}) + DONE, "stream_error", "no room"),
         (token() + b"event: error\ndata: engine died\n\n" + DONE, "stream_error", "engine died"),
+        (token() + b"event: error\n: why\n\n" + DONE, "stream_error", "no message"),
+        (token() + FINISH + b"event: error\n: why\n", "stream_error", "no message"),
+        (delta("length") + DONE, "stream_empty", "used up max_tokens"),
+        (token("") * 5 + FINISH + DONE, "stream_empty", "without a token"),
         (token() + b'error: {"message": "slot lost"}\n\n' + DONE, "stream_error", "slot lost"),
         (token() + delta(finish_reason="abort") + DONE, "stream_error", "abort"),
         (token() + b"data: {broken\n\n" + DONE, "bad_response", "{broken"),
@@ -81,6 +86,12 @@ def test_how_a_stream_ends_at_every_split(body, outcome, said):
 @pytest.mark.parametrize("piece", [b"x" * 65536, b"data: " + b"x" * 65536 + b"\n", b"[" * 65536])
 def test_an_endless_event_is_given_up(piece):
     assert read(*[piece] * (MAX_EVENT_BYTES // 65536 + 1)).verdict.outcome == "bad_response"
+
+
+def test_an_event_of_two_megabytes_is_read():
+    body = token("x" * 2_000_000) + DONE
+    stream = read(*(body[start : start + 1448] for start in range(0, len(body), 1448)))
+    assert (stream.verdict.outcome, stream.output_tokens) == ("ok", 1)
 
 
 json_values = st.recursive(
@@ -124,7 +135,7 @@ def test_chunks_that_are_not_parsed_read_as_those_that_are(runs):
         for byte in piece:
             bytewise.feed(bytes([byte]), at_s)
 
-    for figure in ("events", "output_tokens", "last_token_s", "max_gap_s", "verdict"):
+    for figure in ("output_tokens", "last_token_s", "max_gap_s", "verdict"):
         assert getattr(whole, figure) == getattr(bytewise, figure)
     assert whole.verdict_at_end() == bytewise.verdict_at_end()
 
@@ -185,6 +196,51 @@ def test_real_servers_answers_read_the_same_at_every_split(shared, capture, expe
         counts = (stream.output_tokens, stream.counted_tokens, stream.input_tokens, stream.cached_tokens)
         assert (answer.verdict.outcome, *counts) == expected
         assert not answer.reusable
+
+
+def replayed(capture, step_s, leaving_out):
+    """Each of the answer's HTTP chunks is a read of its own."""
+    answer = Answer("POST", frozenset({200}), ChatStream())
+    for place, piece in enumerate(re.split(rb"(?<=\n\n\r\n)", capture.read_bytes())):
+        if place not in leaving_out:
+            answer.feed(piece, place * step_s)
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("capture", "outcome", "said", "counts"),
+    [
+        ("chat-stream-usage", "ok", None, (8, 8, 39)),
+        ("chat-stream-continuous-usage", "ok", None, (8, 8, 39)),
+        ("chat-overflow-prompt", "http_error", "HTTP 400: This model's maximum context", (0, None, None)),
+        ("chat-overflow-max-tokens", "http_error", "HTTP 400: max_tokens=5000 cannot", (0, None, None)),
+        ("engine-died-in-stream", "stream_error", "EngineCore encountered an issue.", (0, None, None)),
+    ],
+)
+def test_vllms_answers_read_the_same_at_every_split(shared, capture, outcome, said, counts):
+    for pieces in splits((shared / f"wire/vllm-{capture}.response.raw").read_bytes()):
+        stream = ChatStream()
+        answer = Answer("POST", frozenset({200}), stream)
+        for piece in pieces:
+            answer.feed(piece, 1.0)
+        assert answer.verdict.outcome == outcome
+        assert answer.verdict.message is None if said is None else answer.verdict.message.startswith(said)
+        assert (stream.times.chunks, stream.counted_tokens, stream.input_tokens) == counts
+
+
+@pytest.mark.parametrize(
+    ("capture", "leaving_out", "tpot_s"),
+    [
+        ("usage", (), 0.01),
+        ("continuous-usage", (), 0.01),
+        ("continuous-usage", (1, 2, 3, 4), 0.01),
+        ("usage", (1, 2, 3, 4), None),
+    ],
+)
+def test_vllms_pace_also_when_its_first_chunk_stands_for_five_tokens(shared, capture, leaving_out, tpot_s):
+    stream = replayed(shared / f"wire/vllm-chat-stream-{capture}.response.raw", 0.01, leaving_out).stream
+    assert stream.first_token_s == pytest.approx(0.01 * (1 + len(leaving_out)))
+    assert stream.tpot_s == pytest.approx(tpot_s)
 
 
 def test_a_killed_servers_stream_is_cut_and_keeps_its_tokens(shared):

@@ -2,7 +2,7 @@
 
 import codecs
 
-MAX_EVENT_BYTES = 1_000_000
+MAX_EVENT_BYTES = 16_000_000
 
 Event = tuple[bytes, bytes]
 """Its type, which is empty unless the server names one, and its data."""
@@ -18,7 +18,7 @@ class EventReader:
     __slots__ = ("_after_return", "_data", "_first_line", "_partial", "_size", "_type")
 
     def __init__(self) -> None:
-        self._partial = b""
+        self._partial = bytearray()
         self._after_return = False
         self._first_line = True
         self._type = b""
@@ -30,12 +30,21 @@ class EventReader:
         """Whether the same bytes would give the same events now as at any other such point."""
         return not (self._partial or self._data or self._type or self._after_return or self._first_line)
 
+    @property
+    def is_in_error(self) -> bool:
+        """Whether an error event has begun and not ended."""
+        return self._type == b"error"
+
     def feed(self, received: bytes) -> list[Event]:
         """The events that these bytes complete. One that the stream never completes is never given."""
         if self._after_return or b"\r" in received:
             received = self._with_line_feeds(received)
-        lines = (self._partial + received).split(b"\n")
-        self._partial = lines.pop()
+        lines = received.split(b"\n")
+        unfinished = lines.pop()
+        if lines and self._partial:
+            lines[0] = bytes(self._partial) + lines[0]
+            self._partial.clear()
+        self._partial += unfinished
         if self._first_line and lines:
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             self._first_line = False
@@ -45,7 +54,8 @@ class EventReader:
             if line:
                 self._take_field(line)
                 continue
-            if self._data:
+            # The standard drops an event with no data, but an error is one even with nothing to say.
+            if self._data or self.is_in_error:
                 events.append((self._type, b"\n".join(self._data)))
                 self._data.clear()
             self._type = b""

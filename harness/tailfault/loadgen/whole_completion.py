@@ -20,6 +20,11 @@ class WholeCompletion(ChatStream):
         super().__init__()
         self._embeds = embeds
         self._body = bytearray()
+        self._has_token = False
+
+    @property
+    def ran_out_unseen(self) -> bool:
+        return super().ran_out_unseen and not self._has_token
 
     def feed(self, received: bytes, at_s: float) -> None:
         self._body += received
@@ -33,7 +38,7 @@ class WholeCompletion(ChatStream):
         except (ValueError, RecursionError, AttributeError, TypeError):
             problem = f"the answer is not in OpenAI's format: {complaint_in(body)}"
         # The output tokens of something without events are recorded as unknown.
-        self.events = 1 if self.counted_tokens else 0
+        self.events = 1 if self.usage.output else 0
         return Verdict(Outcome.BAD_RESPONSE, problem) if problem else Verdict(Outcome.OK)
 
     def _problem_with(self, answer: Any, body: bytes) -> str | None:
@@ -44,11 +49,11 @@ class WholeCompletion(ChatStream):
         if self._embeds:
             vectors = [each.get("embedding") for each in answer.get("data") or ()]
             return None if vectors and all(vectors) else "the answer holds no embedding"
-        has_token = False
         for choice in answer.get("choices") or ():
             if (reason := choice.get("finish_reason")) in self.FAILED_FINISHES:
                 return f'the answer finished with the reason "{reason}"'
+            self._finish_reason = reason
             message = choice.get("message") or {}
-            has_token = has_token or bool(choice.get("text")) or any(map(message.get, _ANSWER_KEYS))
+            self._has_token |= bool(choice.get("text")) or any(map(message.get, _ANSWER_KEYS))
             self._keep(choice, message.get("content"))
-        return None if has_token else "the answer holds no token"
+        return None if self._has_token else self._with_cause("the answer holds no token")
