@@ -55,7 +55,10 @@ def _longer_run(seconds: int) -> Row:
 
 def _peaks_in_the_lab(seconds: int) -> dict[str, float]:
     """The delay comes on every other second, so the longer run has ten times the edges too."""
-    workloads = {"small": {"kind": "http", "rate": "1000/s"}, "chat": {"kind": "llm", "rate": "10/s"}}
+    workloads = {
+        "small": {"kind": "http", "rate": "1000/s"},
+        "chat": {"kind": "llm", "rate": "10/s", "max_tokens": 32},
+    }
     timeline = [{"fault": "slow", "at": f"{at}s", "for": "1s"} for at in range(1, seconds, 2)]
     lab = {
         "lab": "two-site",

@@ -21,9 +21,9 @@ workloads:
     # url: http://127.0.0.1:8080
   chat:
     kind: llm
-    rate: 35/s                 # the peak; or `trace: trace.csv`, to take it from a trace
-    max_tokens: 8
-    timeout: 5s
+    rate: 5/s                  # the peak; or `trace: trace.csv`, to take it from a trace
+    max_tokens: 256            # the simulated server streams that for about 4 s
+    timeout: 120s              # for the whole answer
     # prompts: prompts.jsonl
     # url: http://127.0.0.1:8000
     # model: my-model
@@ -39,9 +39,9 @@ faults:
   # flood: {kind: bulk_flood, link: wan, flows: 4}
 
 # Leave this out to have it fitted to the rates. More blocks find smaller effects.
-schedule: {blocks: 8, window: 1.5s, washout: 0.5s}
+schedule: {blocks: 8, window: 3s, washout: 1s, warmup: 5s}
 
 # Only SLOs fail a run. Without `during`, one must hold under every fault too.
 slos:
   - {workload: cameras, latency: {p95: 80ms, p99: 100ms}, deadline_misses: 1%, during: [control, slow]}
-  - {workload: chat, ttft: {p99: 250ms}, failed: 1%, during: [control, slow]}
+  - {workload: chat, ttft: {p95: 250ms}, tpot: {p95: 30ms}, failed: 2%, during: [control, slow]}

@@ -8,7 +8,7 @@ from tailfault.loadgen.complaints import complaint_in
 from tailfault.loadgen.preflight import context_note
 from tailfault.workloads.traffic import PromptSizes
 from tests.loadgen.driving import PreparedNode, job, run
-from tests.loadgen.server import DONE, FINISH, Call, token
+from tests.loadgen.server import DONE, FINISH, Call, delta, token, usage
 
 SIZES = PromptSizes("trace rows", np.array([500, 1500, 2000, 3000, 6000]), np.full(5, 100))
 
@@ -97,11 +97,55 @@ def test_llama_servers_refusal_is_understood(shared):
     )
 
 
+def test_vllms_lower_bound_is_not_taken_for_its_count(shared):
+    body = (shared / "wire/vllm-chat-overflow-prompt.response.raw").read_bytes().partition(b"\r\n\r\n")[2]
+    note = context_note(complaint_in(body), SIZES)
+    assert note.startswith("About 4 of the 5 trace rows won't fit the server's context of 1,024")
+
+
+def test_what_a_200_can_hide(serve, generator, tmp_path):
+    def counting(prompt_tokens, **more):
+        closing = usage(1, prompt_tokens=prompt_tokens, **more)
+        return lambda call: call.stream(token(), FINISH, closing, DONE)
+
+    spent = {"completion_tokens": 256, "completion_tokens_details": {"reasoning_tokens": 256}}
+    whole = {"choices": [{"message": {"content": ""}, "finish_reason": "length"}], "usage": spent}
+    (russian := tmp_path / "p.txt").write_text("\u043f\u0440\u0438\u0432\u0435\u0442 " * 500)
+    long = {"prompt_tokens": 4000, "prompt_spread": "0%"}
+    cases = {
+        "reasons": (lambda call: call.stream(delta("length"), usage(**spent), DONE), {}),
+        "reasons whole": (lambda call: call.reply(json.dumps(whole).encode()), {"stream": False}),
+        "truncates": (counting(2050), long),
+        "is told to": (counting(2050), long | {"extra_body": {"truncate_prompt_tokens": 2050}}),
+        "reads all": (counting(4030), long),
+        "counts its cache apart": (counting(130, prompt_tokens_details={"cached_tokens": 3900}), long),
+        "has long tokens": (counting(510), {"prompts": russian}),
+        "makes it up": (counting(10), long),
+        "buffers": (lambda call: call.stream(token() * 9 + FINISH + usage(9) + DONE), {}),
+    }
+    jobs = [job(name, kind="llm", url=serve(script).url, **own) for name, (script, own) in cases.items()]
+    found = generator.preflight(jobs)
+
+    assert [name for name, each in found.items() if each.mistake] == ["reasons", "reasons whole", "truncates"]
+    assert [name for name, each in found.items() if each.notes and not each.mistake] == list(cases)[-2:]
+    assert "raise `max_tokens`" in found["reasons"].mistake
+    assert "hides its reasoning" in found["reasons whole"].message
+    assert "read 2,050 tokens of a prompt of at least 4,001" in found["truncates"].mistake
+
+
+def test_a_run_against_a_server_that_truncates_is_refused(serve, tailfault):
+    server = serve(lambda call: call.stream(token(), FINISH, usage(1, prompt_tokens=128), DONE))
+    assert tailfault.run({"lab": "none", "workloads": {"chat": {"kind": "llm", "url": server.url}}}) == 2
+    assert "workloads.chat: the server read 128 tokens" in tailfault.output
+    assert len(server.calls) == 1
+
+
 @pytest.mark.parametrize(
     ("refusal", "opening"),
     [
         ("maximum context length is 2048 tokens: 6000 in the messages, 100 in the completion", "About 3 of"),
         ("request (12000 tokens) exceeds the available context size (2048 tokens)", "About 4 of"),
+        ("maximum context length is 2048 tokens: your prompt has at least 2049 input tokens", "About 2 of"),
         ("the prompt is too long", "At least 1 of"),
     ],
 )

@@ -130,6 +130,7 @@ def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, command, mon
     [
         {"kind": "http", "body_file": "body.json"},
         {"kind": "llm", "model": "m", "api_key_env": "KEY", "extra_body": {"auth": {"id": f"{SECRET}extra"}}},
+        {"kind": "llm", "extra_body": {"cb": f"https://u:{SECRET}one@host.invalid/x?token={SECRET}two"}},
     ],
     ids=lambda settings: settings["kind"],
 )

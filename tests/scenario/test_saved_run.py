@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -95,6 +96,42 @@ def test_a_secret_in_a_nodes_prefix_is_left_out_and_asked_for(tmp_path, monkeypa
     assert "sk-3" not in file.read_text()
     monkeypatch.setenv("TAILFAULT_LAB_NODES_POD_EXEC_5", "sk-3")
     assert list(open_scenario(file).scenario.lab.nodes["pod"].exec) == prefix
+
+
+def test_a_url_keeps_no_secret_wherever_it_stands(tmp_path, monkeypatch):
+    url = "https://u:sk-1@host.invalid/x?sig=sk-2"
+    stages = {"find": {"body": f"see {url}", "headers": {"Referer": url}}, "say": {"prompt": f"Read {url}"}}
+    workloads = {
+        "chat": {"kind": "llm", "model": url, "extra_body": {"cb": url}},
+        "rag": {"kind": "pipeline", "stages": stages},
+    }
+    folder, plan = saved_run(tmp_path, **workloads)
+
+    assert "sk-" not in plan.resolved_yaml()
+    assert all({"sk-1", "sk-2"} <= set(call.envelope.secrets) for _, call in plan.calls().values())
+    variables = left_out(open_scenario(folder, to_send=False).scenario.document.data).values()
+    assert len(variables) == 5
+    for variable in variables:
+        monkeypatch.setenv(variable, url)
+    assert open_scenario(folder).scenario.workloads["chat"].extra_body == {"cb": url}
+
+
+@pytest.mark.parametrize("within", ["", "scenario.yaml"])
+def test_a_saved_run_keeps_the_length_of_its_answers(tmp_path, within):
+    def lengths(path):
+        calls = make_plan(open_scenario(path / within).scenario, 5).calls().values()
+        return [int(re.search(rb'"max_tokens":(\d+)', call.script.request(0))[1]) for _, call in calls]
+
+    rag = {"kind": "pipeline", "stages": {"say": {"prompt": "hi"}}}
+    folder, plan = saved_run(
+        tmp_path, chat={"kind": "llm"}, log={"kind": "llm", "trace": "trace.csv"}, rag=rag
+    )
+    assert lengths(folder) == [256] * 3
+    assert {each.timeout_s for each in (*plan.traffic.values(), *plan.traffic["rag"].calls)} == {120}
+
+    saved = folder / "scenario.yaml"
+    saved.write_text(re.sub(r".*max_tokens: 256\n", "", saved.read_text()))
+    assert lengths(folder) == [32] * 3
 
 
 def test_two_secrets_never_share_a_variable():

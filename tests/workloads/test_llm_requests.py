@@ -45,19 +45,19 @@ def shared_words(first, second):
 @pytest.mark.parametrize(
     ("settings", "path", "text_key", "rest"),
     [
-        ({"stream": False}, "chat/completions", "messages", {"stream": False, "max_tokens": 32}),
+        ({"stream": False}, "chat/completions", "messages", {"stream": False, "max_tokens": 256}),
         (
             {"api": "completions", "extra_body": {"stream_options": None, "top_k": 1}},
             "completions",
             "prompt",
-            {"stream": True, "top_k": 1, "max_tokens": 32},
+            {"stream": True, "top_k": 1, "max_tokens": 256},
         ),
         ({"api": "embeddings"}, "embeddings", "input", {}),
         (
             {"stream": False, "max_tokens_field": "max_completion_tokens"},
             "chat/completions",
             "messages",
-            {"stream": False, "max_completion_tokens": 32},
+            {"stream": False, "max_completion_tokens": 256},
         ),
     ],
 )
@@ -236,3 +236,20 @@ def test_a_traces_sessions_grow_to_its_sizes(tmp_path):
 def test_prompts_that_are_all_shared_prefix_are_counted():
     traffic = plan("llm", prompt_tokens=10, shared_prefix=20)
     assert traffic.notes[0].startswith("65 of the 65 prompts are no longer than `shared_prefix`")
+
+
+@pytest.mark.parametrize(
+    ("record", "sent"),
+    [
+        ({"instruction": "Do", "input": "short", "output": "no"}, "Do\n\nshort"),
+        ({"instruction": "Do", "input": ""}, "Do"),
+        ({"instruction": "Sort a b", "input": "a b"}, "Sort a b\n\na b"),
+        ({"instruction": "Ask", "context": "Facts", "response": "no"}, "Ask\n\nFacts"),
+        ({"question": "Why?", "context": ["One", "Two"], "system_prompt": "Be"}, "Be\n\nOne\n\nTwo\n\nWhy?"),
+        ({"instruction": "Do", "input": "it", "text": "# Do # it"}, "# Do # it"),
+        ({"instruction": "Do", "text": "this"}, "Do\n\nthis"),
+        ({"system": "Be", "conversations": [{"from": "human", "value": "Hi"}]}, "Be"),
+    ],
+)
+def test_every_part_of_a_prompt_is_sent(jsonl, record, sent):
+    assert set(prompts_of(plan("llm", prompts=jsonl(record), prefix_reuse="all"))) == {sent}

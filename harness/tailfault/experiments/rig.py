@@ -238,10 +238,12 @@ def _judge(plan: Plan, name: str, trial: Preflight) -> list[str]:
     target = shown_target(call)
     if trial.outcome in _UNREACHABLE or trial.selector is None or trial.message == NEVER_CONNECTED:
         raise EnvironmentFailure(f"{name}: cannot reach {target}: {trial.message}; is the server running?")
+    place = ("workloads", workload, *(() if name == workload else ("stages", name.rpartition("/")[2])))
     if trial.outcome is Outcome.HTTP_ERROR and trial.status in _MISADDRESSED and not trial.notes:
         complaint = f"{target} refused the preflight request ({trial.message}); {_MISADDRESSED[trial.status]}"
-        stage = () if name == workload else ("stages", name.rpartition("/")[2])
-        raise plan.scenario.document.error(complaint, *(elsewhere or ("workloads", workload, *stage, "url")))
+        raise plan.scenario.document.error(complaint, *(elsewhere or (*place, "url")))
+    if trial.mistake:
+        raise plan.scenario.document.error(trial.mistake, *(elsewhere or place))
     said = str(trial.message).rstrip(".")
     failure = [] if trial.outcome is Outcome.OK else [f"The preflight request failed: {said}."]
     return [f"{name}: {note}" for note in (*failure, *trial.notes)]

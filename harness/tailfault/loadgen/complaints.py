@@ -3,7 +3,10 @@
 import json
 from collections.abc import Iterable
 
+from tailfault.workloads.secrets import REMOVED, text_without_secrets
+
 MAX_MESSAGE_CHARACTERS = 300
+_SEARCHED_CHARACTERS = 4000
 
 # Removing every "1" because some header holds one would garble messages and protect nothing.
 _SHORTEST_SECRET = 4
@@ -27,8 +30,8 @@ def presentable(message: str, secrets: Iterable[str]) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             in_json = json.dumps(secret)[1:-1]
             for spelling in (secret, in_json, in_json.replace("/", "\\/")):
-                message = message.replace(spelling, "REDACTED")
-    line = " ".join(message.split())
+                message = message.replace(spelling, REMOVED)
+    line = text_without_secrets(" ".join(message.split())[:_SEARCHED_CHARACTERS])
     if len(line) > MAX_MESSAGE_CHARACTERS:
         line = line[: MAX_MESSAGE_CHARACTERS - 3] + "..."
     return line if line.isprintable() else "".join(mark if mark.isprintable() else "?" for mark in line)

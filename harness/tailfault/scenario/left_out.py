@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from tailfault.scenario.document import Document, Keys
-from tailfault.workloads.secrets import REMOVED, json_secrets
+from tailfault.workloads.secrets import REMOVED, json_secrets, text_secrets
 
 _BODIES = ("body", "extra_body", "expect_body")
 _COLLECTIONS = ("headers", "start", "stop", "exec")
@@ -28,7 +28,7 @@ def left_out(data: Any) -> dict[Keys, str]:
     found: dict[Keys, str] = {}
 
     def note(keys: Keys, text: str) -> str:
-        if REMOVED in text and _can_hold_a_secret(keys):
+        if REMOVED in text and (_can_hold_a_secret(keys) or REMOVED in text_secrets(text)):
             variable = re.sub(r"[^A-Z0-9]+", "_", "_".join(map(str, ("tailfault", *keys))).upper())
             while variable in found.values():  # names may differ only in their punctuation
                 variable += "_"
@@ -52,7 +52,7 @@ def with_secrets(document: Document) -> tuple[Document, list[str]]:
 
 
 def _can_hold_a_secret(keys: Keys) -> bool:
-    """Elsewhere, as in a prompt, the word is the user's own."""
+    """Elsewhere, as in a prompt outside its URLs, the word is the user's own."""
     body = next((place for place, key in enumerate(keys) if place > 1 and key in _BODIES), None)
     if body is None:
         return keys[-1] in ("url", "path") or (len(keys) > 2 and keys[-2] in _COLLECTIONS)

@@ -19,13 +19,14 @@ from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
 from tailfault.scenario import cautions
 from tailfault.scenario.conditions import Condition
+from tailfault.scenario.left_out import with_texts
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Needs, Schedule, length_of, make_schedule
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.arrivals import MAX_REQUESTS
-from tailfault.workloads.secrets import command_without_secrets
+from tailfault.workloads.secrets import command_without_secrets, text_without_secrets
 from tailfault.workloads.traffic import Rates, Traffic
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ class Plan:
             "mitigations": {name: _written(each) for name, each in scenario.mitigations.items()},
             "schedule": _written(self.schedule.settings),
         }
+        resolved = with_texts(resolved, lambda _, text: text_without_secrets(text))
         yaml, text = YAML(), io.StringIO()
         yaml.dump(
             {key: resolved[key] for key in type(scenario.outline).model_fields if key in resolved}, text

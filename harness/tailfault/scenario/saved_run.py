@@ -4,9 +4,10 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailfault.errors import BadInput
 from tailfault.scenario.document import Document, Keys, read_document
@@ -16,6 +17,7 @@ from tailfault.scenario.plan import Plan
 from tailfault.scenario.scenario import Scenario, scenario_in
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest
+from tailfault.workloads.pipeline_stage import is_chat
 from tailfault.workloads.secrets import json_secrets
 
 COPIES = "inputs"
@@ -23,6 +25,7 @@ MOST_BYTES_COPIED = 16_000_000
 """Of all of a run's inputs together."""
 NO_COPIES = "TAILFAULT_NO_INPUT_COPIES"
 
+_UNSAVED_MAX_TOKENS = 32
 _COPIED = ("frames", "prompts", "trace", "series", "tokenizer", "requests", "rtt", "body_file")
 """Locustfiles and labs' files are where people write passwords, so they are never copied."""
 _PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
@@ -45,7 +48,9 @@ class Opened(NamedTuple):
 def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> Opened:
     """From a scenario file or a run folder. Unless `to_send`, a missing secret is only noted."""
     if not (_is_there(path) and path.is_dir()):
-        return _opened(read_document(path), path.stem, None, [], to_send)
+        document = read_document(path)
+        is_saved = path.name == SCENARIO and _is_there(path.with_name(MANIFEST))
+        return _opened(_with_answers_as_run(document) if is_saved else document, path.stem, None, [], to_send)
     if not (path / MANIFEST).is_file():
         raise BadInput(f"{path} is a folder with no {MANIFEST}; give a scenario file, or the folder of a run")
     from tailfault.store.reader import open_run
@@ -60,7 +65,24 @@ def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True)
     if not saved.settings:
         notes.append("That run saved no hashes of its inputs, so they cannot be checked.")
     document = _relocated(read_document(path / SCENARIO), path, saved.inputs, allow_changed, notes)
-    return _opened(document, saved.name, saved, notes, to_send)
+    return _opened(_with_answers_as_run(document), saved.name, saved, notes, to_send)
+
+
+def _with_answers_as_run(document: Document) -> Document:
+    """A run saves its answers' length wherever that matters. One that did not had 32 tokens for a default."""
+    data = deepcopy(document.data)
+    for workload in _entries(data, "workloads"):
+        if workload.get("kind") == "llm":
+            workload.setdefault("default_max_tokens", _UNSAVED_MAX_TOKENS)
+        for stage in filter(is_chat, _entries(workload, "stages")):
+            stage.setdefault("max_tokens", _UNSAVED_MAX_TOKENS)
+    return replace(document, data=data)
+
+
+def _entries(data: Any, section: str) -> list[dict[str, Any]]:
+    """The file has not been checked yet."""
+    entries = data.get(section) if isinstance(data, dict) else None
+    return [each for each in entries.values() if isinstance(each, dict)] if isinstance(entries, dict) else []
 
 
 def _opened(document: Document, name: str, saved: Manifest | None, notes: list[str], to_send: bool) -> Opened:

@@ -15,7 +15,6 @@ from tailfault.workloads.rhythm import Beats, Rows
 from tailfault.workloads.traffic import Counts, Grid, PromptSizes
 from tailfault.workloads.vocabulary import Vocabulary
 
-DEFAULT_MAX_TOKENS = 32
 DEFAULT_PROMPT_TOKENS = 256
 ALL_TURNS = 1000
 
@@ -34,6 +33,7 @@ class Wishes(NamedTuple):
     prompt_tokens: int | None
     prompt_spread: float
     max_tokens: int | None
+    default_max_tokens: int
     context_tokens: int | None
     template_tokens: int
     reuse: Reuse | None
@@ -188,7 +188,11 @@ class ChatPlanner:
 
     @property
     def _usual_output(self) -> int:
-        return 0 if self._wishes.api == "embeddings" else self._wishes.max_tokens or DEFAULT_MAX_TOKENS
+        return (
+            0
+            if self._wishes.api == "embeddings"
+            else self._wishes.max_tokens or self._wishes.default_max_tokens
+        )
 
     def _manner(self, added: int) -> Manner:
         wishes = self._wishes

@@ -87,7 +87,7 @@ class Destination(Aim):
     def in_words(self, otherwise: str) -> str:
         """`otherwise` is what to call it without a URL."""
         speeds = self._only_given(self.simulator) or {}
-        details = [f"model {self.model}"] if self.model else []
+        details = [f"model {secrets.text_without_secrets(self.model)}"] if self.model else []
         details += [f"{key} {value}" for key, value in speeds.items()]
         return (
             (self._shown_url(self.url) or otherwise)

@@ -21,13 +21,22 @@ from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, Requests
 from tailfault.workloads.traffic import Counts, Envelope, Grid, Traffic, column
 from tailfault.workloads.vocabulary import Vocabulary, read_vocabulary
-from tailfault.workloads.workload import MAX_BODY_BYTES, Text, as_json, whole_number
+from tailfault.workloads.workload import (
+    CHAT_TIMEOUT_S,
+    DEFAULT_MAX_TOKENS,
+    MAX_BODY_BYTES,
+    Text,
+    as_json,
+    whole_number,
+)
 
 DEFAULT_TURN_GAP_S = 5.0
 DEFAULT_SPREAD = 0.5
 DEFAULT_FRAME_BYTES = 12_000.0
 
 _PATHS = {"chat": "/chat/completions", "completions": "/completions", "embeddings": "/embeddings"}
+_ASKS_TO_TRUNCATE = "truncate_prompt_tokens"
+_LONGEST_TOKEN_BYTES = 12
 _MEASURED_REQUESTS = 500
 _MEASURED_BYTES = 200_000_000
 
@@ -36,7 +45,7 @@ Tokens = Annotated[int, whole_number(1, MAX_TOKENS)]
 
 class Llm(Rhythmic):
     kind: Literal["llm"] = "llm"
-    timeout: PositiveSeconds = 30.0
+    timeout: PositiveSeconds = CHAT_TIMEOUT_S
     model: Text = "default"
     api: Literal["chat", "completions", "embeddings"] = "chat"
     stream: bool | None = None
@@ -45,6 +54,7 @@ class Llm(Rhythmic):
     prompt_tokens: Tokens | None = None
     prompt_spread: Share | None = None
     max_tokens: Tokens | None = None
+    default_max_tokens: Tokens = DEFAULT_MAX_TOKENS
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     tokenizer: InputPath | None = None
     template_tokens: Annotated[int, whole_number(0, MAX_TOKENS)] | None = None
@@ -86,6 +96,7 @@ class Llm(Rhythmic):
             envelope=envelope,
             script=script,
             preflight=preflight,
+            preflight_tokens=0 if _ASKS_TO_TRUNCATE in (self.extra_body or ()) else _fewest_tokens(preflight),
             timeout_s=self.timeout,
             streams=self.streams,
             whole_answer=None if self.streams else whole_answer,
@@ -96,7 +107,13 @@ class Llm(Rhythmic):
         saved = super().redacted()
         if self.extra_body is not None:
             saved["extra_body"] = secrets.json_without_secrets(self.extra_body)
+        if self.max_tokens or self.api == "embeddings" or self._trace_sizes_answers:
+            del saved["default_max_tokens"]
         return saved
+
+    @property
+    def _trace_sizes_answers(self) -> bool:
+        return self.trace is not None and self._playback(self.trace).trace.output_tokens is not None
 
     @property
     def _images_each(self) -> int:
@@ -114,6 +131,7 @@ class Llm(Rhythmic):
             prompt_tokens=self.prompt_tokens,
             prompt_spread=DEFAULT_SPREAD if self.prompt_spread is None else self.prompt_spread,
             max_tokens=self.max_tokens,
+            default_max_tokens=self.default_max_tokens,
             context_tokens=self.context_tokens,
             template_tokens=template_tokens,
             reuse=self.prefix_reuse,
@@ -261,6 +279,15 @@ def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
     longest = int(np.argmax(chats.sizes.prompt_tokens))
     row = (chats.prompts.openers[longest], 0, chats.sizes.output_tokens[longest], 0, 0)
     return replace(script, requests=Requests(*(column([value]) for value in row)))
+
+
+def _fewest_tokens(preflight: ChatScript) -> int:
+    """A word is a token or more, whatever the tokenizer. Text without spaces goes by its length."""
+    body = json.loads(preflight.request(0).partition(b"\r\n\r\n")[2])
+    contents = [each["content"] for each in body.get("messages", ())] or [body.get("prompt") or body["input"]]
+    texts = (each if isinstance(each, str) else each[0]["text"] for each in contents)
+    words = " ".join(texts).split()
+    return max(len(words), len("".join(words).encode()) // _LONGEST_TOKEN_BYTES)
 
 
 def _mean_bytes(script: ChatScript, random: np.random.Generator) -> float:

@@ -13,12 +13,12 @@ from tailfault.records import call_name
 from tailfault.settings import InputPath, PositiveSeconds, SettingError
 from tailfault.workloads.arrivals import random_stream
 from tailfault.workloads.pipeline_placeholders import filled, sources_in
-from tailfault.workloads.pipeline_stage import PipelineStage
+from tailfault.workloads.pipeline_stage import PipelineStage, is_chat
 from tailfault.workloads.prompt_files import read_prompt_file
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Counts, Grid, Stage, Traffic, column
-from tailfault.workloads.workload import Workload
+from tailfault.workloads.workload import CHAT_TIMEOUT_S, Workload
 
 BUILT_IN = ("request", "copy", "prompt")
 MAX_STAGES = 20
@@ -98,6 +98,13 @@ class Pipeline(Rhythmic):
             if earlier in found:
                 found.update(self._after(earlier))
         return found
+
+    @model_validator(mode="before")
+    @classmethod
+    def _waits_for_its_chat(cls, given: Any) -> Any:
+        stages = given.get("stages") if isinstance(given, dict) else None
+        has_chat = isinstance(stages, dict) and any(map(is_chat, stages.values()))
+        return {"timeout": f"{CHAT_TIMEOUT_S:g}s", **given} if has_chat else given
 
     @model_validator(mode="after")
     def _is_a_chain(self) -> Self:

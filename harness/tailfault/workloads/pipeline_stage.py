@@ -10,7 +10,7 @@ from tailfault.workloads.http import Http
 from tailfault.workloads.pipeline_placeholders import PLACEHOLDER, marked, marked_json
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.traffic import Grid, Traffic
-from tailfault.workloads.workload import Text, Workload, whole_number
+from tailfault.workloads.workload import CHAT_TIMEOUT_S, DEFAULT_MAX_TOKENS, Text, Workload, whole_number
 
 _OF_THE_WHOLE = {*(Rhythmic.model_fields.keys() - Workload.model_fields.keys()), "deadline", "kind"}
 _OF_A_REQUEST = ("method", "body", "body_file", "expect", "expect_body")
@@ -60,7 +60,16 @@ class PipelineStage(Http):
         body = {"model": self.model or "default", "stream": True, "stream_options": {"include_usage": True}}
         base = self._own_path or "/v1"
         path = self.path or (f"{base}/chat/completions" if base.endswith("/v1") else None)
-        return {"body": {**body, "messages": [message], "max_tokens": self.max_tokens or 32}, "path": path}
+        return {"body": {**body, "messages": [message], "max_tokens": self.max_tokens}, "path": path}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_chats_defaults(cls, given: Any) -> Any:
+        if not is_chat(given):
+            return given
+        return {"timeout": f"{CHAT_TIMEOUT_S:g}s", **given} | (
+            {"max_tokens": DEFAULT_MAX_TOKENS} if given.get("max_tokens") is None else {}
+        )
 
     @model_validator(mode="after")
     def _is_one_call(self) -> Self:
@@ -77,6 +86,11 @@ class PipelineStage(Http):
         if self.streams and self.fan_out > 1:
             raise SettingError("a chat is the pipeline's one answer, so it can't fan out", "fan_out")
         return self
+
+
+def is_chat(written: object) -> bool:
+    """Of a stage that has not been checked yet."""
+    return isinstance(written, dict) and written.get("prompt") is not None
 
 
 def _texts(value: Any) -> list[str]:

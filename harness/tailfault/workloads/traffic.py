@@ -91,6 +91,8 @@ class Traffic:
     script: Script
     preflight: Script
     """A script of one request."""
+    preflight_tokens: int = 0
+    """The fewest that a server can count in that request's prompt, if it reads all of it."""
     timeout_s: float
     streams: bool = False
     whole_answer: Literal["completion", "embedding"] | None = None

@@ -19,6 +19,9 @@ __all__ = ["TOKEN", "Grid", "Rates", "Target", "Text", "Traffic", "Workload", "w
 TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 """What HTTP allows in the name of a method or a header."""
 
+DEFAULT_MAX_TOKENS = 256
+CHAT_TIMEOUT_S = 120.0
+"""A busy server takes half a minute over a healthy answer."""
 MAX_BODY_BYTES = 64_000_000
 SIMULATOR_URL = "http://simulator"
 
@@ -156,7 +159,7 @@ class Workload(Settings):
 
         port = url.port or _DEFAULT_PORTS[url.scheme]
         target = Target(url.scheme, host, port, secrets.url_without_secrets(url.geturl()))
-        hidden += secrets.query_secrets(url.geturl())
+        hidden += secrets.url_secrets(url.geturl()) + secrets.text_secrets(self.model_dump_json())
         certificates = read_certificates(self.ca_file, self.client_cert, self.client_key)
         return Envelope(target if self.url else None, method, head, tuple(hidden), certificates=certificates)
 

@@ -49,4 +49,4 @@ def rehearse(job: Message, routes: Mapping[str, Route], most_addresses: int) -> 
         waited_s += result["ttft_s"] or result["latency_s"]
     outcome = Outcome.BAD_RESPONSE if mistake else Outcome.OK
     whole = {"outcome": outcome, "message": mistake or "", "latency_s": waited_s, "ttft_s": None}
-    return {job["name"]: {**result, **whole, "address": None, "has_usage": True}, **results}
+    return {job["name"]: {**result, **whole, "address": None, "tokens": None}, **results}

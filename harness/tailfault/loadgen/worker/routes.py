@@ -53,7 +53,7 @@ def preflight(
     """Moves on to a host's next address only while the request has not left, so a server sees it once."""
     pool = route.pool
     if pool is None:
-        unknown = dict.fromkeys(("status", "ttft_s", "has_usage", "address", "source_ports"))
+        unknown = dict.fromkeys(("status", "ttft_s", "tokens", "address", "source_ports"))
         return {"outcome": Outcome.CONNECT_ERROR, "message": route.problem, "latency_s": 0.0, **unknown}
 
     failures = []
@@ -73,9 +73,20 @@ def preflight(
         "message": exchange.message,
         "latency_s": exchange.ended - exchange.due,
         "ttft_s": None if first_token is None else first_token - exchange.due,
-        "has_usage": bool(stream and stream.counted_tokens),
+        "tokens": stream and _tokens_of(stream),
         "address": pool.address[:2],
         "source_ports": (pool.ports.ports[0], pool.ports.ports[-1]) if pool.ports else None,
+    }
+
+
+def _tokens_of(stream: ChatStream) -> dict[str, Any]:
+    return {
+        "input": stream.input_tokens,
+        "cached": stream.cached_tokens,
+        "output": stream.counted_tokens,
+        "chunks": stream.times.chunks,
+        "has_pace": stream.tpot_s is not None,
+        "ran_out_unseen": stream.ran_out_unseen,
     }
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailfault.loadgen.complaints import presentable
-from tailfault.workloads.secrets import header_secrets, json_secrets, query_secrets
+from tailfault.workloads.secrets import header_secrets, json_secrets, url_secrets
 
 _QUERY = re.compile(r"\?[^\s'\")]+")
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
@@ -37,7 +37,7 @@ class Discretion:
                 self._remember(part for part in auth[1:] if isinstance(part, str))
         if isinstance(url, str) and "?" in url:
             with suppress(ValueError):
-                self._remember(query_secrets(url))
+                self._remember(url_secrets(url))
 
     def read_failure(self, options: Mapping[str, Any], response: object) -> None:
         """The body, and the headers as they were sent, with what the client added to them."""
