@@ -1,9 +1,9 @@
 """The telemetry series that mean the same wherever they come from, and so can be reasoned about.
 
-A source is a port ("router-a wan out"), a node ("edge"), a capture ("capture edge access"), the simulated
-server ("simulator"), a Prometheus endpoint by its name, or one of its models ("triton cars"). A counter is
-saved as it reads, ever rising from an arbitrary start, and may restart. A series that is not listed here is
-the user's own, and is a gauge.
+A source is a port ("router-a wan out"), a node ("edge"), a node's end of a workload's connections ("core
+serving chat"), a capture ("capture edge access"), the simulated server ("simulator"), a Prometheus endpoint
+by its name, or one of its models ("triton cars"). A counter is saved as it reads, ever rising from an
+arbitrary start, and may restart. A series that is not listed here is the user's own, and is a gauge.
 """
 
 from typing import Literal, NamedTuple
@@ -50,12 +50,17 @@ MEANINGS = {
     # Nodes
     "tcp_retransmits": _counter("TCP retransmits", "tcp"),
     "tcp_timeouts": _counter("TCP retransmit timeouts", "tcp"),
+    "listen_overflows": _counter("handshakes dropped by a full accept queue", "server"),
     "fragments": _counter("IP fragments", "mtu"),
     "too_big": _counter("packets too big to forward", "mtu"),
     "icmp_unreachable": _counter("ICMP unreachable or too big", "mtu"),
     "cpu_waiting_ms": _counter("time waiting for a CPU", "cpu", "ms/s"),
     "cpu_throttled_ms": _counter("time throttled by the cgroup", "cpu", "ms/s"),
     "bulk_bytes": _counter("bulk traffic delivered", "link", "bytes/s"),
+    # A node's end of a workload's connections
+    "unanswered_ms": Meaning("oldest request that the server had not answered", "ms", "server"),
+    "unacked_ms": Meaning("oldest answer that the network had not delivered", "ms", "tcp"),
+    "server_rtt_ms": Meaning("round trip from the server", "ms", "tcp"),
     # Captures, which also give fragments and icmp_unreachable
     "resent_full_size": _counter("full-size segments resent", "tcp"),
     "resent_small": _counter("small segments resent", "tcp"),

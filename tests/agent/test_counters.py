@@ -1,16 +1,20 @@
 """What the sampler makes of queues, /proc and /sys. No real card is here, so its files are made up."""
 
 import os
+import socket
 import struct
+import time
 
 import pytest
 from pytest import approx
 
 from tailfault.agent import card, cpu_counters
+from tailfault.agent.changes import Selector
 from tailfault.agent.links import Device
 from tailfault.agent.netlink import attribute
 from tailfault.agent.port_meter import PortState, port_readings
 from tailfault.agent.qdiscs import Qdisc
+from tailfault.agent.server_sockets import Connection, ServerSockets
 from tailfault.agent.stack_counters import stack_readings
 
 ROOT = 0xFFFFFFFF
@@ -70,6 +74,45 @@ def test_both_ip_versions_count_and_a_missing_counter_is_absent(tmp_path):
     plant(tmp_path, {"snmp": snmp, "snmp6": "Ip6FragFails \t10\nIcmp6InPktTooBigs \t20"})
 
     assert stack_readings(tmp_path) == {"too_big": 13, "fragments": 4, "icmp_unreachable": 21}
+
+
+def test_a_request_is_unanswered_until_the_server_writes_and_only_for_its_own_workload():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as door,
+        socket.create_connection(door.getsockname()) as client,
+    ):
+        own = client.getsockname()[1]
+        ranges = {"ours": (own, own), "other": (1, own - 1)}
+        sockets = ServerSockets(
+            {name: Selector(*door.getsockname(), "tcp", each) for name, each in ranges.items()}
+        )
+
+        def unanswered():
+            readings = sockets.readings(time.monotonic())
+            return {name: ms for name, series, ms in readings if series == "unanswered_ms"}
+
+        with door.accept()[0] as server:
+            assert unanswered() == {"ours": 0}
+            client.sendall(b"?")
+            time.sleep(0.05)
+            assert unanswered()["ours"] >= 30
+            server.sendall(b"!")
+            assert unanswered() == {"ours": 0}
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"unacked_segments": 1}, 0),
+        ({"unacked_segments": 1, "timeouts": 1}, 780),
+        ({"unacked_segments": 3}, 780),
+        ({"unacked_segments": 3, "acked_ms_ago": 5000}, 980),
+    ],
+)
+def test_a_token_on_its_way_after_a_long_silence_is_not_overdue(changes, expected):
+    idle = Connection(*[0] * 10)._replace(sent_ms_ago=5, acked_ms_ago=800, least_rtt_us=20_000)
+
+    assert idle._replace(**changes).unacked_ms(at_most_ms=1000) == expected
 
 
 @pytest.fixture

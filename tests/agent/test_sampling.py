@@ -30,7 +30,7 @@ class Sampled:
 
     def values(self, source, series, slot=None):
         start_s = self.slots.index(slot) * SLOT_S if slot else 0
-        end_s = start_s + SLOT_S + 0.3 if slot else float("inf")
+        end_s = start_s + SLOT_S + 0.19 if slot else float("inf")
         return [
             each.value
             for each in self.samples
@@ -86,6 +86,10 @@ def test_a_queue_shows_as_a_wait_and_a_delay_does_not(lab):
     assert max(lab.values("router-a wan out", "link_use", "bloat")) > 0.5
     # A burst that the delay lets go may fill the link's own 12 ms buffer, but the 100 ms must not show.
     assert max(lab.values("router-a wan out", "queue_ms", "delay")) < 25
+
+
+def test_only_the_servers_node_reads_its_end_of_the_workloads_connections(lab):
+    assert {each.source for each in lab.samples if each.series == "unanswered_ms"} == {"core serving probe"}
 
 
 def test_a_flap_shows_as_a_link_down_and_timeouts(lab):

@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-ROUTE, NETFILTER = 0, 12
+ROUTE, SOCKETS, NETFILTER = 0, 4, 12
 REQUEST, ACK, REPLACE, EXCLUSIVE, DUMP, CREATE, APPEND = 0x1, 0x4, 0x100, 0x200, 0x300, 0x400, 0x800
 HEADER = struct.Struct("=IHHII")
 

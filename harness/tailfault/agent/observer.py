@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import random
 import select
 import signal
 import socket
@@ -69,7 +70,9 @@ class Observer:
     def _keep_time(self) -> None:
         now = time.monotonic()
         if now >= self._next_sample and self._to_edge_s() > QUIET_BEFORE_EDGE_S:
-            self._next_sample = max(self._next_sample + _SAMPLE_S, now + _SAMPLE_S / 2)
+            # Uneven, so that samples don't keep step with a camera, or with bursts that come every 100 ms.
+            step_s = _SAMPLE_S * random.uniform(0.8, 1.2)
+            self._next_sample = max(self._next_sample + step_s, now + _SAMPLE_S / 2)
             self._sample(now)
 
     def _to_edge_s(self) -> float:

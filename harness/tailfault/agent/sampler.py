@@ -9,14 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tailfault.agent import cpu_counters, links, netlink
 from tailfault.agent.card import Card
-from tailfault.agent.changes import Port
+from tailfault.agent.changes import Port, Selector
 from tailfault.agent.lines import Message
 from tailfault.agent.port_meter import PortState, port_readings
 from tailfault.agent.qdiscs import Qdisc, Qdiscs
+from tailfault.agent.server_sockets import ServerSockets
 from tailfault.agent.stack_counters import stack_readings
 
 NODE, MACHINE = "", "machine"
 """The places that are not ports. A machine's CPU is shared by all the namespaces on it."""
+
+SERVING = "serving"
+"""With a workload's name after it, the place that is this node's end of that workload's connections."""
 
 Reading = tuple[str, str, float]
 """A place, a series and a value."""
@@ -37,7 +41,10 @@ class Sampler:
         self._rates.update({Port(name, ingress): rate for name, ingress, rate in orders["ports"]})
         self._states: dict[Port, PortState] = {}
         self._cards: dict[str, Card] = {}
-        self._cards_read = 0.0
+        self._cards_read = self._sockets_due = 0.0
+        self._sockets = ServerSockets(
+            {name: Selector.decode(each) for name, each in orders["served"].items()}
+        )
         self._edge = float("inf")
         self._wanted = threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
@@ -56,7 +63,13 @@ class Sampler:
     def _work(self) -> None:
         """Where reading is dear, as among thousands of qdiscs, it skips samples to keep to its CPU share."""
         self._route, self._qdiscs = netlink.Netlink(netlink.ROUTE), Qdiscs()
-        parts: list[Callable[[], list[Reading]]] = [self._ports, self._stack, self._cpu, self._fabric]
+        parts: list[Callable[[], list[Reading]]] = [
+            self._served,
+            self._ports,
+            self._stack,
+            self._cpu,
+            self._fabric,
+        ]
         self._cpu_files = {}
         with contextlib.suppress(ValueError):
             process = self._orders["process"]
@@ -75,6 +88,17 @@ class Sampler:
                     readings += part()
             self._send({"type": "samples", "at": now, "readings": readings})
             paid_until = max(paid_until, now) + (time.thread_time() - used_s) / _CPU_SHARE
+
+    def _served(self) -> list[Reading]:
+        """Among thousands of sockets it sits samples out, and leaves half the CPU share to the rest."""
+        now, used_s = time.monotonic(), time.thread_time()
+        if now < self._sockets_due:
+            return []
+        readings = [
+            (f"{SERVING} {name}", series, value) for name, series, value in self._sockets.readings(now)
+        ]
+        self._sockets_due = now + (time.thread_time() - used_s) / (_CPU_SHARE / 2)
+        return readings
 
     def _ports(self) -> list[Reading]:
         qdiscs: dict[int, list[Qdisc]] = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 _SUMS = {
     "tcp_retransmits": ("TcpRetransSegs",),
     "tcp_timeouts": ("TcpExtTCPTimeouts",),
+    "listen_overflows": ("TcpExtListenOverflows",),
     "fragments": ("IpFragCreates", "IpReasmReqds", "Ip6FragCreates", "Ip6ReasmReqds"),
     "too_big": ("IpFragFails", "Ip6FragFails"),
     # Only those received: one that was sent may have been filtered, which is what makes a black hole.

@@ -3,7 +3,9 @@
 import contextlib
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
+from tailfault.agent.changes import Selector
 from tailfault.agent.sampler import MACHINE
 from tailfault.experiments import binding
 from tailfault.nodes.child import Message
@@ -38,6 +40,14 @@ def ports_at(
         addressed = [name for name, held in nodes[node].items() if held][:_MOST_UNNAMED_INTERFACES]
         rates = {(name, ingress): None for name in addressed for ingress in (False, True)}
     return [(interface, ingress, rate) for (interface, ingress), rate in rates.items()]
+
+
+def served_at(
+    node: str, workloads: Mapping[str, Selector], nodes: Mapping[str, binding.Interfaces]
+) -> dict[str, Message]:
+    """The workloads that connect to an address of this node."""
+    held = {*binding.addresses(nodes[node]), "127.0.0.1", "::1"}
+    return {name: asdict(selector) for name, selector in workloads.items() if selector.address in held}
 
 
 def samples_in(message: Message, node: str, zero: float) -> list[Sample]:
