@@ -1,5 +1,6 @@
-# Copy to .github/workflows/tailfault.yml. It expects nightly.yaml at the top of the repository, and a
-# repository variable TAILFAULT_SOURCE: the path of a tailfault checkout, or git+URL@COMMIT.
+# Copy to .github/workflows/tailfault.yml. It expects nightly.yaml and ci/tailfault-gate.sh in the
+# repository, and a repository variable TAILFAULT_SOURCE: the path of a tailfault checkout, or git+URL@COMMIT.
+# The first time, start it by hand with `start`. To block on it, require both jobs.
 name: tailfault
 
 on:
@@ -8,22 +9,62 @@ on:
   pull_request:
   workflow_dispatch:
     inputs:
+      start:
+        description: There is no history yet
+        type: boolean
       accept:
         description: This change is deliberate
         type: boolean
       pin:
-        description: Pin the limits against slow creep
+        description: Measure creep from today
         type: boolean
 
 permissions:
-  contents: read
+  contents: write # for the branch tailfault-history
 
-# Each job saves a whole copy of the history, so of two at once only one would be remembered.
 concurrency:
   group: tailfault-${{ github.ref }}
 
+env:
+  TAILFAULT_SOURCE: ${{ vars.TAILFAULT_SOURCE }}
+  # Only the default branch adds to the history.
+  SAVE_TO: ${{ (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) && 'origin' || '' }}
+  START: ${{ inputs.start && 'yes' || '' }}
+  ACCEPT: ${{ inputs.accept && 'yes' || '' }}
+  PIN: ${{ inputs.pin && 'yes' || '' }}
+
 jobs:
-  gate:
+  first:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    outputs:
+      undecided: ${{ steps.gate.outputs.undecided }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install tailfault, and let its lab make namespaces without root
+        run: |
+          pip install "${TAILFAULT_SOURCE:?set this repository variable}"
+          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Run and gate
+        id: gate
+        run: |
+          trap 'cat runs/first/gate.md >>"$GITHUB_STEP_SUMMARY" || true' EXIT
+          bash ci/tailfault-gate.sh first
+          if [ -f runs/undecided ]; then echo undecided=yes >>"$GITHUB_OUTPUT"; fi
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: tailfault-first
+          path: runs
+          overwrite: true
+
+  # A job of its own gets another host. A slow host would confirm its own false alarm.
+  rerun:
+    needs: first
+    if: needs.first.outputs.undecided
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
@@ -31,42 +72,21 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - name: Install tailfault
-        env:
-          TAILFAULT_SOURCE: ${{ vars.TAILFAULT_SOURCE }}
-        run: pip install "${TAILFAULT_SOURCE:?set this repository variable}"
-      - name: Let the lab make its namespaces without root
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - uses: actions/cache/restore@v4
-        with:
-          path: tailfault-history
-          key: tailfault-history-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: tailfault-history-
-
-      - name: Run and gate, and once more to confirm
-        env:
-          ACCEPT: ${{ inputs.accept && 'yes' || '' }}
-          PIN: ${{ inputs.pin && 'yes' || '' }}
+      - name: Install tailfault, and let its lab make namespaces without root
         run: |
-          for out in runs/first runs/rerun; do
-            status=0
-            tailfault run nightly.yaml --out "$out" --yes || status=$?
-            case $status in 0 | 1 | 3) ;; *) exit "$status" ;; esac
-            status=0
-            tailfault gate "$out" --history tailfault-history ${ACCEPT:+--accept} ${PIN:+--pin} || status=$?
-            if [ -f "$out/gate.md" ]; then cat "$out/gate.md" >>"$GITHUB_STEP_SUMMARY"; fi
-            if [ "$status" != 3 ]; then break; fi
-          done
-          exit "$status"
-
-      # A pull request confirms in its own copy of the history, which is never saved.
-      - uses: actions/cache/save@v4
-        if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+          pip install "${TAILFAULT_SOURCE:?set this repository variable}"
+          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/download-artifact@v4
         with:
-          path: tailfault-history
-          key: tailfault-history-${{ github.run_id }}-${{ github.run_attempt }}
+          name: tailfault-first
+          path: runs
+      - name: Run and gate again
+        run: |
+          trap 'cat runs/rerun/gate.md >>"$GITHUB_STEP_SUMMARY" || true' EXIT
+          bash ci/tailfault-gate.sh rerun
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: tailfault-${{ github.run_attempt }}
-          path: runs
+          name: tailfault-rerun
+          path: runs/rerun
+          overwrite: true

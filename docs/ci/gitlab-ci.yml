@@ -1,41 +1,37 @@
-# Add to .gitlab-ci.yml. It expects nightly.yaml at the top of the repository, a pipeline schedule, and a
-# CI/CD variable TAILFAULT_SOURCE: the path of a tailfault checkout, or git+URL@COMMIT.
+# Add to .gitlab-ci.yml. It expects nightly.yaml and ci/tailfault-gate.sh in the repository, a pipeline
+# schedule, and two CI/CD variables:
+#   TAILFAULT_SOURCE  the path of a tailfault checkout, or git+URL@COMMIT
+#   HISTORY_TOKEN     an access token with write_repository, masked and protected
 # The runner must allow user namespaces, which `tailfault doctor` checks.
-# Start a pipeline by hand with ACCEPT=yes for a deliberate change, or PIN=yes to pin the limits.
-tailfault:
+# The first time, start a pipeline by hand with START=yes. Likewise ACCEPT=yes for a deliberate change, or
+# PIN=yes to measure creep from today.
+.tailfault:
   image: python:3.12
-  # Each job saves a whole copy of the history, so of two at once only one would be remembered.
   resource_group: tailfault-$CI_COMMIT_REF_SLUG
-  variables:
-    HISTORY_POLICY: pull-push
   rules:
-    # A merge request confirms in its own copy of the history, which is never saved. For it to read the
-    # nightly one, turn off "Use separate caches for protected branches".
-    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-      variables:
-        HISTORY_POLICY: pull
-    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
-  cache:
-    key: tailfault-history
-    paths: [tailfault-history]
-    policy: $HISTORY_POLICY
-    when: always
+    - if: $CI_PIPELINE_SOURCE =~ /^(schedule|web|merge_request_event)$/
   before_script:
     - pip install "${TAILFAULT_SOURCE:?set this CI/CD variable}"
-  script:
+    # Only the default branch adds to the history.
     - |
-      for out in runs/first runs/rerun; do
-        status=0
-        tailfault run nightly.yaml --out "$out" --yes || status=$?
-        case $status in 0 | 1 | 3) ;; *) exit "$status" ;; esac
-        status=0
-        tailfault gate "$out" --history tailfault-history ${ACCEPT:+--accept} ${PIN:+--pin} || status=$?
-        if [ -f "$out/gate.junit.xml" ]; then cp "$out/gate.junit.xml" runs/; fi
-        if [ "$status" != 3 ]; then break; fi
-      done
-      exit "$status"
+      if [ "${CI_COMMIT_BRANCH:-}" = "$CI_DEFAULT_BRANCH" ]; then
+        server="oauth2:${HISTORY_TOKEN:?set this CI/CD variable}@$CI_SERVER_HOST:$CI_SERVER_PORT"
+        export SAVE_TO="$CI_SERVER_PROTOCOL://$server/$CI_PROJECT_PATH.git"
+      fi
   artifacts:
     when: always
     paths: [runs]
     reports:
       junit: runs/gate.junit.xml
+
+tailfault-first:
+  extends: .tailfault
+  script:
+    - bash ci/tailfault-gate.sh first
+
+# A job of its own can get another host. A slow host would confirm its own false alarm.
+tailfault-rerun:
+  extends: .tailfault
+  needs: [tailfault-first]
+  script:
+    - if [ -f runs/undecided ]; then bash ci/tailfault-gate.sh rerun; fi
