@@ -41,8 +41,6 @@ CASES = {
     "an untyped error": (b' { "error": {"message": "out of memory"}}', "", OOM),
     "a list of errors": (b'{"errors": ["x"]}', JSON, 'the answer is an error: {"errors": ["x"]}'),
     "no error": (b'{"error": null, "errors": 3, "inner": {"error": "x"}}', JSON, None),
-    "nothing": (b"", JSON, EMPTY),
-    "white space": (b"\n", JSON, EMPTY),
     "cut": (RESULT[:-1], JSON, CUT),
     "cut and untyped": (b'[{"a": 1}', "", CUT),
     "text": (b"[info] {ready}", "", None),
@@ -69,7 +67,9 @@ def test_what_is_wrong_with_any_answer(case, needs_result):
     assert problem(BodyCheck(needs_result=needs_result), body, headers) == expected
 
 
-def test_an_answer_that_promises_no_content_may_lack_it():
+def test_only_an_answer_that_promises_no_content_may_lack_it():
+    assert problem(BodyCheck(), b"", JSON).startswith(EMPTY)
+    assert problem(BodyCheck(), b"\n", JSON).startswith(EMPTY)
     assert problem(BodyCheck(), b"") is None
     assert problem(BodyCheck(), b"", JSON, method="HEAD") is None
     assert problem(BodyCheck(needs_result=True), b"", JSON, status=202) is None

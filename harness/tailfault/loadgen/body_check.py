@@ -66,8 +66,10 @@ class BodyCheck:
     def _check(self, body: bytes, status: int, headers: Headers) -> None:
         is_json = self._is_json(body, headers)
         if not body or body.isspace():
-            if self._names_content or (status == 200 and (is_json or self.needs_result)):
+            if self._names_content or (status == 200 and self.needs_result):
                 raise _Wrong("the answer is empty")
+            if status == 200 and is_json:
+                raise _Wrong("the answer is empty, though typed as JSON; if that is normal, see expect_body")
         elif is_json:
             if status < 300 or self._names_content:
                 self._check_json(body, status, headers.get(_JSON_LENGTH))
