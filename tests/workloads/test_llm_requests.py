@@ -253,3 +253,11 @@ def test_prompts_that_are_all_shared_prefix_are_counted():
 )
 def test_every_part_of_a_prompt_is_sent(jsonl, record, sent):
     assert set(prompts_of(plan("llm", prompts=jsonl(record), prefix_reuse="all"))) == {sent}
+
+
+def test_the_preflight_carries_the_longest_history():
+    traffic = plan(
+        "llm", **STEADY, turns=3, turn_gap="0s", prompt_tokens=100, prompt_spread="0%", max_tokens=50
+    )
+    assert traffic.preflight.request(0) == traffic.script.request(2)
+    assert traffic.preflight_tokens == 401

@@ -19,7 +19,7 @@ from tailfault.workloads.frames import Frames, generate_frames, read_frames
 from tailfault.workloads.prompt_files import MAX_TOKENS, OWN_FIELDS
 from tailfault.workloads.rhythm import Rhythmic
 from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, Requests
-from tailfault.workloads.traffic import Counts, Envelope, Grid, Traffic, column
+from tailfault.workloads.traffic import Counts, Envelope, Grid, PromptSizes, Traffic, column
 from tailfault.workloads.vocabulary import Vocabulary, read_vocabulary
 from tailfault.workloads.workload import (
     CHAT_TIMEOUT_S,
@@ -80,8 +80,11 @@ class Llm(Rhythmic):
         self._require_sendable(name, chats, frames)
         envelope = self._envelope_for(name, chats)
         script = self._script(envelope.head, chats, frames, beats.turns, vocabulary, random)
-        preflight = _longest_prompt(script, chats)
         converses = bool((chats.threads.previous >= 0).any())
+        preflight, sizes = _longest_prompt(script, chats), chats.sizes
+        if converses and chats.threads.tokens.max() > sizes.prompt_tokens.max():
+            preflight = _longest_conversation(script, chats)
+            sizes = PromptSizes("requests", chats.threads.tokens, chats.max_tokens)
         whole_answer: Literal["completion", "embedding"]
         whole_answer = "embedding" if self.api == "embeddings" else "completion"
         return Traffic(
@@ -100,7 +103,7 @@ class Llm(Rhythmic):
             timeout_s=self.timeout,
             streams=self.streams,
             whole_answer=None if self.streams else whole_answer,
-            prompt_sizes=chats.sizes,
+            prompt_sizes=sizes,
         )
 
     def redacted(self) -> dict[str, Any]:
@@ -279,6 +282,15 @@ def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
     longest = int(np.argmax(chats.sizes.prompt_tokens))
     row = (chats.prompts.openers[longest], 0, chats.sizes.output_tokens[longest], 0, 0)
     return replace(script, requests=Requests(*(column([value]) for value in row)))
+
+
+def _longest_conversation(script: ChatScript, chats: Chats) -> ChatScript:
+    """Its last turn is request 0, and each earlier one follows."""
+    turns = [int(np.argmax(chats.threads.tokens))]
+    while (earlier := int(chats.threads.previous[turns[-1]])) >= 0:
+        turns.append(earlier)
+    requests = Requests(*(column([values[turn] for turn in turns]) for values in script.requests))
+    return replace(script, requests=requests._replace(previous=column([*range(2, len(turns) + 1), 0])))
 
 
 def _fewest_tokens(preflight: ChatScript) -> int:
