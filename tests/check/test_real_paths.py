@@ -14,7 +14,7 @@ from tailfault.reports.path_check import write_check
 from tailfault.scenario.scenario import load_scenario
 from tests.rigs.bench import probe
 from tests.rigs.command import UNPRIVILEGED
-from tests.rigs.networks import SERVER, SERVER_V6
+from tests.rigs.networks import SERVER, SERVER_V6, users_site
 
 WORKLOADS = {"pings": {"kind": "http", "rate": "50/s"}}
 
@@ -108,13 +108,19 @@ def test_a_users_own_mtu_is_found_whatever_the_sender_has_learned(site, check):
         assert result.checks[0].verdict == ("fail" if mtu < 1400 else "pass")
 
 
-def test_a_host_outside_the_lab_is_probed_only_with_consent(site, check):
+def by_echoes(site):
+    """A lab of the client alone, and workloads that make the server a host outside it."""
     lab = behind_prefixes(site, services=None, links={})
     lab["nodes"] = {"client": lab["nodes"]["client"]}
     hosts = {"four": SERVER, "six": f"[{SERVER_V6}]"}
     workloads = {
         name: {"kind": "http", "rate": "5/s", "url": f"http://{host}:7000/"} for name, host in hosts.items()
     }
+    return lab, workloads
+
+
+def test_a_host_outside_the_lab_is_probed_only_with_consent(site, check):
+    lab, workloads = by_echoes(site)
     with pytest.raises(BadInput, match=f"ICMP echoes to {SERVER} and {SERVER_V6}"):
         check(lab, workloads=workloads)
 
@@ -123,6 +129,38 @@ def test_a_host_outside_the_lab_is_probed_only_with_consent(site, check):
 
     assert mtus(result, 0) == [(1400, "icmp", "198.18.1.2", SERVER, None)]
     assert mtus(result, 1) == [(1400, "icmp", "fd00:1::2", SERVER_V6, None)]
+    assert [each.verdict for each in result.checks] == ["inconclusive"] * 2
+
+
+def test_echoes_vouch_for_the_way_back_only_if_their_replies_come_whole(check):
+    with users_site() as site:
+        lab, workloads = by_echoes(site)
+        whole = check(lab, User(agrees=True), workloads=workloads)
+        # The server keeps to 1,280 bytes, as if it had learned that, so a black hole above that is never met.
+        calls = [
+            ["route", "add", {"dst": client, "gateway": gateway, "metrics": {"mtu": 1280}}]
+            for client, gateway in (("198.18.1.1/32", "198.18.2.1"), ("fd00:1::1/128", "fd00:2::1"))
+        ]
+        probe(site.prefix("server"), "configure", calls=calls)
+        hidden = check(lab, User(agrees=True), workloads=workloads, path={"mtu": 1500})
+
+    assert (whole.verdict, mtus(whole, 0), mtus(whole, 1)) == ("pass", *[[(1500, "interface")]] * 2)
+    for path in hidden.paths:
+        forward, reverse = path.routes[0].mtus
+        assert (forward.direction, forward.mtu, reverse.mtu) == ("forward", 1500, None)
+        assert 1272 < reverse.at_least <= 1280
+    assert [each.verdict for each in hidden.checks] == ["pass", "pass", "inconclusive", "inconclusive"] * 2
+
+
+def test_probes_that_a_brief_fault_missed_pass_nothing(namespaces, check):
+    faults = {"flap": {"kind": "link_flap", "link": "wan", "down": "400ms", "admin_down": False}}
+    path = {"loss": "5%", "probe_for": "500ms", "skip": ["load", "protect"]}
+
+    result = check("two-site", fault="flap", mtu_only=False, faults=faults, path=path)
+
+    loss = result.checks[-1]
+    assert (loss.subject, loss.verdict) == ("working, idle: loss", "inconclusive")
+    assert "was not on during these probes" in loss.reason
 
 
 def test_on_real_hosts_nothing_is_held_without_consent(site, check, tmp_path):

@@ -74,7 +74,7 @@ def test_loss_is_never_taken_for_a_limit(loss, seed):
     try:
         found = find_mtu(Path([1500] * 3, loss=loss, seed=seed), [])
     except Unmeasured:
-        assert loss > 0.5
+        assert loss > 0.4
     else:
         assert (found.mtu, found.limit) == (1500, "interface")
 

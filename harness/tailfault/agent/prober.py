@@ -33,8 +33,11 @@ _ECHO = {socket.AF_INET: (socket.IPPROTO_ICMP, 8, 0), socket.AF_INET6: (socket.I
 """The protocol, and the types of a request and of a reply."""
 _MTU_DISCOVER = {socket.AF_INET: (socket.IPPROTO_IP, 10), socket.AF_INET6: (socket.IPPROTO_IPV6, 23)}
 _IGNORE_LEARNED_MTU = 3
+_FRAGMENT_SIZE = {socket.AF_INET: (socket.IPPROTO_IP, 25), socket.AF_INET6: (socket.IPPROTO_IPV6, 77)}
+"""Has the kernel name the largest fragment of each packet that it put together. Linux has it since 4.10."""
+_IPV6_HEADER_BYTES, _LARGEST_PACKET_BYTES = 40, 65_535
 _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
-_STAMP = struct.Struct("@ll")
+_STAMP, _SIZE = struct.Struct("@ll"), struct.Struct("@i")
 _VOLLEY_GAP_S = 0.0005
 _MOST_HEARD = 2000
 _MOST_KEPT_BYTES = 256
@@ -61,6 +64,7 @@ class Prober:
         self._heard: list[Message] = []
         self._packed = b""
         self._asker = ("", 0)
+        self._sees_fragments = False
 
     def serve(self) -> None:
         orders = LineReader(0)
@@ -117,6 +121,9 @@ class Prober:
             self._raw.setsockopt(*_MTU_DISCOVER[family], _IGNORE_LEARNED_MTU)
             self._raw.setblocking(False)
             self._icmp = self._listen(socket.SOCK_RAW, _ECHO[family][0], address)
+            with contextlib.suppress(OSError):
+                self._icmp.setsockopt(*_FRAGMENT_SIZE[family], 1)
+                self._sees_fragments = True
         except PermissionError:
             with contextlib.suppress(OSError):  # a ping socket, which many systems allow to everyone
                 self._icmp = self._listen(socket.SOCK_DGRAM, _ECHO[family][0], address)
@@ -206,14 +213,16 @@ class Prober:
 
     def _receive(self) -> None:
         for listener in self._listening:
-            for data, sender, arrived in _datagrams(listener):
+            for data, sender, arrived, fragment_bytes in _datagrams(listener):
                 if listener is self._udp:
                     self._take_datagram(data, sender, arrived)
                     continue
+                whole_bytes = len(data) + (_IPV6_HEADER_BYTES if self._family == socket.AF_INET6 else 0)
+                crossed_bytes = (fragment_bytes or whole_bytes) if self._sees_fragments else 0
                 if self._family == socket.AF_INET and listener.type == socket.SOCK_RAW:
                     data = data[(data[0] & 0xF) * 4 :]
                 if data[:1] == bytes([_ECHO[self._family][2]]):
-                    self._take_answer(data[8:], sender[0], arrived)
+                    self._take_answer(data[8:], sender[0], arrived, crossed_bytes)
                 elif self._packed and self._packed in data and data[0] != _ECHO[self._family][1]:
                     self._keep("icmp", data, sender[0])
 
@@ -228,29 +237,33 @@ class Prober:
             with contextlib.suppress(OSError):
                 self._udp.sendto(BODY.pack(token, ANSWERING, train, number, time.time() - arrived), sender)
 
-    def _take_answer(self, body: bytes, sender: str, arrived: float) -> None:
+    def _take_answer(self, body: bytes, sender: str, arrived: float, crossed_bytes: int = 0) -> None:
         if len(body) < BODY.size or not body.startswith(self._token):
             return
         _, _, train_number, number, held_s = BODY.unpack_from(body)
         train = self._trains.get(train_number)
         if train_number == 0:
-            self._keep("answer", body[: BODY.size], sender)
+            self._keep("answer", body[: BODY.size], sender, size=crossed_bytes)
         elif train and number < len(train.sent):
             train.trips_s.setdefault(number, max(0.0, arrived - train.sent[number][1] - held_s))
 
-    def _keep(self, kind: str, data: bytes, sender: str) -> None:
-        self._heard.append({"kind": kind, "from": sender, "bytes": data[:_MOST_KEPT_BYTES].hex()})
+    def _keep(self, kind: str, data: bytes, sender: str, **more: int) -> None:
+        self._heard.append({"kind": kind, "from": sender, "bytes": data[:_MOST_KEPT_BYTES].hex(), **more})
         del self._heard[:-_MOST_HEARD]
 
 
-def _datagrams(listener: socket.socket) -> Iterator[tuple[bytes, tuple[str, int], float]]:
+def _datagrams(listener: socket.socket) -> Iterator[tuple[bytes, tuple[str, int], float, int]]:
+    """Each with its sender, when it arrived, and its largest fragment, or 0 if it came whole."""
     for _ in range(256):
         try:
-            data, extras, _, sender = listener.recvmsg(512, 64)
+            data, extras, _, sender = listener.recvmsg(_LARGEST_PACKET_BYTES, 128)
         except OSError:
             return
-        seconds, nanoseconds = _STAMP.unpack_from(extras[0][2]) if extras else (time.time(), 0)
-        yield data, sender, seconds + nanoseconds / 1e9
+        told = {(level, kind): value for level, kind, value in extras}
+        stamp = told.get((socket.SOL_SOCKET, _SO_TIMESTAMPNS))
+        seconds, nanoseconds = _STAMP.unpack_from(stamp) if stamp else (time.time(), 0)
+        fragment = told.get(_FRAGMENT_SIZE[listener.family])
+        yield data, sender, seconds + nanoseconds / 1e9, _SIZE.unpack_from(fragment)[0] if fragment else 0
 
 
 if __name__ == "__main__":

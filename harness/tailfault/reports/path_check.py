@@ -8,7 +8,7 @@ from xml.etree.ElementTree import SubElement
 from rich.console import Console
 from rich.text import Text
 
-from tailfault.analysis.path.budgets import NOT_MEASURED, length_of, limit_of
+from tailfault.analysis.path.budgets import NOT_MEASURED, length_of, limit_of, size_of
 from tailfault.analysis.path.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
 from tailfault.analysis.wording import duration, percent
 from tailfault.reports.junit import element, finished, problem_element
@@ -114,7 +114,7 @@ def _link_row(link: LinkMtus) -> tuple[str, ...]:
 def _mtu_section(path: PathResult) -> _Section:
     found = [(route.route, each) for route in path.routes for each in route.mtus]
     rows: list[tuple[str, ...]] = [
-        (route, each.direction, str(each.mtu or NOT_MEASURED), limit_of(each)) for route, each in found
+        (route, each.direction, size_of(each), limit_of(each)) for route, each in found
     ]
     ways = [", ".join(hop or "?" for hop in each.hops) for _, each in found[:1] if each.hops]
     title = f"Path MTU, {path.name}" + (

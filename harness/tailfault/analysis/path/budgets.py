@@ -11,6 +11,7 @@ from tailfault.analysis.percentiles import percentile_of
 from tailfault.analysis.wording import duration, figure, percent
 
 NOT_MEASURED = "not measured"
+NEEDS_A_PROBER = "only a prober at the far end can test it: make that host a node that UDP reaches"
 
 
 class Ruling(NamedTuple):
@@ -25,8 +26,10 @@ def overall(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def rule_mtu(found: PathMtu, least: int) -> Ruling:
+    if found.at_least and found.at_least >= least:
+        return Ruling(size_of(found), "pass")
     if found.mtu is None:
-        return Ruling(NOT_MEASURED, "inconclusive", found.problem or "")
+        return Ruling(size_of(found), "inconclusive", found.problem or "")
     return (
         Ruling(str(found.mtu), "pass")
         if found.mtu >= least
@@ -39,6 +42,9 @@ def rule_black_hole(found: PathMtu) -> Ruling:
         return Ruling(NOT_MEASURED, "inconclusive", found.problem or "")
     if found.limit == "black_hole":
         return Ruling(f"over {found.mtu}", "fail", limit_of(found))
+    if found.direction == "round trip" and found.limit == "icmp":
+        reason = f"no echo over {found.mtu} bytes arrives, so no larger reply tried the way back"
+        return Ruling(NOT_MEASURED, "inconclusive", f"{reason}; {NEEDS_A_PROBER}")
     return Ruling("none", "pass")
 
 
@@ -80,6 +86,10 @@ def rule_outage(outage: Outage, limit_ms: float) -> Ruling:
     if (outage.at_most_ms or math.inf) <= limit_ms:
         return Ruling(length_of(outage), "pass")
     return Ruling(length_of(outage), "inconclusive", outage.problem or "the budget lies between two probes")
+
+
+def size_of(found: PathMtu) -> str:
+    return f"at least {found.at_least}" if found.at_least else str(found.mtu or NOT_MEASURED)
 
 
 def length_of(outage: Outage) -> str:

@@ -29,6 +29,8 @@ class Reply(NamedTuple):
     kind: Literal["arrived", "expired", "too_big", "unsent"]
     sender: str | None = None
     mtu: int | None = None
+    returned: int = 0
+    """Of an echo's reply: its size or, if it came in fragments, the largest of those. 0 if unknown."""
 
 
 Send = Callable[[Sequence[Probe]], Iterable[Reply]]
@@ -48,6 +50,8 @@ class Found:
     """The address that answered at each TTL from 1. The far end is the last, if it was reached."""
     reached: int
     """The last TTL at which a packet over the limit was seen; 0 if it was seen nowhere."""
+    returned: int
+    """The largest packet that was seen to come back."""
 
 
 def find_mtu(send: Send, likely: Iterable[int]) -> Found:
@@ -55,12 +59,13 @@ def find_mtu(send: Send, likely: Iterable[int]) -> Found:
     search = _Search(send)
     mtu = search.largest(set(likely))
     hops = search.trace(mtu)
+    returned = max(each.returned for each in search.replies)
     if search.replies_to(Probe(mtu + 1), "unsent") or mtu == LARGEST:
-        return Found(mtu, "interface", None, hops, 0)
+        return Found(mtu, "interface", None, hops, 0, returned)
     # A report of some other size is from a wider hop, or is wrong, and either way leaves senders stuck.
     reports = [each for each in search.replies if each.kind == "too_big" and each.probe.size > mtu]
     reporter = next((each.sender for each in reports if each.mtu and each.mtu <= mtu), None)
-    return Found(mtu, "icmp" if reporter else "black_hole", reporter, hops, search.reached(mtu))
+    return Found(mtu, "icmp" if reporter else "black_hole", reporter, hops, search.reached(mtu), returned)
 
 
 class _Search:

@@ -44,6 +44,8 @@ class Hop(Result):
 class PathMtu(Result):
     direction: Literal["forward", "reverse", "round trip"]
     mtu: int | None = None
+    at_least: int | None = None
+    """Where `mtu` is unknown, the largest packet that was seen to pass."""
     limit: Literal["interface", "icmp", "black_hole"] | None = None
     """What stops a larger packet: the sender's own interface, a hop that says so, or one that does not."""
     hop: Hop | None = None

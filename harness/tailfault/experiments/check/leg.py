@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tailfault.agent.changes import Selector
+from tailfault.analysis.path.budgets import NEEDS_A_PROBER
 from tailfault.analysis.path.hops import Atlas
 from tailfault.analysis.path.mtu import Probe, Reply, Unmeasured, find_mtu
 from tailfault.analysis.path.results import PathMtu
@@ -53,7 +54,7 @@ class Leg:
 
     @property
     def directions(self) -> tuple[Direction, ...]:
-        """An echo comes back as large as it went, so without a prober at the far end both ways count."""
+        """Without a prober at the far end, an echo and its reply try both ways at once."""
         return ("forward", "reverse") if self._far else ("round trip",)
 
     @property
@@ -93,9 +94,8 @@ class Leg:
         patience_s = 0.08 + 1.5 * (self.trip_s + added_s)
         with ThreadPoolExecutor() as pool:
             sides = zip(self.directions, (self._near, self._far), strict=False)
-            return list(
-                pool.map(lambda each: self._size(each[0], each[1], atlas, patience_s, deadline), sides)
-            )
+            found = pool.map(lambda each: self._size(each[0], each[1], atlas, patience_s, deadline), sides)
+            return [each for sized in found for each in sized]
 
     def order_train(self, start: float, for_s: float, per_s: float, added_s: float = 0.0) -> int:
         assert self._near is not None
@@ -140,12 +140,12 @@ class Leg:
 
     def _size(
         self, direction: Direction, side: _Side | None, atlas: Atlas, patience_s: float, deadline: float
-    ) -> Sized:
+    ) -> list[Sized]:
         if self.problem or side is None:
-            return Sized(PathMtu(direction=direction, problem=self.problem), self.ends.source_name)
+            return [Sized(PathMtu(direction=direction, problem=self.problem), self.ends.source_name)]
         if not side.has_raw_sockets:
             problem = f"don't-fragment probes need root or CAP_NET_RAW on {side.name}"
-            return Sized(PathMtu(direction=direction, problem=problem), side.name)
+            return [Sized(PathMtu(direction=direction, problem=problem), side.name)]
         volleys = 0
 
         def send(probes: Sequence[Probe]) -> Iterator[Reply]:
@@ -162,12 +162,24 @@ class Leg:
         try:
             found = find_mtu(send, {*known, *_USUAL_MTUS})
         except Unmeasured as error:
-            return Sized(PathMtu(direction=direction, problem=str(error)), side.name)
+            return [Sized(PathMtu(direction=direction, problem=str(error)), side.name)]
+        is_one_way = direction == "round trip" and found.returned < found.mtu
         result = PathMtu(
-            direction=direction,
+            direction="forward" if is_one_way else direction,
             mtu=found.mtu,
             limit=found.limit,
             hop=atlas.hop(side.name, found, echoed=direction == "round trip"),
             hops=tuple(map(atlas.name, found.hops)),
         )
-        return Sized(result, side.name, found.hops)
+        way_back = [Sized(_untried(found.returned), self.ends.target)] if is_one_way else []
+        return [Sized(result, side.name, found.hops), *way_back]
+
+
+def _untried(returned: int) -> PathMtu:
+    """A host that has learned a smaller path MTU fragments its replies, and so slips past a black hole."""
+    why = (
+        "large echoes came back fragmented or cut short, which can hide a black hole"
+        if returned
+        else "this kernel does not tell whether replies came back in fragments"
+    )
+    return PathMtu(direction="reverse", at_least=returned or None, problem=f"{why}; {NEEDS_A_PROBER}")

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from scapy.layers.inet import ICMP, IP, UDP, IPerror
 from scapy.layers.inet6 import ICMPv6EchoRequest, ICMPv6PacketTooBig, IPv6
@@ -44,12 +45,12 @@ class Flow:
             return bytes(network / ICMPv6EchoRequest(id=identifier, seq=self._number, data=body))
         return bytes(network / ICMP(id=identifier, seq=self._number) / Raw(body))
 
-    def dissect(self, heard: Mapping[str, str]) -> Reply | None:
+    def dissect(self, heard: Mapping[str, Any]) -> Reply | None:
         """None for whatever is not about one of this flow's probes."""
         data, sender = bytes.fromhex(heard["bytes"]), heard["from"]
         if heard["kind"] == "answer":
             probe = self._quoted(data)
-            return probe and Reply(probe, "arrived", self.target)
+            return probe and Reply(probe, "arrived", self.target, returned=heard["size"])
         if len(data) < _LEAST_ERROR_BYTES:
             return None
         return self._dissect_v6(data, sender) if ":" in self.target else self._dissect_v4(data, sender)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from tailfault.agent.changes import PortChange
+from tailfault.agent.changes import PortChange, Watch
 from tailfault.analysis.path.hops import Atlas
 from tailfault.analysis.path.results import Route
 from tailfault.analysis.path.trains import Train
@@ -127,9 +127,19 @@ class Play:
         holds += [(LOAD, int(slot.route == "protect"))] if slot.part == "loaded" else []
         if problem := next(filter(None, (self._problem(leg, *each) for each in holds)), None):
             self.observed.voided[key] = problem
+        elif self.held.fault and not self._is_on(self.held.fault[0], slot):
+            self.observed.voided[key] = (
+                f"{self.held.fault[0]} is brief, and was not on during these probes; `tailfault run` measures it"
+            )
         # A round trip crosses a delay line each way, so the two worst lags can add up.
         lags = sorted(each.value for each in self._lags if slot.start_s < each.at_s <= slot.end_s + 0.15)
         self.observed.own_lag_ms[key] = sum(lags[-2:])
+
+    def _is_on(self, name: str, slot: Slot) -> bool:
+        steps = [each.step for each in self.programme.steps if not isinstance(each.step.change, Watch)]
+        return any(
+            each.fault == name and each.start_s < slot.end_s and slot.start_s < each.end_s for each in steps
+        )
 
     def _problem(self, leg: Leg, name: str, window: int) -> str | None:
         delivery = self._deliveries.get((name, window))
