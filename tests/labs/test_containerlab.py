@@ -107,8 +107,48 @@ topology:
     assert ends(topology, "leaf:e1-3") == ends(topology, "leaf:ethernet-1/3")
     assert ends(topology, "pc->leaf") == (End("pc", "eth1"), None)
     assert ends(topology, "pc:eth2") == (End("pc", "eth2"), None)
-    with pytest.raises(BadInput, match="its name in Linux is not known"):
-        lab_of(file, links={"wan": "sim:1/1/c1/1"})
+    assert ends(topology, "sim:1/1/c1/1") == (End("sim", "e1-1-c1-1"), End("pc", "eth3"))
+
+
+UNKNOWN_PORTS = """
+name: core
+topology:
+  defaults: {kind: linux}
+  nodes: {a: , b: , c: , left: {kind: nokia_sros}, right: {kind: nokia_sros}}
+  links:
+    - endpoints: [a:eth1, b:eth1]
+    - endpoints: [b:eth2, left:eth9]
+    - endpoints: [left:2/1/c1/1, right:2/1/c1/1]
+    - endpoints: [right:eth9, c:eth1]
+    - endpoints: [right:3/1/1, c:eth2]
+"""
+
+
+@pytest.mark.parametrize(
+    ("link", "why"),
+    [
+        ("left:2/1/c1/1", "the name of left:2/1/c1/1 in Linux is not known"),
+        ("right->left", "the name of right:2/1/c1/1 in Linux is not known"),
+        ("right->c", "several links join the two.*right:eth9 or right:3/1/1"),
+    ],
+)
+def test_a_fault_on_a_port_that_cannot_be_placed_is_refused_by_name(tmp_path, link, why):
+    (tmp_path / "lab.clab.yml").write_text(UNKNOWN_PORTS)
+    scenario = {
+        "lab": {"kind": "containerlab", "file": "lab.clab.yml"},
+        "workloads": {"api": {"kind": "http", "rate": "5/s"}},
+        "faults": {"slow": {"kind": "delay", "link": link}},
+    }
+    (tmp_path / "scenario.yaml").write_text(json.dumps(scenario))
+
+    with pytest.raises(BadInput, match=why):
+        load_scenario(tmp_path / "scenario.yaml")
+
+
+def test_a_link_between_such_ports_still_carries_floods(lab_of):
+    lab = lab_of(UNKNOWN_PORTS, generators="a", services="c", addresses={"c": "192.0.2.1"})
+
+    assert lab.topology().links["a->b"].flood_ends == ("a", "c")
 
 
 @pytest.mark.parametrize(
@@ -121,6 +161,11 @@ topology:
         ("cisco_csr1000v", "eth2", "eth2"),
         ("f5_bigip-ve", "1.2", "eth2"),
         ("vr-ciena_saos", "3", "eth3"),
+        ("nokia_srsim", "1/x2/3/c4/5", "e1-x2-3-c4-5"),
+        ("nokia_sros", "1/1/c3/1", "eth3"),
+        ("cisco_iol", "Ethernet1/2", "eth6"),
+        ("juniper_cjunosevolved", "et-0/0/1", "eth5"),
+        ("cisco_xrv9k", "TenGigE0/0/0/0", "eth1"),
         ("linux", "ether2", "ether2"),
     ],
 )

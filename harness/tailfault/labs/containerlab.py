@@ -90,7 +90,7 @@ class ContainerlabLab(ContainersLab):
         }
         nodes = tuple(node for node in file.devices if node not in excuses)
         links: dict[str, Link] = {}
-        between: dict[str, list[Link]] = {}
+        between: dict[str, list[str]] = {}
         for cable in file.cables:
             for near, others in zip(cable, (cable[1:], cable[:1]), strict=False):
                 name = f"{near.node}:{near.written}"
@@ -98,21 +98,26 @@ class ContainerlabLab(ContainersLab):
                     excuses[name] = f"{excuses[near.node]}; name the link by its other end"
                 elif near.interface is None:
                     excuses[name] = (
-                        "its name in Linux is not known here; write that one, such as eth1, in the file"
+                        f"the name of {name} in Linux is not known here; write that one, such as eth1, in"
+                        f" {self.file.name}"
                     )
                 else:
                     link = _link(name, near, others, file)
                     links |= {name: link, f"{near.node}:{near.interface}": link}
-                    for far in others:
-                        between.setdefault(f"{near.node}->{far.node}", []).append(link)
+                for far in others if near.node in nodes else ():
+                    between.setdefault(f"{near.node}->{far.node}", []).append(name)
         for name, (first, *parallel) in between.items():
             if parallel:
-                names = " or ".join(link.name for link in (first, *parallel))
+                names = " or ".join((first, *parallel))
                 excuses[name] = f"several links join the two, so name one by its endpoint: {names}"
+            elif first in links:
+                links[name] = links[first]
             else:
-                links[name] = first
+                excuses[name] = excuses[first]
         named = {name: replace(link, name=name) for name, link in links.items()}
-        return Layout(f"the containerlab topology {file.name}", nodes, named, excuses, _addresses(file))
+        joined = [(cable[0].node, cable[1].node) for cable in file.cables if len(cable) == 2]
+        description = f"the containerlab topology {file.name}"
+        return Layout(description, nodes, named, excuses, _addresses(file), joined)
 
     def aliases(self) -> Mapping[str, LinkAlias]:
         return self.links

@@ -80,6 +80,7 @@ class ContainersLab(Lab, ContainerOptions):
             addresses={**layout.addresses, **self.addresses},
             generators=self.generators,
             services=self.services,
+            excuses=layout.excuses,
         )
 
     @contextmanager

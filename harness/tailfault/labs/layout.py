@@ -1,14 +1,14 @@
 """The nodes and links in another tool's file, and the names and facts that a scenario adds to them."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import model_validator
 
 from tailfault.errors import suggest
-from tailfault.nodes.topology import Link
+from tailfault.nodes.topology import Link, why_no_link
 from tailfault.settings import BitsPerSecond, SettingError, Settings
 
 
@@ -21,6 +21,8 @@ class Layout:
     """Why a node or a link that a user could expect is not among these."""
     addresses: Mapping[str, str] = field(default_factory=dict)
     """Where the file says that others reach a node."""
+    cables: Sequence[tuple[str, str]] = ()
+    """The nodes that are joined, whether or not a fault can be put between them."""
 
     def node(self, name: str, *keys: str) -> str:
         if name not in self.nodes:
@@ -30,8 +32,7 @@ class Layout:
 
     def link(self, name: str, *keys: str) -> Link:
         if name not in self.links:
-            excuses = [self.excuses[part] for part in (name, *name.split("->")) if part in self.excuses]
-            why = excuses[0] if excuses else suggest(name, self.links)
+            why = why_no_link(name, self.links, self.excuses)
             raise SettingError(f'the lab has no link "{name}"; {why}', *keys)
         return self.links[name]
 
@@ -47,10 +48,10 @@ class Layout:
 
     def _hops_from(self, start: str) -> dict[str, int]:
         neighbours: dict[str, set[str]] = {}
-        for link in self.links.values():
-            if link.far:
-                neighbours.setdefault(link.near.node, set()).add(link.far.node)
-                neighbours.setdefault(link.far.node, set()).add(link.near.node)
+        linked = [(link.near.node, link.far.node) for link in self.links.values() if link.far]
+        for one, other in (*linked, *self.cables):
+            neighbours.setdefault(one, set()).add(other)
+            neighbours.setdefault(other, set()).add(one)
         hops, waiting = {start: 0}, deque([start])
         while waiting:
             node = waiting.popleft()

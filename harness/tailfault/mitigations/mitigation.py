@@ -23,7 +23,7 @@ class Situation(NamedTuple):
         """For a mitigation's key `link`."""
         links = self.topology.links
         if name not in links:
-            raise SettingError(f'there is no link "{name}"; {suggest(name, links)}', "link")
+            raise SettingError(self.topology.no_link(name), "link")
         return links[name]
 
     def require_workload(self, name: str, key: str) -> None:

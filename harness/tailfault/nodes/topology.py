@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tailfault.agent.changes import Port
+from tailfault.errors import suggest
 
 Direction = Literal["forward", "reverse", "both"]
 
@@ -75,3 +76,13 @@ class Topology:
     """The node that runs the simulated server; None for the generators' loopback."""
     disposable: bool = False
     """It has no route out, so a user's URL is reached through the relay; and it leaves nothing to recover."""
+    excuses: Mapping[str, str] = field(default_factory=dict)
+    """Why a node or a link that a user could expect is not among these."""
+
+    def no_link(self, name: str) -> str:
+        return f'there is no link "{name}"; {why_no_link(name, self.links, self.excuses)}'
+
+
+def why_no_link(name: str, links: Mapping[str, Link], excuses: Mapping[str, str]) -> str:
+    known = [excuses[part] for part in (name, *name.split("->")) if part in excuses]
+    return known[0] if known else suggest(name, links)

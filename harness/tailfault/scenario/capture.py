@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import field_validator, model_validator
 
-from tailfault.errors import suggest
 from tailfault.nodes.topology import Topology
 from tailfault.settings import Bytes, SettingError, Settings
 
@@ -44,8 +43,7 @@ class Capture(Settings):
         if self.link is None:
             return self.node or next(iter(workers), topology.generators), self.interface
         if self.link not in topology.links:
-            hint = suggest(self.link, topology.links)
-            raise SettingError(f'there is no link "{self.link}"; {hint}', "link")
+            raise SettingError(topology.no_link(self.link), "link")
         link = topology.links[self.link]
         ends = {end.node: end.interface for end in (link.near, link.far) if end}
         node = self.node or link.near.node

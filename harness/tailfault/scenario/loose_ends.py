@@ -62,10 +62,11 @@ def _faults(scenario: Scenario) -> Iterator[str]:
         place = ("faults", name)
         if name == CONTROL:
             yield document.complaint("that is the name of the condition with no fault; rename it", *place)
-        if not topology.links:
+        if not (topology.links or topology.excuses):
             yield document.complaint("this lab has no link to put it on; use lab: two-site", *place)
             continue
-        yield from _unknown(scenario, "link", fault.link, topology.links, *place, "link")
+        if fault.link not in topology.links:
+            yield document.complaint(topology.no_link(fault.link), *place, "link")
         for match in fault.scope:
             if match.workload:
                 yield from _unknown(scenario, "workload or stage", match.workload, calls, *place, "scope")
