@@ -121,6 +121,35 @@ def test_sequence_numbers_show_what_was_lost(read, text, values):
     assert list(read(text).series[0].values) == values
 
 
+@pytest.mark.parametrize("headed", [True, False])
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        [*range(1, 31), 1, *range(31, 61)],
+        [*range(1, 31), 1, 1, 17, *range(31, 61)],
+        [*range(1, 31), *range(1, 11), *range(31, 61)],
+        sorted([*range(1, 61)] * 3),
+        [*range(1, 31), *(each for number in range(1, 31) for each in (number, number + 30))],
+    ],
+    ids=["first", "several", "stretch", "all thrice", "interleaved"],
+)
+def test_repeated_numbers_are_duplicates_though_nothing_marks_them(read, numbers, headed):
+    text = "".join(reply(number, number) for number in numbers)
+    summary = f"60 packets transmitted, {len(numbers)} received, 0% packet loss\n"
+
+    evidence = read(HEADER + text + summary if headed else text)
+
+    assert list(evidence.series[0].values) == list(range(1, 61))
+    assert f"{len(numbers) - 60} duplicate" in evidence.facts
+
+
+def test_repeated_numbers_in_a_table_are_duplicates_too(read):
+    rows = [(1, 10), (2, 20), (3, 30), (4, 40), (1, 3010), (5, ""), (5, 50), (5, 900), (6, 60)]
+    text = "time,seq,rtt_ms\n" + "".join(f"{at},{seq},{ms}\n" for at, (seq, ms) in enumerate(rows))
+
+    assert list(read(text).series[0].values) == [10, 20, 30, 40, 50, 60]
+
+
 def test_the_interval_comes_from_the_user_the_summary_or_a_stated_guess(read):
     text = HEADER + reply(1, 1) + reply(3, 1)
     summary = "3 packets transmitted, 2 received, 33% packet loss, time 400ms\n"

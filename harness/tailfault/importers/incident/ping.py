@@ -75,7 +75,7 @@ def _require_readable(log: PingLog, path: Path) -> None:
 
 def _require_every_reply(run: Run, path: Path) -> None:
     """With -q, -f or a filter, a missing line is no lost probe. One or two may be garbled."""
-    shown = int(np.isfinite(run.rtt_ms).sum())
+    shown = run.replies + run.unmarked
     if run.received is not None and run.received - shown > min(2, shown):
         raise BadInput(
             f"{path}:{run.line}: this run's summary counts {run.received:,} replies and its lines show "
@@ -195,8 +195,8 @@ def _facts(log: PingLog, runs: list[Run], interval_s: float) -> str:
         "too big": sum(len(run.too_big) for run in runs),
     }
     parts += [f"{count:,} {words}" for words, count in asides.items() if count]
-    if log.seen["duplicates"]:
-        parts.append(f"{counted(log.seen['duplicates'], 'duplicate')} left out")
+    if duplicates := log.seen["duplicates"] + sum(run.unmarked for run in runs):
+        parts.append(f"{counted(duplicates, 'duplicate')} left out")
     within = f" in {len(runs):,} runs" if len(runs) > 1 else ""
     return (
         f"{counted(len(rtt_ms), 'probe')}{within}, {duration(1000 * interval_s)} apart: {', '.join(parts)}."

@@ -25,6 +25,7 @@ _ELAPSED = re.compile(r"loss, time (\d{1,12}) ?ms")
 _WRAP = 65_536
 _LATEST_REPLY = 5_000
 """In probes. A sequence number further back than this has wrapped."""
+_FEW_PROBES = 2
 
 
 def looks_like_ping(text: str) -> bool:
@@ -51,6 +52,14 @@ class Run:
     received: int | None = None
     """As its summary says."""
     interrupted: bool = False
+    unmarked: int = 0
+    """Replies to a probe that had one, with no DUP! on them. A summary may count them."""
+    follows: "Run | None" = None
+    """The run in whose midst its numbers began again. They may yet prove to be that one's duplicates."""
+
+    @property
+    def replies(self) -> int:
+        return sum(map(math.isfinite, self.rtt_ms))
 
     def probe(self, sequence: int) -> int:
         if self.first_sequence is None or (not self.rtt_ms and sequence < self.first_sequence):
@@ -59,8 +68,15 @@ class Run:
         ahead = (sequence - self.first_sequence - last) % _WRAP
         return last + ahead - _WRAP * (ahead > _WRAP - _LATEST_REPLY and bool(self.rtt_ms))
 
+    def gives_way(self, sequence: int) -> bool:
+        """Whether a number goes on from the run that this one follows, and not from this one."""
+        if self.follows is None:
+            return False
+        own, its = (run.probe(sequence) - len(run.rtt_ms) for run in (self, self.follows))
+        return 0 <= its <= own if len(self.rtt_ms) <= _FEW_PROBES else 0 <= its < min(own, _FEW_PROBES)
+
     def starts_again(self, sequence: int) -> bool:
-        """Whether a reply that is no duplicate must belong to a new run, whose header is missing."""
+        """Whether a reply may be the first of a new run, whose header is missing."""
         if not self.rtt_ms:
             return False
         probe = self.probe(sequence)
@@ -125,10 +141,13 @@ class PingLog:
             self.seen["duplicates"] += 1
             return
         if self._open and self._open.starts_again(sequence):
-            self._open = None
+            self._begin(Run(self._line, self._open.target, follows=self._open))
         run, probe = self._reach(sequence)
-        if probe < 0 or math.isfinite(run.rtt_ms[probe]):
+        if probe < 0:
             self.seen["strays"] += 1
+            return
+        if math.isfinite(run.rtt_ms[probe]):
+            run.unmarked += 1
             return
         run.rtt_ms[probe] = rtt_ms
         if stamp := self._stamp(text, run):
@@ -148,6 +167,8 @@ class PingLog:
                 self._sent(run, probe, stamp.at_s)
 
     def _summary(self, transmitted: int, received: int, text: str) -> None:
+        if self._open and (earlier := self._open.follows) and earlier.headed:
+            self._rejoin((earlier.first_sequence or 0) + transmitted)
         run, self._open = self._open, None
         if run and run.headed:
             run.received = received
@@ -166,10 +187,18 @@ class PingLog:
         run.sent_s[probe] = at_s
 
     def _reach(self, sequence: int) -> tuple[Run, int]:
+        self._rejoin(sequence)
         run = self._current()
         probe = run.probe(sequence)
         self._grow(run, probe + 1)
         return run, probe
+
+    def _rejoin(self, sequence: int) -> None:
+        """What looked like a new run was duplicates, if the old one's numbers then go on."""
+        while (run := self._open) and run.follows and run.gives_way(sequence):
+            run.follows.unmarked += run.replies + run.unmarked
+            self.runs.pop()
+            self._open = run.follows
 
     def _grow(self, run: Run, probes: int) -> None:
         if (more := probes - len(run.rtt_ms)) > 0:

@@ -228,7 +228,7 @@ def _values(
 
 
 def _with_losses(sheet: Sheet, at_s: Floats, rtt_ms: Floats) -> tuple[Floats, Floats]:
-    """Adds a lost probe for each sequence number that is skipped, at its place between its neighbours."""
+    """One reading for each sequence number. One that is skipped is a lost probe, between its neighbours."""
     with sheet.reading("sequence") as cells:
         require(pc.match_substring_regex(cells, r"^\d{1,9}(?:[.,]0+)?$"), "is not a whole number")
     order = np.argsort(at_s, kind="stable")
@@ -236,11 +236,16 @@ def _with_losses(sheet: Sheet, at_s: Floats, rtt_ms: Floats) -> tuple[Floats, Fl
     steps = np.diff(sequence, prepend=sequence[0])
     # A step back is a late row, the count wrapping, or else a new run.
     wrapped = (steps < 0) & (steps % _WRAP < _LONGEST_GAP_AT_WRAP)
-    restarted = (steps < 0) & (sequence <= 1)
+    # A duplicate of an early probe is no new run: the row after it goes on from the one before.
+    restarted = (steps < 0) & (sequence <= 1) & (steps + np.append(steps[1:], 0) <= 0)
     probes = np.cumsum(np.select([wrapped, restarted], [steps % _WRAP, 1], steps)).astype(np.int64)
     require_room(int(np.ptp(probes)), sheet.path)
     known, firsts = np.unique(probes, return_index=True)
     missing = np.setdiff1d(np.arange(known[0], known[-1]), known, assume_unique=True)
-    rtt_ms = np.where(np.isnan(rtt_ms), np.inf, rtt_ms)
-    lost_s = np.interp(missing, known, at_s[order][firsts])
-    return np.append(at_s, lost_s), np.append(rtt_ms, np.full(len(missing), np.inf))
+    # A probe stands at its first row, with the first round trip that any of its rows gives.
+    answered = np.flatnonzero(np.isfinite(rtt_ms[order]))
+    replied, first_replies = np.unique(probes[answered], return_index=True)
+    known_s, known_ms = at_s[order][firsts], np.full(len(known), np.inf)
+    known_ms[np.searchsorted(known, replied)] = rtt_ms[order][answered[first_replies]]
+    lost_s = np.interp(missing, known, known_s)
+    return np.append(known_s, lost_s), np.append(known_ms, np.full(len(missing), np.inf))
