@@ -84,6 +84,8 @@ def test_the_same_requests_in_every_form(read, form):
         ("start,latency_ms,ok\n1,2,1\n2,fast,1\n", 'log:3: latency_ms "fast" is not a number'),
         ('start,latency_ms,ok\n1,800,1\n2,"1,250",1\n', "log:3: .* between its thousands"),
         ("start,latency_ms,ok\n1,2,maybe\n", 'log:2: ok "maybe" does not say'),
+        ("start,latency_ms,upstream_status\n1,2,200\n2,2,502\n", 'log:3: upstream_status "502" may mean'),
+        ("start,latency_ms,llm_error\n1,2,\n2,2,no memory\n", 'log:3: llm_error "no memory" may mean'),
         ("start,latency_ms,ok\n1,2,\n", "log:2: ok is empty"),
         ("start,latency_ms,ok\n1,2,1\nsoon,2,1\n", 'log:3: start "soon"'),
         ("start,latency_ms,workload\n" + "".join(f"1,2,w{n}\n" for n in range(51)), "limit of 50 workloads"),
@@ -110,6 +112,46 @@ def test_failures_keep_their_kind_and_need_no_latency(read):
 
     assert outcomes(log) == ["http_error", "timeout", "ok"]
     assert log.table(slice(None))["latency_ms"].to_pylist() == [None, 1000, 2000]
+
+
+@pytest.mark.parametrize(
+    ("columns", "good", "bad", "outcome"),
+    [
+        ("error_code", "", "503", "http_error"),
+        ("errorCode", "200", "1050", "failed"),
+        ("Error Type", "none", "ReadTimeout", "timeout"),
+        ("failure_reason", "-", "out of memory", "failed"),
+        ("has_error", "false", "true", "failed"),
+        ("timed_out", "0", "1", "timeout"),
+        ("cancelled", "no", "yes", "failed"),
+        ("grpc_status", "0", "14", "failed"),
+        ("grpc_code", "OK", "DEADLINE_EXCEEDED", "timeout"),
+        ("response_status_code", "200", "429", "http_error"),
+        ("state", "FINISHED", "FAILED", "failed"),
+        ("status_code,finish_reason", "200,length", "200,abort", "failed"),
+        ("status_code,status", "200,streamed", "200,error", "failed"),
+        ("error,error_message", ",", ",cut short", "failed"),
+        ("result,status", "completed,200", "completed,503", "http_error"),
+        ("ok,error_code", "true,404", "false,503", "http_error"),
+        ("status,upstream_status", "200,200", "502,502", "http_error"),
+    ],
+)
+def test_any_column_that_says_that_a_request_failed_counts(read, columns, good, bad, outcome):
+    assert outcomes(read(f"start,latency_ms,{columns}\n0,5,{good}\n1,5,{bad}\n")) == ["ok", outcome]
+
+
+def test_columns_that_only_sound_like_failures_are_none(read):
+    header = "start,latency_ms,word_error_rate,abs_error,timeout,decode,cache_status,reasoning_tokens"
+
+    assert outcomes(read(f"{header}\n0,5,0.3,1.5,30,503,MISS,503\n")) == ["ok"]
+
+
+@pytest.mark.parametrize("sign", [{"error": {"code": 503}}, {"error_code": 14}, {"failed": True}])
+def test_a_key_that_only_a_late_failure_has_is_read(read, sign):
+    records = [{"start": second, "latency_ms": 5} for second in range(1500)]
+    records[-1] |= sign
+
+    assert np.flatnonzero(~read("\n".join(map(json.dumps, records))).ok).tolist() == [1499]
 
 
 def test_parquet_columns_keep_their_types(tmp_path):
@@ -152,6 +194,30 @@ def test_k6_stamps_ends_and_leaves_connecting_out(read, monkeypatch):
     assert list(log.start_s) == [0, 1.5, 8]
     assert list(log.latency_ms[:2]) == [3000, 500]
     assert outcomes(log) == ["ok", "http_error", "timeout"]
+
+
+def k6_csv(*requests):
+    rows = [
+        f"{metric},{EPOCH * 1000 + end_ms},{value},{error},{0 if error else 200}"
+        for end_ms, duration, blocked, error in requests
+        for metric, value in (("http_req_duration", duration), ("http_req_blocked", blocked))
+    ]
+    return "\n".join(["metric_name,timestamp,metric_value,error,status", *rows])
+
+
+def test_a_k6_upload_that_timed_out_stands_at_its_start(read):
+    answered, uploading = (10, 9.5, 0.5, ""), (7001, 0, 0.6, "request timeout")
+    waiting = (9000, 4999.5, 0.5, "request timeout")
+
+    told = read(k6_csv(answered, uploading), timeout_s=5)
+    shown = read(k6_csv(answered, uploading, waiting))
+
+    assert (list(told.start_s), list(told.latency_ms)) == (pytest.approx([0, 2.001]), [10, 5000])
+    assert list(shown.start_s) == pytest.approx([0, 2.001, 4])
+    assert list(read(k6_csv((40_000, 0, 0, "dial: i/o timeout")), timeout_s=60).latency_ms) == [30_000]
+    shown.require_starts()
+    with pytest.raises(BadInput, match=r"only the end of 1 request .* --timeout"):
+        read(k6_csv(answered, uploading)).require_starts()
 
 
 def test_jmeter_counts_nothing_twice(read):

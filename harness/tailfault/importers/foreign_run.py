@@ -77,6 +77,7 @@ def _on_one_clock(faults: FaultList | None, log: RequestLog) -> tuple[FaultList 
     """A run begins with its first request or its first window. Gives how long before the log that is."""
     if faults is None:
         return None, 0.0
+    log.require_starts()
     faults = faults.counted_from(log.zero, float(log.start_s[-1]))
     lead_s = max(0.0, -faults.windows[0].start_s)
     moved = (window.later(lead_s) for window in faults.windows)

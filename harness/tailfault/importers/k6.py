@@ -17,7 +17,7 @@ from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import FAILED, HTTP_ERROR, OK, TIMEOUT, Sheet
 from tailfault.importers.log_columns import Spellings, exactly
-from tailfault.importers.log_source import Rows, Source, in_whole_groups, sheets_of
+from tailfault.importers.log_source import LONGEST, Rows, Source, in_whole_groups, sheets_of
 from tailfault.workloads.files import InputFile, Piece
 from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable, json_record
 
@@ -35,6 +35,8 @@ _DATA = {
 }
 _POINT = pa.schema({"type": pa.string(), "metric": pa.string(), "data": pa.struct(_DATA)})
 _DURATION, _BLOCKED, _DROPPED = "http_req_duration", "http_req_blocked", "dropped_iterations"
+_DIAL_TIMEOUT_MS = 30_000
+"""k6 gives up connecting after this, however long the request's own timeout is."""
 
 
 def from_table(table: CsvTable | JsonTable) -> Source:
@@ -64,17 +66,16 @@ def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[Rows]:
         if not chosen.any():
             continue
         blocked_ms = np.append(np.where(_is(sheet, _BLOCKED), values, np.nan)[1:], np.nan)[chosen]
-        latency_ms = values[chosen] + np.nan_to_num(blocked_ms)
-        rows = _judged(sheet.only(chosen), latency_ms)
+        rows = _judged(sheet.only(chosen), values[chosen], np.nan_to_num(blocked_ms))
         unpaired += int(np.isnan(blocked_ms).sum())
-        untimed += int(np.isnan(rows.latency_ms).sum())
+        untimed += int((np.isnan(rows.latency_ms) & (rows.outcomes != TIMEOUT)).sum())
         yield rows
     if unpaired:
         notes.append(f"{counted(unpaired, 'request')} had no {_BLOCKED}, so connecting is left out there.")
     if untimed:
         notes.append(
-            f"k6 gives no start for {counted(untimed, 'request')} that failed before being sent. Each is "
-            "placed where it ended, or one --timeout earlier if it timed out, which may be the wrong window."
+            f"k6 gives no start for {counted(untimed, 'request')} refused or cut off while being sent. "
+            "Each is placed where it failed."
         )
     if dropped:
         notes.append(
@@ -82,14 +83,17 @@ def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[Rows]:
         )
 
 
-def _judged(sheet: Sheet, latency_ms: Floats) -> Rows:
+def _judged(sheet: Sheet, duration_ms: Floats, blocked_ms: Floats) -> Rows:
     """As the script's own `expected_response` has it, and by the status where that tag is off."""
     statuses, tagged = sheet.statuses(), sheet.matching("ok", ".")
     by_status = (statuses >= 200) & (statuses < 400) if "status" in sheet else ~sheet.matching("error", ".")
     ok = np.where(tagged, sheet.matching("ok", "(?i)^true$"), by_status)
     kinds = [ok, statuses >= 400, sheet.matching("error", "timeout")]
     outcomes = np.select(kinds, [OK, HTTP_ERROR, TIMEOUT], FAILED).astype(np.int16)
-    return Rows(sheet, np.where(~ok & (latency_ms == 0), np.nan, latency_ms), outcomes, {})
+    # The duration stays 0 until the last byte is written, however long connecting and uploading took.
+    latency_ms = np.where(~ok & (duration_ms == 0), np.nan, duration_ms + blocked_ms)
+    longest_ms = np.where(sheet.matching("error", "^dial.*timeout"), _DIAL_TIMEOUT_MS, np.nan)
+    return Rows(sheet, latency_ms, outcomes, {LONGEST: longest_ms})
 
 
 def _points(file: InputFile, piece: Piece) -> Sheet:

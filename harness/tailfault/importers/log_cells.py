@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats
 from tailfault.errors import BadInput
+from tailfault.importers.log_columns import kind_of
 from tailfault.records import Outcome
 from tailfault.workloads.cells import NOTHING, PER_SECOND, BadCell, TimeUnit, numbers_in, require
 from tailfault.workloads.trace_columns import Layout, Role
@@ -31,7 +32,9 @@ _YES = re.compile(r"1(?:[.,]0+)?|true|t|yes|y|wahr|vrai|verdadero")
 _NO = re.compile(r"0(?:[.,]0+)?|false|f|no|n|falsch|faux|falso")
 _WELL = re.compile(r"ok|success(?:ful)?|succeeded|pass(?:ed)?|completed?|done")
 _BADLY = re.compile(r"ko|nok|err|.*(?:fail|error|refused|reset|abort|cancel).*")
-_TIMED_OUT = re.compile(r"time[d _-]*out|deadline exceeded")
+_TIMED_OUT = re.compile(r"time[d _-]*out|deadline[ _]?exceeded")
+_NO_ERROR = re.compile(r"no[ _-]?errors?|<?nil>?|undefined|\[\]|\{\}")
+_LONGEST_STATE = 40
 
 
 @dataclass(frozen=True)
@@ -123,12 +126,14 @@ class Sheet:
 
     def outcomes(self, role: Role) -> Codes:
         """By one column. A failure's kind comes from the status and the error, where the log has them."""
-        words = self.text(role)
+        words, meaning = self.text(role), _OUTCOME_BY[kind_of(role)]
         with self.reading(role):
-            codes = each_distinct(words, lambda word: _OUTCOME_BY[role](word.strip().lower()))
+            codes = each_distinct(words, lambda word: meaning(word.strip().lower()))
             require(codes >= 0, "does not say whether the request succeeded; write true or false")
         if (unexplained := codes == FAILED).any():
-            codes[unexplained & self.matching("error", f"(?i){_TIMED_OUT.pattern}")] = TIMEOUT
+            for error in (each for each in self.layout if kind_of(each) == "error"):
+                codes[unexplained & self.matching(error, f"(?i){_TIMED_OUT.pattern}")] = TIMEOUT
+                codes[unexplained & self.matching(error, r"^[45]\d\d\b")] = HTTP_ERROR
             codes[unexplained & (self.statuses() >= 400)] = HTTP_ERROR
         return codes
 
@@ -173,7 +178,26 @@ def _by_failed(word: str) -> int:
 
 
 def _by_error(word: str) -> int:
-    return OK if re.match(NOTHING, word) or _NO.fullmatch(word) else FAILED
+    is_blank = re.match(NOTHING, word) or _NO.fullmatch(word) or _NO_ERROR.fullmatch(word)
+    return OK if is_blank or _WELL.fullmatch(word) or 200 <= _status(word) < 400 else FAILED
+
+
+def _by_timeout(word: str) -> int:
+    return OK if _by_error(word) == OK else TIMEOUT
+
+
+def _by_state(word: str) -> int:
+    """Only what plainly names a failure is one: such a column has other words too, or an answer."""
+    if _status(word) >= 400:
+        return HTTP_ERROR
+    if len(word) > _LONGEST_STATE or _NO_ERROR.fullmatch(word):
+        return OK
+    return TIMEOUT if _TIMED_OUT.search(word) else FAILED if _BADLY.fullmatch(word) else OK
+
+
+def _by_unsure_error(word: str) -> int:
+    """A number there may be a count, a score or a setting."""
+    return _by_state(word) if re.match(r"[-+]?[.\d]", word) else _by_error(word)
 
 
 _OUTCOME_BY: dict[Role, Callable[[str], int]] = {
@@ -182,4 +206,8 @@ _OUTCOME_BY: dict[Role, Callable[[str], int]] = {
     "failed": _by_failed,
     "status": _by_status,
     "error": _by_error,
+    "timeout": _by_timeout,
+    "state": _by_state,
+    "unsure-error": _by_unsure_error,
+    "unsure-state": _by_state,
 }

@@ -10,6 +10,9 @@ from tailfault.analysis.arrays import Flags, Floats
 from tailfault.importers.log_cells import Codes, Sheet
 from tailfault.workloads.trace_table import CsvTable, JsonTable
 
+LONGEST = "longest_ms"
+"""From a tool that stamps ends: the most that a request with no length can have taken, or NaN."""
+
 _LARGEST_GROUP = 10_000
 
 
@@ -20,7 +23,7 @@ class Rows(NamedTuple):
     latency_ms: Floats
     outcomes: Codes
     other_ms: dict[str, Floats]
-    """By their columns in a run folder."""
+    """By their columns in a run folder, and `LONGEST`."""
 
 
 @dataclass(frozen=True)

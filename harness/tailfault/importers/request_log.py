@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.wording import counted, duration
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
 from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct, name_key
 from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import PLAIN, Spellings
-from tailfault.importers.log_source import Source
+from tailfault.importers.log_source import LONGEST, Source
 from tailfault.importers.lookalikes import refuse_a_lookalike
 from tailfault.workloads.cells import TimeColumn, TimeUnit
 from tailfault.workloads.files import InputFile
@@ -64,6 +65,16 @@ class RequestLog:
     closed_loop: bool | None
     """Whether the tool waits for answers before it sends more; None if the file does not show it."""
     notes: tuple[str, ...]
+    unplaced: int = 0
+    """Timeouts that stand at their end, since nothing shows how long before it they began."""
+
+    def require_starts(self) -> None:
+        """For whoever lays the requests beside faults. Raises BadInput."""
+        if self.unplaced:
+            raise BadInput(
+                f"{self.path}: {self.tool} gives only the end of {counted(self.unplaced, 'request')} that"
+                " timed out while being sent, and no other shows the timeout; give it as --timeout"
+            )
 
     @property
     def ok(self) -> Flags:
@@ -114,9 +125,12 @@ def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float 
     whole: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     blur_s = 0.5 if _in_whole_seconds(clock.at_ns, clock.earliest_ns, source) else 0.0
     start_s = clock.at_ns / 1e9 + blur_s
+    unplaced = 0
     if source.stamps_ends:
-        unknown_s = np.where(whole["outcomes"] == TIMEOUT, timeout_s or 0, 0)
-        start_s -= np.where(np.isnan(whole["latency_ms"]), unknown_s, whole["latency_ms"] / 1000)
+        timed_out = whole["outcomes"] == TIMEOUT
+        assumed += _fill_in_timeouts(whole["latency_ms"], timed_out, whole.pop(LONGEST), timeout_s)
+        unplaced = int(np.isnan(whole["latency_ms"][timed_out]).sum())
+        start_s -= np.nan_to_num(whole["latency_ms"]) / 1000
     if (start_s[1:] < start_s[:-1]).any():
         order = np.argsort(start_s, kind="stable")
         start_s = start_s[order]
@@ -136,7 +150,26 @@ def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float 
         blur_s=blur_s,
         closed_loop=source.closed_loop,
         notes=(*source.notes, *assumed),
+        unplaced=unplaced,
     )
+
+
+def _fill_in_timeouts(
+    latency_ms: Floats, timed_out: Flags, longest_ms: Floats, timeout_s: float | None
+) -> list[str]:
+    """A timeout with no length took as long as the user says, or else as the log's other timeouts did."""
+    untimed = timed_out & np.isnan(latency_ms)
+    others_ms = latency_ms[timed_out & ~untimed]
+    shown_ms = float(np.median(others_ms)) if len(others_ms) else np.nan
+    latency_ms[untimed] = np.fmin(longest_ms[untimed], 1000 * timeout_s if timeout_s else shown_ms)
+    filled_ms = latency_ms[untimed & ~np.isnan(latency_ms)]
+    if not len(filled_ms):
+        return []
+    lengths = " or ".join(duration(each) for each in np.unique(filled_ms))
+    return [
+        f"The log gives only the end of {counted(len(filled_ms), 'request')} that timed out. Each is taken "
+        f"to have begun one timeout earlier: {lengths}."
+    ]
 
 
 def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: Source) -> bool:

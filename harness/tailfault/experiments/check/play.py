@@ -129,7 +129,7 @@ class Play:
             self.observed.voided[key] = problem
         elif self.held.fault and not self._is_on(self.held.fault[0], slot):
             self.observed.voided[key] = (
-                f"{self.held.fault[0]} is brief, and was not on during these probes; `tailfault run` measures it"
+                f"{self.held.fault[0]} was not on during these probes; `tailfault run` measures brief faults"
             )
         # A round trip crosses a delay line each way, so the two worst lags can add up.
         lags = sorted(each.value for each in self._lags if slot.start_s < each.at_s <= slot.end_s + 0.15)

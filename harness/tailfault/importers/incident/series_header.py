@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tailfault.importers.incident.evidence import Hints
 from tailfault.importers.incident.readings import OF_A_PATH, meaning_of
-from tailfault.importers.log_columns import PLAIN
+from tailfault.importers.log_columns import PLAIN, kind_of
 from tailfault.workloads.trace_columns import ANY_UNIT, plain_name
 
 _TITLE_LINES = 50
@@ -18,7 +18,7 @@ _TIME = re.compile(
 )
 _SEQUENCE = re.compile(r"(?:icmp)?seq(?:uence)?(?:no|num|number)?")
 _SERIES = re.compile(r"series|metric|host|target|instance")
-_OF_REQUESTS = ("ok", "outcome", "failed", "status", "error", "workload", "ttft")
+_OF_REQUESTS = ("ok", "outcome", "failed", "status", "error", "timeout", "workload", "ttft")
 _LISTS_PACKETS = {"Source", "Destination", "Protocol"}
 _FORMATTED = re.compile(r"\d (?:[m\u00b5\u03bcn]?s|[kKMG]?i?[bB]/s)\b")
 
@@ -77,7 +77,7 @@ def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
     )
     if set(names) >= _LISTS_PACKETS:
         return False
-    if any(role in roles for role in _OF_REQUESTS):
+    if any(kind_of(role) in _OF_REQUESTS for role in roles):
         return of_a_path and ("latency" not in roles or "rtt" in plain_name(roles["latency"][0]))
     if "end" in roles:
         return False

@@ -80,6 +80,7 @@ def read_source(path: Path, name: str, hints: Hints, progress: Callable[[float],
         raise BadInput(
             f"{path}: this is no known kind of file. Evidence is {_KINDS}.\nAs a request log: {error}"
         ) from error
+    log.require_starts()
     return segmented(Source(_as_evidence(log, hints), name, log=log))
 
 
