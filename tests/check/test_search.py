@@ -163,7 +163,14 @@ def test_a_p99_budget(stretches, lag_ms, doubt, verdict):
 def test_a_loss_budget_needs_enough_probes(sent, lost, verdict):
     timing = timing_of("idle", train((sent - lost, 1), (lost, np.inf)), 0, None)
 
-    assert budgets.rule_loss(timing, 0.001).verdict == verdict
+    assert budgets.rule_loss(timing, 0.001, timing).verdict == verdict
+
+
+@pytest.mark.parametrize(("loaded_ms", "verdict"), [(5.5, "pass"), (16, "inconclusive")])
+def test_small_probes_that_fit_in_a_full_queue_pass_no_loss_budget(loaded_ms, verdict):
+    idle, loaded = (timing_of("idle", train((1000, ms)), 0, None) for ms in (5, loaded_ms))
+
+    assert budgets.rule_loss(loaded, 0.01, idle).verdict == verdict
 
 
 def test_an_outage_is_bracketed_by_the_probes_around_it():
@@ -183,7 +190,7 @@ def test_what_was_not_measured_never_passes():
     timing, mtu = Timing(load="idle", problem="why"), PathMtu(direction="forward", problem="why")
     rulings = [
         budgets.rule_time(timing, np.empty(0), 50, 1e9),
-        budgets.rule_loss(timing, 1),
+        budgets.rule_loss(timing, 1, timing),
         budgets.rule_mtu(mtu, 68),
         budgets.rule_black_hole(mtu),
         budgets.rule_outage(Outage(problem="why"), 1e9),

@@ -13,6 +13,8 @@ from tailfault.analysis.wording import duration, figure, percent
 NOT_MEASURED = "not measured"
 NEEDS_A_PROBER = "only a prober at the far end can test it: make that host a node that UDP reaches"
 
+_STANDING_QUEUE_MS = 1.0
+
 
 class Ruling(NamedTuple):
     measured: str
@@ -66,12 +68,19 @@ def rule_time(timing: Timing, ordered_ms: Floats, percentile: float, limit_ms: f
     return Ruling(duration(value.ms), "fail")
 
 
-def rule_loss(timing: Timing, limit: float) -> Ruling:
+def rule_loss(timing: Timing, limit: float, idle: Timing) -> Ruling:
     if timing.loss is None:
         return Ruling(NOT_MEASURED, "inconclusive", timing.problem or "no probe was sent")
     measured, counts = percent(timing.loss), f"{timing.lost:,} of {timing.sent:,} probes were lost"
     if shows_more_than(limit, timing.lost, timing.sent):
         return Ruling(measured, "fail", counts)
+    queued_ms = (timing.p50_ms or 0) - (idle.p50_ms or math.inf)
+    if queued_ms > _STANDING_QUEUE_MS + timing.own_lag_ms:
+        reason = (
+            f"the load keeps {duration(queued_ms)} of queue, which has room for small probes even while it"
+            " drops large packets; lower the load, or measure the workloads with `tailfault run`"
+        )
+        return Ruling(measured, "inconclusive", reason)
     bound = upper_bound(timing.lost, timing.sent)
     if bound <= limit or limit == 0:
         return _passed(measured, timing)

@@ -81,7 +81,11 @@ class Findings:
                     ruling = budgets.rule_time(timing, values, float(name[1:]), limit_s * 1e3)
                     yield f"{where}: {name} {metric}", duration(limit_s * 1e3), ruling
             if limits.loss is not None:
-                yield f"{where}: loss", percent(limits.loss), budgets.rule_loss(timing, limits.loss)
+                yield (
+                    f"{where}: loss",
+                    percent(limits.loss),
+                    budgets.rule_loss(timing, limits.loss, result.timings[0]),
+                )
 
     def _excuse(self, route: Route, part: Part) -> str | None:
         voided = self.observed.voided.get((self.leg.ends.name, route, part))
