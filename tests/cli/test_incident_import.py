@@ -15,7 +15,10 @@ from typer.testing import CliRunner
 
 from tailfault.cli.app import app
 from tailfault.errors import BadInput
-from tailfault.units import DURATION
+from tailfault.scenario.plan import make_plan
+from tailfault.scenario.scenario import load_scenario
+from tailfault.units import BIT_RATE, DURATION
+from tests.importers.conversations import EPOCH_S, Network, capture, segment
 
 SHIPPED = Path(__file__).resolve().parents[2] / "faults" / "incidents" / "bad-maintenance"
 NOON = datetime(2025, 3, 1, 12, tzinfo=UTC).timestamp()
@@ -126,6 +129,68 @@ def test_a_link_that_was_down_while_pings_passed_is_left_out():
 
     assert timeline(scenario) == {"outage": near(20, 3), "delay": near(70, 10)}
     assert "Left out: 1 outage of a link in syslog" in output
+
+
+def pinged(rtt_s):
+    """For 12 s, on the clock of a made-up capture."""
+    replies = sorted(
+        (at_s + rtt_s(at_s), number, rtt_s(at_s)) for number, at_s in enumerate(np.arange(120) / 10)
+    )
+    lines = [
+        f"[{EPOCH_S + at_s:.6f}] 64 bytes from h: icmp_seq={n + 1} time={1e3 * s:.1f} ms"
+        for at_s, n, s in replies
+    ]
+    Path("ping.log").write_text("\n".join(lines) + "\n")
+    return "ping.log"
+
+
+def captured(network, more=()):
+    Path("some.pcap").write_bytes(capture([*network.load(12, (12_000,), 0.1).at_client, *more]))
+    return "some.pcap"
+
+
+def bulk(first_s, last_s):
+    """20 Mbit/s, in packets as an offload makes them."""
+    times_s = np.arange(first_s, last_s, 0.02)
+    return [(at_s, segment(999, 49_960 * number, 1, 49_960)) for number, at_s in enumerate(times_s)]
+
+
+def test_a_sawtooth_is_played_as_a_queue_with_the_captures_requests():
+    def rtt_s(at_s):
+        return 0.01 + (0.12 + 0.015 * (at_s % 2) if 4 <= at_s < 10 else 0)
+
+    scenario, _ = imported(pinged(rtt_s), captured(Network(rtt_s=rtt_s)))
+
+    assert timeline(scenario) == {"queue": near(4, 6, 0.2)}
+    assert scenario["faults"]["queue"]["kind"] == "queue_bloat"
+    assert DURATION.parse(scenario["faults"]["queue"]["buffer"]) == pytest.approx(0.135, abs=0.004)
+    workload = scenario["workloads"]["requests"]
+    assert (workload["rate"], Path(workload["body_file"]).stat().st_size) == ("10/s", 12_000)
+
+
+def test_a_level_delay_is_a_queue_only_if_traffic_swells_with_it():
+    def rtt_s(at_s):
+        return 0.16 if 5 <= at_s < 9 else 0.01
+
+    filled, _ = imported(pinged(rtt_s), captured(Network(rtt_s=rtt_s), bulk(5, 9)))
+    unknown, said = imported("ping.log", captured(Network(rtt_s=rtt_s), bulk(1, 9)), out="other.yaml")
+
+    assert filled["faults"]["queue"]["buffer"] == "150ms"
+    assert BIT_RATE.parse(filled["faults"]["queue"]["rate"]) == pytest.approx(21e6, rel=0.05)
+    assert list(unknown["faults"]) == ["delay"]
+    assert "can't tell a queue from a longer path" in said
+    assert "may have been a queue" in " ".join(make_plan(load_scenario(Path("other.yaml")), 0).warnings())
+
+
+def test_held_pings_and_what_else_saw_the_link_down_are_one_outage():
+    line = "2023-11-14T22:13:{}.001+00:00 gw kernel: e1000e: eth0 NIC Link is {}\n"
+    Path("syslog").write_text(line.format(24, "Down") + line.format(26, "Up"))
+    ping_log = pinged(lambda at_s: 0.01 + (6 - at_s if 4 <= at_s < 6 else 0))
+
+    scenario, said = imported(ping_log, captured(Network(lambda at_s, size: not 4 <= at_s < 6)), "syslog")
+
+    assert timeline(scenario) == {"outage": near(4, 2)}
+    assert "Seen in syslog, ping.log and some.pcap" in said
 
 
 def test_an_edge_at_the_records_own_is_said_not_to_have_been_seen():

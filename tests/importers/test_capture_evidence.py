@@ -279,3 +279,18 @@ def test_damage_gives_sound_evidence_or_a_message(read, sample, changes):
             evidence.start_s <= each.start_s <= each.end_s <= evidence.end_s for each in evidence.events
         )
         assert all((each.values >= 0).all() and (np.diff(each.at_s) >= 0).all() for each in evidence.series)
+
+
+def test_a_request_is_what_a_client_sends_before_its_answer_and_no_tls_handshake(read):
+    timed = []
+    for port in range(2000, 2020):
+        at_s, hello = (port - 2000) / 4, segment(port, 1, 1, 1800)
+        timed += [
+            (at_s, hello[:40] + b"\x16\x03" + hello[42:]),
+            (at_s + 0.01, segment(port, 1, 1801, 3000, back=True)),
+            (at_s + 0.02, segment(port, 1801, 3001, 400)),
+            (at_s + 0.03, segment(port, 2201, 3001, 300)),
+            (at_s + 0.25, segment(port, 3001, 2501, 9000, back=True)),
+        ]
+
+    assert read(timed).load == (700, approx(4))

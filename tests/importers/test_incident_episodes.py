@@ -11,6 +11,7 @@ from tailfault.importers.incident.evidence import Event, Series
 from tailfault.importers.incident.merging import merge
 from tailfault.importers.incident.run_clock import RunClock
 from tailfault.importers.incident.segmentation import from_event, segment
+from tailfault.importers.incident.stretches import is_sawtooth
 
 SEEDS = range(20)
 AT_S = np.arange(0, 120, 0.1)
@@ -88,6 +89,38 @@ def test_a_link_that_flaps_under_slow_pings_has_outages_and_no_loss(down_s, ever
     episodes = segment(Series("rtt_ms", at_s, np.where(is_down, np.inf, 20))).episodes
 
     assert [(each.kind, each.length_s) for each in episodes] == [("outage", down_s)] * (120 // every_s)
+
+
+@pytest.mark.parametrize("step_s", [0.02, 0.2, 1])
+@pytest.mark.parametrize("kept", [(0, 9), (1, 9), (0, 1.5)], ids=["all", "the last", "the first"])
+def test_probes_that_were_held_and_came_back_together_are_one_outage(step_s, kept):
+    at_s = np.arange(0, 60, step_s).round(2)
+    since_s = at_s - 20
+    late_ms = np.where((kept[0] <= since_s) & (since_s < kept[1]), 20 + 1e3 * (23 - at_s), np.inf)
+    values = np.where((since_s >= 0) & (since_s < 3), late_ms, 20)
+
+    (outage,) = segment(Series("rtt_ms", at_s, values)).episodes
+
+    assert (outage.kind, outage.span) == ("outage", pytest.approx((20, 23), abs=0.51 * step_s))
+
+
+def test_a_queue_that_drains_and_a_batch_of_answers_are_no_outage():
+    draining = 20 + np.interp(AT_S, [20, 40, 42], [0, 2000, 0])
+    batched = Series("rtt_ms", AT_S, 20 + 1e3 * (1 - AT_S.round(1) % 1))
+
+    assert "outage" not in [each.kind for each in found(draining)]
+    assert "outage" not in [each.kind for each in segment(batched, of_requests=True).episodes]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_only_a_sawtooth_is_one(noise):
+    at_s = AT_S[:100]
+    for seed in SEEDS:
+        jitter = NOISES[noise](np.random.default_rng(seed), len(at_s)) - 20
+        others = [140 + 10 * jitter, 15 * at_s + jitter, np.minimum(50 * at_s, 140) + jitter]
+
+        assert is_sawtooth(110 + 20 * (at_s % 2) + jitter / 2, 2), seed
+        assert not any(is_sawtooth(each, 2) for each in others), seed
 
 
 def test_close_episodes_stay_apart():

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from tailfault.importers.incident.sources import Source
 
 _BIG_FILE_BYTES = 20_000_000
-_MOST_SIZE_BYTES = 60e6
 
 
 class Measured(StrEnum):
@@ -87,7 +86,7 @@ def incident_import(
     from tailfault.importers.incident.evidence import Hints
     from tailfault.importers.incident.reconstruction import Choices, reconstruct
     from tailfault.importers.incident.scenario_files import scenario_files
-    from tailfault.importers.incident.stand_in import Wishes, stand_in
+    from tailfault.importers.incident.stand_in import MOST_BYTES, Wishes, stand_in
 
     if bool(prometheus) != bool(query) or ((step or token_env) and not prometheus):
         raise BadInput("--prometheus and --query go together, and --step and --token-env go with them")
@@ -108,7 +107,7 @@ def incident_import(
     wishes = Wishes(
         url,
         optional_amount(units.EVENT_RATE, rate, "--rate"),
-        optional_amount(units.SIZE, size, "--size", _MOST_SIZE_BYTES),
+        optional_amount(units.SIZE, size, "--size", MOST_BYTES),
         hints.timeout_s,
     )
     shifts_s = times_given.read_shifts(shift or [], [*map(str, files), *_query_names(query)])

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from tailfault import __version__
 from tailfault.experiments.rig import Rig
 from tailfault.nodes.topology import Topology
+from tailfault.scenario.cautions import about_recorded_delay
 from tailfault.scenario.identity import inputs_of, settings_of
 from tailfault.store.model import Layout, LinkInfo, Manifest, PriceInfo
 
@@ -33,7 +34,7 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         objectives=plan.objectives,
         windows=schedule.windows,
         facts={**rig.facts, "machine": f"{platform.machine()}, {cpus} CPUs"},
-        notes=(*notes, *rig.notes, *about_traffic),
+        notes=(*notes, *rig.notes, *about_traffic, *about_recorded_delay(plan.scenario)),
         layout=_layout(plan.scenario.topology),
         price=PriceInfo(**dict(price)) if price else None,
         settings=settings_of(plan),

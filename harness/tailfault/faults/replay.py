@@ -112,6 +112,10 @@ class Replay(Fault):
         return read_series(self.series, _COLUMNS)
 
     @property
+    def delays(self) -> bool:
+        return self._has(_DELAY)
+
+    @property
     def _shortest_s(self) -> float:
         return self.resolution or (USUAL_FOR_A_RATE_S if self._has(_RATE) else FINEST_S)
 

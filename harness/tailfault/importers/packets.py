@@ -18,6 +18,7 @@ _OPTION_HEADERS, _FRAGMENT_HEADER = (0, 43, 60), 44
 _IPV4, _IPV6 = struct.Struct(">BxHHHBB2x4s4s"), struct.Struct(">4xHBB16s16s")
 _PORTS, _TCP = struct.Struct(">HH"), struct.Struct(">HHIIBBH")
 _MSS, _SACK, _ONLY_TIMESTAMPS = 2, 5, b"\1\1\x08\x0a"
+_TLS_HANDSHAKE = b"\x16\x03"
 _made = tuple.__new__
 """Makes a named tuple from all its fields, much faster than its own constructor does."""
 _ERRORS = {ICMP: (3, 5, 11, 12), ICMP6: (1, 2, 3, 4)}
@@ -34,6 +35,7 @@ class Tcp(NamedTuple):
     mss: int | None
     sacked: tuple[int, int] | None = None
     """The first SACK block, which holds the segment that arrived last."""
+    is_tls_handshake: bool = False
 
 
 class Icmp(NamedTuple):
@@ -124,7 +126,8 @@ def _tcp(data: bytes, at: int, ip_bytes: int) -> tuple[tuple[int, int], Tcp]:
         elif (header != 32 or options[:4] != _ONLY_TIMESTAMPS) and (value := _option(options, _SACK, 8)):
             sacked = int.from_bytes(value[:4]), int.from_bytes(value[4:])
     payload = ip_bytes - at - header
-    fields = sequence, acknowledged, flags, window, header, payload if payload > 0 else 0, mss, sacked
+    is_tls = data.startswith(_TLS_HANDSHAKE, at + header)
+    fields = sequence, acknowledged, flags, window, header, payload if payload > 0 else 0, mss, sacked, is_tls
     return (source, destination), _made(Tcp, fields)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis import power
+from tailfault.faults.delay import Delay
 from tailfault.faults.replay import Replay
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL, MAX_IN_FLIGHT
@@ -113,8 +114,24 @@ def _about_replays(scenario: Scenario, schedule: Schedule) -> Iterator[str]:
             yield from (
                 f"{name} {note}" for note in fault.notes(scenario.topology.links[fault.link], window_s)
             )
+    yield from about_recorded_delay(scenario)
     if scenario.outline.recorded and schedule.mode == "switchback":
         yield "A switchback is not compared with `recorded`. For that, play the faults as a timeline."
+
+
+def about_recorded_delay(scenario: Scenario) -> Iterator[str]:
+    """A diagnosis speaks of what was played, and a reader will take it for the incident's."""
+    is_incident = scenario.outline.recorded is not None
+    delays = [
+        name
+        for name, fault in scenario.faults.items()
+        if (isinstance(fault, Replay) and fault.delays) or (isinstance(fault, Delay) and is_incident)
+    ]
+    if delays:
+        yield (
+            f"Recorded delay plays as a longer path, and is diagnosed as one: {', '.join(delays)}. The"
+            " incident may have been a queue, which round trips alone can't tell from a longer path."
+        )
 
 
 def _duplicates(scenario: Scenario, variants: Sequence[Variant]) -> Iterator[str]:

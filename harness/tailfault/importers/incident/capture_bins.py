@@ -42,18 +42,18 @@ class Lows:
 
 
 class Counts:
-    """Segments sent and resent in each bin."""
+    """Segments sent and resent in each bin, and their bytes."""
 
-    __slots__ = ("_until_s", "at_s", "resent", "sent", "width_s")
+    __slots__ = ("_until_s", "at_s", "ip_bytes", "resent", "sent", "width_s")
 
     def __init__(self) -> None:
-        self.at_s, self.sent, self.resent = array("d"), array("d"), array("d")
+        self.at_s, self.sent, self.resent, self.ip_bytes = (array("d") for _ in range(4))
         self._until_s, self.width_s = -1.0, BIN_S
 
     def __len__(self) -> int:
         return len(self.at_s)
 
-    def add(self, now_s: float, sent: int, resent: int) -> None:
+    def add(self, now_s: float, sent: int, resent: int, ip_bytes: int) -> None:
         if now_s >= self._until_s:
             if len(self.at_s) >= MOST_BINS:
                 self.widen()
@@ -61,15 +61,19 @@ class Counts:
             self.at_s.append(now_s)
             self.sent.append(sent)
             self.resent.append(resent)
+            self.ip_bytes.append(ip_bytes)
         else:
             self.sent[-1] += sent
             self.resent[-1] += resent
+            self.ip_bytes[-1] += ip_bytes
 
     def widen(self) -> None:
         pairs = np.arange(0, len(self.at_s), 2)
         self.at_s, self.width_s = self.at_s[::2], self.width_s * 2
-        self.sent = array("d", np.add.reduceat(self.sent, pairs).tobytes())
-        self.resent = array("d", np.add.reduceat(self.resent, pairs).tobytes())
+        self.sent, self.resent, self.ip_bytes = (
+            array("d", np.add.reduceat(each, pairs).tobytes())
+            for each in (self.sent, self.resent, self.ip_bytes)
+        )
 
 
 def lowest_of_each(count: int, at_s: Floats, values: Floats) -> tuple[Floats, Floats]:

@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tailfault.errors import BadInput
 from tailfault.importers.incident.capture_findings import findings
 from tailfault.importers.incident.capture_flow import USUAL_MTU
 from tailfault.importers.incident.capture_paths import HostPair
 from tailfault.importers.incident.capture_rtt import round_trips
 from tailfault.importers.incident.capture_traffic import MOST_FLOWS, Traffic
-from tailfault.importers.incident.evidence import Event, Evidence
+from tailfault.importers.incident.evidence import Carried, Event, Evidence, Load
 from tailfault.importers.packets import read_packets
 from tailfault.workloads.capture_frames import Reading
 
 _YEAR_1990_S, _YEAR_2200_S = 631_152_000, 7_258_118_400
 _MOST_DISORDER_S = 1.0
+_FEWEST_REQUESTS = 10
 _WORDS = {
     "outage": "outages",
     "black_hole": "black holes",
@@ -65,7 +68,28 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
             *notes,
             *_doubts(pairs[0], events, start_s),
         ),
+        carried=_carried(pairs[0]),
+        load=next(filter(None, map(_load, pairs)), None),
     )
+
+
+def _carried(pair: HostPair) -> Carried | None:
+    counts = pair.counts
+    if not len(counts):
+        return None
+    so_far = np.cumsum(counts.ip_bytes)
+    starts_s = np.array(counts.at_s)
+    ends_s = np.minimum(starts_s + counts.width_s, np.append(starts_s[1:], np.inf))
+    return Carried(np.ravel([starts_s, ends_s], "F"), np.ravel([so_far - counts.ip_bytes, so_far], "F"))
+
+
+def _load(pair: HostPair) -> Load | None:
+    """The median size. The busiest pair may have none, if it carries a bulk transfer."""
+    count, length_s = pair.requests.total(), pair.last_s - pair.first_s
+    if count < _FEWEST_REQUESTS or length_s < 1:
+        return None
+    sizes, counts = zip(*sorted(pair.requests.items()), strict=True)
+    return Load(sizes[np.searchsorted(np.cumsum(counts), count / 2, side="right")], count / length_s)
 
 
 def _file_notes(reading: Reading, traffic: Traffic, misplaced: int) -> Iterator[str]:

@@ -4,13 +4,15 @@ import math
 from dataclasses import dataclass
 
 from tailfault.importers.incident.capture_paths import SMALL_BYTES, HostPair, Leg, Stall
-from tailfault.importers.packets import FIN, SYN, Packet, Tcp, ahead
+from tailfault.importers.packets import ACK, FIN, SYN, Packet, Tcp, ahead
 
 USUAL_MTU = 1500
 
 _MOST_IN_FLIGHT = 32
 _COPY_S, _RECENT_PACKETS = 0.003, 1024
 _FIRST_TIMEOUT_S, _FRESH_S = 0.2, 1.0
+_LEAST_REQUEST_BYTES = 100
+"""Less is HTTP/2's or TLS's own talk."""
 
 
 @dataclass(slots=True)
@@ -42,6 +44,11 @@ class Flow:
         self._stall: Stall | None = None
         self._stalled_at = 0
         self._retried_s, self._retried_bytes = 0.0, 0
+        from_higher_port = bool(packet.ports and packet.ports[0] > packet.ports[1])
+        self._is_client = not tcp.flags & ACK if tcp.flags & SYN else from_higher_port
+        self._asked_from: int | None = None
+        """Where the bytes begin that a client has sent since its server last did."""
+        self._is_handshake = False
 
     def send(self, packet: Packet, tcp: Tcp) -> bool:
         """Takes a segment with data, SYN or FIN. False if it was seen before, and so is no sign of life."""
@@ -63,6 +70,8 @@ class Flow:
                 self._find_gap(now_s, min(start - self._next + headers, mtu))
             if len(self._in_flight) < _MOST_IN_FLIGHT:
                 self._in_flight.append(_Sent(start, end, now_s, ip_bytes))
+            if payload and self._is_client and self._asked_from is None:
+                self._asked_from, self._is_handshake = start, tcp.is_tls_handshake
             self._hop_limit, self._next = packet.hop_limit, end
         else:
             is_copy = self._is_copy(packet, tcp, start)
@@ -74,7 +83,7 @@ class Flow:
         # A SYN to a port that never answered may have met a firewall, and a FIN a peer that has left.
         if payload or (is_syn and packet.ports and packet.ports[1] in leg.open_ports):
             leg.ask(now_s, ip_bytes, is_overdue=not (is_new and payload))
-            self.pair.counts.add(now_s, segments, 0 if is_new else segments)
+            self.pair.counts.add(now_s, segments, 0 if is_new else segments, packet.ip_bytes)
         return is_new
 
     def answer(self, now_s: float, tcp: Tcp) -> None:
@@ -89,6 +98,8 @@ class Flow:
                 self._retire(now_s, acked, before)
         elif self._stall and not tcp.payload_bytes:
             self._stall.was_answered = True
+        if tcp.payload_bytes and self._asked_from is not None and acked > self._asked_from:
+            self._end_request()
         if tcp.sacked:
             self._credit(now_s, *(self._next + ahead(edge, self._next) for edge in tcp.sacked))
 
@@ -98,6 +109,13 @@ class Flow:
         if stall and stall.is_unseen and stall.was_answered and now_s - stall.first_s > 2 * _FIRST_TIMEOUT_S:
             self._keep_gap(stall, self._last.at_s, fewest=1)
         self._stall = None
+        self._end_request()
+
+    def _end_request(self) -> None:
+        size = 0 if self._asked_from is None else self._next - self._asked_from
+        if size >= _LEAST_REQUEST_BYTES and not self._is_handshake:
+            self.pair.requests[round(size, 2 - len(str(size)))] += 1
+        self._asked_from = None
 
     def _is_copy(self, packet: Packet, tcp: Tcp, start: int) -> bool:
         """Seen again on another interface, duplicated or overtaken, as against sent again."""

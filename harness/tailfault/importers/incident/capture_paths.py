@@ -1,6 +1,7 @@
 """What is remembered of the traffic between two hosts. Addresses are only keys to it, and stay outside."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tailfault.importers.incident.capture_bins import Counts, Lows
@@ -114,17 +115,19 @@ class Leg:
 class HostPair:
     legs: tuple[Leg, Leg] = field(default_factory=lambda: (Leg(), Leg()))
     counts: Counts = field(default_factory=Counts)
+    requests: Counter[int] = field(default_factory=Counter)
+    """By size, to two digits. A request is what a client sends before its server speaks."""
     packets: int = 0
     last_s: float = math.inf
     pause: tuple[float, float] = (0.0, 0.0)
     """The start and length of the longest stop in steady traffic."""
-    _first_s: float = 0.0
+    first_s: float = 0.0
 
     def see(self, now_s: float) -> None:
         if not self.packets:
-            self._first_s = now_s
+            self.first_s = now_s
         elif (gap_s := now_s - self.last_s) > _QUIET_S and gap_s > self.pause[1]:
-            usual_s = (self.last_s - self._first_s) / self.packets
+            usual_s = (self.last_s - self.first_s) / self.packets
             if self.packets > _BUSY_PACKETS and gap_s > _BUSY_PACKETS * usual_s:
                 self.pause = self.last_s, gap_s
         self.packets += 1
@@ -141,7 +144,7 @@ class HostPair:
 
     def forget(self) -> None:
         """Frees what it holds, since its connections may outlive it."""
-        self.counts = Counts()
+        self.counts, self.requests = Counts(), Counter()
         for leg in self.legs:
             leg.prompt_ms, leg.loose_ms, leg.passed = Lows(), Lows(), Lows()
             leg.silences, leg.stalls, leg.too_big = [], [], []

@@ -9,7 +9,17 @@ from tailfault.analysis.arrays import Floats, Span
 from tailfault.analysis.wording import duration, percent
 
 Kind = Literal[
-    "outage", "delay", "ramp", "loss", "rising-loss", "black-hole", "mtu", "rate", "recorded", "baseline"
+    "outage",
+    "delay",
+    "queue",
+    "ramp",
+    "loss",
+    "rising-loss",
+    "black-hole",
+    "mtu",
+    "rate",
+    "recorded",
+    "baseline",
 ]
 
 
@@ -29,7 +39,7 @@ class Episode:
     size: float = 0.0
     """Added milliseconds, a share lost, an MTU in bytes, or bits a second."""
     usual: float = 0.0
-    """What the series read while nothing was wrong."""
+    """What the series read while nothing was wrong. For a queue, the rate that filled it, or 0."""
     start_blur_s: float = 0.0
     end_blur_s: float = 0.0
     """How far each edge may be from the truth, either way."""
@@ -71,6 +81,8 @@ class Episode:
                 return "an outage"
             case "delay":
                 return f"the round trip is {duration(self.size)} longer"
+            case "queue":
+                return f"a standing queue of {duration(self.size)}"
             case "ramp":
                 return f"the round trip drifts in a straight line, to at most {duration(self.size)} longer"
             case "loss":
@@ -92,6 +104,7 @@ class Episode:
 
 _FAMILIES = {
     "delay": "delay_ms",
+    "queue": "delay_ms",
     "rising-loss": "loss",
     "black-hole": "mtu",
     "rate": "rate_mbit",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tailfault.analysis.arrays import Floats
 
@@ -38,6 +38,20 @@ class Event:
     label: str = ""
 
 
+class Carried(NamedTuple):
+    """TCP's data on the path, both ways together."""
+
+    at_s: Floats
+    bytes_so_far: Floats
+
+
+class Load(NamedTuple):
+    """The requests that a capture holds."""
+
+    size_bytes: int
+    per_s: float
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     file: str
@@ -57,6 +71,8 @@ class Evidence:
     """Its rate is what the link could carry at each moment, and has no usual level to leave out."""
     lists_probes: bool = False
     """Each round trip is one probe's own, and no mean or stale reading."""
+    carried: Carried | None = None
+    load: Load | None = None
 
 
 @dataclass(frozen=True)

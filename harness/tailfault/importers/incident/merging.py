@@ -22,6 +22,7 @@ def merge(seen: Sequence[Episode], probed: Mapping[str, Span]) -> tuple[list[Epi
             merged[place] = _joined(merged[place], episode, take_edges=len(same) == 1)
         if not same:
             merged.append(episode)
+    merged = [each for each in merged if not any(_is_its_onset(each, delay) for delay in merged)]
     merged = [part for episode in merged for part in _unexplained(episode, merged)]
     doubted = [each for each in merged if _is_contradicted(each, probed)]
     return sorted((each for each in merged if each not in doubted), key=lambda each: each.span), doubted
@@ -60,6 +61,17 @@ def _is_better(outward_s: float, blur_s: float, kept_blur_s: float, may_widen: b
     return may_widen and outward_s > 0
 
 
+def _is_its_onset(silence: Episode, delay: Episode) -> bool:
+    """When the round trip jumps, traffic hears nothing for as long as the jump, though nothing is lost."""
+    if not (silence.kind == "outage" and silence.indirect and delay.family == "delay_ms"):
+        return False
+    jump_s = (float(delay.rows.columns["delay_ms"][:3].max()) if delay.rows else delay.size) / 1e3
+    is_at_its_start = (
+        abs(silence.start_s - delay.start_s) <= jump_s + delay.start_blur_s + silence.start_blur_s
+    )
+    return is_at_its_start and silence.length_s <= min(jump_s + silence.end_blur_s, delay.length_s / 2)
+
+
 def _unexplained(episode: Episode, everything: Sequence[Episode]) -> list[Episode]:
     """What is left of a sign in traffic once its causes, and TCP's backing off after them, are taken away."""
     parts = [episode]
@@ -81,6 +93,8 @@ def _explains(cause: Episode, sign: Episode) -> bool:
         return cause.kind == "outage" and not cause.indirect and sign.overlap_s(cause.span) > 0
     if sign.indirect:
         return sign.family in ("loss", "delay_ms") and sign.length_s < 4 * (cause.length_s + _RECOVERY_S)
+    if sign.family == "delay_ms":  # probes that were sent into an outage and answered were held
+        return cause.kind == "outage" and sign.overlap_s(cause.span) > 0.5 * sign.length_s
     # A coarse series of loss reads a short outage as a share.
     is_coarse = sign.start_blur_s > cause.length_s / 2
     return (

@@ -38,9 +38,10 @@ def read_ping(file: InputFile, hints: Hints) -> Evidence:
         notes.append("Its stamps are whole seconds, so its times may be half a second out.")
     if unread := log.seen["unread"]:
         notes.append(f"No round trip could be read from {counted(unread, 'line')}; those count as lost.")
-    if strays := log.seen["strays"]:
+    if strays := log.seen["strays"] + sum(run.unmarked for run in runs):
         notes.append(
-            f"Left out: {counted(strays, 'line')} that fit no probe. Did two pings write to this file?"
+            f"Left out: {counted(strays, 'line')} with a number that is repeated or fits no probe. "
+            "Did two pings write to this file?"
         )
     if runs[-1].received is None:
         notes.append("It lacks ping's header or summary, so probes lost at its very end may not show.")

@@ -11,6 +11,7 @@ from tailfault.errors import BadInput
 from tailfault.importers.incident.episode import Episode
 from tailfault.importers.incident.evidence import Series
 from tailfault.importers.incident.merging import merge
+from tailfault.importers.incident.queues import with_queues
 from tailfault.importers.incident.run_clock import RunClock
 from tailfault.importers.incident.segmentation import LEAST_DELAY_MS, THROUGHOUT, as_recorded
 from tailfault.importers.incident.sources import Source
@@ -67,7 +68,7 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
     probed = {each.name: each.span for each, _ in _all_series(witnesses, "rtt_ms") if not each.is_indirect}
     seen, elsewhere = _on_the_path(witnesses)
     found, doubted = merge(seen, probed)
-    found = [_with_unseen_edges(each, witnesses) for each in found]
+    found = [_with_unseen_edges(each, witnesses) for each in with_queues(found, witnesses)]
     clock = RunClock((span,))
     if choices.drop_quiet:
         suffered = [each for source in sources if source.log for each in source.episodes()]
@@ -114,7 +115,7 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Inci
 def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode]]:
     """The episodes, and apart from them the outages of links that the pings of that time did not need."""
     pings = [
-        (series.at_s + source.shift_s, np.isfinite(series.values))
+        (series.at_s + source.shift_s, series.at_s + source.shift_s + series.values / 1e3)
         for source in sources
         if source.evidence.lists_probes
         for series in source.evidence.series
@@ -122,7 +123,8 @@ def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode
 
     def was_passed(outage: Episode) -> bool:
         surely = Span(outage.start_s + outage.start_blur_s, outage.end_s - outage.end_blur_s)
-        during = [answered[cuts(at_s, [surely])[0]] for at_s, answered in pings]
+        # A probe that was held until the link came back did need it.
+        during = [answered_s[cuts(at_s, [surely])[0]] < surely.end_s for at_s, answered_s in pings]
         return any(map(len, during)) and all(
             each.sum() >= max(_FEWEST_REPLIES, len(each) / 2) for each in during if len(each)
         )

@@ -15,8 +15,9 @@ from tailfault.analysis.arrays import Floats
 from tailfault.analysis.wording import listed
 from tailfault.importers.incident.alignment import moment
 from tailfault.importers.incident.episode import Episode
+from tailfault.importers.incident.queues import BUFFERS_A_WINDOW
 from tailfault.importers.incident.reconstruction import Incident
-from tailfault.importers.incident.stand_in import StandIn, inference_body, lab_rate
+from tailfault.importers.incident.stand_in import LAB_BITS_PER_S, StandIn, inference_body, lab_rate
 from tailfault.settings import MAX_BIT_RATE, MIN_BIT_RATE
 
 _WIDTH = 110
@@ -143,6 +144,12 @@ def _fault(name: str, episode: Episode, beside: _Beside) -> tuple[str, dict[str,
     match episode.kind:
         case "outage":
             return "link_flap", {"down": _length(episode)}
+        # --from and --to may have left too little of it to fill and drain.
+        case "queue" if 1e3 * episode.length_s > 1.01 * BUFFERS_A_WINDOW * episode.size:
+            keys = {"buffer": _time(episode.size / 1e3)}
+            if 0 < episode.usual < LAB_BITS_PER_S:
+                keys["rate"] = units.BIT_RATE.format(episode.usual, 3)
+            return "queue_bloat", keys
         case "loss":
             return "loss", {"loss": share}
         case "rising-loss":

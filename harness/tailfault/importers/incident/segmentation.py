@@ -24,6 +24,11 @@ _COARSE_S = 5.0
 _ALL_LOST = 0.95
 _BURST_SHARES = (0.03, 0.06, 0.12, 0.25, 0.5, 0.8)
 _RAMP_STAIRS = 50
+_TOGETHER = 0.25
+"""Replies come together if the time between them is under this share of that between their probes."""
+_MANY_HELD = 5
+_LONGEST_PAUSE_S = 10.0
+"""While its own link is down, ping waits for up to this long to send the next probe."""
 _LEAST_USUAL_MTU, _ETHERNET_MTU = 1280, 1500
 
 
@@ -52,7 +57,8 @@ class _Readings:
         return replace(self, at_s=self.at_s[keep], values=self.values[keep])
 
     def episode(self, kind: Kind, rows: slice, size: float = 0.0, **more: Any) -> Episode:
-        before_s, after_s = (self._half_gap_s(edge) for edge in (rows.start, rows.stop))
+        longest_s = max(3 * self.step_s, _LONGEST_PAUSE_S if kind == "outage" else 0)
+        before_s, after_s = (self._half_gap_s(edge, longest_s) for edge in (rows.start, rows.stop))
         start_s, end_s = float(self.at_s[rows.start]) - before_s, float(self.at_s[rows.stop - 1]) + after_s
         return Episode(kind, start_s, end_s, size, start_blur_s=before_s, end_blur_s=after_s, **more)
 
@@ -65,12 +71,13 @@ class _Readings:
         found = dense(self.values > level.value + level.margin, usual, (0.9,))
         return [rows for rows in found if self.episode("delay", rows).length_s >= _SHORTEST_S]
 
-    def _half_gap_s(self, edge: int) -> float:
+    def _half_gap_s(self, edge: int, longest_s: float) -> float:
         gap_s = self.at_s[edge] - self.at_s[edge - 1] if 0 < edge < len(self.at_s) else self.step_s
-        return float(gap_s if gap_s <= 3 * self.step_s else self.step_s) / 2
+        return float(gap_s if gap_s <= longest_s else self.step_s) / 2
 
 
-def segment(series: Series) -> Findings:
+def segment(series: Series, of_requests: bool = False) -> Findings:
+    """Requests, unlike probes, also end together where a server answers them as a batch."""
     if not len(series.at_s):
         return Findings()
     readings = _Readings.of(series)
@@ -80,8 +87,9 @@ def segment(series: Series) -> Findings:
         if np.isin(series.values, (0, 1)).all():
             return _lost_probes(readings, series.values == 1)
         return Findings(tuple(_lost_shares(readings)))
-    lost = np.isinf(series.values)
-    losses, delays = _lost_probes(readings, lost), _delays(readings.only(~lost))
+    held = np.zeros(len(series.values), bool) if of_requests else _held(readings)
+    lost = np.isinf(series.values) | held
+    losses, delays = _lost_probes(readings, lost, held), _delays(readings.only(~lost))
     return Findings(losses.episodes + delays.episodes, delays.usual_ms, losses.left_out + delays.left_out)
 
 
@@ -181,8 +189,30 @@ def _outages(readings: _Readings, lost: Flags) -> list[slice]:
     return unbroken(lost, 0.001 if readings.step_s >= 0.5 else 0.005)
 
 
-def _lost_probes(readings: _Readings, lost: Flags) -> Findings:
+def _held(readings: _Readings) -> Flags:
+    """Probes that waited out an outage, as for a neighbour's address: no reply comes, and then all at once.
+
+    A queue that drains also answers them together, but its replies never stopped.
+    """
+    held, answered = np.zeros(len(readings.values), bool), np.flatnonzero(np.isfinite(readings.values))
+    sent_s, trips_s = readings.at_s[answered], readings.values[answered] / 1e3
+    arrived_s = sent_s + trips_s
+    for steps in runs(np.abs(np.diff(arrived_s)) < _TOGETHER * np.diff(sent_s)):
+        first, before = steps.start, max(steps.start - 1, 0)
+        waited_s = trips_s[first] - trips_s[before]
+        own = np.arange(first, steps.stop + 1)
+        own = own[trips_s[own] - trips_s[before] > readings.step_s / 10]
+        is_sure = len(own) >= _MANY_HELD or (len(own) > 1 and waited_s >= _SHORTEST_S)
+        if is_sure and waited_s > (1 - _TOGETHER) * (sent_s[own[-1]] - sent_s[first]):
+            held[answered[own]] = True
+    return held
+
+
+def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) -> Findings:
     outages = _outages(readings, lost)
+    if held is not None and held.any():
+        is_sure = held | _marked(len(lost), outages)
+        outages = [rows for rows in runs(lost) if is_sure[rows].any()]
     episodes = [readings.episode("outage", rows) for rows in outages]
     is_up = ~_marked(len(lost), outages)
     readings, lost = readings.only(is_up), lost[is_up]

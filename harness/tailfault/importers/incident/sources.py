@@ -88,7 +88,7 @@ def segmented(source: Source) -> Source:
     series = source.evidence.series
     if source.evidence.is_capacity:
         return replace(source, findings=tuple(Findings((as_recorded(each),)) for each in series))
-    return replace(source, findings=tuple(map(segment, series)))
+    return replace(source, findings=tuple(segment(each, source.log is not None) for each in series))
 
 
 def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:

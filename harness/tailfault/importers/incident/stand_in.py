@@ -9,12 +9,15 @@ import numpy as np
 from tailfault import units
 from tailfault.analysis.arrays import Floats, counts
 from tailfault.analysis.wording import duration, listed
+from tailfault.importers.incident.evidence import Load
 from tailfault.importers.incident.reconstruction import Incident, Requests
 
 LAB_BITS_PER_S = 100e6
+MOST_BYTES = 60_000_000
 
 _USUAL_RPS, _USUAL_BYTES, _LEAST_BYTES, _MOST_GUESSED_BYTES = 50.0, 4000, 200, 150_000
 _OVER_ANY_MTU_BYTES = 2000
+_MOST_RPS = 1000.0
 _USUAL_SERVICE_MS = 15.0
 _LAB_MS = 1.0
 """What a request takes in the lab, apart from the server."""
@@ -46,13 +49,21 @@ class StandIn:
 
 def stand_in(incident: Incident, wishes: Wishes) -> StandIn:
     requests, notes = incident.requests, []
-    rps = wishes.rps or (None if requests else _USUAL_RPS)
+    captured = next(filter(None, (source.evidence.load for source in incident.sources)), None)
+    captured_rps = float(f"{captured.per_s:.2g}") if captured else None
+    rps = wishes.rps or (None if requests else min(captured_rps or _USUAL_RPS, _MOST_RPS))
     mean_rps = rps or (len(requests.start_s) / incident.clock.duration_s if requests else _USUAL_RPS)
-    size_bytes = round(wishes.size_bytes or _size(incident, mean_rps, wishes))
+    size_bytes = round(wishes.size_bytes or _size(incident, mean_rps, wishes, captured))
     timeout_s = wishes.timeout_s or (requests and _logged_timeout_s(requests))
-    guesses = [f"{_USUAL_RPS:g} requests a second (--rate)"] if not (requests or wishes.rps) else []
+    guesses: list[str] = []
+    seen: list[str] = []
+    if not (requests or wishes.rps):
+        (seen if rps == captured_rps else guesses).append(f"{rps:g} requests a second (--rate)")
     if size_bytes and not wishes.size_bytes:
-        guesses.append(f"{units.SIZE.format(size_bytes, 2)} in each (--size)")
+        is_seen = captured and captured.size_bytes == size_bytes
+        (seen if is_seen else guesses).append(f"{units.SIZE.format(size_bytes, 2)} in each (--size)")
+    if seen:
+        notes.append(f"The capture's requests give these: {'; '.join(seen)}.")
     if not timeout_s:
         timeout_s = _long_enough_s(incident)
         guesses.append(f"a timeout of {units.DURATION.format(timeout_s)} (--timeout)")
@@ -115,12 +126,14 @@ def _unmet(incident: Incident, requests: Requests) -> list[str]:
     ]
 
 
-def _size(incident: Incident, rps: float, wishes: Wishes) -> float:
-    """Over any MTU, near enough to a dip's rate to queue in it, and well within a recorded rate."""
+def _size(incident: Incident, rps: float, wishes: Wishes, captured: Load | None) -> float:
+    """Over any MTU. As captured; or else enough to queue in a dip, and well within a recorded rate."""
     episodes = incident.episodes.values()
     least = _OVER_ANY_MTU_BYTES if any(each.family == "mtu" for each in episodes) else 0
     if wishes.url:
         return least
+    if captured:
+        return max(min(captured.size_bytes, MOST_BYTES, 0.8 * LAB_BITS_PER_S / 8 / rps), least)
     loads = [0.9 * lab_rate(each.size, each.usual) for each in episodes if each.kind == "rate"]
     loads += [
         0.25e6 * float(each.rows.columns["rate_mbit"].mean())
@@ -148,7 +161,9 @@ def _logged_timeout_s(requests: Requests) -> float | None:
 def _long_enough_s(incident: Incident) -> float:
     """So that delay alone fails nothing, and nothing fails that did not."""
     slowest_ms = [
-        4 * (each.size + incident.usual_ms) for each in incident.episodes.values() if each.kind == "delay"
+        4 * (each.size + incident.usual_ms)
+        for each in incident.episodes.values()
+        if each.kind in ("delay", "queue")
     ]
     slowest_ms += [
         4 * float(each.rows.columns["delay_ms"].max())

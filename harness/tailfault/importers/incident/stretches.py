@@ -19,6 +19,7 @@ _FEWEST_IN_A_FLAP, _MOST_CHANCE_OF_FLAPS = 3, 0.25
 _FEWEST_IN_A_LEVEL = 5
 _FEWEST_IN_A_LINE = 8
 _FEWEST_FOR_A_SPREAD = 10
+_TOOTH_SHARE = 0.08
 
 
 class Level(NamedTuple):
@@ -132,6 +133,17 @@ def pieces(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int 
     if is_sloped and fits(np.interp(times, times[[0, -1]], [first, last])):
         return [Piece(rows, first, last)]
     return parts
+
+
+def is_sawtooth(heights: Floats, least_tooth: float) -> bool:
+    """Whether they climb in many steps, fall in few, and climb again. Noise rises as often as it falls."""
+    steps = np.sign(np.diff(heights))
+    if steps.sum() <= 2.5 * math.sqrt(np.abs(steps).sum()):
+        return False
+    smooth = _rolling_median(heights, _FEWEST_IN_A_LEVEL)
+    # A trough is as deep as the lower of the highest readings before and after it.
+    rims = np.minimum(np.maximum.accumulate(smooth), np.maximum.accumulate(smooth[::-1])[::-1])
+    return bool((rims - smooth).max() > max(least_tooth, _TOOTH_SHARE * float(np.median(heights))))
 
 
 def _in_two(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int) -> list[Piece] | None:
