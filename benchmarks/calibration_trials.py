@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tailfault.analysis.conditions import History
 from tailfault.analysis.own_lag import confessions
-from tailfault.analysis.results import Attribution
+from tailfault.analysis.results import Attribution, SloResult
+from tailfault.analysis.slos import judge_slos
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.switchback import attribute_switchback
 from tailfault.analysis.timeline import attribute_timeline
@@ -21,6 +22,7 @@ class Trial(NamedTuple):
     valid: bool
     carry_over: bool
     overloaded: bool
+    slos: list[SloResult]
 
 
 class Share(NamedTuple):
@@ -75,8 +77,9 @@ class Cell:
         run = self.simulate(seed)
         history = History.of(run)
         subjects = [Subject.of(run, "api", history, list(confessions(run).values()))]
+        slos = judge_slos(subjects[0], history)
         if run.manifest.mode == "switchback":
-            rows, carry_over = attribute_switchback(subjects, history)
+            rows, carry_over = attribute_switchback(subjects, slos, history)
         else:
             rows, carry_over = attribute_timeline(subjects, history), []
         return Trial(
@@ -84,4 +87,5 @@ class Cell:
             valid=not any(flaws(subjects, rows, [], history, run.ending)),
             carry_over=bool(carry_over),
             overloaded=subjects[0].holding.overloaded,
+            slos=slos,
         )

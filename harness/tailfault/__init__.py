@@ -1,3 +1,3 @@
 """A load and chaos harness for AI inference. Importing it loads and patches nothing."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -15,6 +15,9 @@ LAG_SERIES = "lag_ms"
 MAX_IN_FLIGHT = 50_000
 """How many of one workload's requests a worker has open at most. One more is `not_sent`."""
 
+LEAD_IN = 0.5
+"""The share of a washout, at its end, whose requests are already sent as the next window's are."""
+
 
 def call_name(workload: str, stage: str) -> str:
     """What a pipeline's stage is called wherever it stands beside workloads, as in packet counts."""
@@ -36,6 +39,10 @@ class Outcome(StrEnum):
     """The generator could not send it in time, or ran out of sockets: our failure, not the service's."""
     INTERRUPTED = "interrupted"
     """The run was stopped while it was in flight, so its fate is unknown."""
+
+
+NO_FAILURE = frozenset({Outcome.OK, Outcome.NOT_SENT, Outcome.INTERRUPTED})
+"""Every other outcome is a failure of the service or of the path to it."""
 
 
 class Sample(NamedTuple):

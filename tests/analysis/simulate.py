@@ -81,7 +81,7 @@ def simulate(
 
     `noisy` adds 8% of drift and a one-second slow-down about every 30 s. `hiccups_ms` is the range of the
     pauses, about two a second, that our own processes suffer and confess. `builds` says how many times
-    as slow as "old" each later build is.
+    as slow as "old" each later build is, or gives its difference as a `Fault`.
     """
     workloads, faults = workloads or {"api": Unary()}, faults or {}
     fixes, builds = fixes or {}, builds or {}

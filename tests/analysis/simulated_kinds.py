@@ -47,6 +47,8 @@ class Stream(Unary):
     timeout_s: float = 30
     length_s: float = 0.4
     gap_ms: float = 25
+    longest_s: float | None = None
+    """With it, answers last anything from `length_s` to this."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,12 @@ class Fault:
     add_ms: float = 0
     share: float = 1
     """The share of an open loop's requests that `scale` and `add_ms` strike."""
+    pace: float = 1
+    """Multiplies the time between tokens, of whatever stream is flowing while it is on."""
+    on_answers: bool = False
+    """`scale` and `add_ms` strike the requests that end while it is on, and not those that are due."""
+    of_a_build: bool = False
+    """`pace` holds for the whole life of the streams sent to its window's build, and for no others."""
     failing: float = 0
     """The share of the window's requests that fail."""
     stall_s: float = 0

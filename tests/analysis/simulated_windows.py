@@ -1,5 +1,7 @@
 """A made-up run's windows, and the traces that its faults and fixes leave in them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -39,7 +41,10 @@ def shuffled(random, conditions, blocks, warmup_s, window_s, washout_s):
 def effects(window, faults, fixes, builds):
     leaves = fixes[window.mitigation].leaves if window.mitigation else None
     own = [faults[name] for name in window.faults] if leaves is None else [leaves]
-    return own + ([Fault(scale=builds[window.build])] if window.build else [])
+    if not window.build:
+        return own
+    build = builds[window.build]
+    return [*own, replace(build, of_a_build=True) if isinstance(build, Fault) else Fault(scale=build)]
 
 
 def hedge(random, name, requests, windows, fixes):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tailfault.records import LAG_SERIES, call_name
 from tests.analysis.simulated_kinds import Batched, Cameras, Pipeline, Stream, Users
+from tests.analysis.simulated_streams import stream
 
 
 class World:
@@ -42,7 +43,9 @@ class World:
         for window, fault in self.episodes:
             if not fault.meets(name):
                 continue
-            hit = slice(*np.searchsorted(due_s, [window.start_s, fault.end_s(window) + fault.lingers_s]))
+            early_s = workload.path_ms / 1000 * fault.on_answers
+            on_s = np.array([window.start_s, fault.end_s(window) + fault.lingers_s]) - early_s
+            hit = slice(*np.searchsorted(due_s, on_s))
             struck = fault.share == 1 or random.random(hit.stop - hit.start) < fault.share
             slowed_ms = np.where(struck, wait_ms[hit] * fault.scale + fault.add_ms, wait_ms[hit])
             wait_ms[hit] = slowed_ms + fault.lag_ms
@@ -68,8 +71,10 @@ class World:
                 "error": np.where(failed & ~timed_out, "503 Service Unavailable", None),
             }
         )
-        gaps = self._stream(requests, workload, stalls) if isinstance(workload, Stream) else pd.DataFrame()
-        return requests, gaps
+        if not isinstance(workload, Stream):
+            return requests, pd.DataFrame()
+        episodes = [(window, fault) for window, fault in self.episodes if fault.meets(name)]
+        return requests, stream(random, requests, workload, episodes, self.edges)
 
     def _chain(self, name, workload, due_s):
         at_ms, alive = np.zeros(len(due_s)), np.ones(len(due_s), bool)
@@ -142,41 +147,6 @@ class World:
         work_s = self.random.exponential(workload.service_ms / 1000, len(due_s)) * self._pace(due_s)
         worked_s = np.cumsum(work_s)
         return 1000 * (worked_s + np.maximum.accumulate(due_s - (worked_s - work_s)) - due_s)
-
-    def _stream(self, requests, workload, stalls):
-        """Adds the streams' columns to `requests`, and gives each one's longest gap in each stretch."""
-        rows = []
-        extra = np.full((len(requests), 5), np.nan)
-        outcomes, tokens = (
-            requests.outcome.to_numpy(copy=True),
-            round(1000 * workload.length_s / workload.gap_ms),
-        )
-        for row, (due_s, ttft_ms) in enumerate(zip(requests.due_s, requests.latency_ms, strict=True)):
-            if outcomes[row] != "ok":
-                continue
-            gap_ms = workload.gap_ms * self.random.lognormal(0, 0.08, tokens)
-            began_s = due_s + (ttft_ms + np.cumsum(gap_ms) - gap_ms) / 1000
-            fatal = np.zeros(tokens, bool)
-            for start_s, length_s, cuts in stalls:
-                token = np.searchsorted(began_s, start_s)
-                if began_s[0] < start_s and token < len(began_s):
-                    gap_ms[token] += 1000 * length_s
-                    began_s[token + 1 :] += length_s
-                    if cuts:
-                        fatal[token], outcomes[row] = True, "stream_cut"
-                        gap_ms, began_s = gap_ms[: token + 1], began_s[: token + 1]
-                        break
-            stretch = np.searchsorted(self.edges, began_s, "right")
-            longest_last = np.lexsort((gap_ms, stretch))
-            for token in longest_last[np.diff(stretch, append=-1) != 0]:
-                rows.append((due_s, began_s[token], gap_ms[token], fatal[token]))
-            extra[row] = ttft_ms, ttft_ms + gap_ms.sum(), gap_ms.mean(), gap_ms.max(), len(gap_ms) + 1
-        requests[["ttft_ms", "last_token_ms", "tpot_ms", "max_gap_ms", "output_tokens"]] = extra
-        requests["first_answer_ms"], requests["input_tokens"] = requests.ttft_ms, 100
-        requests["latency_ms"] = requests.last_token_ms.fillna(requests.latency_ms)
-        requests["outcome"] = outcomes
-        gaps = pd.DataFrame(rows, columns=["due_s", "began_s", "gap_ms", "fatal"])
-        return gaps.assign(workload=requests.workload.iloc[0]) if rows else pd.DataFrame()
 
     def confessions(self):
         at_s = np.arange(1, int(10 * self.duration_s) + 2) / 10

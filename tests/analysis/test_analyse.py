@@ -48,6 +48,7 @@ def test_series_account_for_every_request(analysis):
         ("cameras", "latency"),
         ("chat", "ttft"),
         ("chat", "max_gap"),
+        ("chat", "tpot"),
     ]
     series, cameras = analysis.series[0], analysis.summary.workloads["cameras"]
     assert (sum(series.count), sum(series.failed)) == (cameras.scheduled, cameras.failed)
@@ -73,7 +74,7 @@ def test_requests_past_the_first_of_unknown_fate_are_counted_but_not_judged():
     run = recorded([10] * 100, outcome=["ok"] * 60 + ["interrupted"] + ["ok"] * 39)
     summary = analyse(run).summary
     api = summary.workloads["api"]
-    assert (api.scheduled, api.ok, api.failed, api.metrics["latency"].count) == (100, 99, 1, 60)
+    assert (api.scheduled, api.ok, api.failed, api.metrics["latency"].count) == (100, 99, 0, 60)
     assert not summary.valid
 
 
@@ -115,7 +116,12 @@ def test_any_run_gives_a_sound_summary(workload, fault, schedule, stop_s):
     analysis = analyse(run)
     summary, api = analysis.summary, analysis.summary.workloads["api"]
     assert results.Analysis.model_validate_json(analysis.model_dump_json()) == analysis
-    assert api.scheduled == api.ok + api.failed == sum(api.outcomes.values()) == len(run.requests)
+    assert (
+        api.scheduled
+        == api.judged + api.outcomes.get("interrupted", 0)
+        == sum(api.outcomes.values())
+        == len(run.requests)
+    )
     assert summary.verdict != "pass" or (stop_s is None and api.ok)
     said = " ".join([summary.headline, *summary.warnings, *(row.reason for row in summary.attribution)])
     assert not re.search(r"\b(nan|inf|None)\b", said)

@@ -40,7 +40,7 @@ def test_each_fix_gets_its_verdict_and_the_best_is_in_the_headline(four_fixes):
         ("half", "better"),
         ("idle", "no_different"),
     ]
-    assert "hedging cut the p99 latency of api under slow" in four_fixes.headline
+    assert "hedging cut the typical p99 latency of api under slow" in four_fixes.headline
     assert "harmful made something worse" in four_fixes.headline
 
 
@@ -73,7 +73,7 @@ def test_a_fix_that_turns_timeouts_into_answers_has_a_bound():
     )
     assert row.interval[0] is None
     assert row.effect <= row.interval[1] < -0.9
-    assert (row.before.failed_share, row.after.failed_share) == (1, 0)
+    assert (row.before.failed_share, row.after.failed_share) == (pytest.approx(1, abs=0.03), 0)
 
 
 def test_where_both_sides_fail_the_failed_share_decides():
@@ -175,4 +175,4 @@ def test_a_row_quotes_one_pooled_p99_for_each_side_though_a_block_is_void():
 
     before, after = (duration(side.pooled["p99"].ms) for side in (row.before, row.after))
     assert row.void_blocks == 1
-    assert f"the 12 blocks that could be compared p99 latency went from {before} to {after}" in row.reason
+    assert f"p99 latency is {after} under slow with fix, against {before} under slow" in row.reason

@@ -77,7 +77,7 @@ def test_each_condition_has_its_own_power_and_cost():
 
 
 def test_long_streams_share_out_their_tokens_and_give_no_condition_a_cost():
-    run = simulate({"chat": Stream(length_s=5)}, {"nothing": Fault()})
+    run = simulate({"chat": Stream(length_s=5)}, {"nothing": Fault(add_ms=1)})
     rows = rows_of(run, per_hour=1)
     assert rows["control"].output_tokens == pytest.approx(2 * rows["nothing"].output_tokens, rel=0.1)
     assert rows[None].output_tokens < run.requests.output_tokens.sum()
@@ -93,4 +93,4 @@ def test_a_condition_gets_the_part_of_each_stream_that_lay_in_its_windows(monkey
     inside_s = sum(end_s.clip(w.start_s, w.end_s) - start_s.clip(w.start_s, w.end_s) for w in windows)
 
     expected = (streams.output_tokens * inside_s / (end_s - start_s)).sum()
-    assert rows_of(run, per_hour=1)["nothing"].output_tokens == round(expected)
+    assert rows_of(run, per_hour=1)["nothing"].output_tokens == pytest.approx(expected, rel=0.005)

@@ -101,7 +101,7 @@ def test_a_variant_is_scored_on_every_endpoint_as_its_comparison_is_on_one():
     }
 
     (comparison,) = analyse(run).summary.comparisons
-    assert list(medians) == ["ttft", "max_gap"]
+    assert list(medians) == ["ttft", "max_gap", "tpot"]
     assert medians[comparison.endpoint] == pytest.approx(comparison.after.ms)
 
 

@@ -31,12 +31,18 @@ def test_a_limit_that_a_growing_backlog_has_not_reached_yet_does_not_pass():
     assert "cannot hold this load" in result.reason
 
 
-@pytest.mark.parametrize("fault", [Fault(failing=1, lingers_s=8), Fault(add_ms=600, lingers_s=8)])
-def test_a_fault_that_ruins_every_control_is_not_called_overload(fault):
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (Fault(failing=1, lingers_s=8), "stopped answering"),
+        (Fault(add_ms=600, lingers_s=8), "slow to recover"),
+    ],
+)
+def test_a_fault_that_ruins_every_control_is_not_called_overload(fault, words):
     summary = analyse(simulate(faults={"outage": fault})).summary
     assert not summary.workloads["api"].overloaded
     assert (summary.attribution[0].verdict, summary.valid) == ("invalid", False)
-    assert "slow to recover" in summary.headline
+    assert words in summary.headline
 
 
 def test_a_stall_is_counted_in_full_and_is_no_overload():
@@ -54,7 +60,8 @@ def test_requests_that_we_never_sent_fail_nothing():
     run = recorded([10] * 600, objectives=P99, outcome=["ok", "not_sent"] * 300)
     summary = analyse(run).summary
     api = summary.workloads["api"]
-    assert (api.generator_kept_up, api.overloaded, api.achieved_rps, api.failed) == (False, False, 25, 300)
+    assert (api.generator_kept_up, api.overloaded, api.achieved_rps) == (False, False, 25)
+    assert (api.failed, api.unsent) == (0, 300)
     assert (summary.verdict, summary.valid, summary.slos[0].verdict) == (
         "inconclusive",
         False,
@@ -72,8 +79,10 @@ def test_our_own_backlog_is_not_laid_on_the_service():
 
 
 def test_a_service_so_slow_that_we_run_out_of_sockets_is_still_overloaded():
-    outcomes = ["ok"] * 20 + ["timeout", "not_sent"] * 290
-    summary = analyse(recorded([10] * 20 + [None] * 580, objectives=P99, outcome=outcomes)).summary
+    outcomes = ["ok"] * 60 + ["timeout", "not_sent"] * 270
+    summary = analyse(
+        recorded([10] * 20 + [*range(20, 980, 24)] + [None] * 540, objectives=P99, outcome=outcomes)
+    ).summary
     assert (summary.verdict, summary.workloads["api"].overloaded) == ("fail", True)
 
 

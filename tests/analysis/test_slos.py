@@ -75,9 +75,10 @@ def test_deadline_misses_and_goodput():
     assert (summary.workloads["api"].deadline_misses, summary.workloads["api"].goodput_rps) == (10, 40)
 
 
-def test_a_stream_that_fails_after_its_first_token_is_infinite_on_ttft():
+def test_a_stream_that_fails_after_its_first_token_meets_no_limit_on_ttft():
     _, result = judged([500] * 90 + [None] * 10, "ttft", 95, 100, workload=Stream(), ttft_ms=50.0)
-    assert (result.verdict, result.censored) == ("fail", True)
+    assert (result.verdict, result.value) == ("fail", 50)
+    assert "10 of 100 requests failed" in result.reason
 
 
 def test_streams_of_one_token_give_no_tpot_to_pass():
@@ -116,8 +117,8 @@ def test_a_stopped_run_may_fail_but_never_passes(limit, verdict):
 @pytest.mark.parametrize(
     ("objective", "verdict"),
     [
-        (("failed", None, 0.01), "inconclusive"),
-        (("latency", 99, 950), "inconclusive"),
+        (("failed", None, 0.01), "pass"),
+        (("latency", 99, 950), "pass"),
         (("latency", 99, 400), "fail"),
     ],
 )
@@ -125,14 +126,13 @@ def test_control_does_not_fail_on_the_next_windows_fault(objective, verdict):
     slow = {"api": Unary(service_ms=0.5, path_ms=800)}
     run = simulate(slow, {"flap": Fault(cuts_in_flight=True)}, objectives=[slo("api", *objective)])
     (result,) = analyse(run).summary.slos
-    assert (result.verdict, result.over_limit) == (verdict, True)
-    assert ("ran on into a later fault" in result.reason) == (verdict == "inconclusive")
+    assert (result.verdict, result.over_limit) == (verdict, verdict == "fail")
 
 
-def test_a_fault_that_fails_only_on_the_next_one_says_so():
+def test_a_fault_that_fails_only_on_the_next_one_is_undecided():
     faults = {"mild": Fault(add_ms=1), "flap": Fault(cuts_in_flight=True)}
     objectives = [slo("api", "failed", None, 0, ("mild",))]
     run = simulate({"api": Unary(service_ms=0.5, path_ms=800)}, faults, objectives=objectives)
     (result,) = analyse(run).summary.slos
-    assert (result.verdict, result.qualified) == ("fail", True)
-    assert "ran on into a later fault" in result.reason
+    assert (result.verdict, result.qualified) == ("inconclusive", True)
+    assert "another fault may have had a part" in result.reason

@@ -30,12 +30,14 @@ def test_faults_are_measured_and_ranked():
     assert rows["bad"].p_value == pytest.approx(4 * 3**-8)
     assert rows["slight"].p_value < 0.05
     assert (summary.verdict, summary.valid) == ("pass", True)
-    assert summary.headline.startswith("2 of 4 faults are to blame; the worst, bad, raised the p99 latency")
+    assert summary.headline.startswith(
+        "2 of 4 faults are to blame; the worst, bad, raised the typical p99 latency"
+    )
     assert "simulated" in summary.headline
 
 
-def test_failures_censor_the_window_and_make_the_effect_a_lower_bound():
-    _, rows = judged({"hole": Fault(failing=0.3)})
+def test_timeouts_censor_the_window_and_make_the_effect_a_lower_bound():
+    _, rows = judged({"hole": Fault(add_ms=5000, share=0.3)})
     row = rows["hole"]
     assert (row.verdict, row.fault_ms, row.lower_bound, row.interval[1]) == ("blamed", None, True, None)
     assert row.fault_failed_share == pytest.approx(0.3, abs=0.03)
@@ -126,20 +128,23 @@ def test_a_flap_that_stalls_long_streams_is_blamed_and_the_placebo_is_not(cuts_s
     faults = {"flap": Fault(stall_s=0.4, cuts_streams=cuts_streams), "placebo": Fault()}
     objectives = [slo("api", "max_gap", 90, 100)]
     summary, rows = judged(faults, Stream(length_s=10, rate=10, service_ms=2), objectives=objectives)
-    assert (rows["flap"].verdict, rows["flap"].endpoint) == ("blamed", "max_gap")
+    assert (rows["flap"].verdict, rows["flap"].endpoint) == (
+        "blamed",
+        "failed" if cuts_streams else "max_gap",
+    )
     assert (rows["flap"].control_failed_share, rows["flap"].fault_failed_share > 0.5) == (0, cuts_streams)
     assert rows["placebo"].verdict == "cleared"
-    assert "whole-stream latency were not judged" in rows["placebo"].reason
+    assert "Not judged: whole-answer time" in rows["placebo"].reason
     assert rows["placebo"].endpoints[0].control_ms < 100
     assert not summary.workloads["api"].overloaded
-    assert summary.slos[0].verdict == "inconclusive"
-    assert "ran on into a later fault's window" in summary.slos[0].reason
+    assert summary.slos[0].verdict == "pass"
 
 
 def test_a_stream_with_no_token_fails_in_the_window_in_which_it_was_due():
     _, rows = judged({"refuse": Fault(failing=1)}, Stream())
     row = rows["refuse"]
-    assert (row.verdict, row.endpoint, row.fault_ms, row.control_failed_share) == ("blamed", "ttft", None, 0)
+    assert (row.verdict, row.endpoint, row.control_failed_share) == ("blamed", "failed", 0)
+    assert row.fault_failed_share > 0.9
 
 
 def test_a_failed_stream_with_no_fatal_gap_on_record_still_counts():
@@ -243,8 +248,9 @@ def test_an_imported_log_is_judged_without_deliveries_or_lag():
     assert "taken on the log's word" in summary.attribution[1].reason
 
 
-def test_a_slower_median_alone_blames_nothing():
-    run = simulate({"api": Unary()}, {"slow": Fault(add_ms=10)}, blocks=12)
+@pytest.mark.parametrize(("add_ms", "verdict", "percentile"), [(2.5, "cleared", 99), (10, "blamed", 50)])
+def test_a_slower_median_alone_is_blamed_only_if_it_is_much_slower(add_ms, verdict, percentile):
+    run = simulate({"api": Unary()}, {"slow": Fault(add_ms=add_ms)}, blocks=12)
     alike_tails = run.requests.latency_ms.where(run.requests.index % 20 > 0, 500.0)
     (row,) = analyse(replace(run, requests=run.requests.assign(latency_ms=alike_tails))).summary.attribution
-    assert (row.verdict, row.effect, row.p_value < 0.001) == ("cleared", 0, True)
+    assert (row.verdict, row.percentile, row.p_value < 0.001) == (verdict, percentile, True)

@@ -27,7 +27,7 @@ def test_a_slow_down_coincides_and_is_never_blamed():
 def test_a_brief_stall_is_missed_but_its_worst_request_is_listed():
     _, rows = judged({"blip": Fault(stall_s=0.3)}, [("blip", 20, 26)])
     assert rows["blip"].verdict == "not_coincided"
-    assert "the worst of the rest took 3" in rows["blip"].reason
+    assert "the worst latency of the rest was 3" in rows["blip"].reason
 
 
 def test_a_stall_of_long_streams_coincides():
@@ -60,7 +60,7 @@ def test_an_outage_in_a_third_of_its_window_is_no_all_clear():
     summary, rows = judged({"flap": Fault(failing=1, on_s=0.33)}, [("flap", 4, 5)], duration_s=6)
     assert (rows["flap"].verdict, rows["flap"].fault_ms) == ("coincided", None)
     assert summary.headline.startswith("flap coincided with")
-    assert "% of its window's requests failed" in summary.headline
+    assert "failed share of api from 0% to 29%" in summary.headline
 
 
 def test_a_brief_slow_down_is_scored_while_it_was_on():
@@ -115,7 +115,7 @@ def test_the_requests_in_flight_when_a_fault_strikes_are_its_own():
     api, (row,) = summary.workloads["api"], summary.attribution
     assert (summary.verdict, api.conditions["control"].failed, row.control_failed_share) == ("pass", 0, 0)
     assert (row.verdict, row.endpoint) == ("coincided", "failed")
-    assert "before it struck" in row.reason
+    assert row.fault_failed_share == api.conditions["flap"].failed / api.conditions["flap"].judged > 0
 
 
 def test_a_placebo_that_coincided_is_a_warning():

@@ -32,7 +32,7 @@ def analyse(run: Run) -> Analysis:
     history = History.of(run)
     processes = confessions(run)
     subjects = [Subject.of(run, name, history, list(processes.values())) for name in run.manifest.workloads]
-    signals = [(subject, signal) for subject in subjects for signal in subject.signals.timed]
+    signals = [(subject, signal) for subject in subjects for signal in subject.ledger.timed]
     summary = _summarise(run, history, subjects, _worst_lags(processes, subjects))
     laid = overlays(run.recordings, subjects, history)
     return Analysis(
@@ -40,7 +40,7 @@ def analyse(run: Run) -> Analysis:
         deliveries=run.deliveries,
         series=tuple(series_of(subject.name, signal, history) for subject, signal in signals),
         tails=tuple(
-            tail_of(subject.name, signal, condition, history.spans(condition, subject.margins.wait_s))
+            tail_of(subject.name, signal, condition, signal.charges.of(condition))
             for subject, signal in signals
             for condition in history.conditions
         ),
@@ -54,13 +54,15 @@ def _summarise(
     run: Run, history: History, subjects: Sequence[Subject], own_lag_ms: dict[str, float]
 ) -> Summary:
     workloads = {subject.name: measure_workload(subject, history) for subject in subjects}
-    rows, carry_over = _attribute(subjects, history)
-    rows.sort(key=_place)
     slos = [result for subject in subjects for result in judge_slos(subject, history)]
+    rows, carry_over = _attribute(subjects, slos, history)
+    rows.sort(key=_place)
     comparisons = compare(run, subjects, rows, slos, history)
     found = [*flaws(subjects, rows, slos, history, run.ending), *unjudged(comparisons, subjects, history)]
+    died = any(subject.stoppage and subject.stoppage.for_good for subject in subjects)
+    worse = run.manifest.fail_if_worse and any(row.build and row.verdict == "worse" for row in comparisons)
     return Summary(
-        verdict=_verdict(slos, valid=not found),
+        verdict="fail" if died or worse else _verdict(slos, valid=not found),
         valid=not found,
         headline=headline(found, slos, rows, history, comparisons),
         warnings=(
@@ -87,16 +89,21 @@ def _summarise(
     )
 
 
-def _attribute(subjects: Sequence[Subject], history: History) -> tuple[list[Attribution], list[str]]:
+def _attribute(
+    subjects: Sequence[Subject], slos: Sequence[SloResult], history: History
+) -> tuple[list[Attribution], list[str]]:
     if history.manifest.mode == "switchback":
-        return attribute_switchback(subjects, history)
+        return attribute_switchback(subjects, slos, history)
     return attribute_timeline(subjects, history), []
 
 
 def _place(row: Attribution) -> tuple[int, float, float, float]:
     """A tail that ends in failures is worse than any that is only slow, whatever its floor reads."""
     failed_share = row.fault_failed_share or 0
-    return _RANKING.index(row.verdict), -failed_share * row.lower_bound, -(row.effect or 0), -failed_share
+    ends_in_failures = row.lower_bound or (
+        row.endpoint == "failed" and any(e.lower_bound for e in row.endpoints)
+    )
+    return _RANKING.index(row.verdict), -failed_share * ends_in_failures, -(row.effect or 0), -failed_share
 
 
 def _verdict(slos: Sequence[SloResult], valid: bool) -> Verdict:

@@ -1,6 +1,7 @@
 """Names for the array types, and stretches of time as cuts of an array that is in order of time."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,3 +66,25 @@ def chunks(length: int) -> Iterator[slice]:
 def divide(span: Span, parts: int) -> list[Span]:
     edges = np.linspace(span.start_s, span.end_s, parts + 1).tolist()
     return [Span(edges[part], edges[part + 1]) for part in range(parts)]
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order, and without overlap."""
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start_s <= joined[-1].end_s:
+            joined[-1] = Span(joined[-1].start_s, max(joined[-1].end_s, span.end_s))
+        elif span.length_s > 0:
+            joined.append(span)
+    return joined
+
+
+def without(span: Span, taken: Sequence[Span]) -> list[Span]:
+    """What is left of it. `taken` is merged."""
+    left, since_s = [], span.start_s
+    for place in range(bisect_right(taken, since_s, key=lambda each: each.end_s), len(taken)):
+        if taken[place].start_s >= span.end_s:
+            break
+        left.append(Span(since_s, taken[place].start_s))
+        since_s = taken[place].end_s
+    return [each for each in (*left, Span(since_s, span.end_s)) if each.length_s > 0]

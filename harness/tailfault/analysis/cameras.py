@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, within
 from tailfault.analysis.conditions import History
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.results import BlindSpell, Camera, Cameras
-from tailfault.analysis.traffic import Traffic
 from tailfault.records import CONTROL
 
 _WARM_UP = -1
@@ -53,12 +53,13 @@ class _Spells:
         )
 
 
-def watch_cameras(traffic: Traffic, history: History) -> Cameras | None:
+def watch_cameras(ledger: Ledger, history: History) -> Cameras | None:
+    traffic = ledger.traffic
     if traffic.info.kind != "camera" or not len(traffic.rows):
         return None
     source = traffic.sources()
-    missed = ~traffic.ok if traffic.missed_deadline is None else traffic.missed_deadline
-    spells = _find_spells(traffic, source, missed, history)
+    missed = traffic.failed if traffic.missed_deadline is None else traffic.missed_deadline
+    spells = _find_spells(ledger, source, missed, history)
     frames = np.bincount(source, minlength=traffic.info.sources)
     misses = np.bincount(source[missed], minlength=len(frames))
     of_camera, of_condition = spells.longest_by(spells.source), spells.longest_by(spells.condition)
@@ -85,8 +86,9 @@ def _worst_first(camera: Camera) -> tuple[float, int]:
 
 
 def _find_spells(
-    traffic: Traffic, source: NDArray[np.unsignedinteger[Any]], missed: Flags, history: History
+    ledger: Ledger, source: NDArray[np.unsignedinteger[Any]], missed: Flags, history: History
 ) -> _Spells:
+    traffic = ledger.traffic
     order = np.argsort(source, kind="stable")
     source, missed = source[order], missed[order]
     is_first = np.concatenate([[True], source[1:] != source[:-1]])
@@ -98,30 +100,25 @@ def _find_spells(
     )
     began_s = np.where(is_first[first], due_s, before_s)
     ended_s = np.where(is_last[last], history.horizon_s, after_s)
-    allowed_s = traffic.info.deadline_s or traffic.info.timeout_s
-    lost_s = due_s + np.fmin(traffic.column("latency_ms")[order[first]] / 1000, allowed_s)
-    under = _conditions(due_s, lost_s, history)
+    charged_s = traffic.due_s.copy()
+    charged_s[ledger.wait.rows] = ledger.wait.at_s
+    under = _conditions(charged_s[order[first]], ledger, history)
     camera = source[first].astype(np.intp)
     return _Spells(camera, began_s, ended_s - began_s, last - first + 1, is_last[last], *under)
 
 
-def _conditions(due_s: Floats, lost_s: Floats, history: History) -> tuple[Indices, Flags]:
-    """Where each frame was due; but one due with no fault on goes to a fault that struck it in flight."""
-    condition = np.where(due_s < history.manifest.warmup_s, _WARM_UP, history.conditions.index(CONTROL))
-    in_washout, under_fault = np.zeros((2, len(due_s)), dtype=bool)
-    by_due, by_loss = np.argsort(due_s), np.argsort(lost_s)
-    due_s, lost_s = due_s[by_due], lost_s[by_loss]
+def _conditions(at_s: Floats, ledger: Ledger, history: History) -> tuple[Indices, Flags]:
+    """Where the ledger charges each frame; or if nowhere, the slot that the frame is in."""
+    condition = np.where(at_s < history.manifest.warmup_s, _WARM_UP, history.conditions.index(CONTROL))
+    order = np.argsort(at_s)
+    at_s = at_s[order]
     faulty = [window for window in history.manifest.windows if window.condition != CONTROL]
-    harmful = {window.index for window in history.harmful_windows}
     for place, name in enumerate(history.conditions):
-        washouts = [Span(w.end_s, w.washout_end_s) for w in faulty if w.condition == name]
-        inside = by_due[within(due_s, washouts)]
-        condition[inside], in_washout[inside] = place, True
+        slots = [Span(w.start_s, w.washout_end_s) for w in faulty if w.condition == name]
+        condition[order[within(at_s, slots)]] = place
     for place, name in enumerate(history.conditions):
-        own = [window for window in faulty if window.condition == name]
-        inside = by_due[within(due_s, [Span(w.start_s, w.end_s) for w in own])]
-        striking = [Span(w.start_s, w.end_s) for w in own if w.index in harmful]
-        struck = by_loss[within(lost_s, striking)]
-        claimed = np.concatenate([inside, struck[~under_fault[struck]]])
-        condition[claimed], in_washout[claimed], under_fault[inside] = place, False, True
+        condition[order[within(at_s, ledger.wait.charges.of(name))]] = place
+    in_washout = np.zeros(len(at_s), dtype=bool)
+    in_washout[order[within(at_s, [Span(w.end_s, w.washout_end_s) for w in faulty])]] = True
+    in_washout[order[within(at_s, [Span(w.start_s - 1e-6, w.end_s) for w in faulty])]] = False
     return condition, in_washout

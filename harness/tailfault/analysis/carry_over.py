@@ -6,12 +6,12 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.conditions import History
-from tailfault.analysis.gathering import PERCENTILES, WindowScores
+from tailfault.analysis.gathering import PERCENTILES, TAIL, WindowScores
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import CLEAR_BELOW
 from tailfault.analysis.ranks import mid_ranks
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.wording import duration, measure
+from tailfault.analysis.wording import duration, typical
 from tailfault.records import CONTROL
 
 _MARGIN = math.log1p(CLEAR_BELOW)
@@ -21,8 +21,8 @@ def find_carry_over(subject: Subject, scores: WindowScores, history: History) ->
     """A sentence on the first such fault, if there is one."""
     conditions = np.array([window.condition for window in history.settled_windows], dtype=str)
     before = np.concatenate([[CONTROL], conditions])[:-1]
-    for signal, timed in zip(subject.signals.timed, scores.timed, strict=True):
-        ms, log = timed.ms[:, 0], timed.log[:, 0]
+    for signal, timed in zip(scores.observed, scores.timed, strict=True):
+        ms, log = timed.ms[:, TAIL], timed.log[:, TAIL]
         controls = (conditions == CONTROL) & ~np.isnan(log)
         for contrast in (*history.contrasts, *history.comparisons):
             own = (conditions == contrast.condition) & ~np.isnan(log)
@@ -35,8 +35,8 @@ def find_carry_over(subject: Subject, scores: WindowScores, history: History) ->
                 slow, usual = (duration(select(ms[each], 50)) for each in (after, others))
                 return (
                     f"{contrast.condition} seems to outlast its washout: the controls that follow it have a "
-                    f"{measure(signal.endpoint, PERCENTILES[0])} of {slow} on {subject.name}, and the others "
-                    f"{usual}. Lengthen the washout."
+                    f"{typical(signal.endpoint, PERCENTILES[TAIL])} of {slow} on {subject.name}, and "
+                    f"the others {usual}. Lengthen the washout."
                 )
     return None
 

@@ -54,7 +54,7 @@ def _stalled(traffic: Traffic, history: History) -> dict[int, float]:
     spans = [span_of(window) for window in windows]
     rates, waits_s = [_rate(traffic, [span]) for span in spans], _waits_s(traffic, spans).tolist()
     # A block is held to its own best window. A timeline has none, and is held to its fault-free time.
-    free = history.spans(CONTROL, margin_s=0)
+    free = history.spans(CONTROL)
     free_ms = in_order(traffic.column("latency_ms")[within(traffic.due_s, free)])
     best_rate: dict[int | None, float] = {None: _rate(traffic, free)}
     best_wait_s: dict[int | None, float] = {None: nearest_rank(free_ms, 99) / 1000}
@@ -88,7 +88,7 @@ def _rate(traffic: Traffic, spans: Sequence[Span]) -> float:
 
 
 def _held_back(condition: str, wait_ms: dict[int, float], traffic: Traffic, history: History) -> str | None:
-    own, controls = history.spans(condition, margin_s=0), history.spans(CONTROL, margin_s=0)
+    own, controls = history.spans(condition), history.spans(CONTROL)
     rate, usual = _rate(traffic, own), _rate(traffic, controls)
     sent = f"sent {figure(rate)} requests/s under {condition}, against {figure(usual)} with no fault"
     windows = history.windows_of(condition)

@@ -8,10 +8,11 @@ import numpy as np
 
 from tailfault.analysis.arrays import Flags, Floats, Span, divide
 from tailfault.analysis.binomial import shows_more_than
+from tailfault.analysis.ledger import Failures
 from tailfault.analysis.percentiles import finite
-from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
+from tailfault.analysis.power import CLEAR_BELOW, FULL_WINDOW, MATERIAL_FAILED_SHARE
 from tailfault.analysis.results import EndpointEffect
-from tailfault.analysis.signals import Signal, Signals
+from tailfault.analysis.signals import Signal
 
 PERCENTILE = 99.0
 SUB_WINDOWS = 6
@@ -26,7 +27,6 @@ class TimeComparison:
     figures: EndpointEffect
     quiet_log: Floats
     fault_log: float
-    samples: float
 
     @property
     def quiet_windows(self) -> int:
@@ -51,7 +51,7 @@ class TimeComparison:
 
 @dataclass(frozen=True)
 class FailureComparison:
-    signals: Signals
+    failures: Failures
     span: Span
     failed: int
     requests: int
@@ -81,7 +81,7 @@ class FailureComparison:
         )
 
     def usual_in(self, spans: Sequence[Span]) -> Flags:
-        failed, at_risk = self.signals.failures(spans)
+        failed, at_risk = self.failures.count(spans)
         usual: Flags = (at_risk > 0) & (failed <= self.quiet_shares.max() * at_risk)
         return usual
 
@@ -96,6 +96,7 @@ def compare_times(signal: Signal, span: Span, quiet: Sequence[Span]) -> TimeComp
     quiet_ms, quiet_log = _score(signal, _spread_tiles(quiet, span.length_s))
     if not len(quiet_log):
         return None
+    samples = len(signal.pooled([span])) / sub_windows(signal)
     floor_log = math.log(signal.timeout_ms) if math.isinf(fault_ms[0]) else fault_log[0]
     figures = EndpointEffect(
         endpoint=signal.endpoint,
@@ -105,23 +106,23 @@ def compare_times(signal: Signal, span: Span, quiet: Sequence[Span]) -> TimeComp
         effect=math.expm1(floor_log - np.median(quiet_log)),
         interval=None,
         lower_bound=math.isinf(fault_ms[0]),
+        worst_request=samples < FULL_WINDOW,
     )
-    samples = len(signal.pooled([span])) / sub_windows(signal)
-    return TimeComparison(signal, span, figures, quiet_log, float(fault_log[0]), samples)
+    return TimeComparison(signal, span, figures, quiet_log, float(fault_log[0]))
 
 
-def compare_failures(signals: Signals, span: Span, quiet: Sequence[Span]) -> FailureComparison | None:
+def compare_failures(failures: Failures, span: Span, quiet: Sequence[Span]) -> FailureComparison | None:
     """A share does not grow with its stretch, so shorter fault-free stretches serve where none is as long."""
-    (failed,), (requests,) = signals.failures([span])
+    (failed,), (requests,) = failures.count([span])
     if not requests:
         return None
-    tile_failed, tile_requests = signals.failures(_spread_tiles(quiet, span.length_s) or quiet)
+    tile_failed, tile_requests = failures.count(_spread_tiles(quiet, span.length_s) or quiet)
     held = tile_requests > 0
     if not held.any():
         return None
-    quiet_failed, quiet_requests = (int(each.sum()) for each in signals.failures(quiet))
+    quiet_failed, quiet_requests = failures.total(quiet)
     shares = tile_failed[held] / tile_requests[held]
-    return FailureComparison(signals, span, int(failed), int(requests), quiet_failed, quiet_requests, shares)
+    return FailureComparison(failures, span, int(failed), int(requests), quiet_failed, quiet_requests, shares)
 
 
 def recovery_s(comparison: Comparison, end_s: float, horizon_s: float) -> float | None:
@@ -133,8 +134,8 @@ def recovery_s(comparison: Comparison, end_s: float, horizon_s: float) -> float 
 
 
 def sub_windows(signal: Signal) -> int:
-    # A stream records one gap for a whole window, so its gaps cannot be shared out among sub-windows.
-    return 1 if signal.endpoint == "max_gap" else SUB_WINDOWS
+    # A stream records one gap and one pace for a whole window, which cannot be shared out among sub-windows.
+    return 1 if signal.endpoint in ("max_gap", "tpot") else SUB_WINDOWS
 
 
 def _score(signal: Signal, spans: Sequence[Span]) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ ComparisonVerdict = Literal["better", "worse", "no_different", "inconclusive", "
 
 
 class Side(Result):
-    """One of the two conditions, in the blocks in which both were confirmed."""
+    """One of the two conditions."""
 
     condition: str
     ms: float | None
@@ -17,7 +17,7 @@ class Side(Result):
     failed_share: float | None
     samples: int
     pooled: dict[str, Percentile]
-    """p99 and p99.9 of the `samples` in the blocks that could be compared, so in none that is void."""
+    """p99 and p99.9 of the `samples` that the ledger charges to it."""
     slo_verdict: Verdict | None
     """The gravest among the workload's SLOs that name either side; None if there are none."""
     bulk_bytes_per_s: float | None

@@ -13,13 +13,14 @@ from tailfault.analysis.obstacles import (
     unreadable,
     untested,
 )
+from tailfault.analysis.pooled import pooled_harm
 from tailfault.analysis.power import (
     ALPHA,
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
 )
-from tailfault.analysis.wording import change, duration, listed, percent
+from tailfault.analysis.wording import change, listed, percent
 
 _MARGIN = 1 + CLEAR_BELOW
 _PAIRED = " block by block"
@@ -46,16 +47,23 @@ class Direction:
         if self.p_value > ALPHA:
             return None
         evidence = self.evidence
-        for group in (evidence.timed, [evidence.failures], evidence.medians if by_medians else ()):
-            if found := [each for each in group if each.p_value <= ALPHA / 2 and _moved(each, evidence)]:
-                return max(found, key=lambda each: each.net_effect if isinstance(each, TimeEvidence) else 0)
-        return None
+        for group in (evidence.timed, evidence.further):
+            if found := [each for each in group if _shown(each, evidence)]:
+                return evidence.telling(found)
+        if _shown(evidence.failures, evidence):
+            return evidence.failures
+        found = [each for each in evidence.medians if by_medians and _shown(each, evidence)]
+        return evidence.telling(found) if found else None
 
 
 def least_p(evidence: Evidence) -> float:
     """Of the endpoints that moved enough to matter. The others are paid for, but lend nothing."""
-    endpoints: list[Lead] = [*evidence.timed, evidence.failures, *evidence.medians]
+    endpoints: list[Lead] = [*evidence.timed, *evidence.further, evidence.failures, *evidence.medians]
     return min((each.p_value for each in endpoints if _moved(each, evidence)), default=1.0)
+
+
+def _shown(endpoint: Lead, evidence: Evidence) -> bool:
+    return endpoint.p_value <= ALPHA / 2 and _moved(endpoint, evidence)
 
 
 def _moved(endpoint: Lead, evidence: Evidence) -> bool:
@@ -137,14 +145,12 @@ def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
 
 
 def _apart(timed: TimeEvidence, evidence: Evidence) -> str | None:
-    before, after, name = timed.pooled_control_ms, timed.pooled_fault_ms, timed.name
-    more = f"Try {2 * evidence.blocks} blocks."
+    name, more = timed.name, f"Try {2 * evidence.blocks} blocks."
     if _both_censored(timed):
         return f"On both sides {name} falls among failures. {_failures(evidence.failures)}"
     if _width(timed) >= _MARGIN:
         return f"Neither shown nor ruled out: {name} went {timed.movement(_PAIRED)}. {more}"
-    if not max(before, after) < _MARGIN * max(min(before, after), 1e-9):
-        pooled = f"over {evidence.pool(timed)} {name} went from {duration(before)} to {duration(after)}"
+    if pooled := pooled_harm(evidence, timed, either_way=True):
         return f"Most windows are alike, but {pooled}. {more}"
     return hidden_by(timed, evidence)
 

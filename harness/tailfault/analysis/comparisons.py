@@ -43,7 +43,8 @@ def compare(
     carry_over: dict[str, str | None] = {}
     for subject in subjects:
         scores = WindowScores.of(subject, history)
-        carry_over[subject.name] = find_carry_over(subject, scores, history)
+        stopped = subject.stoppage.sentence if subject.stoppage else None
+        carry_over[subject.name] = find_carry_over(subject, scores, history) or stopped
         gathered += [
             gather(subject, scores, contrast, history, falling)
             for contrast in history.comparisons
@@ -124,7 +125,7 @@ class _Trial:
             reason=ruling.reason + note,
             endpoint=figures.endpoint,
             percentile=figures.percentile,
-            worst_request=bool(timed and timed.is_worst_request),
+            worst_request=figures.worst_request,
             before=before,
             after=after,
             effect=figures.effect if sized else None,
@@ -141,11 +142,11 @@ class _Trial:
     def _sides(
         self, figures: EndpointEffect, slos: Sequence[SloResult], bulk: Sequence[Readings]
     ) -> tuple[Side, Side]:
-        """Before and after. They pool the blocks that the verdict pooled, so a row never has two p99s."""
+        """Before and after."""
         evidence, history = self.evidence, self.history
-        contrast, failures, signals = evidence.contrast, evidence.failures, evidence.subject.signals.timed
-        place = next((place for place, each in enumerate(signals) if each.endpoint == figures.endpoint), 0)
-        kept, confirmed = spans_by_side(evidence.timed[place].kept), spans_by_side(evidence.confirmed)
+        contrast, failures, ledger = evidence.contrast, evidence.failures, evidence.subject.ledger
+        observed = ledger.wait if figures.endpoint == "failed" else ledger.observe(figures.endpoint)
+        confirmed = spans_by_side(evidence.confirmed)
         # Under any other fault, a sink counts only what an earlier flood left in the queues.
         faults = history.variants[contrast.condition].faults
         floods = any(history.manifest.faults[name].kind == "bulk_flood" for name in faults)
@@ -153,7 +154,7 @@ class _Trial:
 
         def side(condition: str, ms: float | None, failed_share: float | None) -> Side:
             is_baseline = condition == contrast.baseline
-            ordered = signals[place].pooled(kept[is_baseline])
+            ordered = observed.under(condition)
             return Side(
                 condition=condition,
                 ms=ms,

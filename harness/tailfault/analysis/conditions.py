@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import multimode
 
-from tailfault.analysis.arrays import Span, counts, within
+from tailfault.analysis.arrays import Span, counts, merged, within, without
 from tailfault.analysis.power import CONTROLS
 from tailfault.records import CONTROL, Outcome
 from tailfault.store.model import Delivery, Manifest, Window
@@ -94,9 +94,6 @@ class History:
         """Nothing is ever switched on."""
         return len(self.conditions) == 1
 
-    def is_fault_free(self, condition: str) -> bool:
-        return condition == CONTROL or (condition in self.variants and not self.variants[condition].faults)
-
     @property
     def tests(self) -> int:
         return len(self.manifest.workloads) * len(self.contrasts)
@@ -114,7 +111,14 @@ class History:
         return [w for w in windows if w.end_s <= self.horizon_s and w.block not in unsettled]
 
     def windows_of(self, condition: str) -> list[Window]:
-        return [window for window in self.settled_windows if window.condition == condition]
+        return self._by_condition.get(condition, [])
+
+    @cached_property
+    def _by_condition(self) -> dict[str, list[Window]]:
+        found: dict[str, list[Window]] = {}
+        for window in self.settled_windows:
+            found.setdefault(window.condition, []).append(window)
+        return found
 
     def baselines(self, contrast: Contrast) -> int:
         """The commonest number of baseline windows beside the condition in a block; of equals, the least."""
@@ -146,26 +150,27 @@ class History:
 
     @cached_property
     def harmful_windows(self) -> list[Window]:
-        """All that were planned with a fault that is no placebo."""
-        return [window for window in self.manifest.windows if not all(map(self.is_placebo, window.faults))]
+        """All that were planned with a fault that is no placebo, in order of time."""
+        return sorted(
+            (w for w in self.manifest.windows if not all(map(self.is_placebo, w.faults))), key=span_of
+        )
 
-    def spans(self, condition: str, margin_s: float) -> list[Span]:
-        """The judged time under one condition, in order and without overlap.
+    @cached_property
+    def diverts(self) -> bool:
+        """Some requests go to another build or are copied, and so belong to the slot of their due time."""
+        return any(window.build or is_clients(self.manifest, window) for window in self.manifest.windows)
 
-        A timeline has no washout before a fault, so its fault-free time ends `margin_s` before each one.
+    def spans(self, condition: str) -> list[Span]:
+        """The judged time for which one condition was switched on, in order and without overlap.
+
+        What it is charged with is wider or narrower, and differs by metric: see `charges`.
         """
-        if condition == CONTROL and self.manifest.mode != "switchback":
-            return self._fault_free(margin_s)
-        return _merged(span_of(window) for window in self.windows_of(condition))
-
-    def _fault_free(self, margin_s: float) -> list[Span]:
-        faulty = [window for window in self.manifest.windows if window.condition != CONTROL]
-        free, since_s = [], self.manifest.warmup_s
-        for busy in _merged(Span(window.start_s, window.washout_end_s) for window in faulty):
-            free.append(Span(since_s, min(busy.start_s - margin_s, self.horizon_s)))
-            since_s = max(since_s, busy.end_s)
-        free.append(Span(since_s, self.horizon_s))
-        return [span for span in free if span.length_s > 0]
+        if condition != CONTROL or self.manifest.mode == "switchback":
+            return merged(span_of(window) for window in self.windows_of(condition))
+        busy = merged(
+            Span(w.start_s, w.washout_end_s) for w in self.manifest.windows if w.condition != CONTROL
+        )
+        return without(Span(self.manifest.warmup_s, self.horizon_s), busy)
 
     def problem(self, window: Window) -> str | None:
         """Why the window's faults or its mitigation are not known to have happened, if they are not."""
@@ -248,13 +253,3 @@ def _sides(windows: Iterable[Window], contrast: Contrast) -> list[tuple[list[Win
             own, baselines = sides.setdefault(window.block, ([], []))
             (own if window.condition == contrast.condition else baselines).append(window)
     return [both for both in sides.values() if all(both)]
-
-
-def _merged(spans: Iterable[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for span in sorted(spans):
-        if merged and span.start_s <= merged[-1].end_s:
-            merged[-1] = Span(merged[-1].start_s, max(merged[-1].end_s, span.end_s))
-        else:
-            merged.append(span)
-    return merged

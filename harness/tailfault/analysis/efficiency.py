@@ -8,18 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span, chunks, known_or_zero
+from tailfault.analysis.arrays import Floats, Span
 from tailfault.analysis.conditions import History
 from tailfault.analysis.explanations import Efficiency
-from tailfault.analysis.measures import within_limits
 from tailfault.analysis.readings import Readings, readings_of
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.traffic import Traffic
+from tailfault.analysis.throughput import tokens_by, tokens_within, within_limits
 from tailfault.store.model import PriceInfo
 from tailfault.store.run import Run
 
 _LEAST_COVERED = 0.8
-_INSTANT_S = 0.001
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,8 @@ class _Tokens:
     all: Floats
     good: Floats
 
-    @classmethod
-    def of(cls, made: Sequence[Floats], edges_s: Floats) -> "_Tokens":
-        so_far = np.pad(np.sum(made, axis=0).cumsum(axis=1), ((0, 0), (1, 0)))
-        return cls(edges_s, *so_far)
-
     def within(self, spans: Floats, so_far: Floats) -> float:
-        return float(np.diff(so_far[np.searchsorted(self.edges_s, spans)]).sum())
+        return tokens_within(spans, self.edges_s, so_far)
 
 
 def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[Efficiency]:
@@ -48,67 +41,24 @@ def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[
     conditions = {
         condition: np.array(spans)
         for condition in (() if history.is_steady else history.conditions)
-        if (spans := history.spans(condition, margin_s=0))
+        if (spans := history.spans(condition))
     }
     gaps = [meter.gaps().clip(0, history.horizon_s) for meter in meters]
     edges_s = np.unique(np.concatenate([whole, *conditions.values(), *gaps]))
-    makers = [
-        (each, made) for each in subjects if (made := _made(each.traffic, edges_s, history)) is not None
-    ]
+    objectives = history.manifest.objectives
+    made = [tokens_by(each.ledger, within_limits(each.traffic, objectives), edges_s) for each in subjects]
+    makers = [(each, so_far) for each, so_far in zip(subjects, made, strict=True) if so_far is not None]
     if not makers:
         return []
-    tokens = _Tokens.of([made for _, made in makers], edges_s)
+    tokens = _Tokens(edges_s, *np.sum([so_far for _, so_far in makers], axis=0))
     rows = [_row(None, whole, tokens, meters, price)]
     # A stream is good or bad as a whole, so one that crosses windows would lay one fault's harm on another.
-    separable = not any(subject.crossing_ms for subject, _ in makers)
+    separable = all(each.ledger.whole is None or each.ledger.whole.charges.fits for each, _ in makers)
     refresh_s = max(map(_refresh_s, meters), default=0.0)
     for condition, own in conditions.items():
         is_fresh = refresh_s <= np.median(np.diff(own))
         rows.append(_row(condition, own, tokens, meters if is_fresh else [], price if separable else None))
     return rows
-
-
-def _made(traffic: Traffic, edges_s: Floats, history: History) -> Floats | None:
-    """Between each two edges, all tokens and then the good ones. None if the workload made none.
-
-    A request's are spread evenly from its first token to its last; a whole answer's, over its wait.
-    """
-    count = traffic.column("output_tokens")
-    if not (count > 0).any():
-        return None
-    good = within_limits(traffic, history.manifest.objectives)
-    starts_s = _reached_s(traffic, "ttft_ms", "lag_ms")
-    ends_s = _reached_s(traffic, "last_token_ms", "latency_ms")
-    made = np.zeros((2, len(edges_s) - 1))
-    for chunk in chunks(len(count)):
-        start_s = starts_s[chunk]
-        end_s = np.fmax(ends_s[chunk], start_s + _INSTANT_S)
-        per_s = np.fmax(count[chunk], 0) / (end_s - start_s)
-        rates = (per_s, per_s * good[chunk])
-        made += _made_from(start_s, rates, edges_s) - _made_from(end_s, rates, edges_s)
-    return made
-
-
-def _reached_s(traffic: Traffic, column: str, fallback: str) -> Floats:
-    ms = traffic.column(column)
-    if (unknown := np.isnan(ms)).any():
-        ms[unknown] = known_or_zero(traffic.column(fallback)[unknown])
-    ms /= 1000
-    ms += traffic.due_s
-    return ms
-
-
-def _made_from(since_s: Floats, rates: Sequence[Floats], edges_s: Floats) -> Floats:
-    """What requests would make between each two edges, if each began at its `since_s` and never stopped."""
-    since_s, pieces = since_s.clip(edges_s[0], edges_s[-1]), len(edges_s) - 1
-    piece = np.searchsorted(edges_s[1:-1], since_s)
-    left_s = edges_s[1:][piece] - since_s
-    made = []
-    for per_s in rates:
-        joining = np.bincount(piece, per_s, pieces)
-        under_way = np.cumsum(joining) - joining
-        made.append(np.bincount(piece, per_s * left_s, pieces) + under_way * np.diff(edges_s))
-    return np.array(made)
 
 
 def _row(

@@ -1,16 +1,20 @@
 """What the blocks of a switchback show about one contrast on one workload, before any verdict is drawn."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfault.analysis.conditions import Block, Contrast
+from tailfault.analysis.ledger import Observations
 from tailfault.analysis.power import advised_blocks, min_blocks
 from tailfault.analysis.results import EndpointEffect
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.wording import change, counted, duration, measure
+from tailfault.analysis.wording import change, duration, typical
 
 
 @dataclass(frozen=True)
 class TimeEvidence:
+    observed: Observations
     figures: EndpointEffect
     p_value: float
     net_effect: float
@@ -21,10 +25,8 @@ class TimeEvidence:
     shaken_blocks: int
     """Those that our lag could explain, but that were kept: it was routine, and did not follow the fault."""
     usual_lag_ms: float
-    usual_samples: float
-    pooled_control_ms: float
-    pooled_fault_ms: float
-    """Over the blocks that were kept."""
+    samples: int
+    """Under the condition, in the blocks that were kept."""
     upper_bound: bool
     """The baselines were censored, so the true effect is at most the one given."""
 
@@ -34,11 +36,11 @@ class TimeEvidence:
 
     @property
     def name(self) -> str:
-        return measure(self.figures.endpoint, self.figures.percentile)
+        return typical(self.figures.endpoint, self.figures.percentile, self.figures.worst_request)
 
     @property
-    def is_worst_request(self) -> bool:
-        return self.usual_samples * (100 - (self.figures.percentile or 0)) < 100
+    def is_censored(self) -> bool:
+        return self.figures.fault_ms is None and self.figures.effect is not None
 
     def movement(self, how: str = "") -> str:
         """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
@@ -57,12 +59,17 @@ class TimeEvidence:
 
 @dataclass(frozen=True)
 class FailureEvidence:
+    """Its counts are the ledger's, of the whole of each condition."""
+
     p_value: float
     lagged_blocks: int
     fault_failed: int
     fault_requests: int
     control_failed: int
     control_requests: int
+    rise: float
+    """In the blocks that were tested."""
+    mostly_timeouts: bool
 
     @property
     def fault_share(self) -> float | None:
@@ -71,10 +78,6 @@ class FailureEvidence:
     @property
     def control_share(self) -> float | None:
         return self.control_failed / self.control_requests if self.control_requests else None
-
-    @property
-    def rise(self) -> float:
-        return (self.fault_share or 0) - (self.control_share or 0)
 
 
 Lead = TimeEvidence | FailureEvidence
@@ -95,13 +98,15 @@ class Evidence:
     packets: int | None
     washout_ms: float
     timed: tuple[TimeEvidence, ...]
+    """The tails that an all-clear must bound."""
+    further: tuple[TimeEvidence, ...]
+    """p99.9 where the sample allows it, and whole-answer time where the windows do."""
+    medians: tuple[TimeEvidence, ...]
     failures: FailureEvidence
     p_value: float
-    """That the condition changed nothing, by every endpoint and the windows' medians together."""
+    """That the condition changed nothing, by every endpoint together."""
     falling: bool = False
     """Every p and net effect speaks of a fall, not a rise. The figures are the same either way."""
-    medians: tuple[TimeEvidence, ...] = ()
-    """In a comparison, the windows' medians as endpoints of their own."""
 
     @property
     def blocks(self) -> int:
@@ -121,8 +126,19 @@ class Evidence:
         wait, *others = self.timed
         return [wait, *(timed for timed in others if timed.blocks or timed.lagged_blocks)]
 
-    def pool(self, timed: TimeEvidence) -> str:
-        """The windows behind its pooled figures, which may be fewer than those behind a condition's own."""
-        if timed.blocks == self.blocks:
-            return "all of them"
-        return f"the {counted(timed.blocks, 'block')} that could be compared"
+    def telling(self, shown: Sequence[TimeEvidence]) -> Lead:
+        """Of the times that moved, the one to lead with; or the failed share, if that is what moved them."""
+
+        def weight(timed: TimeEvidence) -> float:
+            # One stall raises a window's TPOT too, and slower tokens its longest gap. The median tells which.
+            if timed.figures.endpoint == "tpot" or timed.observed.charges.whole:
+                middle = next(each for each in self.medians if each.observed is timed.observed)
+                return math.log1p(max(middle.net_effect, 0)) * (
+                    1.25 if timed.figures.endpoint == "tpot" else 1
+                )
+            return math.log1p(timed.net_effect)
+
+        lead = max(shown, key=weight)
+        censored = lead.upper_bound if self.falling else lead.is_censored
+        is_a_wait = lead.observed is self.subject.ledger.wait and self.failures.mostly_timeouts
+        return self.failures if censored and not is_a_wait else lead

@@ -3,24 +3,31 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress, cycle
+from itertools import compress
 
 import numpy as np
 
 from tailfault.analysis import ranks
 from tailfault.analysis.arrays import Flags, Floats, Indices
-from tailfault.analysis.conditions import Block, Contrast, History, span_of, spans_by_side
+from tailfault.analysis.conditions import Block, Contrast, History, span_of
 from tailfault.analysis.evidence import Evidence, FailureEvidence, TimeEvidence
+from tailfault.analysis.ledger import Observations
 from tailfault.analysis.own_lag import charge_ms, could_explain, less_charge, net_fall
 from tailfault.analysis.percentiles import finite, median_of_known
-from tailfault.analysis.power import ALPHA, MATERIAL_EFFECT, min_blocks
+from tailfault.analysis.power import (
+    ALPHA,
+    FULL_WINDOW,
+    MATERIAL_EFFECT,
+    min_blocks,
+    sample_floor,
+)
 from tailfault.analysis.results import EndpointEffect
-from tailfault.analysis.signals import Scores, Signal
+from tailfault.analysis.signals import Scores
 from tailfault.analysis.subject import Subject
 
-PERCENTILES = (99.0, 95.0, 90.0, 75.0, 50.0)
-"""A window is scored by the first of these that background failures leave readable."""
-_MEDIAN = PERCENTILES.index(50)
+PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0)
+"""From its tail on, a window is scored by the first of these that background failures leave readable."""
+_FAR, TAIL, _MEDIAN = (PERCENTILES.index(each) for each in (99.9, 99, 50))
 _ENDLESS = 60.0
 """Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
 
@@ -30,6 +37,7 @@ class WindowScores:
     """One workload's settled windows, scored once for all of its contrasts."""
 
     row_of: dict[int, int]
+    observed: tuple[Observations, ...]
     timed: tuple[Scores, ...]
     failed: Indices
     at_risk: Indices
@@ -40,11 +48,15 @@ class WindowScores:
     def of(cls, subject: Subject, history: History) -> "WindowScores":
         windows = history.settled_windows
         spans = [span_of(window) for window in windows]
-        wait, *others = (signal.scores(spans, PERCENTILES) for signal in subject.signals.timed)
+        ledger, observed = subject.ledger, subject.ledger.endpoints
+        wait, *others = (
+            each.scores(list(map(each.charges.tested, windows)), PERCENTILES) for each in observed
+        )
         return cls(
             {window.index: row for row, window in enumerate(windows)},
+            observed,
             (subject.stalls.charged_to(wait, windows), *others),
-            *subject.signals.failures(spans),
+            *ledger.failures.count(spans),
             *subject.lag.worst_and_lasting_in(spans),
         )
 
@@ -53,13 +65,15 @@ class WindowScores:
 class _Table:
     """One endpoint in the confirmed blocks. `log` is NaN throughout a block that takes no part."""
 
+    observed: Observations
     percentile: float
     ms: Floats
     log: Floats
-    median_log: Floats
     lagged: Flags
     shaken: Flags
     samples: Indices
+    lag_ms: Floats
+    """As much of ours as could show in it."""
 
 
 def gather(
@@ -82,18 +96,23 @@ def gather(
             return True
         return min(ranks.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / tests
 
-    def net(log: Floats, worst_ms: Floats) -> Floats:
-        if falling:
-            return net_fall(log, worst_ms, lasting_ms)
-        return less_charge(log, charge_ms(worst_ms, lasting_ms))
-
-    tables = [_tabulate(timed, rows, lag_ms, may_void) for timed in scores.timed]
-    tails = [net(table.log, lag_ms) for table in tables]
-    medians = [net(table.median_log, lag_ms) for table in tables]
-    if compares:
+    def tabulate(place: int, column: int) -> _Table:
         # One hiccup can make a p99, but only lasting lag moves a median.
-        middles = [_tabulate(timed, rows, lasting_ms, may_void, _MEDIAN) for timed in scores.timed]
-        tables, tails, medians = tables + middles, tails + [net(each.log, lasting_ms) for each in middles], []
+        ours_ms = scores.observed[place].lag_share * (lasting_ms if column == _MEDIAN else lag_ms)
+        return _tabulate(scores.observed[place], scores.timed[place], rows, ours_ms, may_void, column)
+
+    def net(table: _Table) -> Floats:
+        lasting = table.observed.lag_share * lasting_ms
+        if falling:
+            return net_fall(table.log, table.lag_ms, lasting)
+        return less_charge(table.log, charge_ms(table.lag_ms, lasting))
+
+    places, needed = range(len(scores.observed)), len(subject.ledger.timed)
+    tails = [tabulate(place, TAIL) for place in places]
+    far = [tabulate(place, _FAR) for place in places if _reaches_far(scores.timed[place].samples[rows])]
+    tails += [table for table in far if table.percentile == PERCENTILES[_FAR]]
+    tables = tails + [tabulate(place, _MEDIAN) for place in places]
+    tested = list(map(net, tables))
 
     failed, at_risk = scores.failed[rows], scores.at_risk[rows]
     # Our lag explains a failure only where it is long enough to have made a timeout.
@@ -102,11 +121,17 @@ def gather(
     counted = ~lagged & (at_risk > 0).all(axis=1)
     shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
 
-    *timed_p, failed_p = ranks.max_t([*tails, shares], redraws)
-    weighed = tuple(
-        _weigh(signal, table, p_value, _effect(tested), blocks, lag_ms, redraws)
-        for signal, table, p_value, tested in zip(cycle(subject.signals.timed), tables, timed_p, tails)
-    )
+    failed_p, *timed_p = ranks.max_t([shares, *tested], redraws)
+    effects = list(map(_effect, tested))
+    # A median is far steadier than a p99, so it shows sooner that something was done. One that moved only a
+    # little is no sign of harm: it is paid for in the correction, but lends nothing.
+    lends = [place < len(tails) or effect >= MATERIAL_EFFECT for place, effect in enumerate(effects)]
+    p_value = min(failed_p, *compress(timed_p, lends))
+    if not compares:
+        failed_p, *timed_p[: len(tails)] = ranks.max_t([shares, *tested[: len(tails)]], redraws)
+    weighed = tuple(_weigh(*each, blocks, redraws) for each in zip(tables, timed_p, effects, strict=True))
+    failures = subject.ledger.failures
+    spans = [failures.charges.of(name) for name in (contrast.condition, contrast.baseline)]
     return Evidence(
         subject=subject,
         contrast=contrast,
@@ -116,29 +141,33 @@ def gather(
         unconfirmed=tuple(filter(None, problems)),
         packets=history.packets(contrast.condition, subject.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
-        timed=weighed[: len(scores.timed)],
-        medians=weighed[len(scores.timed) :],
+        timed=weighed[:needed],
+        further=weighed[needed : len(tails)],
+        medians=weighed[len(tails) :],
         falling=falling,
         failures=FailureEvidence(
-            p_value=failed_p,
-            lagged_blocks=int(lagged.sum()),
-            fault_failed=int(failed[~lagged, 0].sum()),
-            fault_requests=int(at_risk[~lagged, 0].sum()),
-            control_failed=int(failed[~lagged, 1:].sum()),
-            control_requests=int(at_risk[~lagged, 1:].sum()),
+            failed_p,
+            int(lagged.sum()),
+            *failures.total(spans[0]),
+            *failures.total(spans[1]),
+            rise=_rise(failed[~lagged], at_risk[~lagged]),
+            mostly_timeouts=subject.ledger.mostly_timeouts(spans[falling]),
         ),
-        p_value=_joint_p([*tails, shares], medians, redraws),
+        p_value=p_value,
     )
 
 
-def _joint_p(endpoints: list[Floats], medians: list[Floats], redraws: ranks.Redraws) -> float:
-    """A median is far steadier than a p99, so it shows sooner that a fault did something.
+def _reaches_far(samples: Indices) -> bool:
+    """Whether the blocks hold enough for a p99.9, and a window's differs from its p99."""
+    enough = samples.sum() >= samples.shape[1] * sample_floor(PERCENTILES[_FAR])
+    return bool(enough and np.median(samples) > FULL_WINDOW)
 
-    One that rose only a little is no sign of harm. It is paid for in the correction, but lends nothing.
-    """
-    p_values = ranks.max_t([*medians, *endpoints], redraws)
-    counts = [_effect(table) >= MATERIAL_EFFECT for table in medians] + [True] * len(endpoints)
-    return min(compress(p_values, counts))
+
+def _rise(failed: Indices, at_risk: Indices) -> float:
+    own, usual = (
+        failed[:, side].sum() / max(at_risk[:, side].sum(), 1) for side in (slice(1), slice(1, None))
+    )
+    return float(own - usual)
 
 
 def _effect(log: Floats) -> float:
@@ -146,7 +175,12 @@ def _effect(log: Floats) -> float:
 
 
 def _tabulate(
-    scores: Scores, rows: Indices, lag_ms: Floats, may_void: Callable[[int], bool], first: int = 0
+    observed: Observations,
+    scores: Scores,
+    rows: Indices,
+    lag_ms: Floats,
+    may_void: Callable[[int], bool],
+    first: int,
 ) -> _Table:
     # A fault can censor one window of a block. Two mean that controls fail too.
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
@@ -155,46 +189,35 @@ def _tabulate(
     explained = could_explain(lag_ms, np.exp(log))
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan
-    median_log = np.where(np.isnan(log), np.nan, scores.log[rows, _MEDIAN])
-    return _Table(PERCENTILES[column], ms, log, median_log, lagged, explained & ~lagged, scores.samples[rows])
+    shaken = explained & ~lagged
+    return _Table(observed, PERCENTILES[column], ms, log, lagged, shaken, scores.samples[rows], lag_ms)
 
 
 def _weigh(
-    signal: Signal,
-    table: _Table,
-    p_value: float,
-    net_effect: float,
-    blocks: list[Block],
-    lag_ms: Floats,
-    redraws: ranks.Redraws,
+    table: _Table, p_value: float, net_effect: float, blocks: list[Block], redraws: ranks.Redraws
 ) -> TimeEvidence:
     kept = ~np.isnan(table.log[:, 0])
-    kept_blocks = tuple(compress(blocks, kept))
-    fault_spans, control_spans = spans_by_side(kept_blocks)
-    figures, upper_bound = _figures(signal, table, kept, redraws)
+    figures, upper_bound = _figures(table, kept, redraws)
     return TimeEvidence(
+        observed=table.observed,
         figures=figures,
         upper_bound=upper_bound,
         p_value=p_value,
         net_effect=net_effect,
-        kept=kept_blocks,
+        kept=tuple(compress(blocks, kept)),
         lagged_blocks=int(table.lagged.sum()),
         shaken_blocks=int(table.shaken.sum()),
-        usual_lag_ms=median_of_known(lag_ms[kept]),
-        usual_samples=median_of_known(table.samples[kept].astype(float)),
-        pooled_control_ms=signal.pooled_percentile(control_spans, table.percentile),
-        pooled_fault_ms=signal.pooled_percentile(fault_spans, table.percentile),
+        usual_lag_ms=median_of_known(table.lag_ms[kept]),
+        samples=int(table.samples[kept, 0].sum()),
     )
 
 
-def _figures(
-    signal: Signal, table: _Table, kept: Flags, redraws: ranks.Redraws
-) -> tuple[EndpointEffect, bool]:
+def _figures(table: _Table, kept: Flags, redraws: ranks.Redraws) -> tuple[EndpointEffect, bool]:
     """A censored score is only a floor, so each limit is found with such scores at their least favourable.
 
     Also whether the effect is only an upper bound.
     """
-    censored = np.isinf(table.ms)
+    signal, censored = table.observed, np.isinf(table.ms)
     is_fault = np.arange(censored.shape[1]) == 0
     # The failed share ranks censored windows. It is no time, so it must not swell the effect.
     floors = np.where(censored, np.minimum(table.log, math.log(signal.timeout_ms)), table.log)
@@ -211,5 +234,6 @@ def _figures(
         effect=finite(math.expm1(estimate)),
         interval=(low, high) if kept.any() else None,
         lower_bound=ranks.shift(at_most) > estimate + _ENDLESS / 4,
+        worst_request=median_of_known(table.samples[kept].astype(float)) * (100 - table.percentile) < 100,
     )
     return figures, ranks.shift(at_least) < estimate - _ENDLESS / 4

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from tailfault.analysis.compared import Comparison
 from tailfault.analysis.conditions import History
+from tailfault.analysis.percentiles import label
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
 from tailfault.analysis.results import Attribution, SloResult
-from tailfault.analysis.wording import METRICS, counted, duration, listed, measure, percent
+from tailfault.analysis.wording import counted, duration, listed, percent, typical
 from tailfault.records import CONTROL
 
 
@@ -26,7 +27,7 @@ def headline(
         sentences[1] = sentences[1] or _no_breach(slos)
     if not discredited:
         builds = [row for row in comparisons if row.build]
-        # A slower build fails no run by itself, so it must not be missed.
+        # Unless the scenario says so, a slower build fails no run, so it must not be missed.
         place = len(flaws[:1]) if builds and builds[0].verdict == "worse" else len(sentences)
         sentences.insert(place, _builds(builds, next(iter(manifest.builds), ""), valid=not flaws))
         sentences.append(_fixes([row for row in comparisons if row.mitigation], valid=not flaws))
@@ -64,7 +65,7 @@ def _failures(row: Attribution) -> str:
     share = row.fault_failed_share or 0
     if row.endpoint == "failed" or share - (row.control_failed_share or 0) < MATERIAL_FAILED_SHARE:
         return ""
-    return f" ({percent(share)} of its window's requests failed)"
+    return f" ({percent(share)} of its requests failed)"
 
 
 def _no_harm(rows: Sequence[Attribution]) -> str | None:
@@ -79,7 +80,8 @@ def _no_harm(rows: Sequence[Attribution]) -> str | None:
         return f"No lasting rise was seen, but {some} could not be judged in full."
     unsettled = {row.fault for row in rows if row.verdict != "cleared"}
     if not unsettled:
-        return "Every fault was cleared." if len(faults) > 1 else f"{rows[0].fault} was cleared."
+        reach = label(min(row.cleared_to or 0 for row in rows))
+        return f"{'Every fault' if len(faults) > 1 else rows[0].fault} was cleared to {reach}."
     return f"No fault was shown to do harm, but {len(unsettled)} of {len(faults)} could not be cleared."
 
 
@@ -120,9 +122,7 @@ def _moved(row: Comparison) -> str:
 
 
 def _measure(row: Attribution | Comparison) -> str:
-    if row.worst_request and row.percentile:
-        return f"worst {METRICS[row.endpoint]}"
-    return measure(row.endpoint, row.percentile)
+    return typical(row.endpoint, row.percentile, row.worst_request)
 
 
 def _where(slo: SloResult) -> str:

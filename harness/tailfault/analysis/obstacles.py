@@ -3,6 +3,7 @@
 import math
 
 from tailfault.analysis.evidence import Evidence, Lead, TimeEvidence
+from tailfault.analysis.ledger import Observations
 from tailfault.analysis.wording import counted, duration
 
 
@@ -12,6 +13,22 @@ def not_exercised(fault: str, workload: str) -> str:
 
 def not_to_be_trusted(held_back: str) -> str:
     return f"The requests that were sent show no harm, but this is a closed loop: {held_back}."
+
+
+def window_needed(observed: Observations, sampling_s: float = 0) -> str:
+    """A clause for observations too long for one window. `sampling_s` of each window must be left to them."""
+    charges, usual_ms = observed.charges, observed.usual.tail_ms
+    needed_s = math.ceil(
+        max(
+            2 * charges.patience_s, charges.patience_s + sampling_s, 4 * usual_ms / 1000 * (not charges.whole)
+        )
+    )
+    washout = "" if charges.whole else f", with washouts of {math.ceil(charges.patience_s)} s"
+    what = "an answer" if observed.endpoint == "latency" else "a wait"
+    return (
+        f"{what} takes up to {duration(usual_ms)}, so too few lie within one window; "
+        f"that needs windows of {needed_s} s{washout}"
+    )
 
 
 def unconfirmed(evidence: Evidence) -> str | None:
@@ -67,6 +84,8 @@ def unreadable(timed: TimeEvidence, evidence: Evidence) -> str | None:
     """Why too few of the blocks can be trusted to rule an effect out."""
     if not mostly_sound(evidence, timed):
         return _void_sentence(evidence, timed)
+    if timed.blocks < evidence.needed_blocks and not timed.observed.charges.fits:
+        return f"Not compared on {timed.name}: {window_needed(timed.observed)}."
     if timed.blocks < evidence.needed_blocks:
         return (
             f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {timed.name}; "

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tailfault.analysis.arrays import Floats
-from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.conditions import History
+from tailfault.analysis.ledger import Observations
 from tailfault.analysis.patterns import PairEffect
 from tailfault.analysis.percentiles import finite
 from tailfault.analysis.power import ADVISED_BLOCKS, ALPHA, MATERIAL_EFFECT
 from tailfault.analysis.results import Attribution
-from tailfault.analysis.signals import Signal
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.wording import METRICS, duration, measure, percent
+from tailfault.analysis.wording import duration, percent, typical
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 
@@ -31,8 +31,8 @@ def weigh_pairs(
 
 def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, tests: int) -> PairEffect:
     first, second, joint = rows
-    timed = subject.signals.timed
-    signal = next((each for each in timed if each.endpoint == joint.endpoint), timed[0])
+    ledger = subject.ledger
+    signal = ledger.wait if joint.endpoint == "failed" else ledger.observe(joint.endpoint)
     percentile = joint.percentile or 99.0
     table = _block_table(signal, percentile, [row.fault for row in rows], history)
     control, one, other, both = _medians(table[None])[0] if len(table) else np.full(4, np.nan)
@@ -67,7 +67,9 @@ def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, test
     return effect
 
 
-def _block_table(signal: Signal, percentile: float, conditions: Sequence[str], history: History) -> Floats:
+def _block_table(
+    signal: Observations, percentile: float, conditions: Sequence[str], history: History
+) -> Floats:
     """A row for each sound block: the percentile under each condition, and then in its controls."""
     blocks: dict[int | None, list[Window]] = {}
     for condition in (*conditions, CONTROL):
@@ -75,7 +77,7 @@ def _block_table(signal: Signal, percentile: float, conditions: Sequence[str], h
             blocks.setdefault(window.block, []).append(window)
     width = max(map(len, blocks.values()), default=len(conditions) + 1)
     sound = [each for each in blocks.values() if len(each) == width and not any(map(history.problem, each))]
-    spans = [span_of(window) for block in sound for window in block]
+    spans = [signal.charges.tested(window) for block in sound for window in block]
     table = signal.scores(spans, [percentile]).ms.reshape(-1, width)
     return table[~np.isnan(table).any(axis=1)]
 
@@ -116,11 +118,7 @@ def _with_interaction(effect: PairEffect, medians: Floats, redrawn: Floats, test
         "overlap": "less than the sum of their parts",
         "not_shown": "not shown to differ from the sum of their parts",
     }[verdict]
-    name = (
-        f"the worst {METRICS[effect.endpoint]}"
-        if effect.worst_request
-        else measure(effect.endpoint, effect.percentile)
-    )
+    name = typical(effect.endpoint, effect.percentile, effect.worst_request)
     reason = (
         f"Together they moved {name} from {duration(control)} to "
         f"{duration(both)}, which is {finding} ({size})."

@@ -29,7 +29,7 @@ class _Trial:
 
     @classmethod
     def of(cls, blocks: Blocks, stage: StageTimes | None) -> "_Trial":
-        times = blocks.times(stage.signal if stage else blocks.subject.signals.timed[0])
+        times = blocks.times(stage.signal if stage else blocks.subject.ledger.wait)
         tables = [table.log for table in times]
         if stage:
             tables.append(blocks.shares(stage.failed_due_s, stage.signal.at_s))
@@ -89,14 +89,14 @@ def _effect(
         for table, p_value in zip(whole.times, whole.p_values, strict=True)
         if injected_ms and shown and p_value <= ALPHA
     ]
-    samples = counts(subject.signals.due_s, blocks.spans or blocks.fault_spans)
+    samples = counts(subject.ledger.failures.began_s, blocks.spans or blocks.fault_spans)
     return PipelineEffect(
         workload=row.workload,
         fault=row.fault,
         hit=tuple(stage.stage for stage in stages if stage.verdict == "hit"),
         reason=_reason(stages),
         stages=tuple(stages),
-        endpoint=subject.signals.timed[0].endpoint,
+        endpoint=subject.ledger.wait.endpoint,
         end_to_end=tuple(table.figures for table in whole.times),
         worst_request=bool(len(samples) and np.median(samples) < FULL_WINDOW),
         injected_ms=injected_ms,

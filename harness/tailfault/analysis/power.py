@@ -4,6 +4,8 @@ import math
 from fractions import Fraction
 from functools import lru_cache
 
+from tailfault.store.model import Objective
+
 ALPHA = 0.05
 """The chance, over all of a run's tests together, of blaming any harmless fault."""
 
@@ -70,6 +72,11 @@ def rough_below(percentile: float) -> int:
 def share_floor(limit: float) -> int:
     """The fewest requests that can show a share to be under `limit`. A limit of 0 asks only for no event."""
     return sample_floor(100 * (1 - limit)) if 0 < limit < 1 else 1
+
+
+def allowed_share(objective: Objective) -> float:
+    """A p99 within 50 ms is at most 1% over 50 ms, so every limit is one on a share."""
+    return objective.limit if objective.percentile is None else round(1 - objective.percentile / 100, 12)
 
 
 def detectable(

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Endpoint = Literal["latency", "ttft", "max_gap", "failed"]
+Endpoint = Literal["latency", "ttft", "tpot", "max_gap", "failed"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
 

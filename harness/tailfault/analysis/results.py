@@ -63,6 +63,8 @@ class EndpointEffect(Result):
     effect: float | None
     interval: tuple[float | None, float | None] | None
     lower_bound: bool
+    worst_request: bool = False
+    """Windows held too few observations for the percentile, so their worst stands for it."""
 
 
 FAILED_SHARE = EndpointEffect(
@@ -87,7 +89,7 @@ class Attribution(Result):
     """Why this verdict, in a sentence."""
     endpoint: Endpoint
     percentile: float | None
-    """The window percentile behind the figures: 99, or lower where controls fail too."""
+    """The window percentile behind the figures: mostly 99; 99.9 or 50 where that tells more."""
     worst_request: bool
     """Windows held under 100 requests, so their "p99" is their worst request."""
     control_ms: float | None
@@ -112,6 +114,8 @@ class Attribution(Result):
     """The condition against which `fault` is measured."""
     blocks_to_settle: int | None = None
     """For an inconclusive row that more blocks would help: about how many in all."""
+    cleared_to: float | None = None
+    """For a cleared fault, the highest percentile that its samples speak for."""
     chance: float | None = None
     """In a timeline: the chance that some harmless fault's window outdoes every fault-free one."""
     recovery_s: float | None = None

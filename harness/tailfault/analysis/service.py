@@ -12,9 +12,10 @@ import pandas as pd
 
 from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
 from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import FULL_WINDOW
-from tailfault.analysis.signals import Signal, Signals
+from tailfault.analysis.signals import Signal
 from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import METRICS, duration, figure, percent
 from tailfault.records import CONTROL, Outcome
@@ -57,19 +58,20 @@ class _Stretches:
     troubled: Flags
 
 
-def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s: float) -> Holding:
-    wait = signals.timed[0]
+def judge_holding(ledger: Ledger, history: History) -> Holding:
+    """It looks at all of the controls' time, that which the ledger gives to a fault's recovery included."""
+    traffic, wait = ledger.traffic, ledger.wait
     best_ms = _best_median(wait)
-    controls = _assess(_control_spans(history, traffic, margin_s), signals, best_ms)
+    controls = _assess(_control_spans(history, traffic), ledger, best_ms)
     if not controls.spans:
         return Holding()
     if total_failure := _total_failure(traffic):
         return Holding(total_failure, never_answered=True)
     later = controls.troubled[len(controls.spans) // 2 :]
     lasting = later.mean() >= 0.75 and later[-1]
-    symptom = _symptom(controls, signals, best_ms)
+    symptom = _symptom(controls, ledger, best_ms)
     service = "simulated service" if traffic.info.simulated else "service"
-    if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, signals, controls, best_ms):
+    if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, ledger, controls, best_ms):
         load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
         if traffic.info.closed_loop:
             load = f"the users of {traffic.name}"
@@ -83,6 +85,24 @@ def judge_holding(traffic: Traffic, signals: Signals, history: History, margin_s
             "or slow to recover; a run with no faults will tell which.",
         )
     return Holding()
+
+
+def fell_behind(ledger: Ledger, history: History) -> str | None:
+    """A sentence, if answers took ever longer and the last came well after the load had ended."""
+    traffic = ledger.traffic
+    due_s, took_s = traffic.due_s[traffic.ok], traffic.column("latency_ms")[traffic.ok] / 1000
+    if len(took_s) < 6 or history.harmful_windows:
+        return None
+    first_s, middle_s, last_s = (select(third.copy(), 50) for third in np.array_split(took_s, 3))
+    ended_s = float((due_s + took_s).max())
+    is_growing = middle_s > _GROWTH * first_s and last_s > max(_GROWTH * middle_s, 2 * first_s)
+    if not is_growing or ended_s - history.horizon_s < max(2 * first_s, history.horizon_s / 4):
+        return None
+    return (
+        f"The service fell behind on {traffic.name}: the last answer to {figure(history.horizon_s)} s of "
+        f"requests came at {figure(ended_s)} s, and answers went from {duration(1000 * first_s)} to "
+        f"{duration(1000 * last_s)}."
+    )
 
 
 def _total_failure(traffic: Traffic) -> str | None:
@@ -105,17 +125,17 @@ def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
     thirds = np.array_split(waits_ms[len(waits_ms) // 2 :], 3)
     first_ms, middle_ms, last_ms = (select(third, 50) for third in thirds)
     rising = middle_ms > _GROWTH * first_ms and last_ms > _GROWTH * middle_ms
-    return rising and middle_ms > _backed_up_from(best_ms)
+    return rising and middle_ms > backed_up_from(best_ms)
 
 
-def _backed_up_from(best_ms: float) -> float:
+def backed_up_from(best_ms: float) -> float:
     return max(BACKLOG_FACTOR * best_ms, best_ms + BACKLOG_MS)
 
 
-def _control_spans(history: History, traffic: Traffic, margin_s: float) -> list[Span]:
+def _control_spans(history: History, traffic: Traffic) -> list[Span]:
     if history.manifest.mode == "switchback":
         return [span_of(window) for window in history.windows_of(CONTROL)]
-    spans = history.spans(CONTROL, margin_s)
+    spans = history.spans(CONTROL)
     requests = counts(traffic.due_s, spans)
     per_stretch = max(_ENOUGH, int(requests.sum()) // _STRETCHES)
     return [
@@ -134,26 +154,27 @@ def _best_median(wait: Signal) -> float:
     return min(select(part.copy(), 50) for part in [wait.ms[:opening], *tenths])
 
 
-def _assess(spans: list[Span], signals: Signals, best_ms: float) -> _Stretches:
-    spans = [span for span, due in zip(spans, counts(signals.due_s, spans), strict=True) if due]
-    median_ms = signals.timed[0].scores(spans, [50]).ms[:, 0]
-    failing = counts(signals.failed_at_s, spans) > FAILING_SHARE * counts(signals.due_s, spans)
-    backed_up = median_ms > _backed_up_from(best_ms)
+def _assess(spans: list[Span], ledger: Ledger, best_ms: float) -> _Stretches:
+    spans = [span for span, due in zip(spans, counts(ledger.failures.began_s, spans), strict=True) if due]
+    median_ms = ledger.wait.scores(spans, [50]).ms[:, 0]
+    failed, among = ledger.failures.count(spans)
+    failing = failed > FAILING_SHARE * among
+    backed_up = median_ms > backed_up_from(best_ms)
     return _Stretches(spans, median_ms, failing, failing | backed_up)
 
 
-def _unprovoked(history: History, signals: Signals, controls: _Stretches, best_ms: float) -> bool:
+def _unprovoked(history: History, ledger: Ledger, controls: _Stretches, best_ms: float) -> bool:
     """Whether the trouble was under way before any fault, or began without a fault's jolt."""
     faulty = [span_of(window) for window in history.harmful_windows if window.start_s < history.horizon_s]
     if not faulty:
         return True
-    lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), signals, best_ms)
+    lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), ledger, best_ms)
     if len(lead_in.spans) == 3:
         first_ms, middle_ms, last_ms = lead_in.median_ms
         growing = first_ms < middle_ms < last_ms and last_ms > max(2 * first_ms, first_ms + BACKLOG_MS / 10)
         if growing or lead_in.troubled[-1]:
             return True
-    run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), signals, best_ms)
+    run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), ledger, best_ms)
     onset = int(run.troubled.argmax())
     if run.spans[onset].end_s <= min(faulty).start_s:
         return True
@@ -161,11 +182,10 @@ def _unprovoked(history: History, signals: Signals, controls: _Stretches, best_m
     return bool(gradual and run.troubled[onset:].mean() >= 0.9)
 
 
-def _symptom(controls: _Stretches, signals: Signals, best_ms: float) -> str:
+def _symptom(controls: _Stretches, ledger: Ledger, best_ms: float) -> str:
     if controls.failing.sum() >= controls.troubled.sum() / 2:
-        failed = counts(signals.failed_at_s, controls.spans).sum()
-        share = min(1.0, failed / counts(signals.due_s, controls.spans).sum())
-        return f"{percent(share)} of its requests failed"
+        failed, among = ledger.failures.total(controls.spans)
+        return f"{percent(failed / among)} of its requests failed"
     backed_up_ms = select(controls.median_ms[controls.troubled], 50)
-    metric = METRICS[signals.timed[0].endpoint]
+    metric = METRICS[ledger.wait.endpoint]
     return f"its median {metric} grew from {duration(best_ms)} to {duration(backed_up_ms)}"

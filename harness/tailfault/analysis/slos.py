@@ -1,17 +1,20 @@
 """Judges each objective in each of its conditions. No data never passes, and our own lag never fails."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tailfault.analysis.arrays import Floats, Span, within
+import numpy as np
+
+from tailfault.analysis.arrays import Span, within
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.conditions import Contrast, History
-from tailfault.analysis.in_flight import until_struck_ms
-from tailfault.analysis.percentiles import count_failed, count_over, in_order, percentile_of
-from tailfault.analysis.power import sample_floor, share_floor
+from tailfault.analysis.ledger import Ledger
+from tailfault.analysis.obstacles import window_needed
+from tailfault.analysis.percentiles import count_failed, count_over, percentile_of
+from tailfault.analysis.power import allowed_share, sample_floor, share_floor
 from tailfault.analysis.results import SloResult, Verdict
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.traffic import Traffic
 from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective
@@ -26,6 +29,8 @@ class _Reading:
     value: float | None = None
     censored: bool = False
     samples: int = 0
+    over: int = 0
+    """How many of the samples are over the limit."""
     over_limit: bool = False
     qualified: bool = False
 
@@ -35,12 +40,12 @@ class _Reading:
 
 def judge_slos(subject: Subject, history: History) -> list[SloResult]:
     results = []
-    served = subject.traffic.as_served()
     for objective in history.manifest.objectives:
         if objective.workload != subject.name:
             continue
+        gauge = _Gauge(objective, subject.ledger)
         for condition in objective.during or history.conditions:
-            reading = _judge(objective, condition, subject, served, history)
+            reading = _judge(gauge, condition, subject, history)
             results.append(
                 SloResult(
                     objective=objective,
@@ -69,7 +74,7 @@ def slo_verdicts_across(
     def verdict(objective: Objective, side: str) -> Verdict:
         if (objective, side) in known:
             return known[objective, side]
-        return _judge(objective, side, subject, subject.traffic.as_served(), history).verdict
+        return _judge(_Gauge(objective, subject.ledger), side, subject, history).verdict
 
     return {
         side: max((verdict(slo.objective, side) for slo in own), key=gravity.index, default=None)
@@ -77,40 +82,143 @@ def slo_verdicts_across(
     }
 
 
-def _judge(
-    objective: Objective, condition: str, subject: Subject, served: Traffic, history: History
-) -> _Reading:
-    spans = history.spans(condition, subject.margins.request_s)
-    reading = _read(objective, subject.traffic, spans)
-    if not reading.samples or (reading.verdict == "fail" and subject.holding.fails_unaided):
+class _Gauge:
+    """One objective, read off the ledger."""
+
+    def __init__(self, objective: Objective, ledger: Ledger, as_served: bool = False) -> None:
+        self.objective, self.ledger = objective, ledger
+        is_time = objective.percentile is not None
+        self.observed = ledger.observe(objective.metric if is_time else "latency", as_served)
+        self.charges = ledger.failures.charges if objective.metric == "failed" else self.observed.charges
+
+    def read(self, condition: str, surely: bool = False) -> _Reading:
+        """`surely` leaves out the time in which another fault may have had a part."""
+        objective, failures, traffic = self.objective, self.ledger.failures, self.ledger.traffic
+        spans, of_failures = (
+            each.surely_of(condition) if surely else each.of(condition)
+            for each in (self.charges, failures.charges)
+        )
+        failed, requests = failures.total(of_failures)
+        if objective.metric == "failed":
+            return _read_share(objective, failed, requests)
+        ordered = self.observed.pooled(spans)
+        if objective.percentile is not None:
+            only_timeouts = bool(traffic.timed_out[failures.rows_in(of_failures)].all())
+            reading = self._read_time(objective.percentile, spans, only_timeouts, failed, requests)
+        elif traffic.info.deadline_s is None:
+            return _Reading("inconclusive", f"{traffic.name} has no deadline to miss")
+        else:
+            reading = _read_share(
+                objective, count_over(ordered, 1000 * traffic.info.deadline_s), len(ordered)
+            )
+        if reading.verdict == "fail" or not failed or not traffic.info.streams:
+            return reading
+        # A stream that was refused has no gaps, and one that was cut had its first token in time.
+        slow = (reading.over - count_failed(ordered)) / max(len(ordered), 1)
+        if _breaches(allowed_share(objective), failed + round(slow * requests), requests):
+            because = f"but {_failed(failed, requests)}, and a failed request meets no limit"
+            return reading.overruled("fail", because)
+        return reading
+
+    def _read_time(
+        self, percentile: float, spans: Sequence[Span], only_timeouts: bool, failed: int, requests: int
+    ) -> _Reading:
+        objective, ordered = self.objective, self.observed.pooled(spans)
+        name, limit, samples = measure(objective.metric, percentile), objective.limit, len(ordered)
+        if not samples:
+            return _Reading("inconclusive", f"No {METRICS[objective.metric]} was observed in this condition")
+        found, over = percentile_of(ordered, percentile), count_over(ordered, limit)
+        verdict: Verdict
+        if found.censored:
+            verdict = "fail"
+            where = "is > timeout" if only_timeouts else "falls among failures"
+            clause = f"{name} {where}, against a limit of {duration(limit, 6)}: {_failed(failed, requests)}"
+        elif found.ms is not None:
+            verdict = "pass" if found.ms <= limit else "fail"
+            digits = 6 if duration(found.ms) == duration(limit) else 3
+            side = "within" if verdict == "pass" else "over"
+            clause = f"{name} is {duration(found.ms, digits)}, {side} the limit of {duration(limit, 6)}"
+            clause += f" (rough: only {samples:,} samples)" if found.rough else ""
+        elif shows_more_than(1 - percentile / 100, over, samples):
+            verdict = "fail"
+            clause = (
+                f"{name} is over the limit of {duration(limit, 6)}, as {over:,} of {samples:,} samples were"
+            )
+        else:
+            verdict = "inconclusive"
+            clause = f"{name} needs {sample_floor(percentile):,} samples, and has {samples:,}"
+        return _Reading(verdict, clause, found.ms, found.censored, samples, over, verdict == "fail")
+
+
+def _judge(gauge: _Gauge, condition: str, subject: Subject, history: History) -> _Reading:
+    objective, reading = gauge.objective, gauge.read(condition)
+    if reading.verdict == "fail" and subject.holding.fails_unaided:
         return reading
     if subject.holding.collapsing and _backlog_would_break(objective):
         because = "it fails because the service cannot hold this load, and its backlog is still growing"
         return reading.overruled("fail", because)
-    if subject.sending.problem:
-        return reading.overruled("inconclusive", "undecided because the load generator fell behind")
-    if reading.verdict == "fail" and _read(objective, served, spans).verdict != "fail":
-        return reading.overruled("inconclusive", "undecided because only our own send lag puts it over")
-    if reading.verdict == "pass" and (missing := _not_shown(condition, subject.name, history)):
-        return reading.overruled("inconclusive", f"undecided because {missing}")
-    if reading.verdict == "pass" and (stall := _hidden_stall(objective, condition, subject, history)):
-        return reading.overruled("inconclusive", f"undecided because {stall}")
-    if reading.verdict == "fail":
-        # Jitter compares a request with the one before it, which may lie outside the spans.
-        own = subject.traffic if objective.metric == "jitter" else subject.traffic.during(spans)
-        spared = own.at_best(until_struck_ms(own, history, condition))
-        if _read(objective, spared, spans).verdict != "fail":
-            return _laid_on_a_later_fault(reading, history.is_fault_free(condition))
-    return reading
+    if reading.samples and subject.sending.problem:
+        doubt: str | None = "the load generator fell behind"
+    elif reading.verdict == "fail":
+        doubt = _doubt_of_a_breach(gauge, condition)
+    else:
+        doubt = _too_long_for_its_windows(gauge, reading, condition, history)
+        doubt = doubt or (
+            _doubt_of_a_pass(gauge, reading, condition, subject) if reading.verdict == "pass" else None
+        )
+    return reading.overruled("inconclusive", f"undecided because {doubt}") if doubt else reading
 
 
-def _hidden_stall(objective: Objective, condition: str, subject: Subject, history: History) -> str | None:
-    """A stall longer than the limit would have broken it for the requests that a closed loop did not send."""
-    waits_ms = [subject.stalls.wait_ms.get(window.index, 0) for window in history.windows_of(condition)]
-    longest_ms = max(waits_ms, default=0)
-    if condition == CONTROL or objective.metric != "latency" or longest_ms <= objective.limit:
+def _doubt_of_a_breach(gauge: _Gauge, condition: str) -> str | None:
+    if _Gauge(gauge.objective, gauge.ledger, as_served=True).read(condition).verdict != "fail":
+        return "only our own send lag puts it over"
+    if gauge.read(condition, surely=True).verdict != "fail":
+        return "it is over only where another fault may have had a part; lengthen the washout"
+    return None
+
+
+def _too_long_for_its_windows(
+    gauge: _Gauge, reading: _Reading, condition: str, history: History
+) -> str | None:
+    """Requests that mostly lie outside a fault's window thin its harm out."""
+    windows, observed = history.windows_of(condition), gauge.observed
+    if gauge.objective.metric == "failed" or not history.harmful_windows or not windows:
         return None
-    return f"this closed loop stalled for {duration(longest_ms)}, and sent little meanwhile"
+    window_s = max(window.end_s - window.start_s for window in windows)
+    wanted = share_floor(allowed_share(gauge.objective))
+    if observed.charges.whole:
+        lost_s = min(observed.charges.patience_s, window_s) * len(windows)
+        due = int(np.count_nonzero(within(gauge.ledger.failures.began_s, history.spans(condition))))
+        short = reading.samples < wanted and (lost_s > window_s * len(windows) / 4 or due >= wanted)
+    else:
+        lasts_s = observed.usual.median_ms / 1000 if observed.endpoint != "tpot" else 0
+        short = lasts_s > window_s / 2 and (reading.verdict == "pass" or not reading.samples)
+        short &= condition != CONTROL or not reading.samples
+    if not short:
+        return None
+    per_window_s = wanted / len(windows) * history.horizon_s / max(len(gauge.ledger.failures.began_s), 1)
+    return window_needed(observed, math.ceil(per_window_s))
+
+
+def _doubt_of_a_pass(gauge: _Gauge, reading: _Reading, condition: str, subject: Subject) -> str | None:
+    history, objective = gauge.charges.history, gauge.objective
+    windows = history.windows_of(condition)
+    if unconfirmed := sum(history.problem(window) is not None for window in windows):
+        return f"{condition} was not confirmed in {unconfirmed} of {counted(len(windows), 'window')}"
+    if history.packets(condition, subject.name) == 0:
+        return f"{condition} met none of the packets of {subject.name}"
+    if not history.completed:
+        return "the run did not complete"
+    unsent = gauge.ledger.unsent(gauge.charges.of(condition))
+    if unsent and reading.over + unsent > allowed_share(objective) * (reading.samples + unsent):
+        return f"{counted(unsent, 'request')} went unsent, which could put it over"
+    if gauge.charges.lost_share(condition) > 0.5:
+        return "the service spent most of this time recovering from faults; lengthen the washout"
+    # A stall longer than the limit would have broken it for the requests that a closed loop did not send.
+    longest_ms = max((subject.stalls.wait_ms.get(window.index, 0) for window in windows), default=0)
+    if condition != CONTROL and objective.metric == "latency" and longest_ms > objective.limit:
+        return f"this closed loop stalled for {duration(longest_ms)}, and sent little meanwhile"
+    return None
 
 
 def _backlog_would_break(objective: Objective) -> bool:
@@ -118,71 +226,28 @@ def _backlog_would_break(objective: Objective) -> bool:
     return objective.metric in _BROKEN_BY_BACKLOG and not allows_everything
 
 
-def _laid_on_a_later_fault(reading: _Reading, fault_free: bool) -> _Reading:
-    """Under a fault the breach stands, since some fault was on. With none, it was not shown."""
-    doubt = "only requests that ran on into a later fault's window put it over"
-    if fault_free:
-        return reading.overruled("inconclusive", f"undecided because {doubt}")
-    return reading.overruled("fail", doubt)
+def _failed(failed: int, requests: int) -> str:
+    return f"{failed:,} of {counted(requests, 'request')} failed"
 
 
-def _not_shown(condition: str, workload: str, history: History) -> str | None:
-    windows = history.windows_of(condition)
-    unconfirmed = sum(history.problem(window) is not None for window in windows)
-    if unconfirmed:
-        return f"{condition} was not confirmed in {unconfirmed} of {counted(len(windows), 'window')}"
-    if history.packets(condition, workload) == 0:
-        return f"{condition} met none of the packets of {workload}"
-    return None if history.completed else "the run did not complete"
-
-
-def _read(objective: Objective, traffic: Traffic, spans: list[Span]) -> _Reading:
-    chosen = within(traffic.due_s, spans)
-    if not chosen.any():
-        return _Reading("inconclusive", "No request was judged in this condition")
-    if objective.percentile is not None:
-        ordered = in_order(traffic.times(objective.metric)[chosen])
-        only_timeouts = bool((traffic.ok | traffic.timed_out)[chosen].all())
-        return _read_time(objective, objective.percentile, ordered, only_timeouts)
-    events = ~traffic.ok if objective.metric == "failed" else traffic.missed_deadline
-    if events is None:
-        return _Reading("inconclusive", f"{traffic.name} has no deadline to miss")
-    return _read_share(objective, int(events[chosen].sum()), int(chosen.sum()))
-
-
-def _read_time(objective: Objective, percentile: float, ordered: Floats, only_timeouts: bool) -> _Reading:
-    name, limit, samples = measure(objective.metric, percentile), objective.limit, len(ordered)
-    if not samples:
-        return _Reading("inconclusive", f"No request had a {METRICS[objective.metric]}")
-    found = percentile_of(ordered, percentile)
-    verdict: Verdict
-    if found.censored:
-        verdict = "fail"
-        failed = f"{count_failed(ordered):,} of {counted(samples, 'request')} failed"
-        where = "is > timeout" if only_timeouts else "falls among failures"
-        clause = f"{name} {where}, against a limit of {duration(limit, 6)}: {failed}"
-    elif found.ms is not None:
-        verdict = "pass" if found.ms <= limit else "fail"
-        digits = 6 if duration(found.ms) == duration(limit) else 3
-        side = "within" if verdict == "pass" else "over"
-        clause = f"{name} is {duration(found.ms, digits)}, {side} the limit of {duration(limit, 6)}"
-        clause += f" (rough: only {samples:,} samples)" if found.rough else ""
-    elif shows_more_than(1 - percentile / 100, over := count_over(ordered, limit), samples):
-        verdict = "fail"
-        clause = f"{name} is over the limit of {duration(limit, 6)}, as {over:,} of {samples:,} samples were"
-    else:
-        verdict = "inconclusive"
-        clause = f"{name} needs {sample_floor(percentile):,} samples, and has {samples:,}"
-    return _Reading(verdict, clause, found.ms, found.censored, samples, over_limit=verdict == "fail")
+def _breaches(allowed: float, events: int, samples: int) -> bool:
+    over = events > allowed * samples * (1 + 1e-12)
+    return over and (
+        samples >= share_floor(allowed) or shows_more_than(allowed, min(events, samples), samples)
+    )
 
 
 def _read_share(objective: Objective, events: int, samples: int) -> _Reading:
+    if not samples:
+        return _Reading("inconclusive", "No request was judged in this condition")
     share, floor, limit = events / samples, share_floor(objective.limit), percent(objective.limit, 6)
     did = "failed" if objective.metric == "failed" else "missed the deadline"
     seen = f"{events:,} of {counted(samples, 'request')} {did} ({percent(share, 3)})"
-    over = share > objective.limit * (1 + 1e-12)
-    if over and (samples >= floor or shows_more_than(objective.limit, events, samples)):
-        return _Reading("fail", f"{seen}, over the limit of {limit}", share, samples=samples, over_limit=True)
+    reading = _Reading(
+        "inconclusive", f"{seen}, but a limit of {limit} needs {floor:,}", share, False, samples, events
+    )
+    if _breaches(objective.limit, events, samples):
+        return replace(reading, verdict="fail", clause=f"{seen}, over the limit of {limit}", over_limit=True)
     if samples >= floor:
-        return _Reading("pass", f"{seen}, within the limit of {limit}", share, samples=samples)
-    return _Reading("inconclusive", f"{seen}, but a limit of {limit} needs {floor:,}", share, samples=samples)
+        return replace(reading, verdict="pass", clause=f"{seen}, within the limit of {limit}")
+    return reading

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, within
+from tailfault.analysis.arrays import Floats
 from tailfault.analysis.conditions import History
 from tailfault.analysis.patterns import Stability
 from tailfault.analysis.percentiles import finite, nearest_rank, select
@@ -22,8 +22,8 @@ _ERRATIC_SPREAD = 3.0
 
 
 def judge_stability(subject: Subject, history: History) -> Stability:
-    signal = subject.signals.timed[0]
-    free = np.flatnonzero(within(signal.at_s, history.spans(CONTROL, subject.margins.wait_s)))
+    signal = subject.ledger.wait
+    free = np.flatnonzero(signal.chosen(CONTROL))
     count = min(len(free) // sample_floor(_PERCENTILE), _MOST_STRETCHES)
     stretches = np.array_split(free, count) if count else []
     at_s = np.array([signal.at_s[rows[len(rows) // 2]] for rows in stretches])

@@ -79,8 +79,7 @@ class Blocks:
         spans = [span_of(window) for block in blocks for window in block]
         faulted, controls = spans_by_side(blocks)
         if history.manifest.mode != "switchback":
-            faulted = history.spans(contrast.condition, subject.margins.request_s)
-            controls = history.spans(contrast.baseline, subject.margins.request_s)
+            faulted, controls = map(subject.ledger.wait.charges.of, (contrast.condition, contrast.baseline))
         redraws = ranks.Redraws.of(len(blocks), history.manifest.seed, tests)
         return cls(subject, spans, len(settled), faulted, controls, redraws)
 

@@ -8,13 +8,14 @@ from tailfault.analysis.evidence import Evidence, TimeEvidence
 from tailfault.analysis.gathering import WindowScores, gather
 from tailfault.analysis.obstacles import untested, void_blocks
 from tailfault.analysis.ranks import holm
-from tailfault.analysis.results import FAILED_SHARE, Attribution
+from tailfault.analysis.results import FAILED_SHARE, Attribution, SloResult
+from tailfault.analysis.slos import slo_verdicts_across
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.verdicts import Finding, decide
 
 
 def attribute_switchback(
-    subjects: Sequence[Subject], history: History
+    subjects: Sequence[Subject], slos: Sequence[SloResult], history: History
 ) -> tuple[list[Attribution], list[str]]:
     """The rows, and a warning for each workload on which a fault carries over."""
     gathered: list[Evidence] = []
@@ -25,9 +26,22 @@ def attribute_switchback(
         carry_over[subject.name] = find_carry_over(subject, scores, history)
     rows = []
     for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
-        finding = decide(evidence, p_value, carry_over[evidence.subject.name])
+        subject = evidence.subject
+        hidden = carry_over[subject.name] or (subject.stoppage.sentence if subject.stoppage else None)
+        finding = decide(evidence, p_value, hidden or _breach(evidence, slos, history))
         rows.append(_row(evidence, finding, None if untested(evidence) else p_value))
     return rows, list(filter(None, carry_over.values()))
+
+
+def _breach(evidence: Evidence, slos: Sequence[SloResult], history: History) -> str | None:
+    """However small its effect, a fault that breaks a limit which otherwise holds is not harmless."""
+    own = [slo for slo in slos if slo.objective.workload == evidence.subject.name]
+    for slo in own:
+        if slo.condition == evidence.contrast.condition and slo.verdict == "fail":
+            usual = slo_verdicts_across(evidence.contrast, evidence.subject, [slo], history)
+            if usual[evidence.contrast.baseline] != "fail":
+                return f"An SLO failed under it: {slo.reason}"
+    return None
 
 
 def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
@@ -40,14 +54,14 @@ def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribu
         verdict=finding.verdict,
         reason=finding.reason,
         **dict(figures),
-        worst_request=isinstance(lead, TimeEvidence) and lead.is_worst_request,
         p_value=p_value,
         control_failed_share=evidence.failures.control_share,
         fault_failed_share=evidence.failures.fault_share,
         blocks=evidence.blocks,
         void_blocks=void_blocks(evidence, lead),
         blocks_to_settle=finding.blocks_to_settle,
+        cleared_to=finding.cleared_to,
         packets=evidence.packets,
         closed_loop=evidence.subject.traffic.info.closed_loop,
-        endpoints=tuple(timed.figures for timed in evidence.timed),
+        endpoints=tuple(timed.figures for timed in (*evidence.timed, *evidence.further)),
     )

@@ -10,11 +10,12 @@ from tailfault.analysis.arrays import Span, divide
 from tailfault.analysis.coincidence import PERCENTILE, Comparison, FailureComparison, TimeComparison
 from tailfault.analysis.conditions import Contrast, History, span_of
 from tailfault.analysis.generator import ROUTINE_LAG_MS
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.obstacles import not_exercised, not_to_be_trusted
-from tailfault.analysis.power import BRIEF_SHARE, FULL_WINDOW
+from tailfault.analysis.power import BRIEF_SHARE
 from tailfault.analysis.results import FAILED_SHARE, Attribution, EndpointEffect, FaultVerdict
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.wording import counted, duration, listed, measure, percent
+from tailfault.analysis.wording import METRICS, counted, duration, listed, percent, typical
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 
@@ -29,46 +30,52 @@ class _Look:
     """Which stretch it scored, as the start of a sentence."""
     excusing_lag_ms: float | None
     """Our own lag, if it coincided and that could be why."""
+    by_failures: bool
+    """It is a time that falls among failures, of which the failed share says more."""
 
     @property
-    def weight(self) -> tuple[bool, bool, bool, float]:
+    def weight(self) -> tuple[bool, bool, int, float]:
         """What coincided comes first, unless lag excuses it; then times before failures; then the largest."""
         found = self.comparison
         stands = found.coincided and self.excusing_lag_ms is None
         if isinstance(found, TimeComparison):
-            return stands, found.coincided, True, found.figures.effect or 0
-        return stands, found.coincided, False, found.failed
+            return stands, found.coincided, -1 if self.by_failures else 1, found.figures.effect or 0
+        return stands, found.coincided, 0, found.failed
 
 
 def attribute_timeline(subjects: Sequence[Subject], history: History) -> list[Attribution]:
     return [_row(subject, contrast, history) for subject in subjects for contrast in history.contrasts]
 
 
-def _looks(subject: Subject, window: Window, quiet: Sequence[Span], history: History) -> Iterator[_Look]:
-    for found, when in _comparisons(subject, window, quiet, history):
+def _looks(subject: Subject, window: Window, history: History) -> Iterator[_Look]:
+    ledger = subject.ledger
+    waited = ledger.wait if ledger.mostly_timeouts(ledger.failures.charges.of_windows([window])) else None
+    for found, when in _comparisons(ledger, window, history):
         # Failures that did not stand out say nothing about the times, which must still be compared.
         if found and (found.coincided or isinstance(found, TimeComparison)):
-            yield _Look(window, found, when, _excusing_lag_ms(found, subject) if found.coincided else None)
+            lag_ms = _excusing_lag_ms(found, subject) if found.coincided else None
+            censored = (
+                isinstance(found, TimeComparison) and found.figures.lower_bound and found.signal is not waited
+            )
+            yield _Look(window, found, when, lag_ms, censored)
 
 
-def _comparisons(
-    subject: Subject, window: Window, quiet: Sequence[Span], history: History
-) -> Iterator[tuple[Comparison | None, str]]:
+def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[tuple[Comparison | None, str]]:
     """A brief fault is lost in its window's median, yet its harm may outlast it, so both are scored."""
-    signals, whole, on = subject.signals, span_of(window), history.really_on(window)
-    brief = 0 < on.length_s < BRIEF_SHARE * whole.length_s
+    failures, on = ledger.failures, history.really_on(window)
+    brief = 0 < on.length_s < BRIEF_SHARE * span_of(window).length_s
     while_on = f"In the {duration(1000 * on.length_s)} for which it was on"
-    for signal in signals.timed:
-        yield coincidence.compare_times(signal, whole, quiet), "In its window"
-        if brief and coincidence.sub_windows(signal) > 1:
+    on = ledger.wait.charges.reaching(window, on)
+    for signal in ledger.endpoints:
+        quiet = signal.charges.of(CONTROL)
+        yield coincidence.compare_times(signal, signal.charges.tested(window), quiet), "In its window"
+        if brief and coincidence.sub_windows(signal) > 1 and not signal.charges.whole:
             yield coincidence.compare_times(signal, on, quiet), while_on
-    yield coincidence.compare_failures(signals, whole, quiet), "In its window"
+    quiet = failures.charges.of(CONTROL)
+    for span in failures.charges.of_windows([window]):
+        yield coincidence.compare_failures(failures, span, quiet), "In its window"
     if brief:
-        yield coincidence.compare_failures(signals, on, quiet), while_on
-    before = Span(max(history.manifest.warmup_s, whole.start_s - subject.margins.wait_s), whole.start_s)
-    if before.length_s > 0 and not history.is_placebo(window.condition) and not _faults_over(before, history):
-        in_flight = f"Among the requests due in the {duration(1000 * before.length_s)} before it struck"
-        yield coincidence.compare_failures(signals, before, quiet), in_flight
+        yield coincidence.compare_failures(failures, on, quiet), while_on
 
 
 def _excusing_lag_ms(found: Comparison, subject: Subject) -> float | None:
@@ -77,7 +84,8 @@ def _excusing_lag_ms(found: Comparison, subject: Subject) -> float | None:
         lag_ms, rise_ms = subject.lag.worst_in([found.span])[0], 1000 * subject.traffic.info.timeout_s
     else:
         parts = divide(found.span, coincidence.sub_windows(found.signal))
-        lag_ms, rise_ms = np.median(subject.lag.worst_in(parts)), found.rise_ms
+        share = subject.ledger.observe(found.figures.endpoint).lag_share
+        lag_ms, rise_ms = share * np.median(subject.lag.worst_in(parts)), found.rise_ms
     return float(lag_ms) if lag_ms > rise_ms / 2 else None
 
 
@@ -89,8 +97,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
     """A fault that happened several times is judged by its worst window."""
     settled = history.windows_of(contrast.condition)
     confirmed = history.confirmed_windows(contrast.condition)
-    quiet = history.spans(contrast.baseline, subject.margins.wait_s)
-    looks = [look for window in confirmed for look in _looks(subject, window, quiet, history)]
+    looks = [look for window in confirmed for look in _looks(subject, window, history)]
     lead = _worst(looks)
     found = lead.comparison if lead else None
     packets = history.packets(contrast.condition, subject.name)
@@ -117,7 +124,6 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
         verdict, finding = _finding(lead, chance, recovery_s)
         reason = " ".join([finding, *_circumstances(lead, subject, history)])
 
-    judged = [found.span] if isinstance(found, FailureComparison) else list(map(span_of, confirmed))
     return Attribution(
         workload=subject.name,
         fault=contrast.condition,
@@ -125,10 +131,9 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
         verdict=verdict,
         reason=reason,
         **dict(_figures(found, subject)),
-        worst_request=isinstance(found, TimeComparison) and found.samples < FULL_WINDOW,
         p_value=None,
-        control_failed_share=_failed_share(subject, quiet),
-        fault_failed_share=_failed_share(subject, judged),
+        control_failed_share=subject.ledger.failures.share(contrast.baseline),
+        fault_failed_share=subject.ledger.failures.share(contrast.condition),
         blocks=len(settled),
         void_blocks=len(settled) - len(confirmed),
         packets=packets,
@@ -140,7 +145,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
 
 
 def _worst_of_each_time(looks: Sequence[_Look], subject: Subject) -> Iterator[EndpointEffect]:
-    for signal in subject.signals.timed:
+    for signal in subject.ledger.endpoints:
         own = [look for look in looks if _figures(look.comparison, subject).endpoint == signal.endpoint]
         if worst := _worst(own):
             yield _figures(worst.comparison, subject)
@@ -148,14 +153,9 @@ def _worst_of_each_time(looks: Sequence[_Look], subject: Subject) -> Iterator[En
 
 def _figures(found: Comparison | None, subject: Subject) -> EndpointEffect:
     if found is None:
-        unmeasured = {"endpoint": subject.signals.timed[0].endpoint, "percentile": PERCENTILE}
+        unmeasured = {"endpoint": subject.ledger.wait.endpoint, "percentile": PERCENTILE}
         return FAILED_SHARE.model_copy(update=unmeasured)
     return found.figures if isinstance(found, TimeComparison) else FAILED_SHARE
-
-
-def _failed_share(subject: Subject, spans: Sequence[Span]) -> float | None:
-    failed, at_risk = subject.signals.failures(spans)
-    return int(failed.sum()) / int(at_risk.sum()) if at_risk.sum() else None
 
 
 def _recovery_s(lead: _Look, history: History) -> float | None:
@@ -167,7 +167,7 @@ def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[Faul
     if lead.excusing_lag_ms is not None:
         return _excuse(found, lead.excusing_lag_ms)
     if isinstance(found, TimeComparison):
-        name = measure(found.figures.endpoint, PERCENTILE)
+        name = typical(found.figures.endpoint, PERCENTILE, found.figures.worst_request)
         seen = f"{name} was {duration(found.figures.fault_ms)}, against {duration(found.figures.control_ms)}"
     else:
         seen = f"{percent(found.share)} failed, against {percent(found.quiet_share)}"
@@ -195,14 +195,17 @@ def _excuse(found: Comparison, lag_ms: float) -> tuple[FaultVerdict, str]:
 
 def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]:
     window, span = lead.window, span_of(lead.window)
-    signal = (
-        lead.comparison.signal if isinstance(lead.comparison, TimeComparison) else subject.signals.timed[0]
-    )
-    failed, at_risk = subject.signals.failures([span])
-    times = signal.pooled([span])
+    ledger, found = subject.ledger, lead.comparison
+    signal = ledger.observe(found.figures.endpoint) if isinstance(found, TimeComparison) else ledger.wait
+    failed, among = ledger.failures.total(ledger.failures.charges.of_windows([window]))
+    times = signal.pooled(signal.charges.of_windows([window]))
     answered = times[np.isfinite(times)]
-    worst = f"; the worst of the rest took {duration(answered[-1])}" if len(answered) else ""
-    sentences = [f"{failed[0]:,} of its window's {counted(at_risk[0], 'request')} failed{worst}."]
+    worst = (
+        f"; the worst {METRICS[signal.endpoint]} of the rest was {duration(answered[-1])}"
+        if len(answered)
+        else ""
+    )
+    sentences = [f"{failed:,} of its window's {counted(among, 'request')} failed{worst}."]
     if overlapping := _faults_over(span, history) - {window.condition}:
         sentences.append(f"It overlapped with {listed(sorted(overlapping))}.")
     return sentences

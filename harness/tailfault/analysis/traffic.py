@@ -1,6 +1,8 @@
-"""One workload's judged requests as plain arrays, with every failure already an infinite time."""
+"""One workload's judged requests as plain arrays, each from its due time to its end.
 
-from collections.abc import Sequence
+It knows nothing of conditions. Whatever speaks of one reads the ledger.
+"""
+
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tailfault.analysis.arrays import Flags, Floats, Indices, Span, chunks, selection, within
+from tailfault.analysis.arrays import Flags, Floats, Indices, chunks, selection
 from tailfault.records import Outcome
 from tailfault.store.model import WorkloadInfo
 from tailfault.store.run import Run
@@ -28,7 +30,6 @@ class Traffic:
     """The whole run's requests, of which `rows` are these, in order of time."""
     rows: Indices
     less_send_lag: bool = False
-    known_until_ms: Floats | None = None
     _times: dict[str, Floats] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -37,25 +38,8 @@ class Traffic:
         return cls(name, run.manifest.workloads[name], run.requests, np.flatnonzero(judged))
 
     def as_served(self) -> "Traffic":
-        """With our own share taken out: only the requests that were sent, timed from their sending."""
-        rows = self.rows if self.sent.all() else self.rows[self.sent]
-        return Traffic(self.name, self.info, self.records, rows, less_send_lag=True)
-
-    def during(self, spans: Sequence[Span]) -> "Traffic":
-        """Only the requests that were due in these spans. Jitter then knows nothing of those between."""
-        chosen = within(self.due_s, spans)
-        known_until_ms = None if self.known_until_ms is None else self.known_until_ms[chosen]
-        return replace(self, rows=self.rows[chosen], known_until_ms=known_until_ms)
-
-    def at_best(self, known_until_ms: Floats) -> "Traffic":
-        """As if each request that was still in flight so long after its due time had then ended well."""
-        return replace(self, known_until_ms=known_until_ms)
-
-    @cached_property
-    def forgiven(self) -> Flags:
-        if self.known_until_ms is None:
-            return np.zeros(len(self.rows), dtype=bool)
-        return self.column("latency_ms") > self.known_until_ms
+        """With our own share taken out: timed from their sending."""
+        return replace(self, less_send_lag=True)
 
     def column(self, name: str) -> Floats:
         """A new array, NaN where null. In a large run it is read from the disk: call it outside loops."""
@@ -85,7 +69,7 @@ class Traffic:
 
     @cached_property
     def ok(self) -> Flags:
-        return self._ended_in(Outcome.OK) | self.forgiven
+        return self._ended_in(Outcome.OK)
 
     @cached_property
     def timed_out(self) -> Flags:
@@ -94,6 +78,11 @@ class Traffic:
     @cached_property
     def sent(self) -> Flags:
         return ~self._ended_in(Outcome.NOT_SENT)
+
+    @cached_property
+    def failed(self) -> Flags:
+        """A request that was never sent says nothing about the service."""
+        return self.sent & ~self.ok
 
     @cached_property
     def missed_deadline(self) -> Flags | None:
@@ -106,21 +95,27 @@ class Traffic:
         return _UNARY_METRICS + _STREAM_METRICS if self.info.streams else _UNARY_METRICS
 
     def times(self, metric: str) -> Floats:
-        """Milliseconds for each request; NaN where one that succeeded has none, as TPOT of one token."""
+        """Milliseconds for each request: infinite for a wait that failed, and NaN where none applies."""
         if metric not in self._times:
             if len(self._times) == _METRICS_KEPT:
                 del self._times[next(iter(self._times))]
             ms = self._jitter() if metric == "jitter" else self.column(f"{metric}_ms")
-            if self.known_until_ms is not None:
-                least_ms = np.fmin(ms, self.known_until_ms) if f"{metric}_ms" in _TIMED_FROM_DUE else 0
-                np.copyto(ms, least_ms, where=self.forgiven)
-            ms[~self.ok] = np.inf
+            ms[self._never_ended(metric, ms)] = np.inf
+            ms[~self.sent] = np.nan
             self._times[metric] = ms
         return self._times[metric]
 
+    def _never_ended(self, metric: str, ms: Floats) -> Flags:
+        """A stream that fails later did have its first token, and its pace until then."""
+        if metric in ("ttft", "first_answer"):
+            return self.failed & np.isnan(ms)
+        if metric == "max_gap":
+            return self.failed & ~np.isnan(self.column("ttft_ms"))
+        return self.failed & (metric != "tpot")
+
     def _jitter(self) -> Floats:
         """A failure counts once: the request after it is compared with its source's last success."""
-        sources, answered = self.sources(), self.ok & ~self.forgiven
+        sources, answered = self.sources(), self.ok
         ms = self.column("latency_ms")
         last_ms = np.full(int(sources.max(initial=0)) + 1, np.nan)
         for chunk in chunks(len(ms)):

@@ -9,6 +9,7 @@ from tailfault.analysis.conditions import History
 from tailfault.analysis.generator import ROUTINE_LAG_MS
 from tailfault.analysis.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
 from tailfault.analysis.results import Attribution, FaultVerdict, SloResult
+from tailfault.analysis.service import fell_behind
 from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import counted, duration, figure, listed, percent
 from tailfault.records import CONTROL
@@ -31,6 +32,9 @@ def flaws(
     ending: Ending,
 ) -> Iterator[str]:
     """Each makes the run invalid. A service that fails with no fault comes first."""
+    yield from (
+        subject.stoppage.sentence for subject in subjects if subject.stoppage and not subject.holding.problem
+    )
     for subject in sorted(subjects, key=lambda subject: not subject.holding.fails_unaided):
         if subject.holding.problem and not _overload_is_allowed(subject, slos, history):
             yield subject.holding.problem
@@ -66,7 +70,7 @@ def _unseen(subjects: Sequence[Subject], history: History) -> list[str]:
     return [
         fault
         for fault in history.manifest.faults
-        if not any(counts(each.traffic.due_s, history.spans(fault, margin_s=0)).any() for each in subjects)
+        if not any(counts(each.traffic.due_s, history.spans(fault)).any() for each in subjects)
     ]
 
 
@@ -158,8 +162,6 @@ def cautions(
         if _overload_is_allowed(subject, slos, history):
             yield f"{subject.name} met its SLOs, but with no fault on, {subject.holding.overload}."
         yield from _about_workload(subject, history)
-    if thin := sorted({row.workload for row in rows if row.worst_request}):
-        yield f"Windows held few requests of {listed(thin)}, so a window's percentile is its worst request."
     source = max(own_lag_ms, key=own_lag_ms.__getitem__, default=None)
     if source and own_lag_ms[source] > ROUTINE_LAG_MS:
         rule = "; no fault is blamed for what that could explain" if _is_tested(history) else ""
@@ -182,19 +184,14 @@ def cautions(
 def _about_workload(subject: Subject, history: History) -> Iterator[str]:
     if history.completed and not len(subject.traffic.rows):
         yield f"{subject.name} sent no request."
-    if subject.crossing_ms:
-        yield (
-            f"A stream of {subject.name} lasts about {duration(subject.crossing_ms)} and crosses windows, so "
-            "its percentiles and SLOs under one condition may include the others' faults."
-        )
-    if history.spans(CONTROL, margin_s=0) and not history.spans(CONTROL, subject.margins.request_s):
+    ledger = subject.ledger
+    if history.spans(CONTROL) and len(ledger.wait.ms) and not ledger.wait.charges.of(CONTROL):
         yield (
             f"No request of {subject.name} counts as fault-free: each was due within "
-            f"{duration(1000 * subject.margins.request_s)} of a fault. Start the faults later."
+            f"{duration(1000 * ledger.wait.charges.patience_s)} of a fault, "
+            "or before the service had recovered."
         )
-    controls = history.spans(CONTROL, subject.margins.wait_s)
-    failed, due = (
-        counts(at_s, controls).sum() for at_s in (subject.signals.failed_at_s, subject.signals.due_s)
-    )
-    if due and failed >= MATERIAL_FAILED_SHARE * due and not subject.problem:
-        yield f"{percent(min(1, failed / due))} of {subject.name}'s requests failed while no fault was on."
+    if (share := ledger.failures.share(CONTROL) or 0) >= MATERIAL_FAILED_SHARE and not subject.problem:
+        yield f"{percent(share)} of {subject.name}'s requests failed while no fault was on."
+    if not subject.holding.overloaded and (behind := fell_behind(ledger, history)):
+        yield behind

@@ -1,6 +1,7 @@
 """From a contrast's evidence to one of four verdicts, and the sentence that gives its reason."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
@@ -18,16 +19,20 @@ from tailfault.analysis.obstacles import (
     unreadable,
     untested,
 )
+from tailfault.analysis.percentiles import USUAL, label
+from tailfault.analysis.pooled import more_misses, pooled_harm
 from tailfault.analysis.power import (
     ALPHA,
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
+    sample_floor,
 )
 from tailfault.analysis.result import FaultVerdict
-from tailfault.analysis.wording import change, counted, duration, listed, percent
+from tailfault.analysis.wording import change, counted, listed, percent
 
 _MANY_BLOCKS = 200
+_OF_STREAMS = {"max_gap": "gaps", "tpot": "TPOT", "latency": "whole-answer time"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,11 @@ class Finding:
     lead: Lead
     """The endpoint that tells the most."""
     blocks_to_settle: int | None = None
+    cleared_to: float | None = None
 
 
 def decide(evidence: Evidence, p_value: float, carry_over: str | None) -> Finding:
-    """`p_value` is already corrected for all of the run's tests."""
+    """`p_value` is already corrected for all of the run's tests. `carry_over` forbids a clearance."""
     finding = _by_the_records(evidence, p_value, carry_over)
     held_back = evidence.subject.stalls.held_back.get(evidence.contrast.condition)
     if not held_back or finding.verdict == "invalid":
@@ -66,8 +72,9 @@ def _by_the_records(evidence: Evidence, p_value: float, carry_over: str | None) 
     if doubt := _doubt(evidence):
         return doubt
     if carry_over:
-        return Finding("inconclusive", f"No effect was seen, but nothing is cleared. {carry_over}", lead)
-    return Finding("cleared", _clearance(evidence), lead)
+        return Finding("inconclusive", f"No large effect was seen, but it is not cleared. {carry_over}", lead)
+    percentile = _cleared_to(evidence)
+    return Finding("cleared", _clearance(evidence, percentile), lead, cleared_to=percentile)
 
 
 def _flaw(evidence: Evidence) -> str | None:
@@ -84,15 +91,21 @@ def _blame(evidence: Evidence) -> Finding | None:
     """The endpoint that is large enough must be significant itself, not ride on another's significance."""
     failures = evidence.failures
     more_failed = failures.rise >= MATERIAL_FAILED_SHARE
-    slower = [
-        timed
-        for timed in evidence.timed
-        if timed.p_value <= ALPHA
-        and min(timed.figures.effect or 0, timed.net_effect) >= MATERIAL_EFFECT
-        and mostly_sound(evidence, timed)
-    ]
-    if slower:
-        lead = max(slower, key=lambda timed: timed.figures.effect or 0)
+
+    def rose(endpoints: Sequence[TimeEvidence], by: float) -> list[TimeEvidence]:
+        return [
+            timed
+            for timed in endpoints
+            if timed.p_value <= ALPHA
+            and min(timed.figures.effect or 0, timed.net_effect) >= by
+            and mostly_sound(evidence, timed)
+        ]
+
+    tails = rose(evidence.timed, MATERIAL_EFFECT) or rose(evidence.further, MATERIAL_EFFECT)
+    if slower := tails or rose(evidence.medians, CLEAR_BELOW):
+        lead = evidence.telling(slower)
+        if isinstance(lead, FailureEvidence):
+            return Finding("blamed", _failures(failures), lead)
         reason = f"It raised {lead.name} {lead.movement()}."
         return Finding("blamed", f"{reason} {_failures(failures)}" if more_failed else reason, lead)
     if more_failed and failures.p_value <= ALPHA and mostly_sound(evidence, failures):
@@ -110,10 +123,18 @@ def _doubt(evidence: Evidence) -> Finding | None:
     for timed in sorted(evidence.observed, key=room_for_harm, reverse=True):
         if doubt := _doubt_about(timed, evidence):
             return doubt
+    for timed in evidence.further:
+        if timed.p_value <= ALPHA and timed.net_effect >= CLEAR_BELOW:
+            return _rarely(f"{timed.name} went {timed.movement()}", timed, evidence)
+    if misses := more_misses(evidence):
+        return _rarely(misses, evidence.timed[0], evidence)
     failures = evidence.failures
     if void := failures_unreadable(evidence):
         return Finding("inconclusive", void, failures)
-    if failures.rise >= MATERIAL_FAILED_SHARE:
+    if (
+        max(failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
+        >= MATERIAL_FAILED_SHARE
+    ):
         blocks = 2 * evidence.blocks
         reason = f"{_failures(failures)} That could be chance; try {blocks} blocks."
         return Finding("inconclusive", reason, failures, blocks)
@@ -130,17 +151,18 @@ def _doubt_about(timed: TimeEvidence, evidence: Evidence) -> Finding | None:
         blocks = _blocks_to_settle(timed, evidence.blocks, evidence.tests)
         advice = f"About {blocks} blocks" if blocks <= _MANY_BLOCKS else f"Only over {_MANY_BLOCKS} blocks"
         reason = f"Neither shown nor ruled out: {name} went {timed.movement()}. {advice} would settle it."
-    elif not timed.pooled_fault_ms < (1 + CLEAR_BELOW) * max(timed.pooled_control_ms, 1e-9):
-        blocks = 2 * evidence.blocks
-        reason = (
-            f"Most windows are unharmed, but over {evidence.pool(timed)} {name} is "
-            f"{duration(timed.pooled_fault_ms)}, against {duration(timed.pooled_control_ms)}. "
-            f"It may strike rarely; try {blocks} blocks."
-        )
+    elif harm := pooled_harm(evidence, timed):
+        return _rarely(harm, timed, evidence)
     elif obstacle := hidden_by(timed, evidence):
         reason = obstacle
     else:
         return None
+    return Finding("inconclusive", reason, timed, blocks)
+
+
+def _rarely(harm: str, timed: TimeEvidence, evidence: Evidence) -> Finding:
+    blocks = 2 * evidence.blocks
+    reason = f"Most windows are unharmed, but {harm}. It may strike rarely; try {blocks} blocks."
     return Finding("inconclusive", reason, timed, blocks)
 
 
@@ -160,7 +182,24 @@ def _blocks_to_settle(timed: TimeEvidence, blocks: int, tests: int) -> int:
     return math.ceil(blocks * max(1.5, min(narrowings) ** 2))
 
 
-def _clearance(evidence: Evidence) -> str:
+def _cleared_to(evidence: Evidence) -> float:
+    """The highest percentile that every endpoint was bounded at, and has the samples for."""
+
+    def reach(timed: TimeEvidence) -> float:
+        bounded = [timed, *(each for each in evidence.further if each.observed is timed.observed)]
+        tested = max(
+            each.figures.percentile or 0
+            for each in bounded
+            if each.blocks and room_for_harm(each) < CLEAR_BELOW
+        )
+        return max(
+            each for each in USUAL if each == 50 or (each <= tested and timed.samples >= sample_floor(each))
+        )
+
+    return min(map(reach, evidence.observed))
+
+
+def _clearance(evidence: Evidence, percentile: float) -> str:
     failures = evidence.failures
     bounds = [
         f"{change(timed.figures.interval[1])} on {timed.name}"
@@ -169,14 +208,13 @@ def _clearance(evidence: Evidence) -> str:
     ]
     ceiling = percent(upper_bound(failures.fault_failed, max(failures.fault_requests, 1)))
     reason = (
-        f"Its effect is at most {listed(bounds)}. {failures.fault_failed:,} of "
-        f"{counted(failures.fault_requests, 'request')} failed, which allows a true share of up to {ceiling}."
+        f"Cleared to {label(percentile)}: its effect is at most {listed(bounds)}. "
+        f"{failures.fault_failed:,} of {counted(failures.fault_requests, 'request')} failed, "
+        f"which allows a true share of up to {ceiling}."
     )
-    if evidence.subject.traffic.info.streams:
-        unjudged = (
-            "TPOT and whole-stream latency" if len(bounds) > 1 else "Gaps, TPOT and whole-stream latency"
-        )
-        reason += f" {unjudged} were not judged."
+    judged = {timed.figures.endpoint for timed in (*evidence.observed, *evidence.further)}
+    if evidence.subject.traffic.info.streams and (rest := [m for m in _OF_STREAMS if m not in judged]):
+        reason += f" Not judged: {listed([_OF_STREAMS[metric] for metric in rest])}."
     if evidence.packets is None:
         reason += " That it was on, and met these requests, is taken on the log's word."
     return reason

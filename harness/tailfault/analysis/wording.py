@@ -51,3 +51,10 @@ def listed(names: Sequence[str]) -> str:
 def measure(metric: str, percentile: float | None) -> str:
     """Such as "p99 TTFT" or "failed share"."""
     return METRICS[metric] if percentile is None else f"{label(percentile)} {METRICS[metric]}"
+
+
+def typical(metric: str, percentile: float | None, worst_request: bool = False) -> str:
+    """The median over windows of each one's percentile, which must not pass for the pooled one."""
+    if percentile is None:
+        return METRICS[metric]
+    return f"typical worst {METRICS[metric]}" if worst_request else f"typical {measure(metric, percentile)}"

@@ -6,11 +6,13 @@ from tailfault.analysis.result import Distribution, Result
 
 
 class Measures(Result):
-    """One workload over some set of requests: the whole run, or one condition's windows."""
+    """One workload over the whole run, or what the ledger charges to one condition."""
 
     scheduled: int
     ok: int
     failed: int
+    unsent: int = 0
+    """Our own shortfall, which is in no percentile and no failed share."""
     outcomes: dict[str, int]
     metrics: dict[str, Distribution]
     """latency and jitter; for streams also ttft, first_answer, tpot and max_gap."""
@@ -21,6 +23,11 @@ class Measures(Result):
     cached_tokens: int | None
     sent_rps: float | None = None
     """The rate of requests that were sent. In a closed loop it falls when the service slows."""
+
+    @property
+    def judged(self) -> int:
+        """The requests of which `failed` is a share."""
+        return self.ok + self.failed
 
 
 class BlindSpell(Result):
@@ -66,6 +73,8 @@ class WorkloadResult(Measures):
     """None for a closed loop, which has no schedule."""
     achieved_rps: float | None
     """The rate at which requests were really sent."""
+    answered_rps: float | None = None
+    """The rate at which whole answers arrived while the load was on."""
     send_lag: Distribution
     generator_kept_up: bool | None
     """None for another tool's log, which does not say."""

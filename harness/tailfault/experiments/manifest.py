@@ -30,6 +30,7 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         workloads=plan.workloads,
         faults=plan.faults,
         mitigations=plan.mitigations,
+        fail_if_worse=plan.scenario.outline.fail_if_worse,
         builds={name: build.describe() for name, build in plan.scenario.outline.builds.items()},
         objectives=plan.objectives,
         windows=schedule.windows,

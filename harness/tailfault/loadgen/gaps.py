@@ -1,8 +1,9 @@
-"""Times the tokens of one stream, and finds its longest wait in each stretch of the run that it crosses."""
+"""Times the tokens of one stream: its longest wait, and its pace, in each stretch that it crosses."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from math import inf
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import inf, nan
 from typing import NamedTuple
 
 FIRST_PATIENCE_S = 0.05
@@ -15,11 +16,20 @@ class Gap(NamedTuple):
     fatal: bool
 
 
+class Flow(NamedTuple):
+    """The tokens whose waits belong to one stretch: from the token before the first of them to the last."""
+
+    since_s: float
+    until_s: float
+    tokens: float
+
+
 class TokenTimes:
     """Holds one gap per stretch, however many tokens come. Times and edges are on one clock."""
 
     __slots__ = (
         "_edges_s",
+        "_entered",
         "_record_s",
         "_stretch_ends_s",
         "chunks",
@@ -37,6 +47,8 @@ class TokenTimes:
         """Of the waits between two tokens."""
         self.gaps: list[Gap] = []
         self._edges_s = edges_s
+        self._entered: list[tuple[float, int]] = []
+        """For each gap, `last_s` and `chunks` as they were before its stretch's first wait."""
         self._stretch_ends_s = -inf
         self._record_s = 0.0
         """The length of the last gap, which a wait in its stretch must beat to matter."""
@@ -55,6 +67,13 @@ class TokenTimes:
         if self.chunks:
             self._waited(at_s, fatal=True)
 
+    def flows(self, tpot_s: float | None) -> Iterator[Flow]:
+        """One for each gap. A chunk may hold several tokens, and the whole stream's TPOT says how many."""
+        span_s = self.last_s - self.first_s
+        per_chunk = span_s / tpot_s / (self.chunks - 1) if span_s and tpot_s else nan
+        for (since_s, before), (until_s, chunks) in pairwise([*self._entered, (self.last_s, self.chunks)]):
+            yield Flow(since_s, until_s, (chunks - before) * per_chunk)
+
     def _waited(self, until_s: float, fatal: bool) -> None:
         length_s = until_s - self.last_s
         # Tokens that all came in one read tell nothing of the stream's pace.
@@ -65,6 +84,7 @@ class TokenTimes:
             next_edge = bisect_right(self._edges_s, began_s)
             self._stretch_ends_s = self._edges_s[next_edge] if next_edge < len(self._edges_s) else inf
             self.gaps.append(Gap(began_s, length_s, fatal))
+            self._entered.append((self.last_s, self.chunks))
         elif fatal or length_s > self._record_s:
             self.gaps[-1] = Gap(began_s, length_s, fatal)
         self._record_s = self.gaps[-1].length_s

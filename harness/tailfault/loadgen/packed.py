@@ -41,7 +41,16 @@ REQUEST_FIELDS = {
     "rtt_ms": "f",
     "extra_requests": "h",
 }
-GAP_FIELDS = {"workload": "H", "index": "I", "began_s": "d", "gap_ms": "d", "fatal": "?"}
+GAP_FIELDS = {
+    "workload": "H",
+    "index": "I",
+    "began_s": "d",
+    "gap_ms": "d",
+    "fatal": "?",
+    "since_s": "d",
+    "until_s": "d",
+    "tokens": "f",
+}
 
 REQUEST = struct.Struct("<" + "".join(REQUEST_FIELDS.values()))
 GAP = struct.Struct("<" + "".join(GAP_FIELDS.values()))

@@ -43,7 +43,7 @@ def fleets(summary: Summary, most: int) -> list[Fleet]:
             missed = measures.failed if measures.deadline_misses is None else measures.deadline_misses
             no_spell = "none began" if missed else "none" if measures.scheduled else wording.NO_DATA
             cells = _spell_cells(spell) if spell else SpellCells(length=no_spell)
-            conditions[condition] = CameraRow(wording.out_of(missed, measures.scheduled), cells)
+            conditions[condition] = CameraRow(wording.out_of(missed, measures.judged), cells)
         found.append(
             Fleet(
                 workload=name,

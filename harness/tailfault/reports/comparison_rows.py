@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tailfault import units
 from tailfault.analysis.compared import Comparison, Side
 from tailfault.analysis.results import Summary
-from tailfault.analysis.wording import measure
+from tailfault.analysis.wording import typical
 from tailfault.reports import wording
 from tailfault.reports.rows import censored_under
 
@@ -153,10 +153,9 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
         outcomes = whole.conditions.get(side.condition, whole).outcomes
         return wording.percentile(side.pooled[name], side.samples, outcomes)
 
-    worst = f"worst {wording.metric(row.endpoint)}"
     return ComparisonRow(
         result=row,
-        endpoint=worst if row.worst_request else measure(row.endpoint, row.percentile),
+        endpoint=typical(row.endpoint, row.percentile, row.worst_request),
         before=figure(row.before),
         after=figure(row.after),
         effect=_effect(row),

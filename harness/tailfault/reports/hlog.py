@@ -14,6 +14,7 @@ import numpy as np
 from hdrh.histogram import HdrHistogram
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, cuts, kept
+from tailfault.analysis.traffic import Traffic
 from tailfault.records import Outcome
 from tailfault.store.run import Run
 
@@ -78,11 +79,12 @@ def _tracks(run: Run, due_s: Floats, settled: Flags) -> Iterator[_Track]:
     for name, workload in run.manifest.workloads.items():
         chosen = settled & (requests["workload"] == name).to_numpy()
         own_due_s = kept(due_s, chosen)
-        failed = (requests["outcome"] != Outcome.OK).to_numpy()[chosen]
+        traffic = Traffic(name, workload, requests, np.flatnonzero(chosen))
         tag = quote(name, safe="", errors="backslashreplace")  # a tag may hold no comma or space
         for metric in ("latency", *(_STREAM_METRICS if workload.streams else ())):
-            ms = requests[f"{metric}_ms"].to_numpy(np.float64)[chosen]
-            ms[failed] = np.fmax(ms[failed], workload.timeout_s * 1e3)
+            ms = traffic.times(metric)
+            if (failed := np.isinf(ms)).any():
+                ms[failed] = np.fmax(traffic.column(f"{metric}_ms")[failed], workload.timeout_s * 1e3)
             yield _Track(f"{tag}.{metric}", own_due_s, ms)
 
 

@@ -81,8 +81,7 @@ def _faults(summary: Summary, room: Room) -> Iterator[str]:
     if not ranked:
         return
     yield markdown_table(rows.RANKING_COLUMNS, (row.cells for row in ranked), text_columns=4)
-    if any(row.result.worst_request for row in ranked):
-        yield rows.WORST_EXPLAINED
+    yield rows.TYPICAL_EXPLAINED
     if reasons := rows.reasons(ranked):
         yield markdown_list(reasons)
 
@@ -140,7 +139,7 @@ def _workloads(summary: Summary, room: Room) -> Iterator[str]:
     cells = []
     for name in room.take("Workloads", workloads_by_need(summary), 20, "workloads", "percentiles.csv"):
         result = summary.workloads[name]
-        counts = [wording.count(result.scheduled), wording.out_of(result.failed, result.scheduled)]
+        counts = [wording.count(result.scheduled), wording.out_of(result.failed, result.judged)]
         for metric in ("latency", "ttft") if "ttft" in result.metrics else ("latency",):
             times = (rows.percentile_cell(result, metric, at) for at in wording.BRIEF_PERCENTILES)
             cells.append([name, wording.metric(metric), *counts, *times])

@@ -66,7 +66,7 @@ def _pair_row(pair: PairEffect) -> PairRow:
         shares = ", ".join(f"{fault} {wording.share(part, 2)}" for fault, part in parts)
     if pair.first_share_interval is not None:
         shares += f" (95%: {first} {' to '.join(wording.share(end, 2) for end in pair.first_share_interval)})"
-    rank = "worst" if pair.worst_request else f"p{pair.percentile:g}"
+    rank = "typical worst" if pair.worst_request else f"typical p{pair.percentile:g}"
     return PairRow(
         result=pair,
         subject=f"{first} with {second} on {pair.workload}",

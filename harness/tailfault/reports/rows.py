@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tailfault.analysis.percentiles import label
 from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
+from tailfault.analysis.wording import typical
 from tailfault.reports import wording
 from tailfault.store.model import Manifest
 
@@ -16,7 +17,9 @@ RANKING_COLUMNS = (
     *("Fault", "Workload", "Verdict", "Endpoint"),
     *("Control", "Under fault", "Effect", "95% interval", "Failed"),
 )
-WORST_EXPLAINED = '"Worst" marks windows of under 100 requests, which are too few for a p99.'
+TYPICAL_EXPLAINED = (
+    '"Typical" is the median over windows; "worst" stands in where a window holds too few for the percentile.'
+)
 LEFTOVERS = "Clean-up is incomplete"
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
@@ -83,7 +86,7 @@ def fault_rows(summary: Summary) -> list[FaultRow]:
     return [
         FaultRow(
             result=row,
-            verdict=wording.words(row.verdict),
+            verdict=wording.words(row.verdict) + (f" to {label(row.cleared_to)}" if row.cleared_to else ""),
             figures=_effect_row(summary, row, row),
             failed=wording.share(row.fault_failed_share, 2),
             control_failed=wording.share(row.control_failed_share, 2),
@@ -122,7 +125,8 @@ def caveats(summary: Summary) -> list[str]:
     said = [] if summary.valid else ["not a valid run"]
     said += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
     if any(row.build and row.verdict == "worse" for row in summary.comparisons):
-        said.append("a build is worse, which alone fails no run")
+        fails = summary.run.fail_if_worse
+        said.append("a build is worse" + ("" if fails else ", which fails a run only with fail_if_worse"))
     said += ["simulated server"] if is_simulated(summary) else []
     said += [f"{wording.CLOSED_LOOP} load"] if is_closed_loop(summary) else []
     return said + ([provenance(summary.run)] if summary.run.origin else [])
@@ -151,13 +155,11 @@ def is_closed_loop(summary: Summary) -> bool:
 
 
 def _effect_row(summary: Summary, row: Attribution, figures: Attribution | EndpointEffect) -> EffectRow:
-    endpoint = wording.metric(figures.endpoint)
+    endpoint = typical(figures.endpoint, figures.percentile, figures.worst_request)
     if figures.endpoint == "failed":
         before, after = row.control_failed_share, row.fault_failed_share
         rise = wording.NO_DATA if before is None or after is None else wording.points(after - before)
-        return EffectRow(endpoint, wording.share(before), wording.share(after), rise, "")
-    if figures.percentile is not None:
-        endpoint = f"worst {endpoint}" if row.worst_request else f"p{figures.percentile:g} {endpoint}"
+        return EffectRow(endpoint, wording.share(before, 2), wording.share(after, 2), rise, "")
 
     def time_under(condition: str, ms: float | None) -> str:
         """Windows that were compared, yet have no time, were censored."""
@@ -165,12 +167,15 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
             return censored_under(summary, row.workload, condition)
         return wording.duration(ms)
 
+    faulted = time_under(row.fault, figures.fault_ms)
+    # Only a wait that ran into the timeout is known to have been that long.
+    is_a_time = faulted != wording.FAILED and not (figures.lower_bound and figures.endpoint == "max_gap")
     return EffectRow(
         endpoint=endpoint,
         control=time_under(row.baseline, figures.control_ms),
-        faulted=time_under(row.fault, figures.fault_ms),
-        effect=wording.effect(figures.effect, figures.lower_bound),
-        interval=wording.interval(figures.interval),
+        faulted=faulted,
+        effect=wording.effect(figures.effect, figures.lower_bound) if is_a_time else wording.NO_DATA,
+        interval=wording.interval(figures.interval) if is_a_time else "",
     )
 
 

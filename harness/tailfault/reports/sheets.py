@@ -25,9 +25,9 @@ def attribution_csv(summary: Summary) -> str:
         interval = row.interval or (None, None)
         recovery_s = (diagnosis or row).recovery_s
         figures = [*_cells(row, _VERDICT + _EFFECT), *interval, row.packets, *_cells(row, _SUPPORT)]
-        rows.append([*figures, *_cells(diagnosis, _DIAGNOSIS), recovery_s])
+        rows.append([*figures, *_cells(diagnosis, _DIAGNOSIS), recovery_s, row.cleared_to])
     titles = [*_VERDICT, *_EFFECT, "interval_low", "interval_high", "packets", *_SUPPORT]
-    return csv_table([*titles, *_DIAGNOSIS, "recovery_s"], rows)
+    return csv_table([*titles, *_DIAGNOSIS, "recovery_s", "cleared_to"], rows)
 
 
 def comparisons_csv(summary: Summary) -> str:

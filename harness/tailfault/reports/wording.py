@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tailfault.analysis import wording as sentences
 from tailfault.analysis.results import Distribution, Percentile
-from tailfault.records import CONTROL, Outcome
+from tailfault.records import CONTROL, NO_FAILURE, Outcome
 from tailfault.store.model import Objective
 from tailfault.units import SIZE
 
@@ -145,7 +145,7 @@ def interval(ends: tuple[float | None, float | None] | None) -> str:
 
 def censored(outcomes: Mapping[str, int]) -> str:
     """What stands for a figure that falls among failures. A refusal in 11 ms is not "> timeout"."""
-    failures = {kind for kind, seen in outcomes.items() if seen} - {Outcome.OK, Outcome.INTERRUPTED}
+    failures = {kind for kind, seen in outcomes.items() if seen} - NO_FAILURE
     return PAST_TIMEOUT if failures <= {Outcome.TIMEOUT} else FAILED
 
 

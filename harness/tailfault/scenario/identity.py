@@ -22,7 +22,7 @@ CREDENTIAL_FILES = ("ca_file", "client_cert", "client_key")
 _PIECES = 64
 _LEAST_BYTES_READ = 4096
 _LONGEST_VALUE = 120
-_BESIDE_THE_POINT = ("version", "name", "seed", "slos", "abort_if", "path", "telemetry")
+_BESIDE_THE_POINT = ("version", "name", "seed", "slos", "fail_if_worse", "abort_if", "path", "telemetry")
 _CREDENTIALS = ("api_key_env", *CREDENTIAL_FILES)
 _WHERE_A_LAB_IS = ("name", "project", "addresses", "via", "up_within")
 

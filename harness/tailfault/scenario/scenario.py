@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -27,7 +27,7 @@ from tailfault.scenario.slos import AbortLimit, Slo
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.scenario.validation import refusal, validate, validate_kind
 from tailfault.scenario.workers import Workers, with_workers
-from tailfault.settings import ONE_OR_MORE, Multiple, Name, Settings
+from tailfault.settings import ONE_OR_MORE, Multiple, Name, SettingError, Settings
 from tailfault.shipped import Shelf
 from tailfault.sim.settings import SimulatorSettings
 from tailfault.workloads.kinds import WORKLOAD_KINDS
@@ -69,6 +69,7 @@ class Outline(Settings):
     )
     mitigations: dict[Name, Any] = Field({}, max_length=MAX_MITIGATIONS)
     builds: dict[Name, Build] = Field({}, max_length=MAX_BUILDS)
+    fail_if_worse: bool = False
     schedule: ScheduleSettings = ScheduleSettings()
     slos: tuple[Slo, ...] = Field((), max_length=MAX_SLOS)
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = Field((), max_length=MAX_SLOS)
@@ -82,6 +83,12 @@ class Outline(Settings):
     def _without_empty_sections(cls, given: dict[str, Any]) -> dict[str, Any]:
         """A section whose entries are all commented out reads as null."""
         return {key: value for key, value in given.items() if value is not None or key == "lab"}
+
+    @model_validator(mode="after")
+    def _has_builds_to_compare(self) -> Self:
+        if self.fail_if_worse and len(self.builds) < 2:
+            raise SettingError("compares builds; add two, as builds: {old: URL, new: URL}", "fail_if_worse")
+        return self
 
     @field_validator("version")
     @classmethod

@@ -13,9 +13,6 @@ from tailfault.workloads.destination import Destination
 from tailfault.workloads.traffic import Traffic
 from tailfault.workloads.workload import Workload
 
-LEAD_IN = 0.5
-"""The share of a washout, at its end, that goes to the next window's build and so warms it."""
-
 Span = tuple[float, float]
 
 
@@ -83,23 +80,14 @@ def build_spans(schedule: Schedule, build: str, builds: list[str]) -> tuple[Span
 
 
 def mitigation_spans(schedule: Schedule, mitigation: str) -> tuple[Span, ...]:
-    """Each of its windows with its washout, less any lead-in to another build."""
-    windows = schedule.windows
-    return tuple(
-        (window.start_s, _lead_in_s(window) if following and following.build else window.washout_end_s)
-        for window, following in zip(windows, (*windows[1:], None), strict=True)
-        if window.mitigation == mitigation
-    )
+    """With the lead-ins, so that it covers the requests that are in flight when a window's fault strikes."""
+    return tuple(_slots(schedule, lambda window: window.mitigation == mitigation))
 
 
 def _slots(schedule: Schedule, wanted: Callable[[Window], bool]) -> list[Span]:
     windows = schedule.windows
-    edges_s = (windows[0].start_s, *map(_lead_in_s, windows[:-1]), windows[-1].washout_end_s)
+    edges_s = (windows[0].start_s, *(each.handover_s for each in windows[:-1]), windows[-1].washout_end_s)
     return [span for span, window in zip(pairwise(edges_s), windows, strict=True) if wanted(window)]
-
-
-def _lead_in_s(before: Window) -> float:
-    return round(before.washout_end_s - LEAD_IN * (before.washout_end_s - before.end_s), 9)
 
 
 def _labelled(traffic: Traffic, label: str) -> Traffic:

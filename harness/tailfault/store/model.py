@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from tailfault.records import LEAD_IN
+
 FORMAT = 1
 
 
@@ -87,6 +89,11 @@ class Window(Saved):
     build: str | None = None
     """None for the first build, against which the others are measured."""
 
+    @property
+    def handover_s(self) -> float:
+        """From here on, requests go to the next window's build, with its hedging or failover."""
+        return round(self.washout_end_s - LEAD_IN * (self.washout_end_s - self.end_s), 9)
+
 
 class LinkInfo(Saved):
     near: str
@@ -150,6 +157,8 @@ class Manifest(Saved):
     mitigations: dict[str, MitigationInfo] = {}
     builds: dict[str, str] = {}
     """Each one's target, in words."""
+    fail_if_worse: bool = False
+    """A later build that is shown to be worse than the first fails the run."""
     settings: dict[str, str] = {}
     """Every setting that bears on the results, by its dotted key: what tells one scenario from another."""
     inputs: dict[str, str] = {}

@@ -45,6 +45,10 @@ GAPS = pa.schema(
         ("began_s", pa.float64()),
         ("gap_ms", pa.float64()),
         ("fatal", pa.bool_()),
+        # The stream's pace there: so many tokens came after the one at `since_s`, the last at `until_s`.
+        ("since_s", pa.float64()),
+        ("until_s", pa.float64()),
+        ("tokens", pa.float32()),
     ]
 )
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.analysis.binomial import upper_bound
-from tailfault.analysis.budget.levels import Finding, Tally, allowed_share, counting, design_effect, judge
+from tailfault.analysis.budget.levels import Finding, Tally, counting, design_effect, judge
 from tailfault.analysis.budget.results import Point, Ruling
 from tailfault.analysis.percentiles import count_over, finite, nearest_rank, percentile_of
+from tailfault.analysis.power import allowed_share
 from tailfault.store.model import Objective
 
 _Z = 1.96

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from tailfault.analysis.budget import wording
 from tailfault.analysis.budget.curves import point_of, ruling_of
-from tailfault.analysis.budget.levels import Finding, Tally, allowed_share, judge, together
+from tailfault.analysis.budget.levels import Finding, Tally, judge, together
 from tailfault.analysis.budget.results import Candidate, Curve, Edges, Outcome, Ruling, Setting
 from tailfault.analysis.budget.search import Bracket, Ladder, bracket
 from tailfault.analysis.budget.tallies import UNCONFIRMED, UNTOUCHED
+from tailfault.analysis.power import allowed_share
 from tailfault.analysis.wording import counted, duration, figure, listed, measure, percent
 from tailfault.store.model import Objective
 

@@ -14,7 +14,6 @@ import numpy as np
 from tailfault.analysis.arrays import Floats
 from tailfault.analysis.binomial import at_least, shows_more_than
 from tailfault.analysis.power import ALPHA
-from tailfault.store.model import Objective
 
 LEAST_WINDOWS = 3
 CONFIRMING_ROUNDS = 2
@@ -46,10 +45,6 @@ class Finding(NamedTuple):
     @property
     def confirmed(self) -> bool:
         return self.standing in ("holds", "breaks") and self.rounds >= CONFIRMING_ROUNDS
-
-
-def allowed_share(objective: Objective) -> float:
-    return objective.limit if objective.percentile is None else round(1 - objective.percentile / 100, 12)
 
 
 def counting(tallies: Sequence[Tally]) -> list[Tally]:

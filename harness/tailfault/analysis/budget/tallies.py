@@ -9,10 +9,11 @@ import numpy as np
 
 from tailfault.analysis.arrays import Floats, Span, cuts, divide
 from tailfault.analysis.binomial import shows_more_than
-from tailfault.analysis.budget.levels import Tally, allowed_share
+from tailfault.analysis.budget.levels import Tally
 from tailfault.analysis.conditions import History
 from tailfault.analysis.own_lag import AMPLIFIED, confessions
 from tailfault.analysis.percentiles import count_over, in_order, select
+from tailfault.analysis.power import allowed_share
 from tailfault.analysis.subject import Subject
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective, Window
@@ -151,7 +152,7 @@ class _Meter:
 
 
 def _steady(meter: _Meter, history: History) -> Iterator[Tally]:
-    for span in history.spans(CONTROL, margin_s=0):
+    for span in history.spans(CONTROL):
         for part in divide(span, STEADY_WINDOWS):
             yield replace(meter.tally(part), backing_up=meter.subject.holding.collapsing)
 

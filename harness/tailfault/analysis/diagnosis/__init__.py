@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tailfault.analysis.arrays import Span, cuts
-from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.aftermath import misses, recovery_s
 from tailfault.analysis.diagnosis.clues import clues, place
@@ -61,10 +61,10 @@ def _of_workload(
 
     all_missed = missed_in([Span(history.manifest.warmup_s, history.horizon_s)])
     opening = Span(0, min((window.start_s for window in history.harmful_windows), default=0))
-    symptoms = examine(traffic, subject.signals, watch, questions, opening)
+    symptoms = examine(traffic, subject.ledger, watch, questions, opening)
     for row, question, seen in zip(rows, questions, symptoms, strict=True):
         account = account_for(seen)
-        own_missed = missed_in(history.spans(row.fault, subject.margins.request_s))
+        own_missed = missed_in(subject.ledger.wait.charges.of(row.fault))
         yield Diagnosis(
             workload=row.workload,
             fault=row.fault,
@@ -83,13 +83,13 @@ def _of_workload(
 
 
 def _question(row: Attribution, subject: Subject, history: History) -> Question:
-    windows, margin_s = history.confirmed_windows(row.fault), subject.margins.wait_s
-    if history.manifest.mode == "switchback":
-        baseline = history.confirmed_windows(row.baseline)
-        return Question(row.endpoint, row.percentile, [*map(span_of, baseline)], [*map(span_of, windows)])
-    # A timeline's fault may be on for a moment of a long window, and it strikes what is then in flight.
-    spans = [Span(on.start_s - margin_s, on.end_s) for on in map(history.really_on, windows)]
-    quiet = history.spans(row.baseline, margin_s)
+    ledger, windows = subject.ledger, history.confirmed_windows(row.fault)
+    charges = ledger.failures.charges if row.endpoint == "failed" else ledger.observe(row.endpoint).charges
+    quiet = charges.of(row.baseline)
+    if history.manifest.mode == "switchback" or row.endpoint == "failed":
+        return Question(row.endpoint, row.percentile, quiet, charges.of_windows(windows))
+    # A timeline's fault may be on for a moment of a long window.
+    spans = [charges.reaching(window, history.really_on(window)) for window in windows]
     return Question(row.endpoint, row.percentile, quiet, spans, by_sub_windows=True)
 
 
@@ -111,7 +111,7 @@ def _recovery_s(
 ) -> float | None:
     if history.manifest.mode != "switchback":
         return row.recovery_s
-    signal = next(each for each in subject.signals.timed if each.endpoint == wait)
+    signal = subject.ledger.observe(wait)
     afterwards = [
         Span(history.really_on(window).end_s, min(window.washout_end_s, history.horizon_s))
         for window in history.confirmed_windows(row.fault)

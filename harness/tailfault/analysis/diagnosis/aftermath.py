@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.analysis.arrays import Flags, Span, counts, divide
-from tailfault.analysis.measures import within_limits
 from tailfault.analysis.percentiles import finite
 from tailfault.analysis.power import CLEAR_BELOW
 from tailfault.analysis.signals import Signal
+from tailfault.analysis.throughput import within_limits
 from tailfault.analysis.traffic import Traffic
 from tailfault.store.model import Objective
 

@@ -27,23 +27,23 @@ from tailfault.analysis.diagnosis.tails import (
     waits_of,
 )
 from tailfault.analysis.diagnosis.watch import Watch
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import mean_of_known, median_of_known
-from tailfault.analysis.signals import Signals
 from tailfault.analysis.traffic import Traffic
 
 _REFUSALS = (429, 503)
 
 
 def examine(
-    traffic: Traffic, signals: Signals, watch: Watch, questions: Sequence[Question], opening: Span
+    traffic: Traffic, ledger: Ledger, watch: Watch, questions: Sequence[Question], opening: Span
 ) -> list[Symptoms]:
     """One workload's questions come together, so that each column is read once.
 
     Connections that are kept open leave no handshake in a control, so those of the `opening` count as usual.
     """
-    wanted = [signal_of(question, signals) for question in questions]
+    wanted = [signal_of(question, ledger) for question in questions]
     distinct = {signal.endpoint: signal for signal in wanted}
-    waits = {endpoint: waits_of(signal, signals, traffic) for endpoint, signal in distinct.items()}
+    waits = {endpoint: waits_of(signal, traffic) for endpoint, signal in distinct.items()}
     sides = [
         sides_of(question, waits[signal.endpoint], traffic)
         for question, signal in zip(questions, wanted, strict=True)
@@ -69,7 +69,7 @@ def _symptoms(
     assert wait != "failed"
     time = Change(mean_of_known(control.ms), mean_of_known(fault.ms))
     # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
-    far_end_only = wait == "max_gap" or not math.isnan(mean_of_known(tails[1].retransmits))
+    far_end_only = wait in ("max_gap", "tpot") or not math.isnan(mean_of_known(tails[1].retransmits))
     usual_handshakes_ms = np.concatenate([first.connect_ms, samples[0].connect_ms])
     handshake = Change(median_of_known(usual_handshakes_ms), median_of_known(samples[1].connect_ms))
     rtt, rtt_of = round_trip(tails[1], samples[0], samples[1], handshake)
@@ -94,7 +94,7 @@ def _symptoms(
         series=watch.series(question.control, question.fault, (control.waiting, fault.waiting), far_end_only),
         detour=watch.detour(question.control, question.fault),
     )
-    if wait == "max_gap":
+    if wait in ("max_gap", "tpot"):
         # A request's phases, its server time and its socket's resends all end before its first gap begins.
         return found
     return replace(

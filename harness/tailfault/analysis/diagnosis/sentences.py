@@ -13,7 +13,7 @@ from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Symptoms
 from tailfault.analysis.explanations import Mechanism
 from tailfault.analysis.wording import duration, figure, listed, percent
 
-_WAITS = {"latency": "requests", "ttft": "first tokens", "max_gap": "gaps between tokens"}
+_WAITS = {"latency": "requests", "ttft": "first tokens", "tpot": "tokens", "max_gap": "gaps between tokens"}
 _TRIPS = {
     "sockets": "the round trip",
     "uploads": "the time until a request was acknowledged",

@@ -27,7 +27,7 @@ def _of_workload(subject: Subject, history: History) -> Iterator[SlowestRequests
         return
     slowness = _slowness(traffic)
     groups = [
-        _slowest(traffic, slowness, history.spans(condition, subject.margins.request_s))
+        _slowest(traffic, slowness, subject.ledger.wait.charges.of(condition))
         for condition in history.conditions
     ]
     for condition, group, picked in zip(history.conditions, groups, pick(traffic, groups), strict=True):

@@ -45,7 +45,7 @@ UNKNOWN = Change()
 class Symptoms:
     """Times are in milliseconds, and are means over the *tail*: the requests around the blamed percentile."""
 
-    wait: Literal["latency", "ttft", "max_gap"]
+    wait: Literal["latency", "ttft", "tpot", "max_gap"]
     time: Change
     tail_per_s: float = 1
     """How many requests a second the tail stands for."""

@@ -2,17 +2,17 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tailfault.analysis.arrays import Floats, Indices, Span, cuts, divide
 from tailfault.analysis.coincidence import sub_windows
 from tailfault.analysis.diagnosis.picked import largest, places_in
+from tailfault.analysis.ledger import Ledger, Observations
 from tailfault.analysis.percentiles import median_of_known
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.result import Endpoint
-from tailfault.analysis.signals import Signal, Signals
 from tailfault.analysis.traffic import Traffic
 
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
@@ -36,7 +36,7 @@ class Question:
 class Waits:
     """A signal with each failure at the time that it really took, and the request behind each wait."""
 
-    signal: Signal
+    signal: Observations
     ms: Floats
     due_s: Floats
 
@@ -63,34 +63,24 @@ class Side:
         return np.column_stack([began_s, began_s + self.ms / 1000])
 
 
-def signal_of(question: Question, signals: Signals) -> Signal:
+def signal_of(question: Question, ledger: Ledger) -> Observations:
     """A rise in failures is looked for in the wait in which most of them happened."""
-    named = [signal for signal in signals.timed if signal.endpoint == question.endpoint]
+    named = [signal for signal in ledger.endpoints if signal.endpoint == question.endpoint]
     return max(
-        named or signals.timed,
+        named or ledger.timed,
         key=lambda signal: sum(np.isinf(signal.ms[cut]).sum() for cut in cuts(signal.at_s, question.fault)),
     )
 
 
-def waits_of(signal: Signal, signals: Signals, traffic: Traffic) -> Waits:
-    of_gaps = signal.endpoint == "max_gap" and len(signal.at_s) == len(signals.gap_due_s)
-    due_s = signals.gap_due_s if of_gaps else signal.at_s
+def waits_of(signal: Observations, traffic: Traffic) -> Waits:
+    due_s = traffic.due_s[signal.rows]
     failed = np.flatnonzero(np.isinf(signal.ms))
     if not len(failed):
         return Waits(signal, signal.ms, due_s)
-    few = replace(traffic, rows=traffic.rows[_requests_at(due_s[failed], traffic)])
-    ended_s = due_s[failed] + np.nan_to_num(few.column("latency_ms")) / 1000
+    ended_s = due_s[failed] + np.nan_to_num(traffic.column("latency_ms")[signal.rows[failed]]) / 1000
     ms = signal.ms.copy()
     ms[failed] = 1000 * np.maximum(ended_s - signal.at_s[failed], 0)
     return Waits(signal, ms, due_s)
-
-
-def _requests_at(due_s: Floats, traffic: Traffic) -> Indices:
-    """Of requests that were due at one instant, as a batch's are, each place in `due_s` takes the next."""
-    first, past = (np.searchsorted(traffic.due_s, due_s, side) for side in ("left", "right"))
-    turn = np.arange(len(due_s)) % np.maximum(past - first, 1)
-    places: Indices = np.minimum(first + turn, len(traffic.rows) - 1)
-    return places
 
 
 def sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side, Side]:
@@ -141,23 +131,13 @@ def _side(waits: Waits, slowest: Indices, spans: Sequence[Span], traffic: Traffi
         spans=spans,
         tail=tail,
         tail_per_s=len(slowest) / max(sum(span.length_s for span in spans), 1e-3),
-        tail_requests=_requests_behind(tail, waits, traffic),
+        tail_requests=waits.signal.rows[tail].astype(np.intp),
         sample=sample_of(traffic, spans),
     )
 
 
 def sample_of(traffic: Traffic, spans: Sequence[Span]) -> Indices:
     return places_in(cuts(traffic.due_s, spans), _MOST_SAMPLED)
-
-
-def _requests_behind(tail: Indices, waits: Waits, traffic: Traffic) -> Indices:
-    due_s = waits.due_s[tail]
-    first = np.searchsorted(traffic.due_s, due_s)
-    if waits.signal.endpoint != "max_gap":
-        # Requests that were due at one instant are in the same order in both.
-        first += tail - np.searchsorted(waits.due_s, due_s)
-    places: Indices = np.minimum(first, len(traffic.rows) - 1)
-    return places
 
 
 def fastest_nearby_ms(side: Side) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.conditions import History
 from tailfault.analysis.gate.window_median import WindowMedian
 from tailfault.analysis.percentiles import finite
 from tailfault.analysis.subject import Subject
@@ -14,10 +14,10 @@ _PERCENTILE = 99.0
 
 def variant_medians(subjects: Sequence[Subject], history: History) -> Iterator[WindowMedian]:
     for condition in history.variants:
-        spans = [span_of(window) for window in history.windows_of(condition) if not history.problem(window)]
-        for subject in subjects if spans else ():
-            for signal in subject.signals.timed:
-                ms = signal.scores(spans, [_PERCENTILE]).ms
+        windows = history.confirmed_windows(condition)
+        for subject in subjects if windows else ():
+            for signal in subject.ledger.timed:
+                ms = signal.scores(list(map(signal.charges.tested, windows)), [_PERCENTILE]).ms
                 if not np.isnan(ms).all():
                     yield WindowMedian(
                         workload=subject.name,

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.binomial import shows_more_than
-from tailfault.analysis.budget.levels import Tally, allowed_share
+from tailfault.analysis.budget.levels import Tally
 from tailfault.analysis.budget.tallies import BACKLOG, UNCONFIRMED, UNTOUCHED, Reach, count_round, subjects_of
 from tailfault.analysis.conditions import History
-from tailfault.analysis.power import share_floor
+from tailfault.analysis.power import allowed_share, share_floor
 from tailfault.analysis.shrink.search import Observation
 from tailfault.analysis.wording import counted, duration, measure, percent
 from tailfault.store.model import Objective

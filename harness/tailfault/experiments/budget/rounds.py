@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tailfault import units
-from tailfault.analysis.budget.levels import LEAST_WINDOWS, allowed_share
+from tailfault.analysis.budget.levels import LEAST_WINDOWS
 from tailfault.analysis.budget.tallies import STEADY_WINDOWS, Reach
 from tailfault.analysis.budget.wording import amount
-from tailfault.analysis.power import CONTROLS, share_floor
+from tailfault.analysis.power import CONTROLS, allowed_share, share_floor
 from tailfault.experiments.budget.question import Question
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario

@@ -49,8 +49,15 @@ class Ledger:
             rtt_ms,
             exchange.extra_requests,
         )
-        for began, length_s, fatal in stream.times.gaps if stream else ():
-            self._gaps += packed.GAP.pack(workload, exchange.index, began - self.zero, length_s * 1000, fatal)
+        if stream:
+            zero = self.zero
+            for gap, flow in zip(stream.times.gaps, stream.times.flows(stream.tpot_s), strict=True):
+                self._gaps += packed.GAP.pack(
+                    workload,
+                    exchange.index,
+                    *(gap.began_s - zero, gap.length_s * 1000, gap.fatal),
+                    *(flow.since_s - zero, flow.until_s - zero, flow.tokens),
+                )
 
     def record_unsent(
         self, workload: int, positions: range, outcome: Outcome, message: str, now: float

@@ -24,8 +24,7 @@ def ranking(printer: Printer, summary: Summary) -> None:
     printer.heading(rows.RANKING)
     lay_out = _one_line_rows if printer.width >= ONE_LINE_ROWS_FROM_COLUMNS else _two_line_rows
     printer.show(lay_out(printer, ranked))
-    if any(row.result.worst_request for row in ranked):
-        printer.say(rows.WORST_EXPLAINED, "dim")
+    printer.say(rows.TYPICAL_EXPLAINED, "dim")
     printer.bullets(rows.reasons(ranked))
 
 

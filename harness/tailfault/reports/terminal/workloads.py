@@ -21,12 +21,16 @@ def totals(printer: Printer, summary: Summary) -> None:
     if not summary.workloads:
         return
     imported = summary.run.origin is not None
-    rate_titles = ["Rate"] if imported else ["Offered", "Achieved"]
-    table = blank_table(["Workload", *rate_titles, "Requests", "Ok", "Failed"], text_columns=1)
+    rate_titles = ["Rate"] if imported else ["Offered", "Sent"]
+    table = blank_table(["Workload", *rate_titles, "Answered", "Requests", "Ok", "Failed"], text_columns=1)
     for name, result in summary.workloads.items():
         offered = [] if imported else [wording.offered(result.offered_rps)]
         counts = map(wording.count, (result.scheduled, result.ok, result.failed))
-        table.add_row(*printer.cells(name, *offered, wording.rate(result.achieved_rps), *counts))
+        table.add_row(
+            *printer.cells(
+                name, *offered, *map(wording.rate, (result.achieved_rps, result.answered_rps)), *counts
+            )
+        )
     printer.heading("Workloads, over the whole run")
     printer.show(table)
     printer.bullets([*_failures(summary), *_rates_by_condition(summary), *_tokens(summary)])
