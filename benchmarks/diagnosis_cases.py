@@ -1,0 +1,209 @@
+"""The faults of the diagnosis benchmark, each with the mechanism by which it hurts, and where they play."""
+
+import http.client
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from tailfault.analysis.explanations import Mechanism
+from tests.rigs.llama import llama_server
+from tests.rigs.networks import SERVER, users_site
+
+Settings = dict[str, Any]
+
+
+class Case(NamedTuple):
+    mechanism: Mechanism
+    fault: Settings | str
+    """Its settings, or the way in which the server misbehaves."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    place: Literal["router", "endpoint", "llama"]
+    """Faults are on `two-site`'s wan, or on the server's own interface with no agent on the hop before it."""
+    workloads: Mapping[str, Settings]
+    schedule: Settings
+    cases: Mapping[str, Case]
+
+    @contextmanager
+    def staged(self, scratch: Path) -> Iterator[tuple[Sequence[str], Settings]]:
+        """The prefix with which to run tailfault, and the scenario."""
+        with ExitStack() as stack:
+            lab: Settings | str = "two-site"
+            prefix: Sequence[str] = ()
+            if self.place == "endpoint":
+                site = stack.enter_context(users_site())
+                lab = site.lab(links={"wan": {"node": "server", "interface": "eth1"}})
+                prefix = site.command_prefix()
+                url = stack.enter_context(_server(site.prefix("server"), SERVER, scratch))
+            elif self.place == "llama":
+                llama = stack.enter_context(llama_server(scratch / "llama.log"))
+                stack.enter_context(_other_users(llama.port, scratch / "busy"))
+                url = llama.url
+            else:
+                url = stack.enter_context(_server((), "127.0.0.1", scratch))
+            workloads = {
+                name: own | {"url": url if own["kind"] == "llm" else f"{url}/{name}"}
+                for name, own in self.workloads.items()
+            }
+            faults = {name: _fault(case.fault, scratch) for name, case in self.cases.items()}
+            scenario = {"lab": lab, "workloads": workloads, "faults": faults, "schedule": self.schedule}
+            yield prefix, scenario
+
+
+@contextmanager
+def _server(prefix: Sequence[str], address: str, flags: Path) -> Iterator[str]:
+    command = [
+        *prefix,
+        sys.executable,
+        str(Path(__file__).with_name("diagnosis_server.py")),
+        address,
+        str(flags),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            yield f"http://{address}:{int(process.stdout.readline())}"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def _other_users(port: int, flag: Path) -> Iterator[None]:
+    """While the flag is up they fill llama-server's four slots, and its queue."""
+    done = threading.Event()
+    body = json.dumps({"prompt": "Once", "max_tokens": 8, "ignore_eos": True})
+
+    def ask() -> None:
+        while not done.wait(0.02):
+            if flag.exists():
+                with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+                    connection.request("POST", "/v1/completions", body)
+                    connection.getresponse().read()
+
+    with ThreadPoolExecutor(8) as users:
+        for _ in range(8):
+            users.submit(ask)
+        try:
+            yield
+        finally:
+            done.set()
+
+
+def _fault(fault: Settings | str, flags: Path) -> Settings:
+    if isinstance(fault, str):
+        flag = str(flags / fault)
+        fault = {"kind": "command", "start": ["touch", flag], "stop": ["rm", "-f", flag]}
+    return fault | {"link": "wan"}
+
+
+_HTTP = {"kind": "http", "rate": "50/s", "timeout": "1s"}
+_UPLOADS = dict.fromkeys(("timed", "untimed"), _HTTP | {"body": "x" * 6000})
+_DOWNLOADS = dict.fromkeys(("timed", "untimed"), _HTTP) | {
+    "closing": _HTTP | {"headers": {"Connection": "close"}}
+}
+_CHAT = {"chat": {"kind": "llm", "rate": "4/s", "max_tokens": 500, "timeout": "30s"}}
+_BRISK = {"blocks": 6, "window": "0.8s", "washout": "0.35s", "warmup": "0.5s"}
+_PATIENT = {"blocks": 6, "window": "1.2s", "washout": "1s", "warmup": "0.5s"}
+_STREAMING = {"blocks": 6, "window": "2s", "washout": "1s", "warmup": "4s"}
+
+SUITES = {
+    "router": Suite(
+        "router",
+        _UPLOADS,
+        _BRISK,
+        {
+            "bloat": Case("queueing", {"kind": "queue_bloat", "buffer": "150ms"}),
+            "black-hole": Case("black_hole", {"kind": "mtu_mismatch"}),
+            "flap": Case("path_down", {"kind": "link_flap", "down": "300ms"}),
+            "delay": Case("longer_path", {"kind": "delay", "delay": "80ms"}),
+            "protect-path": Case(
+                "longer_path", {"kind": "protection_switch", "outage": "2ms", "delay": "40ms"}
+            ),
+            "slow-server": Case("server_backlog", "slow"),
+        },
+    ),
+    "router-2": Suite(
+        "router",
+        _UPLOADS,
+        _BRISK,
+        {
+            "flood": Case("queue_overflow", {"kind": "bulk_flood", "flows": 8}),
+            "fibre-cut": Case("path_down", {"kind": "protection_switch", "outage": "100ms"}),
+            "reverse-delay": Case("longer_path", {"kind": "delay", "delay": "40ms", "direction": "reverse"}),
+            "loss": Case("retransmit_timeouts", {"kind": "loss", "loss": "10%"}),
+            "refusals": Case("server_refused", "refuse"),
+        },
+    ),
+    "endpoint": Suite(
+        "endpoint",
+        _DOWNLOADS,
+        _BRISK,
+        {
+            "pauses": Case("pauses", {"kind": "pause_storm"}),
+            "microburst": Case("queue_overflow", {"kind": "microburst", "burst": "30ms"}),
+            "delay": Case("longer_path", {"kind": "delay", "delay": "40ms"}),
+            "reverse-delay": Case("longer_path", {"kind": "delay", "delay": "40ms", "direction": "reverse"}),
+            "loss": Case("retransmit_timeouts", {"kind": "loss", "loss": "10%"}),
+            "slow-server": Case("server_backlog", "slow"),
+        },
+    ),
+    "endpoint-2": Suite(
+        "endpoint",
+        _DOWNLOADS,
+        _PATIENT,
+        {
+            "black-hole": Case("black_hole", {"kind": "mtu_mismatch"}),
+            "partition": Case("path_down", {"kind": "partition"}),
+            "admin-down": Case("path_down", {"kind": "link_flap", "down": "1s", "admin_down": True}),
+            "long-pauses": Case("pauses", {"kind": "pause_storm", "pause": "150ms", "every": "400ms"}),
+        },
+    ),
+    "streams": Suite(
+        "endpoint",
+        _CHAT,
+        _STREAMING,
+        {
+            "flap": Case("path_down", {"kind": "link_flap", "down": "800ms"}),
+            "pauses": Case("pauses", {"kind": "pause_storm", "pause": "100ms", "every": "300ms"}),
+            "delay": Case("longer_path", {"kind": "delay", "delay": "100ms"}),
+            "slow-prefill": Case("server_backlog", "slow"),
+        },
+    ),
+    "streams-2": Suite(
+        "endpoint",
+        _CHAT,
+        _STREAMING,
+        {
+            "loss": Case("retransmit_timeouts", {"kind": "loss", "loss": "15%"}),
+            "bloat": Case("queueing", {"kind": "queue_bloat", "buffer": "300ms", "rate": "20Mbit/s"}),
+            "slow-tokens": Case("server_backlog", "slow-tokens"),
+            "cut": Case("connections_cut", "cut"),
+        },
+    ),
+    "streams-3": Suite(
+        "endpoint",
+        {"chat": _CHAT["chat"] | {"prompt_tokens": 1000}},
+        _STREAMING,
+        {
+            "black-hole": Case("black_hole", {"kind": "mtu_mismatch"}),
+            "short-pauses": Case("pauses", {"kind": "pause_storm"}),
+            "server-stalls": Case("server_backlog", "stalls"),
+            "refusals": Case("server_refused", "refuse"),
+        },
+    ),
+    "llama": Suite(
+        "llama",
+        {"chat": _CHAT["chat"] | {"rate": "2/s", "max_tokens": 4, "prompt_tokens": 8, "api": "completions"}},
+        {"blocks": 6, "window": "2.5s", "washout": "1.5s", "warmup": "2s"},
+        {"backlog": Case("server_backlog", "busy")},
+    ),
+}

@@ -1,0 +1,76 @@
+"""The server of the diagnosis benchmark: `diagnosis_server.py ADDRESS FOLDER`. It prints its port.
+
+It misbehaves while FOLDER holds a file named for a way to do so. Only `/timed` gets Server-Timing, and a
+chat's headers leave before its first token, as vLLM's do.
+"""
+
+import asyncio
+import json
+import random
+import re
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+THINK_S, SLOW_THINK_S = 0.01, 0.15
+PREFILL_S, SLOW_PREFILL_S = 0.08, 0.8
+TOKEN_S, SLOW_TOKEN_S = 0.02, 0.04
+STALL_S, STALL_EVERY_S = 0.3, 1.0
+TOKENS = (150, 500)
+ANSWER = b"x" * 8000
+
+
+def chunk(event: object) -> bytes:
+    data = f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+async def stream(writer: asyncio.StreamWriter, flags: Path) -> None:
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    await asyncio.sleep(SLOW_PREFILL_S if (flags / "slow").exists() else PREFILL_S)
+    for _ in range(random.randint(*TOKENS)):
+        if (flags / "cut").exists() or writer.is_closing():
+            raise ConnectionAbortedError
+        writer.write(chunk({"choices": [{"index": 0, "delta": {"content": "word "}}]}))
+        if (flags / "stalls").exists() and (into_s := time.monotonic() % STALL_EVERY_S) < STALL_S:
+            await asyncio.sleep(STALL_S - into_s)
+        await asyncio.sleep(SLOW_TOKEN_S if (flags / "slow-tokens").exists() else TOKEN_S)
+    writer.write(chunk("[DONE]") + b"0\r\n\r\n")
+
+
+async def answer(writer: asyncio.StreamWriter, flags: Path, head: bytes) -> None:
+    began = time.monotonic()
+    await asyncio.sleep(SLOW_THINK_S if (flags / "slow").exists() else THINK_S)
+    timing = b"Server-Timing: total;dur=%.2f\r\n" % (1000 * (time.monotonic() - began))
+    body = ANSWER * head.startswith(b"GET")
+    writer.write(
+        b"HTTP/1.1 200 OK\r\n%sContent-Length: %d\r\n\r\n%s"
+        % (timing * (b" /timed " in head), len(body), body)
+    )
+
+
+async def serve(address: str, flags: Path) -> None:
+    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: *(\d+)", head)
+                await reader.readexactly(int(length[1]) if length else 0)
+                last = b"connection: close" in head.lower()
+                if (flags / "refuse").exists():
+                    writer.write(b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n\r\n")
+                elif b"/completions " in head:
+                    await stream(writer, flags)
+                else:
+                    await answer(writer, flags, head)
+                if last:
+                    return
+
+    server = await asyncio.start_server(converse, address, 0, backlog=1024)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1], Path(sys.argv[2])))
