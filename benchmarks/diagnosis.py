@@ -1,6 +1,6 @@
 """How often the diagnosis names the right mechanism in real labs, with the faults' names and kinds hidden.
 
-    python benchmarks/diagnosis.py [--runs 10] [--seed 1] [--keep DIR] [SUITE ...]
+    python benchmarks/diagnosis.py [--runs 10] [--seed 1] [--keep DIR] [--unwatched] [SUITE ...]
 
 A run plays one suite of `diagnosis_cases.py`, for one to three minutes. With --keep, runs that DIR already
 holds are scored and not played.
@@ -57,10 +57,16 @@ def disguised(run: Run, alias: dict[str, str]) -> Run:
     return replace(run, manifest=manifest, deliveries=deliveries)
 
 
-def mechanisms(suite: Suite, folder: Path, seed: int) -> dict[tuple[str, str], str]:
+def unwatched(run: Run) -> Run:
+    """As if the server's node had had no agent."""
+    theirs = run.telemetry.source.astype(str).str.partition(" ")[0] == run.manifest.layout.services
+    return replace(run, telemetry=run.telemetry[~theirs])
+
+
+def mechanisms(suite: Suite, run: Run, seed: int) -> dict[tuple[str, str], str]:
     shuffled = random.Random(seed).sample(list(suite.cases), len(suite.cases))
     alias = {name: f"fault-{number}" for number, name in enumerate(shuffled)}
-    diagnoses = analyse(disguised(open_run(folder), alias)).summary.diagnoses
+    diagnoses = analyse(disguised(run, alias)).summary.diagnoses
     found = {(each.fault, each.workload): each.mechanism for each in diagnoses}
     return {
         (fault, workload): found.get((alias[fault], workload), "not blamed")
@@ -75,6 +81,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=1, help="that of the first run")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="where the run folders stay")
+    parser.add_argument("--unwatched", action="store_true", help="score without the server's node's readings")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite called {min(unknown)}")
@@ -86,7 +93,10 @@ def main() -> None:
                 folder = (arguments.keep or Path(scratch)).resolve() / f"{name}-{seed}"
                 if not folder.exists():
                     play(suite, seed, folder)
-                for case, mechanism in mechanisms(suite, folder, seed).items():
+                run = open_run(folder)
+                for case, mechanism in mechanisms(
+                    suite, unwatched(run) if arguments.unwatched else run, seed
+                ).items():
                     tallies.setdefault(case, Counter())[mechanism] += 1
         for (fault, workload), tally in tallies.items():
             truth = suite.cases[fault].mechanism

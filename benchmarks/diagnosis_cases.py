@@ -80,7 +80,7 @@ def _server(prefix: Sequence[str], address: str, flags: Path) -> Iterator[str]:
 def _other_users(port: int, flag: Path) -> Iterator[None]:
     """While the flag is up they fill llama-server's four slots, and its queue."""
     done = threading.Event()
-    body = json.dumps({"prompt": "Once", "max_tokens": 8, "ignore_eos": True})
+    body = json.dumps({"prompt": "Once", "max_tokens": 4, "ignore_eos": True})
 
     def ask() -> None:
         while not done.wait(0.02):
@@ -131,7 +131,7 @@ SUITES = {
             "slow-server": Case("server_backlog", "slow"),
         },
     ),
-    "router-2": Suite(
+    "router-more": Suite(
         "router",
         _UPLOADS,
         _BRISK,
@@ -146,7 +146,7 @@ SUITES = {
     "endpoint": Suite(
         "endpoint",
         _DOWNLOADS,
-        _BRISK,
+        _BRISK | {"window": "1.5s"},
         {
             "pauses": Case("pauses", {"kind": "pause_storm"}),
             "microburst": Case("queue_overflow", {"kind": "microburst", "burst": "30ms"}),
@@ -156,7 +156,7 @@ SUITES = {
             "slow-server": Case("server_backlog", "slow"),
         },
     ),
-    "endpoint-2": Suite(
+    "endpoint-down": Suite(
         "endpoint",
         _DOWNLOADS,
         _PATIENT,
@@ -164,6 +164,7 @@ SUITES = {
             "black-hole": Case("black_hole", {"kind": "mtu_mismatch"}),
             "partition": Case("path_down", {"kind": "partition"}),
             "admin-down": Case("path_down", {"kind": "link_flap", "down": "1s", "admin_down": True}),
+            "untold-wait": Case("server_backlog", "untold-wait"),
             "long-pauses": Case("pauses", {"kind": "pause_storm", "pause": "150ms", "every": "400ms"}),
         },
     ),
@@ -178,7 +179,7 @@ SUITES = {
             "slow-prefill": Case("server_backlog", "slow"),
         },
     ),
-    "streams-2": Suite(
+    "streams-more": Suite(
         "endpoint",
         _CHAT,
         _STREAMING,
@@ -189,7 +190,7 @@ SUITES = {
             "cut": Case("connections_cut", "cut"),
         },
     ),
-    "streams-3": Suite(
+    "streams-large": Suite(
         "endpoint",
         {"chat": _CHAT["chat"] | {"prompt_tokens": 1000}},
         _STREAMING,
@@ -202,8 +203,17 @@ SUITES = {
     ),
     "llama": Suite(
         "llama",
-        {"chat": _CHAT["chat"] | {"rate": "2/s", "max_tokens": 4, "prompt_tokens": 8, "api": "completions"}},
-        {"blocks": 6, "window": "2.5s", "washout": "1.5s", "warmup": "2s"},
+        {
+            "chat": _CHAT["chat"]
+            | {
+                "rate": "1/s",
+                "arrivals": "constant",
+                "max_tokens": 2,
+                "prompt_tokens": 4,
+                "api": "completions",
+            }
+        },
+        {"blocks": 6, "window": "3s", "washout": "3s", "warmup": "2s"},
         {"backlog": Case("server_backlog", "busy")},
     ),
 }

@@ -17,6 +17,8 @@ THINK_S, SLOW_THINK_S = 0.01, 0.15
 PREFILL_S, SLOW_PREFILL_S = 0.08, 0.8
 TOKEN_S, SLOW_TOKEN_S = 0.02, 0.04
 STALL_S, STALL_EVERY_S = 0.3, 1.0
+UNTOLD_WAIT_S = 0.025
+"""Before its clock starts, and short enough for the ACK to wait for the answer."""
 TOKENS = (150, 500)
 ANSWER = b"x" * 8000
 
@@ -40,6 +42,8 @@ async def stream(writer: asyncio.StreamWriter, flags: Path) -> None:
 
 
 async def answer(writer: asyncio.StreamWriter, flags: Path, head: bytes) -> None:
+    if (flags / "untold-wait").exists():
+        await asyncio.sleep(UNTOLD_WAIT_S)
     began = time.monotonic()
     await asyncio.sleep(SLOW_THINK_S if (flags / "slow").exists() else THINK_S)
     timing = b"Server-Timing: total;dur=%.2f\r\n" % (1000 * (time.monotonic() - began))

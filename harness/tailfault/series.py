@@ -16,6 +16,9 @@ SCRAPE_FAILED = "scrape_failed"
 CAPTURE = "capture"
 """The first word of a capture's source."""
 
+SERVING = "serving"
+"""What stands between a node and a workload, in the source that is its end of that workload's connections."""
+
 THIS_MACHINE = "this-machine"
 """The source for the controller's machine: the generators' node if the lab names none, and the owner of the
 CPU that a namespace lab's nodes share."""

@@ -5,14 +5,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from tailfault.records import NEVER_CONNECTED
 from tailfault.store.model import Layout
-from tests.analysis.simulate import Fault, Unary, simulate
+from tests.analysis.simulate import Fault, Stream, Unary, simulate
 
 PORT, SPARE_PORT = "router-a wan out", "router-a protect out"
 SOCKET = ("upload_ms", "wait_ms", "receive_ms", "connect_ms", "retransmits", "retransmit_timeouts", "rtt_ms")
+SERVERS_END = ("unanswered_ms", "unacked_ms", "server_rtt_ms")
+UNANSWERED, UNACKED, SERVER_RTT = (("core serving api", series) for series in SERVERS_END)
 _GAUGES = {(PORT, "queue_ms"): 0, (PORT, "link_up"): 1, (PORT, "link_use"): 0.2}
+_GAUGES |= {UNANSWERED: 25, UNACKED: 0, SERVER_RTT: 2, ("llama", "server_waiting"): 0}
 _COUNTERS = (
-    *((PORT, "drops"), (SPARE_PORT, "sent_bytes"), ("router-a", "too_big")),
+    *((PORT, "drops"), (SPARE_PORT, "sent_bytes"), ("router-a", "too_big"), ("core", "listen_overflows")),
     *((node, series) for node in ("edge", "core", "bulk") for series in ("tcp_retransmits", "tcp_timeouts")),
 )
 _USUAL = dict.fromkeys(_COUNTERS, 0) | {(PORT, "sent_bytes"): 1e6} | _GAUGES
@@ -43,7 +47,8 @@ FAR = Cause(
     columns={"rtt_ms": 82},
     series={(SPARE_PORT, "sent_bytes"): 1e6, (PORT, "sent_bytes"): 0},
 )
-SLOW_SERVER = Cause(Fault(add_ms=150), phase="server_ms", columns={"rtt_ms": 30})
+SLOW_SERVER = Cause(Fault(add_ms=150), phase="server_ms", columns={"rtt_ms": 30}, series={UNANSWERED: 170})
+CORE_TIMERS = {("core", "tcp_retransmits"): 300, ("core", "tcp_timeouts"): 150}
 
 
 def symptomatic(causes, workload=None, *, without=(), **schedule):
@@ -51,11 +56,15 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
     workload = workload or Unary(rate=100)
     schedule = {"blocks": 6, "window_s": 1.0, "warmup_s": 1.0} | schedule
     run = simulate({"api": workload}, {name: cause.fault for name, cause in causes.items()}, **schedule)
-    requests = run.requests.astype(dict.fromkeys((*SOCKET, "server_ms", "bytes_sent", "status"), float))
+    requests = run.requests.astype(
+        dict.fromkeys((*SOCKET, "server_ms", "bytes_sent", "status"), float) | {"error": object}
+    )
     requests = requests.assign(upload_ms=2.0, receive_ms=0.0, retransmits=0.0, retransmit_timeouts=0.0)
     requests = requests.assign(rtt_ms=2.0, bytes_sent=12_000.0, server_ms=5.0)
     at_s = np.arange(0, run.manifest.duration_s + 0.1, 0.1)
     levels = {key: np.full(len(at_s), float(usual)) for key, usual in _USUAL.items()}
+    if isinstance(workload, Stream):
+        requests["server_ms"] = np.nan
     for window in run.manifest.windows:
         if cause := causes.get(window.condition):
             struck = requests.due_s.between(window.start_s, window.end_s, inclusive="left")
@@ -65,9 +74,12 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
             for column, value in cause.columns.items():
                 requests.loc[struck, column] = value
             for key, level in cause.series.items():
-                levels[key][(at_s > window.start_s) & (at_s <= window.end_s + 0.05)] = level
+                until_s = window.end_s + (level / 1000 if key == UNANSWERED else 0.05)
+                levels[key][(at_s > window.start_s) & (at_s <= until_s)] = level
     spent = requests[["lag_ms", "connect_ms", "upload_ms"]].sum(axis=1)
-    requests["wait_ms"] = requests.latency_ms - spent
+    requests["wait_ms"] = np.fmin(requests.ttft_ms, requests.latency_ms) - spent
+    requests.loc[requests.bytes_sent == 0, ["upload_ms", "wait_ms", "receive_ms"]] = np.nan
+    requests.loc[requests.bytes_sent == 0, "error"] = NEVER_CONNECTED
     requests.loc[requests.outcome != "ok", "server_ms"] = np.nan
     requests[[name for name in without if name in requests]] = np.nan
     readings = [

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import fields, replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,21 +13,27 @@ from tailfault.analysis.analyse import analyse
 from tailfault.analysis.diagnosis import tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
-from tailfault.analysis.diagnosis.sentences import explain, remedy
-from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Symptoms
+from tailfault.analysis.diagnosis.sentences import explain
+from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Ending, Harm, Symptoms, Wait
 from tailfault.analysis.diagnosis.watch import SERIES
-from tailfault.analysis.wording import percent
+from tailfault.analysis.wording import duration, percent
 from tailfault.store.model import FaultInfo
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
 from tests.analysis.symptomatic import (
     BLOAT,
+    CORE_TIMERS,
     FAR,
     FLAP,
     HOLE,
     PORT,
+    SERVER_RTT,
+    SERVERS_END,
     SLOW_SERVER,
     SOCKET,
     SPARE_PORT,
+    TIMERS,
+    UNACKED,
+    UNANSWERED,
     Cause,
     symptomatic,
 )
@@ -34,7 +41,7 @@ from tests.analysis.symptomatic import (
 FIVE = {"bloat": BLOAT, "flap": FLAP, "hole": HOLE, "far": FAR, "server": SLOW_SERVER}
 TRUTH = {
     "bloat": "queueing",
-    "flap": "retransmit_timeouts",
+    "flap": "path_down",
     "hole": "black_hole",
     "far": "longer_path",
     "server": "server_backlog",
@@ -67,7 +74,7 @@ def test_each_blamed_fault_gets_its_mechanism_and_place_in_the_order_of_the_attr
     assert [each.fault for each in summary.diagnoses] == [row.fault for row in summary.attribution[:5]]
     assert {each.fault: (each.mechanism, each.also, each.where) for each in summary.diagnoses} == {
         "bloat": ("queueing", (), PORT),
-        "flap": ("retransmit_timeouts", (), PORT),
+        "flap": ("path_down", (), PORT),
         "hole": ("black_hole", (), "router-a"),
         "far": ("longer_path", (), SPARE_PORT),
         "server": ("server_backlog", (), None),
@@ -133,19 +140,23 @@ def test_with_no_evidence_everything_is_unexplained_and_it_says_what_would_settl
     assert summary.slowest == ()
 
 
-def test_with_no_agents_a_queue_is_called_a_longer_path_only_with_a_warning():
+def test_with_no_agents_a_queue_may_be_a_longer_path_and_a_silent_server_is_not_blamed():
     found = diagnosed(symptomatic(FIVE, without=("telemetry", "server_ms")))
 
-    assert mechanisms(found) == TRUTH | {"bloat": "longer_path"}
+    assert mechanisms(found) == TRUTH | {
+        "bloat": "longer_path",
+        "flap": "retransmit_timeouts",
+        "server": "unexplained",
+    }
     assert "No queue was watched, and a standing one would look the same" in found["bloat"].explanation
     assert "Small packets passed" in found["hole"].explanation
-    assert "Lost answers would look the same" in found["server"].explanation
+    assert "an agent on the node that takes the connections" in found["server"].explanation
 
 
 def test_with_only_agents_it_names_what_they_saw():
     found = diagnosed(symptomatic(FIVE, without=(*SOCKET, "server_ms")))
 
-    assert mechanisms(found) == TRUTH | {"far": "unexplained", "server": "unexplained"}
+    assert mechanisms(found) == TRUTH | {"far": "unexplained"}
 
 
 def test_a_kernel_that_counts_no_timeouts_still_shows_them():
@@ -156,23 +167,47 @@ def test_a_silent_slow_server_is_told_from_the_network_but_not_from_the_relays_f
     found = only(SLOW_SERVER, Unary(rate=100, relayed=True), without=("server_ms",))
 
     assert (found.mechanism, found.also) == ("server_backlog", ())
-    assert "beyond the relay" in found.explanation and "Server-Timing" in found.explanation
+    assert "beyond the relay" in found.explanation and found.where is None
 
 
 @pytest.mark.parametrize(
     ("handshake", "mechanism"),
-    [({}, "unexplained"), ({"connect_ms": 32}, "longer_path"), ({"connect_ms": 1}, "server_backlog")],
+    [({}, "unexplained"), ({"connect_ms": 32}, "longer_path"), ({"connect_ms": 1}, "unexplained")],
 )
 def test_a_rise_that_a_held_acknowledgement_could_make_is_settled_only_by_a_handshake(handshake, mechanism):
     cause = Cause(Fault(add_ms=30), phase="server_ms", columns={"rtt_ms": 32} | handshake)
 
+    assert only(cause, without=("server_ms", *SERVERS_END)).mechanism == mechanism
+
+
+@pytest.mark.parametrize(("unanswered_ms", "mechanism"), [(25, "longer_path"), (70, "server_backlog")])
+def test_the_servers_node_tells_40_ms_of_reverse_delay_from_a_slower_server(unanswered_ms, mechanism):
+    cause = Cause(Fault(add_ms=40), "wait_ms", {"rtt_ms": 42}, {UNANSWERED: unanswered_ms})
+
     assert only(cause, without=("server_ms",)).mechanism == mechanism
+
+
+@pytest.mark.parametrize(
+    ("bytes_sent", "without", "mechanism"),
+    [(200, (), "server_backlog"), (200, SERVERS_END, "unexplained"), (50_000, (), "unexplained")],
+)
+def test_a_short_wait_before_the_server_starts_its_clock_is_no_longer_path(bytes_sent, without, mechanism):
+    cause = Cause(Fault(add_ms=30), columns={"rtt_ms": 32, "bytes_sent": bytes_sent}, series={UNANSWERED: 60})
+
+    assert only(cause, without=without).mechanism == mechanism
+
+
+def test_no_round_trip_is_quoted_as_longer_than_the_request_that_made_it():
+    summary = analyse(symptomatic({"it": Cause(Fault(add_ms=280), columns={"rtt_ms": 402})})).summary
+
+    (trip,) = (clue for clue in summary.diagnoses[0].clues if clue.what == "round trip")
+    assert 280 < trip.fault <= summary.attribution[0].fault_ms < 402
 
 
 def test_lost_answers_show_in_the_servers_counters_and_a_floods_resends_are_not_ours():
     def resending(node):
         counters = {(node, "tcp_retransmits"): 50, (node, "tcp_timeouts"): 40}
-        return only(Cause(Fault(add_ms=250), phase="wait_ms", series=counters))
+        return only(Cause(Fault(add_ms=250), phase="wait_ms", series=counters), without=SERVERS_END)
 
     assert resending("core").mechanism == "retransmit_timeouts"
     assert "retransmit timeouts on core rose from none" in resending("core").explanation
@@ -180,9 +215,9 @@ def test_lost_answers_show_in_the_servers_counters_and_a_floods_resends_are_not_
 
 
 def test_a_queue_that_left_the_round_trip_alone_is_not_on_the_path():
-    assert only(replace(SLOW_SERVER, columns={}, series=BLOAT.series), without=("server_ms",)).mechanism == (
-        "server_backlog"
-    )
+    assert only(
+        replace(SLOW_SERVER, columns={}, series=BLOAT.series | SLOW_SERVER.series), without=("server_ms",)
+    ).mechanism == ("server_backlog")
 
 
 @pytest.mark.parametrize("without", [(), ("rtt_ms",)])
@@ -205,21 +240,23 @@ def test_a_lesser_mechanism_is_named_too():
     assert found.parts_ms["queueing"] == pytest.approx(100, rel=0.25)
 
 
-@pytest.mark.parametrize(("status", "mechanism"), [(503, "server_backlog"), (500, "unexplained")])
-def test_quick_failures_are_a_backlog_only_if_the_server_says_so(status, mechanism):
+@pytest.mark.parametrize(
+    ("status", "mechanism"), [(429, "server_refused"), (503, "server_refused"), (500, "unexplained")]
+)
+def test_quick_failures_are_refusals_only_if_the_server_says_so(status, mechanism):
     run = symptomatic({"it": Cause(Fault(failing=0.3))})
     run.requests.loc[run.requests.outcome == "http_error", "status"] = status
 
     assert diagnosed(run)["it"].mechanism == mechanism
 
 
-def test_a_503_while_a_link_is_down_may_be_a_proxys_and_is_no_backlog():
+def test_a_503_while_a_link_is_down_may_be_a_proxys_and_is_no_refusal():
     run = symptomatic({"it": Cause(Fault(failing=0.3), series={(PORT, "link_up"): 0.5})})
     run.requests.loc[run.requests.outcome == "http_error", "status"] = 503
 
     found = diagnosed(run)["it"]
 
-    assert found.mechanism == "unexplained"
+    assert found.mechanism == "path_down"
     assert f"The link at {PORT} was down for about 4" in found.explanation
 
 
@@ -254,7 +291,7 @@ def test_a_nodes_resends_do_not_claim_a_delay_that_every_request_shared():
     assert found.added_ms - found.parts_ms["retransmit_timeouts"] == pytest.approx(60, abs=10)
 
 
-@pytest.mark.parametrize(("cause", "mechanism"), [(BLOAT, "queueing"), (FLAP, "retransmit_timeouts")])
+@pytest.mark.parametrize(("cause", "mechanism"), [(BLOAT, "queueing"), (FLAP, "path_down")])
 def test_a_server_that_times_the_upload_too_is_not_blamed_for_the_network(cause, mechanism):
     found = only(replace(cause, columns=cause.columns | {"server_ms": cause.fault.add_ms}))
 
@@ -265,7 +302,7 @@ def test_a_server_that_times_the_upload_too_is_not_blamed_for_the_network(cause,
 def hidden_by_held_acks(connect_ms, upload_ms=2.0):
     """As a pipeline records 30 ms more: no round trip, the same uploads, and connections that are kept."""
     cause = Cause(Fault(add_ms=30), phase="wait_ms")
-    run = symptomatic({"it": cause}, without=("rtt_ms", "server_ms", "connect_ms"))
+    run = symptomatic({"it": cause}, without=("rtt_ms", "server_ms", "connect_ms", *SERVERS_END))
     run.requests["upload_ms"] = upload_ms
     run.requests.loc[:2, "connect_ms"] = 1.0
     for window in run.manifest.windows:
@@ -295,14 +332,133 @@ def test_a_time_that_fell_far_is_not_said_to_have_barely_moved():
     assert "barely moved" not in explain(seen, account_for(seen))
 
 
-def test_a_streams_gaps_are_explained_by_the_servers_retransmits():
-    counters = {("core", "tcp_retransmits"): 30, ("core", "tcp_timeouts"): 20}
-    stall = Cause(Fault(stall_s=0.4), series=counters)
+CHAT = Stream(rate=4, length_s=3, longest_s=15)
+LONG_WINDOWS = {"window_s": 3.0, "washout_s": 1.0, "warmup_s": 5.0}
 
-    found = only(stall, Stream())
 
-    assert found.mechanism == "retransmit_timeouts" and "gaps between tokens" in found.explanation
-    assert only(stall, Stream(), without=("telemetry",)).mechanism == "unexplained"
+@pytest.mark.parametrize(
+    ("series", "without", "mechanism"),
+    [
+        (CORE_TIMERS | {UNACKED: 400}, (), "path_down"),
+        ({UNACKED: 400}, (), "pauses"),
+        ({SERVER_RTT: 350, UNACKED: 400}, (), "longer_path"),
+        ({}, (), "server_backlog"),
+        (CORE_TIMERS, (), "server_backlog"),
+        ({}, SERVERS_END, "unexplained"),
+    ],
+    ids=["outage", "pause", "delay", "server", "another connection's losses", "unwatched"],
+)
+def test_the_servers_node_says_who_stalled_long_streams(series, without, mechanism):
+    stall = Cause(Fault(stall_s=0.4), series=series)
+
+    assert only(stall, CHAT, without=without, **LONG_WINDOWS).mechanism == mechanism
+
+
+@pytest.mark.parametrize(
+    ("series", "without", "mechanism"),
+    [
+        ({}, (), "server_backlog"),
+        ({(PORT, "queue_ms"): 300, SERVER_RTT: 300}, (), "queueing"),
+        ({}, SERVERS_END, "unexplained"),
+    ],
+)
+def test_slower_tokens_are_the_servers_only_if_its_node_had_nothing_waiting(series, without, mechanism):
+    run = symptomatic({"it": Cause(Fault(pace=2), series=series)}, CHAT, without=without, **LONG_WINDOWS)
+    run.gaps["gap_ms"] = 200.0
+
+    summary = analyse(run).summary
+
+    (row,), (found,) = summary.attribution, summary.diagnoses
+    assert (row.endpoint, found.mechanism) == ("tpot", mechanism)
+    assert f"TPOT rose from {duration(row.control_ms)} to {duration(row.fault_ms)}." in found.explanation
+
+
+def test_streams_that_were_cut_are_the_faults_failures_and_misses_wherever_they_began():
+    cut = Cause(Fault(stall_s=0.001, cuts_streams=True))
+    run = symptomatic({"it": cut}, CHAT, objectives=[slo("api", "ttft", 99, 5000)], **LONG_WINDOWS)
+
+    summary = analyse(run).summary
+
+    (row,), (found,) = summary.attribution, summary.diagnoses
+    assert found.mechanism == "connections_cut"
+    assert found.explanation.startswith(f"{percent(row.fault_failed_share)} of requests failed: they had")
+    assert (found.missed_slo, found.share_of_misses) == ((run.requests.outcome == "stream_cut").sum(), 1)
+    assert {each.condition: each.failed > 0 for each in summary.slowest} == {"control": False, "it": True}
+
+
+NEVER_CONNECTING = {"connect_ms": 1000, "bytes_sent": 0, "rtt_ms": math.nan}
+
+
+@pytest.mark.parametrize(
+    ("columns", "series", "mechanism"),
+    [
+        ({}, {}, "path_down"),
+        ({}, {(PORT, "link_up"): 0}, "path_down"),
+        ({}, {("core", "listen_overflows"): 100}, "server_backlog"),
+        ({"rtt_ms": 2}, {}, "unexplained"),
+    ],
+    ids=["partition", "link down", "full accept queue", "stalled in TLS"],
+)
+def test_requests_that_never_connect_met_an_outage_unless_the_server_dropped_them(columns, series, mechanism):
+    cause = Cause(Fault(add_ms=2000), columns=NEVER_CONNECTING | columns, series=series)
+
+    assert only(cause, without=("server_ms",)).mechanism == mechanism
+
+
+@pytest.mark.parametrize(
+    ("series", "without", "mechanism"),
+    [
+        (CORE_TIMERS, (), "black_hole"),
+        ({UNANSWERED: 1000}, (), "server_backlog"),
+        (CORE_TIMERS, ("telemetry",), "unexplained"),
+    ],
+)
+def test_small_requests_that_arrive_and_get_no_answer_met_a_black_hole_if_the_server_resent(
+    series, without, mechanism
+):
+    cause = Cause(Fault(add_ms=2000), "wait_ms", {"bytes_sent": 200, "connect_ms": 1}, series)
+
+    assert only(cause, without=without).mechanism == mechanism
+
+
+@pytest.mark.parametrize(("without", "mechanism"), [((), "pauses"), (SERVERS_END, "unexplained")])
+def test_answers_that_the_network_held_back_are_not_the_servers_backlog(without, mechanism):
+    cause = Cause(Fault(add_ms=150, share=0.3), "wait_ms", series={UNACKED: 150})
+
+    assert only(cause, without=("server_ms", *without)).mechanism == mechanism
+
+
+@pytest.mark.parametrize(
+    ("queue", "mechanism"),
+    [
+        ({(PORT, "link_use"): 0.95}, "queue_overflow"),
+        ({(PORT, "queue_ms"): 3}, "queue_overflow"),
+        ({}, "retransmit_timeouts"),
+    ],
+    ids=["flood", "microburst", "damaged frames"],
+)
+def test_drops_are_an_overflow_where_the_queue_was_seen_to_fill(queue, mechanism):
+    series = CORE_TIMERS | {(PORT, "drops"): 500} | queue
+
+    found = only(Cause(Fault(add_ms=250, share=0.2), "wait_ms", series=series))
+
+    assert (found.mechanism, found.where) == (mechanism, PORT)
+
+
+def test_a_cut_that_moves_traffic_is_an_outage_and_every_reading_names_its_node():
+    found = only(Cause(Fault(add_ms=300, share=0.1), columns=TIMERS, series=FAR.series))
+
+    assert found.mechanism == "path_down" and f"Traffic moved to {SPARE_PORT}" in found.explanation
+    assert {clue.what: clue.where for clue in found.clues}["TCP retransmits"] == "core"
+
+
+@pytest.mark.parametrize(
+    ("series", "without"), [({UNANSWERED: 900}, ()), ({("llama", "server_waiting"): 6}, SERVERS_END)]
+)
+def test_a_backlog_that_the_servers_own_time_leaves_out_is_still_the_servers(series, without):
+    found = only(Cause(Fault(add_ms=800), "wait_ms", series=series), without=without)
+
+    assert found.mechanism == "server_backlog" and "may leave out its queue" in found.explanation
 
 
 @pytest.mark.parametrize(("lingers_s", "recovery_s"), [(0, 0), (0.25, 0.25), (0.5, None)])
@@ -371,8 +527,13 @@ _SYMPTOMS = st.builds(
     Symptoms,
     **{each.name: _CHANGES for each in fields(Symptoms) if each.type is Change},
     series=st.dictionaries(st.sampled_from(SERIES), _CHANGES),
-    large_alone_stall=st.booleans(),
-    rtt_of=st.sampled_from(["sockets", "uploads", "handshakes"]),
+    wait=st.sampled_from(get_args(Wait)),
+    harm=st.builds(Harm, st.just("ttft"), st.just("p99 TTFT"), _CHANGES, _CHANGES),
+    endings=st.dictionaries(st.sampled_from(get_args(Ending)), _CHANGES),
+    large_alone_stall=st.sampled_from([None, "requests", "answers"]),
+    one_packet=st.booleans(),
+    all_stalled=st.booleans(),
+    rtt_of=st.sampled_from(["sockets", "uploads", "handshakes", "server"]),
 )
 
 
@@ -386,7 +547,6 @@ def test_any_evidence_gives_words_without_a_hole_and_never_more_time_than_was_ad
     assert not {"nan", "None", "inf"} & set(
         explain(seen, account).replace(".", " ").replace(":", " ").split()
     )
-    assert remedy(seen, account)
     assert all(clue.moved for clue in clues(seen, account) if clue.supports)
 
 

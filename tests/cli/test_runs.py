@@ -49,7 +49,8 @@ def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault,
         )
     why = {(each["workload"], each["fault"]): each["mechanism"] for each in summary["diagnoses"]}
     assert (why["cameras", "bloat"], why["cameras", "black-hole"]) == ("queueing", "black_hole")
-    assert why["cameras", "flap"] == "retransmit_timeouts"
+    assert why["cameras", "flap"] == why["cameras", "fibre-cut"] == "path_down"
+    assert why["cameras", "flood"] == "queue_overflow"
     assert "8 tokens" in tailfault.output and "simulated" in summary["headline"]
     assert ElementTree.parse(tailfault.out / "junit.xml").findall(".//failure")
     assert not tailfault.processes()

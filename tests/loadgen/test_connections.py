@@ -98,6 +98,16 @@ def test_an_idle_close_that_crosses_a_request_is_no_failure(serve, generator_on)
     assert len(server.calls) == 4
 
 
+def test_a_request_that_asks_for_a_close_is_its_connections_last_though_the_answer_is_silent(
+    serve, generator
+):
+    server = serve(Call.reply)
+
+    run(generator, [job("probe", 0.4, url=server.url, rate="10/s", headers={"Connection": "Close"})])
+
+    assert len({call.peer_port for call in server.calls}) == len(server.calls) == 4
+
+
 def test_the_most_recently_used_connection_is_preferred(serve, generator):
     def slow_at_first(call):
         time.sleep(0.45 if len(server.calls) <= 4 else 0)

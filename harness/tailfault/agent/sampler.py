@@ -19,9 +19,6 @@ from tailfault.agent.stack_counters import stack_readings
 NODE, MACHINE = "", "machine"
 """The places that are not ports. A machine's CPU is shared by all the namespaces on it."""
 
-SERVING = "serving"
-"""With a workload's name after it, the place that is this node's end of that workload's connections."""
-
 Reading = tuple[str, str, float]
 """A place, a series and a value."""
 
@@ -94,9 +91,7 @@ class Sampler:
         now, used_s = time.monotonic(), time.thread_time()
         if now < self._sockets_due:
             return []
-        readings = [
-            (f"{SERVING} {name}", series, value) for name, series, value in self._sockets.readings(now)
-        ]
+        readings = self._sockets.readings(now)
         self._sockets_due = now + (time.thread_time() - used_s) / (_CPU_SHARE / 2)
         return readings
 

@@ -7,7 +7,17 @@ from pydantic import Field
 from tailfault.analysis.result import Result
 
 Mechanism = Literal[
-    "queueing", "retransmit_timeouts", "black_hole", "longer_path", "server_backlog", "unexplained"
+    "queueing",
+    "queue_overflow",
+    "retransmit_timeouts",
+    "path_down",
+    "black_hole",
+    "longer_path",
+    "pauses",
+    "connections_cut",
+    "server_backlog",
+    "server_refused",
+    "unexplained",
 ]
 
 
@@ -42,6 +52,7 @@ class Clue(Result):
 
     what: str
     where: str | None
+    """The port, node or server that it was read at; None for what the requests themselves recorded."""
     unit: str
     control: float | None
     fault: float | None
@@ -70,7 +81,7 @@ class Diagnosis(Result):
     share_of_misses: float | None
     """Of all the workload's requests that missed it."""
     added_ms: float | None = None
-    """What the fault added around the blamed percentile. A failure counts for as long as it took."""
+    """What the fault added to the waits that were examined. A failure counts for as long as it took."""
     parts_ms: dict[Mechanism, float] = Field(default_factory=dict)
     """How much of that each mechanism accounts for, the largest first. The rest is unexplained."""
 

@@ -11,7 +11,7 @@ from tailfault.experiments import binding
 from tailfault.nodes.child import Message
 from tailfault.nodes.topology import Topology
 from tailfault.records import LAG_SERIES, Sample
-from tailfault.series import THIS_MACHINE
+from tailfault.series import SERVING, THIS_MACHINE
 
 _MOST_UNNAMED_INTERFACES = 4
 
@@ -45,9 +45,13 @@ def ports_at(
 def served_at(
     node: str, workloads: Mapping[str, Selector], nodes: Mapping[str, binding.Interfaces]
 ) -> dict[str, Message]:
-    """The workloads that connect to an address of this node."""
+    """The workloads that connect to an address of this node, each by the place that its readings get."""
     held = {*binding.addresses(nodes[node]), "127.0.0.1", "::1"}
-    return {name: asdict(selector) for name, selector in workloads.items() if selector.address in held}
+    return {
+        f"{SERVING} {name}": asdict(selector)
+        for name, selector in workloads.items()
+        if selector.address in held
+    }
 
 
 def samples_in(message: Message, node: str, zero: float) -> list[Sample]:

@@ -37,9 +37,12 @@ class Harm:
 
     @property
     def gist(self) -> str:
-        """The explanation's sentence on where the time was spent, or else its first."""
-        sentences = re.split(r"(?<=\.) (?=[A-Z\d])", self.diagnosis.explanation) if self.diagnosis else [""]
-        return next((sentence for sentence in sentences if " was spent " in sentence), sentences[0])
+        """The explanation's sentence on the time that its mechanism took, or else its first."""
+        if self.diagnosis is None:
+            return ""
+        sentences = re.split(r"(?<=\.) (?=[A-Z\d])", self.diagnosis.explanation)
+        spent = [sentence for sentence in sentences if " was spent " in sentence]
+        return spent[0] if spent and self.diagnosis.mechanism in self.diagnosis.parts_ms else sentences[0]
 
     @property
     def recovery(self) -> str:

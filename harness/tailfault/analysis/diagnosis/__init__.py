@@ -1,28 +1,31 @@
 """Why each blamed fault hurt.
 
 Only this file knows which fault is meant. It turns each into spans of time with it and without, and all that
-measures (`examination`, with `tails`, `sockets` and `watch`), decides (`account`) and words (`sentences`,
-`clues`) sees only those.
+measures (`examination`, with `tails`, `sockets`, `stalls`, `endings` and `watch`), decides (`account`) and
+words (`sentences`, `clues`) sees only those.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from tailfault.analysis.arrays import Span, cuts
+from tailfault.analysis.arrays import Span
 from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.account import account_for
-from tailfault.analysis.diagnosis.aftermath import misses, recovery_s
+from tailfault.analysis.diagnosis.aftermath import Misses, recovery_s
 from tailfault.analysis.diagnosis.clues import clues, place
 from tailfault.analysis.diagnosis.examination import examine
-from tailfault.analysis.diagnosis.sentences import explain, remedy
+from tailfault.analysis.diagnosis.sentences import REMEDIES, explain
 from tailfault.analysis.diagnosis.slowest import slowest_requests
+from tailfault.analysis.diagnosis.symptoms import Change, Harm, Wait
 from tailfault.analysis.diagnosis.tails import Question
 from tailfault.analysis.diagnosis.watch import SERIES, Watch
 from tailfault.analysis.explanations import Diagnosis
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.readings import readings_of
+from tailfault.analysis.result import Endpoint
 from tailfault.analysis.results import Attribution
 from tailfault.analysis.subject import Subject
+from tailfault.analysis.wording import typical
 from tailfault.store.run import Run
 
 __all__ = ["diagnose", "slowest_requests"]
@@ -50,47 +53,53 @@ def diagnose(
 def _of_workload(
     subject: Subject, rows: Sequence[Attribution], watch: Watch, history: History
 ) -> Iterator[Diagnosis]:
-    traffic = subject.traffic
-    questions = [_question(row, subject, history) for row in rows]
-    missed = misses(traffic, [each for each in history.manifest.objectives if each.workload == subject.name])
-
-    def missed_in(spans: Sequence[Span]) -> int | None:
-        if missed is None:
-            return None
-        return sum(int(np.count_nonzero(missed[cut])) for cut in cuts(traffic.due_s, spans))
-
-    all_missed = missed_in([Span(history.manifest.warmup_s, history.horizon_s)])
+    ledger = subject.ledger
+    questions = [_question(row, ledger, history) for row in rows]
+    misses = Misses.of(ledger, history)
     opening = Span(0, min((window.start_s for window in history.harmful_windows), default=0))
-    symptoms = examine(traffic, subject.ledger, watch, questions, opening)
+    symptoms = examine(ledger, watch.of_workload(subject.name), questions, opening)
     for row, question, seen in zip(rows, questions, symptoms, strict=True):
         account = account_for(seen)
-        own_missed = missed_in(subject.ledger.wait.charges.of(row.fault))
+        missed = misses.under(row.fault) if misses else None
         yield Diagnosis(
             workload=row.workload,
             fault=row.fault,
             mechanism=account.mechanism,
             also=account.also,
             explanation=explain(seen, account) + _OVERLAPPED * _overlapped(row.fault, history),
-            where=place(seen, account.mechanism),
+            where=place(seen, account),
             clues=tuple(clues(seen, account)),
-            remedy=remedy(seen, account),
-            recovery_s=_recovery_s(row, question, seen.wait, subject, history),
-            missed_slo=own_missed,
-            share_of_misses=own_missed / all_missed if own_missed is not None and all_missed else None,
+            remedy=REMEDIES[account.mechanism],
+            recovery_s=_recovery_s(row, question, seen.wait, ledger, history),
+            missed_slo=missed,
+            share_of_misses=missed / misses.total if misses and misses.total and missed is not None else None,
             added_ms=account.added_ms if seen.time.known else None,
             parts_ms=dict(account.parts_ms),
         )
 
 
-def _question(row: Attribution, subject: Subject, history: History) -> Question:
-    ledger, windows = subject.ledger, history.confirmed_windows(row.fault)
-    charges = ledger.failures.charges if row.endpoint == "failed" else ledger.observe(row.endpoint).charges
-    quiet = charges.of(row.baseline)
-    if history.manifest.mode == "switchback" or row.endpoint == "failed":
-        return Question(row.endpoint, row.percentile, quiet, charges.of_windows(windows))
-    # A timeline's fault may be on for a moment of a long window.
-    spans = [charges.reaching(window, history.really_on(window)) for window in windows]
-    return Question(row.endpoint, row.percentile, quiet, spans, by_sub_windows=True)
+def _question(row: Attribution, ledger: Ledger, history: History) -> Question:
+    windows, is_timeline = history.confirmed_windows(row.fault), history.manifest.mode != "switchback"
+    spans: dict[Endpoint, tuple[Sequence[Span], Sequence[Span]]] = {
+        "failed": (ledger.failures.charges.of(row.baseline), ledger.failures.charges.of(row.fault))
+    }
+    for each in ledger.timed:
+        under = each.charges.of_windows(windows)
+        if is_timeline and row.endpoint != "failed":
+            # A timeline's fault may be on for a moment of a long window.
+            under = [each.charges.reaching(window, history.really_on(window)) for window in windows]
+        spans[each.endpoint] = each.charges.of(row.baseline), under
+    harm = Harm(
+        row.endpoint,
+        typical(row.endpoint, row.percentile, row.worst_request),
+        _change(row.control_ms, row.fault_ms),
+        _change(row.control_failed_share, row.fault_failed_share),
+    )
+    return Question(row.endpoint, row.percentile, spans, harm, is_timeline and row.endpoint != "failed")
+
+
+def _change(*figures: float | None) -> Change:
+    return Change.of([math.nan if each is None else each for each in figures])
 
 
 def _overlapped(condition: str, history: History) -> bool:
@@ -107,13 +116,13 @@ def _overlapped(condition: str, history: History) -> bool:
 
 
 def _recovery_s(
-    row: Attribution, question: Question, wait: str, subject: Subject, history: History
+    row: Attribution, question: Question, wait: Wait, ledger: Ledger, history: History
 ) -> float | None:
     if history.manifest.mode != "switchback":
         return row.recovery_s
-    signal = subject.ledger.observe(wait)
+    signal = ledger.observe(wait)
     afterwards = [
         Span(history.really_on(window).end_s, min(window.washout_end_s, history.horizon_s))
         for window in history.confirmed_windows(row.fault)
     ]
-    return recovery_s(signal, row.percentile or 99.0, question.control, afterwards)
+    return recovery_s(signal, row.percentile or 99.0, question.spans[wait][0], afterwards)

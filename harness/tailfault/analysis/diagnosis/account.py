@@ -1,20 +1,37 @@
-"""Shares out the time that a fault added among the mechanisms, each only as far as its evidence goes."""
+"""Shares out the time that a fault added among the mechanisms, each only as far as its evidence goes.
 
+Nothing is blamed for being the last one left: what no evidence claims stays unexplained.
+"""
+
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-from tailfault.analysis.diagnosis.symptoms import Symptoms
+from tailfault.analysis.diagnosis.symptoms import (
+    HELD_ACK_MS,
+    MOST_ROUND_TRIPS,
+    MOSTLY,
+    SELDOM,
+    SHORTEST_TIMER_MS,
+    Ending,
+    Symptoms,
+)
 from tailfault.analysis.explanations import Mechanism
 
-SHORTEST_TIMER_MS = 180
-"""A little under the least that Linux waits before it resends."""
-HELD_ACK_MS = 44
-"""How long a server may hold back an acknowledgement for its answer to carry, and one tick more."""
 LESSER_SHARE = 0.15
+LOSSES: tuple[Mechanism, ...] = ("path_down", "black_hole", "queue_overflow", "retransmit_timeouts")
 _LEADING_SHARE = 0.4
-MOST_ROUND_TRIPS = 4
-"""Of one call: a handshake, TLS, and an upload that starts slowly."""
 _NOISE_MS = 1.0
+_GROSS_FAILURES = 0.05
+"""So many outrank a time that the fault was blamed for."""
+_ABRUPT: dict[Ending, Mechanism] = {
+    "refused": "server_refused",
+    "unreachable": "path_down",
+    "cut": "connections_cut",
+}
+
+ServerEvidence = Literal["accept_queue", "unanswered", "unwritten", "queue"]
 
 
 @dataclass(frozen=True)
@@ -23,9 +40,10 @@ class Account:
     parts_ms: Mapping[Mechanism, float]
     """Largest first. With `own_lag_ms`, they add up to no more than `added_ms`."""
     own_lag_ms: float = 0
-    refusals: bool = False
-    """Most of the harm was requests that the server turned away."""
-    server_by_exclusion: bool = False
+    of_failures: Mechanism | None = None
+    """Why requests failed at once, if that was most of the harm."""
+    server_shown_by: ServerEvidence | None = None
+    """Beyond its own account of its time."""
     server_awaited_upload: bool = False
     """The server's own time rose because its clock ran while the network held up the request."""
     path_or_server: bool = False
@@ -33,10 +51,8 @@ class Account:
 
     @property
     def mechanism(self) -> Mechanism:
-        if self.refusals:
-            return "server_backlog"
         leading = (name for name, ms in self.parts_ms.items() if ms >= _LEADING_SHARE * self.added_ms)
-        return next(leading, "unexplained")
+        return self.of_failures or next(leading, "unexplained")
 
     @property
     def also(self) -> tuple[Mechanism, ...]:
@@ -44,78 +60,66 @@ class Account:
         return tuple(name for name in shown if name != self.mechanism)
 
 
-class _Purse:
+class _Remainder:
+    """The added time that no mechanism has claimed yet."""
+
     def __init__(self, ms: float) -> None:
-        self.left_ms = ms
+        self.ms = ms
         self.parts_ms: dict[Mechanism, float] = {}
 
-    def pay(self, mechanism: Mechanism, ms: float) -> None:
-        if (ms := min(ms, self.left_ms)) > 0:
+    def give(self, mechanism: Mechanism, ms: float) -> None:
+        if (ms := min(ms, self.ms)) > 0:
             self.parts_ms[mechanism] = self.parts_ms.get(mechanism, 0) + ms
-            self.left_ms -= ms
+            self.ms -= ms
 
 
 def account_for(seen: Symptoms) -> Account:
-    """What was measured outright is paid first, and what is inferred comes out of the rest."""
+    """What was measured outright is given first, and what is inferred comes out of the rest."""
     added_ms = seen.time.gain
     own_lag_ms = min(seen.send_lag.gain, added_ms)
-    purse = _Purse(added_ms - own_lag_ms)
+    left = _Remainder(added_ms - own_lag_ms)
     queue_ms = _queue_ms(seen)
-    server_ms = _server_ms(seen, queue_ms)
-    purse.pay("server_backlog", server_ms)
+    told_ms = _told_ms(seen, queue_ms)
+    left.give("server_backlog", told_ms)
+    held_ms, shown_by = _held_by_the_server(seen, told_ms)
+    left.give("server_backlog", held_ms)
 
     doubtful_ms = 0 if queue_ms else _doubtful_rtt_ms(seen)
-    path_ms = _path_ms(seen, queue_ms, doubtful_ms)
-    purse.pay("queueing", queue_ms)
-    purse.pay("longer_path", path_ms)
+    path_ms = _path_ms(seen, queue_ms, doubtful_ms, told_ms + held_ms)
+    left.give("queueing", queue_ms)
+    left.give("longer_path", path_ms)
+    _give_to_loss_and_trips(seen, left, queue_ms, path_ms)
 
-    loss: Mechanism = "black_hole" if _loses_only_large_packets(seen, queue_ms) else "retransmit_timeouts"
-    purse.pay(loss, purse.left_ms * min(1, 2 * seen.timed_out.gain))
-    purse.pay(loss, seen.probe_wait.gain)
-    if purse.left_ms >= SHORTEST_TIMER_MS / 2 and nodes_timed_out(seen):
-        purse.pay(loss, _beyond_the_fastest_ms(seen, purse))
-    if trip_ms := queue_ms + path_ms:
-        more_ms = min(purse.left_ms, _further_trips_ms(seen, trip_ms))
-        purse.pay("queueing", more_ms * queue_ms / trip_ms)
-        purse.pay("longer_path", more_ms * path_ms / trip_ms)
-    # A round trip that grows suddenly brings needless resends too, and those cost next to nothing.
-    if purse.left_ms >= SHORTEST_TIMER_MS / 2 or seen["drops"].leapt(1):
-        if seen.resent.known:
-            purse.pay(loss, purse.left_ms * min(1, 2 * seen.resent.gain))
-        elif nodes_resent(seen):
-            purse.pay(loss, _beyond_the_fastest_ms(seen, purse))
-
-    by_exclusion = _only_the_server_is_left(seen, purse.left_ms, doubtful_ms)
-    if by_exclusion:
-        purse.pay("server_backlog", purse.left_ms)
+    if left.ms >= LESSER_SHARE * added_ms and left.ms > 0:
+        if _paused(seen, left.ms):
+            left.give("pauses", left.ms)
+        elif evidence := _evidence_of_the_server(seen, left.ms, doubtful_ms):
+            shown_by = shown_by or evidence
+            left.give("server_backlog", left.ms)
     return Account(
         added_ms=added_ms,
-        parts_ms=dict(sorted(purse.parts_ms.items(), key=lambda part: -part[1])),
+        parts_ms=dict(sorted(left.parts_ms.items(), key=lambda part: -part[1])),
         own_lag_ms=own_lag_ms,
-        refusals=_mostly_refusals(seen),
-        server_by_exclusion=by_exclusion,
-        server_awaited_upload=server_ms < seen.server.gain,
-        path_or_server=doubtful_ms > 0 and not by_exclusion,
+        of_failures=_of_failures(seen, left.parts_ms),
+        server_shown_by=shown_by,
+        server_awaited_upload=told_ms < seen.server.gain,
+        path_or_server=doubtful_ms > 0 and "server_backlog" not in left.parts_ms,
     )
 
 
-def nodes_timed_out(seen: Symptoms) -> bool:
-    """Often enough to have struck the tail. A lost answer shows nowhere else."""
-    return seen["tcp_timeouts"].leapt(seen.tail_per_s / 4)
+def _of_failures(seen: Symptoms, parts_ms: Mapping[Mechanism, float]) -> Mechanism | None:
+    """A proxy answers 503 or hangs up too, when the network cuts it off from the server."""
+    ending = max(_ABRUPT, key=lambda each: seen.ended(each).gain)
+    abrupt = sum(seen.ended(each).gain for each in _ABRUPT)
+    if not abrupt > max(seen.harm.failed.gain / 2, _GROSS_FAILURES if seen.harm.ms.gain else 0):
+        return None
+    if seen.link_went_down:
+        return "path_down"
+    after_loss = sum(parts_ms.get(each, 0) for each in LOSSES) > _LEADING_SHARE * seen.time.gain
+    return None if after_loss or seen["too_big"].leapt() else _ABRUPT[ending]
 
 
-def nodes_resent(seen: Symptoms) -> bool:
-    return seen["tcp_retransmits"].leapt(seen.tail_per_s / 4)
-
-
-def _mostly_refusals(seen: Symptoms) -> bool:
-    """A proxy answers 503 too, when the network cuts it off from the server."""
-    if seen.link_went_down or seen["too_big"].leapt():
-        return False
-    return seen.refused.gain > max(seen.failed.gain / 2, 0.01 if seen.time.gain > _NOISE_MS else 0)
-
-
-def _server_ms(seen: Symptoms, queue_ms: float) -> float:
+def _told_ms(seen: Symptoms, queue_ms: float) -> float:
     """Many servers start their clock at the request's head, and so count a slow upload as their own time."""
     after_upload_ms = max(0, seen.time.gain - seen.transfer.gain)
     lost = seen.timed_out.gain > 0.25 or seen.probe_wait.gain > seen.time.gain / 4
@@ -124,10 +128,33 @@ def _server_ms(seen: Symptoms, queue_ms: float) -> float:
     return after_upload_ms if held_up and overlaps and seen.transfer.known else seen.server.gain
 
 
-def _beyond_the_fastest_ms(seen: Symptoms, purse: _Purse) -> float:
-    """What a node's counters may claim: a delay that all requests share, shorter than a timer, is no loss."""
-    shared_ms = seen.fastest_nearby.gain if seen.fastest_nearby.gain < SHORTEST_TIMER_MS else 0
-    return purse.left_ms - max(0, shared_ms - sum(purse.parts_ms.values()))
+def _held_by_the_server(seen: Symptoms, told_ms: float) -> tuple[float, ServerEvidence | None]:
+    """By its node's word. A request that is still arriving is unanswered too, so transfer is left out."""
+    if seen["listen_overflows"].leapt(seen.tail_per_s / 4):
+        return seen.time.gain, "accept_queue"
+    arriving_ms = _sure_transfer_ms(seen) if seen.one_packet else seen.transfer.gain
+    if arriving_ms > LESSER_SHARE * seen.time.gain:
+        arriving_ms += HELD_ACK_MS * seen.stages
+    untold_ms = seen.time.gain - arriving_ms - told_ms
+    lost = seen.resent.gain > 0.25 or (not seen.transfer.known and seen.nodes_resent)
+    if seen.unanswered.fault >= MOSTLY and untold_ms > LESSER_SHARE * seen.time.gain and not lost:
+        return untold_ms, "unanswered"
+    return 0, None
+
+
+def _sure_transfer_ms(seen: Symptoms) -> float:
+    """An upload whose ACK came with the answer is taken to end where the server's own time begins.
+
+    So it takes in any short wait before the server starts its clock.
+    """
+    return max(0, seen.transfer.gain - HELD_ACK_MS * seen.stages * seen.server.known)
+
+
+def _not_held_by_the_server(seen: Symptoms) -> bool:
+    """Its node shows ordinary waits, which it can't where the server writes early, and did not show these."""
+    awaiting_it = seen.after_first_byte.gain < seen.time.gain / 2 and seen.stages == 1
+    shows = seen.unanswered.control >= MOSTLY or (math.isnan(seen.unanswered.control) and seen.server.known)
+    return awaiting_it and shows and seen.unanswered.fault <= SELDOM
 
 
 def _queue_ms(seen: Symptoms) -> float:
@@ -139,53 +166,104 @@ def _queue_ms(seen: Symptoms) -> float:
 
 def _doubtful_rtt_ms(seen: Symptoms) -> float:
     """The round trip's rise, if it may be the server's, whose answer carries the acknowledgement."""
-    if seen.server.known or seen.rtt_of != "sockets" or seen.rtt.gain < _NOISE_MS:
+    by_acks = seen.rtt_of == "sockets" or (seen.rtt_of == "uploads" and seen.server.known)
+    if not by_acks or not _NOISE_MS <= seen.rtt.gain <= HELD_ACK_MS:
         return 0
     # A handshake is answered at once, so it is a clean round trip.
-    if seen.handshake.fault - seen.rtt.control > seen.rtt.gain / 2 or seen.transfer.gain > seen.time.gain / 2:
-        return 0
-    return seen.rtt.gain if seen.rtt.gain <= HELD_ACK_MS else 0
+    by_handshakes = seen.handshake.fault - seen.rtt.control > seen.rtt.gain / 2
+    by_its_node = _not_held_by_the_server(seen) or _held_by_the_network(seen)
+    return (
+        0 if by_handshakes or by_its_node or _sure_transfer_ms(seen) > seen.time.gain / 3 else seen.rtt.gain
+    )
 
 
-def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float) -> float:
+def _held_by_the_network(seen: Symptoms) -> bool:
+    """After a slow server, an answer whose ACK the client holds back looks old too."""
+    return seen.undelivered.fault >= MOSTLY and not seen.unanswered.fault > SELDOM
+
+
+def _path_ms(seen: Symptoms, queue_ms: float, doubtful_ms: float, server_ms: float) -> float:
     """A longer path slows every request, the fastest too."""
     rise_ms = seen.rtt.gain - doubtful_ms
     if seen.rtt_of != "uploads" and seen.rtt.gain <= HELD_ACK_MS:
-        rise_ms -= seen.server.gain
+        rise_ms -= server_ms
     if rise_ms < _NOISE_MS or queue_ms > rise_ms / 2:
         return 0
-    return 0 if seen.fastest_nearby.rise < rise_ms / 2 else rise_ms - queue_ms
+    # Pauses raise a smoothed round trip by far less than their length.
+    whole_gap = seen.wait == "max_gap" and rise_ms > MOSTLY * seen.time.gain
+    return 0 if seen.fastest_nearby.rise < rise_ms / 2 and not whole_gap else rise_ms - queue_ms
+
+
+def _give_to_loss_and_trips(seen: Symptoms, left: _Remainder, queue_ms: float, path_ms: float) -> None:
+    loss = _kind_of_loss(seen, queue_ms)
+    # A timer's length is spread over many tokens in a TPOT.
+    least_ms = 0 if seen.wait == "tpot" else SHORTEST_TIMER_MS / 2
+
+    def give_to_resends() -> None:
+        if seen.resent.gain:
+            left.give(loss, left.ms * min(1, 2 * seen.resent.gain))
+        elif seen.nodes_resent:
+            left.give(loss, _beyond_the_fastest_ms(seen, left))
+
+    left.give(loss, left.ms * min(1, 2 * seen.timed_out.gain))
+    left.give(loss, seen.probe_wait.gain)
+    if left.ms >= least_ms and (seen.nodes_timed_out or (seen.link_went_down and seen.all_stalled)):
+        left.give(loss, _beyond_the_fastest_ms(seen, left))
+    if loss == "queue_overflow" and left.ms > (MOST_ROUND_TRIPS - 1) * queue_ms:
+        give_to_resends()
+    if trip_ms := queue_ms + path_ms:
+        more_ms = min(left.ms, _further_trips_ms(seen, trip_ms))
+        left.give("queueing", more_ms * queue_ms / trip_ms)
+        left.give("longer_path", more_ms * path_ms / trip_ms)
+    # A round trip that grows suddenly brings needless resends too, and those cost next to nothing.
+    if left.ms >= least_ms or seen["drops"].leapt(1) or (seen.wait == "max_gap" and not trip_ms):
+        give_to_resends()
+
+
+def _kind_of_loss(seen: Symptoms, queue_ms: float) -> Mechanism:
+    if seen["too_big"].leapt(seen.tail_per_s):
+        return "black_hole"
+    if seen.link_went_down or seen.detour.known:
+        return "path_down"
+    if seen.overflow.known:
+        return "queue_overflow"
+    if seen.large_alone_stall and not queue_ms:
+        return "black_hole"
+    return "path_down" if seen.all_stalled and not queue_ms else "retransmit_timeouts"
+
+
+def _beyond_the_fastest_ms(seen: Symptoms, left: _Remainder) -> float:
+    """What a node's counters may claim: a delay that all requests share, shorter than a timer, is no loss."""
+    shared_ms = seen.fastest_nearby.gain if seen.fastest_nearby.gain < SHORTEST_TIMER_MS else 0
+    return left.ms - max(0, shared_ms - sum(left.parts_ms.values()))
 
 
 def _further_trips_ms(seen: Symptoms, trip_ms: float) -> float:
     most_ms = (MOST_ROUND_TRIPS * seen.stages - 1) * trip_ms
-    if seen.server.known or not seen.transfer.known:
+    if seen.server.known or not seen.transfer.known or _not_held_by_the_server(seen):
         return most_ms
     # With no word from the server, time spent waiting for its answer is not the network's to claim.
     held_ms = min(HELD_ACK_MS * seen.stages, max(0, seen.fastest_nearby.gain - seen.transfer.gain))
     return min(most_ms, seen.transfer.gain + held_ms - trip_ms)
 
 
-def _loses_only_large_packets(seen: Symptoms, queue_ms: float) -> bool:
-    congested = queue_ms > 0 or seen.queue_overflowed
-    if seen["too_big"].leapt(seen.tail_per_s):
+def _paused(seen: Symptoms, left_ms: float) -> bool:
+    """The network held some packets back and lost none, while others passed as fast as ever."""
+    if seen.fastest_nearby.gain > seen.time.gain / 2 or seen.timed_out.gain > 0.25 or seen.nodes_timed_out:
+        return False
+    if _held_by_the_network(seen) or _not_held_by_the_server(seen):
         return True
-    return seen.large_alone_stall and not congested and not seen.link_went_down
+    on_the_way_ms = _sure_transfer_ms(seen) - seen.after_first_byte.gain * (seen.wait == "latency")
+    return seen.one_packet and seen.rtt.gain > _NOISE_MS and on_the_way_ms > left_ms / 2
 
 
-def _only_the_server_is_left(seen: Symptoms, left_ms: float, doubtful_ms: float) -> bool:
-    """It takes evidence that the network stood still: a round trip that was measured, and no resends."""
-    if seen.server.known or left_ms < LESSER_SHARE * seen.time.gain or left_ms <= 0:
-        return False
-    if seen.resent.gain > 0.25 or nodes_resent(seen) or seen.transfer.gain > left_ms / 2:
-        return False
-    if seen["server_waiting"].leapt(1) and not seen.rtt.gain - doubtful_ms > left_ms / 4:
-        return True
-    resends_seen = seen.resent.known or seen["tcp_retransmits"].known
-    moved_ms = seen.rtt.gain - doubtful_ms
-    clear_of_doubt = (
-        left_ms > max(2 * doubtful_ms, HELD_ACK_MS * seen.stages)
-        or seen.handshake.fault < left_ms / 4
-        or (seen.rtt_of == "sockets" and seen.rtt.gain < left_ms / 20)
-    )
-    return seen.rtt.known and resends_seen and moved_ms < left_ms / 4 and clear_of_doubt
+def _evidence_of_the_server(seen: Symptoms, left_ms: float, doubtful_ms: float) -> ServerEvidence | None:
+    """A network fault can fill a server's queue too, so these count only while the network stood still."""
+    if seen.resent.gain > 0.25 or seen.nodes_resent or seen.link_went_down:
+        return None
+    if seen.rtt.gain - doubtful_ms > max(left_ms / 4, _NOISE_MS) or seen.undelivered.fault > SELDOM:
+        return None
+    begun = seen.in_mid_stream or seen.after_first_byte.gain > left_ms / 2
+    if begun and seen.undelivered.fault <= SELDOM:
+        return "unwritten"
+    return "queue" if seen["server_waiting"].leapt(1) and seen.transfer.gain <= left_ms / 2 else None

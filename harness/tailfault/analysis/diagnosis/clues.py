@@ -1,29 +1,37 @@
 """The numbers behind a diagnosis as a table, and the place that they point to."""
 
-from tailfault.analysis.diagnosis.account import Account
-from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
+from tailfault.analysis.diagnosis.account import LOSSES, Account
+from tailfault.analysis.diagnosis.sentences import ENDINGS
+from tailfault.analysis.diagnosis.symptoms import Change, Ending, Symptoms
 from tailfault.analysis.explanations import Clue, Mechanism
-from tailfault.series import MEANINGS
+from tailfault.series import MEANINGS, SERVING
 
-_LOSS: tuple[Mechanism, ...] = ("black_hole", "retransmit_timeouts")
-_DELAY: tuple[Mechanism, ...] = ("queueing", "longer_path")
-_SERVER: tuple[Mechanism, ...] = ("server_backlog",)
+_DELAY: tuple[Mechanism, ...] = ("queueing", "longer_path", "pauses", "queue_overflow")
+_SERVER: tuple[Mechanism, ...] = ("server_backlog", "server_refused")
+_QUEUE: tuple[Mechanism, ...] = ("queueing", "queue_overflow")
 _BEARS_ON: dict[str, tuple[Mechanism, ...]] = {
-    "queue_ms": ("queueing",),
-    "link_use": ("queueing", "retransmit_timeouts"),
-    "ecn_marks": ("queueing",),
-    "pause_frames": ("queueing",),
-    "drops": (*_LOSS, "queueing"),
-    "link_up": ("retransmit_timeouts", "longer_path"),
-    "tcp_retransmits": _LOSS,
-    "tcp_timeouts": _LOSS,
-    "resent_full_size": _LOSS,
-    "resent_small": ("retransmit_timeouts",),
+    "queue_ms": _QUEUE,
+    "link_use": _QUEUE,
+    "ecn_marks": _QUEUE,
+    "pause_frames": ("pauses", *_QUEUE),
+    "drops": (*LOSSES, "queueing"),
+    "link_up": ("path_down", "longer_path"),
+    "tcp_retransmits": LOSSES,
+    "tcp_timeouts": LOSSES,
+    "resent_full_size": LOSSES,
+    "resent_small": ("path_down", "queue_overflow", "retransmit_timeouts"),
     "too_big": ("black_hole",),
-    "icmp_unreachable": _LOSS,
+    "icmp_unreachable": LOSSES,
+    "listen_overflows": _SERVER,
     "server_waiting": _SERVER,
     "kv_cache_use": _SERVER,
     "cpu_throttled_ms": _SERVER,
+}
+_ENDINGS_BEAR_ON: dict[Ending, tuple[Mechanism, ...]] = {
+    "refused": ("server_refused",),
+    "unreachable": ("path_down",),
+    "never_connected": ("path_down",),
+    "cut": ("connections_cut",),
 }
 _RULE_OUT = ("queue_ms", "drops", "tcp_retransmits", "server_waiting")
 """Series that are worth showing even when they stood still."""
@@ -31,6 +39,7 @@ _TRIPS = {
     "sockets": "round trip",
     "uploads": "until a request was acknowledged",
     "handshakes": "opening a connection",
+    "server": "round trip from the server",
 }
 _SLIGHT = {"ms": 1.0, "share": 0.01, "/request": 0.01}
 
@@ -49,7 +58,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
         if change.known and (moved or always):
             clue = Clue(
                 what=what,
-                where=change.where if moved else None,
+                where=change.where,
                 unit=unit,
                 control=change.control,
                 fault=change.fault,
@@ -59,33 +68,55 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
             found.append(clue)
 
     add("the server's own time", "ms", seen.server, _SERVER)
+    add(
+        "overdue waits that the server had not answered",
+        "share",
+        seen.unanswered._replace(control=0),
+        _SERVER,
+    )
+    add("overdue waits whose answer was on its way", "share", seen.undelivered, (*_DELAY, *LOSSES))
     add(_TRIPS[seen.rtt_of], "ms", seen.rtt, _DELAY)
     add("the fastest requests nearby", "ms", seen.fastest_nearby, (*_DELAY, *_SERVER), always=False)
-    add("connecting and transfer", "ms", seen.transfer, (*_DELAY, *_LOSS))
+    add("connecting and transfer", "ms", seen.transfer, (*_DELAY, *LOSSES))
     add("wait for the first byte", "ms", seen.first_byte, _SERVER)
     add("our own send lag", "ms", seen.send_lag, (), always=False)
-    add("slow requests that waited for a retransmit timer", "share", seen.timed_out, _LOSS)
-    add("wait for a loss probe to resend", "ms", seen.probe_wait, _LOSS, always=False)
-    add("segments resent", "/request", seen.retransmits, _LOSS)
-    add("requests refused with 429 or 503", "share", seen.refused, _SERVER, always=False)
+    add("slow requests that waited for a retransmit timer", "share", seen.timed_out, LOSSES)
+    add("wait for a loss probe to resend", "ms", seen.probe_wait, LOSSES, always=False)
+    add("segments that our own sockets resent", "/request", seen.retransmits, LOSSES)
+    for ending, change in seen.endings.items():
+        add(
+            f"requests that {ENDINGS[ending]}",
+            "share",
+            change,
+            _ENDINGS_BEAR_ON.get(ending, ()),
+            always=False,
+        )
     for series, bears_on in _BEARS_ON.items():
         add(MEANINGS[series].label, MEANINGS[series].unit, seen[series], bears_on, series in _RULE_OUT)
-    if "longer_path" in shown:
-        add("bytes sent", "bytes/s", seen.detour, ("longer_path",), always=False)
+    if {"longer_path", "path_down"} & {*shown}:
+        add("bytes sent", "bytes/s", seen.detour, ("longer_path", "path_down"), always=False)
     return sorted(found, key=lambda clue: (clue.supports is None, not clue.moved))
 
 
-def place(seen: Symptoms, mechanism: Mechanism) -> str | None:
+def place(seen: Symptoms, account: Account) -> str | None:
     """The source whose readings showed the mechanism, if one did."""
     dropping = seen["drops"].where if seen["drops"].leapt(1) else None
-    if mechanism == "queueing":
-        return seen["queue_ms"].where
-    if mechanism == "black_hole":
-        return seen["too_big"].where if seen["too_big"].leapt() else dropping
-    if mechanism == "retransmit_timeouts":
-        return seen["link_up"].where if seen.link_went_down else dropping
-    if mechanism == "longer_path":
-        return seen.detour.where
-    if mechanism == "server_backlog" and seen["server_waiting"].leapt(1):
-        return seen["server_waiting"].where
-    return None
+    servers = {
+        "accept_queue": seen["listen_overflows"].where,
+        "unanswered": seen.unanswered.where,
+        "unwritten": seen.undelivered.where,
+    }
+    node = (servers.get(account.server_shown_by or "") or "").partition(f" {SERVING} ")[0]
+    places = {
+        "queueing": seen["queue_ms"].where,
+        "queue_overflow": seen.overflow.where,
+        "black_hole": seen["too_big"].where if seen["too_big"].leapt() else dropping,
+        "retransmit_timeouts": dropping,
+        "path_down": seen["link_up"].where if seen.link_went_down else None,
+        "longer_path": seen.detour.where,
+        # The relay's node is not where the server is.
+        "server_backlog": seen["server_waiting"].where
+        if seen["server_waiting"].leapt(1)
+        else (node if node and not seen.relayed else None),
+    }
+    return places.get(account.mechanism)

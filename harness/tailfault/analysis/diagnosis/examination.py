@@ -1,127 +1,154 @@
 """Measures the symptoms. It is given a workload's records and two sets of spans, and never a fault."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Indices, Span, cuts
+from tailfault.analysis.arrays import Span
+from tailfault.analysis.diagnosis.endings import endings
 from tailfault.analysis.diagnosis.picked import Picked, pick
-from tailfault.analysis.diagnosis.sockets import (
-    large_alone_stall,
-    probe_wait_ms,
-    round_trip,
-    took_a_timer,
-    transfer_ms,
-)
+from tailfault.analysis.diagnosis.sockets import probe_wait_ms, round_trip, took_a_timer, transfer_ms
+from tailfault.analysis.diagnosis.stalls import Stalls, Streams
 from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
 from tailfault.analysis.diagnosis.tails import (
     Question,
     Side,
+    Tails,
     fastest_nearby_ms,
     sample_of,
-    sides_of,
-    signal_of,
     usual_length_s,
-    waits_of,
 )
 from tailfault.analysis.diagnosis.watch import Watch
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import mean_of_known, median_of_known
-from tailfault.analysis.traffic import Traffic
 
-_REFUSALS = (429, 503)
+_ONE_PACKET_BYTES = 1400
 
 
-def examine(
-    traffic: Traffic, ledger: Ledger, watch: Watch, questions: Sequence[Question], opening: Span
-) -> list[Symptoms]:
+def examine(ledger: Ledger, watch: Watch, questions: Sequence[Question], opening: Span) -> list[Symptoms]:
     """One workload's questions come together, so that each column is read once.
 
     Connections that are kept open leave no handshake in a control, so those of the `opening` count as usual.
     """
-    wanted = [signal_of(question, ledger) for question in questions]
-    distinct = {signal.endpoint: signal for signal in wanted}
-    waits = {endpoint: waits_of(signal, traffic) for endpoint, signal in distinct.items()}
-    sides = [
-        sides_of(question, waits[signal.endpoint], traffic)
-        for question, signal in zip(questions, wanted, strict=True)
-    ]
+    tails, traffic = Tails(ledger), ledger.traffic
+    sides = [tails.telling_sides(question) for question in questions]
     groups = [group for both in sides for side in both for group in (side.tail_requests, side.sample)]
     first, *picked = pick(traffic, [sample_of(traffic, [opening]), *groups])
-    return [
-        _symptoms(question, both, picked[4 * place : 4 * place + 4], first, traffic, watch)
-        for place, (question, both) in enumerate(zip(questions, sides, strict=True))
-    ]
+    found = []
+    for place, (question, both) in enumerate(zip(questions, sides, strict=True)):
+        own = picked[4 * place : 4 * place + 4]
+        seen = _of_the_waits(question, both, own[::2], own[1::2], tails)
+        seen = _with_telemetry(seen, both, watch)
+        seen = _with_the_round_trip(seen, own[2], (first, *own[1::2]), traffic.info.streams)
+        found.append(_with_the_stalls(seen, question, both[1], own[3], tails))
+    return found
 
 
-def _symptoms(
+def _of_the_waits(
     question: Question,
     sides: tuple[Side, Side],
-    picked: Sequence[Picked],
-    first: Picked,
-    traffic: Traffic,
-    watch: Watch,
+    tail: Sequence[Picked],
+    sample: Sequence[Picked],
+    tails: Tails,
 ) -> Symptoms:
-    (control, fault), tails, samples = sides, picked[::2], picked[1::2]
+    (control, fault), info = sides, tails.ledger.traffic.info
     wait = fault.waits.signal.endpoint
     assert wait != "failed"
     time = Change(mean_of_known(control.ms), mean_of_known(fault.ms))
-    # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
-    far_end_only = wait in ("max_gap", "tpot") or not math.isnan(mean_of_known(tails[1].retransmits))
-    usual_handshakes_ms = np.concatenate([first.connect_ms, samples[0].connect_ms])
-    handshake = Change(median_of_known(usual_handshakes_ms), median_of_known(samples[1].connect_ms))
-    rtt, rtt_of = round_trip(tails[1], samples[0], samples[1], handshake)
-    failed = Change.of([_failed_share(traffic, side.spans) for side in sides])
-    refusing = [
-        np.isin(each.status[lost], _REFUSALS).sum() / max(1, lost.sum())
-        for each, lost in zip(samples, (_failed(traffic, side.sample) for side in sides), strict=True)
-    ]
     found = Symptoms(
         wait=wait,
         time=time,
+        harm=question.harm,
         tail_per_s=fault.tail_per_s,
-        span_s=usual_length_s(question.fault),
-        stages=len(traffic.info.stages) or 1,
-        relayed=traffic.info.relayed,
-        rtt=rtt,
-        rtt_of=rtt_of,
-        retransmits=Change.of([mean_of_known(each.retransmits, least_share=0) for each in samples]),
-        handshake=handshake,
-        failed=failed,
-        refused=Change(failed.control * refusing[0], failed.fault * refusing[1]),
-        series=watch.series(question.control, question.fault, (control.waiting, fault.waiting), far_end_only),
-        detour=watch.detour(question.control, question.fault),
+        span_s=usual_length_s(fault.spans),
+        stages=len(info.stages) or 1,
+        relayed=info.relayed,
+        one_packet=bool((tail[1].bytes_sent <= _ONE_PACKET_BYTES).all()),
+        retransmits=Change.of([mean_of_known(each.retransmits, least_share=0) for each in sample]),
+        endings=endings(tails.ledger, *question.spans["failed"]),
     )
-    if wait in ("max_gap", "tpot"):
+    if found.in_mid_stream:
         # A request's phases, its server time and its socket's resends all end before its first gap begins.
-        return found
+        first_tokens = tails.sides(question, "ttft")
+        return replace(found, fastest_nearby=Change.of([fastest_nearby_ms(side) for side in first_tokens]))
+    until_first_byte = [
+        np.nansum([each.lag_ms, each.connect_ms, each.upload_ms, each.wait_ms], axis=0) for each in tail
+    ]
+    after_first_byte = [
+        mean_of_known(np.where(np.isnan(each.wait_ms) & np.isnan(each.connect_ms), np.nan, side.ms - ms))
+        for side, each, ms in zip(sides, tail, until_first_byte, strict=True)
+    ]
     return replace(
         found,
-        send_lag=Change.of([mean_of_known(each.lag_ms) for each in tails]),
-        transfer=Change.of([transfer_ms(each, traffic.info.streams) for each in tails]),
-        first_byte=Change.of([mean_of_known(each.wait_ms) for each in tails]),
-        server=Change.of([mean_of_known(each.server_ms) for each in tails]),
+        send_lag=Change.of([mean_of_known(each.lag_ms) for each in tail]),
+        transfer=Change.of([transfer_ms(each, info.streams) for each in tail]),
+        first_byte=Change.of([mean_of_known(each.wait_ms) for each in tail]),
+        after_first_byte=Change.of(np.maximum(after_first_byte, 0).tolist()),
+        server=Change.of([mean_of_known(each.server_ms) for each in tail]),
         fastest_nearby=Change.of([fastest_nearby_ms(side) for side in sides]),
-        resent=Change.of([mean_of_known(np.sign(each.retransmits)) for each in tails]),
-        timed_out=Change.of([mean_of_known(took_a_timer(each, time.control)) for each in tails]),
+        resent=Change.of([mean_of_known(np.sign(each.retransmits)) for each in tail]),
+        timed_out=Change.of([mean_of_known(took_a_timer(each, time.control)) for each in tail]),
         probe_wait=Change.of(
-            [mean_of_known(probe_wait_ms(*each)) for each in zip(tails, samples, strict=True)]
-        ),
-        large_alone_stall=large_alone_stall(
-            tails[1], samples[1], _failed(traffic, fault.sample), time.control
+            [mean_of_known(probe_wait_ms(*each)) for each in zip(tail, sample, strict=True)]
         ),
     )
 
 
-def _failed_share(traffic: Traffic, spans: Sequence[Span]) -> float:
-    """Of every request, not of a sample, so that it agrees with the attribution's."""
-    own = cuts(traffic.due_s, spans)
-    due = sum(cut.stop - cut.start for cut in own)
-    return sum(int(_failed(traffic, cut).sum()) for cut in own) / due if due else math.nan
+def _with_telemetry(seen: Symptoms, sides: tuple[Side, Side], watch: Watch) -> Symptoms:
+    control, fault = sides
+    # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
+    far_end_only = seen.in_mid_stream or seen.resent.known
+    seen = replace(
+        seen,
+        series=watch.series(control.spans, fault.spans, (control.waiting, fault.waiting), far_end_only),
+        overflow=watch.overflow(control.spans, fault.spans),
+        detour=watch.detour(control.spans, fault.spans),
+    )
+    if seen.wait == "tpot":
+        return replace(
+            seen, undelivered=watch.undelivered_throughout(control.spans, fault.spans, seen.time.gain)
+        )
+    waits = control.every_wait, fault.every_wait
+    seen = replace(seen, undelivered=watch.undelivered(control.spans, waits[1], seen.time))
+    if seen.wait == "max_gap":
+        return seen
+    return replace(seen, unanswered=watch.unanswered(control.spans, waits, seen.time))
 
 
-def _failed(traffic: Traffic, places: Indices | slice) -> Flags:
-    """A request that was never sent is our failure, and says nothing about the service."""
-    return traffic.sent[places] & ~traffic.ok[places]
+def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked], streams: bool) -> Symptoms:
+    """A socket's smoothed figure remembers earlier requests, and a queue's highest may be another packet's.
+
+    So neither may come to more than the wait of which it is a part.
+    """
+    handshakes_ms = [each.connect_ms[each.bytes_sent > 0] for each in samples]
+    handshake = Change(median_of_known(np.concatenate(handshakes_ms[:2])), median_of_known(handshakes_ms[2]))
+    rtt, rtt_of = round_trip(tail, samples[1], samples[2], handshake)
+    # A stream's own socket sends nothing after its request, so only the server's knows the path since.
+    at_server = seen["server_rtt_ms"]
+    if streams and at_server.known and (seen.in_mid_stream or not at_server.rise < rtt.rise):
+        rtt, rtt_of = at_server, "server"
+    seen = replace(seen, handshake=handshake, rtt=rtt, rtt_of=rtt_of)
+    if seen.in_mid_stream:
+        return seen
+    whole_ms = float(np.fmin(seen.time.fault, seen.harm.ms.fault))
+    waits = {
+        name: seen[name].at_most(whole_ms) for name in ("queue_ms", "server_rtt_ms") if name in seen.series
+    }
+    return replace(seen, rtt=rtt.at_most(whole_ms), series={**seen.series, **waits})
+
+
+def _with_the_stalls(
+    seen: Symptoms, question: Question, fault: Side, sample: Picked, tails: Tails
+) -> Symptoms:
+    traffic, streams = tails.ledger.traffic, None
+    if traffic.info.streams:
+        usual, gaps = tails.sides(question, "max_gap")
+        streams = Streams(tails.lives, gaps.every_wait, median_of_known(usual.ms))
+    usual_ms = tails.ledger.wait.usual.tail_ms
+    stalls = Stalls(sample, traffic.due_s[fault.sample], fault.spans, usual_ms, streams)
+    return replace(
+        seen,
+        large_alone_stall=stalls.large_alone(seen["tcp_timeouts"].gain),
+        all_stalled=stalls.all_stalled(),
+    )

@@ -1,63 +1,61 @@
 """A diagnosis in plain words: what the evidence shows, what it rules out, and what it lacks."""
 
+import math
 from collections.abc import Callable, Iterator
 
-from tailfault.analysis.diagnosis.account import (
-    HELD_ACK_MS,
-    LESSER_SHARE,
-    Account,
-    nodes_resent,
-    nodes_timed_out,
-)
-from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Symptoms
+from tailfault.analysis.diagnosis.account import LESSER_SHARE, Account, ServerEvidence
+from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Change, Ending, Symptoms
 from tailfault.analysis.explanations import Mechanism
 from tailfault.analysis.wording import duration, figure, listed, percent
 
-_WAITS = {"latency": "requests", "ttft": "first tokens", "tpot": "tokens", "max_gap": "gaps between tokens"}
-_TRIPS = {
-    "sockets": "the round trip",
-    "uploads": "the time until a request was acknowledged",
-    "handshakes": "the time to open a connection",
+ENDINGS: dict[Ending, str] = {
+    "refused": "were turned away (429, 503 or a refused connection)",
+    "unreachable": "found no route to the server",
+    "cut": "had their connection cut",
+    "never_connected": "timed out while connecting",
+    "timed_out": "timed out",
+    "error": "ended in an error",
 }
-_DELAYS = {"queueing", "longer_path"}
-_STILL_SHARE = 0.1
-"""A time did not move if it rose by less than this share of what the fault added."""
-
-_REMEDIES: dict[Mechanism, str] = {
+REMEDIES: dict[Mechanism, str] = {
     "queueing": "Keep that queue short: use active queue management (fq_codel or CAKE) or a smaller buffer, "
     "give this traffic its own class, or limit whatever fills the link.",
+    "queue_overflow": "Keep other traffic from filling that queue: pace or limit it, give this traffic its "
+    "own class, or use fair queueing (fq_codel or CAKE).",
     "retransmit_timeouts": "Find and mend the loss. Where it is to be expected, hedge or retry early on "
     "another connection, and lower the route's rto_min: a timer turns a moment's loss into 200 ms or more.",
+    "path_down": "Mend the link or fail over faster. Meanwhile hedge or retry early on another connection: "
+    "TCP's timers double, so requests wait longer than the outage lasts.",
     "black_hole": "Make the MTU the same along the path, and let ICMP 'fragmentation needed' and 'packet too "
     "big' through. Until then, clamp TCP's MSS or turn on net.ipv4.tcp_mtu_probing.",
     "longer_path": "Budget for the longer path or shorten it, and spend fewer round trips on it: keep "
     "connections open, and make requests smaller.",
+    "pauses": "Find what holds packets back. Look at each hop's pause frames (PFC) and shapers, and keep "
+    "this traffic out of a lossless class.",
+    "connections_cut": "Find what closed them: a server or proxy that stopped or restarted, or a firewall or "
+    "NAT that reset them. Drain connections before stopping a replica.",
     "server_backlog": "Look at the server, not the network: add capacity, or bound its queue and shed load.",
-    "unexplained": "Repeat the run with more evidence: an agent on every hop, a header capture, and the "
-    "server's own time and metrics.",
+    "server_refused": "Find what turned them away. If it was the server, add capacity or raise its limits. "
+    "But a proxy also answers 503 when the network cuts it off from the server.",
+    "unexplained": "Repeat the run with more evidence: an agent on the server's node and on every hop, a "
+    "header capture, and the server's own time and metrics.",
 }
-_OVERFLOW_REMEDY = (
-    "Keep other traffic from filling that queue: pace or limit it, give this traffic its own class, or use "
-    "fair queueing (fq_codel or CAKE)."
-)
-_OUTAGE_REMEDY = (
-    "Mend the link or fail over faster. Meanwhile hedge or retry early on another connection: TCP's timers "
-    "double, so requests wait longer than the outage lasts."
-)
-_REFUSAL_REMEDY = (
-    "Find what turned them away. If it was the server, add capacity or raise its limits. But a proxy also "
-    "answers 503 when the network cuts it off from the server."
-)
 
-
-def remedy(seen: Symptoms, account: Account) -> str:
-    if account.refusals:
-        return _REFUSAL_REMEDY
-    if account.mechanism == "retransmit_timeouts" and seen.link_went_down:
-        return _OUTAGE_REMEDY
-    if account.mechanism == "retransmit_timeouts" and seen.queue_overflowed:
-        return _OVERFLOW_REMEDY
-    return _REMEDIES[account.mechanism]
+_WAITS = {"ttft": "the wait for the first token", "max_gap": "stalls between tokens", "tpot": "every token"}
+_TRIPS = {
+    "sockets": "the round trip",
+    "uploads": "the time until a request was acknowledged",
+    "handshakes": "the time to open a connection",
+    "server": "the round trip from the server",
+}
+_SERVER_EVIDENCE: dict[ServerEvidence, str] = {
+    "accept_queue": "its accept queue was full, and dropped new connections",
+    "unanswered": "its node had the requests, and no answer had been written",
+    "unwritten": "its node had delivered all that it had written",
+    "queue": "requests were waiting in its queue",
+}
+_DELAYS = {"queueing", "longer_path", "pauses"}
+_STILL_SHARE = 0.1
+"""A time did not move if it rose by less than this share of what the fault added."""
 
 
 def explain(seen: Symptoms, account: Account) -> str:
@@ -65,17 +63,12 @@ def explain(seen: Symptoms, account: Account) -> str:
 
 
 def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
-    if account.refusals:
-        yield f"{percent(seen.refused.fault)} of requests were turned away with 429 or 503."
-    if account.added_ms:
-        slower = f"{duration(seen.time.fault)} instead of {duration(seen.time.control)}"
-        yield f"The slowest {_WAITS[seen.wait]} took {slower}."
-    if seen.failed.leapt(0.001) and not account.refusals:
-        quickly = "" if account.added_ms else ", and no later than others are answered"
-        yield f"{percent(seen.failed.fault)} of requests failed{quickly}."
+    yield from _harm(seen, account)
     for mechanism in (account.mechanism, *account.also):
         if ms := account.parts_ms.get(mechanism):
             yield from _FINDINGS[mechanism](_part(ms, account), seen, account)
+    if seen.link_went_down and "path_down" not in account.parts_ms:
+        yield _outage(seen)
     spurious = seen.retransmits.leapt(0.05) and seen.timed_out.fault < 0.25
     if spurious and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
         rose = _rose(seen.retransmits, "a request")
@@ -85,18 +78,36 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     if account.own_lag_ms > LESSER_SHARE * account.added_ms:
         yield f"{_part(account.own_lag_ms, account)} was tailfault's own lag in sending."
     if still := _stood_still(seen, account):
-        yield f"{still[0].upper()}{still[1:]}."
+        yield f"{_capital(still)}."
     if account.mechanism == "unexplained":
         yield from _unexplained(seen, account)
 
 
+def _harm(seen: Symptoms, account: Account) -> Iterator[str]:
+    harm = seen.harm
+    failing = bool(seen.endings) and harm.failed.gain > 0 and (harm.failed.leapt(0.001) or not harm.ms.known)
+    if harm.ms.gain and not account.of_failures:
+        yield f"The {harm.measure} rose from {duration(harm.ms.control)} to {duration(harm.ms.fault)}."
+    if failing or (account.of_failures and not math.isnan(harm.failed.fault)):
+        ending = max(seen.endings, key=lambda each: seen.endings[each].gain)
+        share = seen.endings[ending].fault / (harm.failed.fault or 1)
+        how_many = "they" if len(seen.endings) == 1 else "most" if share > 0.5 else "many"
+        yield f"{percent(harm.failed.fault)} of requests failed: {how_many} {ENDINGS[ending]}."
+    if seen.wait in _WAITS and account.added_ms and harm.endpoint != seen.wait and not account.of_failures:
+        yield f"The time went into {_WAITS[seen.wait]}."
+
+
+def _capital(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
 def _part(ms: float, account: Account) -> str:
-    whole = f"the {duration(account.added_ms)} added"
-    return f"All of {whole}" if ms >= 0.99 * account.added_ms else f"{duration(ms)} of {whole}"
+    share = ms / account.added_ms
+    return f"{'All' if share >= 0.95 else percent(share)} of the added time"
 
 
 def _from_to(change: Change) -> str:
-    return f"from {duration(change.control, 2)} to {duration(change.fault, 2)}"
+    return f"from {duration(change.control)} to {duration(change.fault)}"
 
 
 def _rose(change: Change, unit: str) -> str:
@@ -108,22 +119,27 @@ def _rose(change: Change, unit: str) -> str:
 def _queueing(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     queue = seen["queue_ms"]
     again = ", which a request can meet more than once" * (account.parts_ms["queueing"] > 1.3 * queue.rise)
+    if queue.fault > seen.time.fault:
+        again = ", of which a stream's tokens feel only the growth"
     yield f"{part} was spent in the queue at {queue.where}: its wait rose {_from_to(queue)}{again}."
 
 
 def _resends(seen: Symptoms) -> str:
+    """What shows the loss, to follow a clause."""
     shown = []
     if seen.timed_out.gain:
-        shown.append(f"{percent(seen.timed_out.fault)} of them waited for a retransmit timer")
-    if seen.retransmits.leapt() and seen.resent.gain:
-        shown.append(f"retransmits {_rose(seen.retransmits, 'a request')}")
-    elif nodes_timed_out(seen):
+        shown.append(f"{percent(seen.timed_out.fault)} of the slow requests waited for a retransmit timer")
+    if seen.retransmits.leapt(0.01) and seen.resent.gain:
+        shown.append(f"our own retransmits {_rose(seen.retransmits, 'a request')}")
+    elif seen.nodes_timed_out:
         timers = seen["tcp_timeouts"]
         shown.append(f"retransmit timeouts on {timers.where} {_rose(timers, 'a second')}")
-    elif nodes_resent(seen):
+    elif seen.nodes_resent:
         resends = seen["tcp_retransmits"]
         shown.append(f"retransmits on {resends.where} {_rose(resends, 'a second')}")
-    return listed(shown) or f"{percent(seen.resent.fault)} of them resent a segment"
+    elif seen.resent.gain and not shown:
+        shown.append(f"{percent(seen.resent.fault)} of the slow requests resent a segment")
+    return f": {listed(shown)}" if shown else ""
 
 
 def _outage(seen: Symptoms) -> str:
@@ -132,32 +148,46 @@ def _outage(seen: Symptoms) -> str:
     return f"The link at {link.where} was down for about {down} in a typical window."
 
 
-def _retransmit_timeouts(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
-    yield f"{part} was spent waiting for lost packets to be resent: {_resends(seen)}."
-    drops = seen["drops"]
+def _retransmit_timeouts(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
+    yield f"{part} was spent waiting for lost packets to be resent{_resends(seen)}."
+    if (drops := seen["drops"]).leapt(1):
+        yield f"The port {drops.where} dropped {figure(drops.fault, 2)} packets a second."
+
+
+def _queue_overflow(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
+    drops, use = seen.overflow, seen["link_use"]
+    yield f"{part} was spent resending packets that a full queue dropped{_resends(seen)}."
+    full = f", on a link {percent(min(1, use.fault))} full" if use.where == drops.where and use.known else ""
+    yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
+
+
+def _path_down(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
+    yield f"{part} was spent waiting out an outage{_resends(seen)}."
     if seen.link_went_down:
         yield _outage(seen)
-    elif drops.leapt(1):
-        full = f", on a link {percent(min(1, seen['link_use'].fault))} full" * seen.queue_overflowed
-        yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
+    elif seen.all_stalled:
+        yield "Nothing passed for a time, though no watched link went down."
     if seen.detour.known and "longer_path" not in (account.mechanism, *account.also):
         longer = f", where {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}" * (seen.rtt.rise > 1)
         yield f"Traffic moved to {seen.detour.where}{longer}."
 
 
 def _black_hole(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
-    yield f"{part} was spent resending packets too large for the path: {_resends(seen)}."
+    yield f"{part} was spent resending packets too large for the path{_resends(seen)}."
     if (too_big := seen["too_big"]).leapt():
         yield f"At {too_big.where}, {figure(too_big.fault, 2)} packets a second were too big to forward."
     if seen.large_alone_stall:
-        yield "Small packets passed: new connections opened promptly, and then stalled on their request."
+        yield f"Small packets passed, while large {seen.large_alone_stall} stalled."
 
 
 def _longer_path(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     again = ", and a request can take several" * (account.parts_ms["longer_path"] > 1.5 * seen.rtt.rise)
+    if seen.in_mid_stream:
+        again = ", of which a stream's tokens feel only the step"
     yield f"{part} was spent on a longer path: {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}{again}."
     if seen.fastest_nearby.known:
-        yield f"The fastest requests slowed too, {_from_to(seen.fastest_nearby)}."
+        fastest = "requests" if seen.wait == "latency" else "first tokens"
+        yield f"The fastest {fastest} slowed too, {_from_to(seen.fastest_nearby)}."
     if seen.rtt_of == "handshakes" and not seen.server.known:
         yield "Over TLS a busy server slows handshakes too: a Server-Timing header from each would tell."
     if seen.detour.known:
@@ -168,47 +198,59 @@ def _longer_path(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
         yield "No queue was watched, and a standing one would look the same: an agent on each hop would tell."
 
 
+def _pauses(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
+    if seen.undelivered.fault >= MOSTLY:
+        shown = "the server had written its answer, and it had not been delivered"
+    elif seen.unanswered.fault <= SELDOM:
+        shown = "the server's node was holding no request that old"
+    else:
+        shown = "small requests took longer to be acknowledged"
+    yield f"{part} was spent in the network, which held packets back and then let them go: {shown}."
+    yield "It was as fast as ever in between, as with pause frames, jitter, or a queue too brief to be seen."
+
+
 def _server_backlog(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
-    if not account.server_by_exclusion:
+    if account.server_shown_by is None:
         yield f"{part} was spent in the server: by its own account, its time rose {_from_to(seen.server)}."
     else:
-        beyond = ", or on the way to it beyond the relay" * seen.relayed
-        yield f"{part} was spent in the server{beyond}, since nothing in the network accounts for it."
-        if _STILL_SHARE * account.added_ms < seen.rtt.gain <= HELD_ACK_MS and seen.rtt_of == "sockets":
-            yield f"The round trip rose only {_from_to(seen.rtt)}, as when a server holds back its ACKs."
-        if not seen["tcp_retransmits"].known:
-            yield "Lost answers would look the same: an agent on the server's node would tell."
-        if seen.wait != "max_gap":
-            yield "These requests have no time of the server's own; a Server-Timing header would confirm it."
+        beyond = ", or on the way to it beyond the relay" * (
+            seen.relayed and account.server_shown_by != "queue"
+        )
+        yield f"{part} was spent in the server{beyond}: {_SERVER_EVIDENCE[account.server_shown_by]}."
+        if seen.server.known:
+            yield f"The time that it reports went {_from_to(seen.server)}, which may leave out its queue."
     if (waiting := seen["server_waiting"]).leapt(1):
         yield f"Its queue grew from {figure(waiting.control, 2)} to {figure(waiting.fault, 2)} requests."
 
 
 _FINDINGS: dict[Mechanism, Callable[[str, Symptoms, Account], Iterator[str]]] = {
     "queueing": _queueing,
+    "queue_overflow": _queue_overflow,
     "retransmit_timeouts": _retransmit_timeouts,
+    "path_down": _path_down,
     "black_hole": _black_hole,
     "longer_path": _longer_path,
+    "pauses": _pauses,
     "server_backlog": _server_backlog,
 }
 
 
 def _stood_still(seen: Symptoms, account: Account) -> str:
+    shown = {account.mechanism, *account.also}
     slight_ms = min(_STILL_SHARE * account.added_ms, 5.0)
-    times = {"the server's own time": seen.server}
-    if not _DELAYS & {account.mechanism, *account.also}:
-        times["the round trip"] = seen.rtt if seen.rtt_of == "sockets" else UNKNOWN
+    times = {} if "server_backlog" in shown else {"the server's own time": seen.server}
+    if not shown & {*_DELAYS, "queue_overflow", "path_down"}:
+        times["the round trip"] = seen.rtt if seen.rtt_of in ("sockets", "server") else UNKNOWN
         times["the watched queues"] = seen["queue_ms"]
     still = [name for name, change in times.items() if abs(change.rise) < slight_ms]
     resends = [each for each in (seen.retransmits, seen["tcp_retransmits"]) if each.known]
-    if resends and not (seen.retransmits.leapt(0.01) or seen.resent.gain or nodes_resent(seen)):
+    lost = seen.retransmits.leapt(0.01) or seen.resent.gain or seen.timed_out.gain or seen.nodes_resent
+    if resends and not lost and "path_down" not in shown:
         still.append("retransmits")
     return f"{listed(still)} barely moved" if still else ""
 
 
 def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
-    if seen.link_went_down:
-        yield _outage(seen)
     if account.path_or_server:
         yield (
             f"The round trip rose {_from_to(seen.rtt)}. A longer path does that, but so does a slower "
@@ -216,18 +258,23 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
         )
     elif seen.rtt.gain > _STILL_SHARE * account.added_ms > 0 and not _DELAYS & {*account.parts_ms}:
         yield (
-            f"{_TRIPS[seen.rtt_of].capitalize()} rose {_from_to(seen.rtt)}, but not for every request, "
+            f"{_capital(_TRIPS[seen.rtt_of])} rose {_from_to(seen.rtt)}, but not for every request, "
             "as with jitter, pauses, or a brief queue that no agent saw."
         )
-    elif seen.relayed and seen.server.known and seen.first_byte.gain > account.added_ms / 2:
-        yield "The time went on waiting for the answer, perhaps beyond the relay, where nothing is watched."
+    elif seen.first_byte.gain + seen.after_first_byte.gain > account.added_ms / 2 > 0:
+        yield (
+            "The time went on waiting for the answer. A slow server does that, but so does a network that "
+            "loses answers, or that is slow behind a proxy."
+        )
     lacking = {
         "each request's TCP figures": not seen.rtt.known,
-        "the server's own time (a Server-Timing header)": not seen.server.known and seen.wait != "max_gap",
+        "an agent on the node that takes the connections": not seen["unanswered_ms"].known,
+        "the server's own time (a Server-Timing header)": not seen.server.known and not seen.in_mid_stream,
         "agents' readings of the queues on the path": not seen["queue_ms"].known,
-        "the TCP counters of the server's node": not seen["tcp_retransmits"].known,
     }
-    if wanted := [what for what, lacks in lacking.items() if lacks]:
+    if seen.ended("error").gain > seen.harm.failed.gain / 2:
+        yield "The evidence does not say why. The errors' own words are with the workload's failures."
+    elif wanted := [what for what, lacks in lacking.items() if lacks]:
         yield f"The evidence does not say why. What could settle it: {listed(wanted)}."
     else:
         yield "The evidence does not say why. A header capture could settle it."

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
-from tailfault.analysis.arrays import Floats, Indices, Span, cuts, known_or_zero
+from tailfault.analysis.arrays import Indices, cuts
 from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
 from tailfault.analysis.explanations import Phases, SlowestRequests
+from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.subject import Subject
-from tailfault.analysis.traffic import Traffic
 
 _ONE_IN = 100
-_FAILURES_FIRST_MS = 1e9
 
 
 def slowest_requests(subjects: Sequence[Subject], history: History) -> list[SlowestRequests]:
@@ -25,35 +25,36 @@ def _of_workload(subject: Subject, history: History) -> Iterator[SlowestRequests
     traffic = subject.traffic
     if np.isnan(traffic.column("upload_ms")).all():
         return
-    slowness = _slowness(traffic)
-    groups = [
-        _slowest(traffic, slowness, subject.ledger.wait.charges.of(condition))
-        for condition in history.conditions
-    ]
-    for condition, group, picked in zip(history.conditions, groups, pick(traffic, groups), strict=True):
+    ledger = subject.ledger
+    found = [_slowest(ledger, condition) for condition in history.conditions]
+    picks = pick(traffic, [group for group, _ in found])
+    for condition, (group, failed), picked in zip(history.conditions, found, picks, strict=True):
         if len(group):
             yield SlowestRequests(
                 workload=subject.name,
                 condition=condition,
                 slowest=_phases(picked),
-                failed=int(np.count_nonzero(~traffic.ok[group])),
+                failed=failed,
                 ranked_by="longest_wait" if traffic.info.streams else "latency",
             )
 
 
-def _slowness(traffic: Traffic) -> Floats:
-    """A stream is long because its answer is. What its reader feels is its longest wait for a token."""
-    waited_ms = traffic.column("latency_ms")
-    failed_after_ms = known_or_zero(waited_ms[~traffic.ok])
-    if traffic.info.streams:
-        np.fmax(traffic.column("ttft_ms"), traffic.column("max_gap_ms"), out=waited_ms)
-    waited_ms[~traffic.ok] = _FAILURES_FIRST_MS + failed_after_ms
-    return known_or_zero(waited_ms)
+def _slowest(ledger: Ledger, condition: str) -> tuple[Indices, int]:
+    """Those requests, and how many of them are the condition's failures, which rank first.
 
-
-def _slowest(traffic: Traffic, slowness: Floats, spans: Sequence[Span]) -> Indices:
-    places = places_in(cuts(traffic.due_s, spans))
-    return places[largest(slowness[places], math.ceil(len(places) / _ONE_IN))]
+    A stream is long because its answer is. What its reader feels is its longest wait for a token.
+    """
+    spans = ledger.failures.charges.of(condition)
+    count, failed = math.ceil(ledger.failures.total(spans)[1] / _ONE_IN), ledger.failures.rows_in(spans)
+    rows, ms = [], []
+    for each in (each for each in ledger.timed if each.endpoint != "tpot"):
+        places = places_in(cuts(each.at_s, each.charges.of(condition)))
+        places = places[largest(each.ms[places], count)]
+        rows.append(each.rows[places])
+        ms.append(each.ms[places])
+    spread = failed[:: max(1, len(failed) // max(1, count))]
+    ranked = np.concatenate([spread, np.concatenate(rows)[np.argsort(-np.concatenate(ms), kind="stable")]])
+    return pd.unique(ranked)[:count].astype(np.intp), min(count, len(failed))
 
 
 def _phases(picked: Picked) -> Phases:
@@ -67,15 +68,14 @@ def _phases(picked: Picked) -> Phases:
             picked.receive_ms,
         ]
     )
-    # A request that was never sent, or never connected, ended in a phase that has no time on record.
+    # A request that never connected ended in a phase that has no time on record.
     rest = total - lag - connect - upload - wait - receive
-    unsent = np.isnan(picked.lag_ms)
-    unconnected = ~unsent & np.isnan(picked.upload_ms)
+    unconnected = np.isnan(picked.upload_ms)
     told = picked.server_ms[~np.isnan(picked.server_ms)]
     return Phases(
         requests=len(total),
         total_ms=total.mean(),
-        send_lag_ms=(lag + rest * unsent).mean(),
+        send_lag_ms=lag.mean(),
         connect_ms=(connect + rest * unconnected).mean(),
         upload_ms=upload.mean(),
         wait_ms=wait.mean(),

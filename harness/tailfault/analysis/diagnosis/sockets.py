@@ -5,13 +5,17 @@ import math
 import numpy as np
 
 from tailfault.analysis.arrays import Flags, Floats
-from tailfault.analysis.diagnosis.account import HELD_ACK_MS, MOST_ROUND_TRIPS, SHORTEST_TIMER_MS
 from tailfault.analysis.diagnosis.picked import Picked
-from tailfault.analysis.diagnosis.symptoms import Change, RoundTripOf
+from tailfault.analysis.diagnosis.symptoms import (
+    HELD_ACK_MS,
+    MOST_ROUND_TRIPS,
+    SHORTEST_TIMER_MS,
+    Change,
+    RoundTripOf,
+)
 from tailfault.analysis.percentiles import median_of_known
 
 _SLIGHT_MS = 2
-_ALWAYS_FITS_BYTES = 576
 _BUFFERED_BYTES = 65_536
 """The upload of more than this may wait for the server to read it."""
 
@@ -53,7 +57,7 @@ def _went_cleanly(requests: Picked) -> Flags:
 
 
 def transfer_ms(tail: Picked, streams: bool) -> float:
-    if np.isnan(tail.upload_ms).all():
+    if np.isnan(tail.upload_ms).all() and not never_connected(tail).any():
         return math.nan
     phases = [tail.connect_ms, tail.upload_ms] + ([] if streams else [tail.receive_ms])
     return float(np.nansum(phases, axis=0).mean())
@@ -62,7 +66,17 @@ def transfer_ms(tail: Picked, streams: bool) -> float:
 def took_a_timer(requests: Picked, usual_ms: float) -> Floats:
     """1 or 0. Kernels before 6.7 count no timeouts: there it is a resend on a request slow enough for one."""
     inferred = np.sign(requests.retransmits) * (requests.latency_ms > usual_ms + SHORTEST_TIMER_MS)
-    return np.where(np.isnan(requests.retransmit_timeouts), inferred, np.sign(requests.retransmit_timeouts))
+    counted = np.where(
+        np.isnan(requests.retransmit_timeouts), inferred, np.sign(requests.retransmit_timeouts)
+    )
+    return np.where(never_connected(requests), 1, counted)
+
+
+def never_connected(requests: Picked) -> Flags:
+    """TCP's own handshake went unanswered. A stall in TLS has a round trip, and may be the server's."""
+    unanswered = np.isnan(requests.rtt_ms) & ~np.isnan(requests.retransmits)
+    flags: Flags = unanswered & (requests.bytes_sent == 0) & (requests.connect_ms > SHORTEST_TIMER_MS)
+    return flags
 
 
 def probe_wait_ms(tail: Picked, sample: Picked) -> Floats:
@@ -77,17 +91,3 @@ def probe_wait_ms(tail: Picked, sample: Picked) -> Floats:
     least_ms = np.fmax(SHORTEST_TIMER_MS, 3 * np.fmax(tail.rtt_ms, median_of_known(sample.rtt_ms)))
     probed = (tail.retransmits > 0) & (tail.retransmit_timeouts == 0) & (stall_ms > least_ms)
     return np.where(probed, stall_ms, 0)
-
-
-def large_alone_stall(tail: Picked, sample: Picked, failed: Flags, usual_ms: float) -> bool:
-    """An outage or heavy loss stops handshakes too, and light loss lets many large requests through."""
-    sizes = tail.bytes_sent[tail.bytes_sent > _ALWAYS_FITS_BYTES]
-    if not len(sizes) or np.isnan(tail.upload_ms).all():
-        return False
-    opening = ~np.isnan(sample.connect_ms) | (failed & np.isnan(sample.upload_ms))
-    prompt = (sample.connect_ms < usual_ms + SHORTEST_TIMER_MS) & ~np.isnan(sample.upload_ms)
-    large = prompt & (sample.bytes_sent >= sizes.min())
-    stalled = large & (took_a_timer(sample, usual_ms) > 0)
-    return bool(
-        large.sum() >= 10 and prompt.sum() >= 0.95 * opening.sum() and stalled.sum() >= 0.8 * large.sum()
-    )

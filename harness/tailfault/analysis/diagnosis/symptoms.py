@@ -5,7 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-RoundTripOf = Literal["sockets", "uploads", "handshakes"]
+Wait = Literal["latency", "ttft", "max_gap", "tpot"]
+RoundTripOf = Literal["sockets", "uploads", "handshakes", "server"]
+Ending = Literal["refused", "unreachable", "cut", "never_connected", "timed_out", "error"]
+"""How a request failed. The first three end it at once."""
+
+SHORTEST_TIMER_MS = 180
+"""A little under the least that Linux waits before it resends."""
+HELD_ACK_MS = 44
+"""How long a server may hold back an acknowledgement for its answer to carry, and one tick more."""
+MOST_ROUND_TRIPS = 4
+"""Of one call: a handshake, TLS, and an upload that starts slowly."""
+MOSTLY, SELDOM = 0.6, 0.25
+"""Shares of a node's samples. Between the two they show nothing."""
 
 
 class Change(NamedTuple):
@@ -37,60 +49,104 @@ class Change(NamedTuple):
         """It more than doubled, and rose by more than `by`."""
         return self.rise > by and self.fault > 2 * self.control
 
+    def at_most(self, limit: float) -> "Change":
+        return self._replace(fault=limit) if self.fault > limit else self
+
 
 UNKNOWN = Change()
 
 
 @dataclass(frozen=True)
-class Symptoms:
-    """Times are in milliseconds, and are means over the *tail*: the requests around the blamed percentile."""
+class Harm:
+    """What the fault's row says. The diagnosis quotes these figures, and makes none of its own for them."""
 
-    wait: Literal["latency", "ttft", "tpot", "max_gap"]
+    endpoint: str = ""
+    measure: str = ""
+    """Such as "typical p99 TTFT"."""
+    ms: Change = UNKNOWN
+    failed: Change = UNKNOWN
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """Times are in milliseconds, and are means over the *tail*: the waits around the blamed percentile."""
+
+    wait: Wait
     time: Change
+    harm: Harm = Harm()
     tail_per_s: float = 1
     """How many requests a second the tail stands for."""
     span_s: float = 1
     """The usual length of a span with the fault."""
     stages: int = 1
     relayed: bool = False
+    one_packet: bool = False
+    """The tail's requests are so small that each arrives whole or not at all."""
 
     send_lag: Change = UNKNOWN
     transfer: Change = UNKNOWN
     """Connecting, uploading and, unless it is a stream, receiving."""
     first_byte: Change = UNKNOWN
+    after_first_byte: Change = UNKNOWN
     server: Change = UNKNOWN
     rtt: Change = UNKNOWN
     rtt_of: RoundTripOf = "sockets"
-    """Where theirs is absent or stale, `rtt` is the usual time until an upload's ACK, or to connect."""
+    """Where theirs is absent or stale, it is the time to an upload's ACK or to connect, or the server's."""
     fastest_nearby: Change = UNKNOWN
-    """The time of the fastest request that was due about when one of the tail was."""
+    """The time of the fastest request, or first token, that was due about when one of the tail was."""
     resent: Change = UNKNOWN
     timed_out: Change = UNKNOWN
     """The shares of the tail that resent a segment, and that waited for a retransmit timer."""
     probe_wait: Change = UNKNOWN
     """The time that uploads stalled until a loss probe resent them, which is not in `timed_out`."""
 
+    unanswered: Change = UNKNOWN
+    """The share of its samples, taken while a wait was overdue, in which the server's node held a request
+    that old with no answer begun. In the control it is how often that node shows ordinary waits."""
+    undelivered: Change = UNKNOWN
+    """Likewise, in which it held data that the server had written and the network had not delivered."""
+
     retransmits: Change = UNKNOWN
     """For each request. This and the next four are of all requests, not only of the tail."""
     handshake: Change = UNKNOWN
-    failed: Change = UNKNOWN
-    refused: Change = UNKNOWN
-    """The share answered with 429 or 503."""
-    large_alone_stall: bool = False
-    """Nearly every new connection opened promptly, and then stalled on a request of several packets."""
+    endings: Mapping[Ending, Change] = field(default_factory=dict)
+    """How many failed in each way, as parts of `harm.failed`."""
+    large_alone_stall: Literal["requests", "answers"] | None = None
+    """Small packets passed, while these stalled."""
+    all_stalled: bool = False
+    """For a time nothing passed, whatever its size."""
 
     series: Mapping[str, Change] = field(default_factory=dict)
     """Each from the source where it moved most: a gauge's mean, or a counter's rate."""
+    overflow: Change = UNKNOWN
+    """The drops a second of a port whose queue was seen to fill."""
     detour: Change = UNKNOWN
     """The bytes a second of a port that was all but idle, and took over what another stopped sending."""
 
     def __getitem__(self, series: str) -> Change:
         return self.series.get(series, UNKNOWN)
 
+    def ended(self, ending: Ending) -> Change:
+        return self.endings.get(ending, UNKNOWN)
+
     @property
     def link_went_down(self) -> bool:
         return self["link_up"].rise < -0.01
 
     @property
-    def queue_overflowed(self) -> bool:
-        return self["drops"].leapt(1) and self["link_use"].fault > 0.7
+    def in_mid_stream(self) -> bool:
+        return self.wait in ("max_gap", "tpot")
+
+    @property
+    def nodes_timed_out(self) -> bool:
+        """Often enough to have struck the tail. A lost answer shows nowhere else."""
+        return self._struck_us("tcp_timeouts")
+
+    @property
+    def nodes_resent(self) -> bool:
+        return self._struck_us("tcp_retransmits")
+
+    def _struck_us(self, counter: str) -> bool:
+        """A node counts others' losses too, and a stream with nothing in flight has lost nothing."""
+        none_in_flight = self.wait == "max_gap" and self.undelivered.fault <= SELDOM
+        return self[counter].leapt(self.tail_per_s / 4) and not none_in_flight

@@ -1,44 +1,55 @@
 """Picks the requests that speak for a percentile, with a fault and without."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Indices, Span, cuts, divide
+from tailfault.analysis.arrays import Floats, Indices, Span, cuts, divide, within
 from tailfault.analysis.coincidence import sub_windows
 from tailfault.analysis.diagnosis.picked import largest, places_in
+from tailfault.analysis.diagnosis.symptoms import Change, Harm
 from tailfault.analysis.ledger import Ledger, Observations
-from tailfault.analysis.percentiles import median_of_known
+from tailfault.analysis.percentiles import mean_of_known, median_of_known
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.result import Endpoint
 from tailfault.analysis.traffic import Traffic
 
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
 _NEIGHBOURS = 10
-_MOST_PARTS = 10_000
+_MOST_PARTS, _MOST_WAITS = 10_000, 500_000
+_STALL_IN_TOKENS = 4
+"""A gap that grew this many times as much as TPOT did is a stall, and not just a slower token."""
 
 
 @dataclass(frozen=True)
 class Question:
-    """Why is this percentile worse in `fault` than in `control`?"""
+    """Why is this percentile worse in some spans than in others?"""
 
     endpoint: Endpoint
     percentile: float | None
-    control: Sequence[Span]
-    fault: Sequence[Span]
+    spans: Mapping[Endpoint, tuple[Sequence[Span], Sequence[Span]]]
+    """Without the fault and with it, as the ledger charges each kind of observation."""
+    harm: Harm
     by_sub_windows: bool = False
     """The percentile is the median sub-window's, as in a timeline, and not that of a fault's onset."""
 
 
 @dataclass(frozen=True)
 class Waits:
-    """A signal with each failure at the time that it really took, and the request behind each wait."""
+    """A metric's observations, with each failure at the time that it really took."""
 
     signal: Observations
     ms: Floats
-    due_s: Floats
+    began_s: Floats
+    """The ledger may place a wait later than this, at the fault that it ran into."""
+
+    def spans_of(self, places: Indices) -> Floats:
+        began_s = self.began_s[places]
+        return np.column_stack([began_s, began_s + self.ms[places] / 1000])
 
 
 @dataclass(frozen=True)
@@ -59,41 +70,91 @@ class Side:
     @property
     def waiting(self) -> Floats:
         """When each of the tail began and ended its wait."""
-        began_s = self.waits.signal.at_s[self.tail]
-        return np.column_stack([began_s, began_s + self.ms / 1000])
+        return self.waits.spans_of(self.tail)
+
+    @property
+    def every_wait(self) -> Floats:
+        return self.waits.spans_of(places_in(cuts(self.waits.signal.at_s, self.spans), _MOST_WAITS))
 
 
-def signal_of(question: Question, ledger: Ledger) -> Observations:
-    """A rise in failures is looked for in the wait in which most of them happened."""
-    named = [signal for signal in ledger.endpoints if signal.endpoint == question.endpoint]
-    return max(
-        named or ledger.timed,
-        key=lambda signal: sum(np.isinf(signal.ms[cut]).sum() for cut in cuts(signal.at_s, question.fault)),
-    )
+class Tails:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._waits: dict[Endpoint, Waits] = {}
+
+    def sides(self, question: Question, endpoint: Endpoint) -> tuple[Side, Side]:
+        if endpoint not in self._waits:
+            self._waits[endpoint] = _waits_of(self.ledger.observe(endpoint), self.ledger)
+        return _sides_of(question, self._waits[endpoint], self.ledger.traffic)
+
+    def telling_sides(self, question: Question) -> tuple[Side, Side]:
+        """Those of the wait in which the harm was done.
+
+        Failures are looked for where most of them happened. A stream's pace and its whole time are made of
+        other waits, and one stall explains them better than their average does.
+        """
+        ledger = self.ledger
+        if question.endpoint == "failed" or (
+            question.endpoint == "latency" and math.isnan(question.harm.ms.fault)
+        ):
+            fatal = {
+                each.endpoint: np.isinf(each.ms[within(each.at_s, question.spans[each.endpoint][1])]).sum()
+                for each in ledger.timed
+            }
+            return self.sides(question, max(fatal, key=fatal.__getitem__))
+        if not ledger.traffic.info.streams or question.endpoint in ("ttft", "max_gap"):
+            return self.sides(question, question.endpoint)
+        first, gap, pace = (self.sides(question, each.endpoint) for each in ledger.timed)
+        first_ms, gap_ms, pace_ms = (
+            Change.of([mean_of_known(side.ms) for side in each]) for each in (first, gap, pace)
+        )
+        tokens = median_of_known(ledger.traffic.column("output_tokens"))
+        if question.endpoint == "latency" and first_ms.gain > np.fmax(gap_ms.gain, pace_ms.gain * tokens):
+            return first
+        return (
+            gap if gap_ms.gain > max(_STALL_IN_TOKENS * pace_ms.gain, CLEAR_BELOW * gap_ms.control) else pace
+        )
+
+    @cached_property
+    def lives(self) -> Floats:
+        """When each stream had its first token, and when it ended."""
+        traffic = self.ledger.traffic
+        edges_s = np.column_stack(
+            [traffic.due_s + traffic.column(name) / 1000 for name in ("ttft_ms", "latency_ms")]
+        )
+        lives: Floats = edges_s[~np.isnan(edges_s).any(axis=1)]
+        return lives
 
 
-def waits_of(signal: Observations, traffic: Traffic) -> Waits:
-    due_s = traffic.due_s[signal.rows]
-    failed = np.flatnonzero(np.isinf(signal.ms))
-    if not len(failed):
-        return Waits(signal, signal.ms, due_s)
-    ended_s = due_s[failed] + np.nan_to_num(traffic.column("latency_ms")[signal.rows[failed]]) / 1000
-    ms = signal.ms.copy()
-    ms[failed] = 1000 * np.maximum(ended_s - signal.at_s[failed], 0)
-    return Waits(signal, ms, due_s)
+def _waits_of(signal: Observations, ledger: Ledger) -> Waits:
+    traffic, parts = ledger.traffic, ledger.parts
+    began_s = traffic.due_s[signal.rows]
+    if signal.endpoint == "tpot":
+        began_s = signal.at_s
+    elif signal.endpoint == "max_gap" and parts and len(parts.at_s):
+        # A gap is on record from when its token became overdue, which is two tokens' time after it began.
+        own = slice(len(signal.ms))
+        patience_ms = np.fmin(parts.gap_ms[own], 2 * traffic.column("tpot_ms")[signal.rows])
+        return Waits(signal, parts.gap_ms[own], parts.column("began_s")[own] - patience_ms / 1000)
+    failed, ms = np.flatnonzero(np.isinf(signal.ms)), signal.ms
+    if len(failed):
+        ms = ms.copy()
+        ms[failed] = np.nan_to_num(traffic.column("latency_ms")[signal.rows[failed]])
+    return Waits(signal, ms, began_s)
 
 
-def sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side, Side]:
+def _sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side, Side]:
     percentile = question.percentile or 99.0
     parts = sub_windows(waits.signal) if question.by_sub_windows else 1
-    control, fault, least = question.control, question.fault, _LEAST_TAIL
+    without, under = question.spans[waits.signal.endpoint]
+    control, fault, least = without, under, _LEAST_TAIL
     if parts > 1 and fault:
         fault, least = [part for span in fault for part in divide(span, parts)], 1
         step_s = max(usual_length_s(fault), sum(span.length_s for span in control) / _MOST_PARTS, 1e-3)
         control = [part for span in control for part in divide(span, max(1, round(span.length_s / step_s)))]
     usual, worst = (_slowest(waits, spans, percentile, least) for spans in (control, fault))
     usual_ms = median_of_known(waits.ms[usual])
-    due = places_in(cuts(waits.signal.at_s, question.fault))
+    due = places_in(cuts(waits.signal.at_s, under))
     failed = due[np.isinf(waits.signal.ms[due])]
     only_by_failures = (
         len(failed) > len(due) * (1 - percentile / 100)
@@ -104,7 +165,7 @@ def sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side, 
     elif (harmed := waits.ms[worst] > (1 + MATERIAL_EFFECT) * usual_ms).any():
         # Where a fault strikes only now and then, the tail of a spared window says nothing about it.
         worst = worst[harmed]
-    return _side(waits, usual, question.control, traffic), _side(waits, worst, question.fault, traffic)
+    return _side(waits, usual, without, traffic), _side(waits, worst, under, traffic)
 
 
 def usual_length_s(spans: Sequence[Span]) -> float:
@@ -141,7 +202,10 @@ def sample_of(traffic: Traffic, spans: Sequence[Span]) -> Indices:
 
 
 def fastest_nearby_ms(side: Side) -> float:
-    """Within the request's own span; of its two sides the slower, since the fault may begin or end there."""
+    """Within the request's own span; of its two sides the slower, since the fault may begin or end there.
+
+    In a span of few requests it is the lower quartile, since one at either end met the fault only in part.
+    """
     ms, own = side.waits.ms, cuts(side.waits.signal.at_s, side.spans)
     starts = [cut.start for cut in own]
     around = []
@@ -149,5 +213,6 @@ def fastest_nearby_ms(side: Side) -> float:
         cut = own[bisect_right(starts, at) - 1]
         first, past = max(cut.start, at - _NEIGHBOURS), min(cut.stop, at + _NEIGHBOURS + 1)
         halves = [half for half in (ms[first : at + 1], ms[at:past]) if len(half) > _NEIGHBOURS]
-        around.append(max(half.min() for half in halves or [ms[first : max(past, at + 1)]]))
+        few = ms[first : max(past, at + 1)]
+        around.append(max(half.min() for half in halves) if halves else np.quantile(few, 0.25))
     return median_of_known(np.array(around, dtype=float))

@@ -1,30 +1,45 @@
 """What the agents, captures and servers read, without a fault and with it."""
 
+import math
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span
+from tailfault.analysis.arrays import Flags, Floats, Span, within
 from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change
 from tailfault.analysis.percentiles import median_of_known
 from tailfault.analysis.readings import Readings, Spans
-from tailfault.series import CAPTURE, MEANINGS
+from tailfault.series import CAPTURE, MEANINGS, SERVING, THIS_MACHINE
 from tailfault.store.model import Layout
 
 SERIES = (
     *("queue_ms", "drops", "ecn_marks", "link_use", "link_up", "sent_bytes", "pause_frames"),
     *("tcp_retransmits", "tcp_timeouts", "resent_full_size", "resent_small", "too_big", "icmp_unreachable"),
+    *("unanswered_ms", "unacked_ms", "server_rtt_ms", "listen_overflows"),
     *("cpu_throttled_ms", "server_waiting", "kv_cache_use"),
 )
-_OF_NODES = ("tcp_retransmits", "tcp_timeouts")
+_OF_NODES = ("tcp_retransmits", "tcp_timeouts", "listen_overflows")
+_OF_WORKLOADS = ("unanswered_ms", "unacked_ms", "server_rtt_ms")
 _BUSY_BYTES_PER_S = 2000
+_FULL_LINK = 0.7
+_TICK_MS = 4
+"""TCP keeps its times in the kernel's ticks."""
+_FEWEST_SAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Watch:
     readings: Sequence[Readings]
     layout: Layout
+
+    def of_workload(self, name: str) -> "Watch":
+        """Without the server's end of other workloads. A stage's, a build's or a mitigation's is its own."""
+        own = re.compile(rf" {SERVING} {re.escape(name)}($|/| on | with )")
+        kept = [each for each in self.readings if each.series not in _OF_WORKLOADS or own.search(each.source)]
+        return replace(self, readings=kept)
 
     def series(
         self,
@@ -37,33 +52,108 @@ class Watch:
         found = {}
         for name in SERIES:
             spans: tuple[Spans, Spans] = waiting if name == "queue_ms" else (control, fault)
-            sources = [each for each in self.readings if each.series == name]
+            sources = self._of(name)
             if name in _OF_NODES:
                 sources = [each for each in sources if self._may_be_ours(each.source, far_end_only)]
+            if name == "link_up":
+                sources = [each for each in sources if not each.source.endswith(" in")]
             if changes := _changes(sources, *spans):
                 pick = min if name == "link_up" else max
                 found[name] = pick(changes, key=lambda change: change.rise)
         return found
 
+    def overflow(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
+        """A port also counts damaged frames as drops, and those it drops with no queue."""
+        full = {
+            each.source
+            for series, least in (("queue_ms", 1), ("link_use", _FULL_LINK))
+            for each in self._of(series)
+            if (each.highest(fault) >= least).any()
+        }
+        drops = _changes((each for each in self._of("drops") if each.source in full), control, fault)
+        return max((each for each in drops if each.leapt(1)), key=lambda each: each.rise, default=UNKNOWN)
+
     def detour(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
-        ports = _changes((each for each in self.readings if each.series == "sent_bytes"), control, fault)
+        ports = _changes(self._of("sent_bytes"), control, fault)
         woken = [
             port
             for port in ports
             if port.fault > max(10 * port.control, _BUSY_BYTES_PER_S)
-            and any(-other.rise > port.rise / 2 for other in ports)
+            and any(port.rise / 2 < -other.rise > other.control / 2 for other in ports)
         ]
         return max(woken, key=lambda port: port.rise, default=UNKNOWN)
 
+    def unanswered(self, control: Sequence[Span], waits: tuple[Floats, Floats], time: Change) -> Change:
+        """`waits` has the start and end of every wait on each side. See `Symptoms.unanswered`."""
+        found = []
+        for each in self._of("unanswered_ms"):
+            usual_ms, overdue_ms = _age_ms(each.at_s, waits[0]), _overdue_ms(each.at_s, waits[1], time)
+            shown = (each.values > usual_ms / 2)[usual_ms > 2 * _TICK_MS]
+            others_ms = min(_background(each, control), time.control)
+            held = (each.values > others_ms + overdue_ms / 2)[overdue_ms > 0]
+            found.append(Change(_share(shown), _share(held), each.source))
+        return _highest(found)
+
+    def undelivered(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+        """A client may hold an ACK back too, so a wait that is no more overdue than that tells nothing."""
+        found = []
+        for each in self._of("unacked_ms"):
+            least_ms = _overdue_ms(each.at_s, waits, time) / 2
+            telling = least_ms > _background(each, control)
+            found.append(Change(0, _share((each.values > least_ms)[telling]), each.source))
+        return _highest(found)
+
+    def undelivered_throughout(self, control: Sequence[Span], fault: Sequence[Span], ms: float) -> Change:
+        """For a slower pace, in which no one wait stands out: the share of samples with data so overdue."""
+        found = []
+        for each in self._of("unacked_ms"):
+            late = each.values > _background(each, control) + ms
+            found.append(Change(0, _share(late[within(each.at_s, fault)]), each.source))
+        return _highest(found)
+
+    def _of(self, series: str) -> list[Readings]:
+        return [each for each in self.readings if each.series == series]
+
+    @cached_property
+    def _servers(self) -> set[str]:
+        serving = {each.source.partition(f" {SERVING} ")[0] for each in self._of("unanswered_ms")}
+        return serving or {*filter(None, [self.layout.services])}
+
     def _may_be_ours(self, node: str, far_end_only: bool) -> bool:
         """A node counts every connection's resends, so those of a bystander such as a flood are left out."""
-        if node.startswith(f"{CAPTURE} "):
-            return False
-        if node == self.layout.services:
+        if node in self._servers:
             return True
-        if node == self.layout.generators:
+        if node == (self.layout.generators or THIS_MACHINE):
             return not far_end_only
-        return self.layout.services is None
+        return not self._servers and not node.startswith(f"{CAPTURE} ")
+
+
+def _age_ms(at_s: Floats, waits: Floats) -> Floats:
+    """At each instant, that of the oldest wait that is under way; 0 if none is."""
+    began_s, ended_s = waits[np.argsort(waits[:, 0], kind="stable")].T
+    oldest = np.searchsorted(np.maximum.accumulate(ended_s), at_s, "right")
+    ms: Floats = np.maximum(1000 * (at_s - np.append(began_s, np.inf)[oldest]), 0)
+    return ms
+
+
+def _overdue_ms(at_s: Floats, waits: Floats, time: Change) -> Floats:
+    """How much longer than the usual tail the oldest wait has lasted; 0 where that is slight."""
+    overdue_ms = _age_ms(at_s, waits) - time.control
+    return np.where(overdue_ms > max(time.gain / 4, _TICK_MS), overdue_ms, 0)
+
+
+def _background(readings: Readings, control: Sequence[Span]) -> float:
+    values = readings.values[within(readings.at_s, control)]
+    return float(np.quantile(values, 0.9)) if len(values) else 0.0
+
+
+def _share(flags: Flags) -> float:
+    return float(flags.mean()) if len(flags) >= _FEWEST_SAMPLES else math.nan
+
+
+def _highest(changes: Sequence[Change]) -> Change:
+    read = [each for each in changes if not math.isnan(each.fault)]
+    return max(read, key=lambda each: each.fault, default=UNKNOWN)
 
 
 def _changes(sources: Iterable[Readings], control: Spans, fault: Spans) -> list[Change]:

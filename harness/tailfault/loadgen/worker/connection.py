@@ -245,7 +245,8 @@ class Connection:
         if not self._unsent:
             self._account_for(exchange)
             self._exchange = None
-        if answer.reusable and not self._unsent and not (self._tls and self._tls.closed):
+        ended = self._unsent or (self._tls and self._tls.closed) or exchange.asked_to_close()
+        if answer.reusable and not ended:
             self._reused = True
             self._pool.idle[self] = arrived
         else:

@@ -142,6 +142,11 @@ class Exchange:
         refused = self.outcome is Outcome.HTTP_ERROR and status < 500 and status not in _WORTH_RETRYING
         return not (refused or self.outcome is Outcome.NOT_SENT or (stream and stream.first_token_s))
 
+    def asked_to_close(self) -> bool:
+        """A server then closes the connection, whether or not its answer says so."""
+        head = self.request[: self.request.find(b"\r\n\r\n") + 2]
+        return b"\r\nconnection: close\r\n" in head.lower()
+
     def disown(self) -> None:
         """Lets whoever was told of its end keep it, with no cycle between the two."""
         del self._on_end
