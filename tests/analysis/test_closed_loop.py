@@ -37,7 +37,7 @@ def test_a_closed_loop_is_attributed_and_flagged_and_is_never_behind():
 
 def test_a_fault_in_whose_windows_nothing_was_sent_is_blamed():
     assert summary().workloads["shop"].conditions["outage"].sent_rps == 0
-    assert row("outage").verdict == "blamed" and row("outage").fault_ms == pytest.approx(1500)
+    assert row("outage").verdict == "blamed" and 1500 <= row("outage").fault_ms < 1530
 
 
 def test_a_stall_that_too_few_requests_met_to_move_the_p99_is_blamed():

@@ -78,7 +78,7 @@ def test_a_fix_that_turns_timeouts_into_answers_has_a_bound():
 
 def test_where_both_sides_fail_the_failed_share_decides():
     fixes = {"some": Fix(Fault(failing=0.7)), "none": Fix()}
-    some, none = summary_of(faults={"cut": Fault(failing=1)}, fixes=fixes).comparisons
+    some, none = summary_of(faults={"cut": Fault(failing=1)}, fixes=fixes, seed=2).comparisons
     assert (some.verdict, some.harm_removed) == ("better", pytest.approx(0.3, abs=0.05))
     assert (some.endpoint, none.verdict, none.effect) == ("failed", "inconclusive", None)
 

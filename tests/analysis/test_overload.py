@@ -34,7 +34,7 @@ def test_a_limit_that_a_growing_backlog_has_not_reached_yet_does_not_pass():
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (Fault(failing=1, lingers_s=8), "stopped answering"),
+        (Fault(failing=1, lingers_s=8), "under outage, and never recovered"),
         (Fault(add_ms=600, lingers_s=8), "slow to recover"),
     ],
 )

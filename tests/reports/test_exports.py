@@ -28,7 +28,14 @@ def test_markdown_says_what_why_and_what_to_do():
     assert inside("h3", text)[0] == "1. hole, blamed: queueing at router-a"
     assert "**What to do:** Use fq_codel at router-a." in text
     assert "45% of SLO misses (90); recovered in 250 ms" in text
-    assert inside("td", text)[:6] == ["hole", "cameras", "blamed", "p99 latency", "31.3 ms", "> timeout"]
+    assert inside("td", text)[:6] == [
+        "hole",
+        "cameras",
+        "blamed",
+        "typical p99 latency",
+        "31.3 ms",
+        "> timeout",
+    ]
     assert inside("code", text) == ["tailfault run runs/a\n"]
     assert "Cost per million good tokens (EUR)" in text and "Mean power" not in text
 

@@ -116,7 +116,7 @@ def test_a_switchback_opens_on_its_verdict_and_draws_every_plot(visit):
     ]
     assert page.locator("#findings article").nth(4).bounding_box()["y"] < 800
     counts = [page.locator(f"#{section} .plot").count() for section in ("effects", "timeline", "tails")]
-    assert counts == [2, 1 + 3, 3]
+    assert counts == [2, 1 + 4, 4]
     assert min(coloured(page.locator(".plot"))) > 100
 
 

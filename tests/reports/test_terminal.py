@@ -38,7 +38,7 @@ def test_figures_are_whole_and_honest_at_80_columns():
     assert cells(text, "hole") == ["hole", "blamed", "> timeout", "at least +3,100%", "10%"]
     assert cells(text, "refuse")[2] == "failed"
     assert cells(text, "idle") == ["idle", "invalid", *["no data"] * 3]
-    assert re.search(r"cameras +p99 latency +vs 31.3 ms +\+55% to \+72%", text)
+    assert re.search(r"cameras +typical p99 latency +vs 31.3 ms +\+55% to \+72%", text)
 
 
 def test_a_wide_terminal_gets_a_line_a_row():
@@ -47,7 +47,7 @@ def test_a_wide_terminal_gets_a_line_a_row():
         "slow",
         "cameras",
         "blamed",
-        "p99 latency",
+        "typical p99 latency",
         "31.3 ms",
         "51.4 ms",
         "+64%",

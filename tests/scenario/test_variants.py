@@ -82,7 +82,7 @@ def test_copies_are_announced_and_kept_to_their_windows_and_workloads(tmp_path):
 
     (variant,) = plan.variants
     windows = [window for window in plan.schedule.windows if window.condition == "slow with twice"]
-    assert variant.spans_s == tuple((window.start_s, window.washout_end_s) for window in windows)
+    assert variant.spans_s == tuple((window.start_s - 0.5, window.handover_s) for window in windows)
     assert any("up to 40 more requests/s of health" in warning for warning in plan.warnings())
 
 

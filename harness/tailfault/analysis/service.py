@@ -78,7 +78,7 @@ def judge_holding(ledger: Ledger, history: History) -> Holding:
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
         if history.manifest.origin and len(traffic.rows) < FULL_WINDOW:  # too few to lay it on the load
             return Holding(f"With no fault on {traffic.name}, {symptom}.", overload=symptom)
-        return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
+        return Holding(problem, overload=symptom, collapsing=_still_growing(ledger, controls, best_ms))
     if controls.troubled.mean() > 0.5 and not history.is_steady:
         return Holding(
             f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
@@ -119,9 +119,11 @@ def _total_failure(traffic: Traffic) -> str | None:
     return f"Every request of {traffic.name} failed{how_many} with {outcome}{message}."
 
 
-def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
+def _still_growing(ledger: Ledger, controls: _Stretches, best_ms: float) -> bool:
     """Whether a backed-up median rose from each third of the controls' later half to the next."""
-    waits_ms = wait.ms[within(wait.at_s, controls.spans)]
+    # A backlog is met on arrival, and its waits are so long that nearly all of them run into some fault.
+    waits_ms = ledger.traffic.times(ledger.wait.endpoint)[within(ledger.traffic.due_s, controls.spans)]
+    waits_ms = waits_ms[~np.isnan(waits_ms)]
     thirds = np.array_split(waits_ms[len(waits_ms) // 2 :], 3)
     first_ms, middle_ms, last_ms = (select(third, 50) for third in thirds)
     rising = middle_ms > _GROWTH * first_ms and last_ms > _GROWTH * middle_ms

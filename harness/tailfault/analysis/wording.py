@@ -55,6 +55,6 @@ def measure(metric: str, percentile: float | None) -> str:
 
 def typical(metric: str, percentile: float | None, worst_request: bool = False) -> str:
     """The median over windows of each one's percentile, which must not pass for the pooled one."""
-    if percentile is None:
+    if percentile is None or metric == "failed":
         return METRICS[metric]
     return f"typical worst {METRICS[metric]}" if worst_request else f"typical {measure(metric, percentile)}"
