@@ -23,7 +23,7 @@ def sealed(tmp_path):
 def test_a_live_run_is_read_and_left_alone(tmp_path):
     writer = write_seconds(tmp_path, seconds=2)
     run = open_run(tmp_path)
-    assert (run.ending.how, run.settled_s, len(run.requests)) == ("killed", 2, 4)
+    assert (run.ending.how, run.settled_s, len(run.requests)) == ("running", 2, 4)
     assert not (tmp_path / "windows.json").exists()
     writer.finish(Ending(how="interrupted"))
     assert open_run(tmp_path).ending.how == "interrupted"

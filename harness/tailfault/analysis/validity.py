@@ -21,6 +21,7 @@ _ENDINGS = {
     "aborted": "was stopped by abort_if",
     "broken": "broke down",
     "killed": "was killed",
+    "running": "was still running",
 }
 
 

@@ -38,13 +38,20 @@ def judge_folder(folder: Path) -> Judged:
     from tailfault.cli.screen import console, say
     from tailfault.reports.folder import PAGE, write_reports
     from tailfault.reports.terminal import print_summary
+    from tailfault.reports.wording import command_on
     from tailfault.store.reader import open_run
+    from tailfault.store.spool import is_running
 
+    running = is_running(folder)
     run = open_run(folder)
     analysis = analyse(run)
     screen = console()
     with contextlib.suppress(OSError):  # after SIGHUP there is no terminal, and the reports are still wanted
         print_summary(screen, analysis.summary)
+    if running:
+        elsewhere = f"`{command_on(folder, 'report')} --out DIR` draws the reports so far on a copy"
+        say(screen, f"\nThe run is still running, so nothing was written into its folder; {elsewhere}.")
+        return Judged(Exit.INCONCLUSIVE, valid=False)
     try:
         write_reports(folder, run, analysis)
     except EnvironmentFailure as error:

@@ -182,8 +182,11 @@ class Delivery(Saved):
 class Ending(Saved):
     """How the run ended. A folder without one was left by a controller that was killed."""
 
-    how: Literal["completed", "interrupted", "aborted", "broken", "killed"]
-    """`aborted` is by an `abort_if` limit, and `broken` by one of our own parts; `reason` says which."""
+    how: Literal["completed", "interrupted", "aborted", "broken", "killed", "running"]
+    """`aborted` is by an `abort_if` limit, and `broken` by one of our own parts; `reason` says which.
+
+    `running` is of a folder that was read or copied before its run had ended.
+    """
     reason: str | None = None
     leftovers: tuple[str, ...] = ()
     """What clean-up could not restore."""

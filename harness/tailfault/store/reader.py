@@ -22,7 +22,15 @@ from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import Run
 from tailfault.store.seal import Played, seal
-from tailfault.store.spool import Progress, conform, progress_of, saved_events, saved_tables, try_lock
+from tailfault.store.spool import (
+    Progress,
+    conform,
+    is_running,
+    progress_of,
+    saved_events,
+    saved_tables,
+    try_lock,
+)
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 Model = TypeVar("Model", Manifest, Played)
@@ -93,13 +101,16 @@ def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
 
 
 def _read_spool(folder: Path, manifest: Manifest) -> Run:
+    running = is_running(folder)
     # Events first: the tables of a live run can then only be ahead of what the events claim.
     events = list(saved_events(folder))
     frames = {
         name: frame_of(pa.concat_tables([schema.empty_table(), *saved_tables(folder, name)]), name)
         for name, schema in SCHEMAS.items()
     }
-    return _assemble(manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}))
+    return _assemble(
+        manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}, running)
+    )
 
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:

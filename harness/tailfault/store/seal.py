@@ -30,11 +30,14 @@ class Played(Saved):
     windows: tuple[PlayedWindow, ...]
 
 
-def seal(folder: Path, manifest: Manifest) -> None:
-    """The caller holds the folder's lock. The spool goes only after everything in it is safe elsewhere."""
+def seal(folder: Path, manifest: Manifest, running: bool = False) -> None:
+    """The caller holds the folder's lock. The spool goes only after everything in it is safe elsewhere.
+
+    `running` is for the copy of a run that had not ended.
+    """
     if not (folder / WINDOWS).exists():
         rows = {table: _write_table(folder, table) for table in SCHEMAS}
-        progress = progress_of(saved_events(folder), rows)
+        progress = progress_of(saved_events(folder), rows, running)
         windows = tuple(_played_windows(manifest, progress))
         played = Played(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
         with whole_or_not_at_all(folder / WINDOWS) as draft:

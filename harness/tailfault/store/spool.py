@@ -61,6 +61,18 @@ def try_lock(events: IO[bytes]) -> bool:
     return True
 
 
+def is_running(folder: Path) -> bool:
+    """Whether a writer holds the folder's lock. It needs no right to write there."""
+    try:
+        import fcntl
+
+        with events_path(folder).open("rb") as events:
+            fcntl.flock(events, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (ImportError, OSError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table with exactly the schema's columns. Those that it lacks are null."""
     if table.schema.equals(schema, check_metadata=True):
@@ -97,10 +109,10 @@ def saved_events(folder: Path) -> Iterator[Event]:
                 return
 
 
-def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int]) -> Progress:
+def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int], running: bool = False) -> Progress:
     deliveries = []
     settled_s = 0.0
-    ending = Ending(how="killed")
+    ending = Ending(how="running" if running else "killed")
     for event in events:
         borne_out = all(saved_rows.get(table, 0) >= rows for table, rows in event.rows.items())
         if event.delivery:
