@@ -1,8 +1,9 @@
 """Summaries of one simulated scenario, night after night, for the gate's tests."""
 
+from dataclasses import replace
 from functools import cache
 
-from benchmarks.gate import on_a_host
+from benchmarks.gate import CHAT, on_a_host
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.gate.entries import Entry
 from tests.analysis.simulate import Fault, simulate
@@ -13,6 +14,12 @@ SLOW = Fault(add_ms=40)
 @cache
 def summary_of(fault=SLOW, objectives=()):
     return analyse(simulate(None, {"slow": fault}, objectives=objectives)).summary
+
+
+@cache
+def summary_of_chat(tpot_ms):
+    chat = replace(CHAT, gap_ms=tpot_ms)
+    return analyse(simulate({"chat": chat}, {"slow": SLOW}, window_s=4, washout_s=1.5)).summary
 
 
 def night(day, slowness=None, fault=SLOW, objectives=(), **manifest):

@@ -1,11 +1,12 @@
 import math
+import random
 import statistics
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.gate import CELLS, SMALLEST_POOL, measure, on_a_host, pools
+from benchmarks.gate import SERVICES, SMALLEST_POOL, measure, on_a_host, pools
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.conditions import History
 from tailfault.analysis.gate.decision import decide
@@ -15,7 +16,7 @@ from tailfault.analysis.gate.metrics import Metric, readings_of
 from tailfault.analysis.gate.variant_medians import variant_medians
 from tailfault.analysis.subject import Subject
 from tailfault.errors import BadInput
-from tests.analysis.nights import copied, night, summary_of
+from tests.analysis.nights import SLOW, copied, night, summary_of, summary_of_chat
 from tests.analysis.simulate import Fault, Fix, Stream, Unary, simulate, slo, stopped
 
 WORSE = Fault(add_ms=100)
@@ -28,8 +29,11 @@ def gate(history, summary, runner=None, **options):
     return gated.decision
 
 
-def check_of(decision, condition, endpoint="latency"):
-    return next(each for each in decision.checks if each.metric.subject == ("api", condition, endpoint))
+def check_of(decision, condition, endpoint="latency", percentile=99):
+    wanted = (condition, endpoint, None if endpoint == "failed" else percentile)
+    return next(
+        each for each in decision.checks if (*each.metric.subject[1:], each.metric.percentile) == wanted
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,19 +46,25 @@ def test_t_agrees_with_the_printed_tables(share, freedom, printed):
 
 @given(st.lists(st.floats(0, 8), min_size=10, max_size=10))
 def test_the_limit_is_a_prediction_limit_with_a_floor(scores):
-    band = band_of(Metric(workload="w", condition="c", endpoint="latency"), scores, metrics=10)
+    band = band_of(Metric(workload="w", condition="c", endpoint="latency"), scores, floor=0.1)
 
     margin = max(math.log(1.1), 3.24984 * statistics.stdev(scores) * math.sqrt(1.1))
-    assert band.limit == pytest.approx(statistics.mean(scores) + margin, rel=1e-4)
+    assert band.limit(0.005) == pytest.approx(statistics.mean(scores) + margin, rel=1e-4)
 
 
-def test_the_metrics_are_each_conditions_own_median_window():
-    (row,) = summary_of().attribution
+def test_the_metrics_are_each_conditions_own_figures():
+    (row,), measured = summary_of().attribution, summary_of().workloads["api"].conditions
+
+    def pooled(condition, label):
+        return measured[condition].metrics["latency"].percentiles[label].ms
 
     assert {each.metric.name: each.value for each in readings_of(summary_of())} == {
-        "p99 latency of api during control": row.control_ms,
+        "p50 latency of api during control": pooled("control", "p50"),
+        "p99.9 latency of api during control": pooled("control", "p99.9"),
+        "p50 latency of api during slow": pooled("slow", "p50"),
+        "typical p99 latency of api during control": row.control_ms,
         "failed share of api during control": 0,
-        "p99 latency of api during slow": row.fault_ms,
+        "typical p99 latency of api during slow": row.fault_ms,
         "failed share of api during slow": 0,
     }
 
@@ -72,6 +82,8 @@ def test_steady_runs_and_timelines_have_metrics(timeline):
         ("api", "latency"),
         ("api", "failed"),
         ("chat", "ttft"),
+        ("chat", "tpot"),
+        ("chat", "latency"),
         ("chat", "max_gap"),
         ("chat", "failed"),
     ]
@@ -89,7 +101,9 @@ def test_a_mitigation_that_stops_working_is_over_its_limit():
 
     decision = gate(history, with_a_fix(Fault(add_ms=200)))
 
-    assert [metric.name for metric in decision.ruling.over] == ["p99 latency of api during slow with classes"]
+    assert [metric.name for metric in decision.ruling.over] == [
+        f"{at} latency of api during slow with classes" for at in ("p50", "typical p99")
+    ]
 
 
 def test_a_variant_is_scored_on_every_endpoint_as_its_comparison_is_on_one():
@@ -111,7 +125,7 @@ def test_a_regression_needs_another_run_to_confirm_it():
     seen = gate(history, first)
     assert (seen.exit_code, [metric.name for metric in seen.ruling.over]) == (
         3,
-        ["p99 latency of api during slow"],
+        ["p50 latency of api during slow", "typical p99 latency of api during slow"],
     )
     assert gate(history, first) == seen
     assert gate(history, night(13, fault=WORSE)).exit_code == 1
@@ -207,14 +221,82 @@ def test_an_accepted_change_restarts_only_what_changed():
     assert gate(history, night(14, slowness=1.5, fault=WORSE)).exit_code == 3
 
 
+def chat_night(day, slowness=1, tpot=1):
+    return on_a_host(summary_of_chat(28), slowness, 24 * day, tpot=tpot)
+
+
+def test_a_slower_tpot_is_over_its_limit_and_stays_out_of_the_history():
+    history = [Entry.of(chat_night(day, 1 + (day % 3 - 1) / 50)) for day in range(10)]
+
+    first, rerun = (gate(history, on_a_host(summary_of_chat(34), 1, hour)) for hour in (240, 241))
+
+    speed = check_of(first, "control", "tpot", 50)
+    assert (speed.status, speed.value, speed.usual) == (
+        "over",
+        pytest.approx(34, abs=0.3),
+        pytest.approx(28, abs=0.3),
+    )
+    assert check_of(first, "control", "ttft", 50).status == "within"
+    assert (first.exit_code, rerun.exit_code, sum(entry.accepted for entry in history)) == (3, 1, 10)
+
+
+def test_whole_answers_and_the_far_tail_are_watched_where_the_sample_allows():
+    def watched(summary):
+        return {each.metric.measured for each in readings_of(summary) if each.metric.condition == "slow"}
+
+    def far_tail(fault):
+        return analyse(simulate({"api": Unary(rate=500, service_ms=1)}, {"slow": fault})).summary
+
+    assert "p50 latency" in watched(analyse(simulate({"chat": Stream()}, {"slow": SLOW})).summary)
+    assert not watched(summary_of_chat(28)) & {"p50 latency", "typical p99 latency", "p99.9 TTFT"}
+    usual = far_tail(Fault(add_ms=1))
+    history = [Entry.of(on_a_host(usual, 1, 24 * day + 1)) for day in range(10)]
+    decision = gate(history, on_a_host(far_tail(Fault(add_ms=500, share=0.003)), 1, 241))
+    assert [metric.name for metric in decision.ruling.over] == ["p99.9 latency of api during slow"]
+
+
+def test_a_creep_is_stopped_with_no_pin_until_it_is_accepted():
+    lot = random.Random(1)
+    history = [Entry.of(chat_night(day, lot.lognormvariate(0, 0.05))) for day in range(20)]
+
+    for day in range(1, 60):
+        tonight = chat_night(20 + day, lot.lognormvariate(0, 0.05), tpot=1.008**day)
+        if (decision := gate(history, tonight)).exit_code == 1:
+            break
+
+    assert 1.07 < 1.008**day < 1.25 and decision.checks[0].pinned
+    assert gate(history, tonight, accept=True).exit_code == 0
+    assert gate(history, chat_night(21 + day, tpot=1.008**day)).exit_code == 0
+
+
 @pytest.mark.parametrize("pin", [False, True])
-def test_only_a_pin_catches_slow_creep(pin):
-    history = copied(20)
-    gate(history, night(20), pin=pin)
+def test_a_pin_moves_the_reference(pin):
+    history = [Entry.of(night(day, slowness=1 if day < 20 else 1.06)) for day in range(40)]
+    gate(history, night(40, slowness=1.06), pin=pin)
 
-    decisions = [gate(history, night(21 + day, slowness=1.005**day)) for day in range(60)]
+    assert gate(history, night(41, slowness=1.12)).exit_code == (0 if pin else 3)
 
-    assert (decisions[-1].exit_code, check_of(decisions[-1], "slow").pinned) == (int(pin), pin)
+
+def test_two_runs_just_over_a_wide_limit_leave_it_open_and_more_decide():
+    history = [Entry.of(chat_night(day, 1 + (day % 3 - 1) / 16)) for day in range(21)]
+
+    codes = [gate(history, chat_night(21 + day, tpot=1.11)).exit_code for day in range(5)]
+
+    assert (codes[:2], codes[-1]) == ([3, 3], 1)
+
+
+@pytest.mark.parametrize(("alarm", "widens"), [(1.1, True), (2, False)])
+def test_a_false_alarm_counts_towards_later_limits_unless_it_was_far_off(alarm, widens):
+    quiet = [Entry.of(chat_night(day, 1 + (day % 3 - 1) / 16)) for day in range(12)]
+    alarmed = list(quiet)
+    assert gate(alarmed, chat_night(12, alarm)).exit_code == 3
+
+    limits = []
+    for history in (quiet, alarmed):
+        gate(history, chat_night(13))
+        limits.append(check_of(gate(history, chat_night(14)), "control", "tpot", 50).limit)
+
+    assert (limits[1] > limits[0]) == widens
 
 
 def test_another_scenario_is_refused_by_name():
@@ -261,11 +343,9 @@ def test_a_new_release_and_a_new_image_are_the_same_scenario():
     assert gate(history, night(4, settings={"load": "2x", "novel": "1"}, version="9")).runs == 4
 
 
-def test_simulated_nights_raise_few_false_alarms_and_catch_a_worse_fault():
-    """So small a pool can't measure the targets, as the benchmark does. It shows a gate that broke."""
-    cell = CELLS[0]
+def test_simulated_nights_raise_few_false_alarms_and_catch_a_slower_build():
+    """So few nights can't measure the targets, as the benchmark does. They show a gate that broke."""
+    shares = measure(0.05, 40, *pools(SERVICES["chat"], SMALLEST_POOL))
 
-    shares = measure(cell, 100, *pools(SMALLEST_POOL, cell.blocks))
-
-    assert shares["false alarms"] <= 0.02
-    assert shares["caught"] >= 0.7
+    assert shares["false alarms"] <= 0.05
+    assert shares["caught"] >= 0.75

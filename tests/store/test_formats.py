@@ -52,7 +52,7 @@ def test_a_format_1_run_and_its_scenario_open(tailfault):
     assert summary["pipelines"][0]["hit"] == ["auth", "search"]
 
 
-def test_a_sealed_run_gives_its_figures_and_is_gated_by_its_own_summary(tmp_path):
+def test_a_sealed_run_gives_its_figures_and_is_gated(tmp_path):
     shutil.copytree(SEALED, tmp_path / "old")
     gated = command("gate", tmp_path / "old", "--history", tmp_path / "history")
     assert gated.exit_code == 1 and "504 ms" in gated.output

@@ -25,7 +25,8 @@ def gate(
         bool, typer.Option("--accept", help="This run's change is deliberate: start afresh from it.")
     ] = False,
     pin: Annotated[
-        bool, typer.Option("--pin", help="Keep today's limits as a reference, against slow creep.")
+        bool,
+        typer.Option("--pin", help="Measure creep from the latest runs, and no longer from the first ones."),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Leave the history as it is.")] = False,
 ) -> None:

@@ -29,7 +29,7 @@ def gate_folder(
     if folder.resolve() == history.resolve():
         raise BadInput(f"--history: {history} is the run itself; name the folder that holds earlier runs")
     found = read_history(history, runner)
-    gated = decide(summary, found.entries, runner, accept=accept, pin=pin)
+    gated = decide(summary, found.entries, runner, accept=accept, pin=pin, damaged=found.damaged)
     warnings = (*gated.decision.warnings, *found.warnings)
     decision = gated.decision.model_copy(update={"warnings": warnings, "dry_run": dry_run})
 

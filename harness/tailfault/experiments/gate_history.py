@@ -4,22 +4,25 @@ The gate keeps one small file for each run, put in place by a rename. No two run
 lock. Run folders and summaries that a user copies in are read where they lie, and never changed.
 """
 
+import contextlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from tailfault.analysis.gate.decision import Decision
-from tailfault.analysis.gate.entries import ACCEPTED, Entry
+from tailfault.analysis.gate.entries import ACCEPTED, Entry, has_ledger
 from tailfault.analysis.results import Summary
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.reports.saving import json_text
 from tailfault.reports.wording import command_on
-from tailfault.store.layout import MANIFEST, whole_or_not_at_all
+from tailfault.store.layout import MANIFEST, table_path, whole_or_not_at_all
+from tailfault.store.spool import is_running
 
 GATED = "gated"
 DECISION = "gate.json"
@@ -38,19 +41,33 @@ class _Damaged(Exception):
 class Found(NamedTuple):
     entries: list[Entry]
     warnings: list[str]
+    damaged: int
+    """How many of the gate's own files could not be read."""
 
 
 def read_summary(folder: Path) -> Summary:
-    """Of the run to be gated. One that was killed before its reports were drawn is judged first."""
+    """Of the run to be gated. It is judged anew if its summary is missing or older than the ledger."""
+    if is_running(folder):
+        raise BadInput(f"the run in {folder} is still running; gate it when it has ended")
     if (folder / SUMMARY).exists():
         try:
-            return _read(folder / SUMMARY, Summary)
+            summary = _read(folder / SUMMARY, Summary)
         except _Damaged as error:
             raise BadInput(
                 f"{folder / SUMMARY} {error}; `{command_on(folder, 'report')}` writes it anew"
             ) from error
+        if not _is_outdated(summary, folder):
+            return summary
     if not (folder / MANIFEST).exists():
         raise BadInput(f"{folder} is not a folder with a {SUMMARY}; name one that `tailfault run` wrote")
+    return _judged_anew(folder)
+
+
+def _is_outdated(summary: Summary, folder: Path) -> bool:
+    return not has_ledger(summary) and table_path(folder, "requests").exists()
+
+
+def _judged_anew(folder: Path) -> Summary:
     from tailfault.analysis.analyse import analyse
     from tailfault.store.reader import open_run
 
@@ -61,18 +78,20 @@ def read_history(folder: Path, runner: str | None = None) -> Found:
     """A folder that does not exist is an empty history. A copied run that was never gated is of `runner`."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"--history: {folder} is a file; name a folder")
-    entries: dict[str, Entry] = {}
-    warnings = []
+    entries: list[Entry] = []
+    warnings, damaged = [], 0
     for path in [*_visible(folder / GATED, "*.json"), *_copies(folder, _DEEPEST)]:
         try:
             entry = _read(path, Entry) if path.parent == folder / GATED else _copied(path, runner)
         except _Damaged as error:
             warnings.append(f"Left out of the history: {path.relative_to(folder).as_posix()} {error}.")
+            damaged += path.parent == folder / GATED
             continue
-        # What the gate ruled outranks a bare copy of the same run.
-        if entry and (entry.id not in entries or entry.ruling.turn > entries[entry.id].ruling.turn):
-            entries[entry.id] = entry
-    return Found(list(entries.values()), warnings)
+        if entry:
+            same = [each for each in entries if each.is_same_run(entry)]
+            entries = [each for each in entries if not each.is_same_run(entry)]
+            entries.append(reduce(Entry.joined, [*same, entry]))
+    return Found(entries, warnings, damaged)
 
 
 def remember(folder: Path, entry: Entry) -> None:
@@ -111,8 +130,12 @@ def _copies(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _copied(path: Path, runner: str | None) -> Entry | None:
+    summary = _read(path, Summary)
+    if _is_outdated(summary, path.parent):
+        with contextlib.suppress(BadInput):  # with damaged records, the summary still says something
+            summary = _judged_anew(path.parent)
     try:
-        entry = Entry.of(_read(path, Summary), runner)
+        entry = Entry.of(summary, runner)
     except KeyError as error:
         raise _Damaged(f"lacks {error}") from error
     if not path.with_name(DECISION).exists():
@@ -121,10 +144,10 @@ def _copied(path: Path, runner: str | None) -> Entry | None:
         decision = _read(path.with_name(DECISION), Decision)
     except _Damaged as error:
         raise _Damaged(f"lies beside a {DECISION} that {error}") from error
-    if decision.id != entry.id:
+    if decision.id != entry.id and not (entry.started and decision.started_at == entry.started_at):
         return entry
     if not decision.dry_run:
-        return entry.ruled(decision.ruling)
+        return entry.joined(entry.ruled(decision.ruling))
     return entry if decision.ruling.outcome in ACCEPTED and not decision.ruling.over else None
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tailfault.analysis.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
-from tailfault.analysis.gate.entries import ACCEPTED, FORMAT, Entry, Outcome, Ruling
+from tailfault.analysis.gate.entries import ACCEPTED, Entry, Outcome, Ruling
 from tailfault.analysis.gate.metrics import Metric
+from tailfault.analysis.gate.older_runs import comparable
 from tailfault.analysis.result import Result
 from tailfault.analysis.results import Summary
 from tailfault.analysis.wording import counted, duration, listed, percent
 from tailfault.errors import BadInput, Exit
+from tailfault.records import CONTROL
 
 USUAL_RUNNER = "default"
 
@@ -24,7 +26,7 @@ _EXITS: dict[Outcome, Exit] = dict.fromkeys(ACCEPTED, Exit.PASS) | {
 class Decision(Result):
     """`gate.json`."""
 
-    format: int = FORMAT
+    format: int = 1
     id: str
     name: str
     started_at: str
@@ -55,28 +57,34 @@ def decide(
     *,
     accept: bool = False,
     pin: bool = False,
+    damaged: int = 0,
 ) -> Gated:
-    """Raises BadInput if the history is of another scenario, unless the change is to be accepted."""
+    """Raises BadInput if the history is of another scenario, unless the change is to be accepted.
+
+    `damaged` counts the files that the gate wrote into the history and can no longer read.
+    """
     run = Entry.of(summary, runner)
     runner = run.ruling.runner or USUAL_RUNNER
-    own = (entry.ruling for entry in history if entry.id == run.id and entry.ruling.runner == runner)
+    own = (entry.ruling for entry in history if entry.is_same_run(run) and entry.ruling.runner == runner)
     before = next((ruling for ruling in own if ruling.turn), None)
     next_turn = 1 + max((max(each.ruling.turn, each.ruling.pinned_in_turn) for each in history), default=0)
     was_accepted = before is not None and before.outcome == "accepted"
     # A run that is gated again meets the history that it met the first time.
     turn = before.turn if before and (was_accepted or not accept) else next_turn
     accept = accept or was_accepted
-    others = [entry for entry in history if entry.id != run.id and entry.ruling.turn < turn]
+    others = [entry for entry in history if not entry.is_same_run(run) and entry.ruling.turn < turn]
     alike = [entry for entry in others if not run.likeness.differences(entry.likeness)]
     if not accept:
         _require_same_scenario(run, others, alike)
     peers = sorted((each for each in alike if each.ruling.runner in (None, runner)), key=lambda e: e.place)
-    earlier = _without_later_copies(run, peers)
+    compared, *earlier = comparable([run, *_without_later_copies(run, peers)])
     accepted = [entry for entry in earlier if entry.accepted]
 
-    checks = _confirmed(check_all(run, accepted), earlier) if summary.valid else []
+    checks = check_all(compared, earlier) if summary.valid else []
     checks.sort(key=lambda check: typing.get_args(Status).index(check.status))
     outcome = _outcome(run.ruling.outcome, checks, accept)
+    loss = _loss(accepted, damaged) if outcome == "advisory" else None
+    outcome = "inconclusive" if loss else outcome
     pinned_in_turn = before.pinned_in_turn if before else 0
     if pin and not (pinned_in_turn and pinned_in_turn == max(e.ruling.pinned_in_turn for e in history)):
         pinned_in_turn = next_turn
@@ -94,7 +102,7 @@ def decide(
         name=run.name,
         started_at=run.started_at,
         exit_code=Exit.ENVIRONMENT if summary.ending.leftovers else _EXITS.get(outcome, Exit.INCONCLUSIVE),
-        headline=_headline(ruling, checks, runs, summary),
+        headline=f"Part of the history is lost: {loss}" if loss else _headline(ruling, checks, runs, summary),
         ruling=ruling,
         runs=runs,
         checks=tuple(checks),
@@ -126,17 +134,19 @@ def _without_later_copies(run: Entry, entries: list[Entry]) -> list[Entry]:
     return kept if sum(entry.accepted for entry in kept) >= FEWEST_RUNS else entries
 
 
-def _confirmed(checks: Sequence[Check], earlier: Sequence[Entry]) -> list[Check]:
-    """An accepted run clears the suspicions before it."""
-    cleared_in_turn = max((entry.ruling.turn for entry in earlier if entry.accepted), default=0)
-    suspects = (each.ruling for each in earlier if not each.accepted and each.ruling.turn >= cleared_in_turn)
-    suspected = {metric for ruling in suspects for metric in ruling.over}
-    return [
-        check.model_copy(update={"status": "confirmed"})
-        if check.status == "over" and check.metric in suspected
-        else check
-        for check in checks
-    ]
+def _loss(accepted: Sequence[Entry], damaged: int) -> str | None:
+    """Why a history that is too short to gate with was once longer, if it was."""
+    if len(accepted) >= FEWEST_RUNS:
+        return None
+    if damaged:
+        return f"{counted(damaged, 'file')} of it can't be read. Restore or delete what the warnings name."
+    latest = max(accepted, key=lambda entry: entry.ruling.turn, default=None)
+    if latest and latest.ruling.turn and latest.ruling.outcome == "pass":
+        return (
+            f"it had {FEWEST_RUNS} accepted runs or more, and now has {len(accepted)}. "
+            "Restore it, or pass --accept to go on with what is left."
+        )
+    return None
 
 
 def _outcome(own: Outcome, checks: Sequence[Check], accept: bool) -> Outcome:
@@ -155,16 +165,22 @@ def _outcome(own: Outcome, checks: Sequence[Check], accept: bool) -> Outcome:
 
 
 def _changed(checks: Sequence[Check]) -> Iterator[Metric]:
-    for check in checks:
-        if check.improved or check.status in ("confirmed", "over", "advisory_over"):
-            yield check.metric
+    """With what a change to them has moved as well, though perhaps by less than a wider limit can show."""
+    moved = {
+        check.metric.subject
+        for check in checks
+        if check.improved or check.status in ("confirmed", "over", "advisory_over")
+    }
+    for metric in (check.metric for check in checks):
+        if metric.subject in moved or (metric.workload, CONTROL, metric.endpoint) in moved:
+            yield metric
 
 
 def _headline(ruling: Ruling, checks: Sequence[Check], runs: int, summary: Summary) -> str:
     alike = [check for check in checks if check.status == checks[0].status]
     match ruling.outcome:
         case "slo_failed":
-            return f"The run failed its own SLOs. {summary.headline}"
+            return f"The run failed by itself. {summary.headline}"
         case "invalid" if summary.ending.leftovers:
             return "The run's clean-up is incomplete; run `tailfault recover`."
         case "invalid":
@@ -195,11 +211,10 @@ def _breach(checks: Sequence[Check]) -> str:
     worst = max(checks, key=lambda check: (check.value or 0) / (check.limit or 1))
     write = percent if worst.metric.endpoint == "failed" else duration
     value = duration(None) if worst.censored else write(worst.value or 0, 3)
-    limit = f"{'a pinned' if worst.pinned else 'a'} limit of {write(worst.limit or 0, 3)}"
+    usual = f"{'the reference runs had' if worst.pinned else 'usually'} {write(worst.usual or 0, 3)}"
     more = f" The same goes for {counted(len(checks) - 1, 'other metric')}." if len(checks) > 1 else ""
-    return (
-        f"the {worst.metric.name} is {value}, against {limit} (usually {write(worst.usual or 0, 3)}).{more}"
-    )
+    limit = write(worst.limit or 0, 3)
+    return f"the {worst.metric.name} is {value}, against a limit of {limit} ({usual}).{more}"
 
 
 def _left_out(others: Sequence[Entry], alike: Sequence[Entry], earlier: Sequence[Entry]) -> Iterator[str]:
@@ -219,6 +234,6 @@ def _left_out(others: Sequence[Entry], alike: Sequence[Entry], earlier: Sequence
 
 def _not_done(outcome: Outcome, accept: bool, pin: bool) -> Iterator[str]:
     if accept and outcome != "accepted":
-        yield "--accept did nothing: only a valid run that met its own SLOs can be accepted."
+        yield "--accept did nothing: only a run that passed by itself can be accepted."
     if pin and outcome not in ACCEPTED:
         yield "--pin did nothing: only a run that passes the gate, or is accepted, can be pinned."

@@ -11,7 +11,7 @@ from tailfault.analysis.gate.metrics import Metric, Reading, readings_of
 from tailfault.analysis.result import Result
 from tailfault.analysis.results import Summary
 
-FORMAT = 1
+FORMAT = 2
 
 Outcome = Literal[
     "pass", "advisory", "accepted", "unconfirmed", "regressed", "slo_failed", "inconclusive", "invalid"
@@ -40,6 +40,8 @@ class Entry(Result):
     likeness: Likeness
     readings: tuple[Reading, ...]
     ruling: Ruling
+    ledger: bool = False
+    """Its figures come from the ledger. `older_runs` says what can be compared of one whose figures don't."""
 
     @classmethod
     def of(cls, summary: Summary, runner: str | None = None) -> "Entry":
@@ -51,10 +53,28 @@ class Entry(Result):
             likeness=Likeness.of(summary.run),
             readings=tuple(readings_of(summary)),
             ruling=Ruling(outcome=_own_outcome(summary), runner=runner or summary.run.facts.get("machine")),
+            ledger=has_ledger(summary),
         )
 
     def ruled(self, ruling: Ruling) -> "Entry":
         return self.model_copy(update={"ruling": ruling})
+
+    def is_same_run(self, other: "Entry") -> bool:
+        """A failed stream's times count in the ledger and did not before, so judging anew can change `id`."""
+        if self.ledger == other.ledger or self.started is None:
+            return self.id == other.id
+        return (self.name, self.started) == (other.name, other.started)
+
+    def joined(self, other: "Entry") -> "Entry":
+        """Two records of one run: the ledger's figures, and the latest ruling.
+
+        A run that an older release let in is out again if, judged anew, it failed.
+        """
+        figures = max(self, other, key=lambda each: each.ledger)
+        ruling = max(self, other, key=lambda each: (each.ruling.turn, each.ledger)).ruling
+        if figures.ruling.outcome == "slo_failed":
+            ruling = ruling.model_copy(update={"outcome": "slo_failed"})
+        return figures.ruled(ruling)
 
     @property
     def accepted(self) -> bool:
@@ -78,6 +98,11 @@ class Entry(Result):
         return self.started.timestamp() if self.started else 0, self.ruling.turn, self.id
 
 
+def has_ledger(summary: Summary) -> bool:
+    """A summary does not name the release that judged it, but `unsent` came with the ledger."""
+    return all("unsent" in result.model_fields_set for result in summary.workloads.values())
+
+
 def _own_outcome(summary: Summary) -> Outcome:
     if summary.verdict == "fail":
         return "slo_failed"
@@ -89,7 +114,11 @@ def _own_outcome(summary: Summary) -> Outcome:
 def _identify(summary: Summary) -> str:
     """From what was recorded, so that a run is the same run when it is copied, renamed or analysed again."""
     recorded = {
-        name: (result.scheduled, result.failed, [each.max_ms for _, each in sorted(result.metrics.items())])
+        name: (
+            result.scheduled,
+            result.scheduled - result.ok,
+            [each.max_ms for _, each in sorted(result.metrics.items())],
+        )
         for name, result in summary.workloads.items()
     }
     facts = json.dumps([summary.run.started_at, summary.run.seed, recorded], sort_keys=True)

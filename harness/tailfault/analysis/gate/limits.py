@@ -1,4 +1,8 @@
-"""How far from its history one more night may lie by chance."""
+"""How far from its history one more night may lie by chance.
+
+One run over its limit asks for another. The limit is set low enough to let few regressions by, and what keeps
+false alarms rare is the second test, on the mean of the runs that were over.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,26 +13,44 @@ from tailfault.analysis.gate.metrics import Metric
 from tailfault.analysis.power import ALPHA, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
 
 
+class Tolerance(NamedTuple):
+    rerun: float
+    """The chance that an unchanged run is over the limit."""
+    false_alarm: float
+    """The chance that the mean of unchanged runs confirms a regression."""
+    floor: float
+    """A smaller rise is never a regression."""
+
+    def shared_by(self, metrics: int) -> "Tolerance":
+        return Tolerance(self.rerun / metrics, self.false_alarm / metrics, self.floor)
+
+
+OF_SPEEDS = Tolerance(rerun=0.10, false_alarm=0.0015, floor=0.07)
+"""A slower build shows first in its workloads' speeds, so these few get as much as all the others."""
+OF_THE_REST = Tolerance(rerun=ALPHA, false_alarm=0.0015, floor=MATERIAL_EFFECT)
+
+
 class Band(NamedTuple):
-    """In scores."""
+    """Where a metric's scores have lain."""
 
     mean: float
-    margin: float
+    deviation: float
+    runs: int
+    least_margin: float
 
-    @property
-    def limit(self) -> float:
-        return self.mean + self.margin
+    def limit(self, chance: float, more: int = 1) -> float:
+        """A prediction limit: the mean of so many `more` runs passes it with this chance."""
+        spread = self.deviation * math.sqrt(1 / more + 1 / self.runs)
+        return self.mean + max(t_quantile(1 - chance, self.runs - 1) * spread, self.least_margin)
 
 
-def band_of(metric: Metric, scores: Sequence[float], metrics: int) -> Band:
-    """A prediction limit from two scores or more. All `metrics` together pass theirs by chance 1 in 20."""
+def band_of(metric: Metric, scores: Sequence[float], floor: float) -> Band:
+    """From two scores or more."""
     count = len(scores)
     mean = math.fsum(scores) / count
     deviation = math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / (count - 1))
-    by_chance = t_quantile(1 - ALPHA / metrics, count - 1) * deviation * math.sqrt(1 + 1 / count)
-    if metric.endpoint == "failed":
-        return Band(mean, max(by_chance, MATERIAL_FAILED_SHARE, MATERIAL_EFFECT * mean))
-    return Band(mean, max(by_chance, math.log1p(MATERIAL_EFFECT)))
+    least = max(MATERIAL_FAILED_SHARE, floor * mean) if metric.endpoint == "failed" else math.log1p(floor)
+    return Band(mean, deviation, count, least)
 
 
 @cache

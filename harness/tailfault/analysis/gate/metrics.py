@@ -5,16 +5,20 @@ They are absolute. A fault's effect would rise whenever the service got faster w
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.percentiles import label
 from tailfault.analysis.result import Endpoint, Result
 from tailfault.analysis.results import Attribution, Measures, Summary
-from tailfault.analysis.wording import measure
+from tailfault.analysis.wording import measure, typical
+from tailfault.records import CONTROL
 
-_TAIL = 99.0
-_POOLED = (_TAIL, 95.0, 90.0, 50.0)
+MEDIAN = 50.0
+
+_TAIL, _FAR_TAIL = 99.0, 99.9
+_POOLED = (_TAIL, 95.0, 90.0)
+_OF_STREAMS: tuple[Endpoint, ...] = ("ttft", "tpot", "max_gap", "latency")
 _SHORTEST_MS = 1e-3
 
 
@@ -24,11 +28,11 @@ class Metric(Result):
     endpoint: Endpoint
     percentile: float | None = None
     pooled: bool = False
-    """Of all the condition's requests together, where the summary has no score of its windows."""
+    """Of all that is charged to the condition. Otherwise it is the median of its windows' percentiles."""
 
     @property
     def measured(self) -> str:
-        return measure(self.endpoint, self.percentile)
+        return (measure if self.pooled else typical)(self.endpoint, self.percentile)
 
     @property
     def name(self) -> str:
@@ -62,6 +66,17 @@ class _Time(NamedTuple):
     pooled: bool = False
 
 
+def speeds_among(metrics: Collection[Metric]) -> set[Metric]:
+    """Each workload's steadiest figure: with no fault on, its median TPOT, or else its median latency."""
+    medians = [
+        each for each in metrics if (each.condition, each.percentile, each.pooled) == (CONTROL, MEDIAN, True)
+    ]
+    speeds = {
+        each.workload: each for kind in ("latency", "tpot") for each in medians if each.endpoint == kind
+    }
+    return set(speeds.values())
+
+
 def readings_of(summary: Summary) -> Iterator[Reading]:
     of_variants = {
         (each.workload, each.condition, each.endpoint): [
@@ -71,16 +86,21 @@ def readings_of(summary: Summary) -> Iterator[Reading]:
     }
     for workload, result in summary.workloads.items():
         info = summary.run.workloads[workload]
-        endpoints: tuple[Endpoint, ...] = ("ttft", "max_gap") if info.streams else ("latency",)
+        endpoints: tuple[Endpoint, ...] = _OF_STREAMS if info.streams else ("latency",)
         rows = [row for row in summary.attribution if row.workload == workload]
         for condition, measures in result.conditions.items():
             # A condition's own row has every block. Only the control has to be read from others' rows.
             own = [row for row in rows if row.fault == condition]
             telling = own or [row for row in rows if row.baseline == condition]
-            failed = _failed_share(condition, telling if summary.run.mode == "switchback" else [], measures)
+            failed = measures.failed / measures.judged if measures.judged else None
             for endpoint in endpoints:
                 scored = of_variants.get((workload, condition, endpoint))
-                for time in scored or _times(condition, endpoint, telling, measures):
+                tails = scored or _tails(condition, endpoint, telling, measures)
+                for time in (
+                    *_pooled(MEDIAN, endpoint, measures),
+                    *tails,
+                    *_pooled(_FAR_TAIL, endpoint, measures),
+                ):
                     censored = math.isinf(time.ms)
                     yield Reading(
                         metric=Metric(
@@ -99,20 +119,17 @@ def readings_of(summary: Summary) -> Iterator[Reading]:
                 )
 
 
-def _failed_share(condition: str, rows: Sequence[Attribution], measures: Measures) -> float | None:
-    """A row lays a cut stream on the window in which it was cut, and not the one in which it was due."""
-    shares = [row.fault_failed_share if row.fault == condition else row.control_failed_share for row in rows]
-    if known := [share for share in shares if share is not None]:
-        return statistics.median(known)
-    return measures.failed / measures.scheduled if measures.scheduled and not rows else None
-
-
-def _times(
+def _tails(
     condition: str, endpoint: Endpoint, rows: Sequence[Attribution], measures: Measures
 ) -> list[_Time]:
-    effects = [(row, each) for row in rows for each in row.endpoints if each.endpoint == endpoint]
+    effects = [
+        (row, each)
+        for row in rows
+        for each in row.endpoints
+        if each.endpoint == endpoint and each.percentile != _FAR_TAIL
+    ]
     if not effects:
-        return _pooled_time(endpoint, measures)
+        return _pooled_tails(endpoint, measures)
     scored = [
         (each.percentile, each.fault_ms if row.fault == condition else each.control_ms)
         for row, each in effects
@@ -123,16 +140,25 @@ def _times(
     percentile = max(percentile for percentile, _ in scored)
     ms = statistics.median(math.inf if ms is None else ms for at, ms in scored if at == percentile)
     # A lower percentile is used only where failures hide the p99, so it must not pass for an improvement.
-    return [_Time(percentile, ms), *([_Time(_TAIL, math.inf)] if percentile < _TAIL else [])]
+    hidden = [_Time(_TAIL, math.inf)] if percentile < _TAIL else []
+    return [_Time(percentile, ms), *hidden] if percentile > MEDIAN else hidden
 
 
-def _pooled_time(endpoint: Endpoint, measures: Measures) -> list[_Time]:
+def _pooled_tails(endpoint: Endpoint, measures: Measures) -> list[_Time]:
     """The highest percentile that the samples allow, after any higher that fell among failures."""
     times: list[_Time] = []
-    for percentile in _POOLED if endpoint in measures.metrics else ():
-        found = measures.metrics[endpoint].percentiles[label(percentile)]
-        if found.ms is not None:
-            return [*times, _Time(percentile, found.ms, pooled=True)]
-        if found.censored:
-            times.append(_Time(percentile, math.inf, pooled=True))
+    for percentile in _POOLED:
+        times += _pooled(percentile, endpoint, measures)
+        if times and math.isfinite(times[-1].ms):
+            break
     return times
+
+
+def _pooled(percentile: float, endpoint: Endpoint, measures: Measures) -> list[_Time]:
+    """Nothing where the samples are too few."""
+    found = (
+        measures.metrics[endpoint].percentiles[label(percentile)] if endpoint in measures.metrics else None
+    )
+    if found is None or (found.ms is None and not found.censored):
+        return []
+    return [_Time(percentile, math.inf if found.ms is None else found.ms, pooled=True)]

@@ -44,11 +44,11 @@ def row_of(check: Check) -> Row:
         _STATUSES[check.status][0],
         metric.workload,
         metric.condition,
-        metric.measured + (" (pooled)" if metric.pooled else ""),
+        metric.measured,
         wording.FAILED if check.censored else write(check.value),
         "" if check.usual is None else write(check.usual),
         _change(check),
-        "" if check.limit is None else write(check.limit) + (" (pinned)" if check.pinned else ""),
+        "" if check.limit is None else write(check.limit) + (" (reference)" if check.pinned else ""),
         str(check.runs),
     )
 
