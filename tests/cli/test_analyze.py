@@ -93,13 +93,16 @@ def test_whole_second_stamps_do_not_spill_into_the_neighbours(tmp_path):
     assert judged(tmp_path, requests, faults, randomised=True)[0] == {"slow": "blamed", "harmless": "cleared"}
 
 
-@pytest.mark.parametrize(("ttft", "verdict"), [(False, "blamed"), (True, "cleared")])
-def test_ttft_is_judged_only_when_asked_for(tmp_path, ttft, verdict):
-    windows, start_s, latency_ms = experiment()
-    requests, faults = bring(tmp_path, windows, start_s, latency_ms)
-    write(requests, "start,latency_ms,ttft_ms", zip(start_s, latency_ms, 5 + start_s % 1, strict=True))
+@pytest.mark.parametrize("endpoint", ["ttft", "latency"])
+def test_a_log_with_first_tokens_is_judged_on_both_times(tmp_path, endpoint):
+    windows, start_s, harmed_ms = experiment()
+    requests, faults = bring(tmp_path, windows, start_s, harmed_ms)
+    times = (100 + start_s % 1, harmed_ms / 10) if endpoint == "ttft" else (harmed_ms, 5 + start_s % 1)
+    write(requests, "start,latency_ms,ttft_ms", zip(start_s, *times, strict=True))
 
-    assert judged(tmp_path, requests, faults, randomised=True, ttft=ttft)[0]["slow"] == verdict
+    import_run(Foreign(requests, faults, randomised=True), tmp_path / "out")
+    slow, harmless = analyse(open_run(tmp_path / "out")).summary.attribution
+    assert (slow.verdict, slow.endpoint, harmless.verdict) == ("blamed", endpoint, "cleared")
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ from locust import FastHttpUser, HttpUser, constant
 
 def read(user):
     with user.client.get("/", stream=True, catch_response=True) as answer:
-        answer.content
+        list(answer.iter_content(1))
 
 def stumble(user):
     with user.client.get("/", stream=True, catch_response=True):

@@ -95,3 +95,16 @@ def test_empty_chunks_that_only_keep_a_connection_alive_hide_no_wait(closing):
     alive = each(BLANK, 2, steps=50)
     stream = played(alive + each(WORD, 10) + alive + each(WORD, 10), closing)
     assert (stream.first_token_s, stream.max_gap_s) == pytest.approx((2.02, 2.02))
+
+
+@pytest.mark.parametrize("name", ["no usage", "even bundles", "a first read of many chunks"])
+def test_each_stretch_of_a_stream_has_its_own_pace(name):
+    chunks, closing = TRUE[name]
+    stream, at_s = ChatStream(edges_s=[2.2, 2.5, 3.0, 3.5]), 0.0
+    for steps, chunk in chunks:
+        at_s += steps * STEP_S
+        stream.feed(chunk, at_s)
+    stream.feed(FINISH + closing + DONE, at_s)
+
+    paces_s = [(flow.until_s - flow.since_s) / flow.tokens for flow in stream.flows]
+    assert paces_s == pytest.approx([STEP_S] * (1 if name == "no usage" else 5), rel=0.02)

@@ -124,7 +124,7 @@ class Evidence:
     def observed(self) -> list[TimeEvidence]:
         """A stream that arrives in one piece has no gaps to judge."""
         wait, *others = self.timed
-        return [wait, *(timed for timed in others if timed.blocks or timed.lagged_blocks)]
+        return [wait, *(timed for timed in others if len(timed.observed.ms))]
 
     def telling(self, shown: Sequence[TimeEvidence]) -> Lead:
         """Of the times that moved, the one to lead with; or the failed share, if that is what moved them."""

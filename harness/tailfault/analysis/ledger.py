@@ -93,7 +93,7 @@ class Failures:
 class Ledger:
     traffic: Traffic
     timed: tuple[Observations, ...]
-    """Latency; for streams TTFT, the longest gap and TPOT."""
+    """Latency; for streams TTFT, the longest gap, and TPOT or, if most have none, whole-answer time."""
     whole: Observations | None
     """A stream's whole-answer time."""
     failures: Failures
@@ -112,8 +112,8 @@ class Ledger:
         whole = _whole_answers(traffic, wait, history)
         gap, tpot = _gaps(parts, traffic, history), _paces(parts, traffic, history)
         # A run that did not record a stream part by part can only judge it as a whole.
-        timed = (wait, gap or _alike(whole, "max_gap", traffic), tpot or _alike(whole, "tpot", traffic))
-        return cls(traffic, timed, whole, failures, parts)
+        gap, tpot = gap or _alike(whole, "max_gap", traffic), tpot or _alike(whole, "tpot", traffic)
+        return cls(traffic, (wait, gap, tpot if traffic.shows_pace else whole), whole, failures, parts)
 
     @property
     def wait(self) -> Observations:
@@ -123,14 +123,16 @@ class Ledger:
     @property
     def endpoints(self) -> tuple[Observations, ...]:
         """What faults are judged on: `timed`, and then whole answers if they fit the windows."""
-        return self.timed + ((self.whole,) if self.whole and self.whole.charges.fits else ())
+        if self.whole and self.whole.charges.fits and self.whole is not self.timed[-1]:
+            return (*self.timed, self.whole)
+        return self.timed
 
     def observe(self, metric: str, as_served: bool = False) -> Observations:
         """Any of the traffic's metrics. `as_served` takes our send lag out."""
         held = {str(each.endpoint): each for each in (*self.timed, self.whole or self.wait)}
         if metric in held and not (as_served and metric in ("latency", "ttft")):
             return held[metric]
-        like = held.get(metric, held["latency"] if metric == "jitter" else self.wait)
+        like = held.get(metric, held["latency"] if metric in ("jitter", "tpot") else self.wait)
         return _alike(like, metric, self.traffic.as_served() if as_served else self.traffic)
 
     def mostly_timeouts(self, spans: Sequence[Span]) -> bool:

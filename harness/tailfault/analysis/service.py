@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, within
+from tailfault.analysis.arrays import Flags, Floats, Span, counts, divide, kept, within
 from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import select
@@ -60,9 +60,9 @@ class _Stretches:
 
 def judge_holding(ledger: Ledger, history: History) -> Holding:
     """It looks at all of the controls' time, that which the ledger gives to a fault's recovery included."""
-    traffic, wait = ledger.traffic, ledger.wait
+    traffic, wait = ledger.traffic, _on_arrival(ledger)
     best_ms = _best_median(wait)
-    controls = _assess(_control_spans(history, traffic), ledger, best_ms)
+    controls = _assess(_control_spans(history, traffic), wait, ledger, best_ms)
     if not controls.spans:
         return Holding()
     if total_failure := _total_failure(traffic):
@@ -71,14 +71,14 @@ def judge_holding(ledger: Ledger, history: History) -> Holding:
     lasting = later.mean() >= 0.75 and later[-1]
     symptom = _symptom(controls, ledger, best_ms)
     service = "simulated service" if traffic.info.simulated else "service"
-    if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, ledger, controls, best_ms):
+    if (lasting or controls.failing.mean() > 0.5) and _unprovoked(history, wait, ledger, controls, best_ms):
         load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
         if traffic.info.closed_loop:
             load = f"the users of {traffic.name}"
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
         if history.manifest.origin and len(traffic.rows) < FULL_WINDOW:  # too few to lay it on the load
             return Holding(f"With no fault on {traffic.name}, {symptom}.", overload=symptom)
-        return Holding(problem, overload=symptom, collapsing=_still_growing(ledger, controls, best_ms))
+        return Holding(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
     if controls.troubled.mean() > 0.5 and not history.is_steady:
         return Holding(
             f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
@@ -105,6 +105,14 @@ def fell_behind(ledger: Ledger, history: History) -> str | None:
     )
 
 
+def _on_arrival(ledger: Ledger) -> Signal:
+    """A backlog is met on arrival. Its waits are so long that the ledger gives nearly all to some fault."""
+    traffic, wait = ledger.traffic, ledger.wait
+    ms = traffic.times(wait.endpoint)
+    known = ~np.isnan(ms)
+    return Signal(wait.endpoint, kept(traffic.due_s, known), kept(ms, known), wait.timeout_ms)
+
+
 def _total_failure(traffic: Traffic) -> str | None:
     """A service that never answered may be down or misaddressed. Nothing shows that the load is why."""
     records = traffic.records
@@ -119,11 +127,9 @@ def _total_failure(traffic: Traffic) -> str | None:
     return f"Every request of {traffic.name} failed{how_many} with {outcome}{message}."
 
 
-def _still_growing(ledger: Ledger, controls: _Stretches, best_ms: float) -> bool:
+def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
     """Whether a backed-up median rose from each third of the controls' later half to the next."""
-    # A backlog is met on arrival, and its waits are so long that nearly all of them run into some fault.
-    waits_ms = ledger.traffic.times(ledger.wait.endpoint)[within(ledger.traffic.due_s, controls.spans)]
-    waits_ms = waits_ms[~np.isnan(waits_ms)]
+    waits_ms = wait.ms[within(wait.at_s, controls.spans)]
     thirds = np.array_split(waits_ms[len(waits_ms) // 2 :], 3)
     first_ms, middle_ms, last_ms = (select(third, 50) for third in thirds)
     rising = middle_ms > _GROWTH * first_ms and last_ms > _GROWTH * middle_ms
@@ -156,27 +162,27 @@ def _best_median(wait: Signal) -> float:
     return min(select(part.copy(), 50) for part in [wait.ms[:opening], *tenths])
 
 
-def _assess(spans: list[Span], ledger: Ledger, best_ms: float) -> _Stretches:
-    spans = [span for span, due in zip(spans, counts(ledger.failures.began_s, spans), strict=True) if due]
-    median_ms = ledger.wait.scores(spans, [50]).ms[:, 0]
+def _assess(spans: list[Span], wait: Signal, ledger: Ledger, best_ms: float) -> _Stretches:
+    spans = [span for span, due in zip(spans, counts(wait.at_s, spans), strict=True) if due]
+    median_ms = wait.scores(spans, [50]).ms[:, 0]
     failed, among = ledger.failures.count(spans)
     failing = failed > FAILING_SHARE * among
     backed_up = median_ms > backed_up_from(best_ms)
     return _Stretches(spans, median_ms, failing, failing | backed_up)
 
 
-def _unprovoked(history: History, ledger: Ledger, controls: _Stretches, best_ms: float) -> bool:
+def _unprovoked(history: History, wait: Signal, ledger: Ledger, controls: _Stretches, best_ms: float) -> bool:
     """Whether the trouble was under way before any fault, or began without a fault's jolt."""
     faulty = [span_of(window) for window in history.harmful_windows if window.start_s < history.horizon_s]
     if not faulty:
         return True
-    lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), ledger, best_ms)
+    lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), wait, ledger, best_ms)
     if len(lead_in.spans) == 3:
         first_ms, middle_ms, last_ms = lead_in.median_ms
         growing = first_ms < middle_ms < last_ms and last_ms > max(2 * first_ms, first_ms + BACKLOG_MS / 10)
         if growing or lead_in.troubled[-1]:
             return True
-    run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), ledger, best_ms)
+    run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), wait, ledger, best_ms)
     onset = int(run.troubled.argmax())
     if run.spans[onset].end_s <= min(faulty).start_s:
         return True
@@ -187,7 +193,7 @@ def _unprovoked(history: History, ledger: Ledger, controls: _Stretches, best_ms:
 def _symptom(controls: _Stretches, ledger: Ledger, best_ms: float) -> str:
     if controls.failing.sum() >= controls.troubled.sum() / 2:
         failed, among = ledger.failures.total(controls.spans)
-        return f"{percent(failed / among)} of its requests failed"
+        return f"{percent(failed / max(among, 1))} of its requests failed"
     backed_up_ms = select(controls.median_ms[controls.troubled], 50)
     metric = METRICS[ledger.wait.endpoint]
     return f"its median {metric} grew from {duration(best_ms)} to {duration(backed_up_ms)}"

@@ -209,6 +209,8 @@ def _doubt_of_a_pass(gauge: _Gauge, reading: _Reading, condition: str, subject: 
         return f"{condition} met none of the packets of {subject.name}"
     if not history.completed:
         return "the run did not complete"
+    if objective.metric == "tpot" and not gauge.ledger.traffic.shows_pace:
+        return "most answers did not show how many tokens came after their first chunk"
     unsent = gauge.ledger.unsent(gauge.charges.of(condition))
     if unsent and reading.over + unsent > allowed_share(objective) * (reading.samples + unsent):
         return f"{counted(unsent, 'request')} went unsent, which could put it over"

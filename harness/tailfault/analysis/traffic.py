@@ -85,6 +85,11 @@ class Traffic:
         return self.sent & ~self.ok
 
     @cached_property
+    def shows_pace(self) -> bool:
+        """Whether most answers have a TPOT. One that comes in a piece has none, nor has another tool's log."""
+        return bool(2 * np.count_nonzero(np.isnan(self.column("tpot_ms")[self.ok])) <= self.ok.sum())
+
+    @cached_property
     def missed_deadline(self) -> Flags | None:
         if self.info.deadline_s is None:
             return None

@@ -50,7 +50,7 @@ def analyze(
     ] = None,
     unit: Annotated[Unit | None, typer.Option(help="The latencies' unit, where the file names none.")] = None,
     ttft: Annotated[
-        bool, typer.Option("--ttft", help="Judge the time to the first token, not the whole latency.")
+        bool, typer.Option("--ttft", help="Refuse a log that has no times to the first token.")
     ] = False,
     out: Out = None,
 ) -> None:

@@ -154,15 +154,7 @@ def _workload(
         )
     closed_loop = bool(log.closed_loop or starved)
     rate = 0.0 if closed_loop else count / max(logged.length_s, 1)
-    has_ttft = "ttft_ms" in log.other_ms and not np.isnan(log.other_ms["ttft_ms"][own]).all()
-    streams = has_ttft and (foreign.ttft or foreign.faults is None)
-    if has_ttft and foreign.faults:
-        whole = (
-            "Faults are judged on whole latency; to judge them on the time to the first token, give --ttft."
-        )
-        notes.append(
-            "Faults are judged on the time to the first token and on failures." if streams else whole
-        )
+    streams = "ttft_ms" in log.other_ms and not np.isnan(log.other_ms["ttft_ms"][own]).all()
     info = WorkloadInfo(
         kind="imported",
         description=f"{counted(count, 'request')} from {_text(log.path.name)}",

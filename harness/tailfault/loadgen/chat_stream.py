@@ -7,11 +7,11 @@ This module reads no clock and no socket: it is given bytes and the time at whic
 import json
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tailfault.loadgen.complaints import complaint_in
-from tailfault.loadgen.gaps import TokenTimes
+from tailfault.loadgen.gaps import Flow, TokenTimes
 from tailfault.loadgen.server_time import timings_ms
 from tailfault.loadgen.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
 from tailfault.loadgen.token_counts import Chunks, Usage, tokens_after
@@ -103,6 +103,10 @@ class ChatStream:
         if tokens is None and not (self._blanks_s and self._blanks_s[-1] > self.times.first_s):
             tokens = tokens_after(self._opening, Chunks(chunks, self._text_bytes), self._streamed_tokens)
         return (self.times.last_s - self.times.first_s) / tokens if tokens else None
+
+    @property
+    def flows(self) -> Iterator[Flow]:
+        return self.times.flows(self.tpot_s, self._opening.number)
 
     @property
     def ran_out_unseen(self) -> bool:

@@ -67,12 +67,15 @@ class TokenTimes:
         if self.chunks:
             self._waited(at_s, fatal=True)
 
-    def flows(self, tpot_s: float | None) -> Iterator[Flow]:
-        """One for each gap. A chunk may hold several tokens, and the whole stream's TPOT says how many."""
+    def flows(self, tpot_s: float | None, together: int) -> Iterator[Flow]:
+        """One for each gap. A chunk may hold several tokens, and the whole stream's TPOT says how many.
+
+        The chunks that came `together` with the first were not waited for, so they count in no stretch.
+        """
         span_s = self.last_s - self.first_s
-        per_chunk = span_s / tpot_s / (self.chunks - 1) if span_s and tpot_s else nan
+        per_chunk = span_s / tpot_s / (self.chunks - together) if span_s and tpot_s else nan
         for (since_s, before), (until_s, chunks) in pairwise([*self._entered, (self.last_s, self.chunks)]):
-            yield Flow(since_s, until_s, (chunks - before) * per_chunk)
+            yield Flow(since_s, until_s, (max(chunks, together) - max(before, together)) * per_chunk)
 
     def _waited(self, until_s: float, fatal: bool) -> None:
         length_s = until_s - self.last_s

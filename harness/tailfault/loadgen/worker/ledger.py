@@ -51,7 +51,7 @@ class Ledger:
         )
         if stream:
             zero = self.zero
-            for gap, flow in zip(stream.times.gaps, stream.times.flows(stream.tpot_s), strict=True):
+            for gap, flow in zip(stream.times.gaps, stream.flows, strict=True):
                 self._gaps += packed.GAP.pack(
                     workload,
                     exchange.index,
