@@ -1,7 +1,7 @@
 """The simulated runs whose truth is known, and what is counted in each. Faults are named a to e."""
 
 from benchmarks.calibration_trials import Cell, Figure
-from tests.analysis.simulate import Batched, Cameras, Fault, Stream, Unary
+from tests.analysis.simulate import Batched, Cameras, Fault, Stream, Unary, slo
 
 HARMLESS = {name: Fault() for name in "abcde"}
 MIXED = HARMLESS | {"a": Fault(scale=1.25), "b": Fault(scale=1.5), "c": Fault(scale=2)}
@@ -83,6 +83,47 @@ def _other_services():
     yield Cell("10 s streams", faults, figures, Stream(length_s=10, rate=5, gap_ms=50), runs=100)
 
 
+def _judged(name, workload, harms, **options):
+    """`harms` gives some faults, each with an SLO that it breaks. The others of a to e do nothing."""
+    harmful, harmless = "".join(harms), [each for each in HARMLESS if each not in harms]
+    during = ("control", *HARMLESS)
+    objectives = [slo("api", *limit, during=during) for _, limit in harms.values()]
+    breached = set(zip(objectives, harmful, strict=True))
+
+    def slos(verdict, is_breached):
+        def count(trial):
+            own = [each for each in trial.slos if (each.objective, each.condition) in breached]
+            calm = [each for each in trial.slos if each.condition not in harms]
+            return [any(each.verdict == verdict for each in (own if is_breached else calm))]
+
+        return count
+
+    figures = [
+        Figure("a breached SLO passed", slos("pass", True), at_most=0.01),
+        Figure("an SLO failed in control or a harmless fault", slos("fail", False)),
+        any_of(harmful, "cleared", "a harmful fault cleared", at_most=0.02),
+        false_blame(harmless, at_most=0.05),
+        each_of(harmful, "blamed", "harmful faults found"),
+        each_of(harmless, "cleared", "a harmless fault cleared"),
+    ]
+    faults = HARMLESS | {fault: harm for fault, (harm, _) in harms.items()}
+    return Cell(name, faults, figures, workload, {"objectives": objectives} | options, runs=400)
+
+
+def _real_traffic():
+    chat = Stream(rate=4, length_s=3, longest_s=15, timeout_s=120)
+    harms = {
+        "a": (Fault(stall_s=1.2), ("max_gap", 99, 1000)),
+        "b": (Fault(stall_s=0.01, stall_from_s=1, cuts_streams=True, every=4), ("failed", None, 0.01)),
+        "c": (Fault(add_ms=300), ("ttft", 90, 300)),
+    }
+    yield _judged("long streams at 4/s", chat, harms)
+    yield _judged("TPOT only", chat, {"a": (Fault(pace=1.3), ("tpot", 95, 30))})
+    rare = Fault(add_ms=2000, share=0.003)
+    fast = Unary(rate=500, service_ms=0.5, timeout_s=5)
+    yield _judged("p99.9 only", fast, {"a": (rare, ("latency", 99.9, 100))})
+
+
 def _rules():
     lingering = HARMLESS | {"a": Fault(add_ms=300, lingers_s=2.5)}
     yield Cell("carry-over", lingering, [CARRY_OVER, false_blame("bcde"), CLEARED, OVERLOADED])
@@ -108,4 +149,6 @@ def _rules():
     yield Cell("timeline", MIXED, figures, settings=TIMELINE)
 
 
-CELLS = {cell.name: cell for cells in (_reference, _other_services, _rules) for cell in cells()}
+CELLS = {
+    cell.name: cell for cells in (_reference, _other_services, _real_traffic, _rules) for cell in cells()
+}

@@ -45,14 +45,16 @@ class LlamaServer:
         return {sample.name: sample.value for family in families for sample in family.samples}
 
 
+def llama_command(host, port):
+    options = f"--host {host} --port {port} --threads 1 --ctx-size 4096 --parallel 4 --metrics"
+    return [installed("server/bin/llama-server"), "--model", installed("model.gguf"), *options.split()]
+
+
 @contextmanager
 def llama_server(log, *options):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         server = LlamaServer(spare.getsockname()[1])
-    command = [installed("server/bin/llama-server"), "--model", installed("model.gguf"), *options]
-    command += (
-        f"--host 127.0.0.1 --port {server.port} --threads 1 --ctx-size 4096 --parallel 4 --metrics".split()
-    )
+    command = [*llama_command("127.0.0.1", server.port), *options]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             wait_until(

@@ -86,7 +86,7 @@ class Traffic:
 
     @cached_property
     def shows_pace(self) -> bool:
-        """Whether most answers have a TPOT. One that comes in a piece has none, nor has another tool's log."""
+        """Whether most answers have a TPOT. Those that come in one piece, or from a log, have none."""
         return bool(2 * np.count_nonzero(np.isnan(self.column("tpot_ms")[self.ok])) <= self.ok.sum())
 
     @cached_property
