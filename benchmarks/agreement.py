@@ -25,7 +25,7 @@ AGREES_WITHIN = 0.25
 """The two clients' requests are different ones, and meet different batches."""
 SCENARIO = {
     "version": 1,
-    "load": 1,
+    "load": "1x",
     "workloads": {
         "chat": {
             "kind": "llm",

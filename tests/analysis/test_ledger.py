@@ -183,6 +183,13 @@ def test_a_build_with_slower_tokens_is_worse_and_can_fail_the_run(fail_if_worse,
     assert summary.verdict == verdict
 
 
+def test_fail_if_worse_passes_no_run_too_short_to_show_it():
+    run = simulate({"api": CHAT}, builds={"new": Fault(pace=2)}, blocks=2)
+    manifest = run.manifest.model_copy(update={"fail_if_worse": True})
+    summary = analyse(replace(run, manifest=manifest)).summary
+    assert summary.verdict == "inconclusive" and "too short to test" in summary.headline
+
+
 def test_a_saturated_servers_tokens_count_when_they_arrived():
     """It writes 8 tokens a second, and is asked for 16."""
     due_s, done_s = 2.0 * np.arange(10), 4.1 * np.arange(1, 11)

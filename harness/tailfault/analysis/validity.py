@@ -56,12 +56,25 @@ def flaws(
         best = max(lengths)
         has = counted(best.planned, "block")
         yield f"The schedule is too short to blame any fault: it has {has}, and needs at least {best.needed}."
+    if history.manifest.fail_if_worse and (too_short := _too_short_to_compare(history)):
+        yield too_short
     said = {subject.problem for subject in subjects}
     for contrast in history.contrasts:
         own = [row for row in rows if row.fault == contrast.condition]
         reasons = [row.reason for row in own if row.reason not in said]
         if reasons and all(row.verdict == "invalid" for row in own):
             yield f"{contrast.condition} could not be judged on any workload. {reasons[0]}"
+
+
+def _too_short_to_compare(history: History) -> str | None:
+    for contrast in history.comparisons:
+        planned = history.planned_blocks(contrast)
+        if planned < (needed := min_blocks(history.comparison_tests, history.baselines(contrast))):
+            has = counted(planned, "block")
+            return (
+                f"The schedule is too short to test {contrast.condition}: it has {has}, and needs {needed}."
+            )
+    return None
 
 
 def _unseen(subjects: Sequence[Subject], history: History) -> list[str]:
@@ -146,12 +159,8 @@ def cautions(
         yield f"Clean-up is incomplete: {'; '.join(ending.leftovers).rstrip('.')}."
     if short := [each for each in _lengths(history) if each.needed <= each.planned < each.advised]:
         yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
-    for contrast in history.comparisons:
-        planned = history.planned_blocks(contrast)
-        if planned < (needed := min_blocks(history.comparison_tests, history.baselines(contrast))):
-            has = counted(planned, "block")
-            yield f"The schedule is too short to test {contrast.condition}: it has {has}, and needs {needed}."
-            break
+    if not history.manifest.fail_if_worse and (too_short := _too_short_to_compare(history)):
+        yield too_short
     if history.manifest.mode == "timeline" and rows:
         yield "A timeline shows coincidence, not cause. To find the cause, run the same faults in blocks."
     for placebo, workloads in _placebos("coincided", rows, history).items():

@@ -233,7 +233,12 @@ def _undecidable(
             )
         samples = {name: planned[objective.workload][name] for name in objective.during}
         short = [name for name, count in samples.items() if count < floor]
-        if short:
+        if short and objective.metric in ("max_gap", "tpot"):
+            yield (
+                f"The SLO on {objective.workload} {what} needs {floor:,} samples during {', '.join(short)}."
+                f" Only {min(samples.values()):,} streams begin there, so it needs others to cross in."
+            )
+        elif short:
             yield (
                 f"The SLO on {objective.workload} {what} cannot pass during {', '.join(short)}: it needs"
                 f" {floor:,} requests and will have {min(samples.values()):,}. Lengthen the run."
