@@ -18,6 +18,8 @@ from tests.rigs.networks import SERVER, users_site
 
 Settings = dict[str, Any]
 
+_GATEWAY = "198.18.2.1"
+
 
 class Case(NamedTuple):
     mechanism: Mechanism
@@ -27,8 +29,11 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Suite:
-    place: Literal["router", "endpoint", "llama"]
-    """Faults are on `two-site`'s wan, or on the server's own interface with no agent on the hop before it."""
+    place: Literal["router", "endpoint", "proxied", "llama"]
+    """Faults are on `two-site`'s wan, or on the server's own interface with no agent on the hop before it.
+
+    That hop may hold a proxy. Faults behind it then stand for trouble that a `command` fault brings on.
+    """
     workloads: Mapping[str, Settings]
     schedule: Settings
     cases: Mapping[str, Case]
@@ -39,11 +44,13 @@ class Suite:
         with ExitStack() as stack:
             lab: Settings | str = "two-site"
             prefix: Sequence[str] = ()
-            if self.place == "endpoint":
+            if self.place in ("endpoint", "proxied"):
                 site = stack.enter_context(users_site())
                 lab = site.lab(links={"wan": {"node": "server", "interface": "eth1"}})
                 prefix = site.command_prefix()
                 url = stack.enter_context(_server(site.prefix("server"), SERVER, scratch))
+                if self.place == "proxied":
+                    url = stack.enter_context(_server(site.prefix("gw"), _GATEWAY, scratch, url))
             elif self.place == "llama":
                 llama = stack.enter_context(llama_server(scratch / "llama.log"))
                 stack.enter_context(_other_users(llama.port, scratch / "busy"))
@@ -60,14 +67,9 @@ class Suite:
 
 
 @contextmanager
-def _server(prefix: Sequence[str], address: str, flags: Path) -> Iterator[str]:
-    command = [
-        *prefix,
-        sys.executable,
-        str(Path(__file__).with_name("diagnosis_server.py")),
-        address,
-        str(flags),
-    ]
+def _server(prefix: Sequence[str], address: str, flags: Path, *behind: str) -> Iterator[str]:
+    program = str(Path(__file__).with_name("diagnosis_server.py"))
+    command = [*prefix, sys.executable, program, address, str(flags), *behind]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
@@ -141,6 +143,7 @@ SUITES = {
             "reverse-delay": Case("longer_path", {"kind": "delay", "delay": "40ms", "direction": "reverse"}),
             "loss": Case("retransmit_timeouts", {"kind": "loss", "loss": "10%"}),
             "refusals": Case("server_refused", "refuse"),
+            "errors": Case("server_failed", "fail"),
         },
     ),
     "endpoint": Suite(
@@ -199,6 +202,27 @@ SUITES = {
             "short-pauses": Case("pauses", {"kind": "pause_storm"}),
             "server-stalls": Case("server_backlog", "stalls"),
             "refusals": Case("server_refused", "refuse"),
+        },
+    ),
+    "proxied": Suite(
+        "proxied",
+        _CHAT,
+        _STREAMING,
+        {
+            "flap": Case("path_down", {"kind": "link_flap", "down": "800ms"}),
+            "delay": Case("longer_path", {"kind": "delay", "delay": "100ms"}),
+            "slow-prefill": Case("server_backlog", "slow"),
+            "slow-tokens": Case("server_backlog", "slow-tokens"),
+        },
+    ),
+    "proxied-unary": Suite(
+        "proxied",
+        {"untimed": _HTTP},
+        _BRISK | {"window": "1.5s"},
+        {
+            "delay": Case("longer_path", {"kind": "delay", "delay": "80ms"}),
+            "loss": Case("retransmit_timeouts", {"kind": "loss", "loss": "10%"}),
+            "slow-server": Case("server_backlog", "slow"),
         },
     ),
     "llama": Suite(

@@ -1,7 +1,7 @@
-"""The server of the diagnosis benchmark: `diagnosis_server.py ADDRESS FOLDER`. It prints its port.
+"""The server of the diagnosis benchmark: `diagnosis_server.py ADDRESS FOLDER [URL]`. It prints its port.
 
 It misbehaves while FOLDER holds a file named for a way to do so. Only `/timed` gets Server-Timing, and a
-chat's headers leave before its first token, as vLLM's do.
+chat's headers leave before its first token, as vLLM's do. With a URL it is a proxy in front of that server.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 THINK_S, SLOW_THINK_S = 0.01, 0.15
 PREFILL_S, SLOW_PREFILL_S = 0.08, 0.8
@@ -21,6 +22,7 @@ UNTOLD_WAIT_S = 0.025
 """Before its clock starts, and short enough for the ACK to wait for the answer."""
 TOKENS = (150, 500)
 ANSWER = b"x" * 8000
+FAILURE = b'HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 15\r\n\r\n{"error":"OOM"}'
 
 
 def chunk(event: object) -> bytes:
@@ -54,7 +56,20 @@ async def answer(writer: asyncio.StreamWriter, flags: Path, head: bytes) -> None
     )
 
 
-async def serve(address: str, flags: Path) -> None:
+async def pass_on(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError), closing(writer):
+        while data := await reader.read(65_536):
+            writer.write(data)
+
+
+async def serve(address: str, flags: Path, behind: str = "") -> None:
+    async def proxy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError), closing(writer):
+            answers, requests = await asyncio.open_connection(
+                urlsplit(behind).hostname, urlsplit(behind).port
+            )
+            await asyncio.gather(pass_on(reader, requests), pass_on(answers, writer))
+
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
             while True:
@@ -64,6 +79,8 @@ async def serve(address: str, flags: Path) -> None:
                 last = b"connection: close" in head.lower()
                 if (flags / "refuse").exists():
                     writer.write(b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n\r\n")
+                elif (flags / "fail").exists():
+                    writer.write(FAILURE)
                 elif b"/completions " in head:
                     await stream(writer, flags)
                 else:
@@ -71,10 +88,10 @@ async def serve(address: str, flags: Path) -> None:
                 if last:
                     return
 
-    server = await asyncio.start_server(converse, address, 0, backlog=1024)
+    server = await asyncio.start_server(proxy if behind else converse, address, 0, backlog=1024)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(sys.argv[1], Path(sys.argv[2])))
+    asyncio.run(serve(sys.argv[1], Path(sys.argv[2]), *sys.argv[3:]))

@@ -19,6 +19,9 @@ CAPTURE = "capture"
 SERVING = "serving"
 """What stands between a node and a workload, in the source that is its end of that workload's connections."""
 
+ACCEPTED = "accepted"
+"""What follows the server's node, in the source for what it accepted from a proxy or through NAT."""
+
 THIS_MACHINE = "this-machine"
 """The source for the controller's machine: the generators' node if the lab names none, and the owner of the
 CPU that a namespace lab's nodes share."""

@@ -1,8 +1,11 @@
 """What the sampler makes of queues, /proc and /sys. No real card is here, so its files are made up."""
 
+import json
 import os
 import socket
 import struct
+import subprocess
+import sys
 import time
 
 import pytest
@@ -16,6 +19,7 @@ from tailfault.agent.port_meter import PortState, port_readings
 from tailfault.agent.qdiscs import Qdisc
 from tailfault.agent.server_sockets import Connection, ServerSockets
 from tailfault.agent.stack_counters import stack_readings
+from tests.rigs.networks import users_site
 
 ROOT = 0xFFFFFFFF
 DEVICE = Device(2, "02:00:00:00:00:01", True, 0, 0, 0, 0)
@@ -98,6 +102,32 @@ def test_a_request_is_unanswered_until_the_server_writes_and_only_for_its_own_wo
             assert unanswered()["ours"] >= 30
             server.sendall(b"!")
             assert unanswered() == {"ours": 0}
+
+
+def test_behind_a_proxy_a_node_reads_what_it_accepted_but_not_what_it_opened_or_is_ours():
+    with users_site() as site:
+        program = [*site.prefix("client"), sys.executable, "-c", ACCEPTING]
+        read = subprocess.run(program, capture_output=True, check=True).stdout
+
+    assert json.loads(read) == {"opened": 0, "ours": 0, "accepted": 1}
+
+
+ACCEPTING = """
+import json, socket, time
+from tailfault.agent.changes import Selector
+from tailfault.agent.server_sockets import ServerSockets
+
+doors = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+clients = [socket.create_connection(door.getsockname()) for door in doors]
+servers = [door.accept()[0] for door in doors]
+sockets, held = ServerSockets({"rest": Selector()}, [doors[1].getsockname()[1]]), {}
+for name, sender in {"opened": servers[0], "ours": clients[1], "accepted": clients[0]}.items():
+    sender.sendall(b"?")
+    time.sleep(0.05)
+    readings = sockets.readings(time.monotonic())
+    held[name] = sum(ms > 30 for _, series, ms in readings if series == "unanswered_ms")
+print(json.dumps(held))
+"""
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from tailfault.analysis.arrays import within
+from tailfault.analysis.conditions import span_of
 from tailfault.records import NEVER_CONNECTED
 from tailfault.store.model import Layout
 from tests.analysis.simulate import Fault, Stream, Unary, simulate
@@ -57,7 +59,8 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
     schedule = {"blocks": 6, "window_s": 1.0, "warmup_s": 1.0} | schedule
     run = simulate({"api": workload}, {name: cause.fault for name, cause in causes.items()}, **schedule)
     requests = run.requests.astype(
-        dict.fromkeys((*SOCKET, "server_ms", "bytes_sent", "status"), float) | {"error": object}
+        dict.fromkeys((*SOCKET, "server_ms", "bytes_sent", "status"), float)
+        | {"error": object, "outcome": object}
     )
     requests = requests.assign(upload_ms=2.0, receive_ms=0.0, retransmits=0.0, retransmit_timeouts=0.0)
     requests = requests.assign(rtt_ms=2.0, bytes_sent=12_000.0, server_ms=5.0)
@@ -93,3 +96,14 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
     manifest = run.manifest.model_copy(update={"layout": Layout(generators="edge", services="core")})
     telemetry = telemetry.astype({"source": "category", "series": "category"}).reset_index(drop=True)
     return replace(run, manifest=manifest, requests=requests, telemetry=telemetry)
+
+
+def behind_a_proxy(run, under_the_fault):
+    """The node that took the connections was a proxy, and "gpu" the server, which read these levels."""
+    own = run.telemetry[run.telemetry.source == UNANSWERED[0]].astype({"series": str})
+    on = within(own.at_s.to_numpy(), [span_of(each) for each in run.manifest.windows if each.faults])
+    usual = own.series.map({series: _GAUGES[UNANSWERED[0], series] for series in SERVERS_END})
+    behind = own.assign(source="gpu accepted", value=own.series.map(under_the_fault).where(on).fillna(usual))
+    telemetry = pd.concat([run.telemetry, behind]).astype({"source": "category", "series": "category"})
+    manifest = run.manifest.model_copy(update={"layout": Layout(generators="edge", services="gpu")})
+    return replace(run, manifest=manifest, telemetry=telemetry.reset_index(drop=True))

@@ -10,14 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.diagnosis import tails
+from tailfault.analysis.arrays import within
+from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.diagnosis import diagnose, tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
 from tailfault.analysis.diagnosis.sentences import explain
 from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Ending, Harm, Symptoms, Wait
 from tailfault.analysis.diagnosis.watch import SERIES
+from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import duration, percent
-from tailfault.store.model import FaultInfo
+from tailfault.store.model import FaultInfo, Layout
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
 from tests.analysis.symptomatic import (
     BLOAT,
@@ -35,6 +38,7 @@ from tests.analysis.symptomatic import (
     UNACKED,
     UNANSWERED,
     Cause,
+    behind_a_proxy,
     symptomatic,
 )
 
@@ -150,7 +154,7 @@ def test_with_no_agents_a_queue_may_be_a_longer_path_and_a_silent_server_is_not_
     }
     assert "No queue was watched, and a standing one would look the same" in found["bloat"].explanation
     assert "Small packets passed" in found["hole"].explanation
-    assert "an agent on the node that takes the connections" in found["server"].explanation
+    assert "an agent on the server's node" in found["server"].explanation
 
 
 def test_with_only_agents_it_names_what_they_saw():
@@ -241,13 +245,39 @@ def test_a_lesser_mechanism_is_named_too():
 
 
 @pytest.mark.parametrize(
-    ("status", "mechanism"), [(429, "server_refused"), (503, "server_refused"), (500, "unexplained")]
+    ("ending", "mechanism"),
+    [
+        (("http_error", 429, "HTTP 429"), "server_refused"),
+        (("http_error", 503, "gRPC UNAVAILABLE"), "server_refused"),
+        (("connect_error", math.nan, "Connection refused"), "server_refused"),
+        (("http_error", 500, "HTTP 500"), "server_failed"),
+        (("bad_response", 200, "the answer is an error: out of memory"), "server_failed"),
+        (("connection_lost", math.nan, "Connection reset by peer"), "connections_cut"),
+        (("connect_error", math.nan, "No route to host"), "path_down"),
+        (("http_error", 502, "HTTP 502"), "unexplained"),
+        (("http_error", 503, "HTTP 503: upstream connect error"), "unexplained"),
+        (("bad_response", math.nan, "a locustfile's own exception"), "unexplained"),
+    ],
 )
-def test_quick_failures_are_refusals_only_if_the_server_says_so(status, mechanism):
-    run = symptomatic({"it": Cause(Fault(failing=0.3))})
-    run.requests.loc[run.requests.outcome == "http_error", "status"] = status
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_quick_failures_are_named_by_how_they_ended_and_are_never_a_backlog(ending, mechanism, share):
+    run = symptomatic({"it": Cause(Fault(failing=share))})
+    run.requests.loc[run.requests.outcome == "http_error", ["outcome", "status", "error"]] = ending
 
-    assert diagnosed(run)["it"].mechanism == mechanism
+    found = diagnosed(run)["it"]
+
+    assert (found.mechanism, found.also) == (mechanism, ())
+
+
+def test_a_proxy_that_gave_up_waiting_does_not_say_that_its_server_was_slow():
+    run = symptomatic({"it": Cause(Fault(add_ms=2000), "wait_ms", series={UNANSWERED: 1000})})
+    run.requests.loc[run.requests.outcome == "timeout", ["outcome", "status"]] = "http_error", 504
+
+    unnamed = replace(run, manifest=run.manifest.model_copy(update={"layout": Layout(generators="edge")}))
+
+    assert [diagnosed(each)["it"].mechanism for each in (unnamed, behind_a_proxy(run, {}))] == [
+        "unexplained"
+    ] * 2
 
 
 def test_a_503_while_a_link_is_down_may_be_a_proxys_and_is_no_refusal():
@@ -371,6 +401,86 @@ def test_slower_tokens_are_the_servers_only_if_its_node_had_nothing_waiting(seri
     (row,), (found,) = summary.attribution, summary.diagnoses
     assert (row.endpoint, found.mechanism) == ("tpot", mechanism)
     assert f"TPOT rose from {duration(row.control_ms)} to {duration(row.fault_ms)}." in found.explanation
+
+
+@pytest.mark.parametrize(
+    ("fault", "series", "at_the_server", "mechanism"),
+    [
+        (Fault(add_ms=400), {UNANSWERED: 500}, {"unanswered_ms": 500}, "server_backlog"),
+        (Fault(add_ms=400), {UNANSWERED: 500}, {"server_rtt_ms": 400}, "longer_path"),
+        (Fault(add_ms=400), {UNANSWERED: 500}, {}, "unexplained"),
+        (Fault(stall_s=0.4), {}, {}, "server_backlog"),
+        (Fault(stall_s=0.4), {}, {"unacked_ms": 400}, "pauses"),
+    ],
+    ids=["slow server", "far server", "slow proxy", "server stalls", "network stalls"],
+)
+def test_behind_a_proxy_it_is_the_servers_own_node_that_is_believed(fault, series, at_the_server, mechanism):
+    run = symptomatic({"it": Cause(fault, "wait_ms", series=series)}, CHAT, **LONG_WINDOWS)
+
+    assert diagnosed(behind_a_proxy(run, at_the_server))["it"].mechanism == mechanism
+
+
+def test_a_node_that_does_not_send_when_our_answers_come_is_not_our_server():
+    cause = Cause(Fault(add_ms=400), "wait_ms", series={UNANSWERED: 500})
+    run = behind_a_proxy(symptomatic({"it": cause}, CHAT, **LONG_WINDOWS), {"unacked_ms": 400})
+    idle = (run.telemetry.source == "gpu accepted") & (run.telemetry.series == "server_rtt_ms")
+
+    found = diagnosed(replace(run, telemetry=run.telemetry[~idle | (run.telemetry.at_s < 1)]))["it"]
+
+    assert found.mechanism == "server_backlog" and "or behind it if it is a proxy" in found.explanation
+
+
+def led_by(run, endpoint, percentile):
+    """The diagnosis of a run's one fault, were its verdict to lead with that endpoint."""
+    history = History.of(run)
+    (row,) = analyse(run).summary.attribution
+    row = row.model_copy(update={"endpoint": endpoint, "percentile": percentile})
+    return diagnose(run, [Subject.of(run, "api", history, [])], [row], history)[0]
+
+
+@pytest.mark.parametrize("percentile", [50, 99, 99.9])
+@pytest.mark.parametrize(
+    ("cause", "own_endpoint", "mechanism"),
+    [
+        (Cause(Fault(pace=2)), "tpot", "server_backlog"),
+        (Cause(Fault(stall_s=2), series=CORE_TIMERS | {UNACKED: 2000}), "max_gap", "path_down"),
+        (Cause(Fault(add_ms=1500), "wait_ms", series={UNANSWERED: 1600}), "ttft", "server_backlog"),
+    ],
+    ids=["slower tokens", "outage", "slower first token"],
+)
+def test_long_streams_get_one_cause_whichever_figure_leads(cause, own_endpoint, mechanism, percentile):
+    run = symptomatic({"it": cause}, CHAT, **LONG_WINDOWS)
+
+    assert {led_by(run, each, percentile).mechanism for each in (own_endpoint, "latency")} == {mechanism}
+
+
+def test_harm_that_only_p99_9_shows_is_read_from_the_few_that_it_struck():
+    rare = Cause(Fault(add_ms=400, share=0.004))
+    run = symptomatic({"it": rare}, Unary(rate=500, service_ms=1), window_s=4.0, blocks=8)
+    run.requests["upload_ms"], run.requests["wait_ms"] = 2.0, 10.0
+    run.requests.loc[run.requests.latency_ms > 400, ["upload_ms", *TIMERS]] = 402, *TIMERS.values()
+
+    summary = analyse(run).summary
+
+    assert (summary.attribution[0].percentile, summary.diagnoses[0].mechanism) == (
+        99.9,
+        "retransmit_timeouts",
+    )
+    assert summary.diagnoses[0].added_ms == pytest.approx(400, rel=0.1)
+
+
+def test_requests_that_were_due_before_a_fault_and_ran_into_it_are_its_evidence():
+    slow = Unary(rate=50, path_ms=1500, timeout_s=10)
+    run = symptomatic({"it": Cause(Fault(add_ms=2000, on_answers=True))}, slow, window_s=1.0, washout_s=4.0)
+    struck = run.requests.latency_ms > 3000
+    run.requests["upload_ms"] = 2.0 + 2000 * struck
+    run.requests["retransmits"] = run.requests["retransmit_timeouts"] = 1.0 * struck
+    faults = [span_of(each) for each in run.manifest.windows if each.faults]
+    assert not within(run.requests.due_s[struck].to_numpy(), faults).any()
+
+    clue = next(each for each in diagnosed(run)["it"].clues if "our own sockets resent" in each.what)
+
+    assert clue.control == 0 and clue.fault > 0.25
 
 
 def test_streams_that_were_cut_are_the_faults_failures_and_misses_wherever_they_began():
@@ -532,6 +642,7 @@ _SYMPTOMS = st.builds(
     endings=st.dictionaries(st.sampled_from(get_args(Ending)), _CHANGES),
     large_alone_stall=st.sampled_from([None, "requests", "answers"]),
     one_packet=st.booleans(),
+    proxied=st.booleans(),
     all_stalled=st.booleans(),
     rtt_of=st.sampled_from(["sockets", "uploads", "handshakes", "server"]),
 )

@@ -40,7 +40,7 @@ class Sampler:
         self._cards: dict[str, Card] = {}
         self._cards_read = self._sockets_due = 0.0
         self._sockets = ServerSockets(
-            {name: Selector.decode(each) for name, each in orders["served"].items()}
+            {name: Selector.decode(each) for name, each in orders["served"].items()}, orders["our_ports"]
         )
         self._edge = float("inf")
         self._wanted = threading.Event()

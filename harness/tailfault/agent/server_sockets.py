@@ -10,20 +10,23 @@ import ipaddress
 import socket
 import statistics
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from tailfault.agent import netlink
 from tailfault.agent.changes import Selector
 
 _BY_FAMILY, _INFO = 20, 2
-_ESTABLISHED = 1 << 1
+_ESTABLISHED, _LISTENING = 1, 10
+_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 _REQUEST = struct.Struct("=BBBxI48x")
 _ENDS = struct.Struct(">4xHH16s20xQ20x")
 # Of `struct tcp_info`, as of Linux 4.6: the fields of `Connection`, in order.
 _TCP_INFO = struct.Struct("=2xB21xI16xI4xII8xI72xIIII")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _ACTIVE_MS = 200
+_SURVEY_S = 1.0
+"""Each IP version costs a walk of the kernel's whole table, so one not in use is read only so often."""
 
 
 class Connection(NamedTuple):
@@ -56,8 +59,12 @@ class Connection(NamedTuple):
 
 
 class ServerSockets:
-    def __init__(self, workloads: Mapping[str, Selector]) -> None:
-        self._workloads = workloads
+    def __init__(self, workloads: Mapping[str, Selector], our_ports: Collection[int] = ()) -> None:
+        """A selector with no port takes what else this node accepted, except on `our_ports`."""
+        self._workloads, self._our_ports = workloads, set(our_ports)
+        self._rest = [name for name, each in workloads.items() if each.port is None]
+        self._families: set[int] = set()
+        self._surveyed_s = 0.0
         self._addresses = {name: _as_ipv6(each.address or "::") for name, each in workloads.items()}
         self._served: set[str] = set()
         self._read_s = 0.0
@@ -67,8 +74,16 @@ class ServerSockets:
     def readings(self, now_s: float) -> list[tuple[str, str, float]]:
         """Of each workload that has had a connection here."""
         found: dict[str, dict[int, Connection]] = {name: {} for name in self._served}
-        for row in _established() if self._workloads else ():
-            for name, cookie in self._owners(row):
+        surveying = not self._families or now_s - self._surveyed_s > _SURVEY_S
+        if surveying:
+            self._surveyed_s = now_s
+        rows = (
+            _sockets(_FAMILIES if surveying else self._families, bool(self._rest)) if self._workloads else []
+        )
+        doors = {_ENDS.unpack_from(row)[0] for row in rows if row[1] == _LISTENING} - self._our_ports
+        for row in rows:
+            for name, cookie in self._owners(row, doors) if row[1] == _ESTABLISHED else ():
+                self._families.add(row[0])
                 info = netlink.attributes(row[_ENDS.size :]).get(_INFO, b"")
                 if len(info) >= _TCP_INFO.size:
                     found.setdefault(name, {})[cookie] = Connection(*_TCP_INFO.unpack_from(info))
@@ -98,24 +113,27 @@ class ServerSockets:
             readings["server_rtt_ms"] = statistics.median(trips_us) / 1e3
         return readings
 
-    def _owners(self, row: bytes) -> Iterator[tuple[str, int]]:
+    def _owners(self, row: bytes, doors: set[int]) -> list[tuple[str, int]]:
         port, client_port, address, cookie = _ENDS.unpack_from(row)
         if row[0] == socket.AF_INET:
             address = _IPV4_IN_IPV6 + address[:4]
+        names = []
         for name, selector in self._workloads.items():
             if port == selector.port and address == self._addresses[name]:
                 low, high = selector.client_ports or (0, 0xFFFF)
                 if low <= client_port <= high:
-                    yield name, cookie
+                    names.append(name)
+        return [(name, cookie) for name in names or (self._rest if port in doors else ())]
 
 
-def _established() -> list[bytes]:
+def _sockets(families: Iterable[int], listening_too: bool) -> list[bytes]:
+    states = 1 << _ESTABLISHED | listening_too << _LISTENING
     with contextlib.closing(netlink.Netlink(netlink.SOCKETS)) as diag:
         return [
             row
-            for family in (socket.AF_INET, socket.AF_INET6)
+            for family in families
             for row in diag.dump(
-                _BY_FAMILY, _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INFO - 1), _ESTABLISHED)
+                _BY_FAMILY, _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << (_INFO - 1), states)
             )
         ]
 

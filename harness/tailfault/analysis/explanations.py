@@ -17,6 +17,7 @@ Mechanism = Literal[
     "connections_cut",
     "server_backlog",
     "server_refused",
+    "server_failed",
     "unexplained",
 ]
 

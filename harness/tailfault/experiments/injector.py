@@ -154,7 +154,7 @@ class Injector:
         self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
         self._lock_links()
-        self._watches = {name: self._watch(name, workloads) for name in self._agents}
+        self._watches = {name: self._watch(name, workloads, sinks) for name in self._agents}
         if self._capturing:
             lease_s = self._lease_s + _WATCHERS_LEASE_S
             self._capturing.begin(
@@ -269,14 +269,15 @@ class Injector:
             return []
         return [f"{name}: {what}" for what in (self._recover(name, agent) if left is None else left)]
 
-    def _watch(self, name: str, workloads: Mapping[str, Selector]) -> Message:
+    def _watch(self, name: str, workloads: Mapping[str, Selector], sinks: Mapping[str, Selector]) -> Message:
         """A lab of our own has no CPU but the machine's, which one of its agents reads for all."""
         topology, node = self._lab.topology, self._agents[name].node
         process = node.main_process() if isinstance(node, Visited) else 1
         return {
             "type": "watch",
             "ports": sampling.ports_at(name, topology, self.survey.interfaces()),
-            "served": sampling.served_at(name, workloads, self.survey.interfaces()),
+            "served": sampling.served_at(name, topology, workloads, self.survey.interfaces()),
+            "our_ports": [each.port for each in (*self.survey.control_flows(), *sinks.values())],
             "process": None if topology.disposable else process,
             "machine": topology.disposable and name == next(iter(self._agents)),
             "lease_s": self._lease_s + _WATCHERS_LEASE_S,

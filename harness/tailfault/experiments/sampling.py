@@ -11,7 +11,7 @@ from tailfault.experiments import binding
 from tailfault.nodes.child import Message
 from tailfault.nodes.topology import Topology
 from tailfault.records import LAG_SERIES, Sample
-from tailfault.series import SERVING, THIS_MACHINE
+from tailfault.series import ACCEPTED, SERVING, THIS_MACHINE
 
 _MOST_UNNAMED_INTERFACES = 4
 
@@ -43,15 +43,17 @@ def ports_at(
 
 
 def served_at(
-    node: str, workloads: Mapping[str, Selector], nodes: Mapping[str, binding.Interfaces]
+    node: str, topology: Topology, workloads: Mapping[str, Selector], nodes: Mapping[str, binding.Interfaces]
 ) -> dict[str, Message]:
-    """The workloads that connect to an address of this node, each by the place that its readings get."""
+    """The workloads that connect to an address of this node, each by the place that its readings get.
+
+    Others reach the server's node from a proxy or through NAT, so there the rest of its clients are read too.
+    """
     held = {*binding.addresses(nodes[node]), "127.0.0.1", "::1"}
-    return {
-        f"{SERVING} {name}": asdict(selector)
-        for name, selector in workloads.items()
-        if selector.address in held
-    }
+    served = {f"{SERVING} {name}": each for name, each in workloads.items() if each.address in held}
+    if node == topology.services and len(served) < len(workloads):
+        served[ACCEPTED] = Selector()
+    return {place: asdict(selector) for place, selector in served.items()}
 
 
 def samples_in(message: Message, node: str, zero: float) -> list[Sample]:

@@ -57,7 +57,7 @@ def _of_workload(
     questions = [_question(row, ledger, history) for row in rows]
     misses = Misses.of(ledger, history)
     opening = Span(0, min((window.start_s for window in history.harmful_windows), default=0))
-    symptoms = examine(ledger, watch.of_workload(subject.name), questions, opening)
+    symptoms = examine(ledger, watch.of_workload(subject.traffic), questions, opening)
     for row, question, seen in zip(rows, questions, symptoms, strict=True):
         account = account_for(seen)
         missed = misses.under(row.fault) if misses else None

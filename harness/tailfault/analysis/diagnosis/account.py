@@ -27,6 +27,7 @@ _GROSS_FAILURES = 0.05
 """So many outrank a time that the fault was blamed for."""
 _ABRUPT: dict[Ending, Mechanism] = {
     "refused": "server_refused",
+    "failed": "server_failed",
     "unreachable": "path_down",
     "cut": "connections_cut",
 }
@@ -110,13 +111,13 @@ def account_for(seen: Symptoms) -> Account:
 def _of_failures(seen: Symptoms, parts_ms: Mapping[Mechanism, float]) -> Mechanism | None:
     """A proxy answers 503 or hangs up too, when the network cuts it off from the server."""
     ending = max(_ABRUPT, key=lambda each: seen.ended(each).gain)
-    abrupt = sum(seen.ended(each).gain for each in _ABRUPT)
-    if not abrupt > max(seen.harm.failed.gain / 2, _GROSS_FAILURES if seen.harm.ms.gain else 0):
+    abrupt, by_a_proxy = sum(seen.ended(each).gain for each in _ABRUPT), seen.ended("gateway").gain
+    if not abrupt + by_a_proxy > max(seen.harm.failed.gain / 2, _GROSS_FAILURES if seen.harm.ms.gain else 0):
         return None
     if seen.link_went_down:
         return "path_down"
     after_loss = sum(parts_ms.get(each, 0) for each in LOSSES) > _LEADING_SHARE * seen.time.gain
-    return None if after_loss or seen["too_big"].leapt() else _ABRUPT[ending]
+    return None if after_loss or seen["too_big"].leapt() or by_a_proxy > abrupt else _ABRUPT[ending]
 
 
 def _told_ms(seen: Symptoms, queue_ms: float) -> float:
@@ -137,7 +138,9 @@ def _held_by_the_server(seen: Symptoms, told_ms: float) -> tuple[float, ServerEv
         arriving_ms += HELD_ACK_MS * seen.stages
     untold_ms = seen.time.gain - arriving_ms - told_ms
     lost = seen.resent.gain > 0.25 or (not seen.transfer.known and seen.nodes_resent)
-    if seen.unanswered.fault >= MOSTLY and untold_ms > LESSER_SHARE * seen.time.gain and not lost:
+    only_a_proxy = seen.ended("gateway").gain > 0 and not seen.at_the_server
+    held = seen.unanswered.fault >= MOSTLY and not lost and not only_a_proxy
+    if held and untold_ms > LESSER_SHARE * seen.time.gain:
         return untold_ms, "unanswered"
     return 0, None
 
@@ -152,7 +155,7 @@ def _sure_transfer_ms(seen: Symptoms) -> float:
 
 def _not_held_by_the_server(seen: Symptoms) -> bool:
     """Its node shows ordinary waits, which it can't where the server writes early, and did not show these."""
-    awaiting_it = seen.after_first_byte.gain < seen.time.gain / 2 and seen.stages == 1
+    awaiting_it = seen.after_first_byte.gain < seen.time.gain / 2 and seen.stages == 1 and not seen.proxied
     shows = seen.unanswered.control >= MOSTLY or (math.isnan(seen.unanswered.control) and seen.server.known)
     return awaiting_it and shows and seen.unanswered.fault <= SELDOM
 
@@ -221,7 +224,8 @@ def _give_to_loss_and_trips(seen: Symptoms, left: _Remainder, queue_ms: float, p
 
 
 def _kind_of_loss(seen: Symptoms, queue_ms: float) -> Mechanism:
-    if seen["too_big"].leapt(seen.tail_per_s):
+    # Where the sender is told that a packet was too big, it resends at once and waits for no timer.
+    if seen["too_big"].leapt(seen.tail_per_s) and (seen.timed_out.gain > 0.25 or seen.nodes_timed_out):
         return "black_hole"
     if seen.link_went_down or seen.detour.known:
         return "path_down"

@@ -3,11 +3,12 @@
 from tailfault.analysis.diagnosis.account import LOSSES, Account
 from tailfault.analysis.diagnosis.sentences import ENDINGS
 from tailfault.analysis.diagnosis.symptoms import Change, Ending, Symptoms
+from tailfault.analysis.diagnosis.watch import node_of
 from tailfault.analysis.explanations import Clue, Mechanism
-from tailfault.series import MEANINGS, SERVING
+from tailfault.series import MEANINGS
 
 _DELAY: tuple[Mechanism, ...] = ("queueing", "longer_path", "pauses", "queue_overflow")
-_SERVER: tuple[Mechanism, ...] = ("server_backlog", "server_refused")
+_SERVER: tuple[Mechanism, ...] = ("server_backlog", "server_refused", "server_failed")
 _QUEUE: tuple[Mechanism, ...] = ("queueing", "queue_overflow")
 _BEARS_ON: dict[str, tuple[Mechanism, ...]] = {
     "queue_ms": _QUEUE,
@@ -29,6 +30,8 @@ _BEARS_ON: dict[str, tuple[Mechanism, ...]] = {
 }
 _ENDINGS_BEAR_ON: dict[Ending, tuple[Mechanism, ...]] = {
     "refused": ("server_refused",),
+    "failed": ("server_failed",),
+    "gateway": LOSSES,
     "unreachable": ("path_down",),
     "never_connected": ("path_down",),
     "cut": ("connections_cut",),
@@ -106,7 +109,7 @@ def place(seen: Symptoms, account: Account) -> str | None:
         "unanswered": seen.unanswered.where,
         "unwritten": seen.undelivered.where,
     }
-    node = (servers.get(account.server_shown_by or "") or "").partition(f" {SERVING} ")[0]
+    node = node_of(servers.get(account.server_shown_by or "") or "")
     places = {
         "queueing": seen["queue_ms"].where,
         "queue_overflow": seen.overflow.where,

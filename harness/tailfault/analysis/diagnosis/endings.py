@@ -10,7 +10,11 @@ from tailfault.analysis.diagnosis.symptoms import Change, Ending
 from tailfault.analysis.ledger import Ledger
 from tailfault.records import NEVER_CONNECTED, Outcome
 
-_REFUSALS = (429, 503)
+_ANSWERED = (Outcome.HTTP_ERROR, Outcome.BAD_RESPONSE, Outcome.STREAM_ERROR, Outcome.STREAM_EMPTY)
+_REFUSALS, _GATEWAYS, _UPLOAD_TIMED_OUT = (429, 503), (502, 504), 408
+_PROXIES_WORDS = ("upstream", "no server is available", "no available server")
+"""Envoy, HAProxy and Traefik answer 503 when they can't reach a server."""
+_NO_ROUTE = ("unreachable", "no route", "is down")
 _MOST_LOOKED_AT = 20_000
 
 
@@ -32,18 +36,22 @@ def _shares(ledger: Ledger, spans: Sequence[Span]) -> dict[Ending, float]:
 
 def _ending(outcome: str, status: float, error: str | None) -> Ending:
     said = "" if pd.isna(error) else str(error).lower()
-    if outcome == Outcome.HTTP_ERROR and status in _REFUSALS:
+    if outcome in _ANSWERED and not pd.isna(status):
+        return _of_an_answer(status, said)
+    if outcome == Outcome.CONNECT_ERROR and "refused" in said:
         return "refused"
-    if outcome == Outcome.CONNECT_ERROR:
-        if "refused" in said:
-            return "refused"
-        return (
-            "unreachable"
-            if any(words in said for words in ("unreachable", "no route", "is down"))
-            else "error"
-        )
+    if outcome == Outcome.CONNECT_ERROR and any(words in said for words in _NO_ROUTE):
+        return "unreachable"
     if outcome in (Outcome.CONNECTION_LOST, Outcome.STREAM_CUT):
         return "cut"
     if outcome == Outcome.TIMEOUT:
         return "never_connected" if said == NEVER_CONNECTED else "timed_out"
-    return "error"
+    return "other"
+
+
+def _of_an_answer(status: float, said: str) -> Ending:
+    if status in _GATEWAYS or (status == 503 and any(words in said for words in _PROXIES_WORDS)):
+        return "gateway"
+    if status == _UPLOAD_TIMED_OUT:
+        return "timed_out"
+    return "refused" if status in _REFUSALS else "failed"

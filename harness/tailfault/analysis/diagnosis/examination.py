@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tailfault.analysis.diagnosis.stalls import Stalls, Streams
 from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
 from tailfault.analysis.diagnosis.tails import (
     Question,
+    Sample,
     Side,
     Tails,
     fastest_nearby_ms,
@@ -33,15 +35,20 @@ def examine(ledger: Ledger, watch: Watch, questions: Sequence[Question], opening
     """
     tails, traffic = Tails(ledger), ledger.traffic
     sides = [tails.telling_sides(question) for question in questions]
-    groups = [group for both in sides for side in both for group in (side.tail_requests, side.sample)]
-    first, *picked = pick(traffic, [sample_of(traffic, [opening]), *groups])
+    samples = [[sample_of(ledger, spans) for spans in each.spans[ledger.wait.endpoint]] for each in questions]
+    groups = [
+        group
+        for side, sample in zip(chain(*sides), chain(*samples), strict=True)
+        for group in (side.tail_requests, sample.requests)
+    ]
+    first, *picked = pick(traffic, [sample_of(ledger, [opening]).requests, *groups])
     found = []
     for place, (question, both) in enumerate(zip(questions, sides, strict=True)):
         own = picked[4 * place : 4 * place + 4]
         seen = _of_the_waits(question, both, own[::2], own[1::2], tails)
         seen = _with_telemetry(seen, both, watch)
         seen = _with_the_round_trip(seen, own[2], (first, *own[1::2]), traffic.info.streams)
-        found.append(_with_the_stalls(seen, question, both[1], own[3], tails))
+        found.append(_with_the_stalls(seen, question, samples[place][1], own[3], tails))
     return found
 
 
@@ -104,6 +111,8 @@ def _with_telemetry(seen: Symptoms, sides: tuple[Side, Side], watch: Watch) -> S
         series=watch.series(control.spans, fault.spans, (control.waiting, fault.waiting), far_end_only),
         overflow=watch.overflow(control.spans, fault.spans),
         detour=watch.detour(control.spans, fault.spans),
+        at_the_server=watch.at_the_server,
+        proxied=watch.proxied,
     )
     if seen.wait == "tpot":
         return replace(
@@ -124,9 +133,13 @@ def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked]
     handshakes_ms = [each.connect_ms[each.bytes_sent > 0] for each in samples]
     handshake = Change(median_of_known(np.concatenate(handshakes_ms[:2])), median_of_known(handshakes_ms[2]))
     rtt, rtt_of = round_trip(tail, samples[1], samples[2], handshake)
-    # A stream's own socket sends nothing after its request, so only the server's knows the path since.
+    # Ours sends nothing after a stream's request, and ends at a proxy. Only the server's knows the rest.
     at_server = seen["server_rtt_ms"]
-    if streams and at_server.known and (seen.in_mid_stream or not at_server.rise < rtt.rise):
+    if (
+        (streams or seen.proxied)
+        and at_server.known
+        and (seen.in_mid_stream or not at_server.rise < rtt.rise)
+    ):
         rtt, rtt_of = at_server, "server"
     seen = replace(seen, handshake=handshake, rtt=rtt, rtt_of=rtt_of)
     if seen.in_mid_stream:
@@ -139,14 +152,14 @@ def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked]
 
 
 def _with_the_stalls(
-    seen: Symptoms, question: Question, fault: Side, sample: Picked, tails: Tails
+    seen: Symptoms, question: Question, sample: Sample, requests: Picked, tails: Tails
 ) -> Symptoms:
     traffic, streams = tails.ledger.traffic, None
     if traffic.info.streams:
         usual, gaps = tails.sides(question, "max_gap")
         streams = Streams(tails.lives, gaps.every_wait, median_of_known(usual.ms))
     usual_ms = tails.ledger.wait.usual.tail_ms
-    stalls = Stalls(sample, traffic.due_s[fault.sample], fault.spans, usual_ms, streams)
+    stalls = Stalls(requests, sample.at_s, sample.spans, usual_ms, streams)
     return replace(
         seen,
         large_alone_stall=stalls.large_alone(seen["tcp_timeouts"].gain),

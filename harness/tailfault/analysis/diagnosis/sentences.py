@@ -10,11 +10,13 @@ from tailfault.analysis.wording import duration, figure, listed, percent
 
 ENDINGS: dict[Ending, str] = {
     "refused": "were turned away (429, 503 or a refused connection)",
+    "failed": "were answered with an error, or with no usable answer",
+    "gateway": "were given up by a proxy that got no answer from its server",
     "unreachable": "found no route to the server",
     "cut": "had their connection cut",
     "never_connected": "timed out while connecting",
     "timed_out": "timed out",
-    "error": "ended in an error",
+    "other": "ended in an error",
 }
 REMEDIES: dict[Mechanism, str] = {
     "queueing": "Keep that queue short: use active queue management (fq_codel or CAKE) or a smaller buffer, "
@@ -36,6 +38,8 @@ REMEDIES: dict[Mechanism, str] = {
     "server_backlog": "Look at the server, not the network: add capacity, or bound its queue and shed load.",
     "server_refused": "Find what turned them away. If it was the server, add capacity or raise its limits. "
     "But a proxy also answers 503 when the network cuts it off from the server.",
+    "server_failed": "Look at the server, not the network: its log, and its errors' own words, which are "
+    "listed with the workload's failures.",
     "unexplained": "Repeat the run with more evidence: an agent on the server's node and on every hop, a "
     "header capture, and the server's own time and metrics.",
 }
@@ -50,7 +54,7 @@ _TRIPS = {
 _SERVER_EVIDENCE: dict[ServerEvidence, str] = {
     "accept_queue": "its accept queue was full, and dropped new connections",
     "unanswered": "its node had the requests, and no answer had been written",
-    "unwritten": "its node had delivered all that it had written",
+    "unwritten": "it was slow to write, and the network delivered what it wrote on time",
     "queue": "requests were waiting in its queue",
 }
 _DELAYS = {"queueing", "longer_path", "pauses"}
@@ -209,13 +213,18 @@ def _pauses(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
     yield "It was as fast as ever in between, as with pause frames, jitter, or a queue too brief to be seen."
 
 
+def _beyond(seen: Symptoms) -> str:
+    """What else a node's sockets can't tell from the server."""
+    if seen.relayed:
+        return ", or on the way to it beyond the relay"
+    return "" if seen.at_the_server else ", or behind it if it is a proxy"
+
+
 def _server_backlog(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     if account.server_shown_by is None:
         yield f"{part} was spent in the server: by its own account, its time rose {_from_to(seen.server)}."
     else:
-        beyond = ", or on the way to it beyond the relay" * (
-            seen.relayed and account.server_shown_by != "queue"
-        )
+        beyond = _beyond(seen) if account.server_shown_by in ("unanswered", "unwritten") else ""
         yield f"{part} was spent in the server{beyond}: {_SERVER_EVIDENCE[account.server_shown_by]}."
         if seen.server.known:
             yield f"The time that it reports went {_from_to(seen.server)}, which may leave out its queue."
@@ -251,7 +260,11 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
 
 
 def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
-    if account.path_or_server:
+    if seen.ended("gateway").gain > seen.harm.failed.gain / 2:
+        yield "A server that is down or slow does that, but so does the network behind the proxy."
+    elif seen.proxied and seen.unanswered.fault <= SELDOM:
+        yield "The server was holding no request that old: look at the proxy, and at its path to the server."
+    elif account.path_or_server:
         yield (
             f"The round trip rose {_from_to(seen.rtt)}. A longer path does that, but so does a slower "
             "server, whose ACKs wait for its answers."
@@ -268,11 +281,11 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
         )
     lacking = {
         "each request's TCP figures": not seen.rtt.known,
-        "an agent on the node that takes the connections": not seen["unanswered_ms"].known,
+        "an agent on the server's node (the lab's `services`)": not seen.at_the_server,
         "the server's own time (a Server-Timing header)": not seen.server.known and not seen.in_mid_stream,
         "agents' readings of the queues on the path": not seen["queue_ms"].known,
     }
-    if seen.ended("error").gain > seen.harm.failed.gain / 2:
+    if seen.ended("other").gain > seen.harm.failed.gain / 2:
         yield "The evidence does not say why. The errors' own words are with the workload's failures."
     elif wanted := [what for what, lacks in lacking.items() if lacks]:
         yield f"The evidence does not say why. What could settle it: {listed(wanted)}."

@@ -44,8 +44,8 @@ class Streams:
 @dataclass(frozen=True)
 class Stalls:
     requests: Picked
-    """Those that were due under the fault."""
-    due_s: Floats
+    """The fault's."""
+    at_s: Floats
     spans: Sequence[Span]
     usual_ms: float
     streams: Streams | None = None
@@ -72,7 +72,7 @@ class Stalls:
         if self.streams and self.streams.stalled_together():
             return True
         stalled, small_too = self._on_the_way(), self._small_packets_stalled().sum() >= _FEWEST_TOGETHER
-        outages = [_is_outage(stalled[cut], small_too) for cut in cuts(self.due_s, self.spans)]
+        outages = [_is_outage(stalled[cut], small_too) for cut in cuts(self.at_s, self.spans)]
         return bool(outages and np.mean(outages) >= 0.5)
 
     def _on_the_way(self) -> Flags:

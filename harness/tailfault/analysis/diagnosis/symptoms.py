@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 
 Wait = Literal["latency", "ttft", "max_gap", "tpot"]
 RoundTripOf = Literal["sockets", "uploads", "handshakes", "server"]
-Ending = Literal["refused", "unreachable", "cut", "never_connected", "timed_out", "error"]
-"""How a request failed. The first three end it at once."""
+Ending = Literal[
+    "refused", "failed", "unreachable", "cut", "gateway", "never_connected", "timed_out", "other"
+]
+"""How a request failed. The first four name their cause; a proxy that gave up on its server does not."""
 
 SHORTEST_TIMER_MS = 180
 """A little under the least that Linux waits before it resends."""
@@ -80,6 +82,10 @@ class Symptoms:
     """The usual length of a span with the fault."""
     stages: int = 1
     relayed: bool = False
+    at_the_server: bool = False
+    """The sockets that were read are those of the node that the lab names as the server's."""
+    proxied: bool = False
+    """That node got the requests from a proxy or through NAT, so our own sockets may not reach it."""
     one_packet: bool = False
     """The tail's requests are so small that each arrives whole or not at all."""
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from tailfault.analysis.ledger import Ledger, Observations
 from tailfault.analysis.percentiles import mean_of_known, median_of_known
 from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
 from tailfault.analysis.result import Endpoint
-from tailfault.analysis.traffic import Traffic
 
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
 _NEIGHBOURS = 10
@@ -54,14 +54,13 @@ class Waits:
 
 @dataclass(frozen=True)
 class Side:
-    """Places in `waits` (`tail`), and in the traffic (`tail_requests` and `sample`)."""
+    """`tail` holds places in `waits`, and `tail_requests` in the traffic."""
 
     waits: Waits
     spans: Sequence[Span]
     tail: Indices
     tail_per_s: float
     tail_requests: Indices
-    sample: Indices
 
     @property
     def ms(self) -> Floats:
@@ -77,6 +76,14 @@ class Side:
         return self.waits.spans_of(places_in(cuts(self.waits.signal.at_s, self.spans), _MOST_WAITS))
 
 
+class Sample(NamedTuple):
+    """The requests whose wait the ledger places in some spans, fast or slow."""
+
+    requests: Indices
+    at_s: Floats
+    spans: Sequence[Span]
+
+
 class Tails:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
@@ -85,7 +92,7 @@ class Tails:
     def sides(self, question: Question, endpoint: Endpoint) -> tuple[Side, Side]:
         if endpoint not in self._waits:
             self._waits[endpoint] = _waits_of(self.ledger.observe(endpoint), self.ledger)
-        return _sides_of(question, self._waits[endpoint], self.ledger.traffic)
+        return _sides_of(question, self._waits[endpoint])
 
     def telling_sides(self, question: Question) -> tuple[Side, Side]:
         """Those of the wait in which the harm was done.
@@ -143,7 +150,7 @@ def _waits_of(signal: Observations, ledger: Ledger) -> Waits:
     return Waits(signal, ms, began_s)
 
 
-def _sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side, Side]:
+def _sides_of(question: Question, waits: Waits) -> tuple[Side, Side]:
     percentile = question.percentile or 99.0
     parts = sub_windows(waits.signal) if question.by_sub_windows else 1
     without, under = question.spans[waits.signal.endpoint]
@@ -154,10 +161,10 @@ def _sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side,
         control = [part for span in control for part in divide(span, max(1, round(span.length_s / step_s)))]
     usual, worst = (_slowest(waits, spans, percentile, least) for spans in (control, fault))
     usual_ms = median_of_known(waits.ms[usual])
-    due = places_in(cuts(waits.signal.at_s, under))
-    failed = due[np.isinf(waits.signal.ms[due])]
+    charged = places_in(cuts(waits.signal.at_s, under))
+    failed = charged[np.isinf(waits.signal.ms[charged])]
     only_by_failures = (
-        len(failed) > len(due) * (1 - percentile / 100)
+        len(failed) > len(charged) * (1 - percentile / 100)
         and median_of_known(waits.ms[worst]) < (1 + CLEAR_BELOW) * usual_ms
     )
     if question.endpoint == "failed" or only_by_failures:
@@ -165,7 +172,7 @@ def _sides_of(question: Question, waits: Waits, traffic: Traffic) -> tuple[Side,
     elif (harmed := waits.ms[worst] > (1 + MATERIAL_EFFECT) * usual_ms).any():
         # Where a fault strikes only now and then, the tail of a spared window says nothing about it.
         worst = worst[harmed]
-    return _side(waits, usual, without, traffic), _side(waits, worst, under, traffic)
+    return _side(waits, usual, without), _side(waits, worst, under)
 
 
 def usual_length_s(spans: Sequence[Span]) -> float:
@@ -182,7 +189,7 @@ def _slowest(waits: Waits, spans: Sequence[Span], percentile: float, least: int)
     return np.concatenate([np.empty(0, np.intp), *each])
 
 
-def _side(waits: Waits, slowest: Indices, spans: Sequence[Span], traffic: Traffic) -> Side:
+def _side(waits: Waits, slowest: Indices, spans: Sequence[Span]) -> Side:
     """The tail is the middle half of `slowest`, so that no stray hiccup speaks for the fault."""
     ordered = slowest[np.argsort(waits.ms[slowest], kind="stable")]
     middle = ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4]
@@ -193,12 +200,12 @@ def _side(waits: Waits, slowest: Indices, spans: Sequence[Span], traffic: Traffi
         tail=tail,
         tail_per_s=len(slowest) / max(sum(span.length_s for span in spans), 1e-3),
         tail_requests=waits.signal.rows[tail].astype(np.intp),
-        sample=sample_of(traffic, spans),
     )
 
 
-def sample_of(traffic: Traffic, spans: Sequence[Span]) -> Indices:
-    return places_in(cuts(traffic.due_s, spans), _MOST_SAMPLED)
+def sample_of(ledger: Ledger, spans: Sequence[Span]) -> Sample:
+    places = places_in(cuts(ledger.wait.at_s, spans), _MOST_SAMPLED)
+    return Sample(ledger.wait.rows[places].astype(np.intp), ledger.wait.at_s[places], spans)
 
 
 def fastest_nearby_ms(side: Side) -> float:

@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from tailfault.analysis.arrays import Flags, Floats, Span, within
-from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change
+from tailfault.analysis.diagnosis.picked import largest
+from tailfault.analysis.diagnosis.symptoms import HELD_ACK_MS, SELDOM, UNKNOWN, Change
 from tailfault.analysis.percentiles import median_of_known
 from tailfault.analysis.readings import Readings, Spans
-from tailfault.series import CAPTURE, MEANINGS, SERVING, THIS_MACHINE
+from tailfault.analysis.traffic import Traffic
+from tailfault.series import ACCEPTED, CAPTURE, MEANINGS, SERVING, THIS_MACHINE
 from tailfault.store.model import Layout
 
 SERIES = (
@@ -28,6 +30,7 @@ _FULL_LINK = 0.7
 _TICK_MS = 4
 """TCP keeps its times in the kernel's ticks."""
 _FEWEST_SAMPLES = 3
+_JUST_AFTER_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,22 @@ class Watch:
     readings: Sequence[Readings]
     layout: Layout
 
-    def of_workload(self, name: str) -> "Watch":
+    def of_workload(self, traffic: Traffic) -> "Watch":
         """Without the server's end of other workloads. A stage's, a build's or a mitigation's is its own."""
-        own = re.compile(rf" {SERVING} {re.escape(name)}($|/| on | with )")
-        kept = [each for each in self.readings if each.series not in _OF_WORKLOADS or own.search(each.source)]
+        named = re.compile(rf" {SERVING} {re.escape(traffic.name)}($|/| on | with )")
+        own = {each.source for each in self._of("unanswered_ms") if named.search(each.source)}
+        if self.layout.services not in {*map(node_of, own)} and self._sends_in_step(self._behind, traffic):
+            own.add(self._behind)
+        kept = [each for each in self.readings if each.series not in _OF_WORKLOADS or each.source in own]
         return replace(self, readings=kept)
+
+    @property
+    def at_the_server(self) -> bool:
+        return any(node_of(each.source) == self.layout.services for each in self._of("unanswered_ms"))
+
+    @property
+    def proxied(self) -> bool:
+        return any(each.source == self._behind for each in self._of("unanswered_ms"))
 
     def series(
         self,
@@ -88,6 +102,10 @@ class Watch:
         found = []
         for each in self._of("unanswered_ms"):
             usual_ms, overdue_ms = _age_ms(each.at_s, waits[0]), _overdue_ms(each.at_s, waits[1], time)
+            # A proxy holds a request whatever delays it further on, and an idle connection can look held.
+            idle = _background(each, control, 0.5) > 2 * usual_ms.max(initial=time.control) + HELD_ACK_MS
+            if idle or (self.proxied and each.source != self._behind):
+                continue
             shown = (each.values > usual_ms / 2)[usual_ms > 2 * _TICK_MS]
             others_ms = min(_background(each, control), time.control)
             held = (each.values > others_ms + overdue_ms / 2)[overdue_ms > 0]
@@ -114,9 +132,23 @@ class Watch:
     def _of(self, series: str) -> list[Readings]:
         return [each for each in self.readings if each.series == series]
 
+    @property
+    def _behind(self) -> str:
+        return f"{self.layout.services} {ACCEPTED}"
+
+    def _sends_in_step(self, source: str, traffic: Traffic) -> bool:
+        """Behind a proxy no address says whose a connection is. Its server sends when an answer comes."""
+        read = {each.series: each.at_s for each in self.readings if each.source == source}
+        if "server_rtt_ms" not in read or "unanswered_ms" not in read:
+            return False
+        answered_s = np.sort((traffic.due_s + traffic.column("latency_ms") / 1000)[traffic.ok])
+        at_s = read["unanswered_ms"]
+        just_after = np.searchsorted(answered_s, at_s) > np.searchsorted(answered_s, at_s - _JUST_AFTER_S)
+        return _share(np.isin(at_s[just_after], read["server_rtt_ms"])) > SELDOM
+
     @cached_property
     def _servers(self) -> set[str]:
-        serving = {each.source.partition(f" {SERVING} ")[0] for each in self._of("unanswered_ms")}
+        serving = {node_of(each.source) for each in self._of("unanswered_ms")}
         return serving or {*filter(None, [self.layout.services])}
 
     def _may_be_ours(self, node: str, far_end_only: bool) -> bool:
@@ -126,6 +158,10 @@ class Watch:
         if node == (self.layout.generators or THIS_MACHINE):
             return not far_end_only
         return not self._servers and not node.startswith(f"{CAPTURE} ")
+
+
+def node_of(source: str) -> str:
+    return source.partition(f" {SERVING} ")[0].removesuffix(f" {ACCEPTED}")
 
 
 def _age_ms(at_s: Floats, waits: Floats) -> Floats:
@@ -139,12 +175,14 @@ def _age_ms(at_s: Floats, waits: Floats) -> Floats:
 def _overdue_ms(at_s: Floats, waits: Floats, time: Change) -> Floats:
     """How much longer than the usual tail the oldest wait has lasted; 0 where that is slight."""
     overdue_ms = _age_ms(at_s, waits) - time.control
-    return np.where(overdue_ms > max(time.gain / 4, _TICK_MS), overdue_ms, 0)
+    telling = overdue_ms > time.gain / 4
+    telling[largest(overdue_ms, _FEWEST_SAMPLES)] = True
+    return np.where(telling & (overdue_ms > _TICK_MS), overdue_ms, 0)
 
 
-def _background(readings: Readings, control: Sequence[Span]) -> float:
+def _background(readings: Readings, control: Sequence[Span], quantile: float = 0.9) -> float:
     values = readings.values[within(readings.at_s, control)]
-    return float(np.quantile(values, 0.9)) if len(values) else 0.0
+    return float(np.quantile(values, quantile)) if len(values) else 0.0
 
 
 def _share(flags: Flags) -> float:
