@@ -41,6 +41,7 @@ class Suite:
     @contextmanager
     def staged(self, scratch: Path) -> Iterator[tuple[Sequence[str], Settings]]:
         """The prefix with which to run tailfault, and the scenario."""
+        (scratch / "frame").write_bytes(bytes(600_000))
         with ExitStack() as stack:
             lab: Settings | str = "two-site"
             prefix: Sequence[str] = ()
@@ -169,6 +170,15 @@ SUITES = {
             "admin-down": Case("path_down", {"kind": "link_flap", "down": "1s", "admin_down": True}),
             "untold-wait": Case("server_backlog", "untold-wait"),
             "long-pauses": Case("pauses", {"kind": "pause_storm", "pause": "150ms", "every": "400ms"}),
+        },
+    ),
+    "frames": Suite(
+        "endpoint",
+        {"untimed": _HTTP | {"body_file": "frame", "rate": "2/s", "timeout": "5s"}},
+        _PATIENT | {"window": "2s"},
+        {
+            "server-stalls": Case("server_backlog", "stalls"),
+            "delay": Case("longer_path", {"kind": "delay", "delay": "40ms"}),
         },
     ),
     "streams": Suite(

@@ -74,6 +74,8 @@ async def serve(address: str, flags: Path, behind: str = "") -> None:
         with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
+                if (flags / "stalls").exists() and b"/completions " not in head:
+                    time.sleep(STALL_S)  # as a model that runs in the event loop does, so uploads wait unread
                 length = re.search(rb"(?i)content-length: *(\d+)", head)
                 await reader.readexactly(int(length[1]) if length else 0)
                 last = b"connection: close" in head.lower()

@@ -65,6 +65,7 @@ MEANINGS = {
     "bulk_bytes": _counter("bulk traffic delivered", "link", "bytes/s"),
     # A node's end of a workload's connections
     "unanswered_ms": Meaning("oldest request that the server had not answered", "ms", "server"),
+    "unread_bytes": Meaning("requests that the server had not read", "bytes", "server"),
     "unacked_ms": Meaning("oldest answer that the network had not delivered", "ms", "tcp"),
     "server_rtt_ms": Meaning("round trip from the server", "ms", "tcp"),
     # Captures, which also give fragments and icmp_unreachable

@@ -100,6 +100,7 @@ def test_a_request_is_unanswered_until_the_server_writes_and_only_for_its_own_wo
             client.sendall(b"?")
             time.sleep(0.05)
             assert unanswered()["ours"] >= 30
+            assert ("ours", "unread_bytes", 1) in sockets.readings(time.monotonic())
             server.sendall(b"!")
             assert unanswered() == {"ours": 0}
 

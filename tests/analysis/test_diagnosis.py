@@ -37,6 +37,7 @@ from tests.analysis.symptomatic import (
     TIMERS,
     UNACKED,
     UNANSWERED,
+    UNREAD,
     Cause,
     behind_a_proxy,
     symptomatic,
@@ -153,7 +154,7 @@ def test_with_no_agents_a_queue_may_be_a_longer_path_and_a_silent_server_is_not_
         "server": "unexplained",
     }
     assert "No queue was watched, and a standing one would look the same" in found["bloat"].explanation
-    assert "Small packets passed" in found["hole"].explanation
+    assert "small packets passed" in found["hole"].explanation
     assert "an agent on the server's node" in found["server"].explanation
 
 
@@ -296,6 +297,53 @@ def test_the_failed_share_is_the_attributions_even_where_requests_are_sampled(mo
 
     share = percent(summary.attribution[0].fault_failed_share)
     assert f"{share} of requests failed" in summary.diagnoses[0].explanation
+
+
+@pytest.mark.parametrize("schedule", [{}, {"duration_s": 40, "timeline": [("it", 15, 25)]}])
+def test_one_burst_of_429s_has_one_failed_share_in_the_table_the_slo_and_the_diagnosis(schedule):
+    burst = Cause(Fault(failing=0.9, on_s=0.4 if not schedule else 4))
+    run = symptomatic({"it": burst}, CHAT, objectives=[slo("api", "failed", None, 0.01, ("it",))], **schedule)
+    run.requests.loc[run.requests.outcome == "http_error", "status"] = 429
+
+    summary = analyse(run).summary
+
+    share, (found,) = summary.attribution[0].fault_failed_share, summary.diagnoses
+    assert 0.1 < share < 0.6 and [each.value for each in summary.slos if each.condition == "it"] == [share]
+    assert found.mechanism == "server_refused"
+    assert found.explanation.startswith(f"{percent(share)} of requests failed: they were turned away")
+    assert [clue.fault for clue in found.clues if clue.supports] == [pytest.approx(share)]
+
+
+@pytest.mark.parametrize(("share", "mechanism"), [(1, "server_backlog"), (0.2, "unexplained")])
+def test_a_slow_server_whose_calls_share_a_connection_is_not_taken_for_the_network(share, mechanism):
+    cause = Cause(Fault(add_ms=150, share=share), "wait_ms")
+
+    assert only(cause, without=("upload_ms", "server_ms")).mechanism == mechanism
+
+
+@pytest.mark.parametrize(
+    ("resent", "series", "without", "mechanisms"),
+    [
+        (1, {UNREAD: 100_000}, (), {"server_backlog"}),
+        (1, {UNREAD: 100_000}, SERVERS_END, set()),
+        (0, {}, (), {"longer_path"}),
+    ],
+    ids=["unread", "unwatched", "read as they came"],
+)
+def test_large_uploads_that_wait_for_the_server_to_read_them_are_not_the_networks(
+    resent, series, without, mechanisms
+):
+    columns = {"rtt_ms": 32, "bytes_sent": 600_000, "retransmits": resent}
+
+    assert {
+        *only(Cause(Fault(add_ms=120), columns=columns, series=series), without=without).parts_ms
+    } == mechanisms
+
+
+def test_packets_that_were_too_big_and_set_off_no_timer_met_no_black_hole():
+    told = replace(FAR, columns=FAR.columns | {"retransmits": 1}, series={("router-a", "too_big"): 900})
+
+    assert "black_hole" not in only(replace(told, fault=Fault(add_ms=600))).parts_ms
 
 
 def lossy_and_far(**how):
@@ -490,7 +538,7 @@ def test_streams_that_were_cut_are_the_faults_failures_and_misses_wherever_they_
     summary = analyse(run).summary
 
     (row,), (found,) = summary.attribution, summary.diagnoses
-    assert found.mechanism == "connections_cut"
+    assert (row.endpoint, found.mechanism) == ("failed", "connections_cut")
     assert found.explanation.startswith(f"{percent(row.fault_failed_share)} of requests failed: they had")
     assert (found.missed_slo, found.share_of_misses) == ((run.requests.outcome == "stream_cut").sum(), 1)
     assert {each.condition: each.failed > 0 for each in summary.slowest} == {"control": False, "it": True}
@@ -643,6 +691,7 @@ _SYMPTOMS = st.builds(
     large_alone_stall=st.sampled_from([None, "requests", "answers"]),
     one_packet=st.booleans(),
     proxied=st.booleans(),
+    overfills_buffer=st.booleans(),
     all_stalled=st.booleans(),
     rtt_of=st.sampled_from(["sockets", "uploads", "handshakes", "server"]),
 )

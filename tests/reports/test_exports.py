@@ -80,7 +80,8 @@ def test_the_terminal_and_junit_give_the_diagnosis_and_pairs():
     analysis = examples.explained()
     closing_view, suite = " ".join(shown(analysis).split()), suite_of(analysis)
     for text in (closing_view, suite.find("system-out").text):
-        assert "hole on cameras: queueing at router-a (45% of SLO misses (90); recovered in 250 ms)" in text
+        assert "hole on cameras: queueing at router-a. " in text
+        assert ". 45% of SLO misses (90); recovered in 250 ms." in text
         assert "290 ms of it waited" in text and "hole with refuse on cameras: compound" in text
     failure = suite.find("testcase[@name='p99.5 latency <= 50 ms during hole']/failure")
     assert "What to do: Use fq_codel" in failure.text

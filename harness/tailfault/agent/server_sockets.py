@@ -21,7 +21,8 @@ _ESTABLISHED, _LISTENING = 1, 10
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 _REQUEST = struct.Struct("=BBBxI48x")
 _ENDS = struct.Struct(">4xHH16s20xQ20x")
-# Of `struct tcp_info`, as of Linux 4.6: the fields of `Connection`, in order.
+_UNREAD = struct.Struct("=56xI")
+# Of `struct tcp_info`, as of Linux 4.6: the fields of `Connection` but its last, in order.
 _TCP_INFO = struct.Struct("=2xB21xI16xI4xII8xI72xIIII")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _ACTIVE_MS = 200
@@ -41,6 +42,7 @@ class Connection(NamedTuple):
     least_rtt_us: int
     segments_in: int
     segments_out: int
+    unread_bytes: int = 0
 
     @property
     def unanswered_ms(self) -> int:
@@ -86,7 +88,9 @@ class ServerSockets:
                 self._families.add(row[0])
                 info = netlink.attributes(row[_ENDS.size :]).get(_INFO, b"")
                 if len(info) >= _TCP_INFO.size:
-                    found.setdefault(name, {})[cookie] = Connection(*_TCP_INFO.unpack_from(info))
+                    found.setdefault(name, {})[cookie] = Connection(
+                        *_TCP_INFO.unpack_from(info), *_UNREAD.unpack_from(row)
+                    )
         self._served.update(found)
         self._clear_s = {
             cookie: self._clear_s.get(cookie, self._read_s)
@@ -105,6 +109,7 @@ class ServerSockets:
         )
         readings = {
             "unanswered_ms": max((each.unanswered_ms for each in own.values()), default=0),
+            "unread_bytes": sum(each.unread_bytes for each in own.values()),
             "unacked_ms": round(max(unacked_ms, default=0.0), 1),
         }
         if trips_us := [

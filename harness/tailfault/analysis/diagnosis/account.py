@@ -32,7 +32,7 @@ _ABRUPT: dict[Ending, Mechanism] = {
     "cut": "connections_cut",
 }
 
-ServerEvidence = Literal["accept_queue", "unanswered", "unwritten", "queue"]
+ServerEvidence = Literal["accept_queue", "unread", "unanswered", "unwritten", "queue"]
 
 
 @dataclass(frozen=True)
@@ -133,14 +133,16 @@ def _held_by_the_server(seen: Symptoms, told_ms: float) -> tuple[float, ServerEv
     """By its node's word. A request that is still arriving is unanswered too, so transfer is left out."""
     if seen["listen_overflows"].leapt(seen.tail_per_s / 4):
         return seen.time.gain, "accept_queue"
+    if seen.ended("gateway").gain and not seen.at_the_server:
+        return 0, None  # that node is a proxy's
+    if seen.unread.fault >= MOSTLY and seen.time.gain - told_ms > LESSER_SHARE * seen.time.gain:
+        return seen.time.gain - told_ms, "unread"
     arriving_ms = _sure_transfer_ms(seen) if seen.one_packet else seen.transfer.gain
     if arriving_ms > LESSER_SHARE * seen.time.gain:
         arriving_ms += HELD_ACK_MS * seen.stages
     untold_ms = seen.time.gain - arriving_ms - told_ms
     lost = seen.resent.gain > 0.25 or (not seen.transfer.known and seen.nodes_resent)
-    only_a_proxy = seen.ended("gateway").gain > 0 and not seen.at_the_server
-    held = seen.unanswered.fault >= MOSTLY and not lost and not only_a_proxy
-    if held and untold_ms > LESSER_SHARE * seen.time.gain:
+    if seen.unanswered.fault >= MOSTLY and not lost and untold_ms > LESSER_SHARE * seen.time.gain:
         return untold_ms, "unanswered"
     return 0, None
 
@@ -154,10 +156,19 @@ def _sure_transfer_ms(seen: Symptoms) -> float:
 
 
 def _not_held_by_the_server(seen: Symptoms) -> bool:
-    """Its node shows ordinary waits, which it can't where the server writes early, and did not show these."""
+    """Its node shows ordinary waits, and did not show these.
+
+    It can't where the server writes early, or where calls share a connection, and so have no transfer time.
+    """
     awaiting_it = seen.after_first_byte.gain < seen.time.gain / 2 and seen.stages == 1 and not seen.proxied
     shows = seen.unanswered.control >= MOSTLY or (math.isnan(seen.unanswered.control) and seen.server.known)
-    return awaiting_it and shows and seen.unanswered.fault <= SELDOM
+    return (
+        awaiting_it
+        and shows
+        and seen.transfer.known
+        and not seen.upload_may_await_server
+        and seen.unanswered.fault <= SELDOM
+    )
 
 
 def _queue_ms(seen: Symptoms) -> float:
@@ -175,9 +186,8 @@ def _doubtful_rtt_ms(seen: Symptoms) -> float:
     # A handshake is answered at once, so it is a clean round trip.
     by_handshakes = seen.handshake.fault - seen.rtt.control > seen.rtt.gain / 2
     by_its_node = _not_held_by_the_server(seen) or _held_by_the_network(seen)
-    return (
-        0 if by_handshakes or by_its_node or _sure_transfer_ms(seen) > seen.time.gain / 3 else seen.rtt.gain
-    )
+    by_transfer = _sure_transfer_ms(seen) > seen.time.gain / 3 and not seen.upload_may_await_server
+    return 0 if by_handshakes or by_its_node or by_transfer else seen.rtt.gain
 
 
 def _held_by_the_network(seen: Symptoms) -> bool:
@@ -203,6 +213,8 @@ def _give_to_loss_and_trips(seen: Symptoms, left: _Remainder, queue_ms: float, p
     least_ms = 0 if seen.wait == "tpot" else SHORTEST_TIMER_MS / 2
 
     def give_to_resends() -> None:
+        if seen.upload_may_await_server and seen.retransmits.fault <= 1 and not seen["drops"].leapt(1):
+            return  # a server that stops reading draws a needless loss probe
         if seen.resent.gain:
             left.give(loss, left.ms * min(1, 2 * seen.resent.gain))
         elif seen.nodes_resent:
@@ -268,6 +280,8 @@ def _evidence_of_the_server(seen: Symptoms, left_ms: float, doubtful_ms: float) 
     if seen.rtt.gain - doubtful_ms > max(left_ms / 4, _NOISE_MS) or seen.undelivered.fault > SELDOM:
         return None
     begun = seen.in_mid_stream or seen.after_first_byte.gain > left_ms / 2
-    if begun and seen.undelivered.fault <= SELDOM:
+    # Among calls that share a connection, all were slow while its packets came and went as fast as ever.
+    shared = seen.rtt.known and math.isnan(seen.transfer.control) and seen["server_rtt_ms"].rise < left_ms / 4
+    if (begun or (shared and seen.fastest_nearby.gain > left_ms / 2)) and seen.undelivered.fault <= SELDOM:
         return "unwritten"
     return "queue" if seen["server_waiting"].leapt(1) and seen.transfer.gain <= left_ms / 2 else None

@@ -77,6 +77,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
         seen.unanswered._replace(control=0),
         _SERVER,
     )
+    add("overdue waits whose request lay unread", "share", seen.unread, _SERVER, always=False)
     add("overdue waits whose answer was on its way", "share", seen.undelivered, (*_DELAY, *LOSSES))
     add(_TRIPS[seen.rtt_of], "ms", seen.rtt, _DELAY)
     add("the fastest requests nearby", "ms", seen.fastest_nearby, (*_DELAY, *_SERVER), always=False)
@@ -106,6 +107,7 @@ def place(seen: Symptoms, account: Account) -> str | None:
     dropping = seen["drops"].where if seen["drops"].leapt(1) else None
     servers = {
         "accept_queue": seen["listen_overflows"].where,
+        "unread": seen.unread.where,
         "unanswered": seen.unanswered.where,
         "unwritten": seen.undelivered.where,
     }

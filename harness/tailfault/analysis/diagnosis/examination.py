@@ -9,7 +9,13 @@ import numpy as np
 from tailfault.analysis.arrays import Span
 from tailfault.analysis.diagnosis.endings import endings
 from tailfault.analysis.diagnosis.picked import Picked, pick
-from tailfault.analysis.diagnosis.sockets import probe_wait_ms, round_trip, took_a_timer, transfer_ms
+from tailfault.analysis.diagnosis.sockets import (
+    BUFFERED_BYTES,
+    probe_wait_ms,
+    round_trip,
+    took_a_timer,
+    transfer_ms,
+)
 from tailfault.analysis.diagnosis.stalls import Stalls, Streams
 from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
 from tailfault.analysis.diagnosis.tails import (
@@ -72,6 +78,7 @@ def _of_the_waits(
         stages=len(info.stages) or 1,
         relayed=info.relayed,
         one_packet=bool((tail[1].bytes_sent <= _ONE_PACKET_BYTES).all()),
+        overfills_buffer=median_of_known(tail[1].bytes_sent) > BUFFERED_BYTES,
         retransmits=Change.of([mean_of_known(each.retransmits, least_share=0) for each in sample]),
         endings=endings(tails.ledger, *question.spans["failed"]),
     )
@@ -122,6 +129,7 @@ def _with_telemetry(seen: Symptoms, sides: tuple[Side, Side], watch: Watch) -> S
     seen = replace(seen, undelivered=watch.undelivered(control.spans, waits[1], seen.time))
     if seen.wait == "max_gap":
         return seen
+    seen = replace(seen, unread=watch.unread(control.spans, waits[1], seen.time))
     return replace(seen, unanswered=watch.unanswered(control.spans, waits, seen.time))
 
 

@@ -1,7 +1,7 @@
 """A diagnosis in plain words: what the evidence shows, what it rules out, and what it lacks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tailfault.analysis.diagnosis.account import LESSER_SHARE, Account, ServerEvidence
 from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Change, Ending, Symptoms
@@ -53,6 +53,7 @@ _TRIPS = {
 }
 _SERVER_EVIDENCE: dict[ServerEvidence, str] = {
     "accept_queue": "its accept queue was full, and dropped new connections",
+    "unread": "the requests had reached its node, and lay there unread",
     "unanswered": "its node had the requests, and no answer had been written",
     "unwritten": "it was slow to write, and the network delivered what it wrote on time",
     "queue": "requests were waiting in its queue",
@@ -72,7 +73,7 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
         if ms := account.parts_ms.get(mechanism):
             yield from _FINDINGS[mechanism](_part(ms, account), seen, account)
     if seen.link_went_down and "path_down" not in account.parts_ms:
-        yield _outage(seen)
+        yield f"{_capital(_outage(seen))}."
     spurious = seen.retransmits.leapt(0.05) and seen.timed_out.fault < 0.25
     if spurious and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
         rose = _rose(seen.retransmits, "a request")
@@ -128,8 +129,7 @@ def _queueing(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
     yield f"{part} was spent in the queue at {queue.where}: its wait rose {_from_to(queue)}{again}."
 
 
-def _resends(seen: Symptoms) -> str:
-    """What shows the loss, to follow a clause."""
+def _resends(seen: Symptoms) -> list[str]:
     shown = []
     if seen.timed_out.gain:
         shown.append(f"{percent(seen.timed_out.fault)} of the slow requests waited for a retransmit timer")
@@ -143,45 +143,51 @@ def _resends(seen: Symptoms) -> str:
         shown.append(f"retransmits on {resends.where} {_rose(resends, 'a second')}")
     elif seen.resent.gain and not shown:
         shown.append(f"{percent(seen.resent.fault)} of the slow requests resent a segment")
-    return f": {listed(shown)}" if shown else ""
+    return shown
 
 
 def _outage(seen: Symptoms) -> str:
     link = seen["link_up"]
     down = duration(1000 * seen.span_s * (1 - link.fault), 2)
-    return f"The link at {link.where} was down for about {down} in a typical window."
+    return f"the link at {link.where} was down for about {down} in a typical window"
+
+
+def _lost(finding: str, telling: Sequence[str], seen: Symptoms) -> Iterator[str]:
+    """What tells one kind of loss from another comes first, and then the resends that they all bring."""
+    first, *more = [listed(each) for each in (telling, _resends(seen)) if each] or [""]
+    yield f"{finding}: {first}." if first else f"{finding}."
+    yield from (f"{_capital(each)}." for each in more)
 
 
 def _retransmit_timeouts(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
-    yield f"{part} was spent waiting for lost packets to be resent{_resends(seen)}."
+    yield from _lost(f"{part} was spent waiting for lost packets to be resent", [], seen)
     if (drops := seen["drops"]).leapt(1):
         yield f"The port {drops.where} dropped {figure(drops.fault, 2)} packets a second."
 
 
 def _queue_overflow(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
     drops, use = seen.overflow, seen["link_use"]
-    yield f"{part} was spent resending packets that a full queue dropped{_resends(seen)}."
     full = f", on a link {percent(min(1, use.fault))} full" if use.where == drops.where and use.known else ""
-    yield f"The queue at {drops.where} dropped {figure(drops.fault, 2)} packets a second{full}."
+    dropped = f"{figure(drops.fault, 2)} a second at {drops.where}{full}"
+    yield from _lost(f"{part} was spent resending packets that a full queue dropped", [dropped], seen)
 
 
 def _path_down(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
-    yield f"{part} was spent waiting out an outage{_resends(seen)}."
-    if seen.link_went_down:
-        yield _outage(seen)
-    elif seen.all_stalled:
-        yield "Nothing passed for a time, though no watched link went down."
+    stalled = ["nothing passed for a time, though no watched link went down"] * seen.all_stalled
+    telling = [_outage(seen)] if seen.link_went_down else stalled
+    yield from _lost(f"{part} was spent waiting out an outage", telling, seen)
     if seen.detour.known and "longer_path" not in (account.mechanism, *account.also):
-        longer = f", where {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}" * (seen.rtt.rise > 1)
+        longer = f", where {_TRIPS[seen.rtt_of]} rose {_from_to(seen.rtt)}" if seen.rtt.rise > 1 else ""
         yield f"Traffic moved to {seen.detour.where}{longer}."
 
 
 def _black_hole(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
-    yield f"{part} was spent resending packets too large for the path{_resends(seen)}."
+    telling = []
     if (too_big := seen["too_big"]).leapt():
-        yield f"At {too_big.where}, {figure(too_big.fault, 2)} packets a second were too big to forward."
+        telling.append(f"{too_big.where} could not forward {figure(too_big.fault, 2)} a second")
     if seen.large_alone_stall:
-        yield f"Small packets passed, while large {seen.large_alone_stall} stalled."
+        telling.append(f"small packets passed while large {seen.large_alone_stall} stalled")
+    yield from _lost(f"{part} was spent resending packets too large for the path", telling, seen)
 
 
 def _longer_path(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
@@ -224,7 +230,7 @@ def _server_backlog(part: str, seen: Symptoms, account: Account) -> Iterator[str
     if account.server_shown_by is None:
         yield f"{part} was spent in the server: by its own account, its time rose {_from_to(seen.server)}."
     else:
-        beyond = _beyond(seen) if account.server_shown_by in ("unanswered", "unwritten") else ""
+        beyond = _beyond(seen) if account.server_shown_by not in ("accept_queue", "queue") else ""
         yield f"{part} was spent in the server{beyond}: {_SERVER_EVIDENCE[account.server_shown_by]}."
         if seen.server.known:
             yield f"The time that it reports went {_from_to(seen.server)}, which may leave out its queue."

@@ -16,7 +16,7 @@ from tailfault.analysis.diagnosis.symptoms import (
 from tailfault.analysis.percentiles import median_of_known
 
 _SLIGHT_MS = 2
-_BUFFERED_BYTES = 65_536
+BUFFERED_BYTES = 65_536
 """The upload of more than this may wait for the server to read it."""
 
 
@@ -36,7 +36,7 @@ def round_trip(tail: Picked, control: Picked, fault: Picked, handshake: Change) 
 
 
 def _short_upload_ms(requests: Picked) -> float:
-    short = ~(requests.bytes_sent > _BUFFERED_BYTES)
+    short = ~(requests.bytes_sent > BUFFERED_BYTES)
     return median_of_known(requests.upload_ms[_went_cleanly(requests) & short])
 
 

@@ -88,6 +88,8 @@ class Symptoms:
     """That node got the requests from a proxy or through NAT, so our own sockets may not reach it."""
     one_packet: bool = False
     """The tail's requests are so small that each arrives whole or not at all."""
+    overfills_buffer: bool = False
+    """They are so large that their upload may wait for the server to read them."""
 
     send_lag: Change = UNKNOWN
     transfer: Change = UNKNOWN
@@ -109,6 +111,8 @@ class Symptoms:
     unanswered: Change = UNKNOWN
     """The share of its samples, taken while a wait was overdue, in which the server's node held a request
     that old with no answer begun. In the control it is how often that node shows ordinary waits."""
+    unread: Change = UNKNOWN
+    """Likewise, in which it held bytes of a request that the server had not read."""
     undelivered: Change = UNKNOWN
     """Likewise, in which it held data that the server had written and the network had not delivered."""
 
@@ -138,6 +142,10 @@ class Symptoms:
     @property
     def link_went_down(self) -> bool:
         return self["link_up"].rise < -0.01
+
+    @property
+    def upload_may_await_server(self) -> bool:
+        return self.overfills_buffer and not self.unread.fault <= SELDOM
 
     @property
     def in_mid_stream(self) -> bool:

@@ -20,11 +20,11 @@ from tailfault.store.model import Layout
 SERIES = (
     *("queue_ms", "drops", "ecn_marks", "link_use", "link_up", "sent_bytes", "pause_frames"),
     *("tcp_retransmits", "tcp_timeouts", "resent_full_size", "resent_small", "too_big", "icmp_unreachable"),
-    *("unanswered_ms", "unacked_ms", "server_rtt_ms", "listen_overflows"),
+    *("unanswered_ms", "unread_bytes", "unacked_ms", "server_rtt_ms", "listen_overflows"),
     *("cpu_throttled_ms", "server_waiting", "kv_cache_use"),
 )
 _OF_NODES = ("tcp_retransmits", "tcp_timeouts", "listen_overflows")
-_OF_WORKLOADS = ("unanswered_ms", "unacked_ms", "server_rtt_ms")
+_OF_WORKLOADS = ("unanswered_ms", "unread_bytes", "unacked_ms", "server_rtt_ms")
 _BUSY_BYTES_PER_S = 2000
 _FULL_LINK = 0.7
 _TICK_MS = 4
@@ -100,23 +100,28 @@ class Watch:
     def unanswered(self, control: Sequence[Span], waits: tuple[Floats, Floats], time: Change) -> Change:
         """`waits` has the start and end of every wait on each side. See `Symptoms.unanswered`."""
         found = []
-        for each in self._of("unanswered_ms"):
+        for each in self._innermost("unanswered_ms"):
             usual_ms, overdue_ms = _age_ms(each.at_s, waits[0]), _overdue_ms(each.at_s, waits[1], time)
-            # A proxy holds a request whatever delays it further on, and an idle connection can look held.
-            idle = _background(each, control, 0.5) > 2 * usual_ms.max(initial=time.control) + HELD_ACK_MS
-            if idle or (self.proxied and each.source != self._behind):
-                continue
+            if _background(each, control, 0.5) > 2 * usual_ms.max(initial=time.control) + HELD_ACK_MS:
+                continue  # an idle connection whose client had the last word
             shown = (each.values > usual_ms / 2)[usual_ms > 2 * _TICK_MS]
             others_ms = min(_background(each, control), time.control)
             held = (each.values > others_ms + overdue_ms / 2)[overdue_ms > 0]
             found.append(Change(_share(shown), _share(held), each.source))
         return _highest(found)
 
+    def unread(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+        found = []
+        for each in self._innermost("unread_bytes"):
+            overdue = _overdue_ms(each.at_s, waits, time) > 0
+            found.append(Change(0, _share((each.values > _background(each, control))[overdue]), each.source))
+        return _highest(found)
+
     def undelivered(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
         """A client may hold an ACK back too, so a wait that is no more overdue than that tells nothing."""
         found = []
         for each in self._of("unacked_ms"):
-            least_ms = _overdue_ms(each.at_s, waits, time) / 2
+            least_ms = _overdue_ms(each.at_s, waits, time, _FEWEST_SAMPLES) / 2
             telling = least_ms > _background(each, control)
             found.append(Change(0, _share((each.values > least_ms)[telling]), each.source))
         return _highest(found)
@@ -131,6 +136,10 @@ class Watch:
 
     def _of(self, series: str) -> list[Readings]:
         return [each for each in self.readings if each.series == series]
+
+    def _innermost(self, series: str) -> list[Readings]:
+        """A proxy holds a request whatever delays it further on."""
+        return [each for each in self._of(series) if each.source == self._behind or not self.proxied]
 
     @property
     def _behind(self) -> str:
@@ -172,11 +181,11 @@ def _age_ms(at_s: Floats, waits: Floats) -> Floats:
     return ms
 
 
-def _overdue_ms(at_s: Floats, waits: Floats, time: Change) -> Floats:
-    """How much longer than the usual tail the oldest wait has lasted; 0 where that is slight."""
+def _overdue_ms(at_s: Floats, waits: Floats, time: Change, fewest: int = 0) -> Floats:
+    """How far the oldest wait is beyond the usual tail; 0 where that is slight, but for the `fewest`."""
     overdue_ms = _age_ms(at_s, waits) - time.control
     telling = overdue_ms > time.gain / 4
-    telling[largest(overdue_ms, _FEWEST_SAMPLES)] = True
+    telling[largest(overdue_ms, fewest)] = True
     return np.where(telling & (overdue_ms > _TICK_MS), overdue_ms, 0)
 
 
