@@ -12,6 +12,7 @@ from pytest import approx
 
 from tailfault.agent.changes import Selector, Step
 from tailfault.experiments.injector import Injector
+from tailfault.experiments.sampling import served_at
 from tailfault.importers.packets import read_packets
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.telemetry import Telemetry
@@ -90,6 +91,15 @@ def test_a_queue_shows_as_a_wait_and_a_delay_does_not(lab):
 
 def test_only_the_servers_node_reads_its_end_of_the_workloads_connections(lab):
     assert {each.source for each in lab.samples if each.series == "unanswered_ms"} == {"core serving probe"}
+
+
+def test_the_servers_node_also_reads_what_reaches_it_by_an_address_that_it_does_not_hold(two_site):
+    topology, held = two_site.lab.topology, {"eth0": ["198.18.9.9/24"]}
+    workloads = {"direct": Selector("198.18.9.9", PORT), "proxied": Selector("198.18.9.1", PORT)}
+
+    places = [list(served_at(node, topology, workloads, {node: held})) for node in ("core", "edge")]
+
+    assert places == [["serving direct", "accepted"], ["serving direct"]]
 
 
 def test_a_flap_shows_as_a_link_down_and_timeouts(lab):

@@ -502,6 +502,17 @@ def test_long_streams_get_one_cause_whichever_figure_leads(cause, own_endpoint, 
     assert {led_by(run, each, percentile).mechanism for each in (own_endpoint, "latency")} == {mechanism}
 
 
+def test_answers_that_come_in_one_piece_are_traced_to_their_first_token():
+    run = symptomatic(
+        {"it": Cause(Fault(add_ms=800), "wait_ms", series={UNANSWERED: 900})}, CHAT, **LONG_WINDOWS
+    )
+    whole = run.requests.assign(latency_ms=run.requests.ttft_ms, tpot_ms=np.nan, max_gap_ms=np.nan)
+
+    found = led_by(replace(run, requests=whole, gaps=run.gaps[:0]), "latency", 99)
+
+    assert found.mechanism == "server_backlog" and "the wait for the first token" in found.explanation
+
+
 def test_harm_that_only_p99_9_shows_is_read_from_the_few_that_it_struck():
     rare = Cause(Fault(add_ms=400, share=0.004))
     run = symptomatic({"it": rare}, Unary(rate=500, service_ms=1), window_s=4.0, blocks=8)

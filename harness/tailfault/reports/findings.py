@@ -66,6 +66,11 @@ class Harm:
     def aftermath(self) -> str:
         return "; ".join(filter(None, (self.misses, self.recovery)))
 
+    def told(self, explanation: str) -> str:
+        """Between the cause and the aftermath."""
+        after = self.aftermath
+        return f"{self.cause}. {explanation}" + (f" {after[0].upper()}{after[1:]}." if after else "")
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -105,9 +105,8 @@ def _diagnosis(harm: Harm) -> list[str]:
     found = harm.diagnosis
     if found is None:
         return []
-    aftermath = f" ({harm.aftermath})" if harm.aftermath else ""
     return [
-        f"Diagnosis of {found.fault} on {found.workload}: {harm.cause}{aftermath}. {found.explanation}",
+        f"Diagnosis of {found.fault} on {found.workload}: {harm.told(found.explanation)}",
         f"What to do: {harm.remedy}",
     ]
 

@@ -47,7 +47,7 @@ def _slowest(ledger: Ledger, condition: str) -> tuple[Indices, int]:
     spans = ledger.failures.charges.of(condition)
     count, failed = math.ceil(ledger.failures.total(spans)[1] / _ONE_IN), ledger.failures.rows_in(spans)
     rows, ms = [], []
-    for each in (each for each in ledger.timed if each.endpoint != "tpot"):
+    for each in ledger.timed[:2]:
         places = places_in(cuts(each.at_s, each.charges.of(condition)))
         places = places[largest(each.ms[places], count)]
         rows.append(each.rows[places])

@@ -106,7 +106,7 @@ class Tails:
         ):
             fatal = {
                 each.endpoint: np.isinf(each.ms[within(each.at_s, question.spans[each.endpoint][1])]).sum()
-                for each in ledger.timed
+                for each in ledger.timed[:2]
             }
             return self.sides(question, max(fatal, key=fatal.__getitem__))
         if not ledger.traffic.info.streams or question.endpoint in ("ttft", "max_gap"):
@@ -115,8 +115,11 @@ class Tails:
         first_ms, gap_ms, pace_ms = (
             Change.of([mean_of_known(side.ms) for side in each]) for each in (first, gap, pace)
         )
-        tokens = median_of_known(ledger.traffic.column("output_tokens"))
-        if question.endpoint == "latency" and first_ms.gain > np.fmax(gap_ms.gain, pace_ms.gain * tokens):
+        if ledger.traffic.shows_pace:
+            after_first_ms = pace_ms.gain * median_of_known(ledger.traffic.column("output_tokens"))
+        else:  # the third is then the whole answer
+            after_first_ms = pace_ms.gain - first_ms.gain
+        if question.endpoint == "latency" and first_ms.gain > np.fmax(gap_ms.gain, after_first_ms):
             return first
         return (
             gap if gap_ms.gain > max(_STALL_IN_TOKENS * pace_ms.gain, CLEAR_BELOW * gap_ms.control) else pace

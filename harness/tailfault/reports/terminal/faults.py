@@ -34,11 +34,8 @@ def diagnoses(printer: Printer, summary: Summary) -> None:
         printer.heading("Why")
     for finding in explained:
         lead = finding.lead
-        aftermath = f" {lead.aftermath[0].upper()}{lead.aftermath[1:]}." if lead.aftermath else ""
         others = f" Also: {', '.join(finding.other_causes)}." if finding.other_causes else ""
-        printer.bullets(
-            [f"{finding.fault} on {lead.row.workload}: {lead.cause}. {lead.gist}{others}{aftermath}"]
-        )
+        printer.bullets([f"{finding.fault} on {lead.row.workload}: {lead.told(lead.gist)}{others}"])
 
 
 def comparisons(printer: Printer, summary: Summary) -> None:
