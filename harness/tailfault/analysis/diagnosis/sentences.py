@@ -232,6 +232,8 @@ def _server_backlog(part: str, seen: Symptoms, account: Account) -> Iterator[str
     else:
         beyond = _beyond(seen) if account.server_shown_by not in ("accept_queue", "queue") else ""
         yield f"{part} was spent in the server{beyond}: {_SERVER_EVIDENCE[account.server_shown_by]}."
+        if beyond and not seen.relayed:
+            yield "To tell which, name the server's node as the lab's `services`."
         if seen.server.known:
             yield f"The time that it reports went {_from_to(seen.server)}, which may leave out its queue."
     if (waiting := seen["server_waiting"]).leapt(1):
