@@ -157,7 +157,7 @@ def creep(host_spread, endpoint, usual, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--nights", type=int, default=2000)
+    parser.add_argument("--nights", type=int, default=4000)
     parser.add_argument("--pool", type=int, default=160, help="how many unchanged runs to simulate")
     parser.add_argument("--service", choices=SERVICES, help="only this one's rows")
     options = parser.parse_args()

@@ -249,10 +249,11 @@ def test_whole_answers_and_the_far_tail_are_watched_where_the_sample_allows():
 
     assert "p50 latency" in watched(analyse(simulate({"chat": Stream()}, {"slow": SLOW})).summary)
     assert not watched(summary_of_chat(28)) & {"p50 latency", "typical p99 latency", "p99.9 TTFT"}
-    usual = far_tail(Fault(add_ms=1))
+    usual, worse = far_tail(Fault(add_ms=1)), far_tail(Fault(add_ms=500, share=0.003))
     history = [Entry.of(on_a_host(usual, 1, 24 * day + 1)) for day in range(10)]
-    decision = gate(history, on_a_host(far_tail(Fault(add_ms=500, share=0.003)), 1, 241))
+    decision = gate(history, on_a_host(worse, 1, 241))
     assert [metric.name for metric in decision.ruling.over] == ["p99.9 latency of api during slow"]
+    assert [gate(history, on_a_host(worse, 1, hour)).exit_code for hour in (242, 243)] == [3, 1]
 
 
 def test_a_creep_is_stopped_with_no_pin_until_it_is_accepted():

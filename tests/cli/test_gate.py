@@ -53,7 +53,7 @@ def test_jobs_at_once_all_join_the_history_and_a_rerun_confirms(tailfault, tmp_p
     moved = shutil.copytree(history, tmp_path / "restored", copy_function=shutil.copyfile)
     assert gate_folder(saved(tmp_path / "first", night(13, fault=WORSE)), moved).exit_code == 3
     assert tailfault("gate", saved(tmp_path / "rerun", night(14, fault=WORSE)), "--history", moved) == 1
-    assert "confirmed by two runs: the p50 latency of api during slow" in tailfault.output
+    assert "confirmed by a rerun: the p50 latency of api during slow" in tailfault.output
     assert "13 accepted runs" in tailfault.output
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from tailfault.analysis.gate.entries import Entry
 from tailfault.analysis.gate.limits import OF_SPEEDS, OF_THE_REST, Band, Tolerance, band_of
-from tailfault.analysis.gate.metrics import MEDIAN, Metric, Reading, speeds_among
+from tailfault.analysis.gate.metrics import FAR_TAIL, MEDIAN, Metric, Reading, speeds_among
 from tailfault.analysis.result import Result
 
 MOST_RUNS = 20
@@ -74,7 +74,7 @@ def check_all(run: Entry, earlier: Sequence[Entry]) -> list[Check]:
     checks = []
     for metric, reading in run.by_metric.items():
         if metric in speeds:
-            tolerance = OF_SPEEDS.shared_by(len(speeds))
+            tolerance = OF_SPEEDS[metric.endpoint].shared_by(len(speeds))
         else:
             tolerance = OF_THE_REST.shared_by(len(run.by_metric) - len(speeds))
         checks.append(_check(reading, past, tolerance))
@@ -110,7 +110,9 @@ def _check(reading: Reading, past: _Past, tolerance: Tolerance) -> Check:
         suspects = [each for each in past.suspects if metric in each.ruling.over]
         over = [score, *(point.score for point in _points(metric, suspects))]
         by_chance = min(each.band.limit(tolerance.false_alarm, len(over)) for each in baselines)
-        status = "confirmed" if len(over) > 1 and fmean(over) > by_chance else "over"
+        # One slow-down of the host sets a p99.9, and two runs in a row have one too often.
+        enough = len(over) >= (3 if metric.percentile == FAR_TAIL else 2)
+        status = "confirmed" if enough and fmean(over) > by_chance else "over"
     figures = {"usual": metric.value(band.mean), "limit": metric.value(limit), "runs": runs}
     improved = band.mean - score > band.limit(tolerance.false_alarm) - band.mean
     return seen.model_copy(update={"status": status, "pinned": pinned, "improved": improved, **figures})

@@ -186,7 +186,7 @@ def _headline(ruling: Ruling, checks: Sequence[Check], runs: int, summary: Summa
         case "invalid":
             return f"The run is not valid, so it was not compared. {summary.headline}"
         case "regressed":
-            return f"A regression is confirmed by two runs: {_breach(alike)}"
+            return f"A regression is confirmed by a rerun: {_breach(alike)}"
         case "unconfirmed":
             return f"Over the limit, but not yet confirmed: {_breach(alike)} Run it again, and gate that run."
         case "inconclusive" if alike and alike[0].status == "missing":

@@ -25,9 +25,15 @@ class Tolerance(NamedTuple):
         return Tolerance(self.rerun / metrics, self.false_alarm / metrics, self.floor)
 
 
-OF_SPEEDS = Tolerance(rerun=0.10, false_alarm=0.0015, floor=0.07)
-"""A slower build shows first in its workloads' speeds, so these few get as much as all the others."""
-OF_THE_REST = Tolerance(rerun=ALPHA, false_alarm=0.0015, floor=MATERIAL_EFFECT)
+OF_SPEEDS = {
+    "tpot": Tolerance(rerun=0.10, false_alarm=0.0015, floor=0.07),
+    "latency": Tolerance(rerun=0.10, false_alarm=0.0007, floor=0.07),
+}
+"""A slower build shows first in its workloads' speeds, so these few get more than all the others.
+
+Whatever includes queueing strays upwards more often than its deviation says, and is confirmed more strictly.
+"""
+OF_THE_REST = Tolerance(rerun=ALPHA, false_alarm=0.0005, floor=MATERIAL_EFFECT)
 
 
 class Band(NamedTuple):

@@ -14,9 +14,9 @@ from tailfault.analysis.results import Attribution, Measures, Summary
 from tailfault.analysis.wording import measure, typical
 from tailfault.records import CONTROL
 
-MEDIAN = 50.0
+MEDIAN, FAR_TAIL = 50.0, 99.9
 
-_TAIL, _FAR_TAIL = 99.0, 99.9
+_TAIL = 99.0
 _POOLED = (_TAIL, 95.0, 90.0)
 _OF_STREAMS: tuple[Endpoint, ...] = ("ttft", "tpot", "max_gap", "latency")
 _SHORTEST_MS = 1e-3
@@ -99,7 +99,7 @@ def readings_of(summary: Summary) -> Iterator[Reading]:
                 for time in (
                     *_pooled(MEDIAN, endpoint, measures),
                     *tails,
-                    *_pooled(_FAR_TAIL, endpoint, measures),
+                    *_pooled(FAR_TAIL, endpoint, measures),
                 ):
                     censored = math.isinf(time.ms)
                     yield Reading(
@@ -126,7 +126,7 @@ def _tails(
         (row, each)
         for row in rows
         for each in row.endpoints
-        if each.endpoint == endpoint and each.percentile != _FAR_TAIL
+        if each.endpoint == endpoint and each.percentile != FAR_TAIL
     ]
     if not effects:
         return _pooled_tails(endpoint, measures)
