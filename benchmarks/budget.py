@@ -8,6 +8,7 @@ On the real lab it exits with 1 if a bracket misses its cliff, is too wide, or c
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.budget_trials import SERVICES, trials
+from benchmarks.budget_trials import SERVICES, growing_share, trials
 
 PRECISION = 0.10
 WITHIN_S = 300.0
@@ -78,6 +79,10 @@ def simulated(searches: int) -> None:
         narrow = statistics.mean(trial.width <= PRECISION for trial in found)
         width = statistics.median(trial.width for trial in found)
         print(f"| {name} | {covers:.1%} | {narrow:.0%} | {width:.0%} |")
+    print("\n| Load, of saturation | Growing in 81 s | In 324 s |\n|---|---:|---:|")
+    for share in (0.25, 0.5, 0.75, 0.9, 1.0):
+        found_in = [f"{growing_share(share, math.ceil(searches / 5), longer):.1%}" for longer in (1, 4)]
+        print(f"| {share:.0%} | {' | '.join(found_in)} |")
 
 
 def main() -> int:

@@ -9,6 +9,10 @@ import numpy as np
 
 from tailfault.analysis.budget.levels import LEAST_WINDOWS, Finding, Tally, judge
 from tailfault.analysis.budget.search import Ladder, bracket, next_rungs
+from tailfault.analysis.budget.tallies import count_round, subjects_of
+from tailfault.analysis.conditions import History
+from tests.analysis.batching import SATURATED_RPS, batching
+from tests.analysis.simulate import slo
 
 ALLOWED = 0.01
 ROUNDS = 6
@@ -76,3 +80,14 @@ def _trial(service: Service, truth: float, random: np.random.Generator, rounds: 
     low = 0.0 if holds is None else LADDER.levels[holds]
     high = math.inf if breaks is None else LADDER.levels[breaks]
     return Trial(low <= cliff * truth <= high, high / low - 1 if low else math.inf)
+
+
+def growing_share(of_saturation: float, rounds: int, longer: int = 1) -> float:
+    """How many rounds of 81 s, or so many times that, are taken to be growing on a batching server."""
+
+    def grows(seed: int) -> bool:
+        run = batching(of_saturation * SATURATED_RPS, 27 * longer, 81 * longer, seed)
+        history, objectives = History.of(run), [slo("chat", "tpot", 99.0, 1000)]
+        return next(count_round(1, history, subjects_of(run, history), objectives)).tally.growing
+
+    return sum(map(grows, range(rounds))) / rounds

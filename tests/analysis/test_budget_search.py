@@ -3,18 +3,22 @@
 from dataclasses import replace
 from statistics import mean, median
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.budget_trials import SERVICES, trials
+from benchmarks.budget_trials import SERVICES, growing_share, trials
+from tailfault.analysis.arrays import within
 from tailfault.analysis.budget import tallies as why
 from tailfault.analysis.budget.levels import Finding, Tally, judge, together
+from tailfault.analysis.budget.meter import OWN_LAG
 from tailfault.analysis.budget.search import Ladder, bracket, is_settled, next_rungs
 from tailfault.analysis.conditions import History
-from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
+from tests.analysis.simulate import Cameras, Fault, Stream, Unary, simulate, slo
 
 HOLDS, BREAKS = Finding("holds", 2), Finding("breaks", 2)
+LASTING = why.Levels(lasting=True, added_s=0, wait_s=0.5, answer_s=0)
 
 
 def windows(*over, samples=100):
@@ -35,7 +39,7 @@ def windows(*over, samples=100):
         (windows(30, 40, 20, 35, 25, 30), "breaks", True),
         (windows(90, 90, 90, 0, 0, 0), "breaks", False),
         ([replace(each, void="why") for each in windows(0, 0, 0, 0)], "undecided", False),
-        ([replace(each, backing_up=True) for each in windows(0, 0, 0, 0)], "undecided", False),
+        ([replace(each, stalled=True) for each in windows(0, 0, 0, 0)], "undecided", False),
         ([*windows(0, 0, 0, 0), *[Tally(0, 0, 0, "why")] * 5], "promising", False),
     ],
 )
@@ -100,7 +104,7 @@ def counted(fault, workload=None, limit_ms=100):
     objective = slo("api", "latency", 99.0, limit_ms)
     run = simulate({"api": workload or Unary(rate=100)}, {"level": fault}, blocks=3)
     history = History.of(run)
-    found = why.count_round(1, history, why.subjects_of(run, history), [objective], why.Reach([0.03]))
+    found = why.count_round(1, history, why.subjects_of(run, history), [objective], LASTING)
     return [each.tally for each in found if each.condition == "level"]
 
 
@@ -112,7 +116,7 @@ def counted(fault, workload=None, limit_ms=100):
         (Fault(failing=0.2), "breaks", None),
         (Fault(add_ms=20, unconfirmed=(0, 1, 2)), "undecided", why.UNCONFIRMED),
         (Fault(add_ms=20, only=()), "undecided", why.UNTOUCHED),
-        (Fault(lag_ms=120), "undecided", why.OWN_LAG),
+        (Fault(lag_ms=120), "undecided", OWN_LAG),
     ],
 )
 def test_only_windows_that_speak_of_the_service_count(fault, standing, void):
@@ -130,7 +134,7 @@ def test_a_harsh_level_that_outlasts_its_washout_does_not_break_the_mild_one_aft
     run = simulate({"api": Unary(rate=100)}, faults, blocks=10)
     history, objectives = History.of(run), [slo("api", "latency", 99.0, 100)]
 
-    found = why.count_round(1, history, why.subjects_of(run, history), objectives, why.Reach([0.03]))
+    found = why.count_round(1, history, why.subjects_of(run, history), objectives, LASTING)
 
     mild = [each.tally for each in found if each.condition == "mild"]
     assert why.BACKLOG in {tally.void for tally in mild}
@@ -149,18 +153,23 @@ def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
     run = simulate({"chat": Stream()}, {"level": fault}, blocks=5, washout_s=1.2)
     history = History.of(run)
     subjects = why.subjects_of(run, history)
-    reach = why.Reach([why.request_s(subjects["chat"], objective)], strikes_at_start=bool(fault.stall_s))
+    levels = replace(LASTING, lasting=not fault.stall_s)
 
-    found = list(why.count_round(1, history, subjects, [objective], reach))
+    found = list(why.count_round(1, history, subjects, [objective], levels))
 
     by_condition = [[each.tally for each in found if each.condition == name] for name in ("control", "level")]
     assert [judge(tallies, 0.1).standing for tallies in by_condition] == ["holds", "breaks"]
 
 
 def test_a_delay_s_first_round_trips_and_the_requests_that_would_outlive_it_are_left_out():
-    window = simulate(faults={"level": Fault()}, blocks=1, warmup_s=3, window_s=2).manifest.windows[0]
+    objective = slo("api", "latency", 99.0, 200)
+    run = simulate({"api": Cameras(rate=100)}, {"level": Fault(add_ms=100)}, blocks=1, window_s=2)
+    history, levels = History.of(run), replace(LASTING, added_s=0.1)
 
-    assert why.Reach([0.05], added_s=0.1).span(0, window) == pytest.approx((3.3, 4.85))
+    found = why.count_round(1, history, why.subjects_of(run, history), [objective], levels)
+
+    (tally,) = [each.tally for each in found if each.condition == "level"]
+    assert tally.samples == pytest.approx(100 * (2 - 3 * 0.1 - 0.2), abs=1)
 
 
 def test_a_level_on_the_cliff_itself_does_not_hold_up_the_search():
@@ -169,3 +178,49 @@ def test_a_level_on_the_cliff_itself_does_not_hold_up_the_search():
 
     assert 3 in next_rungs(ladder, [findings])
     assert is_settled(ladder, findings | {3: BREAKS})
+
+
+def test_a_level_that_was_growing_holds_only_by_the_rounds_after_that():
+    tallies = windows(*[0] * 12)
+    tallies[3:6] = [replace(each, growing=True) for each in tallies[3:6]]
+
+    assert [judge(tallies[:count], 0.01) for count in (6, 9, 12)] == [("undecided", 0), ("holds", 1), HOLDS]
+
+
+def test_a_batch_near_saturation_is_seen_to_grow_and_a_steady_one_seldom():
+    assert (growing_share(0.25, 12), growing_share(1, 6)) == (pytest.approx(0, abs=0.2), 1)
+
+
+def tallied(run, objective, levels=LASTING):
+    history = History.of(run)
+    found = why.count_round(1, history, why.subjects_of(run, history), [objective], levels)
+    return [each.tally for each in found if each.condition == "level"]
+
+
+def test_stalls_count_against_whole_streams_and_not_against_their_many_parts():
+    run = simulate(
+        {"chat": Stream(length_s=9, gap_ms=200)}, {"level": Fault(add_ms=1)}, blocks=12, warmup_s=10
+    )
+    lasted_s = run.gaps.until_s - run.gaps.since_s
+    on = within(run.gaps.began_s.to_numpy(), History.of(run).spans("level"))
+    # Were the level to stay on, one stream in ten would meet a stall in its 9 s.
+    stalls = on & (np.random.default_rng(1).random(len(on)) < lasted_s * 0.105 / 9)
+    run = replace(run, gaps=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalls, 1200)))
+
+    tallies = tallied(run, slo("chat", "max_gap", 95.0, 1000))
+
+    share = sum(each.over for each in tallies) / sum(each.samples for each in tallies)
+    assert share == pytest.approx(0.1, abs=0.04)
+
+
+def test_streams_that_a_level_cuts_break_its_limit_on_the_first_token():
+    chat, cut = Stream(rate=4, length_s=6), Fault(stall_s=0.01, cuts_streams=True)
+    run = simulate({"chat": chat}, {"level": cut}, blocks=5, warmup_s=7)
+
+    assert judge(tallied(run, slo("chat", "ttft", 90.0, 300)), 0.1).standing == "breaks"
+
+
+def test_waits_that_outlive_the_fault_show_no_hold():
+    run = simulate({"api": Unary(rate=100, timeout_s=9)}, {"level": Fault(add_ms=900)}, blocks=3, washout_s=2)
+
+    assert {each.void for each in tallied(run, slo("api", "latency", 99.0, 5000))} == {why.CUT_SHORT}

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailfault.analysis.budget.tallies import FEW_STREAMS, TOO_LONG
 from tailfault.analysis.shrink.judging import Played, observe, tallies_of
 from tailfault.analysis.shrink.search import Candidate, Observation, Search, chance_of_error
-from tests.analysis.simulate import Fault, Unary, simulate, slo
+from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
 
 LOWER = (0.125, 0.25, 0.375, 0.5, 0.75)
 
@@ -59,10 +60,10 @@ def test_one_run_never_decides():
     assert chance_of_error(0.1) == pytest.approx(1 / 730)
 
 
-def outcome(fault, duration_s=12, during=("slow",), on_s=1.0):
+def outcome(fault, duration_s=12, during=("slow",), on_s=1.0, rate=100):
     objectives = [slo("api", "latency", 99, 100, during)]
     timeline = [("slow", 5, 5 + on_s)]
-    run = simulate({"api": Unary(rate=100)}, {"slow": fault}, duration_s=duration_s, timeline=timeline)
+    run = simulate({"api": Unary(rate=rate)}, {"slow": fault}, duration_s=duration_s, timeline=timeline)
     return observe([Played(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives).outcome
 
 
@@ -73,5 +74,33 @@ def test_a_breach_does_not_depend_on_the_quiet_time_around_it():
 
 def test_what_was_not_shown_is_void_and_what_was_not_promised_is_no_breach():
     assert outcome(Fault(add_ms=150, unconfirmed=(0,))) == "void"
-    assert outcome(Fault(add_ms=150), on_s=1e-6) == "void"
+    assert outcome(Fault(add_ms=150), on_s=1e-6, rate=1) == "void"
     assert outcome(Fault(add_ms=150), during=("control",)) == "no_breach"
+
+
+def on_streams(objective, fault, at_s=20):
+    """An episode of 1 s among streams of 3-15 s, nearly all of which were due before it."""
+    chat = Stream(rate=4, length_s=3, longest_s=15, gap_ms=50)
+    run = simulate(
+        {"chat": chat}, {"slow": fault}, duration_s=at_s + 1.2, timeline=[("slow", at_s, at_s + 1)]
+    )
+    objectives = [slo("chat", *objective, ("slow",))]
+    return observe([Played(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives)
+
+
+@pytest.mark.parametrize(
+    ("objective", "harsh", "mild"),
+    [
+        (("max_gap", 90, 500), Fault(stall_s=0.8), Fault(stall_s=0.2)),
+        (("tpot", 90, 75), Fault(pace=2), Fault(pace=1.2)),
+        (("ttft", 90, 500), Fault(add_ms=600), Fault(add_ms=200)),
+        (("failed", None, 0.05), Fault(stall_s=0.01, cuts_streams=True), Fault(stall_s=0.01)),
+    ],
+)
+def test_an_episode_answers_for_the_streams_that_were_in_flight(objective, harsh, mild):
+    assert [on_streams(objective, each).outcome for each in (harsh, mild)] == ["breach", "no_breach"]
+
+
+def test_a_trial_that_could_not_have_shown_the_harm_is_void():
+    assert on_streams(("latency", 90, 20_000), Fault(pace=2))[:2] == ("void", TOO_LONG)
+    assert on_streams(("max_gap", 90, 500), Fault(stall_s=0.2), at_s=2)[:2] == ("void", FEW_STREAMS)

@@ -18,7 +18,7 @@ from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.writing import as_written, commented
 from tailfault.store.model import Ending
-from tests.analysis.simulate import Fault, Unary, simulate, slo
+from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
 
 TIMES = {"a": 10, "b": 100, "c": 100.5, "d": 101, "e": 200, "f": 300}
 API = {"kind": "http", "rate": "50/s"}
@@ -64,6 +64,27 @@ def test_it_finds_the_pair_in_less_time_than_one_replay_takes(tmp_path):
     assert (shrunk.kept, shrunk.load, shrunk.is_complete) == ((1, 3), 0.25, True)
     assert shrunk.seconds < 200
     assert "Kept 2 of 6 episodes: b and d (3 of 3 trials" in " ".join(findings(shrunk))
+
+
+def test_it_finds_the_episode_that_stalls_streams_many_episodes_long(tmp_path):
+    chat = Stream(rate=4, length_s=3, longest_s=15, gap_ms=200)
+    slos = [{"workload": "api", "max_gap": {"p90": "1s"}}]
+    incident, now_s = incident_in(tmp_path, workloads={"api": {"kind": "llm", "rate": "2/s"}}, slos=slos), [0]
+
+    def play(scenario, seed, _):
+        schedule = make_plan(scenario, seed).schedule
+        now_s[0] += schedule.grid.duration_s + 3
+        faults = {name: Fault(stall_s=1.5 if name == "e" else 0.1) for name in scenario.faults}
+        timeline = [(each.condition, each.start_s, each.end_s) for each in schedule.windows]
+        faults |= {"placebo": Fault()}
+        return simulate(
+            {"api": chat}, faults, timeline=timeline, duration_s=schedule.grid.duration_s, seed=seed
+        )
+
+    shrunk = Shrinking(incident, 600, tmp_path, play, print, lambda: now_s[0]).to_the_end()
+
+    assert (shrunk.kept, shrunk.is_complete) == ((4,), True)
+    assert 12 <= shrunk.filling_s <= 17
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`tailfault incident shrink`."""
 
 import secrets
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -74,7 +75,8 @@ def shrink(
             raise typer.Exit(_BY_ENDING.get(shrunk.ending, Exit.INCONCLUSIVE))
 
         kept = Candidate(shrunk.kept, shrunk.load)
-        smaller = smaller_scenario(incident, kept, shrunk.quiet_s, out.parent / out.stem)
+        filled = replace(incident, filling_s=shrunk.filling_s)
+        smaller = smaller_scenario(filled, kept, shrunk.quiet_s, out.parent / out.stem)
         data = as_written(make_plan(smaller.scenario, seed), out.parent)
         remarks = [*smaller.remarks, *secret_remarks(data)]
         # Why a run broke may quote this machine's paths, which have no place in a file that is kept.

@@ -8,7 +8,7 @@ from tailfault.analysis.budget.curves import point_of, ruling_of
 from tailfault.analysis.budget.levels import Finding, Tally, judge, together
 from tailfault.analysis.budget.results import Candidate, Curve, Edges, Outcome, Ruling, Setting
 from tailfault.analysis.budget.search import Bracket, Ladder, bracket
-from tailfault.analysis.budget.tallies import UNCONFIRMED, UNTOUCHED
+from tailfault.analysis.budget.tallies import TIMING_OUT, UNCONFIRMED, UNTOUCHED
 from tailfault.analysis.power import allowed_share
 from tailfault.analysis.wording import counted, duration, figure, listed, measure, percent
 from tailfault.store.model import Objective
@@ -102,6 +102,13 @@ class Evidence:
                     f"{name} broke at {self._amount(sure.breaks)} but held at {self._amount(max(held))}, "
                     "which is harsher. The bracket is the first cliff."
                 )
+        for name in self.workloads:
+            if rungs := [rung for rung in self._rungs() if self._was_left_growing(name, rung)]:
+                yield (
+                    f"At {listed([self._amount(rung) for rung in rungs])}, the backlog or the batch of "
+                    f"{name} was still growing when the round ended, so that is not shown to hold. Longer "
+                    "rounds would decide it: allow more --time."
+                )
         yield from (
             f"The fault met none of the packets of {name}, so the overall bracket leaves it out."
             for name in self.workloads
@@ -111,10 +118,14 @@ class Evidence:
             for place in self._places(name):
                 tallies = [tally for rung in self._rungs() for tally in self._at(rung, place)]
                 void = Counter(tally.void for tally in tallies if tally.void and tally.void != UNTOUCHED)
-                if void and (UNCONFIRMED in void or void.total() > len(tallies) / 10):
+                if void and (UNCONFIRMED in void or TIMING_OUT in void or void.total() > len(tallies) / 10):
                     why = "; ".join(f"in {count} {reason}" for reason, count in void.most_common())
                     share = f"{void.total()} of {counted(len(tallies), 'window')}"
                     yield f"For {limit_in_words(self.objectives[place])}, {share} did not count: {why}."
+
+    def _was_left_growing(self, workload: str, rung: int) -> bool:
+        last = self._at(rung, self._places(workload)[0])[-1:]
+        return any(tally.growing for tally in last) and self.finding(workload, rung).standing != "breaks"
 
     def _edges(self, outcome: Outcome, rungs: Bracket, broken: list[str]) -> Edges:
         holds, breaks = rungs

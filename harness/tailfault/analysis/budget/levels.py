@@ -32,8 +32,10 @@ class Tally:
     over: int
     void: str | None = None
     """Why it does not count, if it does not."""
-    backing_up: bool = False
-    """A backlog was still growing, or a closed loop stalled, so a good tail here proves nothing."""
+    stalled: bool = False
+    """A closed loop stalled, so a good tail here proves nothing."""
+    growing: bool = False
+    """A backlog or a batch was still growing as its round ended. Only later rounds can then show a hold."""
     ms: Floats = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
 
 
@@ -54,7 +56,6 @@ def counting(tallies: Sequence[Tally]) -> list[Tally]:
 def judge(tallies: Sequence[Tally], allowed: float) -> Finding:
     """A level breaks only if it does without its worst window, and holds only if it does with it."""
     windows = counting(tallies)
-    rounds = len({window.round for window in windows})
     if len(windows) >= LEAST_WINDOWS:
         *others, _ = sorted(windows, key=lambda window: window.over - allowed * window.samples)
         over, samples = _discounted(others)
@@ -62,8 +63,11 @@ def judge(tallies: Sequence[Tally], allowed: float) -> Finding:
             # A round in which nothing went over confirms nothing.
             bad = {window.round for window in windows if window.over > allowed * window.samples}
             return Finding("breaks", len(bad))
+    grew_in = max((tally.round for tally in tallies if tally.growing), default=-1)
+    windows = [window for window in windows if window.round > grew_in]
+    rounds = len({window.round for window in windows})
     voided = sum(tally.void is not None for tally in tallies)
-    if not windows or any(window.backing_up for window in windows):
+    if not windows or any(window.stalled for window in windows):
         return Finding("undecided", rounds)
     over, samples = _discounted(windows)
     if len(windows) >= max(LEAST_WINDOWS, voided) and _shows_room(over, samples, allowed):

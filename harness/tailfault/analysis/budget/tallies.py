@@ -1,37 +1,40 @@
-"""From one round's run to a tally for each window and limit, less what says nothing about the service."""
+"""From one round's run to a tally for each window and limit, less what says nothing about the service.
 
-import math
+The ledger says what each window answers for. What is decided here is how a window of seconds can speak for a
+level that would stay on.
+"""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span, cuts, divide
+from tailfault.analysis.arrays import Span, counts, divide, merged, within, without
 from tailfault.analysis.binomial import shows_more_than
+from tailfault.analysis.budget.growth import answer_s, is_growing
 from tailfault.analysis.budget.levels import Tally
-from tailfault.analysis.conditions import History
-from tailfault.analysis.own_lag import AMPLIFIED, confessions
-from tailfault.analysis.percentiles import count_over, in_order, select
-from tailfault.analysis.power import allowed_share
+from tailfault.analysis.budget.meter import Meter
+from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.own_lag import confessions
 from tailfault.analysis.subject import Subject
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective, Window
 from tailfault.store.run import Run
 
-GENERATOR = "the load generator fell behind"
 UNCONFIRMED = "the fault was not confirmed"
 UNTOUCHED = "the fault met none of the workload's packets"
-BACKLOG = "late requests of an earlier window were still waiting"
-OWN_LAG = "our own lag could explain its late requests"
+BACKLOG = "the service had not recovered from an earlier window"
 BAD_CONTROLS = "its block's controls were over the limit too"
+FEW_STREAMS = "fewer streams than usual were in flight"
+TOO_LONG = "no whole answer fits in so short a time"
+CUT_SHORT = "the fault ended while slow requests were still waiting"
+TIMING_OUT = "at that pace streams would time out, which takes a schedule.window of twice the timeout to show"
 
 STEADY_WINDOWS = 4
 _SETTLING_TRIPS = 3
-_SLICE_S = 0.1
-_NEGLIGIBLE_LAG = 0.03
-"""Of the limit."""
-_FOREVER_MS = 1e12
+_EDGE_S = 1e-6
+_THINNED_SHARE = 0.25
 
 
 class Counted(NamedTuple):
@@ -42,26 +45,25 @@ class Counted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reach:
-    """Which requests meet a window's fault in full."""
+class Levels:
+    """What a round's faults stand for."""
 
-    request_s: Sequence[float]
-    """For each objective, how long what it measures takes with no fault."""
-    added_s: float = 0.0
-    """What the round's harshest level adds to that."""
-    strikes_at_start: bool = False
-    """An outage opens its window, and so strikes requests that were due before it."""
+    lasting: bool
+    """They would stay on. Otherwise each is an outage, once in a window's time."""
+    added_s: float
+    """What the harshest adds to a round trip."""
+    wait_s: float
+    answer_s: float
+    """How long a wait, and a stream's whole answer, is expected to need the fault."""
 
     @property
     def settling_s(self) -> float:
         """A path that has just grown longer needs more connections, which one that is long already has."""
         return _SETTLING_TRIPS * self.added_s
 
-    def span(self, objective: int, window: Window) -> Span:
-        margin_s = self.request_s[objective]
-        if self.strikes_at_start:
-            return Span(window.start_s - margin_s, window.end_s - margin_s)
-        return Span(window.start_s + self.settling_s, window.end_s - margin_s - self.added_s)
+    def followed_s(self, limit_ms: float, whole: bool) -> float:
+        """How long before a fault's end a request must begin. By its limit it is known to be over or not."""
+        return min(limit_ms / 1000, self.answer_s if whole else self.wait_s)
 
 
 def subjects_of(run: Run, history: History) -> dict[str, Subject]:
@@ -69,105 +71,107 @@ def subjects_of(run: Run, history: History) -> dict[str, Subject]:
     return {name: Subject.of(run, name, history, processes) for name in run.manifest.workloads}
 
 
-def request_s(subject: Subject, objective: Objective) -> float:
-    """How long nine in ten answered requests took to show what the objective measures."""
-    traffic = subject.traffic
-    took_ms = traffic.column("ttft_ms" if objective.metric == "ttft" else "latency_ms")[traffic.ok]
-    return float(np.nan_to_num(select(took_ms, 90))) / 1000
-
-
 def count_round(
-    number: int, history: History, subjects: dict[str, Subject], objectives: Sequence[Objective], reach: Reach
+    number: int,
+    history: History,
+    subjects: dict[str, Subject],
+    objectives: Sequence[Objective],
+    levels: Levels | None = None,
 ) -> Iterator[Counted]:
+    """Without `levels`, each window stands only for itself."""
     for place, objective in enumerate(objectives):
-        meter = _Meter.of(number, subjects[objective.workload], objective, reach.request_s[place])
+        meter = Meter.of(number, subjects[objective.workload], objective)
         if history.manifest.mode == "steady":
             yield from (Counted(place, CONTROL, tally) for tally in _steady(meter, history))
             continue
         windows = history.settled_windows
-        tallies = [_window(meter, history, window, reach.span(place, window)) for window in windows]
+        tallies = [_window(meter, history, window, levels) for window in windows]
         spoilt = _spoilt_blocks(windows, tallies, meter.allowed)
         for window, tally in zip(windows, tallies, strict=True):
             void = BAD_CONTROLS if window.faults and window.block in spoilt else None
             yield Counted(place, window.condition, replace(tally, void=tally.void or void))
 
 
-@dataclass(frozen=True)
-class _Meter:
-    """One workload's requests as times against one limit. A failure is over any."""
-
-    round: int
-    subject: Subject
-    ms: Floats
-    limit_ms: float
-    allowed: float
-    answered_s: Floats
-    lasts_s: float
-    lag_share: float
-    """How much of a pause of ours shows in the metric."""
-
-    @classmethod
-    def of(cls, number: int, subject: Subject, objective: Objective, usual_s: float) -> "_Meter":
-        traffic, info = subject.traffic, subject.traffic.info
-        if objective.percentile is not None:
-            ms, limit_ms = traffic.times(objective.metric), objective.limit
-        else:
-            deadline_s = info.deadline_s if objective.metric == "deadline_misses" else None
-            ms, limit_ms = traffic.times("latency"), 1000 * deadline_s if deadline_s else _FOREVER_MS
-        waited_ms = np.fmin(traffic.column("ttft_ms"), traffic.column("latency_ms"))
-        tokens = select(traffic.column("output_tokens"), 50)
-        lag_share = 1 / tokens if objective.metric == "tpot" and tokens > 1 else 1.0
-        lasts_s = max(usual_s, min(limit_ms / 1000, info.timeout_s))
-        answered_s = traffic.due_s + waited_ms / 1000
-        return cls(number, subject, ms, limit_ms, allowed_share(objective), answered_s, lasts_s, lag_share)
-
-    def tally(self, span: Span) -> Tally:
-        """If pauses of ours could be why the window is over, no request that was near one counts."""
-        traffic = self.subject.traffic
-        if self.subject.sending.problem:
-            return Tally(self.round, 0, 0, GENERATOR)
-        slices = divide(span, max(1, math.ceil(span.length_s / _SLICE_S)))
-        lived = [Span(each.start_s, each.end_s + self.lasts_s) for each in slices]
-        lag_ms = np.repeat(
-            self.subject.lag.worst_in(lived) * self.lag_share,
-            [cut.stop - cut.start for cut in cuts(traffic.due_s, slices)],
-        )
-        first = cuts(traffic.due_s, slices[:1])[0].start
-        cut = slice(first, first + len(lag_ms))
-        sent = traffic.sent[cut]
-        ms, lag_ms = self.ms[cut][sent], lag_ms[sent]
-        bound_ms = min(self.limit_ms, 1000 * traffic.info.timeout_s)
-        near_pause = lag_ms > _NEGLIGIBLE_LAG * bound_ms
-        excused_ms = np.where(np.isinf(ms), 2 * bound_ms, ms) - AMPLIFIED * lag_ms
-        late = ms > self.limit_ms
-        excused = int((late & near_pause & (excused_ms <= bound_ms)).sum())
-        doubtful = excused and not shows_more_than(self.allowed, int(late.sum()) - excused, len(ms))
-        ordered = in_order(ms[~near_pause] if doubtful else ms)
-        void = OWN_LAG if doubtful and near_pause.mean() > 0.75 else None
-        return Tally(self.round, len(ordered), count_over(ordered, self.limit_ms), void, ms=ordered)
-
-    def backlog_at(self, at_s: float) -> int:
-        earlier = slice(0, int(np.searchsorted(self.subject.traffic.due_s, at_s)))
-        return int(((self.ms[earlier] > self.limit_ms) & (self.answered_s[earlier] > at_s)).sum())
+def _steady(meter: Meter, history: History) -> Iterator[Tally]:
+    """What streams do after the load has ended is left out, since the service is then emptying."""
+    for start_s, end_s in history.spans(CONTROL):
+        loaded = Span(start_s, end_s - _EDGE_S)
+        growing = is_growing(meter.subject, loaded)
+        if meter.observed.charges.whole:
+            loaded = Span(start_s, max(start_s, end_s - answer_s(meter.subject, 50)))
+        for part in divide(loaded, STEADY_WINDOWS):
+            yield replace(meter.tally([part], [part]), growing=growing)
 
 
-def _steady(meter: _Meter, history: History) -> Iterator[Tally]:
-    for span in history.spans(CONTROL):
-        for part in divide(span, STEADY_WINDOWS):
-            yield replace(meter.tally(part), backing_up=meter.subject.holding.collapsing)
-
-
-def _window(meter: _Meter, history: History, window: Window, span: Span) -> Tally:
-    tally, name = meter.tally(span), meter.subject.name
+def _window(meter: Meter, history: History, window: Window, levels: Levels | None) -> Tally:
+    subject, charges = meter.subject, meter.observed.charges
+    spans = _spans(meter, window, levels)
+    of_failures = subject.ledger.failures.charges
+    tally = meter.tally(spans, of_failures.of_windows([window]), bool(levels and levels.lasting))
     if history.problem(window):
         return replace(tally, void=UNCONFIRMED)
-    if window.faults and not any(history.packets(condition, name) for condition in history.conditions):
+    if window.faults and not any(history.packets(each, subject.name) for each in history.conditions):
         return replace(tally, void=UNTOUCHED)
-    if meter.backlog_at(min(span.start_s, window.start_s)) > 1:
+    if window.index in charges.unsettled or window.index in of_failures.unsettled:
         return replace(tally, void=tally.void or BACKLOG)
-    if meter.subject.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
-        return replace(tally, backing_up=True)
-    return tally
+    if subject.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
+        return replace(tally, stalled=True)
+    if tally.void or not window.faults or shows_more_than(meter.allowed, tally.over, tally.samples):
+        return tally
+    if charges.whole and not any(span.length_s for span in spans):
+        return replace(tally, void=TOO_LONG)
+    if _has_few_streams(subject, window):
+        return replace(tally, void=FEW_STREAMS)
+    return replace(tally, void=_understated(meter, window, levels, tally)) if levels else tally
+
+
+def _spans(meter: Meter, window: Window, levels: Levels | None) -> list[Span]:
+    """The ledger's, less the observations that meet a level only in part."""
+    charges, (start_s, end_s) = meter.observed.charges, span_of(window)
+    if not levels or not window.faults:
+        return charges.of_windows([window])
+    followed_s = levels.followed_s(meter.limit_ms, charges.whole)
+    if not levels.lasting:
+        # An outage opens its window, so the whole answers that it strikes are those that were under way.
+        struck = Span(start_s - followed_s, end_s - followed_s)
+        return [struck] if charges.whole else charges.of_windows([window])
+    left_out = [Span(start_s - _EDGE_S, start_s + levels.settling_s + _EDGE_S)]
+    if meter.objective.metric not in ("max_gap", "tpot"):  # a stream's parts end with the window
+        left_out.append(Span(end_s - followed_s, end_s))
+    return [left for span in charges.of_windows([window]) for left in without(span, merged(left_out))]
+
+
+def _has_few_streams(subject: Subject, window: Window) -> bool:
+    """The run has only begun, or an earlier fault has ended the streams that this one would have met."""
+    if not subject.traffic.info.streams:
+        return False
+    failures = subject.ledger.failures
+    before = [Span(window.start_s - answer_s(subject, 50), window.start_s - _EDGE_S)]
+    lost = int(counts(failures.at_s, before)[0])
+    return bool(before[0].start_s < 0 or lost > _THINNED_SHARE * counts(failures.began_s, before)[0])
+
+
+def _understated(meter: Meter, window: Window, levels: Levels, tally: Tally) -> str | None:
+    """Why a level that stayed on might break the limit, though this window did not."""
+    if not levels.lasting:
+        return None
+    ledger, metric = meter.subject.ledger, meter.objective.metric
+    waits, limit_ms = meter.observed, min(meter.limit_ms, meter.observed.timeout_ms)
+    if metric in ("tpot", "jitter"):
+        waits, limit_ms = ledger.wait, waits.timeout_ms
+    followed = Span(window.start_s, window.end_s - levels.followed_s(limit_ms, waits.charges.whole))
+    chosen = within(waits.at_s, [followed])
+    at_s, ms = waits.at_s[chosen], waits.ms[chosen]
+    unknown = np.count_nonzero((ms <= limit_ms) & (at_s + ms / 1000 > window.end_s))
+    if unknown > meter.allowed * tally.samples:
+        return CUT_SHORT
+    if not ledger.traffic.info.streams or span_of(window).length_s >= 2 * ledger.traffic.info.timeout_s:
+        return None
+    paces_ms = ledger.observe("tpot").pooled([Span(window.start_s + levels.settling_s, window.end_s)])
+    tokens = ledger.traffic.column("output_tokens")[ledger.traffic.ok]
+    if not len(paces_ms) or not len(tokens):
+        return None
+    return TIMING_OUT if np.mean(tokens * paces_ms.mean() > waits.timeout_ms) > meter.allowed else None
 
 
 def _spoilt_blocks(windows: Sequence[Window], tallies: Sequence[Tally], allowed: float) -> set[int | None]:

@@ -1,15 +1,25 @@
 """Whether one trial breached an SLO.
 
-Each kept episode is judged on the requests that were due while it was on, and on no others. No episode is
-ever shortened, so the verdict does not depend on how much quiet time was cut, nor on the run's other trials.
+Each kept episode is judged on what the ledger charges to it, and on nothing else. No episode is ever
+shortened, so the verdict does not depend on how much quiet time was cut, nor on the run's other trials.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.binomial import shows_more_than
+from tailfault.analysis.budget.growth import answer_s
 from tailfault.analysis.budget.levels import Tally
-from tailfault.analysis.budget.tallies import BACKLOG, UNCONFIRMED, UNTOUCHED, Reach, count_round, subjects_of
+from tailfault.analysis.budget.meter import GENERATOR, OWN_LAG
+from tailfault.analysis.budget.tallies import (
+    BACKLOG,
+    FEW_STREAMS,
+    UNCONFIRMED,
+    UNTOUCHED,
+    count_round,
+    subjects_of,
+)
 from tailfault.analysis.conditions import History
 from tailfault.analysis.power import allowed_share, share_floor
 from tailfault.analysis.shrink.search import Observation
@@ -33,12 +43,17 @@ def tallies_of(run: Run, objectives: Sequence[Objective]) -> dict[int, list[Tall
     """For each window that was played to its end, a tally for each objective."""
     history = History.of(run)
     windows = history.settled_windows
-    reach = Reach([0.0] * len(objectives))
-    found = list(count_round(0, history, subjects_of(run, history), objectives, reach))
+    found = list(count_round(0, history, subjects_of(run, history), objectives))
     return {
         window.index: [each.tally for each in found[place :: len(windows)]]
         for place, window in enumerate(windows)
     }
+
+
+def filling_s(run: Run) -> float:
+    """How long nine in ten of its slowest streams last; 0 if it has none."""
+    subjects = subjects_of(run, History.of(run)).values()
+    return math.ceil(max((answer_s(each, 90) for each in subjects if each.traffic.info.streams), default=0))
 
 
 def observe(
@@ -55,9 +70,14 @@ def observe(
         for objective, tally in zip(objectives, tallies[each.window], strict=True)
         if each.episode is None or each.fault in objective.during
     ]
-    # Within a stretch a backlog is part of the incident, and a fault may well be aimed at another workload.
-    doubts = [tally.void for _, _, tally in judged if tally.void not in (None, BACKLOG, UNTOUCHED)]
-    breaches = [each for each in judged if each[2].void not in doubts and _breaches(*each[1:])]
+    # Within a stretch, what one episode leaves to the next is part of the incident. And a fault may well be
+    # aimed at another workload.
+    doubts = [
+        tally.void
+        for each, _, tally in judged
+        if tally.void not in (None, BACKLOG, UNTOUCHED) and (each.opens or tally.void != FEW_STREAMS)
+    ]
+    breaches = [each for each in judged if each[2].void not in (GENERATOR, OWN_LAG) and _breaches(*each[1:])]
     if breaches and any(
         each.opens and each.window and _has(BACKLOG, tallies[each.window]) for each in played
     ):
@@ -68,7 +88,7 @@ def observe(
     for each, objective, tally in judged:
         if tally.over > allowed_share(objective) * tally.samples:
             doubts.append(f"too few requests to tell: {_in_words(each, objective, tally)}")
-        if tally.backing_up:
+        if tally.stalled:
             doubts.append(f"{objective.workload} stalled, and sent little meanwhile")
     if judged and not any(tally.samples for _, _, tally in judged):
         doubts.append("no request was due")

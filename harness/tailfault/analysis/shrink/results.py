@@ -54,6 +54,8 @@ class Shrunk(Result):
     """Those that could be tried."""
     quiet_s: float
     """Longer quiet spells were cut to this."""
+    filling_s: float = 0
+    """The load ran for this long before a run's first episode, so that streams were in flight."""
     notes: tuple[str, ...]
     decisions: tuple[Decision, ...]
     trials: tuple[Trial, ...]

@@ -5,13 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tailfault import __version__
 from tailfault.analysis.budget.evidence import CONTROLS, PILOT, Evidence
+from tailfault.analysis.budget.growth import answer_s
 from tailfault.analysis.budget.results import Budget, How, Round
 from tailfault.analysis.budget.search import next_rungs
-from tailfault.analysis.budget.tallies import BACKLOG, count_round, request_s, subjects_of
+from tailfault.analysis.budget.tallies import count_round, subjects_of
 from tailfault.analysis.budget.wording import amount, level_in_words
 from tailfault.analysis.conditions import History
+from tailfault.analysis.percentiles import select
+from tailfault.analysis.subject import Subject
 from tailfault.analysis.wording import duration, figure, listed
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.budget.question import Question
@@ -30,7 +35,6 @@ Player = Callable[[Scenario, int, Path], Run]
 _MOST_LEVELS = 6
 _MOST_PILOTS = 3
 _CANDIDATE_ROUNDS = 4
-_BACKLOGGED_SHARE = 0.2
 _SPARE_TIME = 1.25
 """Starting and saving a round may take this much longer than it ever has."""
 
@@ -118,10 +122,18 @@ class Hunt:
         while self._needs_pilot() or self._wanted(closing=False):
             layout = self._next_layout()
             if layout is None:
-                return "out_of_time", "The time ran out; allow more with --time, or ask for less --precision."
+                return "out_of_time", self._out_of_time()
             if reason := self._round(layout):
                 return "aborted", reason
         return "settled", None
+
+    def _out_of_time(self) -> str:
+        rungs = [] if self._needs_pilot() else self._wanted(closing=False)
+        next_s = lay_out(self._question, rungs, self._pace).duration_s
+        return (
+            f"The time ran out: the next round would take {next_s:.0f} s, and an edge takes two rounds "
+            "or more. Allow more with --time, or ask for less --precision."
+        )
 
     def _needs_pilot(self) -> bool:
         """One run with no fault sizes the windows. If it breaks a limit, another must confirm that."""
@@ -179,18 +191,20 @@ class Hunt:
 
     def _learn(self, number: int, layout: Layout, run: Run, history: History) -> None:
         objectives, subjects = self._question.objectives, subjects_of(run, history)
-        counted = list(count_round(number, history, subjects, objectives, layout.reach))
+        counted = list(count_round(number, history, subjects, objectives, layout.levels))
         for objective, condition, tally in counted:
             rung = layout.rungs.get(condition, CONTROLS if layout.rungs else PILOT)
             self._evidence.add(rung, objective, tally)
         if number == 1:
-            took_s = tuple(request_s(subjects[each.workload], each) for each in objectives)
-            self._pace = replace(self._pace, request_s=took_s)
+            judged = [subjects[name] for name in self._evidence.workloads]
+            took_s = max(answer_s(each, 90) for each in judged)
+            self._pace = replace(self._pace, wait_s=max(map(_wait_s, judged)), answer_s=took_s)
         if not layout.rungs:
             rates = {name: subject.sending.achieved_rps or 0.0 for name, subject in subjects.items()}
             self._pace = replace(self._pace, per_second=rates)
-        if sum(each.tally.void == BACKLOG for each in counted) > _BACKLOGGED_SHARE * len(counted):
-            self._pace = self._pace.stretched()
+        # The first round was laid out before anything was timed, so it need not be longer for having grown.
+        load_rung = layout.rungs.get(CONTROL) if number > 1 else None
+        self._pace = self._pace.after([each.tally for each in counted], load_rung)
         problem = next(filter(None, (subject.sending.problem for subject in subjects.values())), None)
         # A generator that gives out under one load gets a second try, as it may only have been unlucky.
         lagged = [layout.rungs[CONTROL]] if problem and CONTROL in layout.rungs else []
@@ -253,16 +267,21 @@ class Hunt:
             overall=overall,
             workloads=workloads,
             candidate=candidate,
-            notes=(*evidence.cautions(), *self._notes, *_about_the_question(question)),
+            notes=(*evidence.cautions(), *self._notes, *_about_the_question(question, self._pace)),
             curves=tuple(evidence.curves()),
             rounds=tuple(self._rounds),
         )
 
 
-def _about_the_question(question: Question) -> Iterator[str]:
+def _wait_s(subject: Subject) -> float:
+    ms = subject.ledger.wait.ms
+    return float(np.nan_to_num(select(ms[np.isfinite(ms)], 90))) / 1000
+
+
+def _about_the_question(question: Question, pace: Pace) -> Iterator[str]:
     scenario = question.scenario
     if question.dial.name == "outage":
-        every = duration(1000 * outage_window_s(question))
+        every = duration(1000 * outage_window_s(question, pace))
         yield f"The percentiles are of {every} that open with the outage; rarer outages would move them less."
     if question.dial.fault is not None:
         yield f"The load was {figure(scenario.outline.load)}x peak."

@@ -37,6 +37,8 @@ class Layout(NamedTuple):
 @dataclass(frozen=True)
 class Incident:
     plan: Plan
+    filling_s: float = 0
+    """How long streams take to be in flight in their usual number, once a run has shown it."""
 
     @classmethod
     def of(cls, scenario: Scenario, seed: int) -> "Incident":
@@ -63,6 +65,10 @@ class Incident:
     @cached_property
     def recorded(self) -> Recorded:
         return Recorded.of(self.plan)
+
+    @property
+    def warmup_s(self) -> float:
+        return max(self.plan.schedule.grid.warmup_s, self.filling_s)
 
     @property
     def washout_s(self) -> float:
@@ -108,7 +114,7 @@ class Incident:
 
     def lay_out(self, candidates: Sequence[Candidate], quiet_s: float) -> Layout:
         """Each stretch keeps its overlaps and its spacing, and has `quiet_s` before it."""
-        warmup_s = self.plan.schedule.grid.warmup_s
+        warmup_s = self.warmup_s
         timeline: list[Episode] = []
         pieces: list[Piece] = []
         played: list[list[Played]] = [[] for _ in candidates]
@@ -129,7 +135,7 @@ class Incident:
         """For `Scenario.varied`. Writes the recorded arrivals, cut to match, with names that begin so."""
         schedule = {
             "duration": units.DURATION.format(layout.duration_s),
-            "warmup": units.DURATION.format(self.plan.schedule.grid.warmup_s),
+            "warmup": units.DURATION.format(self.warmup_s),
             "washout": units.DURATION.format(self.washout_s),
             "timeline": [each.model_dump(mode="json", by_alias=True) for each in layout.timeline],
         }

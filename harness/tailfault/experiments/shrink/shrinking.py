@@ -3,11 +3,12 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tailfault import __version__
-from tailfault.analysis.budget.tallies import BACKLOG
-from tailfault.analysis.shrink.judging import observe, tallies_of
+from tailfault.analysis.budget.tallies import BACKLOG, FEW_STREAMS
+from tailfault.analysis.shrink.judging import filling_s, observe, tallies_of
 from tailfault.analysis.shrink.results import Decision, EpisodeInfo, How, Shrunk, Trial
 from tailfault.analysis.shrink.search import LEAD, Candidate, Observation, Search
 from tailfault.analysis.wording import counted, figure
@@ -151,10 +152,19 @@ class Shrinking:
         seen = [observe(played, tallies, incident.plan.objectives) for played in layout.played]
         for candidate, played, observation in zip(candidates, layout.played, seen, strict=True):
             self._learn(candidate, observation, folder.name, layout.timeline[played[0].window].at)
-        if any(each.reason == BACKLOG for each in seen):
-            self._quiet_s = min(2 * self._quiet_s, _MOST_QUIET * incident.quiet_s)
+        self._make_room(run, {each.reason for each in seen})
         self._overhead_s = max(self._overhead_s, self._clock() - began - layout.duration_s)
         return f"abort_if stopped run {number}: {run.ending.reason}." if run.ending.how == "aborted" else None
+
+    def _make_room(self, run: Run, reasons: set[str]) -> None:
+        """Gives later runs the time for whatever voided this one's trials."""
+        incident = self._incident
+        if BACKLOG in reasons and self._quiet_s < _MOST_QUIET * incident.quiet_s:
+            self._quiet_s = min(2 * self._quiet_s, _MOST_QUIET * incident.quiet_s)
+        if FEW_STREAMS in reasons:
+            self._quiet_s = max(self._quiet_s, incident.filling_s)
+        if not incident.filling_s:
+            self._incident = replace(incident, filling_s=filling_s(run))
 
     def _learn(self, candidate: Candidate, seen: Observation, run: str, at_s: float) -> None:
         struck = {episode for each in seen.suspects for episode in each}
@@ -205,6 +215,7 @@ class Shrinking:
             lowest_load=lowest,
             lower_loads=tuple(lower),
             quiet_s=self._quiet_s,
+            filling_s=self._incident.filling_s,
             notes=(*self._incident.recorded.notes, *notes),
             decisions=tuple(decisions),
             trials=tuple(self._trials),

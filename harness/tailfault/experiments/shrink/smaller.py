@@ -85,7 +85,7 @@ def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: fl
     schedule = {
         "window": window_s,
         "washout": quiet_s,
-        "warmup": incident.plan.schedule.grid.warmup_s or None,
+        "warmup": incident.warmup_s or None,
     }
     scenario = incident.scenario.varied(
         seed=None,
