@@ -502,6 +502,12 @@ def test_long_streams_get_one_cause_whichever_figure_leads(cause, own_endpoint, 
     assert {led_by(run, each, percentile).mechanism for each in (own_endpoint, "latency")} == {mechanism}
 
 
+def test_a_longest_gap_that_grew_only_with_every_token_is_traced_to_the_pace():
+    found = led_by(symptomatic({"it": Cause(Fault(pace=2))}, CHAT, **LONG_WINDOWS), "max_gap", 99)
+
+    assert found.mechanism == "server_backlog" and "The time went into every token" in found.explanation
+
+
 def test_answers_that_come_in_one_piece_are_traced_to_their_first_token():
     run = symptomatic(
         {"it": Cause(Fault(add_ms=800), "wait_ms", series={UNANSWERED: 900})}, CHAT, **LONG_WINDOWS

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,7 +98,8 @@ class Tails:
         """Those of the wait in which the harm was done.
 
         Failures are looked for where most of them happened. A stream's pace and its whole time are made of
-        other waits, and one stall explains them better than their average does.
+        other waits, and one stall explains them better than their average does. Slower tokens lengthen the
+        longest gap too, and are no stall.
         """
         ledger = self.ledger
         if question.endpoint == "failed" or (
@@ -109,21 +110,24 @@ class Tails:
                 for each in ledger.timed[:2]
             }
             return self.sides(question, max(fatal, key=fatal.__getitem__))
-        if not ledger.traffic.info.streams or question.endpoint in ("ttft", "max_gap"):
+        if not ledger.traffic.info.streams or question.endpoint == "ttft":
             return self.sides(question, question.endpoint)
         first, gap, pace = (self.sides(question, each.endpoint) for each in ledger.timed)
-        first_ms, gap_ms, pace_ms = (
-            Change.of([mean_of_known(side.ms) for side in each]) for each in (first, gap, pace)
-        )
-        if ledger.traffic.shows_pace:
-            after_first_ms = pace_ms.gain * median_of_known(ledger.traffic.column("output_tokens"))
-        else:  # the third is then the whole answer
-            after_first_ms = pace_ms.gain - first_ms.gain
-        if question.endpoint == "latency" and first_ms.gain > np.fmax(gap_ms.gain, after_first_ms):
+        first_ms, gap_ms, pace_ms = map(_time, (first, gap, pace))
+        if not ledger.traffic.shows_pace:  # the third is then the whole answer
+            if question.endpoint == "max_gap":
+                return gap
+            return first if first_ms.gain > pace_ms.gain / 2 else pace
+        tokens = median_of_known(ledger.traffic.column("output_tokens"))
+        if question.endpoint == "latency" and first_ms.gain > np.fmax(gap_ms.gain, pace_ms.gain * tokens):
             return first
-        return (
-            gap if gap_ms.gain > max(_STALL_IN_TOKENS * pace_ms.gain, CLEAR_BELOW * gap_ms.control) else pace
-        )
+        usual_pace = self.sides(replace(question, percentile=50), "tpot")
+        if question.endpoint == "max_gap":
+            return usual_pace if _STALL_IN_TOKENS * _time(usual_pace).gain > gap_ms.gain else gap
+        # A stall can be all there is of a stream in a window, and then the slowest paces are the stall.
+        token_ms = min(pace_ms.gain, _time(usual_pace).fault)
+        stalled = gap_ms.gain > max(_STALL_IN_TOKENS * token_ms, CLEAR_BELOW * gap_ms.control)
+        return gap if stalled else pace
 
     @cached_property
     def lives(self) -> Floats:
@@ -134,6 +138,10 @@ class Tails:
         )
         lives: Floats = edges_s[~np.isnan(edges_s).any(axis=1)]
         return lives
+
+
+def _time(sides: tuple[Side, Side]) -> Change:
+    return Change.of([mean_of_known(side.ms) for side in sides])
 
 
 def _waits_of(signal: Observations, ledger: Ledger) -> Waits:
