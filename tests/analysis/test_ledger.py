@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from tailfault.analysis.analyse import analyse
 from tailfault.reports import rows
 from tailfault.reports.junit import junit_xml
-from tests.analysis.simulate import Fault, Stream, Unary, recorded, simulate, slo
+from tests.analysis.simulate import Fault, Fix, Stream, Unary, recorded, simulate, slo
 
 CHAT = Stream(rate=6, length_s=2.5, longest_s=12.5)
 """Answers of 100 to 500 tokens."""
 WINDOW_S = 2
+FITTED = {"window_s": 10, "washout_s": 3.3}
+"""What a scenario with no schedule gets at these rates."""
 HARMS = {
     "stall": (Fault(stall_s=0.8), ("max_gap", 99, 400)),
     "slow tokens": (Fault(pace=2), ("tpot", 90, 35)),
@@ -116,6 +118,79 @@ def test_a_whole_answer_limit_on_long_streams_says_what_window_it_needs():
     chat = Stream(rate=6, length_s=3)
     long = summary_of(chat, {"slow": Fault(pace=2)}, ("latency", 50, 4000), window_s=20, washout_s=4)
     assert verdicts(long) == {"control": "pass", "slow": "fail"}
+
+
+@pytest.mark.parametrize(
+    "beside", [{"builds": {"new": 1}}, {"fixes": {"standby": Fix(kind="failover", extra=0)}}]
+)
+def test_cut_streams_are_the_faults_wherever_they_were_sent(beside):
+    cut = {"cut": Fault(stall_s=0.01, stall_from_s=0.01, cuts_streams=True)}
+    summary = summary_of(CHAT, cut, **FITTED, **beside)
+
+    api = summary.workloads["api"]
+    under_it = sum(each.failed for name, each in api.conditions.items() if name.startswith("cut"))
+    assert under_it == api.failed and 0.35 < row_of(summary, "cut").fault_failed_share < 0.55
+    assert (summary.verdict, summary.valid) == ("pass", True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("fault", "limit"),
+    [(Fault(add_ms=500, lingers_s=4.5), ("ttft", 95, 300)), (Fault(pace=2, lingers_s=6), ("tpot", 95, 35))],
+)
+def test_harm_that_outlasts_the_washout_is_still_the_faults(fault, limit, seed):
+    summary = summary_of(CHAT, {"harm": fault, "placebo": Fault()}, limit, seed=seed, **FITTED)
+    assert verdicts(summary) == {"control": "pass", "harm": "fail", "placebo": "pass"}
+
+
+def test_a_placebo_takes_none_of_the_harm_that_lingers_into_its_window():
+    faults = {"slow": Fault(pace=2, lingers_s=20), "placebo": Fault()}
+    timeline = [("slow", 40, 70), ("placebo", 73, 90)]
+    summary = summary_of(
+        Stream(rate=6, length_s=5), faults, ("latency", 95, 7000), duration_s=130, timeline=timeline
+    )
+    assert verdicts(summary) == {"control": "pass", "slow": "fail", "placebo": "inconclusive"}
+    assert row_of(summary, "placebo").verdict != "coincided"
+
+
+def test_a_streams_stall_is_not_thinned_out_by_the_other_windows_that_it_crosses():
+    objectives = [slo("api", "max_gap", 99, 1000)]
+    chat = Stream(rate=6, length_s=10, longest_s=15)
+    run = simulate({"api": chat}, {"mild": Fault(add_ms=1)}, objectives=objectives, **FITTED)
+    one_in_fifty = run.gaps[run.gaps.due_s.isin(run.requests.due_s[::50])].sample(frac=1, random_state=1)
+    stalled = run.gaps.index.isin(one_in_fifty.drop_duplicates("due_s").index)
+
+    (result,) = analyse(
+        replace(run, gaps=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalled, 2000)))
+    ).summary.slos
+
+    assert result.verdict == "fail" and "streams stalled for longer" in result.reason
+
+
+def test_answers_that_were_under_way_when_a_fault_struck_can_break_its_limit():
+    stall, timeline = {"stall": Fault(stall_s=2, stall_from_s=0)}, [("stall", 40, 80)]
+    summary = summary_of(
+        Stream(rate=6, length_s=10), stall, ("latency", 95, 11_500), duration_s=100, timeline=timeline
+    )
+    assert verdicts(summary) == {"control": "pass", "stall": "fail"}
+
+
+def test_long_answers_that_live_through_a_fault_do_not_thin_out_its_refusals():
+    summary = summary_of(Unary(rate=6, path_ms=8000, timeout_s=60), {"no": Fault(failing=1)}, window_s=4)
+    assert row_of(summary, "no").fault_failed_share == 1
+
+
+@pytest.mark.parametrize("timeline", [[("dies", 30, 69)], [("dies", 30, 35), ("mild", 35, 70)]])
+def test_a_server_that_was_never_seen_to_recover_does_not_pass(timeline):
+    faults = {"dies": Fault(failing=1, lingers_s=99), "mild": Fault(add_ms=1)}
+    summary = summary_of(Stream(rate=2, length_s=5), faults, duration_s=70, timeline=timeline, washout_s=1)
+    assert summary.verdict == "inconclusive" and "stopped answering api at 30" in summary.headline
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outage_that_let_go_before_may_end_a_run(seed):
+    summary = summary_of(Unary(rate=4), {"outage": Fault(failing=1)}, window_s=3, washout_s=0.1, seed=seed)
+    assert summary.verdict == "pass"
 
 
 def test_a_burst_of_refusals_has_one_failed_share():

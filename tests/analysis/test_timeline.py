@@ -37,7 +37,8 @@ def test_a_stall_of_long_streams_coincides():
 
 def test_an_overlap_is_named():
     _, rows = judged({"slow": Fault(scale=2), "placebo": Fault()}, [("slow", 20, 26), ("placebo", 21, 24)])
-    assert "overlapped with slow" in rows["placebo"].reason
+    assert rows["placebo"].verdict == "inconclusive" and "overlapped with slow" in rows["placebo"].reason
+    assert rows["slow"].verdict == "coincided" and "overlapped with placebo" in rows["slow"].reason
 
 
 def test_with_no_fault_free_stretch_as_long_nothing_is_said():
@@ -119,7 +120,9 @@ def test_the_requests_in_flight_when_a_fault_strikes_are_its_own():
 
 
 def test_a_placebo_that_coincided_is_a_warning():
-    summary, _ = judged({"slow": Fault(scale=2), "nothing": Fault()}, [("slow", 20, 26), ("nothing", 21, 24)])
+    run = simulate(faults={"nothing": Fault(scale=2)}, duration_s=60, timeline=[("nothing", 20, 26)])
+    faults = {"nothing": run.manifest.faults["nothing"].model_copy(update={"kind": "placebo"})}
+    summary = analyse(replace(run, manifest=run.manifest.model_copy(update={"faults": faults}))).summary
     assert summary.valid
     assert any(warning.startswith("The placebo nothing coincided") for warning in summary.warnings)
 

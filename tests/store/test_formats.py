@@ -69,7 +69,7 @@ def test_a_sealed_run_gives_its_figures_and_is_gated(tmp_path):
     assert (blamed["workload"], blamed["fault"]) == ("cameras", "slow")
     assert (blamed["control_ms"], blamed["fault_ms"]) == pytest.approx((23.42, 503.83), abs=0.01)
     failed = [slo["value"] for slo in summary["slos"] if slo["verdict"] == "fail"]
-    assert failed == pytest.approx([266.746, 0.824], abs=0.001)
+    assert failed == pytest.approx([260.491, 0.7], abs=0.001)
     assert {row["mitigation"] for row in summary["comparisons"]} == {"hedging"}
 
 

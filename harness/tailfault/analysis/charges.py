@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, cuts, merged, within, without
-from tailfault.analysis.conditions import History, span_of
+from tailfault.analysis.conditions import History, is_clients, span_of
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import CLEAR_BELOW, FULL_WINDOW
 from tailfault.records import CONTROL
@@ -49,7 +49,9 @@ class Usual(NamedTuple):
     def of(cls, at_s: Floats, ms: Floats, history: History) -> "Usual":
         known = ~np.isnan(ms)
         calm = within(at_s, history.spans(CONTROL)) & known
-        ms = ms[calm if calm.any() else known]
+        far_ms = _far_from_faults(at_s[calm], ms[calm], history)
+        # A fault that cuts long streams can leave none of them whole.
+        ms = far_ms if np.isfinite(far_ms).any() else ms[known]
         if not len(ms):
             return cls(0, 0, 0)
         parts = np.array_split(ms, min(len(ms), int(np.clip(len(ms) // FULL_WINDOW, *_STRETCHES))))
@@ -75,6 +77,14 @@ class Usual(NamedTuple):
         return ms > (1 + CLEAR_BELOW) * self.tail_ms
 
 
+def _far_from_faults(at_s: Floats, ms: Floats, history: History) -> Floats:
+    """The half that came longest after a fault. Harm that lingers into the rest must not pass for usual."""
+    if not history.harmful_windows:
+        return ms
+    since_s = at_s - _around(at_s, history.harmful_windows)[0]
+    return ms[since_s >= select(since_s.copy(), 50)]
+
+
 def placed(began_s: Floats, ms: Floats, patience_s: float, history: History) -> Floats:
     """The instant of each wait, which lasted `ms`. `began_s` is in order; the result may not be."""
     if not patience_s:
@@ -89,11 +99,12 @@ def placed(began_s: Floats, ms: Floats, patience_s: float, history: History) -> 
     struck = (until_s > next_fault_s) & ~stays_with_its_fault
     if history.diverts:
         joins_next &= slots_of(since_s, history) == slots_of(next_s, history)
-        struck[:] = False
     at_s = began_s.copy()
     at_s[near[joins_next]] = next_s[joins_next]
     struck &= at_s[near] != next_fault_s
     at_s[near[struck]] = next_fault_s[struck] - _JUST_BEFORE_S * (history.manifest.mode == "switchback")
+    if history.diverts:
+        at_s[near[struck]] = _own_doors_s(next_fault_s[struck], since_s[struck], history)
     return at_s
 
 
@@ -110,17 +121,38 @@ def slots_of(at_s: Floats, history: History) -> Indices:
     return np.searchsorted([window.handover_s for window in history.manifest.windows[:-1]], at_s, "right")
 
 
-def kept_to_its_slot(at_s: Floats, due_s: Floats, history: History) -> Floats:
+def kept_to_its_build(at_s: Floats, due_s: Floats, history: History) -> Floats:
     """A stream stays with the build that it was sent to, through whatever windows it crosses.
 
-    What it meets later goes back to its own window if neither has a fault, and is otherwise NaN: no one's.
+    What it meets under a later fault is that fault's, on its own build. What it meets with none on goes back
+    to its own window if that had none either, and is otherwise NaN: no one's.
     """
     windows, harmful = history.manifest.windows, {window.index for window in history.harmful_windows}
     starts_s, ends_s = np.array([span_of(window) for window in windows]).T
     calm = np.array([window.index not in harmful for window in windows])
     own, here = slots_of(due_s, history), slots_of(at_s, history)
     goes_back = calm[own] & calm[here] & (at_s >= ends_s[own]) & (due_s >= starts_s[own])
-    return np.where(goes_back, due_s, np.where(own == here, at_s, np.nan))
+    kept_s = np.where(goes_back, due_s, np.where(own == here, at_s, np.nan))
+    struck = (own != here) & ~calm[here] & (at_s >= starts_s[here] - _JUST_BEFORE_S)
+    kept_s[struck] = _own_doors_s(at_s[struck], due_s[struck], history)
+    return kept_s
+
+
+def _own_doors_s(at_s: Floats, due_s: Floats, history: History) -> Floats:
+    """Just before the block's window that has the faults of `at_s`, and the build and hedging of `due_s`."""
+    manifest, windows = history.manifest, history.manifest.windows
+    by_kind = {(w.block, w.faults, w.build, w.mitigation): w for w in windows}
+
+    def door_s(own: Window, met: Window) -> float:
+        in_the_network = None if is_clients(manifest, met) else met.mitigation
+        mitigations = (own.mitigation if is_clients(manifest, own) else in_the_network, None)
+        kinds = ((met.block, met.faults, own.build, each) for each in mitigations)
+        return next((by_kind[kind] for kind in kinds if kind in by_kind), met).start_s - _JUST_BEFORE_S
+
+    slots = slots_of(due_s, history) * len(windows) + slots_of(at_s, history)
+    pairs, places = np.unique(slots, return_inverse=True)
+    doors_s = [door_s(windows[pair // len(windows)], windows[pair % len(windows)]) for pair in pairs]
+    return np.array(doors_s, dtype=float)[places]
 
 
 def recoveries(at_s: Floats, unusual: Flags, usual_share: float, history: History) -> dict[int, float]:
@@ -184,6 +216,15 @@ class Charges:
         own = self.of_windows(w for w in windows if self.unsettled.get(w.index, condition) == condition)
         return [left for span in own for left in without(span, doubtful)]
 
+    def met_alone(self, condition: str) -> list[Span]:
+        """In which those began that may have met this fault, if only in part, and no other."""
+        own, others = (
+            self._reach(w for w in self.history.harmful_windows if (w.condition == condition) == is_own)
+            for is_own in (True, False)
+        )
+        judged = [*others, Span(-np.inf, self.history.manifest.warmup_s)]
+        return [left for span in own for left in without(span, merged(judged))]
+
     def tested(self, window: Window) -> Span:
         """The part that a shuffled test may use. It never depends on what is on in any window."""
         until_s = window.end_s if self.whole else self._next_start_s.get(window.index, np.inf)
@@ -242,7 +283,9 @@ class Charges:
 
     @cached_property
     def _taken(self) -> list[Span]:
-        harmful = self.history.harmful_windows
+        return self._reach(self.history.harmful_windows)
+
+    def _reach(self, harmful: Iterable[Window]) -> list[Span]:
         return merged(Span(w.start_s - self.patience_s, self._ends_s[w.index]) for w in harmful)
 
     @cached_property

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, counts, cuts, kept, selection, within
-from tailfault.analysis.charges import Charges, Usual, kept_to_its_slot, placed, recoveries
+from tailfault.analysis.charges import Charges, Usual, kept_to_its_build, placed, recoveries
 from tailfault.analysis.conditions import History
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.result import Endpoint
@@ -51,10 +51,10 @@ class Observations(Signal):
 
 @dataclass(frozen=True)
 class Failures:
-    """A window answers for the requests that began in it, and for the older streams that failed in it.
+    """A window answers for the requests that began in it, and for the older ones that failed in it.
 
-    Older streams that lived through it are not counted again. They would thin the share out by the number of
-    windows that a stream crosses, and 3% of requests refused would pass a limit of 1%.
+    Older ones that lived through it are not counted again. They would thin the share out by the number of
+    windows that an answer crosses, and 3% of requests refused would pass a limit of 1%.
     """
 
     began_s: Floats
@@ -66,10 +66,14 @@ class Failures:
     rows: Rows
     charges: Charges
 
+    @classmethod
+    def of(cls, traffic: Traffic, at_s: Floats, rows: Rows, charges: Charges) -> "Failures":
+        return cls(kept(traffic.due_s, traffic.sent), at_s, traffic.due_s[rows], rows, charges)
+
     def count(self, spans: Sequence[Span]) -> tuple[Indices, Indices]:
         """In each span, how many failed, and among how many."""
         older = [
-            np.count_nonzero(self.since_s[cut] < span.start_s)
+            np.count_nonzero((self.since_s[cut] < span.start_s) | (self.since_s[cut] >= span.end_s))
             for span, cut in zip(spans, cuts(self.at_s, spans), strict=True)
         ]
         return counts(self.at_s, spans), counts(self.began_s, spans) + np.array(older, dtype=np.intp)
@@ -104,13 +108,13 @@ class Ledger:
         wait = _waits(traffic, history)
         if not traffic.info.streams:
             lost = np.isinf(wait.ms)
-            failures = Failures(wait.at_s, wait.at_s[lost], wait.at_s[lost], wait.rows[lost], wait.charges)
+            failures = Failures.of(traffic, wait.at_s[lost], wait.rows[lost], wait.charges)
             return cls(traffic, (wait,), None, failures, None)
         parts = Parts.of(run.gaps, traffic, history)
         failures = _stream_failures(wait, parts, traffic, history)
         wait = replace(wait, charges=failures.charges)
-        whole = _whole_answers(traffic, wait, history)
         gap, tpot = _gaps(parts, traffic, history), _paces(parts, traffic, history)
+        whole = _whole_answers(traffic, [each for each in (wait, gap, tpot) if each], history)
         # A run that did not record a stream part by part can only judge it as a whole.
         gap, tpot = gap or _alike(whole, "max_gap", traffic), tpot or _alike(whole, "tpot", traffic)
         return cls(traffic, (wait, gap, tpot if traffic.shows_pace else whole), whole, failures, parts)
@@ -198,8 +202,8 @@ def _rows_of(due_s: Floats, fatal: Flags, traffic: Traffic) -> Rows:
 
 def _in_the_run(at_s: Floats, due_s: Floats, history: History) -> Floats:
     """Streams go on after the last request is due. If no fault was on by then, that time is the control's."""
-    if history.diverts:
-        return kept_to_its_slot(at_s, due_s, history)
+    if history.manifest.builds:
+        return kept_to_its_build(at_s, due_s, history)
     calm = history.spans(CONTROL) if history.completed and history.manifest.mode != "switchback" else []
     if calm and calm[-1].end_s == history.horizon_s:
         return np.minimum(at_s, np.nextafter(history.horizon_s, 0))
@@ -244,10 +248,13 @@ def _alike(like: Observations, metric: Any, traffic: Traffic) -> Observations:
     )
 
 
-def _whole_answers(traffic: Traffic, wait: Observations, history: History) -> Observations:
-    ms, sent = traffic.times("latency"), traffic.sent
+def _whole_answers(traffic: Traffic, timed: Sequence[Observations], history: History) -> Observations:
+    ms, sent, wait = traffic.times("latency"), traffic.sent, timed[0]
     usual = Usual.of(traffic.due_s, ms, history)
-    charges = replace(wait.charges, patience_s=usual.patience_s(history, whole=True), whole=True)
+    recovered_s = {
+        index: max(each.charges.recovered_s[index] for each in timed) for index in wait.charges.recovered_s
+    }
+    charges = Charges(history, usual.patience_s(history, whole=True), recovered_s, whole=True)
     rows = np.flatnonzero(sent).astype(np.int32)
     return Observations(
         "latency", kept(traffic.due_s, sent), kept(ms, sent), wait.timeout_ms, rows, charges, usual
@@ -295,11 +302,13 @@ def _stream_failures(wait: Observations, parts: Parts, traffic: Traffic, history
     longest_ms[parts.rows[of_timeouts]] = parts.gap_ms[of_timeouts]
     failed_s[parts.rows[of_timeouts]] = parts.at_s[of_timeouts]
     by_first_wait = traffic.column("ttft_ms") - wait.usual.median_ms > longest_ms
-    failed_s = np.where(by_first_wait, since_s, np.maximum(failed_s, since_s))
+    if not history.manifest.builds:
+        failed_s = np.maximum(failed_s, since_s)
+    # No failure goes uncharged: one that no other window answers for is that of its own.
+    failed_s = np.where(by_first_wait | np.isnan(failed_s), since_s, failed_s)
 
-    rows = np.flatnonzero(traffic.failed & ~np.isnan(failed_s)).astype(np.int32)
+    rows = np.flatnonzero(traffic.failed).astype(np.int32)
     rows = rows[_order(failed_s[rows])]
-    began_s = np.sort(since_s[traffic.sent], kind="stable")
     events_s = np.concatenate([since_s[traffic.ok], failed_s[rows]])
     order = _order(events_s)
     lost = (np.arange(len(events_s)) >= np.count_nonzero(traffic.ok))[order]
@@ -308,6 +317,4 @@ def _stream_failures(wait: Observations, parts: Parts, traffic: Traffic, history
         index: max(until_s, wait.charges.recovered_s[index])
         for index, until_s in recoveries(events_s[order], lost, usual_share, history).items()
     }
-    return Failures(
-        began_s, failed_s[rows], since_s[rows], rows, replace(wait.charges, recovered_s=recovered_s)
-    )
+    return Failures.of(traffic, failed_s[rows], rows, replace(wait.charges, recovered_s=recovered_s))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Span, within
+from tailfault.analysis.arrays import Span, counts, within
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.conditions import Contrast, History
 from tailfault.analysis.ledger import Ledger
@@ -111,14 +111,41 @@ class _Gauge:
             reading = _read_share(
                 objective, count_over(ordered, 1000 * traffic.info.deadline_s), len(ordered)
             )
-        if reading.verdict == "fail" or not failed or not traffic.info.streams:
+        if reading.verdict == "fail":
             return reading
         # A stream that was refused has no gaps, and one that was cut had its first token in time.
         slow = (reading.over - count_failed(ordered)) / max(len(ordered), 1)
-        if _breaches(allowed_share(objective), failed + round(slow * requests), requests):
+        if failed and _breaches(allowed_share(objective), failed + round(slow * requests), requests):
             because = f"but {_failed(failed, requests)}, and a failed request meets no limit"
             return reading.overruled("fail", because)
+        if objective.metric == "max_gap":
+            return self._by_stream(reading, spans)
+        return self._with_crossing(reading, condition) if self.charges.whole else reading
+
+    def _by_stream(self, reading: _Reading, spans: Sequence[Span]) -> _Reading:
+        """A stream has a gap in each window that it crosses. Its good ones must not thin out its stall."""
+        observed, allowed = self.observed, allowed_share(self.objective)
+        stalled = np.unique(
+            observed.rows[within(observed.at_s, spans) & (observed.ms > self.objective.limit)]
+        )
+        older = ~within(self.ledger.traffic.due_s[stalled], spans)
+        streams = int(counts(self.ledger.failures.began_s, spans).sum() + older.sum())
+        seen = f"{len(stalled):,} of {counted(streams, 'stream')} stalled for longer"
+        if _breaches(allowed, len(stalled), streams):
+            return reading.overruled("fail", f"but {seen}")
+        if reading.verdict == "pass" and len(stalled) > allowed * streams:
+            return reading.overruled("inconclusive", f"undecided because {seen}; lengthen the run")
         return reading
+
+    def _with_crossing(self, reading: _Reading, condition: str) -> _Reading:
+        """Answers that a fault met only in part would thin its harm out, but they can show a breach."""
+        objective, deadline_s = self.objective, self.ledger.traffic.info.deadline_s
+        ordered = self.observed.pooled(self.charges.met_alone(condition))
+        over = count_over(ordered, objective.limit if objective.percentile else 1000 * (deadline_s or 0))
+        if not _breaches(allowed_share(objective), over, len(ordered)):
+            return reading
+        because = f"but {over:,} of {counted(len(ordered), 'answer')} that met it, if only in part, are over"
+        return reading.overruled("fail", because)
 
     def _read_time(
         self, percentile: float, spans: Sequence[Span], only_timeouts: bool, failed: int, requests: int

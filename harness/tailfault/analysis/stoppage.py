@@ -20,6 +20,8 @@ _SHORTEST_S = 0.5
 _CHANCE = 1e-6
 """That background failures bunch so. The stretch is picked for its failures, so the bar is high."""
 _NEIGHBOURS = 20
+_DOOR_S = 1e-6
+"""Takes in the waits that ran into a window."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,22 @@ def _among(own: Flags, who: str, ledger: Ledger, history: History) -> Stoppage |
     faulty = merged(Span(window.start_s, window.handover_s) for window in history.harmful_windows)
     # A stream that a fault cut may have been due long before it.
     struck = np.zeros(len(own), dtype=bool)
-    struck[ledger.failures.rows_in(faulty)] = True
+    struck[ledger.failures.rows_in(merged(Span(s.start_s - _DOOR_S, s.end_s) for s in faulty))] = True
     calm = ~within(due_s, faulty) & ~struck[own]
     onset = _onset(failed[calm])
-    if onset is None:
-        return None
     # It may have begun under a fault, and every request since the last that was answered is part of it.
-    first = int(np.flatnonzero(calm)[onset])
+    first = len(failed) if onset is None else int(np.flatnonzero(calm)[onset])
     if (total := bool(failed[first:].all())) and (~failed[:first]).any():
         first = int(np.flatnonzero(~failed[:first])[-1]) + 1
+    if onset is None and not _is_unexplained(due_s[first:], failed[:first][calm[:first]], ledger, history):
+        return None
     if np.count_nonzero(~failed[:first]) < _FEWEST or _was_backed_up(due_s[first], ledger):
         return None
     theirs = np.zeros(len(own), dtype=bool)
     theirs[np.flatnonzero(own)[first:]] = True
     at_s = float(ledger.failures.at_s[theirs[ledger.failures.rows]].min(initial=due_s[-1]))
-    calm_s = due_s[calm][onset:]
-    for_good = calm_s[-1] - calm_s[0] > _longest_recovery_s(at_s, ledger, history)
+    calm_s = 0 if onset is None else np.ptp(due_s[calm][onset:])
+    for_good = calm_s > _longest_recovery_s(at_s, ledger, history)
     if not for_good and not (total and history.harmful_windows and history.completed):
         return None
     on = [w.condition for w in history.harmful_windows if w.start_s <= at_s < w.washout_end_s]
@@ -90,6 +92,16 @@ def _among(own: Flags, who: str, ledger: Ledger, history: History) -> Stoppage |
         f"{who} began to fail {traffic.name} {when}, and never recovered: {share} of the last {later} failed."
     )
     return Stoppage(sentence, for_good=True)
+
+
+def _is_unexplained(dead_s: Floats, before: Flags, ledger: Ledger, history: History) -> bool:
+    """Of a last run of failures under faults: unless each of them failed requests before, and let go."""
+    if len(dead_s) < _FEWEST or ((before.sum() + 1) / (len(before) + 2)) ** len(dead_s) > _CHANCE:
+        return False
+    failures, harmful = ledger.failures, history.harmful_windows
+    earlier = [window for window in harmful if window.washout_end_s <= dead_s[0]]
+    let_go = {w.condition for w in earlier if failures.total(failures.charges.of_windows([w]))[0]}
+    return not {window.condition for window in harmful[len(earlier) :]} <= let_go
 
 
 def _onset(failed: Flags) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailfault.analysis import coincidence
-from tailfault.analysis.arrays import Span, divide
+from tailfault.analysis.arrays import divide
 from tailfault.analysis.coincidence import PERCENTILE, Comparison, FailureComparison, TimeComparison
 from tailfault.analysis.conditions import Contrast, History, span_of
 from tailfault.analysis.generator import ROUTINE_LAG_MS
@@ -68,7 +68,13 @@ def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[t
     on = ledger.wait.charges.reaching(window, on)
     for signal in ledger.endpoints:
         quiet = signal.charges.of(CONTROL)
-        yield coincidence.compare_times(signal, signal.charges.tested(window), quiet), "In its window"
+        # A placebo gives up whatever time another fault answers for.
+        scored, own = signal.charges.tested(window), signal.charges.of_windows([window])
+        if sum(span.length_s for span in own) < scored.length_s / 2:
+            continue
+        if history.is_placebo(window.condition) and not signal.charges.whole:
+            scored = max(own, key=lambda span: span.length_s, default=scored)
+        yield coincidence.compare_times(signal, scored, quiet), "In its window"
         if brief and coincidence.sub_windows(signal) > 1 and not signal.charges.whole:
             yield coincidence.compare_times(signal, on, quiet), while_on
     quiet = failures.charges.of(CONTROL)
@@ -120,6 +126,7 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
     elif lead is None or chance is None:
         verdict = "inconclusive"
         reason = "Nothing to compare: it needs requests in its window and in a fault-free stretch as long."
+        reason = " ".join([reason, *_overlaps(settled[0], history)])
     else:
         verdict, finding = _finding(lead, chance, recovery_s)
         reason = " ".join([finding, *_circumstances(lead, subject, history)])
@@ -194,8 +201,7 @@ def _excuse(found: Comparison, lag_ms: float) -> tuple[FaultVerdict, str]:
 
 
 def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]:
-    window, span = lead.window, span_of(lead.window)
-    ledger, found = subject.ledger, lead.comparison
+    window, ledger, found = lead.window, subject.ledger, lead.comparison
     signal = ledger.observe(found.figures.endpoint) if isinstance(found, TimeComparison) else ledger.wait
     failed, among = ledger.failures.total(ledger.failures.charges.of_windows([window]))
     times = signal.pooled(signal.charges.of_windows([window]))
@@ -205,13 +211,15 @@ def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]
         if len(answered)
         else ""
     )
-    sentences = [f"{failed:,} of its window's {counted(among, 'request')} failed{worst}."]
-    if overlapping := _faults_over(span, history) - {window.condition}:
-        sentences.append(f"It overlapped with {listed(sorted(overlapping))}.")
-    return sentences
+    return [
+        f"{failed:,} of its window's {counted(among, 'request')} failed{worst}.",
+        *_overlaps(window, history),
+    ]
 
 
-def _faults_over(span: Span, history: History) -> set[str]:
-    """The faults whose window or washout covers some of the span."""
-    over = (w for w in history.manifest.windows if w.start_s < span.end_s and span.start_s < w.washout_end_s)
-    return {window.condition for window in over} - {CONTROL}
+def _overlaps(window: Window, history: History) -> list[str]:
+    """A sentence, if another fault's window or washout covers some of this one."""
+    windows = history.manifest.windows
+    over = {w.condition for w in windows if w.start_s < window.end_s and window.start_s < w.washout_end_s}
+    others = sorted(over - {CONTROL, window.condition})
+    return [f"It overlapped with {listed(others)}."] if others else []
