@@ -68,6 +68,15 @@ def test_a_flap_in_a_timeline_breaks_a_limit_on_stalls():
     assert summary.slos[1].value == pytest.approx(3500, rel=0.02)
 
 
+@pytest.mark.parametrize("length_s", [5, 15])
+@pytest.mark.parametrize(
+    ("fault", "endpoint"), [(Fault(stall_s=3.2, stall_from_s=0.5), "max_gap"), (Fault(pace=2), "tpot")]
+)
+def test_a_timelines_row_leads_with_what_the_fault_did(fault, endpoint, length_s):
+    summary = summary_of(CHAT, {"it": fault}, duration_s=90, timeline=[("it", 40, 40 + length_s)])
+    assert (row_of(summary, "it").verdict, row_of(summary, "it").endpoint) == ("coincided", endpoint)
+
+
 def test_a_flaps_stalls_are_the_flaps_in_the_table_and_the_plot():
     run = simulate({"api": CHAT}, {"flap": Fault(stall_s=0.65), "placebo": Fault()})
     analysis = analyse(run)

@@ -84,6 +84,13 @@ Lead = TimeEvidence | FailureEvidence
 """An endpoint with which a verdict may lead."""
 
 
+def how_telling(observed: Observations, tail_effect: float, median_effect: float) -> float:
+    """One stall raises a window's TPOT too, and slower tokens its longest gap. The median tells which."""
+    if observed.endpoint == "tpot":
+        return 1.25 * math.log1p(max(median_effect, 0))
+    return math.log1p(max(median_effect, 0) if observed.charges.whole else tail_effect)
+
+
 @dataclass(frozen=True)
 class Evidence:
     subject: Subject
@@ -130,13 +137,8 @@ class Evidence:
         """Of the times that moved, the one to lead with; or the failed share, if that is what moved them."""
 
         def weight(timed: TimeEvidence) -> float:
-            # One stall raises a window's TPOT too, and slower tokens its longest gap. The median tells which.
-            if timed.figures.endpoint == "tpot" or timed.observed.charges.whole:
-                middle = next(each for each in self.medians if each.observed is timed.observed)
-                return math.log1p(max(middle.net_effect, 0)) * (
-                    1.25 if timed.figures.endpoint == "tpot" else 1
-                )
-            return math.log1p(timed.net_effect)
+            middle = next(each for each in self.medians if each.observed is timed.observed)
+            return how_telling(timed.observed, timed.net_effect, middle.net_effect)
 
         lead = max(shown, key=weight)
         censored = lead.upper_bound if self.falling else lead.is_censored

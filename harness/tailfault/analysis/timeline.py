@@ -9,6 +9,7 @@ from tailfault.analysis import coincidence
 from tailfault.analysis.arrays import divide
 from tailfault.analysis.coincidence import PERCENTILE, Comparison, FailureComparison, TimeComparison
 from tailfault.analysis.conditions import Contrast, History, span_of
+from tailfault.analysis.evidence import how_telling
 from tailfault.analysis.generator import ROUTINE_LAG_MS
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.obstacles import not_exercised, not_to_be_trusted
@@ -32,15 +33,15 @@ class _Look:
     """Our own lag, if it coincided and that could be why."""
     by_failures: bool
     """It is a time that falls among failures, of which the failed share says more."""
+    size: float
 
     @property
     def weight(self) -> tuple[bool, bool, int, float]:
         """What coincided comes first, unless lag excuses it; then times before failures; then the largest."""
         found = self.comparison
         stands = found.coincided and self.excusing_lag_ms is None
-        if isinstance(found, TimeComparison):
-            return stands, found.coincided, -1 if self.by_failures else 1, found.figures.effect or 0
-        return stands, found.coincided, 0, found.failed
+        kind = (-1 if self.by_failures else 1) if isinstance(found, TimeComparison) else 0
+        return stands, found.coincided, kind, self.size
 
 
 def attribute_timeline(subjects: Sequence[Subject], history: History) -> list[Attribution]:
@@ -57,7 +58,15 @@ def _looks(subject: Subject, window: Window, history: History) -> Iterator[_Look
             censored = (
                 isinstance(found, TimeComparison) and found.figures.lower_bound and found.signal is not waited
             )
-            yield _Look(window, found, when, lag_ms, censored)
+            yield _Look(window, found, when, lag_ms, censored, _size(found, ledger))
+
+
+def _size(found: Comparison, ledger: Ledger) -> float:
+    if isinstance(found, FailureComparison):
+        return found.failed
+    observed = ledger.observe(found.figures.endpoint)
+    rise = observed.pooled_percentile([found.span], 50) / max(observed.usual.median_ms, 1e-9) - 1
+    return how_telling(observed, found.figures.effect or 0, rise)
 
 
 def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[tuple[Comparison | None, str]]:

@@ -57,4 +57,6 @@ def typical(metric: str, percentile: float | None, worst_request: bool = False) 
     """The median over windows of each one's percentile, which must not pass for the pooled one."""
     if percentile is None or metric == "failed":
         return METRICS[metric]
-    return f"typical worst {METRICS[metric]}" if worst_request else f"typical {measure(metric, percentile)}"
+    if not worst_request:
+        return f"typical {measure(metric, percentile)}"
+    return f"typical {'' if metric == 'max_gap' else 'worst '}{METRICS[metric]}"
