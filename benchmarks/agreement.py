@@ -20,7 +20,9 @@ from tests.rigs.command import wait_until
 from tests.rigs.llama import llama_command
 from tests.rigs.networks import SERVER, users_site
 
-PORT, RATE, TOKENS = 8080, 0.125, 220
+PORT, TOKENS = 8080, 200
+RATE, OTHER_RATE = 0.08, 0.07
+"""Together about half of what two cores can write. They differ, so that the clients meet at every offset."""
 AGREES_WITHIN = 0.25
 """The two clients' requests are different ones, and meet different batches."""
 SCENARIO = {
@@ -31,6 +33,7 @@ SCENARIO = {
             "kind": "llm",
             "url": f"http://{SERVER}:{PORT}",
             "rate": f"{RATE}/s",
+            "arrivals": "constant",
             "prompt_tokens": 30,
             "prompt_spread": "0%",
             "max_tokens": TOKENS,
@@ -39,7 +42,7 @@ SCENARIO = {
         }
     },
     "faults": {
-        "flap": {"kind": "link_flap", "link": "wan", "down": "2s", "count": 2, "up": "4s"},
+        "flap": {"kind": "link_flap", "link": "wan", "down": "1s", "count": 4, "up": "3s"},
         "slow": {"kind": "delay", "link": "wan", "delay": "300ms"},
     },
     "schedule": {"blocks": 8, "window": "16s", "washout": "3s"},
@@ -57,12 +60,12 @@ def running(command: list, log: Path) -> Iterator[None]:
 
 
 def play(folder: Path) -> None:
-    client = [sys.executable, Path(__file__).with_name("agreement_client.py"), SERVER, PORT, RATE, TOKENS]
-    server_log = folder / "server.log"
-    with users_site() as site, running([*site.prefix("server"), *llama_command(SERVER, PORT)], server_log):
+    client = [Path(__file__).with_name("agreement_client.py"), SERVER, PORT, OTHER_RATE, TOKENS]
+    server, server_log = [*llama_command(SERVER, PORT), "--threads", "2"], folder / "server.log"
+    with users_site() as site, running([*site.prefix("server"), *server], server_log):
         wait_until(lambda: "listening on" in server_log.read_text(), 90, "llama-server's start")
         (folder / "scenario.yaml").write_text(json.dumps(SCENARIO | {"lab": site.lab()}))
-        with running([*site.prefix("client"), *map(str, client)], folder / "client.jsonl"):
+        with running([*site.prefix("client"), sys.executable, *map(str, client)], folder / "client.jsonl"):
             run = ["-m", "tailfault", "run", folder / "scenario.yaml", "--out", folder / "run"]
             subprocess.run([sys.executable, *run], check=False)
 
@@ -87,9 +90,9 @@ def logged_ms(answers: list[dict], spans: list[tuple[float, float]]) -> dict[str
 def zero_of(run: dict, answers: list[dict]) -> float:
     """The run's start on the client's clock. It is saved to the second; the stalls tell the rest."""
     saved_s = datetime.fromisoformat(run["started_at"]).timestamp()
-    stalls_s = [a - saved_s for each in answers for a, b in pairwise(each["tokens_s"]) if b - a > 1.5]
+    stalls_s = [a - saved_s for each in answers for a, b in pairwise(each["tokens_s"]) if b - a > 1]
     flaps_s = [window["start_s"] for window in run["windows"] if window["condition"] == "flap"]
-    return saved_s + median(at - flap for at in stalls_s for flap in flaps_s if -1 < at - flap < 4)
+    return saved_s + median(at - flap for at in stalls_s for flap in flaps_s if -0.5 < at - flap < 3.5)
 
 
 def compare(folder: Path) -> bool:

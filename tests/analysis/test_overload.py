@@ -132,3 +132,21 @@ def test_requests_that_left_no_record_are_missed():
     summary = analyse(replace(run, requests=run.requests[::2])).summary
     assert "planned requests have no record" in summary.headline
     assert {row.verdict for row in summary.attribution} == {"invalid"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_backlog_of_few_and_long_answers_voids_every_verdict(seed):
+    chat = Stream(rate=0.125, service_ms=16_000, length_s=8, timeout_s=120)
+    summary = analyse(simulate({"api": chat}, FAULTS, window_s=16, washout_s=3, seed=seed)).summary
+    assert not summary.valid and {row.verdict for row in summary.attribution} == {"invalid"}
+
+
+def test_background_timeouts_that_run_into_a_fault_are_not_blamed_on_it():
+    def verdict(seed):
+        slow = Unary(rate=100, path_ms=1000, timeout_s=3, failing=0.05)
+        run = simulate({"api": slow}, {"mild": Fault(add_ms=0.01)}, washout_s=0.1, seed=seed)
+        latency_ms = run.requests.latency_ms.mask(run.requests.outcome != "ok", 3000)
+        summary = analyse(replace(run, requests=run.requests.assign(latency_ms=latency_ms))).summary
+        return summary.attribution[0].verdict
+
+    assert [verdict(seed) for seed in range(20)].count("blamed") <= 2

@@ -56,7 +56,7 @@ class WindowScores:
             {window.index: row for row, window in enumerate(windows)},
             observed,
             (subject.stalls.charged_to(wait, windows), *others),
-            *ledger.failures.count(spans),
+            *ledger.failures.tested(windows),
             *subject.lag.worst_and_lasting_in(spans),
         )
 

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, counts, cuts, kept, selection, within
 from tailfault.analysis.charges import Charges, Usual, kept_to_its_build, placed, recoveries
-from tailfault.analysis.conditions import History
+from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.result import Endpoint
 from tailfault.analysis.signals import Signal
 from tailfault.analysis.traffic import Traffic
 from tailfault.records import CONTROL
+from tailfault.store.model import Window
 from tailfault.store.run import Run
 
 Rows = NDArray[np.int32]
@@ -63,12 +64,15 @@ class Failures:
     """Of each failure, in order: where its fatal wait is charged."""
     since_s: Floats
     """When each of those began."""
+    ended_s: Floats
     rows: Rows
     charges: Charges
 
     @classmethod
     def of(cls, traffic: Traffic, at_s: Floats, rows: Rows, charges: Charges) -> "Failures":
-        return cls(kept(traffic.due_s, traffic.sent), at_s, traffic.due_s[rows], rows, charges)
+        since_s = traffic.due_s[rows]
+        ended_s = since_s + traffic.column("latency_ms")[rows] / 1000
+        return cls(kept(traffic.due_s, traffic.sent), at_s, since_s, ended_s, rows, charges)
 
     def count(self, spans: Sequence[Span]) -> tuple[Indices, Indices]:
         """In each span, how many failed, and among how many."""
@@ -77,6 +81,16 @@ class Failures:
             for span, cut in zip(spans, cuts(self.at_s, spans), strict=True)
         ]
         return counts(self.at_s, spans), counts(self.began_s, spans) + np.array(older, dtype=np.intp)
+
+    def tested(self, windows: Sequence[Window]) -> tuple[Indices, Indices]:
+        """As `count`, less the waits that ran into the next window, which go by what is on in it."""
+        failed, among = self.count(list(map(span_of, windows)))
+        ends = cuts(self.at_s, [Span(self.charges.tested(w).end_s, w.end_s) for w in windows])
+        ran_on = [
+            np.count_nonzero(self.ended_s[cut] > w.washout_end_s)
+            for w, cut in zip(windows, ends, strict=True)
+        ]
+        return failed - np.array(ran_on, dtype=np.intp), among
 
     def total(self, spans: Sequence[Span]) -> tuple[int, int]:
         failed, among = self.count(spans)

@@ -153,11 +153,16 @@ def _control_spans(history: History, traffic: Traffic) -> list[Span]:
     ]
 
 
+def opening_of(requests: int) -> int:
+    """How many of a run's first requests show the service before any queue."""
+    return min(_ENOUGH, max(5, requests // 15))
+
+
 def _best_median(wait: Signal) -> float:
     """The service at its best: in its first half second, before any queue, or in the run's best tenth."""
     if not len(wait.ms):
         return math.nan
-    opening = max(_ENOUGH, int(np.searchsorted(wait.at_s, wait.at_s[0] + 0.5)))
+    opening = max(opening_of(len(wait.ms)), int(np.searchsorted(wait.at_s, wait.at_s[0] + 0.5)))
     tenths = np.array_split(wait.ms, max(1, min(_STRETCHES, len(wait.ms) // _ENOUGH)))
     return min(select(part.copy(), 50) for part in [wait.ms[:opening], *tenths])
 

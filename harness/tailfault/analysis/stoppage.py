@@ -11,7 +11,7 @@ from tailfault.analysis.charges import slots_of
 from tailfault.analysis.conditions import History
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import select
-from tailfault.analysis.service import FAILING_SHARE, backed_up_from
+from tailfault.analysis.service import FAILING_SHARE, backed_up_from, opening_of
 from tailfault.analysis.wording import counted, figure, listed, percent
 
 _FEWEST = 5
@@ -19,7 +19,6 @@ _FEWEST = 5
 _SHORTEST_S = 0.5
 _CHANCE = 1e-6
 """That background failures bunch so. The stretch is picked for its failures, so the bar is high."""
-_NEIGHBOURS = 20
 _DOOR_S = 1e-6
 """Takes in the waits that ran into a window."""
 
@@ -125,9 +124,8 @@ def _was_backed_up(at_s: float, ledger: Ledger) -> bool:
     """A backlog that grows into timeouts is an overload, and is reported as one."""
     wait = ledger.wait
     answered: Floats = wait.ms[(wait.at_s < at_s) & np.isfinite(wait.ms)]
-    opening_ms, last_ms = (
-        select(part.copy(), 50) for part in (answered[:_NEIGHBOURS], answered[-_NEIGHBOURS:])
-    )
+    few = opening_of(len(answered))
+    opening_ms, last_ms = (select(part.copy(), 50) for part in (answered[:few], answered[-few:]))
     return last_ms > min(backed_up_from(opening_ms), max(2 * opening_ms, wait.timeout_ms / 2))
 
 
