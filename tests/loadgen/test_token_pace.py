@@ -1,5 +1,7 @@
 """Time per token, on streams whose model writes one every 20 ms, however they are sent and counted."""
 
+from itertools import accumulate
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,11 +31,11 @@ def each(chunk, count, steps=1):
 
 
 def bundles(sizes, running=False):
-    written = 0
-    for size in sizes:
-        written += size
-        chunk = {"choices": [{"delta": {"content": " word" * size}}]}
-        yield size, event(chunk | ({"usage": {"completion_tokens": written}} if running else {}))
+    def chunk(size, written):
+        text = {"choices": [{"delta": {"content": " word" * size}}]}
+        return event(text | ({"usage": {"completion_tokens": written}} if running else {}))
+
+    return [(size, chunk(size, written)) for size, written in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def reasoned(output, reasoning, **more):
