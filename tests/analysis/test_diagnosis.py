@@ -202,6 +202,17 @@ def test_a_short_wait_before_the_server_starts_its_clock_is_no_longer_path(bytes
     assert only(cause, without=without).mechanism == mechanism
 
 
+def test_a_sudden_delay_that_sets_off_timers_is_no_outage():
+    cause = Cause(Fault(add_ms=500), "wait_ms", {"bytes_sent": 200}, CORE_TIMERS)
+    run = symptomatic({"it": cause}, Unary(rate=100, service_ms=0.1), without=("server_ms", *SERVERS_END))
+    for window in (each for each in run.manifest.windows if each.faults):
+        early = run.requests.due_s.between(window.start_s, window.start_s + 0.3)
+        run.requests.loc[early, ["retransmits", "retransmit_timeouts"]] = 1
+        run.requests["latency_ms"] = run.requests.latency_ms - 5 * early
+
+    assert analyse(run).summary.diagnoses[0].mechanism == "unexplained"
+
+
 def test_no_round_trip_is_quoted_as_longer_than_the_request_that_made_it():
     summary = analyse(symptomatic({"it": Cause(Fault(add_ms=280), columns={"rtt_ms": 402})})).summary
 

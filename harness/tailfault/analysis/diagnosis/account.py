@@ -22,6 +22,7 @@ from tailfault.analysis.explanations import Mechanism
 LESSER_SHARE = 0.15
 LOSSES: tuple[Mechanism, ...] = ("path_down", "black_hole", "queue_overflow", "retransmit_timeouts")
 _LEADING_SHARE = 0.4
+_ALIKE = 0.95
 _NOISE_MS = 1.0
 _GROSS_FAILURES = 0.05
 """So many outrank a time that the fault was blamed for."""
@@ -249,8 +250,14 @@ def _kind_of_loss(seen: Symptoms, queue_ms: float) -> Mechanism:
 
 
 def _beyond_the_fastest_ms(seen: Symptoms, left: _Remainder) -> float:
-    """What a node's counters may claim: a delay that all requests share, shorter than a timer, is no loss."""
-    shared_ms = seen.fastest_nearby.gain if seen.fastest_nearby.gain < SHORTEST_TIMER_MS else 0
+    """What a node's counters may claim: a delay that all requests share, shorter than a timer, is no loss.
+
+    Nor is a longer one an outage, which ends for all at once and so costs each a different time.
+    """
+    fastest_ms = seen.fastest_nearby.gain
+    outage_unseen = _kind_of_loss(seen, 0) == "path_down" and not seen.link_went_down
+    is_shared = fastest_ms < SHORTEST_TIMER_MS or (outage_unseen and fastest_ms > _ALIKE * seen.time.gain)
+    shared_ms = fastest_ms if is_shared else 0
     return left.ms - max(0, shared_ms - sum(left.parts_ms.values()))
 
 
