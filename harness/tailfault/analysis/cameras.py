@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailfault.analysis.arrays import Flags, Floats, Indices, Span, within
+from tailfault.analysis.charges import EDGE_S
 from tailfault.analysis.conditions import History
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.results import BlindSpell, Camera, Cameras
@@ -120,5 +121,5 @@ def _conditions(at_s: Floats, ledger: Ledger, history: History) -> tuple[Indices
         condition[order[within(at_s, ledger.wait.charges.of(name))]] = place
     in_washout = np.zeros(len(at_s), dtype=bool)
     in_washout[order[within(at_s, [Span(w.end_s, w.washout_end_s) for w in faulty])]] = True
-    in_washout[order[within(at_s, [Span(w.start_s - 1e-6, w.end_s) for w in faulty])]] = False
+    in_washout[order[within(at_s, [Span(w.start_s - EDGE_S, w.end_s) for w in faulty])]] = False
     return condition, in_washout

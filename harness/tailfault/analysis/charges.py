@@ -28,6 +28,8 @@ from tailfault.store.model import Window
 _JUST_BEFORE_S = 1e-7
 """A wait that began in an earlier window stands this far before the fault that it ran into. It is the
 fault's, but takes no part in the shuffled test, whose windows must be filled without regard to what is on."""
+EDGE_S = 1e-6
+"""A span that begins this far before a window takes in the waits that ran into it."""
 
 _STRETCHES = (5, 20)
 _WHOLE_MARGIN = 1.25
@@ -102,10 +104,16 @@ def placed(began_s: Floats, ms: Floats, patience_s: float, history: History) -> 
     at_s = began_s.copy()
     at_s[near[joins_next]] = next_s[joins_next]
     struck &= at_s[near] != next_fault_s
-    at_s[near[struck]] = next_fault_s[struck] - _JUST_BEFORE_S * (history.manifest.mode == "switchback")
     if history.diverts:
         at_s[near[struck]] = _own_doors_s(next_fault_s[struck], since_s[struck], history)
+    else:
+        at_s[near[struck]] = next_fault_s[struck] - _door_s(history)
     return at_s
+
+
+def _door_s(history: History) -> float:
+    """Only a switchback has a shuffled test, from which such waits must be kept."""
+    return _JUST_BEFORE_S * (history.manifest.mode == "switchback")
 
 
 def _around(at_s: Floats, windows: list[Window]) -> tuple[Floats, Floats]:
@@ -222,8 +230,8 @@ class Charges:
             self._reach(w for w in self.history.harmful_windows if (w.condition == condition) == is_own)
             for is_own in (True, False)
         )
-        judged = [*others, Span(-np.inf, self.history.manifest.warmup_s)]
-        return [left for span in own for left in without(span, merged(judged))]
+        left_out = merged([*others, Span(-np.inf, self.history.manifest.warmup_s)])
+        return [left for span in own for left in without(span, left_out)]
 
     def tested(self, window: Window) -> Span:
         """The part that a shuffled test may use. It never depends on what is on in any window."""
@@ -264,11 +272,7 @@ class Charges:
             return without(span_of(window), self._taken)
         if self.whole:
             return [self.tested(window)]
-        return [Span(window.start_s - self._door_s, self._ends_s[window.index])]
-
-    @property
-    def _door_s(self) -> float:
-        return _JUST_BEFORE_S * (self.history.manifest.mode == "switchback")
+        return [Span(window.start_s - _door_s(self.history), self._ends_s[window.index])]
 
     @cached_property
     def _ends_s(self) -> dict[int, float]:
@@ -277,7 +281,9 @@ class Charges:
         return {
             window.index: max(window.end_s, min(self.recovered_s[window.index], limit_s))
             for window, limit_s in zip(
-                harmful, np.minimum(next_s - self._door_s, self.history.horizon_s).tolist(), strict=True
+                harmful,
+                np.minimum(next_s - _door_s(self.history), self.history.horizon_s).tolist(),
+                strict=True,
             )
         }
 

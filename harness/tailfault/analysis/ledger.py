@@ -231,9 +231,9 @@ def _observed(
     rows: Rows,
     usual: Usual,
     patience_s: float,
-    of: tuple[Traffic, History],
+    traffic: Traffic,
+    history: History,
 ) -> Observations:
-    traffic, history = of
     known = ~np.isnan(ms) & ~np.isnan(at_s)
     at_s, ms, rows = kept(at_s, known), kept(ms, known), rows if known.all() else rows[known]
     recovered_s = recoveries(at_s, usual.is_exceeded_by(ms), usual.failed_share, history)
@@ -250,7 +250,7 @@ def _waits(traffic: Traffic, history: History) -> Observations:
     at_s = placed(traffic.due_s, np.fmin(ms, traffic.column("latency_ms")), patience_s, history)
     order = _order(at_s)
     rows = np.arange(len(ms), dtype=np.int32)[order]
-    return _observed(endpoint, at_s[order], ms[order], rows, usual, patience_s, (traffic, history))
+    return _observed(endpoint, at_s[order], ms[order], rows, usual, patience_s, traffic, history)
 
 
 def _alike(like: Observations, metric: Any, traffic: Traffic) -> Observations:
@@ -281,7 +281,7 @@ def _gaps(parts: Parts, traffic: Traffic, history: History) -> Observations | No
     # A timeout may strike a stream that is flowing well again, and then its last wait was an ordinary one.
     endless = parts.fatal & ~(traffic.timed_out[parts.rows] & ~parts.usual.is_exceeded_by(parts.gap_ms))
     ms, patience_s = np.where(endless, np.inf, parts.gap_ms), parts.usual.patience_s(history)
-    return _observed("max_gap", parts.at_s, ms, parts.rows, parts.usual, patience_s, (traffic, history))
+    return _observed("max_gap", parts.at_s, ms, parts.rows, parts.usual, patience_s, traffic, history)
 
 
 def _paces(parts: Parts, traffic: Traffic, history: History) -> Observations | None:
@@ -296,7 +296,7 @@ def _paces(parts: Parts, traffic: Traffic, history: History) -> Observations | N
     )
     ms = np.divide(took_ms, tokens, out=np.full(len(tokens), np.nan), where=telling)
     usual, patience_s = Usual.of(parts.at_s, ms, history), parts.usual.patience_s(history)
-    found = _observed("tpot", parts.at_s, ms, parts.rows, usual, patience_s, (traffic, history))
+    found = _observed("tpot", parts.at_s, ms, parts.rows, usual, patience_s, traffic, history)
     return replace(found, lag_share=1 / enough)
 
 

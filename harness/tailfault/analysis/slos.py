@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Span, counts, within
+from tailfault.analysis.arrays import Floats, Span, counts, within
 from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.conditions import Contrast, History
 from tailfault.analysis.ledger import Ledger
@@ -104,7 +104,7 @@ class _Gauge:
         ordered = self.observed.pooled(spans)
         if objective.percentile is not None:
             only_timeouts = bool(traffic.timed_out[failures.rows_in(of_failures)].all())
-            reading = self._read_time(objective.percentile, spans, only_timeouts, failed, requests)
+            reading = self._read_time(objective.percentile, ordered, only_timeouts, failed, requests)
         elif traffic.info.deadline_s is None:
             return _Reading("inconclusive", f"{traffic.name} has no deadline to miss")
         else:
@@ -148,9 +148,9 @@ class _Gauge:
         return reading.overruled("fail", because)
 
     def _read_time(
-        self, percentile: float, spans: Sequence[Span], only_timeouts: bool, failed: int, requests: int
+        self, percentile: float, ordered: Floats, only_timeouts: bool, failed: int, requests: int
     ) -> _Reading:
-        objective, ordered = self.objective, self.observed.pooled(spans)
+        objective = self.objective
         name, limit, samples = measure(objective.metric, percentile), objective.limit, len(ordered)
         if not samples:
             return _Reading("inconclusive", f"No {METRICS[objective.metric]} was observed in this condition")
@@ -215,7 +215,7 @@ def _too_long_for_its_windows(
     wanted = share_floor(allowed_share(gauge.objective))
     if observed.charges.whole:
         lost_s = min(observed.charges.patience_s, window_s) * len(windows)
-        due = int(np.count_nonzero(within(gauge.ledger.failures.began_s, history.spans(condition))))
+        due = int(counts(gauge.ledger.failures.began_s, history.spans(condition)).sum())
         short = reading.samples < wanted and (lost_s > window_s * len(windows) / 4 or due >= wanted)
     else:
         lasts_s = observed.usual.median_ms / 1000 if observed.endpoint != "tpot" else 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailfault.analysis.arrays import Flags, Floats, Span, merged, within
 from tailfault.analysis.binomial import at_least
-from tailfault.analysis.charges import slots_of
+from tailfault.analysis.charges import EDGE_S, slots_of
 from tailfault.analysis.conditions import History
 from tailfault.analysis.ledger import Ledger
 from tailfault.analysis.percentiles import select
@@ -19,8 +19,6 @@ _FEWEST = 5
 _SHORTEST_S = 0.5
 _CHANCE = 1e-6
 """That background failures bunch so. The stretch is picked for its failures, so the bar is high."""
-_DOOR_S = 1e-6
-"""Takes in the waits that ran into a window."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def _among(own: Flags, who: str, ledger: Ledger, history: History) -> Stoppage |
     faulty = merged(Span(window.start_s, window.handover_s) for window in history.harmful_windows)
     # A stream that a fault cut may have been due long before it.
     struck = np.zeros(len(own), dtype=bool)
-    struck[ledger.failures.rows_in(merged(Span(s.start_s - _DOOR_S, s.end_s) for s in faulty))] = True
+    struck[ledger.failures.rows_in(merged(Span(s.start_s - EDGE_S, s.end_s) for s in faulty))] = True
     calm = ~within(due_s, faulty) & ~struck[own]
     onset = _onset(failed[calm])
     # It may have begun under a fault, and every request since the last that was answered is part of it.
@@ -95,7 +93,7 @@ def _among(own: Flags, who: str, ledger: Ledger, history: History) -> Stoppage |
 
 def _is_unexplained(dead_s: Floats, before: Flags, ledger: Ledger, history: History) -> bool:
     """Of a last run of failures under faults: unless each of them failed requests before, and let go."""
-    if len(dead_s) < _FEWEST or ((before.sum() + 1) / (len(before) + 2)) ** len(dead_s) > _CHANCE:
+    if len(dead_s) < _FEWEST or _by_chance(len(dead_s), len(dead_s), before):
         return False
     failures, harmful = ledger.failures, history.harmful_windows
     earlier = [window for window in harmful if window.washout_end_s <= dead_s[0]]
@@ -114,10 +112,13 @@ def _onset(failed: Flags) -> int | None:
         onset = dead_from if failed[onset:dead_from].sum() < (len(failed) - dead_from) / 4 else onset
     since, before = failed[onset:], failed[:onset]
     count, last = int(since.sum()), since[-max(_FEWEST, len(since) // 10) :]
-    # The background is at least what one more failure would have made it.
-    by_chance = at_least(count, len(since), (before.sum() + 1) / (len(before) + 2)) > _CHANCE
     still_failing = last.mean() >= max(FAILING_SHARE, since.mean() / 2)
-    return onset if count >= _FEWEST and still_failing and not by_chance else None
+    return onset if count >= _FEWEST and still_failing and not _by_chance(count, len(since), before) else None
+
+
+def _by_chance(failed: int, among: int, before: Flags) -> bool:
+    """The background is at least what one more failure would have made it."""
+    return at_least(failed, among, (before.sum() + 1) / (len(before) + 2)) > _CHANCE
 
 
 def _was_backed_up(at_s: float, ledger: Ledger) -> bool:

@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span, divide, within
-from tailfault.analysis.ledger import Observations
+from tailfault.analysis.arrays import Floats, Span, divide
 from tailfault.analysis.percentiles import select
 from tailfault.analysis.power import MATERIAL_EFFECT
 from tailfault.analysis.subject import Subject
@@ -34,11 +33,7 @@ def is_growing(subject: Subject, span: Span) -> bool:
     least_ms = 1000 * _LEAST_BACKLOG * (last.start_s - first.start_s)
     times = [(each, least_ms) for each in (ledger.wait, ledger.whole) if each]
     paces = [(each, 0.0) for each in ledger.timed if each.endpoint == "tpot"]
-    return any(_rose(_in(each, first), _in(each, last), least) for each, least in times + paces)
-
-
-def _in(observed: Observations, span: Span) -> Floats:
-    return np.sort(observed.ms[within(observed.at_s, [span])])
+    return any(_rose(each.pooled([first]), each.pooled([last]), least) for each, least in times + paces)
 
 
 def _rose(before: Floats, after: Floats, least_ms: float) -> bool:

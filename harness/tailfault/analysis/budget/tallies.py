@@ -15,6 +15,7 @@ from tailfault.analysis.binomial import shows_more_than
 from tailfault.analysis.budget.growth import answer_s, is_growing
 from tailfault.analysis.budget.levels import Tally
 from tailfault.analysis.budget.meter import Meter
+from tailfault.analysis.charges import EDGE_S
 from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.own_lag import confessions
 from tailfault.analysis.subject import Subject
@@ -33,7 +34,6 @@ TIMING_OUT = "at that pace streams would time out, which takes a schedule.window
 
 STEADY_WINDOWS = 4
 _SETTLING_TRIPS = 3
-_EDGE_S = 1e-6
 _THINNED_SHARE = 0.25
 
 
@@ -95,7 +95,7 @@ def count_round(
 def _steady(meter: Meter, history: History) -> Iterator[Tally]:
     """What streams do after the load has ended is left out, since the service is then emptying."""
     for start_s, end_s in history.spans(CONTROL):
-        loaded = Span(start_s, end_s - _EDGE_S)
+        loaded = Span(start_s, end_s - EDGE_S)
         growing = is_growing(meter.subject, loaded)
         if meter.observed.charges.whole:
             loaded = Span(start_s, max(start_s, end_s - answer_s(meter.subject, 50)))
@@ -135,7 +135,7 @@ def _spans(meter: Meter, window: Window, levels: Levels | None) -> list[Span]:
         # An outage opens its window, so the whole answers that it strikes are those that were under way.
         struck = Span(start_s - followed_s, end_s - followed_s)
         return [struck] if charges.whole else charges.of_windows([window])
-    left_out = [Span(start_s - _EDGE_S, start_s + levels.settling_s + _EDGE_S)]
+    left_out = [Span(start_s - EDGE_S, start_s + levels.settling_s + EDGE_S)]
     if meter.objective.metric not in ("max_gap", "tpot"):  # a stream's parts end with the window
         left_out.append(Span(end_s - followed_s, end_s))
     return [left for span in charges.of_windows([window]) for left in without(span, merged(left_out))]
@@ -146,7 +146,7 @@ def _has_few_streams(subject: Subject, window: Window) -> bool:
     if not subject.traffic.info.streams:
         return False
     failures = subject.ledger.failures
-    before = [Span(window.start_s - answer_s(subject, 50), window.start_s - _EDGE_S)]
+    before = [Span(window.start_s - answer_s(subject, 50), window.start_s - EDGE_S)]
     lost = int(counts(failures.at_s, before)[0])
     return bool(before[0].start_s < 0 or lost > _THINNED_SHARE * counts(failures.began_s, before)[0])
 
