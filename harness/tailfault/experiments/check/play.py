@@ -125,12 +125,12 @@ class Play:
         holds = [(self.held.fault[0], 0)] if self.held.fault else []
         holds += [(SWITCH, 0)] if slot.route == "protect" else []
         holds += [(LOAD, int(slot.route == "protect"))] if slot.part == "loaded" else []
-        if problem := next(filter(None, (self._problem(leg, *each) for each in holds)), None):
-            self.observed.voided[key] = problem
-        elif self.held.fault and not self._is_on(self.held.fault[0], slot):
+        if self.held.fault and not self._is_on(self.held.fault[0], slot):
             self.observed.voided[key] = (
                 f"{self.held.fault[0]} was not on during these probes; `tailfault run` measures brief faults"
             )
+        elif problem := next(filter(None, (self._problem(leg, *each) for each in holds)), None):
+            self.observed.voided[key] = problem
         # A round trip crosses a delay line each way, so the two worst lags can add up.
         lags = sorted(each.value for each in self._lags if slot.start_s < each.at_s <= slot.end_s + 0.15)
         self.observed.own_lag_ms[key] = sum(lags[-2:])
