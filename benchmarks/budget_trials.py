@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.budget.levels import LEAST_WINDOWS, Finding, Tally, judge
-from tailfault.analysis.budget.search import Ladder, bracket, next_rungs
-from tailfault.analysis.budget.tallies import count_round, subjects_of
-from tailfault.analysis.conditions import History
+from tailfault.analysis.measure.conditions import History
+from tailfault.features.search.budget.ladder import Ladder, bracket, next_rungs
+from tailfault.features.search.levels import LEAST_WINDOWS, Finding, Tally, judge
+from tailfault.features.search.tallies import count_round, subjects_of
 from tests.analysis.batching import SATURATED_RPS, batching
 from tests.analysis.simulate import slo
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import NamedTuple
 
-from tailfault.analysis.conditions import History
-from tailfault.analysis.own_lag import confessions
-from tailfault.analysis.results import Attribution, SloResult
+from tailfault.analysis.contrast.switchback import attribute_switchback
+from tailfault.analysis.contrast.timeline import attribute_timeline
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.own_lag import lag_samples
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.slos import judge_slos
-from tailfault.analysis.subject import Subject
-from tailfault.analysis.switchback import attribute_switchback
-from tailfault.analysis.timeline import attribute_timeline
 from tailfault.analysis.validity import flaws
 from tests.analysis.simulate import Fault, Unary, simulate
 
@@ -76,7 +76,7 @@ class Cell:
         """The steps of `analyse` that reach a verdict. Its curves and tables would double the time."""
         run = self.simulate(seed)
         history = History.of(run)
-        subjects = [Subject.of(run, "api", history, list(confessions(run).values()))]
+        subjects = [Subject.of(run, "api", history, list(lag_samples(run).values()))]
         slos = judge_slos(subjects[0], history)
         if run.manifest.mode == "switchback":
             rows, carry_over = attribute_switchback(subjects, slos, history)

@@ -5,10 +5,10 @@ python -m benchmarks.comparisons [RUNS]
 
 import sys
 
-from tailfault.analysis.comparisons import compare
-from tailfault.analysis.conditions import History
-from tailfault.analysis.own_lag import confessions
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.contrast.comparisons import compare
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.own_lag import lag_samples
+from tailfault.analysis.measure.subject import Subject
 from tests.analysis.simulate import Fault, Fix, simulate
 
 DOUBLED = {"slow": Fault(scale=2)}
@@ -30,7 +30,7 @@ CELLS = [
 def verdicts(seed, **options):
     run = simulate(seed=seed, noisy=True, **options)
     history = History.of(run)
-    subject = Subject.of(run, "api", history, list(confessions(run).values()))
+    subject = Subject.of(run, "api", history, list(lag_samples(run).values()))
     return {row.verdict for row in compare(run, [subject], [], [], history)}
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tailfault.analysis.explanations import Mechanism
+from tailfault.analysis.model.findings import Mechanism
 from tests.rigs.llama import llama_server
 from tests.rigs.networks import SERVER, users_site
 

@@ -19,10 +19,10 @@ from itertools import cycle
 from typing import NamedTuple
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.gate.checks import MOST_RUNS
-from tailfault.analysis.gate.decision import decide
-from tailfault.analysis.gate.entries import Entry
 from tailfault.errors import Exit
+from tailfault.features.gate.checks import MOST_RUNS
+from tailfault.features.gate.decision import decide
+from tailfault.features.gate.entries import Entry
 from tests.analysis.simulate import Fault, Stream, Unary, simulate
 
 NIGHTS_IN_A_ROW = 20

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from timing import apart, time_step
 
-from tailfault.importers.incident.capture_file import read_capture
+from tailfault.features.incident.capture.reader import read_capture
 
 KINDS = ("payloads", "headers", "crowd")
 DAY_S, BATCH, HEADERS = 86_400, 5000, 54

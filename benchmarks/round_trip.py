@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
-from tailfault.analysis.percentiles import nearest_rank
+from tailfault.analysis.stats.percentiles import nearest_rank
 from tailfault.units import DURATION
 
 CLOSE_S, SIZES, FIGURES = 0.3, 0.10, 0.20

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tailfault.agent.changes import Step
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.injector import Injector
+from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.labs.hosts import HostsLab
 from tailfault.scenario.plan import PlannedStep

@@ -6,8 +6,7 @@ from typing import get_args
 
 import pytest
 
-from tailfault.extras import Extra
-from tailfault.shipped import Shelf
+from tailfault.installation import Extra, Shelf
 from tests.rigs.wheel import CHECKOUT
 
 

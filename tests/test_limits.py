@@ -17,10 +17,14 @@ from PIL import Image
 from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.faults import bulk_flood
-from tailfault.scenario import cautions, document
+from tailfault.inputs import files, series_rows, yaml
+from tailfault.scenario import cautions
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
-from tailfault.workloads import files, frames, pipeline, prompt_files, series_rows, trace
+from tailfault.workloads import prompt_files
+from tailfault.workloads.camera import frames
+from tailfault.workloads.pipeline import pipeline
+from tailfault.workloads.traces import trace
 
 ROOT = Path(__file__).resolve().parents[1]
 TABLE = {
@@ -128,7 +132,7 @@ def test_a_floods_bursts_are_counted_before_they_are_made(plan, monkeypatch):
 
 
 def test_parsing_stops_at_the_value_that_is_one_too_many(plan, monkeypatch):
-    monkeypatch.setattr(document, "MAX_VALUES", 10)
+    monkeypatch.setattr(yaml, "MAX_VALUES", 10)
     with pytest.raises(BadInput, match=":10: this takes the file past the limit"):
         plan("a:\n" + "- 1\n" * 20 + "never: [reached")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
-from tailfault.scenario.document import read_document
+from tailfault.inputs.yaml import read_document
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "docs/example_plugin"
 ITS_KINDS = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]

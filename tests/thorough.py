@@ -11,8 +11,10 @@ THOROUGH = {
         "test_a_local_node_is_the_controllers_own_network",
         "test_a_misspelt_interface_is_refused_before_any_change",
     ],
-    "check/test_real_paths.py": ["test_a_users_own_mtu_is_found_whatever_the_sender_has_learned"],
-    "cli/test_budget.py": ["test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs"],
+    "features/check/test_real_paths.py": ["test_a_users_own_mtu_is_found_whatever_the_sender_has_learned"],
+    "features/search/budget/test_command.py": [
+        "test_a_search_applies_its_levels_and_leaves_reports_and_ordinary_runs"
+    ],
     "cli/test_builds.py": ["test_a_build_or_a_standby_outside_the_lab_needs_consent"],
     "cli/test_failures.py": [
         "test_a_disk_that_fills_while_the_run_is_sealed",
@@ -38,7 +40,7 @@ THOROUGH = {
         "test_abort_if_watches_a_closed_loop",
     ],
     "docs/test_tailfault_commands.py": ["test_a_short_page_is_followed_in_a_real_lab"],
-    "experiments/test_shrinking.py": ["test_a_real_shrink_writes_a_switchback"],
+    "features/search/shrink/test_search.py": ["test_a_real_shrink_writes_a_switchback"],
     "faults/test_netem.py": [
         "test_a_tuned_tree_is_the_same_before_during_and_after",
         "test_faults_add_to_what_the_operators_tree_does",

@@ -12,11 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.bench.rows import Row
 from benchmarks.bench.wire import Passage, Probe, Window, percentile, play, spread
-from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.stats.arrays import Flags, Floats
+from tailfault.inputs.yaml import read_document
+from tailfault.installation import shipped_presets
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.namespaces import NamespacesLab
-from tailfault.scenario.document import read_document
-from tailfault.shipped import shipped_presets
 
 _OUTAGE_S, _WINDOW_S, _REST_S = 0.05, 0.12, 0.1
 _FAULTS: dict[str, dict[str, object]] = {

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 
 from benchmarks.bench.wire_probe import PORT
 from tailfault.agent.changes import Selector, Step
-from tailfault.analysis.arrays import Floats
-from tailfault.experiments.injector import Injector
+from tailfault.analysis.stats.arrays import Floats
+from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.node import LocalNode

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.experiments.holding import FaultNotShown, Held, hold_fault
-from tailfault.experiments.progress import Progress
+from tailfault.experiments.hold import FaultNotShown, Held, hold_fault
+from tailfault.experiments.live.progress import Progress
 from tailfault.experiments.trial import trial
-from tailfault.scenario.document import Document, Place
+from tailfault.inputs.yaml import Document, Place
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.scenario import MAX_SEED, Scenario, scenario_in

@@ -22,7 +22,7 @@ from locust.exception import StopUser
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
-from tailfault.loadgen.orders import Job, order_for
+from tailfault.loadgen.client.orders import Job, order_for
 from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.loadgen.worker.cast import Cast, Unroutable
 from tailfault.loadgen.worker.ledger import Ledger

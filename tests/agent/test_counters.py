@@ -11,14 +11,15 @@ import time
 import pytest
 from pytest import approx
 
-from tailfault.agent import card, cpu_counters
 from tailfault.agent.changes import Selector
-from tailfault.agent.links import Device
-from tailfault.agent.netlink import attribute
-from tailfault.agent.port_meter import PortState, port_readings
-from tailfault.agent.qdiscs import Qdisc
-from tailfault.agent.server_sockets import Connection, ServerSockets
-from tailfault.agent.stack_counters import stack_readings
+from tailfault.agent.kernel.links import Device
+from tailfault.agent.kernel.netlink import attribute
+from tailfault.agent.kernel.qdiscs import Qdisc
+from tailfault.agent.sampling import counters as card
+from tailfault.agent.sampling import counters as cpu_counters
+from tailfault.agent.sampling.counters import stack_readings
+from tailfault.agent.sampling.ports import PortState, port_readings
+from tailfault.agent.sampling.server_sockets import Connection, ServerSockets
 from tests.rigs.networks import users_site
 
 ROOT = 0xFFFFFFFF
@@ -116,7 +117,7 @@ def test_behind_a_proxy_a_node_reads_what_it_accepted_but_not_what_it_opened_or_
 ACCEPTING = """
 import json, socket, time
 from tailfault.agent.changes import Selector
-from tailfault.agent.server_sockets import ServerSockets
+from tailfault.agent.sampling.server_sockets import ServerSockets
 
 doors = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
 clients = [socket.create_connection(door.getsockname()) for door in doors]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.agent.capturer import attach
 from tailfault.agent.changes import ChangeError, Selector
-from tailfault.agent.header_filter import header_filter
+from tailfault.agent.sampling.capturer import attach
+from tailfault.agent.sampling.header_filter import header_filter
 from tests.rigs.packets import ENDS, icmp_error, ip, tcp, udp
 
 FLOWS = [Selector(server, 80, "tcp") for _, server in ENDS.values()]

@@ -15,8 +15,8 @@ from tests.rigs.bench import PORT, await_deliveries, probe
 from tests.rigs.networks import SERVER
 
 FORESEEING = """
-from tailfault.agent.link_state import Forecast
-from tailfault.agent.network import Network
+from tailfault.agent.kernel.link_state import Forecast
+from tailfault.agent.kernel.network import Network
 network = Network()
 forecast = Forecast(network, "eth1")
 assert forecast.still_holds() or (forecast := Forecast(network, "eth1")).still_holds()
@@ -29,7 +29,7 @@ finally:
 """
 OVERWORKED = """
 import os, time
-from tailfault.agent.priority import ask_for_real_time
+from tailfault.agent.kernel.processes import ask_for_real_time
 ask_for_real_time()
 print(os.sched_getscheduler(0) & os.SCHED_FIFO)
 while time.process_time() < 0.2:

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from tailfault.agent import netlink
+from tailfault.agent.kernel import netlink
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.injector import Injector
+from tailfault.experiments.agents.injector import Injector
 from tailfault.nodes.node import LocalNode
 from tests.rigs.bench import PORT, await_deliveries, probe
 from tests.rigs.networks import SERVER, SERVER_V6, users_site
@@ -18,12 +18,12 @@ DOWN = {"kind": "link_flap", "down": "100ms", "admin_down": True}
 IN_THE_NODE = """
 import sys
 import time
-from tailfault.agent import netlink
+from tailfault.agent.kernel import netlink
 netlink.Netlink(netlink.ROUTE).request(int(sys.argv[1]), netlink.CREATE, bytes.fromhex(sys.argv[2]))
 """
 FAILING_READ = """
 import runpy
-from tailfault.agent.qdiscs import Qdiscs
+from tailfault.agent.kernel.qdiscs import Qdiscs
 def fail(self):
     raise OSError(5, "Input/output error")
 Qdiscs.all = fail

@@ -11,8 +11,8 @@ import pytest
 from pytest import approx
 
 from tailfault.agent.changes import Selector, Step
-from tailfault.experiments.injector import Injector
-from tailfault.experiments.sampling import served_at
+from tailfault.experiments.agents.injector import Injector
+from tailfault.experiments.agents.telemetry import served_at
 from tailfault.importers.packets import read_packets
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.telemetry import Telemetry

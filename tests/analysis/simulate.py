@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tailfault.records import CONTROL
-from tailfault.scenario.conditions import Condition
+from tailfault.scenario.schedule import Condition
 from tailfault.store.model import (
     Ending,
     FaultInfo,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from tailfault.analysis.arrays import within
-from tailfault.analysis.conditions import span_of
+from tailfault.analysis.measure.conditions import span_of
+from tailfault.analysis.stats.arrays import within
 from tailfault.records import NEVER_CONNECTED
 from tailfault.store.model import Layout
 from tests.analysis.simulate import Fault, Stream, Unary, simulate

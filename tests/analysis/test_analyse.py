@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.analysis import results
 from tailfault.analysis.analyse import analyse
+from tailfault.analysis.model import summary as results
 from tailfault.store import model
 from tailfault.store.reader import open_run
 from tailfault.store.tables import SCHEMAS

@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.arrays import within
-from tailfault.analysis.conditions import History, span_of
 from tailfault.analysis.diagnosis import diagnose, tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
 from tailfault.analysis.diagnosis.sentences import explain
 from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Ending, Harm, Symptoms, Wait
-from tailfault.analysis.diagnosis.watch import SERIES
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.diagnosis.telemetry import SERIES
+from tailfault.analysis.measure.conditions import History, span_of
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.stats.arrays import within
 from tailfault.analysis.wording import duration, percent
 from tailfault.store.model import FaultInfo, Layout
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo

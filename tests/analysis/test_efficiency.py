@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tailfault.analysis import arrays
-from tailfault.analysis.conditions import History
-from tailfault.analysis.efficiency import efficiency
-from tailfault.analysis.measures import measure_workload
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.efficiency import efficiency
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.totals import measure_workload
+from tailfault.analysis.stats import arrays
 from tailfault.store.model import PriceInfo
 from tests.analysis.simulate import Fault, Stream, recorded, simulate, slo
 from tests.analysis.test_readings import with_series

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.own_lag import charge_ms, less_charge
+from tailfault.analysis.measure.own_lag import charge_ms, less_charge
 from tests.analysis.simulate import Fault, Unary, simulate
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.analysis.binomial import at_least, upper_bound
-from tailfault.analysis.percentiles import distribution, in_order, nearest_rank, rank, select
+from tailfault.analysis.stats.binomial import at_least, upper_bound
+from tailfault.analysis.stats.percentiles import distribution, in_order, nearest_rank, rank, select
 
 
 @pytest.mark.parametrize(

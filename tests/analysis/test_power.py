@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tailfault.analysis.power import detectable, min_blocks, rough_below, sample_floor, share_floor
+from tailfault.analysis.stats.power import detectable, min_blocks, rough_below, sample_floor, share_floor
 
 
 @pytest.mark.parametrize(
@@ -44,5 +44,5 @@ def test_what_a_schedule_can_detect(schedule, says):
 
 
 def test_planning_does_not_load_numpy():
-    program = "import sys, tailfault.analysis.power; sys.exit('numpy' in sys.modules)"
+    program = "import sys, tailfault.analysis.stats.power; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tailfault.analysis.own_lag import could_explain
-from tailfault.analysis.ranks import Redraws, holm, lower_limit, max_t, shift, upper_limit
+from tailfault.analysis.measure.own_lag import could_explain
+from tailfault.analysis.stats.randomisation import Redraws, holm, lower_limit, max_t, shift, upper_limit
 
 tables = arrays(float, (4, 3), elements=st.integers(1, 5))
 

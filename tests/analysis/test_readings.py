@@ -8,11 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.analysis.arrays import Span, divide
-from tailfault.analysis.conditions import History
-from tailfault.analysis.readings import Readings
-from tailfault.analysis.scrape_gaps import scrape_gaps
-from tailfault.analysis.telemetry_lines import MAX_BINS, MAX_POINTS, telemetry_lines
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.telemetry import MAX_BINS, MAX_POINTS, Readings, scrape_gaps, telemetry_lines
+from tailfault.analysis.stats.arrays import Span, divide
 from tests.analysis.simulate import recorded
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.conditions import Contrast, History
+from tailfault.analysis.measure.conditions import Contrast, History
 from tests.analysis.simulate import Fault, Stream, Unary, imported, simulate, slo, stopped
 
 QUIET = Unary(service_ms=0.5, path_ms=28)

@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.analysis import arrays
-from tailfault.analysis.traffic import Traffic
+from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.stats import arrays
 from tests.analysis.simulate import recorded
 
 _REQUESTS = st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(1, 500)), min_size=1, max_size=30)
@@ -23,7 +23,7 @@ def test_jitter_is_the_step_from_the_sources_last_success_wherever_the_stretches
         if ms is not None:
             last_ms[source] = ms
     sources, latencies_ms = zip(*requests, strict=True)
-    traffic = Traffic.of(recorded(latencies_ms, source=sources), "api", math.inf)
+    traffic = Requests.of(recorded(latencies_ms, source=sources), "api", math.inf)
 
     with patch.object(arrays, "CHUNK", chunk):
         np.testing.assert_array_equal(traffic.times("jitter"), expected)

@@ -3,7 +3,7 @@
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.conditions import History
+from tailfault.analysis.measure.conditions import History
 from tests.analysis.simulate import Cameras, Fault, Fix, Pipeline, Stream, Unary, Users, simulate
 
 SLOW = {"slow": Fault(add_ms=200)}

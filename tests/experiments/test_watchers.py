@@ -6,10 +6,9 @@ import pytest
 from rich.console import Console
 
 from tailfault.cli.live import LiveView
-from tailfault.experiments.progress import Meter, Pace
-from tailfault.experiments.pulses import Pulses, Reach
-from tailfault.experiments.recent import by_workload
-from tailfault.experiments.tripwire import Tripwire
+from tailfault.experiments.live.heartbeats import Heartbeats, Reach
+from tailfault.experiments.live.limits import AbortWatch
+from tailfault.experiments.live.progress import Meter, Pace, by_workload
 from tailfault.records import Sample
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
@@ -89,7 +88,7 @@ def test_a_control_window_is_not_shown_with_the_tail_of_the_fault_before_it(tmp_
     ],
 )
 def test_a_limit_trips_soon_after_things_go_wrong_at_five_seconds(plan, latency_ms, outcome, reason, by_s):
-    tripwire, schedule, breaches = Tripwire(plan), plan.traffic["api"].due_s, {}
+    tripwire, schedule, breaches = AbortWatch(plan), plan.traffic["api"].due_s, {}
     for tenth in range(1, 100):
         now_s = tenth / 10
         due_s = schedule[(schedule >= (tenth - 1) / 10) & (schedule < now_s)]
@@ -106,7 +105,7 @@ def test_a_limit_trips_soon_after_things_go_wrong_at_five_seconds(plan, latency_
 
 
 def test_nothing_is_vouched_for_once_the_relay_freezes_and_ten_seconds_end_the_run():
-    pulses, failures = Pulses(), {}
+    pulses, failures = Heartbeats(), {}
     for second in range(1, 20):
         alive = ["simulator", "relay"] if second <= 5 else ["simulator"]
         failures[second] = pulses.hear(second, [Sample(second, source, "lag_ms", 1) for source in alive])
@@ -117,20 +116,20 @@ def test_nothing_is_vouched_for_once_the_relay_freezes_and_ten_seconds_end_the_r
 
 
 def test_nor_past_the_last_word_of_an_agent():
-    pulses = Pulses()
+    pulses = Heartbeats()
     for second in range(1, 9):
         pulses.add(second + 0.1, Reach(settled_s=second), agents_heard_s=min(second, 3))
     assert pulses.vouched.settled_s == 2
 
 
 def test_a_pause_of_the_controllers_own_is_nobodys_silence():
-    pulses = Pulses()
+    pulses = Heartbeats()
     pulses.hear(1, [Sample(1, "relay", "lag_ms", 1)])
     assert pulses.hear(60, []) is None
 
 
 def test_with_no_server_of_ours_the_workers_word_is_enough():
-    pulses = Pulses()
+    pulses = Heartbeats()
     pulses.hear(1, [])
     pulses.add(1, Reach(1, finished=True))
     assert pulses.vouched.finished

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from tailfault.agent.changes import Step
 from tailfault.faults.equivalents import equivalent
 from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.inputs.yaml import read_document
+from tailfault.installation import shipped_presets
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link
-from tailfault.scenario.document import read_document
 from tailfault.settings import SettingError
-from tailfault.shipped import shipped_presets
 
 TWO_SITE = NamespacesLab.model_validate(read_document(shipped_presets("labs")["two-site"]).data).topology()
 LINKS = [*TWO_SITE.links.values(), Link("wan", End("gw", "eth1"), flood_ends=("gw", "far"))]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from tailfault.agent.processes import carrying
+from tailfault.agent.kernel.processes import carrying
 from tailfault.errors import EnvironmentFailure
 from tests.rigs.bench import OTHER_PORT, PORT, await_deliveries, probe
 from tests.rigs.command import wait_until

@@ -11,8 +11,7 @@ from pydantic import ValidationError
 from pytest import approx
 
 from tailfault.agent.changes import Impair, Queue
-from tailfault.faults.replay import Replay
-from tailfault.faults.stairs import Stairs
+from tailfault.faults.replay import Replay, Stairs
 from tests.faults.test_changes import LINKS, assert_playable
 
 LINK = LINKS[0]

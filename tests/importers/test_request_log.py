@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import OUTCOMES
 from tailfault.importers.request_log import read_request_log
-from tailfault.workloads import files
+from tailfault.inputs import files
 from tests.importers.logs import EPOCH, write
 from tests.rigs.packets import pcap
 

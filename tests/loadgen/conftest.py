@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tailfault.loadgen.generator import Generator
+from tailfault.loadgen.client.generator import Generator
 from tailfault.nodes.node import LocalNode
 from tests.loadgen.server import Server
 

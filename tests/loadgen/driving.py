@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
-from tailfault.loadgen.generator import Harvest, Job
+from tailfault.loadgen.client.orders import Job
+from tailfault.loadgen.client.records import Harvest
 from tailfault.nodes.child import Child
 from tailfault.records import Sample
 from tailfault.workloads.kinds import WORKLOAD_KINDS

@@ -6,9 +6,9 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.body_check import BodyCheck
-from tailfault.scenario.left_out import left_out
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.body_check import BodyCheck
+from tailfault.scenario.secrets import left_out
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tests.loadgen.driving import job, run
 from tests.loadgen.test_pipeline import attempts

@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
-from tailfault.loadgen.orders import order_for
+from tailfault.loadgen.client.orders import order_for
 from tests.loadgen.driving import job, run
 from tests.loadgen.server import Call
 from tests.workloads.planning import plan, workload

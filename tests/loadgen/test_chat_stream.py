@@ -7,11 +7,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tailfault.loadgen import chat_stream
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.chat_stream import ChatStream
-from tailfault.loadgen.gaps import Gap, TokenTimes
-from tailfault.loadgen.sse import MAX_EVENT_BYTES, EventReader
+from tailfault.loadgen.protocols import chat_stream
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.chat_stream import ChatStream
+from tailfault.loadgen.protocols.sse import MAX_EVENT_BYTES, EventReader
+from tailfault.loadgen.protocols.tokens import Gap, TokenTimes
 from tests.loadgen.server import DONE, FINISH, delta, event, token, usage
 
 

@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tailfault.loadgen.client.generator import Generator
+from tailfault.loadgen.client.orders import Diversion, Job
 from tailfault.loadgen.copy_rule import CopyRule
-from tailfault.loadgen.generator import Diversion, Generator, Job
 from tailfault.nodes.node import LocalNode
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario

@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 from h2.errors import ErrorCodes
 
+from tailfault.loadgen.client.orders import Diversion
 from tailfault.loadgen.copy_rule import CopyRule
-from tailfault.loadgen.generator import Diversion
 from tests.loadgen.driving import job, run
 from tests.loadgen.grpc_server import HEADERS, MESSAGE, GrpcServer
 

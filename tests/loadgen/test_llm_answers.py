@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.whole_completion import WholeCompletion
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.completion import WholeCompletion
 from tests.loadgen.driving import job, run
 from tests.loadgen.server import DONE, FINISH, token
 

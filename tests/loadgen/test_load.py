@@ -10,8 +10,8 @@ import time
 import numpy as np
 import pytest
 
-from tailfault.loadgen import generator as generator_module
-from tailfault.loadgen import instalments
+from tailfault.loadgen.client import generator as generator_module
+from tailfault.loadgen.client import worker
 from tailfault.records import LAG_SERIES
 from tailfault.store.tables import GAPS, REQUESTS
 from tests.loadgen.driving import PreparedNode, job, run
@@ -93,8 +93,8 @@ def test_a_rate_beyond_the_generator_ends_on_time_and_says_what_was_not_sent(clo
 
 
 def test_a_schedule_that_comes_in_instalments_is_kept_whole(serve, generator, monkeypatch):
-    monkeypatch.setattr(instalments, "AHEAD_S", 1.0)
-    monkeypatch.setattr(instalments, "_STEP_S", 0.05)
+    monkeypatch.setattr(worker, "AHEAD_S", 1.0)
+    monkeypatch.setattr(worker, "_STEP_S", 0.05)
     server = serve(after(0.2))
     planned = job("api", 4.0, url=server.url, rate="50/s", timeout="5s")
 
@@ -247,7 +247,7 @@ def report():
 def test_importing_the_generator_patches_nothing():
     check = (
         "import requests, socket, sys; before = socket.socket\n"
-        "import tailfault.loadgen.generator, tailfault.workloads.kinds\n"
+        "import tailfault.loadgen.client.generator, tailfault.workloads.kinds\n"
         "assert socket.socket is before and not {'gevent', 'locust'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tailfault.loadgen.generator import Job
+from tailfault.loadgen.client.orders import Job
 from tailfault.records import Outcome
-from tailfault.workloads.pipeline import Pipeline
-from tailfault.workloads.pipeline_placeholders import filled
+from tailfault.workloads.pipeline.pipeline import Pipeline
+from tailfault.workloads.pipeline.placeholders import filled
 from tailfault.workloads.workload import Grid
 from tests.loadgen.driving import run
 from tests.loadgen.server import DONE, FINISH, token

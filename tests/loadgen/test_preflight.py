@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.loadgen.complaints import complaint_in
-from tailfault.loadgen.preflight import context_note
+from tailfault.loadgen.client.preflight import context_note
+from tailfault.loadgen.protocols.complaints import complaint_in
 from tailfault.workloads.traffic import PromptSizes
 from tests.loadgen.driving import PreparedNode, job, run
 from tests.loadgen.server import DONE, FINISH, Call, delta, token, usage

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.chat_stream import ChatStream
-from tailfault.loadgen.server_time import HEADERS, reported_ms
-from tailfault.loadgen.whole_completion import WholeCompletion
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.chat_stream import ChatStream
+from tailfault.loadgen.protocols.completion import WholeCompletion
+from tailfault.loadgen.protocols.server_time import HEADERS, reported_ms
 from tailfault.loadgen.worker.exchange import Exchange, Order
 from tests.loadgen.server import DONE, STREAM_HEAD, event, token
 

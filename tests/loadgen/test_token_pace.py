@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.protocols.chat_stream import ChatStream
 from tests.loadgen.server import DONE, FINISH, delta, event, token, usage
 
 STEP_S = 0.02

@@ -1,7 +1,7 @@
 import pytest
 
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.body_check import BodyCheck
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.body_check import BodyCheck
 from tailfault.records import Outcome
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.labs.namespaces import NamespacesLab
-from tailfault.loadgen.generator import Generator, share_of
+from tailfault.loadgen.client.generator import Generator, share_of
 from tailfault.nodes.exec import ExecNode
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode

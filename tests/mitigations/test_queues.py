@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tailfault.agent import u32
 from tailfault.agent.changes import Discipline, Port, Queue, Selector, Step
+from tailfault.agent.kernel import u32
 from tailfault.faults.equivalents import equivalent
+from tailfault.inputs.yaml import read_document
+from tailfault.installation import shipped_presets
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link, Topology
-from tailfault.scenario.document import read_document
 from tailfault.scenario.plan import make_plan, own_ports
 from tailfault.scenario.scenario import load_scenario
 from tailfault.settings import SettingError
-from tailfault.shipped import shipped_presets
 from tests.rigs.networks import missing_rig, users_site
 from tests.rigs.remedies import mitigation, situation
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.agent import netlink, policy, routes
 from tailfault.agent.changes import Port, SegmentLimit, Step
+from tailfault.agent.kernel import netlink, policy, routes
 from tailfault.errors import BadInput
-from tailfault.experiments.triggers import Triggers
+from tailfault.experiments.live.limits import Triggers
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
 from tailfault.store.tables import REQUESTS

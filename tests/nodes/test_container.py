@@ -13,9 +13,9 @@ from pydantic import TypeAdapter
 
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.labs.hosts import HostsLab
-from tailfault.nodes import engine as engine_module
 from tailfault.nodes.agent_client import AgentClient
-from tailfault.nodes.container import ContainerSettings
+from tailfault.nodes.docker import engine as engine_module
+from tailfault.nodes.docker.settings import ContainerSettings
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.settings import NodeSettings
 from tests.rigs.bench import PORT, Bench, await_deliveries, probe, probe_server

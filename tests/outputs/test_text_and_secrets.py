@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from tailfault.analysis.path.results import CheckResult
 from tailfault.cli.app import main
-from tailfault.experiments.budget.question import Options, ask
-from tailfault.reports.budget import write_budget
+from tailfault.features.check.report import print_check, write_check
+from tailfault.features.check.results import CheckResult
+from tailfault.features.search.budget.question import Options, ask
+from tailfault.features.search.budget.report import write_budget
 from tailfault.reports.folder import write_reports
-from tailfault.reports.path_check import print_check, write_check
 from tailfault.scenario.scenario import load_scenario
-from tests.experiments.test_budget_hunt import hunt
+from tests.features.search.budget.test_search import hunt
 from tests.outputs.echo import careless_server
 from tests.outputs.inspection import ESCAPES, SECRET, awkward, faults_in_folder, faults_in_terminal
 from tests.reports import examples, runs

@@ -4,22 +4,25 @@ from functools import cache
 
 import numpy as np
 
-from tailfault.analysis.explanations import Clue, Diagnosis, Efficiency, Phases, SlowestRequests
-from tailfault.analysis.patterns import PairEffect, Stability
-from tailfault.analysis.results import (
-    Analysis,
-    Attribution,
+from tailfault.analysis.model.findings import (
+    Clue,
+    Diagnosis,
+    Efficiency,
+    PairEffect,
+    Phases,
+    SlowestRequests,
+    Stability,
+)
+from tailfault.analysis.model.measurements import (
     Distribution,
-    EndpointEffect,
     Measures,
     Percentile,
     Series,
-    SloResult,
-    Summary,
     TailCurve,
     TelemetryLine,
     WorkloadResult,
 )
+from tailfault.analysis.model.summary import Analysis, Attribution, EndpointEffect, SloResult, Summary
 from tailfault.store.model import (
     Delivery,
     Ending,

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.errors import EnvironmentFailure
 from tailfault.reports import folder
 from tailfault.reports.folder import write_reports

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tailfault.analysis.results import Percentile
+from tailfault.analysis.model.measurements import Percentile
 from tailfault.reports import rows, wording
 from tailfault.reports.stage_rows import TimeCells
 from tailfault.store.model import Objective

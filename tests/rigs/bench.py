@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailfault.agent.changes import Selector, Step
-from tailfault.experiments.injector import Injector
+from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.scenario.plan import PlannedStep
 

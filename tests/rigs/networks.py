@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from tailfault.inputs.yaml import read_document
+from tailfault.installation import shipped_presets
 from tailfault.labs.hosts import HostsLab
 from tailfault.labs.namespaces import NamespacesForbidden, NamespacesLab
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
-from tailfault.scenario.document import read_document
-from tailfault.shipped import shipped_presets
 from tests.rigs.bench import Bench, probe, probe_server
 
 SERVER, SERVER_V6 = "198.18.2.2", "fd00:2::2"

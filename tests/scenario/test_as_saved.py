@@ -8,7 +8,7 @@ import pytest
 from tailfault.errors import BadInput
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
-from tailfault.workloads.trace import read_trace
+from tailfault.workloads.traces.trace import read_trace
 
 
 @pytest.fixture

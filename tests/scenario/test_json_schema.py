@@ -12,11 +12,11 @@ from ruamel.yaml import YAML
 
 from tailfault import units
 from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.installation import shipped_presets
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.mitigations.kinds import MITIGATION_KINDS
 from tailfault.scenario.json_schema import scenario_schema
 from tailfault.scenario.scenario import Outline
-from tailfault.shipped import shipped_presets
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -7,9 +7,9 @@ import pytest
 
 from tailfault.errors import BadInput
 from tailfault.scenario.identity import inputs_of
-from tailfault.scenario.left_out import left_out
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import NO_COPIES, copy_inputs, open_scenario
+from tailfault.scenario.secrets import left_out
 
 FORMAT_1 = Path(__file__).parents[1] / "store/format_1"
 

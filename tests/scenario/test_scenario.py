@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
+from tailfault.installation import shipped_folder, shipped_presets
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario
-from tailfault.shipped import shipped_folder, shipped_presets
 
 HEAD = "workloads:\n  api: {kind: http}\n"
 FAULT = HEAD + "faults:\n  f: "

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from tailfault.scenario.conditions import Condition
-from tailfault.scenario.schedule import Needs, ScheduleSettings, make_schedule
+from tailfault.scenario.schedule import Condition, Needs, ScheduleSettings, make_schedule
 
 BUSY = Needs(workloads=1, slowest_rps=200, request_s=0.03, longest_fault_s=0)
 

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from tailfault.cli.plan_view import plan_as_data, print_plan
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.experiments.scrapers import scraping
+from tailfault.experiments.live.scrapers import scraping
 from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import load_scenario

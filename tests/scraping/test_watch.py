@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tailfault.scraping.expressions import parse_expression
 from tailfault.scraping.fetcher import Unreadable, wanted_lines
 from tailfault.scraping.page import Page
-from tailfault.scraping.watch import Missing, Watch, Wishes
+from tailfault.scraping.watch import Missing, WantedSeries, Watch
 from tailfault.settings import SettingError
 from tests.scraping.pages import DCGM, OPTICS, triton, vllm
 
@@ -20,7 +20,7 @@ quick = settings(max_examples=100, derandomize=True, deadline=None)
 
 def read(*texts, preset=None, **series):
     """Each series' values, from pages that are 2 s apart."""
-    wishes = Wishes(preset, series)
+    wishes = WantedSeries(preset, series)
     pages = [Page.of(wanted_lines(text.encode(), wishes.wanted())) for text in texts]
     found = {}
     for name, expression in wishes.granted(pages[0]).items():

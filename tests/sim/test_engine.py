@@ -7,8 +7,7 @@ from collections import defaultdict
 import pytest
 from pydantic import ValidationError
 
-from tailfault.sim.engine import Chat, ChatEngine, Job, VisionEngine
-from tailfault.sim.prefix_cache import PrefixCache, Prompt
+from tailfault.sim.engine import Chat, ChatEngine, Job, PrefixCache, Prompt, VisionEngine
 from tailfault.sim.settings import SimulatorSettings
 
 ROUND = {"decode_step": "10ms", "decode_step_per_request": "1ms", "prefill_speed": "10000/s"}

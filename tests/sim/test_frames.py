@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 
-from tailfault.loadgen.generator import Generator, Job
+from tailfault.loadgen.client.generator import Generator
+from tailfault.loadgen.client.orders import Job
 from tailfault.nodes.node import LocalNode
 from tailfault.workloads.script import FixedScript, with_body
 from tests.loadgen.driving import job, run

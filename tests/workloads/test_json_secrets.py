@@ -1,7 +1,7 @@
 import pytest
 
-from tailfault.loadgen.complaints import presentable
-from tailfault.workloads.secrets import command_without_secrets, json_secrets, json_without_secrets
+from tailfault.loadgen.protocols.complaints import presentable
+from tailfault.redaction import command_without_secrets, json_secrets, json_without_secrets
 
 
 def test_everything_under_a_secret_key_is_secret():

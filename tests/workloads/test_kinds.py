@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from tailfault.errors import BadInput
-from tailfault.shipped import shipped_presets
+from tailfault.installation import shipped_presets
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.script import script_from_message
 from tailfault.workloads.workload import Grid

@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
-from tailfault.workloads import files, trace
-from tailfault.workloads.trace import read_trace
-from tailfault.workloads.trace_columns import Columns
+from tailfault.inputs import files
+from tailfault.inputs.columns import Columns
+from tailfault.workloads.traces import trace
+from tailfault.workloads.traces.trace import read_trace
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
 TIMES = ("2023-11-16 23:59:58.5000000", "2023-11-16 23:59:59.2500000", "2023-11-17 00:00:01.0000000")

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tailfault.errors import BadInput
-from tailfault.workloads.frames import read_frames
+from tailfault.workloads.camera.frames import read_frames
 from tests.workloads.planning import plan
 
 FRAMES, FPS, SHADE_STEP = 30, 30, 8
@@ -86,7 +86,7 @@ def test_what_is_no_video_is_named(tmp_path, name, content, complaint):
 def test_the_missing_extra_names_itself(tmp_path, monkeypatch):
     path = film(tmp_path / "a.mp4")
     monkeypatch.setitem(sys.modules, "av", None)
-    monkeypatch.delitem(sys.modules, "tailfault.workloads.video", raising=False)
+    monkeypatch.delitem(sys.modules, "tailfault.workloads.camera.video", raising=False)
     with pytest.raises(BadInput, match=re.escape('pip install ".[video]"')):
         read_frames(path)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from tailfault.agent.changes import ChangeError
-from tailfault.agent.network import KERNEL_ERRORS, Network
+from tailfault.agent.kernel.network import KERNEL_ERRORS, Network
 from tailfault.agent.undo import Undo, perform_all
 
 _SO_NETNS_COOKIE = 71

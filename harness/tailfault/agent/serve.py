@@ -12,14 +12,14 @@ from pathlib import Path
 
 from tailfault.agent import journal
 from tailfault.agent.changes import ChangeError, Port
-from tailfault.agent.helper import Helper
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.kernel.network import Network
+from tailfault.agent.kernel.nftables import Tables
+from tailfault.agent.kernel.processes import FOR_EDGES, ask_for_priority, ask_for_real_time, leave_real_time
 from tailfault.agent.lines import Message
-from tailfault.agent.network import Network
-from tailfault.agent.nftables import Tables
-from tailfault.agent.observer import Observer
-from tailfault.agent.priority import FOR_EDGES, ask_for_priority, ask_for_real_time, leave_real_time
-from tailfault.agent.sampler import NODE, QUIET_BEFORE_EDGE_S
-from tailfault.agent.tenancy import Tenancy
+from tailfault.agent.sampling.observer import Observer
+from tailfault.agent.sampling.sampler import NODE, QUIET_BEFORE_EDGE_S
+from tailfault.agent.session import NodeSession
 from tailfault.agent.timeline import Timeline
 
 _WINDING_DOWN_S = 0.05
@@ -31,7 +31,7 @@ class Agent(Observer):
     def __init__(self) -> None:
         super().__init__()
         self._network = Network()
-        self._tenancy: Tenancy | None = None
+        self._tenancy: NodeSession | None = None
         self._timeline: Timeline | None = None
         self._sink: Helper | None = None
         self._locks: list[socket.socket] = []
@@ -108,13 +108,13 @@ class Agent(Observer):
 
     def _on_listen(self, order: Message) -> Message:
         self._sink = Helper(
-            "the sink", "tailfault.agent.flood_sink", address=order["address"], token=order["token"]
+            "the sink", "tailfault.agent.helpers.flood_sink", address=order["address"], token=order["token"]
         )
         return {"type": "listening", "port": self._sink.greeting["port"]}
 
     def _on_prepare(self, order: Message) -> Message:
         _require_net_admin()
-        self._tenancy = Tenancy(self._network, order)
+        self._tenancy = NodeSession(self._network, order)
         self._lease_s = order["lease_s"]
         installed = self._tenancy.install()
         # Only now, so that the helpers (a CPU hog among them) do not inherit it.

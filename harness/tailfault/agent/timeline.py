@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tailfault.agent.changes import Step
+from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.lines import Message
-from tailfault.agent.network import KERNEL_ERRORS
 from tailfault.agent.switches.switch import FatalChangeError, Switch
 
 _SAME_INSTANT_S = 1e-6

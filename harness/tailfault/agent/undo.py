@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tailfault.agent import link_state, nftables
 from tailfault.agent.changes import ChangeError
-from tailfault.agent.command_runner import finish_abandoned
-from tailfault.agent.network import KERNEL_ERRORS, Network, forget_path_mtus, read_sysctl, write_sysctl
-from tailfault.agent.policy import PolicyTable
-from tailfault.agent.qdiscs import Bottleneck
+from tailfault.agent.helpers.command_runner import finish_abandoned
+from tailfault.agent.kernel import link_state, nftables
+from tailfault.agent.kernel.network import KERNEL_ERRORS, Network, forget_path_mtus, read_sysctl, write_sysctl
+from tailfault.agent.kernel.policy import PolicyTable
+from tailfault.agent.kernel.qdiscs import Bottleneck
 
 Undo = dict[str, Any]
 """`do` names a function below, `what` says in words what it restores, and the rest are its arguments."""

@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from tailfault.analysis.comparisons import compare
-from tailfault.analysis.conditions import History
-from tailfault.analysis.curves import series_of, tail_of
+from tailfault.analysis.contrast.comparisons import compare
+from tailfault.analysis.contrast.pairs import weigh_pairs
+from tailfault.analysis.contrast.pipelines import trace_pipelines
+from tailfault.analysis.contrast.switchback import attribute_switchback
+from tailfault.analysis.contrast.timeline import attribute_timeline
 from tailfault.analysis.diagnosis import diagnose, slowest_requests
-from tailfault.analysis.efficiency import efficiency
-from tailfault.analysis.gate.variant_medians import variant_medians
 from tailfault.analysis.headline import headline
-from tailfault.analysis.measures import measure_workload
-from tailfault.analysis.own_lag import SEND_LAG, Confessions, confessions
-from tailfault.analysis.pairs import weigh_pairs
-from tailfault.analysis.pipelines import trace_pipelines
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.curves import series_of, tail_of
+from tailfault.analysis.measure.efficiency import efficiency
+from tailfault.analysis.measure.own_lag import SEND_LAG, LagSamples, lag_samples
+from tailfault.analysis.measure.stability import judge_stability
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.telemetry import scrape_gaps, telemetry_lines
+from tailfault.analysis.measure.totals import measure_workload
+from tailfault.analysis.measure.window_medians import variant_medians
+from tailfault.analysis.model.measurements import Verdict
+from tailfault.analysis.model.summary import Analysis, Attribution, SloResult, Summary
 from tailfault.analysis.replay import judge_replay, overlays
-from tailfault.analysis.results import Analysis, Attribution, SloResult, Summary, Verdict
-from tailfault.analysis.scrape_gaps import scrape_gaps
 from tailfault.analysis.slos import judge_slos
-from tailfault.analysis.stability import judge_stability
-from tailfault.analysis.subject import Subject
-from tailfault.analysis.switchback import attribute_switchback
-from tailfault.analysis.telemetry_lines import telemetry_lines
-from tailfault.analysis.timeline import attribute_timeline
 from tailfault.analysis.validity import cautions, flaws, unjudged
 from tailfault.store.run import Run
 
@@ -30,7 +30,7 @@ _RANKING = ("blamed", "coincided", "inconclusive", "invalid", "not_coincided", "
 
 def analyse(run: Run) -> Analysis:
     history = History.of(run)
-    processes = confessions(run)
+    processes = lag_samples(run)
     subjects = [Subject.of(run, name, history, list(processes.values())) for name in run.manifest.workloads]
     signals = [(subject, signal) for subject in subjects for signal in subject.ledger.timed]
     summary = _summarise(run, history, subjects, _worst_lags(processes, subjects))
@@ -113,7 +113,7 @@ def _verdict(slos: Sequence[SloResult], valid: bool) -> Verdict:
     return "pass" if valid and "inconclusive" not in verdicts else "inconclusive"
 
 
-def _worst_lags(processes: Mapping[str, Confessions], subjects: Sequence[Subject]) -> dict[str, float]:
+def _worst_lags(processes: Mapping[str, LagSamples], subjects: Sequence[Subject]) -> dict[str, float]:
     worst = {source: float(process.ms.max()) for source, process in sorted(processes.items())}
     send_lags = [ms for subject in subjects if (ms := subject.sending.lag.max_ms) is not None]
     return worst | {SEND_LAG: max(send_lags)} if send_lags else worst

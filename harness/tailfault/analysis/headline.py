@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tailfault.analysis.compared import Comparison
-from tailfault.analysis.conditions import History
-from tailfault.analysis.percentiles import label
-from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
-from tailfault.analysis.results import Attribution, SloResult
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.summary import Attribution, SloResult
+from tailfault.analysis.stats.percentiles import label
+from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
 from tailfault.analysis.wording import counted, duration, listed, percent, typical
 from tailfault.records import CONTROL
 

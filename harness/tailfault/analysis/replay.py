@@ -7,15 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span, cuts, divide
-from tailfault.analysis.conditions import History
-from tailfault.analysis.curves import series_of, tail_of
-from tailfault.analysis.percentiles import count_failed, finite, label, percentile_of
-from tailfault.analysis.power import sample_floor
-from tailfault.analysis.replay_results import OverTime, PercentileMatch, Replay, Stretch
-from tailfault.analysis.results import Series, TailCurve
-from tailfault.analysis.signals import Signal
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.curves import series_of, tail_of
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay, Stretch
+from tailfault.analysis.model.measurements import Series, TailCurve
+from tailfault.analysis.stats.arrays import Floats, Span, cuts, divide
+from tailfault.analysis.stats.percentiles import Signal, count_failed, finite, label, percentile_of
+from tailfault.analysis.stats.power import sample_floor
 from tailfault.analysis.wording import duration, figure, listed, percent
 from tailfault.store.recording import Recording
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Span, counts, within
-from tailfault.analysis.binomial import shows_more_than
-from tailfault.analysis.conditions import Contrast, History
-from tailfault.analysis.ledger import Ledger
-from tailfault.analysis.obstacles import window_needed
-from tailfault.analysis.percentiles import count_failed, count_over, percentile_of
-from tailfault.analysis.power import allowed_share, sample_floor, share_floor
-from tailfault.analysis.results import SloResult, Verdict
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.contrast.obstacles import window_needed
+from tailfault.analysis.measure.conditions import Contrast, History
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.measurements import Verdict
+from tailfault.analysis.model.summary import SloResult
+from tailfault.analysis.stats.arrays import Floats, Span, counts, within
+from tailfault.analysis.stats.binomial import shows_more_than
+from tailfault.analysis.stats.percentiles import count_failed, count_over, percentile_of
+from tailfault.analysis.stats.power import allowed_share, sample_floor, share_floor
 from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tailfault.analysis.arrays import counts
-from tailfault.analysis.compared import Comparison
-from tailfault.analysis.conditions import History
-from tailfault.analysis.generator import ROUTINE_LAG_MS
-from tailfault.analysis.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
-from tailfault.analysis.results import Attribution, FaultVerdict, SloResult
-from tailfault.analysis.service import fell_behind
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.own_lag import ROUTINE_LAG_MS
+from tailfault.analysis.measure.service import fell_behind
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.measurements import FaultVerdict
+from tailfault.analysis.model.summary import Attribution, SloResult
+from tailfault.analysis.stats.arrays import counts
+from tailfault.analysis.stats.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
 from tailfault.analysis.wording import counted, duration, figure, listed, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Ending

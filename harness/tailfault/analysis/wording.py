@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tailfault.analysis.percentiles import label
+from tailfault.analysis.stats.percentiles import label
 
 METRICS = {
     "latency": "latency",

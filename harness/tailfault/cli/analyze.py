@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from tailfault import units
-from tailfault.cli.amounts import optional_amount
-from tailfault.cli.options import Out
+from tailfault.cli.options import Out, optional_amount
 from tailfault.cli.report import judge_folder
 from tailfault.errors import BadInput, Exit
 
 if TYPE_CHECKING:
     from tailfault.importers.histogram_log import HistogramLog, Value
-    from tailfault.workloads.cells import TimeUnit
+    from tailfault.inputs.cells import TimeUnit
 
 PERCENTILES = "percentiles.json"
 

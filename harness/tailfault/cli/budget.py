@@ -49,9 +49,9 @@ def budget(
     """
     from tailfault.cli.live import LiveView
     from tailfault.cli.screen import console, say
-    from tailfault.experiments.budget.hunt import find_budget
-    from tailfault.experiments.budget.question import Options, ask
-    from tailfault.reports.budget import PAGE, opening, summary_lines, write_budget
+    from tailfault.features.search.budget.question import Options, ask
+    from tailfault.features.search.budget.report import PAGE, opening, summary_lines, write_budget
+    from tailfault.features.search.budget.search import find_budget
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
 

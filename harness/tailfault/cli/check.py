@@ -30,8 +30,8 @@ def check(
     """Probe the path's MTU, delay, jitter, loss and outage, and judge them against the scenario's budgets."""
     from tailfault.cli.live import LiveView
     from tailfault.cli.screen import console, say
-    from tailfault.experiments.check.check import check_paths
-    from tailfault.reports.path_check import print_check, write_check
+    from tailfault.features.check.check import check_paths
+    from tailfault.features.check.report import print_check, write_check
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
 

@@ -5,7 +5,7 @@ import typer
 from tailfault.cli.options import Out, Seed
 from tailfault.cli.run import run_scenario
 from tailfault.errors import Exit
-from tailfault.shipped import shipped_folder
+from tailfault.installation import shipped_folder
 
 _INTRODUCTION = (
     "Cameras and chat at twice their peak cross an emulated link to a simulated inference server,\n"

@@ -32,8 +32,8 @@ def gate(
 ) -> None:
     """Is this run worse than the earlier ones? Exits 3 when it seems so, and 1 when a rerun confirms it."""
     from tailfault.cli.screen import console, say
-    from tailfault.experiments.gate import PAGE, gate_folder
-    from tailfault.reports.gate.terminal import print_decision
+    from tailfault.features.gate.gate import PAGE, gate_folder
+    from tailfault.features.gate.report import print_decision
 
     decision = gate_folder(folder, history, runner, accept=accept, pin=pin, dry_run=dry_run)
     screen = console()

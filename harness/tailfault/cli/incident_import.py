@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tailfault import units
-from tailfault.cli.amounts import optional_amount
+from tailfault.cli.options import optional_amount
 from tailfault.errors import BadInput
 
 if TYPE_CHECKING:
-    from tailfault.importers.incident.evidence import Hints, Quantity
-    from tailfault.importers.incident.reconstruction import Incident
-    from tailfault.importers.incident.sources import Source
+    from tailfault.features.incident.evidence import Hints, Quantity
+    from tailfault.features.incident.reconstruction import Incident
+    from tailfault.features.incident.sources import Source
 
 _BIG_FILE_BYTES = 20_000_000
 
@@ -81,12 +81,12 @@ def incident_import(
 ) -> None:
     """Write a scenario that plays an incident again, from the evidence that it left."""
     from tailfault.cli.screen import console, say
-    from tailfault.importers.incident import times_given
-    from tailfault.importers.incident.alignment import align, extent
-    from tailfault.importers.incident.evidence import Hints
-    from tailfault.importers.incident.reconstruction import Choices, reconstruct
-    from tailfault.importers.incident.scenario_files import scenario_files
-    from tailfault.importers.incident.stand_in import MOST_BYTES, Wishes, stand_in
+    from tailfault.features.incident import alignment
+    from tailfault.features.incident.alignment import align, extent
+    from tailfault.features.incident.evidence import Hints
+    from tailfault.features.incident.reconstruction import Choices, reconstruct
+    from tailfault.features.incident.scenario_files import scenario_files
+    from tailfault.features.incident.stand_in import MOST_BYTES, TrafficOptions, stand_in
 
     if bool(prometheus) != bool(query) or ((step or token_env) and not prometheus):
         raise BadInput("--prometheus and --query go together, and --step and --token-env go with them")
@@ -94,7 +94,7 @@ def incident_import(
         raise BadInput("give the files of evidence, such as: tailfault incident import ping.log --out FILE")
     _require_free([out])
     files, query = list(dict.fromkeys(files or [])), query or []
-    where = None if zone is None else times_given.read_zone(zone)
+    where = None if zone is None else alignment.read_zone(zone)
     hints = Hints(
         zone=where,
         year=year,
@@ -104,13 +104,13 @@ def incident_import(
         interface=interface,
         timeout_s=optional_amount(units.DURATION, timeout, "--timeout"),
     )
-    wishes = Wishes(
+    wishes = TrafficOptions(
         url,
         optional_amount(units.EVENT_RATE, rate, "--rate"),
         optional_amount(units.SIZE, size, "--size", MOST_BYTES),
         hints.timeout_s,
     )
-    shifts_s = times_given.read_shifts(shift or [], [*map(str, files), *_query_names(query)])
+    shifts_s = alignment.read_shifts(shift or [], [*map(str, files), *_query_names(query)])
     step_s = optional_amount(units.DURATION, step, "--step")
 
     sources = _read(files, hints)
@@ -119,7 +119,7 @@ def incident_import(
         sources += _ask(prometheus, query, start_s, end_s, hints, step_s, token_env)
     sources = align(sources, shifts_s)
     dated = any(source.evidence.dated for source in sources)
-    span = times_given.read_range(first, last, extent(sources), dated, where)
+    span = alignment.read_range(first, last, extent(sources), dated, where)
     incident = reconstruct(sources, span, Choices(drop_quiet, as_recorded, baseline))
     load = stand_in(incident, wishes)
     texts = scenario_files(incident, load, out, where)
@@ -135,7 +135,7 @@ def incident_import(
 
 def _read(files: Sequence[Path], hints: "Hints") -> "list[Source]":
     """A file goes by its name, and by its folder's too if another has the same."""
-    from tailfault.importers.incident.sources import read_source
+    from tailfault.features.incident.sources import read_source
 
     names, sources = Counter(path.name for path in files), []
     for path in files:
@@ -177,8 +177,7 @@ def _time_to_ask(
     zone: tzinfo | None,
 ) -> tuple[float, float]:
     """The dates that were given, or else the time that the files cover."""
-    from tailfault.importers.incident.alignment import align, extent
-    from tailfault.importers.incident.times_given import read_date
+    from tailfault.features.incident.alignment import align, extent, read_date
 
     start_s, end_s = (None if each is None else read_date(each, zone) for each in (first, last))
     if any(source.evidence.dated for source in sources):
@@ -201,8 +200,8 @@ def _ask(
     step_s: float | None,
     token_env: str | None,
 ) -> "Iterator[Source]":
-    from tailfault.importers.incident.prometheus_query import query_range
-    from tailfault.importers.incident.sources import Source, segmented
+    from tailfault.features.incident.readers.prometheus_query import query_range
+    from tailfault.features.incident.sources import Source, segmented
 
     for name, query in zip(_query_names(queries), queries, strict=True):
         yield segmented(Source(query_range(url, query, start_s, end_s, hints, step_s, token_env), name))
@@ -239,7 +238,7 @@ def _save(texts: dict[Path, str], scenario: Path) -> None:
 
 
 def _summary(incident: "Incident", more_notes: Sequence[str], zone: tzinfo | None) -> Iterator[str]:
-    from tailfault.importers.incident.scenario_files import account, time_map
+    from tailfault.features.incident.scenario_files import account, time_map
 
     for source in incident.sources:
         yield f"{source.name}: {source.evidence.kind}. {source.evidence.facts}".strip()

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from tailfault import units
-from tailfault.cli.amounts import amount
-from tailfault.cli.options import ScenarioFile, Seed
+from tailfault.cli.options import ScenarioFile, Seed, amount
 from tailfault.errors import BadInput, Exit
 
 _BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
@@ -45,14 +44,14 @@ def shrink(
 
     Exits 3 if no episode was shown to breach, the search could not finish, or --confirm did not confirm.
     """
-    from tailfault.analysis.shrink.search import Candidate
     from tailfault.cli.live import LiveView
     from tailfault.cli.screen import console, say
-    from tailfault.experiments.shrink import shrinking
-    from tailfault.experiments.shrink.incident import Incident
-    from tailfault.experiments.shrink.smaller import confirmation, smaller_scenario
     from tailfault.experiments.trial import trial
-    from tailfault.reports.shrink import RECORD, findings, write_record
+    from tailfault.features.search.shrink import search
+    from tailfault.features.search.shrink.delta_debugging import Candidate
+    from tailfault.features.search.shrink.incident import Incident
+    from tailfault.features.search.shrink.report import RECORD, findings, write_record
+    from tailfault.features.search.shrink.smaller import confirmation, smaller_scenario
     from tailfault.scenario.plan import make_plan
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.scenario.writing import as_written, commented, secret_remarks
@@ -66,7 +65,7 @@ def shrink(
     screen = console()
     say(screen, f"Shrinking for up to {time_s:g} s. Seed {seed}. Ctrl-C heals and keeps what was shown.")
     with LiveView(screen, yes) as view:
-        shrunk = shrinking.shrink(incident, time_s, folder, view, partial(say, screen))
+        shrunk = search.shrink(incident, time_s, folder, view, partial(say, screen))
         write_record(folder, shrunk)
         sentences = list(findings(shrunk))
         say(screen, "\n".join(["", *sentences, f"Every trial: {folder / RECORD}"]))

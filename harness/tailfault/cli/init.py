@@ -7,7 +7,7 @@ import typer
 
 from tailfault.cli.schema import schema_text
 from tailfault.errors import BadInput
-from tailfault.shipped import shipped_folder
+from tailfault.installation import shipped_folder
 
 _SCHEMA = "tailfault.schema.json"
 
@@ -63,7 +63,7 @@ def _create(file: Path, text: str) -> bool:
 def _check(url: str) -> None:
     from pydantic import ValidationError
 
-    from tailfault.workloads.llm import Llm
+    from tailfault.workloads.llm.llm import Llm
 
     try:
         Llm(url=url)

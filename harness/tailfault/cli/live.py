@@ -14,7 +14,7 @@ from rich.text import Text
 from tailfault.cli import plan_view
 from tailfault.cli.screen import printable, say
 from tailfault.errors import BadInput
-from tailfault.experiments.progress import Pace, Progress
+from tailfault.experiments.live.progress import Pace, Progress
 from tailfault.scenario.plan import Plan
 
 _LINE_EVERY_S = 5.0

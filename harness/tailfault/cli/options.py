@@ -1,9 +1,12 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and the values of options that have units."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from tailfault import units
+from tailfault.errors import BadInput
 
 ScenarioFile = Annotated[
     Path, typer.Argument(help="A scenario file.", metavar="SCENARIO", show_default=False)
@@ -26,3 +29,20 @@ Seed = Annotated[
     int | None,
     typer.Option(min=0, max=2**53 - 1, metavar="N", help="Fixes the arrivals and the order of the windows."),
 ]
+
+
+def amount(dimension: units.Dimension, written: str, option: str, most: float = 1e6) -> float:
+    """In the dimension's base unit, and above zero. Raises BadInput."""
+    try:
+        value = dimension.parse(written)
+    except ValueError as error:
+        raise BadInput(f"{option}: {error}") from error
+    if not 0 < value <= most:
+        raise BadInput(f'{option}: "{written}" must be above zero and at most {dimension.format(most)}')
+    return value
+
+
+def optional_amount(
+    dimension: units.Dimension, written: str | None, option: str, most: float = 1e6
+) -> float | None:
+    return None if written is None else amount(dimension, written, option, most)

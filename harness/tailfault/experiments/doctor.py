@@ -10,16 +10,16 @@ from typing import NamedTuple
 from tailfault.agent.changes import Step
 from tailfault.analysis.wording import counted
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.injector import Injector
+from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.fault import Fault
 from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.inputs.yaml import read_document
+from tailfault.installation import shipped_presets
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import Link
-from tailfault.scenario.document import read_document
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.validation import validate
-from tailfault.shipped import shipped_presets
 
 _ENOUGH_FILES = 16_384
 _ONE_FOR_EACH_MECHANISM = (

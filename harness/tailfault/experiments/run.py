@@ -6,15 +6,13 @@ from pathlib import Path
 
 from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.manifest import manifest_of
-from tailfault.experiments.progress import Audience, Meter
-from tailfault.experiments.pulses import Pulses, Reach
-from tailfault.experiments.recent import by_workload
-from tailfault.experiments.rig import Rig, set_up
-from tailfault.experiments.scrapers import Scrapers, scraping
-from tailfault.experiments.triggers import Triggers
-from tailfault.experiments.tripwire import Tripwire
-from tailfault.loadgen.generator import Harvest
+from tailfault.experiments.live.heartbeats import Heartbeats, Reach
+from tailfault.experiments.live.limits import AbortWatch, Triggers
+from tailfault.experiments.live.progress import Audience, Meter, by_workload
+from tailfault.experiments.live.scrapers import Scrapers, scraping
+from tailfault.experiments.setup.manifest import manifest_of
+from tailfault.experiments.setup.rig import Rig, set_up
+from tailfault.loadgen.client.records import Harvest
 from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
@@ -86,9 +84,9 @@ class _Play:
         self._writer = writer
         self._audience = audience
         self._meter = Meter(rig.plan)
-        self._tripwire = Tripwire(rig.plan)
+        self._tripwire = AbortWatch(rig.plan)
         self._triggers = Triggers(rig.plan)
-        self._pulses = Pulses()
+        self._pulses = Heartbeats()
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
         self.notes: list[str] = []

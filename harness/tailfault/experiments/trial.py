@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.progress import Audience, Progress
+from tailfault.experiments.live.progress import Audience, Progress
 from tailfault.experiments.run import run_plan
 from tailfault.reports.folder import write_reports
 from tailfault.scenario.plan import Plan, make_plan

@@ -8,8 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tailfault.agent.changes import Flood, Port, Selector, Watch
 from tailfault.errors import suggest
-from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, require_room, seconds
-from tailfault.faults.scope import NoScope
+from tailfault.faults.fault import Fault, NoScope, Timed, bit_rate, buffer_bytes, require_room, seconds
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
 

@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from tailfault.agent.changes import Command
-from tailfault.faults.on_node import NodeFault
+from tailfault.faults.fault import NodeFault
 from tailfault.nodes.topology import Link
-from tailfault.workloads.secrets import REMOVED, command_without_secrets
+from tailfault.redaction import REMOVED, command_without_secrets
 
 
 def _through_a_shell_if_text(command: object) -> object:

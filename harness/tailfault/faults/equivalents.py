@@ -1,16 +1,187 @@
-"""A change as the `tc`, `ip` or `nft` line that would do the same. The agent runs none of them."""
+"""A change as the `tc`, `ip` or `nft` line that would do the same. The agent runs none of them.
 
+`<...>` stands for what only the live run knows. A queueing discipline's lines are for a router with no shaper
+in place, so they set the rate too.
+"""
+
+import ipaddress
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tailfault.agent import changes
-from tailfault.agent.changes import Change, Impair, PortChange, Queue, Selector
-from tailfault.agent.network import REROUTE_METRIC
-from tailfault.faults.discipline_lines import discipline_lines
+from tailfault.agent.changes import (
+    Change,
+    Discipline,
+    Divert,
+    Impair,
+    Port,
+    PortChange,
+    Queue,
+    SegmentLimit,
+    Selector,
+    Sysctl,
+    Throttle,
+)
+from tailfault.agent.kernel.network import REROUTE_METRIC
+from tailfault.agent.kernel.qdiscs import burst_bytes
 from tailfault.faults.fault import bit_rate, percent, seconds
-from tailfault.faults.traffic_lines import device_of, traffic_lines
-from tailfault.workloads.secrets import command_without_secrets
+from tailfault.redaction import command_without_secrets
+
+_HEADER_BYTES = 40
+_TABLE = 100
+_MTU = 1500
+_PROTOCOLS = {"tcp": 6, "udp": 17}
+_INFERENCE, _REST = "1:10", "1:20"
+
+
+def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str]:
+    match change:
+        case Throttle():
+            return _throttle(change)
+        case Divert():
+            way = f"via {change.gateway} dev {device_of(change.port)} table {_TABLE}"
+            return [f"ip route add {each} {way}" for each in change.destinations] + [
+                f"ip rule add {side} {blank(each.sink)} {port} <bulk port> lookup {_TABLE}"
+                for each in change.scope
+                for side, port in (("to", "dport"), ("from", "sport"))
+            ]
+        case SegmentLimit():
+            clamp = f"tcp flags syn tcp option maxseg size set {change.mss}"
+            return [
+                f"ip route change <route to the other end> mtu lock {change.mss + _HEADER_BYTES}",
+                f"# which stands for this on a router between them: nft add rule inet filter forward {clamp}",
+            ]
+        case Sysctl():
+            return [f"sysctl -w {change.name}={change.value}"]
+
+
+def _throttle(change: Throttle) -> list[str]:
+    hook = "ingress" if change.port.ingress else "egress"
+    shape = f"rate {change.bits_per_s / 1e3:.0f}kbit burst {burst_bytes(int(change.bits_per_s / 8), _MTU)}"
+    chain = f"{{ type filter hook {hook} device {device_of(change.port)} priority 0; }}"
+    lines = [
+        "ip link add name bulk0 up type ifb",
+        f"tc qdisc add dev bulk0 root tbf {shape} limit {change.limit_bytes}",
+        "nft add table netdev throttle",
+        f"nft add chain netdev throttle {hook} {shlex.quote(chain)}",
+    ]
+    if change.on_trigger:
+        lines.append("# on a breach" + (f", for {seconds(change.hold_s)}:" if change.hold_s else ":"))
+    matches = dict.fromkeys(match for each in change.scope for match in _rule_matches(each))
+    return lines + [f"nft add rule netdev throttle {hook} {match} fwd to bulk0" for match in matches]
+
+
+def _rule_matches(selector: Selector) -> Iterator[str]:
+    """To it, and from it."""
+    node = selector.sink or selector.peer
+    address = blank(node) if node else selector.address
+    is_ipv6 = selector.address and ipaddress.ip_network(selector.address, strict=False).version == 6
+    port = "<bulk port>" if selector.sink else selector.port
+    if selector.workload:
+        port = blank(f"port of {selector.workload}")
+    protocol = selector.protocol or ("'{ tcp, udp }'" if port else None)
+    for side in "ds":
+        parts = (
+            address and f"{'ip6' if is_ipv6 else 'ip'} {side}addr {address}",
+            protocol and f"meta l4proto {protocol}",
+            port and f"th {side}port {port}",
+        )
+        yield " ".join(str(part) for part in parts if part)
+
+
+def blank(what: str | None) -> str:
+    """Quoted if a user's name in it would act in a shell."""
+    return f"<{what}>" if re.fullmatch(r"[\w ./-]+", str(what)) else shlex.quote(f"<{what}>")
+
+
+def device_of(port: Port) -> str:
+    """A name with a space stands for the interface that faces a peer."""
+    return blank(port.interface) if " " in port.interface else shlex.quote(port.interface)
+
+
+def discipline_lines(change: Discipline) -> list[str]:
+    interface = device_of(change.port)
+    device = "ifb0" if change.port.ingress else interface
+    lines = _redirection(interface, device) if change.port.ingress else []
+    if change.share:
+        return lines + _classes(change, device) + _filters(change, device)
+    rate = f"rate {_rate(change.bits_per_s)} {_burst(change.bits_per_s)}"
+    if not change.target_s:
+        limit = change.limit_bytes(change.bits_per_s / 8)
+        return [*lines, f"tc qdisc replace dev {device} root tbf {rate} limit {limit}"]
+    times = f"target {change.target_s * 1e3:g}ms interval {change.interval_s * 1e3:g}ms"
+    return [
+        *lines,
+        f"tc qdisc replace dev {device} root handle 1: htb default 1",
+        f"tc class add dev {device} parent 1: classid 1:1 htb {rate} quantum {_MTU + 14}",
+        f"tc qdisc add dev {device} parent 1:1 fq_codel {times} {'ecn' if change.ecn else 'noecn'}",
+    ]
+
+
+def _redirection(interface: str, lane: str) -> list[str]:
+    """Incoming packets have no queue of their own."""
+    return [
+        f"ip link add name {lane} up type ifb",
+        f"tc qdisc add dev {interface} handle ffff: ingress",
+        f"tc filter add dev {interface} parent ffff: protocol all u32 match u32 0 0"
+        f" action mirred egress redirect dev {lane}",
+    ]
+
+
+def _classes(change: Discipline, device: str) -> list[str]:
+    whole = change.bits_per_s
+
+    def add(parent: str, name: str, share: float) -> str:
+        return (
+            f"tc class add dev {device} parent {parent} classid {name} htb rate {_rate(share * whole)}"
+            f" ceil {_rate(whole)} {_burst(share * whole)} c{_burst(whole)} quantum {_MTU + 14}"
+        )
+
+    return [
+        f"tc qdisc replace dev {device} root handle 1: htb default {_REST[2:]}",
+        add("1:", "1:1", 1),
+        add("1:1", _INFERENCE, change.share) + " prio 0",
+        add("1:1", _REST, 1 - change.share) + " prio 1",
+        f"tc qdisc add dev {device} parent {_INFERENCE} bfifo limit {change.limit_bytes(whole / 8)}",
+    ]
+
+
+def _filters(change: Discipline, device: str) -> list[str]:
+    if change.dscp is None:
+        matches = [match for selector in change.scope for match in _matches(selector)]
+    else:
+        field = f"{change.dscp << 2:#04x} 0xfc"
+        matches = [(4, f"match ip dsfield {field}"), (6, f"match ip6 priority {field}")]
+    protocols = {4: "protocol ip prio 1", 6: "protocol ipv6 prio 2"}
+    lines = [
+        f"tc filter add dev {device} parent 1: {protocols[version]} u32 {match} flowid {_INFERENCE}"
+        for version, match in dict.fromkeys(matches)
+    ]
+    if change.mark:
+        marked = " and ".join(map(str, change.scope))
+        lines.append(f"# and have the senders mark {marked} with DSCP {change.dscp}")
+    return lines
+
+
+def _matches(selector: Selector) -> list[tuple[int, str]]:
+    """To and from its port. An operator's class is for the service, whichever address it is at."""
+    version = ipaddress.ip_network(selector.address, strict=False).version if selector.address else 4
+    word = "ip" if version == 4 else "ip6"
+    number = _PROTOCOLS.get(selector.protocol or "")
+    protocol = f"match {word} protocol {number} 0xff " if number else ""
+    port = selector.port or blank(f"port of {selector.workload}")
+    return [(version, f"{protocol}match {word} {end} {port} 0xffff") for end in ("dport", "sport")]
+
+
+def _rate(bits_per_s: float) -> str:
+    kilobits = max(1, round(bits_per_s / 1e3))
+    return f"{kilobits}kbit" if kilobits % 1000 else f"{kilobits // 1000}mbit"
+
+
+def _burst(bits_per_s: float) -> str:
+    return f"burst {burst_bytes(int(bits_per_s / 8), _MTU)}"
 
 
 def equivalent(change: Change, ports: Mapping[str, int] | None = None) -> str:

@@ -1,14 +1,16 @@
 """What a fault is: settings, and a pure function from a link and a window's length to timed changes."""
 
+import ipaddress
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tailfault import units
-from tailfault.agent.changes import Change, Port, Queue, Selector
-from tailfault.faults.scope import Scope, selectors
+from tailfault.agent.changes import Change, Port, Queue, Selector, Watch
 from tailfault.nodes.topology import Direction, Link
-from tailfault.settings import SettingError, Settings
+from tailfault.settings import ONE_OR_MORE, SettingError, Settings
 
 Maker = Callable[[Port, tuple[Selector, ...]], Change]
 
@@ -21,6 +23,61 @@ USUAL_BITS_PER_S = 100e6
 
 _USUAL_BUFFER_S = 0.012
 _ROUNDING_S = 1e-9
+
+
+class Match(Settings):
+    """Packets to or from all that it names."""
+
+    workload: str | None = None
+    peer: str | None = None
+    address: str | None = None
+    port: int | None = Field(None, ge=1, le=65_535)
+    protocol: Literal["tcp", "udp", "icmp"] | None = None
+
+    @field_validator("address")
+    @classmethod
+    def _is_an_address(cls, address: str) -> str:
+        try:
+            ipaddress.ip_network(address, strict=False)
+        except ValueError:
+            raise ValueError(f'"{address}" is no IP address or network; for a node, use peer') from None
+        return address
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        others = self.peer or self.address or self.port or self.protocol
+        if not (self.workload or others):
+            raise ValueError("names nothing; give a workload, a peer, an address, a port or a protocol")
+        if self.workload and others:
+            raise ValueError("has a workload, which already says which address and port; leave out the rest")
+        if self.peer and self.address:
+            raise ValueError("has both a peer and an address; for either one, make it a list of two")
+        if self.port and self.protocol == "icmp":
+            raise ValueError("has a port, and ICMP has none")
+        return self
+
+
+def _empty(scope: tuple[Match, ...]) -> tuple[Match, ...]:
+    if scope:
+        raise ValueError("this kind of fault does not act on chosen packets, so it takes no scope")
+    return scope
+
+
+Scope = Annotated[tuple[Match, ...], ONE_OR_MORE, Field(max_length=32)]
+NoScope = Annotated[Scope, AfterValidator(_empty)]
+
+
+def selectors(scope: tuple[Match, ...], far_node: str | None) -> tuple[Selector, ...]:
+    """`far_node` narrows every match to the packets to or from it."""
+    if not scope:
+        return (Selector(peer=far_node),) if far_node else ()
+    return tuple(_selector(match, far_node) for match in scope)
+
+
+def _selector(match: Match, far_node: str | None) -> Selector:
+    if match.workload:
+        return Selector(workload=match.workload)
+    return Selector(match.address, match.port, match.protocol, peer=far_node or match.peer)
 
 
 class Timed(NamedTuple):
@@ -118,3 +175,20 @@ def percent(share: float) -> str:
 
 def bit_rate(value: float) -> str:
     return units.BIT_RATE.format(value, digits=3)
+
+
+class NodeFault(Fault):
+    scope: NoScope = ()
+    node: str | None = None
+
+    def change(self) -> Change:
+        raise NotImplementedError
+
+    def named_nodes(self) -> list[tuple[str, str]]:
+        return [("node", self.node)] if self.node else []
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
+        return [Timed(self.where(link), self.change(), 0, window_s), *self.at_ports(link, Watch, 0, window_s)]
+
+    def where(self, link: Link) -> str:
+        return self.node or (link.far or link.near).node

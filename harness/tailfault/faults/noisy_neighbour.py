@@ -3,8 +3,7 @@
 from pydantic import Field
 
 from tailfault.agent.changes import Spin
-from tailfault.faults.fault import percent
-from tailfault.faults.on_node import NodeFault
+from tailfault.faults.fault import NodeFault, percent
 from tailfault.nodes.topology import Link
 from tailfault.settings import PositiveShare
 

@@ -12,11 +12,11 @@ from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import FAULTS
 from tailfault.importers.log_source import sheets_of
 from tailfault.importers.lookalikes import refuse_a_lookalike
+from tailfault.inputs.cells import TimeColumn, require
+from tailfault.inputs.columns import unit_in_name
+from tailfault.inputs.files import InputFile
+from tailfault.inputs.tables import open_table
 from tailfault.records import CONTROL
-from tailfault.workloads.cells import TimeColumn, require
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.trace_columns import unit_in_name
-from tailfault.workloads.trace_table import open_table
 
 MAX_LIST_BYTES = 5_000_000
 MAX_WINDOWS = 10_000

@@ -4,10 +4,10 @@ import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 
-from tailfault.analysis.arrays import Floats, Span, counts
-from tailfault.analysis.binomial import shows_more_than
-from tailfault.analysis.conditions import span_of
-from tailfault.analysis.power import CLEAR_BELOW
+from tailfault.analysis.measure.conditions import span_of
+from tailfault.analysis.stats.arrays import Floats, Span, counts
+from tailfault.analysis.stats.binomial import shows_more_than
+from tailfault.analysis.stats.power import CLEAR_BELOW
 from tailfault.errors import BadInput
 from tailfault.importers.blocks import form_blocks
 from tailfault.importers.fault_list import FaultList, Listed

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from tailfault.analysis.arrays import Flags
+from tailfault.analysis.stats.arrays import Flags
 from tailfault.analysis.wording import counted
 from tailfault.importers.log_cells import OK, Sheet
 from tailfault.importers.log_columns import Spellings, exactly
 from tailfault.importers.log_source import Rows, Source, in_whole_groups, sheets_of
-from tailfault.workloads.trace_table import CsvTable, JsonTable
+from tailfault.inputs.tables import CsvTable, JsonTable
 
 COLUMNS = Spellings(
     exactly(

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.importers.log_columns import kind_of
+from tailfault.inputs.cells import NOTHING, PER_SECOND, BadCell, TimeUnit, numbers_in, require
+from tailfault.inputs.columns import Layout, Role
+from tailfault.inputs.tables import Batch
 from tailfault.records import Outcome
-from tailfault.workloads.cells import NOTHING, PER_SECOND, BadCell, TimeUnit, numbers_in, require
-from tailfault.workloads.trace_columns import Layout, Role
-from tailfault.workloads.trace_table import Batch
 
 Codes = NDArray[np.int16]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from tailfault.errors import BadInput
-from tailfault.workloads.cells import BadCell, Clock, TimeColumn
-from tailfault.workloads.trace_columns import unit_in_name
+from tailfault.inputs.cells import BadCell, Clock, TimeColumn
+from tailfault.inputs.columns import unit_in_name
 
 _EARLIEST_DATE_NS, _LATEST_DATE_NS = 10**17, 2**63  # the years 1973 and 2262
 

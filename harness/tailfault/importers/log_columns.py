@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from tailfault.errors import BadInput
-from tailfault.workloads.trace_columns import ANY_UNIT, Layout, Role, plain_name, some_names
+from tailfault.inputs.columns import ANY_UNIT, Layout, Role, plain_name, some_names
 
 _UNIT = f"(?:in)?(?:{ANY_UNIT})?"
 _CLOCK = f"(?:time|timestamp|ts|at|date)?(?:utc|iso|epoch|unix)?{_UNIT}"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.importers.log_cells import Codes, Sheet
-from tailfault.workloads.trace_table import CsvTable, JsonTable
+from tailfault.inputs.tables import CsvTable, JsonTable
 
 LONGEST = "longest_ms"
 """From a tool that stamps ends: the most that a request with no length can have taken, or NaN."""

@@ -3,8 +3,8 @@
 import re
 
 from tailfault.errors import BadInput
-from tailfault.workloads.capture_frames import is_capture
-from tailfault.workloads.files import NOT_TEXT, InputFile
+from tailfault.inputs.files import NOT_TEXT, InputFile
+from tailfault.inputs.pcap import is_capture
 
 _OPENING_BYTES = 2000
 _BY_OPENING = {

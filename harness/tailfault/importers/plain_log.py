@@ -14,9 +14,9 @@ from tailfault.errors import BadInput
 from tailfault.importers.log_cells import OK, Codes, Sheet
 from tailfault.importers.log_columns import PLAIN, kind_of
 from tailfault.importers.log_source import Rows, Source, sheets_of
-from tailfault.workloads.cells import TimeUnit, require
-from tailfault.workloads.trace_columns import Layout, Role, unit_in_name
-from tailfault.workloads.trace_table import Batch, CsvTable, JsonTable
+from tailfault.inputs.cells import TimeUnit, require
+from tailfault.inputs.columns import Layout, Role, unit_in_name
+from tailfault.inputs.tables import Batch, CsvTable, JsonTable
 
 _VERDICTS = ("ok", "outcome", "failed")
 _SYMPTOMS = ("status", "error", "timeout", "state")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tailfault.analysis.arrays import Flags, Floats
+from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.analysis.wording import counted, duration
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
@@ -18,10 +18,10 @@ from tailfault.importers.log_clock import Zero, finish_times
 from tailfault.importers.log_columns import PLAIN, Spellings
 from tailfault.importers.log_source import LONGEST, Source
 from tailfault.importers.lookalikes import refuse_a_lookalike
-from tailfault.workloads.cells import TimeColumn, TimeUnit
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.trace_columns import Layout, Role
-from tailfault.workloads.trace_table import first_lines, open_table
+from tailfault.inputs.cells import TimeColumn, TimeUnit
+from tailfault.inputs.columns import Layout, Role
+from tailfault.inputs.files import InputFile
+from tailfault.inputs.tables import first_lines, open_table
 from tailfault.workloads.traffic import Counts
 
 MAX_LOG_BYTES = 20_000_000_000

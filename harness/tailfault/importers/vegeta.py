@@ -8,8 +8,8 @@ import numpy as np
 from tailfault.importers.log_cells import OK
 from tailfault.importers.log_columns import Spellings, exactly
 from tailfault.importers.log_source import Rows, Source, sheets_of
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.trace_table import CsvTable, JsonTable
+from tailfault.inputs.files import InputFile
+from tailfault.inputs.tables import CsvTable, JsonTable
 
 _LAYOUT = {
     "time": "timestamp",

@@ -6,9 +6,9 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from tailfault.agent import links, matches, nftables
-from tailfault.agent.netlink import ROUTE, Netlink
-from tailfault.agent.qdiscs import Bottleneck, Qdiscs
+from tailfault.agent.kernel import links, matches, nftables
+from tailfault.agent.kernel.netlink import ROUTE, Netlink
+from tailfault.agent.kernel.qdiscs import Bottleneck, Qdiscs
 from tailfault.labs import plumbing, wiring
 from tailfault.labs.wiring import Cable
 from tailfault.nodes import namespaces

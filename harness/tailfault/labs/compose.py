@@ -22,7 +22,7 @@ from tailfault.nodes.topology import End, Link, toward
 from tailfault.settings import InputPath
 
 if TYPE_CHECKING:
-    from tailfault.nodes.engine import Container, Engine
+    from tailfault.nodes.docker.engine import Container, Engine
 
 _LABEL = "com.docker.compose"
 

@@ -17,7 +17,7 @@ from tailfault.nodes.topology import Detour, End, Link
 from tailfault.settings import InputPath, SettingError, Settings
 
 if TYPE_CHECKING:
-    from tailfault.nodes.engine import Container, Engine
+    from tailfault.nodes.docker.engine import Container, Engine
 
 Network = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))]
 

@@ -13,14 +13,14 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.labs.keeper import Commands, brought_up, sole_say_over
 from tailfault.labs.lab import Between, Lab, LiveLab
 from tailfault.labs.layout import Layout, LinkAlias
-from tailfault.nodes.container import ContainerOptions, current_engine
+from tailfault.nodes.docker.settings import ContainerOptions, current_engine
 from tailfault.nodes.node import Node, NodeGone
 from tailfault.nodes.settings import NodeSettings
 from tailfault.nodes.topology import Link, Topology
 from tailfault.settings import PositiveSeconds
 
 if TYPE_CHECKING:
-    from tailfault.nodes.engine import Container, Engine
+    from tailfault.nodes.docker.engine import Container, Engine
 
 Address = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_address(text)))]
 
@@ -107,7 +107,7 @@ class ContainersLab(Lab, ContainerOptions):
         return self._ways_in(dict(placement) if self.allow_host_network else allowed)
 
     def _engine(self) -> "Engine":
-        from tailfault.nodes.engine import Engine
+        from tailfault.nodes.docker.engine import Engine
 
         return Engine(self.engine or current_engine())
 

@@ -9,8 +9,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tailfault.errors import BadInput
+from tailfault.inputs.files import InputFile
 from tailfault.labs.variables import expand
-from tailfault.workloads.files import InputFile
 
 _MAX_BYTES = 1_000_000
 _STANDARD_TAG = "tag:yaml.org,2002:"

@@ -40,7 +40,7 @@ def build(order: dict[str, Any]) -> dict[str, Any]:
         return {"type": "built", "forbidden": error.strerror}
 
     # Only a process with one thread can make a user namespace, so nothing more is imported before it is made.
-    from tailfault.agent.network import KERNEL_ERRORS
+    from tailfault.agent.kernel.network import KERNEL_ERRORS
     from tailfault.labs.builder import Builder
     from tailfault.labs.wiring import Cable
 

@@ -4,10 +4,10 @@ import socket
 import struct
 from typing import NamedTuple
 
-from tailfault.agent import routes
-from tailfault.agent.netlink import CREATE, EXCLUSIVE, REPLACE, Netlink, attribute, nested, text
-from tailfault.agent.network import LAB_ROUTE_METRIC
-from tailfault.agent.routes import NUMBER
+from tailfault.agent.kernel import routes
+from tailfault.agent.kernel.netlink import CREATE, EXCLUSIVE, REPLACE, Netlink, attribute, nested, text
+from tailfault.agent.kernel.network import LAB_ROUTE_METRIC
+from tailfault.agent.kernel.routes import NUMBER
 
 _NEW_LINK, _LINK_HEADER = 16, struct.Struct("=4xi8x")
 _HARDWARE_ADDRESS, _NAME, _MTU, _INFO, _NETWORK, _MOST_SEGMENTS = 1, 3, 4, 18, 28, 40

@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from pydantic import PlainSerializer, PlainValidator
+
+from tailfault import units
 from tailfault.agent.changes import Discipline, Port, PortChange, Queue, Selector
 from tailfault.faults.bandwidth import Bandwidth
 from tailfault.faults.bulk_flood import BulkFlood
-from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes
+from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, selectors
 from tailfault.faults.microburst import Microburst
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.faults.queue_bloat import QueueBloat
-from tailfault.faults.scope import selectors
 from tailfault.mitigations.mitigation import Mitigation, Situation
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import BitsPerSecond, SettingError
+
+_TIMES_S = (0.001, 1.0)
+_SIZES_BYTES = (6_000, 100e6)
 
 
 class _Place(NamedTuple):
@@ -135,3 +140,31 @@ def _bottleneck(place: _Place, queues: list[Queue]) -> Discipline | None:
     is_all = own is not None or not all(each.scope for each in queues)
     scope = () if is_all else tuple(dict.fromkeys(selector for each in queues for selector in each.scope))
     return Discipline(place.port, scope, min(rates), in_place=own is not None)
+
+
+class Depth(NamedTuple):
+    """One of the two is 0."""
+
+    time_s: float = 0.0
+    size_bytes: int = 0
+
+    def __str__(self) -> str:
+        return units.DURATION.format(self.time_s) if self.time_s else units.SIZE.format(self.size_bytes)
+
+
+def _read(written: Any) -> Depth:
+    written = str(written) if isinstance(written, Depth) else written
+    for dimension, (least, most) in ((units.DURATION, _TIMES_S), (units.SIZE, _SIZES_BYTES)):
+        try:
+            value = dimension.parse(written)
+        except ValueError:
+            continue
+        if not least <= value <= most:
+            raise ValueError(f'"{written}" is outside {dimension.format(least)} to {dimension.format(most)}')
+        return Depth(time_s=value) if dimension is units.DURATION else Depth(size_bytes=round(value))
+    raise ValueError(f'"{written}" is neither a time nor a size; write one such as 10ms or 128kB')
+
+
+Buffer = Annotated[
+    Depth, PlainValidator(_read, json_schema_input_type=str), PlainSerializer(str, return_type=str)
+]

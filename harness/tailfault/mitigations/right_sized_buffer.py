@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from tailfault.agent.changes import Discipline
-from tailfault.mitigations.at_bottleneck import AtBottleneck
-from tailfault.mitigations.buffers import Buffer, Depth
+from tailfault.mitigations.at_bottleneck import AtBottleneck, Buffer, Depth
 from tailfault.mitigations.mitigation import Situation
 
 

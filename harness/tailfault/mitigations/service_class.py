@@ -7,8 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tailfault.agent.changes import Discipline, Selector
 from tailfault.faults.fault import percent
-from tailfault.mitigations.at_bottleneck import AtBottleneck
-from tailfault.mitigations.buffers import Buffer, Depth
+from tailfault.mitigations.at_bottleneck import AtBottleneck, Buffer, Depth
 from tailfault.mitigations.mitigation import Situation
 from tailfault.settings import ONE_OR_MORE, SettingError, Share
 

@@ -7,8 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tailfault.agent import changes as agent
 from tailfault.agent.changes import Port, Queue, Selector
 from tailfault.faults.bulk_flood import BulkFlood
-from tailfault.faults.fault import Fault, Timed, bit_rate, buffer_bytes, seconds
-from tailfault.faults.scope import Scope
+from tailfault.faults.fault import Fault, Scope, Timed, bit_rate, buffer_bytes, seconds
 from tailfault.mitigations.mitigation import Mitigation, Situation
 from tailfault.nodes.topology import Direction, Link, toward
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError, Settings

@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-_NOT_FOR_NODES = ("_shipped", "analysis", "cli", "experiments", "reports", "scenario")
+_NOT_FOR_NODES = ("_shipped", "analysis", "cli", "experiments", "features", "reports", "scenario")
 _NEVER_STALE = (1).to_bytes(4, "little") + bytes(8)
 """The rest of a .pyc header that says: hash-based, and not to be checked against a source."""
 

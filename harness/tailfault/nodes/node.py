@@ -8,9 +8,9 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.child import Child
 
 AGENT = "tailfault.agent"
-OBSERVER = "tailfault.agent.observer"
-CAPTURER = "tailfault.agent.capturer"
-PROBER = "tailfault.agent.prober"
+OBSERVER = "tailfault.agent.sampling.observer"
+CAPTURER = "tailfault.agent.sampling.capturer"
+PROBER = "tailfault.agent.helpers.prober"
 AGENT_MODULES = (AGENT, OBSERVER, CAPTURER, PROBER)
 """These must start with nothing installed on the node but Python 3.9. All but the observer need root."""
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from tailfault.errors import suggest
-from tailfault.nodes.container import ContainerSettings
+from tailfault.nodes.docker.settings import ContainerSettings
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode, Node, NodeGone
 from tailfault.nodes.ssh.settings import SshSettings

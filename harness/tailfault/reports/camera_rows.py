@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tailfault.analysis.results import BlindSpell, Camera, Summary
+from tailfault.analysis.model.measurements import BlindSpell, Camera
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import wording
 
 

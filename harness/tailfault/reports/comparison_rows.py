@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tailfault import units
-from tailfault.analysis.compared import Comparison, Side
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.findings import Comparison, Side
+from tailfault.analysis.model.summary import Summary
 from tailfault.analysis.wording import typical
 from tailfault.reports import wording
 from tailfault.reports.rows import censored_under

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from tailfault.analysis.results import Analysis
+from tailfault.analysis.model.summary import Analysis
 from tailfault.store.model import FaultInfo
 
 

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tailfault.analysis.explanations import Diagnosis
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.findings import Diagnosis
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import wording
 from tailfault.reports.comparison_rows import proven_remedy
 from tailfault.reports.rows import FaultRow, fault_rows

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tailfault.analysis.results import Analysis
+from tailfault.analysis.model.summary import Analysis
 from tailfault.reports.hlog import hlog_lines
 from tailfault.reports.junit import junit_xml
 from tailfault.reports.markdown import report_markdown

@@ -14,8 +14,8 @@ from bokeh.resources import Resources
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from tailfault.installation import shipped_folder
 from tailfault.reports import wording
-from tailfault.shipped import shipped_folder
 
 
 @dataclass(frozen=True)

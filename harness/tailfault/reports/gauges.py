@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfault.analysis.results import TelemetryLine
+from tailfault.analysis.model.measurements import TelemetryLine
 from tailfault.records import CONTROL
 from tailfault.series import Group, Meaning, meaning_of
 from tailfault.store.model import Window

@@ -6,7 +6,7 @@ by itself, and a passing case would say the opposite of its verdict, so attribut
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import rows
 from tailfault.reports.comparison_rows import comparison_sections
 from tailfault.reports.findings import Harm, findings

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import replay_rows, rows, wording
 from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows, remarks
 from tailfault.reports.findings import Harm, findings

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailfault.analysis.results import Analysis, Summary
+from tailfault.analysis.model.summary import Analysis, Summary
 from tailfault.reports import rows
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.comparison_rows import build_rows, fix_rows

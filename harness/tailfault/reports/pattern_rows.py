@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tailfault.analysis.patterns import PairEffect
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.findings import PairEffect
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import wording
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tailfault.analysis.percentiles import label
-from tailfault.analysis.replay_results import OverTime, PercentileMatch, Replay
-from tailfault.analysis.result import Percentile
+from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay
+from tailfault.analysis.model.measurements import Percentile
+from tailfault.analysis.stats.percentiles import label
 from tailfault.reports import wording
 
 TITLE = "Replay against the recording"

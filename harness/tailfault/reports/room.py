@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.records import CONTROL
 
 T = TypeVar("T")

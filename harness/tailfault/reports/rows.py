@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from tailfault.analysis.percentiles import label
-from tailfault.analysis.results import Attribution, EndpointEffect, Measures, SloResult, Summary
+from tailfault.analysis.model.measurements import Measures
+from tailfault.analysis.model.summary import Attribution, EndpointEffect, SloResult, Summary
+from tailfault.analysis.stats.percentiles import label
 from tailfault.analysis.wording import typical
 from tailfault.reports import wording
 from tailfault.store.model import Manifest

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports.tables import Cell, csv_table
 
 _VERDICT = ("workload", "fault", "baseline", "verdict", "endpoint", "percentile", "worst_request")

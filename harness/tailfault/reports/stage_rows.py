@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tailfault.analysis.results import AddedTime, Amplification, PipelineEffect, StageEffect, Summary
+from tailfault.analysis.model.findings import AddedTime, Amplification, PipelineEffect, StageEffect
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import wording
 
 _VERDICTS = {"hit": "hit", "knock_on": "knock-on", "not_shown": "not shown", "untested": "untested"}

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tailfault.analysis import wording as sentences
-from tailfault.analysis.results import Distribution, Percentile
+from tailfault.analysis.model.measurements import Distribution, Percentile
 from tailfault.records import CONTROL, NO_FAILURE, Outcome
 from tailfault.store.model import Objective
 from tailfault.units import SIZE

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from tailfault.records import call_name
 from tailfault.workloads.destination import Aim, Destination
-from tailfault.workloads.pipeline import Pipeline
+from tailfault.workloads.pipeline.pipeline import Pipeline
 from tailfault.workloads.workload import Workload
 
 

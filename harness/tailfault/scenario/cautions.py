@@ -7,18 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tailfault import units
-from tailfault.analysis import power
+from tailfault.analysis.stats import power
 from tailfault.faults.delay import Delay
 from tailfault.faults.replay import Replay
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL, LEAD_IN, MAX_IN_FLIGHT
-from tailfault.scenario.conditions import Condition
+from tailfault.redaction import REMOVED
 from tailfault.scenario.scenario import Scenario
-from tailfault.scenario.schedule import Schedule, baselines_of, length_of
+from tailfault.scenario.schedule import Condition, Schedule, baselines_of, length_of
 from tailfault.scenario.variants import Variant
 from tailfault.scenario.workers import worker_nodes
 from tailfault.store.model import Objective, Window, WorkloadInfo
-from tailfault.workloads.secrets import REMOVED
 from tailfault.workloads.traffic import Traffic
 
 _BUSY_LINK = 0.8

@@ -7,8 +7,8 @@ from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import seconds
 from tailfault.faults.replay import Replay
 from tailfault.scenario.plan import Plan, is_loopback, own_ports
-from tailfault.scenario.prometheus import Endpoint
 from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.telemetry import Endpoint
 from tailfault.scenario.workers import worker_nodes
 from tailfault.settings import SettingError
 from tailfault.workloads.traffic import Envelope, Target

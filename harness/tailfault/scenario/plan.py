@@ -17,16 +17,15 @@ from tailfault.faults.equivalents import equivalent
 from tailfault.faults.fault import MAX_STEPS, Timed, require_room
 from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
+from tailfault.redaction import command_without_secrets, text_without_secrets
 from tailfault.scenario import cautions
-from tailfault.scenario.conditions import Condition
-from tailfault.scenario.left_out import with_texts
 from tailfault.scenario.scenario import VERSION, Scenario
-from tailfault.scenario.schedule import Needs, Schedule, length_of, make_schedule
+from tailfault.scenario.schedule import Condition, Needs, Schedule, length_of, make_schedule
+from tailfault.scenario.secrets import with_texts
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.arrivals import MAX_REQUESTS
-from tailfault.workloads.secrets import command_without_secrets, text_without_secrets
 from tailfault.workloads.traffic import Rates, Traffic
 
 if TYPE_CHECKING:

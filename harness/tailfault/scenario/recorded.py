@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import model_validator
 
-from tailfault.analysis.arrays import Floats
+from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput, suggest
+from tailfault.inputs.series import Column, read_series
 from tailfault.settings import InputPath, SettingError, Settings
-from tailfault.workloads.series_table import Column, read_series
 
 if TYPE_CHECKING:
     from tailfault.store.recording import Kind, Recording

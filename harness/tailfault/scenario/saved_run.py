@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailfault.errors import BadInput
-from tailfault.scenario.document import Document, Keys, read_document
+from tailfault.inputs.yaml import Document, Keys, read_document
+from tailfault.redaction import json_secrets
 from tailfault.scenario.identity import CREDENTIAL_FILES, digest_of, files_in, input_paths
-from tailfault.scenario.left_out import with_secrets, with_texts
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.scenario import Scenario, scenario_in
+from tailfault.scenario.secrets import with_secrets, with_texts
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest
-from tailfault.workloads.pipeline_stage import is_chat
-from tailfault.workloads.secrets import json_secrets
+from tailfault.workloads.pipeline.stage import is_chat
 
 COPIES = "inputs"
 MOST_BYTES_COPIED = 16_000_000

@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from tailfault.errors import BadInput
 from tailfault.faults.fault import Fault
 from tailfault.faults.kinds import FAULT_KINDS
+from tailfault.inputs.yaml import Document, read_document
+from tailfault.installation import Shelf
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.labs.lab import Lab, NoLab
 from tailfault.mitigations.kinds import MITIGATION_KINDS
@@ -17,18 +19,14 @@ from tailfault.mitigations.mitigation import Mitigation
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.builds import Build
-from tailfault.scenario.conditions import Condition, switched_on
-from tailfault.scenario.document import Document, read_document
-from tailfault.scenario.loose_ends import loose_ends
-from tailfault.scenario.path_limits import PathLimits
+from tailfault.scenario.cross_checks import loose_ends
 from tailfault.scenario.recorded import Recorded
-from tailfault.scenario.schedule import ScheduleSettings
-from tailfault.scenario.slos import AbortLimit, Slo
+from tailfault.scenario.schedule import Condition, ScheduleSettings, switched_on
+from tailfault.scenario.slos import AbortLimit, PathLimits, Slo
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.scenario.validation import refusal, validate, validate_kind
 from tailfault.scenario.workers import Workers, with_workers
 from tailfault.settings import ONE_OR_MORE, Multiple, Name, SettingError, Settings
-from tailfault.shipped import Shelf
 from tailfault.sim.settings import SimulatorSettings
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.workload import Workload

@@ -2,14 +2,16 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from tailfault.analysis.power import CONTROLS, FULL_WINDOW, advised_blocks, min_blocks
-from tailfault.scenario.conditions import Condition
+from tailfault.analysis.stats.power import CONTROLS, FULL_WINDOW, advised_blocks, min_blocks
+from tailfault.faults.fault import Fault
+from tailfault.mitigations.mitigation import Mitigation
+from tailfault.records import CONTROL
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
 from tailfault.workloads.traffic import Grid
@@ -17,6 +19,57 @@ from tailfault.workloads.traffic import Grid
 MAX_WINDOWS = 20_000
 
 _BLOCKS_FOR_PAIRS = 35
+
+
+class Condition(NamedTuple):
+    faults: tuple[str, ...] = ()
+    mitigation: str | None = None
+    build: str | None = None
+    """None for the first, against which the others are measured."""
+
+    @classmethod
+    def of(cls, *faults: str) -> "Condition":
+        return cls(faults)
+
+    @property
+    def name(self) -> str:
+        """Such as "flood+cut", "flood with classes" or "control on new"."""
+        mitigated = f" with {self.mitigation}" if self.mitigation else ""
+        return ("+".join(self.faults) or CONTROL) + mitigated + (f" on {self.build}" if self.build else "")
+
+    @property
+    def is_plain(self) -> bool:
+        return self.mitigation is None and self.build is None
+
+
+def switched_on(
+    faults: Mapping[str, Fault],
+    pairs: Sequence[tuple[str, str]],
+    mitigations: Mapping[str, Mitigation],
+    builds: Sequence[str],
+) -> list[Condition]:
+    """Each fault alone and each pair; then those, and the control, with each mitigation and later build."""
+    plain = [*map(Condition.of, faults), *(Condition.of(*pair) for pair in pairs)]
+    bases = {condition.name: condition for condition in (Condition(), *plain)}
+    mitigated = [
+        bases[base]._replace(mitigation=name)
+        for name, mitigation in mitigations.items()
+        for base in dict.fromkeys(tried_against(mitigation, faults))
+        if base in bases
+    ]
+    return [
+        *plain,
+        *mitigated,
+        *(base._replace(build=build) for build in builds[1:] for base in bases.values()),
+    ]
+
+
+def tried_against(mitigation: Mitigation, faults: Mapping[str, Fault]) -> Sequence[str]:
+    return mitigation.against or [
+        name for name, fault in faults.items() if fault.kind != "placebo" and mitigation.suits(fault)
+    ]
+
+
 _CONTROL = Condition()
 _STEADY_S = 30.0
 _WARMUP_S = 2.0

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tailfault.errors import BadInput, suggest
-from tailfault.scenario.document import Document, Keys, read_document
+from tailfault.inputs.yaml import Document, Keys, read_document
+from tailfault.installation import Shelf, shipped_presets
 from tailfault.settings import SettingError, Settings
-from tailfault.shipped import Shelf, shipped_presets
 
 Model = TypeVar("Model", bound=Settings)
 

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from tailfault.installation import Shelf, shipped_presets
 from tailfault.scenario.identity import all_paths
-from tailfault.scenario.left_out import left_out, with_texts
 from tailfault.scenario.plan import Plan
-from tailfault.shipped import Shelf, shipped_presets
+from tailfault.scenario.secrets import left_out, with_texts
 
 _WIDTH = 108
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from tailfault.sim.connection import SERVER, Refusal, Reply, Request, compact, read_object, server_timing
-from tailfault.sim.engine import Chat, ChatEngine
+from tailfault.sim.engine import Chat, ChatEngine, Prompt
 from tailfault.sim.pacing import Lateness, PacedEngine
-from tailfault.sim.prefix_cache import Prompt
 from tailfault.sim.settings import SimulatorSettings
 
 MODEL = "simulated-chat"

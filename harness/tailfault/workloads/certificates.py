@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.errors import BadInput
-from tailfault.workloads.files import InputFile
+from tailfault.inputs.files import InputFile
 
 MAX_FILE_BYTES = 2_000_000
 

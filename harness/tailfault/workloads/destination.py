@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, field_serializer, model_validator
 
+from tailfault import redaction
 from tailfault.settings import InputPath, SettingError, Settings
 from tailfault.sim.settings import SimulatorSettings
-from tailfault.workloads import secrets
-from tailfault.workloads.pipeline_stage import PipelineStage
+from tailfault.workloads.pipeline.stage import PipelineStage
 from tailfault.workloads.workload import Headers, Text, Url, Variable, Workload
 
 Aimed = TypeVar("Aimed", bound=Workload)
@@ -57,7 +57,7 @@ class Aim(Settings):
 
     @property
     def lacks_a_secret(self) -> bool:
-        return any(secrets.REMOVED in text for text in (self.url or "", *self.headers.values()))
+        return any(redaction.REMOVED in text for text in (self.url or "", *self.headers.values()))
 
     @model_validator(mode="before")
     @classmethod
@@ -66,11 +66,11 @@ class Aim(Settings):
 
     @field_serializer("url")
     def _shown_url(self, url: str | None) -> str | None:
-        return url and secrets.url_without_secrets(url)
+        return url and redaction.url_without_secrets(url)
 
     @field_serializer("headers")
     def _shown_headers(self, headers: dict[str, str]) -> dict[str, str]:
-        return {name: secrets.header_without_secrets(name, value) for name, value in headers.items()}
+        return {name: redaction.header_without_secrets(name, value) for name, value in headers.items()}
 
 
 class Destination(Aim):
@@ -87,7 +87,7 @@ class Destination(Aim):
     def in_words(self, otherwise: str) -> str:
         """`otherwise` is what to call it without a URL."""
         speeds = self._only_given(self.simulator) or {}
-        details = [f"model {secrets.text_without_secrets(self.model)}"] if self.model else []
+        details = [f"model {redaction.text_without_secrets(self.model)}"] if self.model else []
         details += [f"{key} {value}" for key, value in speeds.items()]
         return (
             (self._shown_url(self.url) or otherwise)

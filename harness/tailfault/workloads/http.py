@@ -10,12 +10,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tailfault import redaction
+from tailfault.inputs.files import InputFile
 from tailfault.settings import InputPath, SettingError
-from tailfault.workloads import secrets
 from tailfault.workloads.arrivals import Arrivals, random_stream
 from tailfault.workloads.expect_body import ExpectBody
-from tailfault.workloads.files import InputFile
-from tailfault.workloads.rhythm import Rhythmic
+from tailfault.workloads.pacing import Paced
 from tailfault.workloads.script import FixedScript, with_body
 from tailfault.workloads.traffic import Grid, Traffic, column
 from tailfault.workloads.workload import MAX_BODY_BYTES, TOKEN, as_json, whole_number
@@ -23,7 +23,7 @@ from tailfault.workloads.workload import MAX_BODY_BYTES, TOKEN, as_json, whole_n
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-class Http(Rhythmic):
+class Http(Paced):
     default_arrivals: ClassVar[Arrivals] = "constant"
 
     kind: Literal["http"] = "http"
@@ -36,13 +36,13 @@ class Http(Rhythmic):
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         beats = self.beats(name, load, grid, random_stream(seed, name))
-        hidden = secrets.json_secrets(self.body)
+        hidden = redaction.json_secrets(self.body)
         body, content_type = self._content(
-            secrets.with_variables(self.body, f"workloads.{name}.body", hidden)
+            redaction.with_variables(self.body, f"workloads.{name}.body", hidden)
         )
         if self.body_file:
             with suppress(ValueError, RecursionError):  # only JSON can be searched
-                hidden += secrets.json_secrets(json.loads(body))
+                hidden += redaction.json_secrets(json.loads(body))
         method = self.method or ("POST" if content_type else "GET")
         path = self.path or (None if self.url else "/health")
         envelope = self._envelope(name, method, path, {"Content-Type": content_type} if content_type else {})
@@ -69,9 +69,9 @@ class Http(Rhythmic):
     def redacted(self) -> dict[str, Any]:
         saved = super().redacted()
         if self.path:
-            saved["path"] = secrets.url_without_secrets(self.path)
+            saved["path"] = redaction.url_without_secrets(self.path)
         for key in saved.keys() & {"body", "expect_body"}:
-            saved[key] = secrets.json_without_secrets(saved[key])
+            saved[key] = redaction.json_without_secrets(saved[key])
         return saved
 
     def _content(self, body: Any) -> tuple[bytes, str | None]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tailfault import units
 from tailfault.errors import BadInput
-from tailfault.workloads.files import InputFile
+from tailfault.inputs.files import InputFile
 
 MAX_PROMPT_FILE_BYTES = 1_000_000_000
 MAX_USED_BYTES = 64_000_000

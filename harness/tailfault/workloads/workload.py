@@ -8,9 +8,8 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tailfault import __version__, units
+from tailfault import __version__, redaction, units
 from tailfault.settings import InputPath, PositiveSeconds, Settings
-from tailfault.workloads import secrets
 from tailfault.workloads.certificates import read_certificates
 from tailfault.workloads.traffic import Envelope, Grid, Rates, Target, Traffic
 
@@ -62,7 +61,7 @@ def _usable_url(url: str) -> str:
     """Its messages never repeat the URL, which may hold a secret."""
     if not url.isprintable() or " " in url:
         raise ValueError("holds a space or a line break; write a space as %20")
-    if secrets.VARIABLE.search(url):
+    if redaction.VARIABLE.search(url):
         raise ValueError("holds ${...}, which only header values may; write the URL out")
     try:
         parts = urlsplit(url)
@@ -131,9 +130,9 @@ class Workload(Settings):
         """The settings as a scenario would hold them, safe to save and share."""
         saved = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         if self.url:
-            saved["url"] = secrets.url_without_secrets(self.url)
+            saved["url"] = redaction.url_without_secrets(self.url)
         saved["headers"] = {
-            header: secrets.header_without_secrets(header, value) for header, value in self.headers.items()
+            header: redaction.header_without_secrets(header, value) for header, value in self.headers.items()
         }
         return saved
 
@@ -158,8 +157,8 @@ class Workload(Settings):
         head = f"{method} {resource} HTTP/1.1\r\n{''.join(last_of_each.values())}".encode()
 
         port = url.port or _DEFAULT_PORTS[url.scheme]
-        target = Target(url.scheme, host, port, secrets.url_without_secrets(url.geturl()))
-        hidden += secrets.url_secrets(url.geturl()) + secrets.text_secrets(self.model_dump_json())
+        target = Target(url.scheme, host, port, redaction.url_without_secrets(url.geturl()))
+        hidden += redaction.url_secrets(url.geturl()) + redaction.text_secrets(self.model_dump_json())
         certificates = read_certificates(self.ca_file, self.client_cert, self.client_key)
         return Envelope(target if self.url else None, method, head, tuple(hidden), certificates=certificates)
 
@@ -168,13 +167,13 @@ class Workload(Settings):
         filled: dict[str, str] = {}
         hidden: list[str] = []
         for header, written in self.headers.items():
-            pieces = secrets.VARIABLE.split(written)
+            pieces = redaction.VARIABLE.split(written)
             where = f"workloads.{name}.headers.{header}"
-            pieces[1::2] = [secrets.from_environment(variable, where) for variable in pieces[1::2]]
+            pieces[1::2] = [redaction.from_environment(variable, where) for variable in pieces[1::2]]
             filled[header] = "".join(pieces)
-            hidden += [*pieces[1::2], *secrets.header_secrets(header, filled[header])]
+            hidden += [*pieces[1::2], *redaction.header_secrets(header, filled[header])]
         if self.api_key_env:
-            key = secrets.from_environment(self.api_key_env, f"workloads.{name}.api_key_env")
+            key = redaction.from_environment(self.api_key_env, f"workloads.{name}.api_key_env")
             filled["Authorization"] = f"Bearer {key}"
             hidden.append(key)
         return filled, hidden

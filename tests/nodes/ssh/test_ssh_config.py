@@ -7,7 +7,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from tailfault.experiments.ledger import LedgerEntry, WayBack, unsettled_runs
+from tailfault.experiments.recover import LedgerEntry, WayBack, unsettled_runs
 from tailfault.nodes.settings import NodeSettings
 from tailfault.nodes.ssh.route import plan_route
 from tailfault.nodes.ssh.settings import Destination, SshSettings

@@ -12,14 +12,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from tailfault.agent import matches, u32
 from tailfault.agent.changes import ChangeError, Discipline, Port, Queue
-from tailfault.agent.class_tree import ClassTree, buffer_bytes
-from tailfault.agent.helper import Helper
-from tailfault.agent.network import KERNEL_ERRORS
-from tailfault.agent.qdiscs import Bottleneck
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.kernel import matches, u32
+from tailfault.agent.kernel.class_tree import ClassTree, buffer_bytes
+from tailfault.agent.kernel.network import KERNEL_ERRORS
+from tailfault.agent.kernel.qdiscs import Bottleneck
 from tailfault.agent.switches.switch import Site, TapSwitch
-from tailfault.agent.tap import Tap, at_device, at_port
+from tailfault.agent.switches.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo, restore_bottleneck
 
 _WIDE_OPEN = Bottleneck(bytes_per_s=1_250_000_000, limit_bytes=1_000_000_000)

@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from tailfault.agent import policy
 from tailfault.agent.changes import ChangeError, Divert, Port, Selector, Throttle
-from tailfault.agent.routes import route_via
+from tailfault.agent.kernel import policy
+from tailfault.agent.kernel.routes import route_via
 from tailfault.agent.switches.bottleneck import QueueSwitch, Shaper
 from tailfault.agent.switches.routing import Routing
 from tailfault.agent.switches.switch import Site, TapSwitch
-from tailfault.agent.tap import Tap, at_port
+from tailfault.agent.switches.tap import Tap, at_port
 from tailfault.agent.undo import Undo
 
 _BULK = "\0"  # no workload's name begins with it

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tailfault.agent import matches, u32
 from tailfault.agent.changes import ChangeError, Discipline, Port, Queue
-from tailfault.agent.matches import set_dscp
-from tailfault.agent.nftables import Hook
+from tailfault.agent.kernel import matches, u32
+from tailfault.agent.kernel.matches import set_dscp
+from tailfault.agent.kernel.nftables import Hook
 from tailfault.agent.switches.bottleneck import Shaper
 from tailfault.agent.switches.switch import Site, TapSwitch
-from tailfault.agent.tap import Tap, at_device, at_port
+from tailfault.agent.switches.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo
 
 

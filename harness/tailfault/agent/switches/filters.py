@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from tailfault.agent import matches
 from tailfault.agent.changes import ChangeError, Drop, SizeLimit, Watch
-from tailfault.agent.helper import Helper
-from tailfault.agent.network import Network
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.kernel import matches
+from tailfault.agent.kernel.network import Network
 from tailfault.agent.switches.switch import Switch, TapSwitch
-from tailfault.agent.tap import at_port
+from tailfault.agent.switches.tap import at_port
 
 _FLOOD = ""  # no workload has this name
 _MOST_MISSED = 0.01
@@ -57,7 +57,7 @@ class SizeLimitSwitch(TapSwitch[SizeLimit]):
     def install(self) -> None:
         mtu = self.first.mtu
         refuse_harmless_mtu(self.site.network, self.port.interface, mtu)
-        sieve = self.site.start_helper("the size limit", "size_sieve", mtu=mtu, icmp=self.first.icmp)
+        sieve = self.site.start_helper("the size limit", "mtu_filter", mtu=mtu, icmp=self.first.icmp)
         self._tally = QueueTally(sieve)
         self.install_tap(
             at_port(self.port), matches.queue_to(sieve.greeting["queue"]), matches.longer_than(mtu)

@@ -9,13 +9,13 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from tailfault.agent import matches
 from tailfault.agent.changes import ChangeError, Impair, Queue, Step
-from tailfault.agent.helper import Helper
-from tailfault.agent.network import KERNEL_ERRORS
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.kernel import matches
+from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.switches.filters import QueueTally
 from tailfault.agent.switches.switch import Site, TapSwitch
-from tailfault.agent.tap import at_device, at_port
+from tailfault.agent.switches.tap import at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo
 
 _TOUCHING_S = 1e-6

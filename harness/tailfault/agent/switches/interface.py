@@ -7,13 +7,14 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from tailfault.agent import link_state, matches, undo
+from tailfault.agent import undo
 from tailfault.agent.changes import ChangeError, ForgetPathMtu, LinkDown, Mtu, Reroute
 from tailfault.agent.journal import journal_folder
-from tailfault.agent.network import can_forget_path_mtus, forget_path_mtus
+from tailfault.agent.kernel import link_state, matches
+from tailfault.agent.kernel.network import can_forget_path_mtus, forget_path_mtus
 from tailfault.agent.switches.filters import refuse_harmless_mtu
 from tailfault.agent.switches.switch import PortChangeType, Site, Switch, TapSwitch
-from tailfault.agent.tap import at_output, at_port, upstream_of
+from tailfault.agent.switches.tap import at_output, at_port, upstream_of
 from tailfault.agent.undo import Undo, plan_undo
 
 _SAMPLES_OF_A_SECOND = 10

@@ -11,12 +11,12 @@ from tailfault.agent.switches import (
     bulk,
     discipline,
     filters,
-    flood,
     impairment,
     interface,
     processes,
     routing,
 )
+from tailfault.agent.switches import processes as flood
 from tailfault.agent.switches.switch import Site, Switch
 
 _SWITCHES: dict[type[Change], type[Switch[Any]]] = {

@@ -1,4 +1,4 @@
-"""Changes that are processes on the node: a CPU hog, and the user's own commands."""
+"""Changes that are processes on the node: a CPU hog, a flood's source, and the user's own commands."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from tailfault.agent.changes import ChangeError, Command, Spin
-from tailfault.agent.command_runner import STOP_PATIENCE_S
+from tailfault.agent.changes import ChangeError, Command, Flood, Spin
+from tailfault.agent.helpers.command_runner import STOP_PATIENCE_S
 from tailfault.agent.journal import journal_folder
 from tailfault.agent.switches.switch import FatalChangeError, Site, Switch
 from tailfault.agent.undo import Undo, plan_undo, stop_command
@@ -18,7 +18,7 @@ _LEAST_OF_A_CORE = 0.1
 class SpinSwitch(Switch[Spin]):
     def install(self) -> None:
         workers = self.first.workers or len(os.sched_getaffinity(0))
-        self._spinners = [self.site.start_helper("the CPU hog", "spinner") for _ in range(workers)]
+        self._spinners = [self.site.start_helper("the CPU hog", "cpu_hog") for _ in range(workers)]
 
     def engage(self, change: Spin, for_s: float) -> None:
         for spinner in self._spinners:
@@ -82,3 +82,35 @@ class CommandSwitch(Switch[Command]):
             self._runner.wait()
         except ChangeError as error:
             raise FatalChangeError(str(error)) from error
+
+
+class FloodSwitch(Switch[Flood]):
+    _has_dialled = False
+
+    def install(self) -> None:
+        sink = self.site.sinks[self.first.to]
+        self._source = self.site.start_helper(
+            "the flood",
+            "flood_source",
+            address=sink.address,
+            port=sink.port,
+            token=self.site.token,
+            congestion_control=self.first.congestion_control if self.first.protocol == "tcp" else None,
+        )
+
+    def get_ready(self, change: Flood) -> None:
+        if not self._has_dialled:
+            self._has_dialled = True
+            self._source.tell("dial", flows=change.flows)
+
+    def engage(self, change: Flood, for_s: float) -> None:
+        self._has_dialled = False
+        self._source.tell("flood", flows=change.flows, bits_per_s=change.bits_per_s)
+
+    def release(self) -> None:
+        self._source.tell("rest")
+
+    def take_counts(self) -> Counter[str]:
+        if not self._source.ask("tally")["sent_bytes"]:
+            raise ChangeError(f"the flood to {self.first.to} sent nothing")
+        return Counter()

@@ -6,13 +6,14 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 
-from tailfault.agent import policy, undo
+from tailfault.agent import undo
 from tailfault.agent.changes import ChangeError, SegmentLimit, Sysctl
-from tailfault.agent.network import can_write_sysctl, read_sysctl, write_sysctl
-from tailfault.agent.policy import PolicyTable
-from tailfault.agent.routes import Entry
+from tailfault.agent.kernel import policy
+from tailfault.agent.kernel.network import can_write_sysctl, read_sysctl, write_sysctl
+from tailfault.agent.kernel.policy import PolicyTable
+from tailfault.agent.kernel.routes import Entry
 from tailfault.agent.switches.switch import Site, Switch
-from tailfault.agent.tap import at_output
+from tailfault.agent.switches.tap import at_output
 from tailfault.agent.undo import Undo, plan_undo
 
 _IPV4_HEADER_BYTES = 40

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from tailfault.agent import matches
 from tailfault.agent.changes import Change, ChangeError, Port, PortChange, Selector, Step
-from tailfault.agent.helper import Helper
-from tailfault.agent.network import Network
-from tailfault.agent.nftables import Hook, Tables
-from tailfault.agent.tap import Tap
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.kernel import matches
+from tailfault.agent.kernel.network import Network
+from tailfault.agent.kernel.nftables import Hook, Tables
+from tailfault.agent.switches.tap import Tap
 from tailfault.agent.undo import Undo
 
 ChangeType = TypeVar("ChangeType", bound=Change)
@@ -60,7 +60,7 @@ class Site:
         return _FIRST_TABLE + (int(self.token[:4], 16) << 12) + next(self._numbers)
 
     def start_helper(self, title: str, module: str, **settings: Any) -> Helper:
-        self.helpers.append(Helper(title, f"tailfault.agent.{module}", **settings))
+        self.helpers.append(Helper(title, f"tailfault.agent.helpers.{module}", **settings))
         return self.helpers[-1]
 
 

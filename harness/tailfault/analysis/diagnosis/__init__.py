@@ -8,23 +8,23 @@ words (`sentences`, `clues`) sees only those.
 import math
 from collections.abc import Iterator, Sequence
 
-from tailfault.analysis.arrays import Span
-from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.account import account_for
-from tailfault.analysis.diagnosis.aftermath import Misses, recovery_s
 from tailfault.analysis.diagnosis.clues import clues, place
 from tailfault.analysis.diagnosis.examination import examine
+from tailfault.analysis.diagnosis.recovery import Misses, recovery_s
 from tailfault.analysis.diagnosis.sentences import REMEDIES, explain
 from tailfault.analysis.diagnosis.slowest import slowest_requests
 from tailfault.analysis.diagnosis.symptoms import Change, Harm, Wait
 from tailfault.analysis.diagnosis.tails import Question
-from tailfault.analysis.diagnosis.watch import SERIES, Watch
-from tailfault.analysis.explanations import Diagnosis
-from tailfault.analysis.ledger import Ledger
-from tailfault.analysis.readings import readings_of
-from tailfault.analysis.result import Endpoint
-from tailfault.analysis.results import Attribution
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.diagnosis.telemetry import SERIES, Watch
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.telemetry import readings_of
+from tailfault.analysis.model.findings import Diagnosis
+from tailfault.analysis.model.measurements import Endpoint
+from tailfault.analysis.model.summary import Attribution
+from tailfault.analysis.stats.arrays import Span
 from tailfault.analysis.wording import typical
 from tailfault.store.run import Run
 

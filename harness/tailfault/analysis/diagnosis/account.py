@@ -17,7 +17,7 @@ from tailfault.analysis.diagnosis.symptoms import (
     Ending,
     Symptoms,
 )
-from tailfault.analysis.explanations import Mechanism
+from tailfault.analysis.model.findings import Mechanism
 
 LESSER_SHARE = 0.15
 LOSSES: tuple[Mechanism, ...] = ("path_down", "black_hole", "queue_overflow", "retransmit_timeouts")

@@ -3,8 +3,8 @@
 from tailfault.analysis.diagnosis.account import LOSSES, Account
 from tailfault.analysis.diagnosis.sentences import ENDINGS
 from tailfault.analysis.diagnosis.symptoms import Change, Ending, Symptoms
-from tailfault.analysis.diagnosis.watch import node_of
-from tailfault.analysis.explanations import Clue, Mechanism
+from tailfault.analysis.diagnosis.telemetry import node_of
+from tailfault.analysis.model.findings import Clue, Mechanism
 from tailfault.series import MEANINGS
 
 _DELAY: tuple[Mechanism, ...] = ("queueing", "longer_path", "pauses", "queue_overflow")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tailfault.analysis.arrays import Span
 from tailfault.analysis.diagnosis.symptoms import Change, Ending
-from tailfault.analysis.ledger import Ledger
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.stats.arrays import Span
 from tailfault.records import NEVER_CONNECTED, Outcome
 
 _ANSWERED = (Outcome.HTTP_ERROR, Outcome.BAD_RESPONSE, Outcome.STREAM_ERROR, Outcome.STREAM_EMPTY)

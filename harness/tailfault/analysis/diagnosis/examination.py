@@ -6,7 +6,6 @@ from itertools import chain
 
 import numpy as np
 
-from tailfault.analysis.arrays import Span
 from tailfault.analysis.diagnosis.endings import endings
 from tailfault.analysis.diagnosis.picked import Picked, pick
 from tailfault.analysis.diagnosis.sockets import (
@@ -27,9 +26,10 @@ from tailfault.analysis.diagnosis.tails import (
     sample_of,
     usual_length_s,
 )
-from tailfault.analysis.diagnosis.watch import Watch
-from tailfault.analysis.ledger import Ledger
-from tailfault.analysis.percentiles import mean_of_known, median_of_known
+from tailfault.analysis.diagnosis.telemetry import Watch
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.stats.arrays import Span
+from tailfault.analysis.stats.percentiles import mean_of_known, median_of_known
 
 _ONE_PACKET_BYTES = 1400
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Indices
-from tailfault.analysis.traffic import Traffic
+from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.stats.arrays import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Picked:
     status: Floats
 
 
-def pick(traffic: Traffic, groups: Sequence[Indices]) -> list[Picked]:
+def pick(traffic: Requests, groups: Sequence[Indices]) -> list[Picked]:
     """One for each group of places in `traffic`. Each column is read once for them all."""
     if not groups:
         return []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tailfault.analysis.diagnosis.account import LESSER_SHARE, Account, ServerEvidence
 from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Change, Ending, Symptoms
-from tailfault.analysis.explanations import Mechanism
+from tailfault.analysis.model.findings import Mechanism
 from tailfault.analysis.wording import duration, figure, listed, percent
 
 ENDINGS: dict[Ending, str] = {

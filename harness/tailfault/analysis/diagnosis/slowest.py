@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tailfault.analysis.arrays import Indices, cuts
-from tailfault.analysis.conditions import History
 from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
-from tailfault.analysis.explanations import Phases, SlowestRequests
-from tailfault.analysis.ledger import Ledger
-from tailfault.analysis.subject import Subject
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.findings import Phases, SlowestRequests
+from tailfault.analysis.stats.arrays import Indices, cuts
 
 _ONE_IN = 100
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats
 from tailfault.analysis.diagnosis.picked import Picked
 from tailfault.analysis.diagnosis.symptoms import (
     HELD_ACK_MS,
@@ -13,7 +12,8 @@ from tailfault.analysis.diagnosis.symptoms import (
     Change,
     RoundTripOf,
 )
-from tailfault.analysis.percentiles import median_of_known
+from tailfault.analysis.stats.arrays import Flags, Floats
+from tailfault.analysis.stats.percentiles import median_of_known
 
 _SLIGHT_MS = 2
 BUFFERED_BYTES = 65_536

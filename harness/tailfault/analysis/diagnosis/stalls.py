@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from tailfault.analysis.arrays import Flags, Floats, Span, cuts
 from tailfault.analysis.diagnosis.picked import Picked
 from tailfault.analysis.diagnosis.sockets import never_connected, took_a_timer
 from tailfault.analysis.diagnosis.symptoms import SHORTEST_TIMER_MS
+from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts
 
 _ALWAYS_FITS_BYTES = 576
 _ENOUGH = 10

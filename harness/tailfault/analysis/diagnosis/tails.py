@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.arrays import Floats, Indices, Span, cuts, divide, within
-from tailfault.analysis.coincidence import sub_windows
+from tailfault.analysis.contrast.coincidence import sub_windows
 from tailfault.analysis.diagnosis.picked import largest, places_in
 from tailfault.analysis.diagnosis.symptoms import Change, Harm
-from tailfault.analysis.ledger import Ledger, Observations
-from tailfault.analysis.percentiles import mean_of_known, median_of_known
-from tailfault.analysis.power import CLEAR_BELOW, MATERIAL_EFFECT
-from tailfault.analysis.result import Endpoint
+from tailfault.analysis.measure.ledger import Ledger, Observations
+from tailfault.analysis.model.measurements import Endpoint
+from tailfault.analysis.stats.arrays import Floats, Indices, Span, cuts, divide, within
+from tailfault.analysis.stats.percentiles import mean_of_known, median_of_known
+from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_EFFECT
 
 _LEAST_TAIL, _MOST_TAIL, _MOST_SAMPLED = 3, 500, 20_000
 _NEIGHBOURS = 10

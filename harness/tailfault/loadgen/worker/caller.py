@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.protocols.chat_stream import ChatStream
 from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.history import History
 from tailfault.workloads.script import ChatScript

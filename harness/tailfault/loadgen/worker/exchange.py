@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from math import nan
 from typing import Any, Protocol, Self
 
-from tailfault.loadgen.answer import Answer
-from tailfault.loadgen.body_check import BodyCheck
-from tailfault.loadgen.chat_stream import ChatStream, Verdict
-from tailfault.loadgen.complaints import presentable
+from tailfault.loadgen.protocols.answer import Answer
+from tailfault.loadgen.protocols.body_check import BodyCheck
+from tailfault.loadgen.protocols.chat_stream import ChatStream, Verdict
+from tailfault.loadgen.protocols.complaints import presentable
+from tailfault.loadgen.protocols.completion import WholeCompletion
 from tailfault.loadgen.tcp_info import UNREAD
-from tailfault.loadgen.whole_completion import WholeCompletion
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script, script_from_message
 

@@ -14,8 +14,8 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 
 from tailfault.loadgen import sockets
-from tailfault.loadgen.chat_stream import Verdict
-from tailfault.loadgen.grpc_answer import GrpcAnswer
+from tailfault.loadgen.protocols.chat_stream import Verdict
+from tailfault.loadgen.protocols.grpc import GrpcAnswer
 from tailfault.loadgen.tcp_info import SharedMeter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE

@@ -3,7 +3,7 @@
 from math import nan
 
 from tailfault.loadgen import packed
-from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.protocols.chat_stream import ChatStream
 from tailfault.loadgen.worker.exchange import Exchange
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.records import Outcome

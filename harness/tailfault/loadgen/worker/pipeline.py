@@ -11,13 +11,13 @@ from typing import Any
 
 import gevent
 
-from tailfault.loadgen.chat_stream import ChatStream, Verdict
+from tailfault.loadgen.protocols.chat_stream import ChatStream, Verdict
 from tailfault.loadgen.worker.caller import OnEnd
 from tailfault.loadgen.worker.critical_path import CriticalPath
 from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Order, Phases
 from tailfault.loadgen.worker.ledger import Ledger
 from tailfault.records import Outcome
-from tailfault.workloads.pipeline_placeholders import Unfilled, filled, sources_in
+from tailfault.workloads.pipeline.placeholders import Unfilled, filled, sources_in
 
 KEPT_BYTES = 4_000_000
 

@@ -10,7 +10,7 @@ from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in, in_our_own_words
 from tailfault.loadgen.worker.routes import Route, preflight
 from tailfault.records import Outcome
-from tailfault.workloads.pipeline_placeholders import Unfilled, filled
+from tailfault.workloads.pipeline.placeholders import Unfilled, filled
 from tailfault.workloads.script import FixedScript
 
 

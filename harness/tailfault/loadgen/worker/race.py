@@ -8,7 +8,7 @@ from typing import Any
 import gevent
 
 from tailfault.loadgen.copy_rule import CopyRule
-from tailfault.loadgen.gaps import TokenTimes
+from tailfault.loadgen.protocols.tokens import TokenTimes
 from tailfault.loadgen.worker.caller import DirectCaller, OnEnd
 from tailfault.loadgen.worker.exchange import Exchange, Phases
 from tailfault.records import Outcome

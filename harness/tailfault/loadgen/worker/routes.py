@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from gevent.event import Event
 
 from tailfault.loadgen import sockets
-from tailfault.loadgen.chat_stream import ChatStream
+from tailfault.loadgen.protocols.chat_stream import ChatStream
 from tailfault.loadgen.worker.connection import Pool
 from tailfault.loadgen.worker.exchange import Exchange, Order
 from tailfault.loadgen.worker.pipe import Message

@@ -5,7 +5,7 @@ import time
 
 import gevent
 
-from tailfault.agent.priority import ask_for_a_short_slice
+from tailfault.agent.kernel.processes import ask_for_a_short_slice
 from tailfault.loadgen.sockets import SEAT, PortRange, allow_all_descriptors
 from tailfault.loadgen.worker.cast import Cast, Unroutable
 from tailfault.loadgen.worker.knock import knock

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tailfault.analysis.explanations import SlowestRequests
-from tailfault.analysis.patterns import Stability
-from tailfault.analysis.results import Analysis, TailCurve, TelemetryLine
+from tailfault.analysis.model.findings import SlowestRequests, Stability
+from tailfault.analysis.model.measurements import TailCurve, TelemetryLine
+from tailfault.analysis.model.summary import Analysis
 from tailfault.records import CONTROL
 from tailfault.reports import gauges, rows
 from tailfault.reports.comparison_rows import ComparisonRow, build_rows, fix_rows

@@ -6,7 +6,7 @@ from typing import Any
 
 from bokeh.models import ColumnDataSource, HBar, HoverTool, Plot, Range1d, Text
 
-from tailfault.analysis.explanations import SlowestRequests
+from tailfault.analysis.model.findings import SlowestRequests
 from tailfault.reports import wording
 from tailfault.reports.plots import look
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from bokeh.models import HoverTool, Line, Plot, PrintfTickFormatter
 
+from tailfault.analysis.model.measurements import Series
+from tailfault.analysis.model.summary import Analysis
 from tailfault.analysis.replay import RECORDED, REPRODUCED
-from tailfault.analysis.results import Analysis, Series
 from tailfault.reports.frame import Frame, Panel
 from tailfault.reports.plots import look, tails
 

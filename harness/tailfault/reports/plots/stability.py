@@ -5,7 +5,7 @@ import math
 import numpy as np
 from bokeh.models import HoverTool, Line, Plot, PrintfTickFormatter
 
-from tailfault.analysis.patterns import Stability
+from tailfault.analysis.model.findings import Stability
 from tailfault.reports.plots import look
 
 MOST_POINTS = 500

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from bokeh.models import ColumnDataSource, HoverTool, Line, Plot, Range1d
 from bokeh.models.renderers.renderer import DataRenderer
 
-from tailfault.analysis.results import TailCurve
+from tailfault.analysis.model.measurements import TailCurve
 from tailfault.records import CONTROL
 from tailfault.reports import wording
 from tailfault.reports.plots import look

@@ -18,7 +18,7 @@ from bokeh.models import (
 )
 from bokeh.models.renderers.renderer import DataRenderer
 
-from tailfault.analysis.results import Series, TelemetryLine
+from tailfault.analysis.model.measurements import Series, TelemetryLine
 from tailfault.reports import wording
 from tailfault.reports.gauges import Gauge, readings
 from tailfault.reports.plots import look

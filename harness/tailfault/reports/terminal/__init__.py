@@ -5,7 +5,7 @@ from collections import defaultdict
 from rich.console import Console
 from rich.text import Text
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import replay_rows, rows, wording
 from tailfault.reports.printing import Printer, blank_table
 from tailfault.reports.terminal import faults, workloads

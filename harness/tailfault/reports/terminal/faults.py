@@ -6,7 +6,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import rows, wording
 from tailfault.reports.comparison_rows import comparison_sections, remarks
 from tailfault.reports.findings import findings

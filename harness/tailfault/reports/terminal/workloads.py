@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tailfault.analysis.results import Summary
+from tailfault.analysis.model.summary import Summary
 from tailfault.reports import rows, wording
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.printing import Printer, blank_table

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailfault.loadgen.complaints import presentable
-from tailfault.workloads.secrets import header_secrets, json_secrets, url_secrets
+from tailfault.loadgen.protocols.complaints import presentable
+from tailfault.redaction import header_secrets, json_secrets, url_secrets
 
 _QUERY = re.compile(r"\?[^\s'\")]+")
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")

@@ -1,0 +1,104 @@
+"""Congests a buffer, steadily or in bursts, since a buffer without congestion does nothing.
+
+Its frames have the EtherType for local experiments and no real destination, so they take up room and time in
+the queue and reach no host: an ifb discards them, and so does the far end of a lab's own link.
+"""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Iterator
+
+from tailfault.agent.helpers.helper import Work, serve
+from tailfault.agent.kernel.qdiscs import Qdiscs
+from tailfault.agent.lines import Message
+
+_FRAME = bytes.fromhex("020000000000 020000000000 88b5") + bytes(1200)
+_TOP_UP_S = 0.004
+_PACE_S = 0.0002
+_MOST_SOCKETS = 512
+_BACK_OFF = 0.7  # as CUBIC's
+
+
+class Filler(Work):
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._qdiscs = Qdiscs()
+        self._sockets = [self._open()]
+        self._work: Iterator[float] = iter(())
+        self._achieved = 0.0
+        self._heeds_losses = False
+
+    def heed_losses(self, heeds: bool) -> None:
+        """For when a mitigation drops packets before the queue is as deep as was asked."""
+        self._heeds_losses = heeds
+
+    def fill(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> None:
+        self._work = self._stand(standing_bytes, bytes_per_s, for_s)
+
+    def burst(self, bytes_per_s: float, burst_s: float, period_s: float, for_s: float) -> None:
+        self._work = self._burst(bytes_per_s / len(_FRAME), burst_s, period_s, for_s)
+
+    def rest(self) -> Message:
+        """`achieved` is the share of the depth, or of the bursts' frames, that it managed."""
+        achieved, self._achieved, self._work = self._achieved, 0.0, iter(())
+        return {"achieved": achieved}
+
+    def advance(self) -> float | None:
+        return next(self._work, None)
+
+    def _stand(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> Iterator[float]:
+        """The queue grows as if the link were offered twice its rate, and then stands.
+
+        If it heeds losses it does as TCP does: at each it backs off, and then grows a frame at a time.
+        To meet one is to have filled the buffer.
+        """
+        began, window = time.monotonic(), standing_bytes
+        drops = self._qdiscs.root(self._device, "tbf").drops
+        wanted = 0
+        while (elapsed_s := time.monotonic() - began) < for_s:
+            queue = self._qdiscs.root(self._device, "tbf")
+            self._achieved = max(self._achieved, queue.backlog_bytes / standing_bytes)
+            if self._heeds_losses and queue.drops > drops:
+                window, self._achieved = max(len(_FRAME), int(_BACK_OFF * wanted)), 1.0
+            window, drops = window + len(_FRAME), queue.drops
+            wanted = min(standing_bytes, window, int(elapsed_s * bytes_per_s))
+            self._send(min(2000, (wanted - queue.backlog_bytes) // len(_FRAME)))
+            yield _TOP_UP_S
+
+    def _burst(self, frames_per_s: float, burst_s: float, period_s: float, for_s: float) -> Iterator[float]:
+        began, bursts = time.monotonic(), max(1, int((for_s - burst_s) / period_s) + 1)
+        for number in range(bursts):
+            sent = 0
+            while (into_s := time.monotonic() - began - number * period_s) < burst_s:
+                owed = min(200, int(into_s * frames_per_s) - sent)
+                if owed > 0:
+                    self._send(owed)
+                    sent += owed
+                    self._achieved += owed / (bursts * burst_s * frames_per_s)
+                yield max(_PACE_S, -into_s)
+
+    def _send(self, frames: int) -> None:
+        """A queued frame is charged to its socket's small buffer, so a deep queue takes several sockets."""
+        position = 0
+        while frames > 0 and position < _MOST_SOCKETS:
+            if position == len(self._sockets):
+                self._sockets.append(self._open())
+            try:
+                self._sockets[position].send(_FRAME)
+                frames -= 1
+            except BlockingIOError:
+                position += 1
+            except OSError:  # the buffer is full, or another fault has the link down
+                frames -= 1
+
+    def _open(self) -> socket.socket:
+        opened = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 26)
+        opened.bind((self._device, 0))
+        return opened
+
+
+if __name__ == "__main__":
+    serve(Filler)

@@ -1,0 +1,1 @@
+"""The kernel's networking, as netlink spells it: interfaces, routes, qdiscs, nftables and packet queues."""

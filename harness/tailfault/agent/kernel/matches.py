@@ -1,0 +1,144 @@
+"""nftables expressions: the few that faults need, and selectors spelled out in them."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+import struct
+
+from tailfault.agent.changes import Selector
+from tailfault.agent.kernel.netlink import attribute, big32, nested, text
+
+EQUAL, UNEQUAL, GREATER = 0, 1, 4
+LENGTH, ETHERTYPE, IN_INTERFACE, OUT_INTERFACE, TRANSPORT_PROTOCOL = 0, 1, 4, 5, 16
+IPV4, IPV6 = b"\x08\x00", b"\x86\xdd"
+
+_NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
+_REGISTER = 1
+_PROTOCOLS = {"tcp": (socket.IPPROTO_TCP,), "udp": (socket.IPPROTO_UDP,), "icmp": (1, 58)}
+_ADDRESS_OFFSETS = {4: (12, 16), 6: (8, 24)}
+_INTERNET_CHECKSUM, _CHECKSUM_OFFSET = 1, 10
+
+
+def _expression(name: str, *settings: bytes) -> bytes:
+    return nested(1, text(1, name), nested(2, *settings))
+
+
+def _value(kind: int, data: bytes) -> bytes:
+    return nested(kind, attribute(1, data))
+
+
+def _load_meta(key: int) -> bytes:
+    return _expression("meta", big32(1, _REGISTER), big32(2, key))
+
+
+def _load(header: int, offset: int, length: int) -> bytes:
+    return _expression("payload", big32(1, _REGISTER), big32(2, header), big32(3, offset), big32(4, length))
+
+
+def _compare(operator: int, data: bytes) -> bytes:
+    return _expression("cmp", big32(1, _REGISTER), big32(2, operator), _value(3, data))
+
+
+def _between(low: bytes, high: bytes) -> bytes:
+    return _expression("range", big32(1, _REGISTER), big32(2, EQUAL), _value(3, low), _value(4, high))
+
+
+def _verdict(code: int, chain: str | None = None) -> bytes:
+    verdict = nested(2, big32(1, code), text(2, chain) if chain else b"")
+    return _expression("immediate", big32(1, 0), nested(2, verdict))
+
+
+def meta(key: int, data: bytes, operator: int = EQUAL) -> bytes:
+    return _load_meta(key) + _compare(operator, data)
+
+
+def interface(key: int, index: int, operator: int = EQUAL) -> bytes:
+    return meta(key, struct.pack("=I", index), operator)
+
+
+def longer_than(length: int) -> bytes:
+    # The length is in host order, and comparisons are bytewise.
+    registers = big32(1, _REGISTER) + big32(2, _REGISTER)
+    to_network_order = _expression("byteorder", registers, big32(3, 1), big32(4, 4), big32(5, 4))
+    return _load_meta(LENGTH) + to_network_order + _compare(GREATER, struct.pack(">I", length))
+
+
+def go_to(chain: str) -> bytes:
+    return _verdict(-4, chain)
+
+
+def forward_to(index: int) -> bytes:
+    device = _expression("immediate", big32(1, _REGISTER), _value(2, struct.pack("=I", index)))
+    return device + _expression("fwd", big32(1, _REGISTER))
+
+
+def queue_to(number: int, bypass: bool = True) -> list[bytes]:
+    """The native and the iptables spelling; a kernel may have either. `bypass` passes if nobody listens."""
+    big16 = struct.Struct(">H").pack
+    native = _expression(
+        "queue", attribute(1, big16(number)), attribute(2, big16(1)), attribute(3, big16(bypass))
+    )
+    info = struct.pack("=HHHxx", number, 1, bypass)
+    return [native, _expression("target", text(1, "NFQUEUE"), big32(2, 3), attribute(3, info))]
+
+
+COUNT = _expression("counter")
+DROP = _verdict(0)
+VANISH = [*queue_to(29_699, bypass=False), DROP]
+"""A plain drop gives a sender on this node an error. A queue that nobody reads loses it as a wire does."""
+PASS = _verdict(1)
+NOT_IP = meta(ETHERTYPE, IPV4, UNEQUAL) + meta(ETHERTYPE, IPV6, UNEQUAL)
+NEIGHBOUR_DISCOVERY = (
+    meta(TRANSPORT_PROTOCOL, bytes([58]))
+    + _load(_TRANSPORT_HEADER, 0, 1)
+    + _between(bytes([130]), bytes([143]))
+)
+FRAGMENTATION_NEEDED = (
+    meta(TRANSPORT_PROTOCOL, bytes([1])) + _load(_TRANSPORT_HEADER, 0, 2) + _compare(EQUAL, bytes([3, 4]))
+)
+
+
+def selected(selector: Selector) -> list[bytes]:
+    """Matches of which any one selects a packet: for each protocol, one each way."""
+    if selector.protocol:
+        numbers: tuple[int | None, ...] = _PROTOCOLS[selector.protocol]
+    else:
+        numbers = (None,) if selector.port is None else _PROTOCOLS["tcp"] + _PROTOCOLS["udp"]
+    found = [
+        (b"" if number is None else meta(TRANSPORT_PROTOCOL, bytes([number]))) + _one_way(selector, side)
+        for number in numbers
+        for side in (0, 1)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _one_way(selector: Selector, side: int) -> bytes:
+    """The selector's address and port as the packet's source (side 0) or destination (side 1)."""
+    match = b""
+    if selector.address is not None:
+        network = ipaddress.ip_network(selector.address, strict=False)
+        first, last = network.network_address.packed, network.broadcast_address.packed
+        match += meta(ETHERTYPE, IPV4 if network.version == 4 else IPV6)
+        match += _load(_NETWORK_HEADER, _ADDRESS_OFFSETS[network.version][side], len(first))
+        match += _between(first, last)
+    if selector.port is not None:
+        match += _load(_TRANSPORT_HEADER, 2 * side, 2) + _compare(EQUAL, struct.pack(">H", selector.port))
+    if selector.client_ports is not None:
+        low, high = (struct.pack(">H", port) for port in selector.client_ports)
+        match += _load(_TRANSPORT_HEADER, 2 - 2 * side, 2) + _between(low, high)
+    return match
+
+
+def set_dscp(ethertype: bytes, dscp: int) -> bytes:
+    """Keeps the ECN bits. It rewrites two bytes, because a checksum is mended in whole words."""
+    shift = 2 if ethertype == IPV4 else 6
+    kept, written = struct.pack(">H", 0xFFFF ^ 0x3F << shift), struct.pack(">H", dscp << shift)
+    change = (big32(1, _REGISTER), big32(2, _REGISTER), big32(3, 2), _value(4, kept), _value(5, written))
+    store = (big32(5, _REGISTER), big32(2, _NETWORK_HEADER), big32(3, 0), big32(4, 2))
+    checksum = (big32(6, _INTERNET_CHECKSUM), big32(7, _CHECKSUM_OFFSET)) if ethertype == IPV4 else ()
+    return (
+        _load(_NETWORK_HEADER, 0, 2)
+        + _expression("bitwise", *change)
+        + _expression("payload", *store, *checksum)
+    )

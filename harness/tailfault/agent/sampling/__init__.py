@@ -1,0 +1,1 @@
+"""What the agent only reads: counters, sockets and captured headers."""

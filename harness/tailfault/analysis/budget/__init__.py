@@ -1,1 +1,0 @@
-"""Where an SLO breaks as one setting grows harsher: pure functions of what the rounds showed."""

@@ -1,0 +1,1 @@
+"""One condition against another: the evidence, and the verdict on each fault, mitigation and build."""

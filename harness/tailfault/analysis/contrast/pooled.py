@@ -1,0 +1,89 @@
+"""Harm that the test by windows missed, but that pooled figures show. It rules out an all-clear.
+
+A fault that is severe in one window of ten, or for three requests in a thousand, moves no median window.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
+from tailfault.analysis.measure.ledger import Observations
+from tailfault.analysis.measure.own_lag import AMPLIFIED
+from tailfault.analysis.stats.arrays import Floats, Span
+from tailfault.analysis.stats.binomial import shows_more_than
+from tailfault.analysis.stats.percentiles import USUAL, count_failed, count_over, nearest_rank
+from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_FAILED_SHARE, sample_floor
+from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
+
+_MARGIN = 1 + CLEAR_BELOW
+_FEWEST_STRAYS = 3
+
+
+def pooled_harm(evidence: Evidence, timed: TimeEvidence, either_way: bool = False) -> str | None:
+    """The end of a sentence, if an endpoint is worse under the condition than under its baseline."""
+    observed, contrast = timed.observed, evidence.contrast
+    # Blocks that our own lag spoiled show nothing about the service.
+    spans = {
+        contrast.condition: observed.charges.of_windows(block[0] for block in timed.kept),
+        contrast.baseline: observed.charges.of_windows(w for block in timed.kept for w in block[1:]),
+    }
+    ordered = {name: observed.pooled(own) for name, own in spans.items()}
+    if not all(map(len, ordered.values())):
+        return None
+    for worse, other in [list(spans), list(spans)[::-1]][: 1 + either_way]:
+        ours_ms = _ours_ms(evidence, observed, spans[worse])
+        for percentile in _worse_at(ordered[worse], ordered[other], timed, ours_ms):
+            figures = [duration(nearest_rank(observed.under(name), percentile)) for name in (worse, other)]
+            name = measure(observed.endpoint, percentile)
+            return (
+                f"over all windows {name} is {figures[0]} under {worse}, against {figures[1]} under {other}"
+            )
+        bound_ms = _MARGIN * ordered[other][-1] + ours_ms
+        beyond, share = (
+            count_over(ordered[worse], bound_ms) - count_failed(ordered[worse]),
+            len(ordered[worse]) / sum(map(len, ordered.values())),
+        )
+        if beyond >= _FEWEST_STRAYS and share**beyond <= ALPHA:
+            return (
+                f"{counted(beyond, 'request')} under {worse} had a {METRICS[observed.endpoint]} of over "
+                f"{duration(bound_ms)}, and none under {other}"
+            )
+    return None
+
+
+def more_misses(evidence: Evidence) -> str | None:
+    """The same for deadline misses, which a small rise in time can multiply."""
+    subject, contrast = evidence.subject, evidence.contrast
+    if (deadline_s := subject.traffic.info.deadline_s) is None:
+        return None
+    observed = subject.ledger.observe("latency")
+    own, usual = observed.under(contrast.condition), observed.under(contrast.baseline)
+    if not len(own) or not len(usual):
+        return None
+    missed, usually = (count_over(each, 1000 * deadline_s) for each in (own, usual))
+    ours_ms = _ours_ms(evidence, observed, observed.charges.of(contrast.condition))
+    surely = count_over(own, 1000 * deadline_s + ours_ms)
+    usual_share = usually / len(usual)
+    rose = surely / len(own) >= max(_MARGIN * usual_share, usual_share + MATERIAL_FAILED_SHARE)
+    if rose and shows_more_than(len(own) / (len(own) + len(usual)), surely, surely + usually):
+        return f"{percent(missed / len(own))} of requests missed the deadline, against {percent(usual_share)}"
+    return None
+
+
+def _ours_ms(evidence: Evidence, observed: Observations, spans: Sequence[Span]) -> float:
+    """The most that our own lag can have added to one observation."""
+    return AMPLIFIED * observed.lag_share * float(evidence.subject.lag.worst_in(spans).max(initial=0))
+
+
+def _worse_at(own: Floats, other: Floats, timed: TimeEvidence, ours_ms: float) -> Iterator[float]:
+    tested = timed.figures.percentile or 0
+    for percentile in USUAL:
+        if min(len(own), len(other)) >= sample_floor(percentile):
+            # Beyond the tested percentile one pause of ours is enough, and failures have a rule of their own.
+            ms = nearest_rank(own, percentile) - ours_ms * (percentile > tested)
+            usual_ms = nearest_rank(other, percentile)
+            if np.isfinite(usual_ms if percentile <= tested else ms + usual_ms) and ms >= _MARGIN * max(
+                usual_ms, 1e-9
+            ):
+                yield percentile

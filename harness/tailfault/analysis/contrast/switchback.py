@@ -1,0 +1,67 @@
+"""Attribution by randomised switchback: every contrast on every workload, corrected together."""
+
+from collections.abc import Sequence
+
+from tailfault.analysis.contrast.blocks import WindowScores, gather
+from tailfault.analysis.contrast.carry_over import find_carry_over
+from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
+from tailfault.analysis.contrast.obstacles import untested, void_blocks
+from tailfault.analysis.contrast.verdicts import Finding, decide
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, SloResult
+from tailfault.analysis.slos import slo_verdicts_across
+from tailfault.analysis.stats.randomisation import holm
+
+
+def attribute_switchback(
+    subjects: Sequence[Subject], slos: Sequence[SloResult], history: History
+) -> tuple[list[Attribution], list[str]]:
+    """The rows, and a warning for each workload on which a fault carries over."""
+    gathered: list[Evidence] = []
+    carry_over: dict[str, str | None] = {}
+    for subject in subjects:
+        scores = WindowScores.of(subject, history)
+        gathered += [gather(subject, scores, contrast, history) for contrast in history.contrasts]
+        carry_over[subject.name] = find_carry_over(subject, scores, history)
+    rows = []
+    for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
+        subject = evidence.subject
+        hidden = carry_over[subject.name] or (subject.stoppage.sentence if subject.stoppage else None)
+        finding = decide(evidence, p_value, hidden or _breach(evidence, slos, history))
+        rows.append(_row(evidence, finding, None if untested(evidence) else p_value))
+    return rows, list(filter(None, carry_over.values()))
+
+
+def _breach(evidence: Evidence, slos: Sequence[SloResult], history: History) -> str | None:
+    """However small its effect, a fault that breaks a limit which otherwise holds is not harmless."""
+    own = [slo for slo in slos if slo.objective.workload == evidence.subject.name]
+    for slo in own:
+        if slo.condition == evidence.contrast.condition and slo.verdict == "fail":
+            usual = slo_verdicts_across(evidence.contrast, evidence.subject, [slo], history)
+            if usual[evidence.contrast.baseline] != "fail":
+                return f"An SLO failed under it: {slo.reason}"
+    return None
+
+
+def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
+    lead = finding.lead
+    figures = lead.figures if isinstance(lead, TimeEvidence) else FAILED_SHARE
+    return Attribution(
+        workload=evidence.subject.name,
+        fault=evidence.contrast.condition,
+        baseline=evidence.contrast.baseline,
+        verdict=finding.verdict,
+        reason=finding.reason,
+        **dict(figures),
+        p_value=p_value,
+        control_failed_share=evidence.failures.control_share,
+        fault_failed_share=evidence.failures.fault_share,
+        blocks=evidence.blocks,
+        void_blocks=void_blocks(evidence, lead),
+        blocks_to_settle=finding.blocks_to_settle,
+        cleared_to=finding.cleared_to,
+        packets=evidence.packets,
+        closed_loop=evidence.subject.traffic.info.closed_loop,
+        endpoints=tuple(timed.figures for timed in (*evidence.timed, *evidence.further)),
+    )

@@ -1,0 +1,217 @@
+"""What the agents, captures and servers read, without a fault and with it."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tailfault.analysis.diagnosis.picked import largest
+from tailfault.analysis.diagnosis.symptoms import HELD_ACK_MS, SELDOM, UNKNOWN, Change
+from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.telemetry import Readings, Spans
+from tailfault.analysis.stats.arrays import Flags, Floats, Span, within
+from tailfault.analysis.stats.percentiles import median_of_known
+from tailfault.series import ACCEPTED, CAPTURE, MEANINGS, SERVING, THIS_MACHINE
+from tailfault.store.model import Layout
+
+SERIES = (
+    *("queue_ms", "drops", "ecn_marks", "link_use", "link_up", "sent_bytes", "pause_frames"),
+    *("tcp_retransmits", "tcp_timeouts", "resent_full_size", "resent_small", "too_big", "icmp_unreachable"),
+    *("unanswered_ms", "unread_bytes", "unacked_ms", "server_rtt_ms", "listen_overflows"),
+    *("cpu_throttled_ms", "server_waiting", "kv_cache_use"),
+)
+_OF_NODES = ("tcp_retransmits", "tcp_timeouts", "listen_overflows")
+_OF_WORKLOADS = ("unanswered_ms", "unread_bytes", "unacked_ms", "server_rtt_ms")
+_BUSY_BYTES_PER_S = 2000
+_FULL_LINK = 0.7
+_TICK_MS = 4
+"""TCP keeps its times in the kernel's ticks."""
+_FEWEST_SAMPLES = 3
+_JUST_AFTER_S = 0.1
+
+
+@dataclass(frozen=True)
+class Watch:
+    readings: Sequence[Readings]
+    layout: Layout
+
+    def of_workload(self, traffic: Requests) -> "Watch":
+        """Without the server's end of other workloads. A stage's, a build's or a mitigation's is its own."""
+        named = re.compile(rf" {SERVING} {re.escape(traffic.name)}($|/| on | with )")
+        own = {each.source for each in self._of("unanswered_ms") if named.search(each.source)}
+        if self.layout.services not in {*map(node_of, own)} and self._sends_in_step(self._behind, traffic):
+            own.add(self._behind)
+        kept = [each for each in self.readings if each.series not in _OF_WORKLOADS or each.source in own]
+        return replace(self, readings=kept)
+
+    @property
+    def at_the_server(self) -> bool:
+        return any(node_of(each.source) == self.layout.services for each in self._of("unanswered_ms"))
+
+    @property
+    def proxied(self) -> bool:
+        return any(each.source == self._behind for each in self._of("unanswered_ms"))
+
+    def series(
+        self,
+        control: Sequence[Span],
+        fault: Sequence[Span],
+        waiting: tuple[Floats, Floats],
+        far_end_only: bool,
+    ) -> dict[str, Change]:
+        """A queue is read while the tail was `waiting`, since a window's mean hides a brief one."""
+        found = {}
+        for name in SERIES:
+            spans: tuple[Spans, Spans] = waiting if name == "queue_ms" else (control, fault)
+            sources = self._of(name)
+            if name in _OF_NODES:
+                sources = [each for each in sources if self._may_be_ours(each.source, far_end_only)]
+            if name == "link_up":
+                sources = [each for each in sources if not each.source.endswith(" in")]
+            if changes := _changes(sources, *spans):
+                pick = min if name == "link_up" else max
+                found[name] = pick(changes, key=lambda change: change.rise)
+        return found
+
+    def overflow(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
+        """A port also counts damaged frames as drops, and those it drops with no queue."""
+        full = {
+            each.source
+            for series, least in (("queue_ms", 1), ("link_use", _FULL_LINK))
+            for each in self._of(series)
+            if (each.highest(fault) >= least).any()
+        }
+        drops = _changes((each for each in self._of("drops") if each.source in full), control, fault)
+        return max((each for each in drops if each.leapt(1)), key=lambda each: each.rise, default=UNKNOWN)
+
+    def detour(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
+        ports = _changes(self._of("sent_bytes"), control, fault)
+        woken = [
+            port
+            for port in ports
+            if port.fault > max(10 * port.control, _BUSY_BYTES_PER_S)
+            and any(port.rise / 2 < -other.rise > other.control / 2 for other in ports)
+        ]
+        return max(woken, key=lambda port: port.rise, default=UNKNOWN)
+
+    def unanswered(self, control: Sequence[Span], waits: tuple[Floats, Floats], time: Change) -> Change:
+        """`waits` has the start and end of every wait on each side. See `Symptoms.unanswered`."""
+        found = []
+        for each in self._innermost("unanswered_ms"):
+            usual_ms, overdue_ms = _age_ms(each.at_s, waits[0]), _overdue_ms(each.at_s, waits[1], time)
+            if _background(each, control, 0.5) > 2 * usual_ms.max(initial=time.control) + HELD_ACK_MS:
+                continue  # an idle connection whose client had the last word
+            shown = (each.values > usual_ms / 2)[usual_ms > 2 * _TICK_MS]
+            others_ms = min(_background(each, control), time.control)
+            held = (each.values > others_ms + overdue_ms / 2)[overdue_ms > 0]
+            found.append(Change(_share(shown), _share(held), each.source))
+        return _highest(found)
+
+    def unread(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+        found = []
+        for each in self._innermost("unread_bytes"):
+            overdue = _overdue_ms(each.at_s, waits, time) > 0
+            found.append(Change(0, _share((each.values > _background(each, control))[overdue]), each.source))
+        return _highest(found)
+
+    def undelivered(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+        """A client may hold an ACK back too, so a wait that is no more overdue than that tells nothing."""
+        found = []
+        for each in self._of("unacked_ms"):
+            least_ms = _overdue_ms(each.at_s, waits, time, _FEWEST_SAMPLES) / 2
+            telling = least_ms > _background(each, control)
+            found.append(Change(0, _share((each.values > least_ms)[telling]), each.source))
+        return _highest(found)
+
+    def undelivered_throughout(self, control: Sequence[Span], fault: Sequence[Span], ms: float) -> Change:
+        """For a slower pace, in which no one wait stands out: the share of samples with data so overdue."""
+        found = []
+        for each in self._of("unacked_ms"):
+            late = each.values > _background(each, control) + ms
+            found.append(Change(0, _share(late[within(each.at_s, fault)]), each.source))
+        return _highest(found)
+
+    def _of(self, series: str) -> list[Readings]:
+        return [each for each in self.readings if each.series == series]
+
+    def _innermost(self, series: str) -> list[Readings]:
+        """A proxy holds a request whatever delays it further on."""
+        return [each for each in self._of(series) if each.source == self._behind or not self.proxied]
+
+    @property
+    def _behind(self) -> str:
+        return f"{self.layout.services} {ACCEPTED}"
+
+    def _sends_in_step(self, source: str, traffic: Requests) -> bool:
+        """Behind a proxy no address says whose a connection is. Its server sends when an answer comes."""
+        read = {each.series: each.at_s for each in self.readings if each.source == source}
+        if "server_rtt_ms" not in read or "unanswered_ms" not in read:
+            return False
+        answered_s = np.sort((traffic.due_s + traffic.column("latency_ms") / 1000)[traffic.ok])
+        at_s = read["unanswered_ms"]
+        just_after = np.searchsorted(answered_s, at_s) > np.searchsorted(answered_s, at_s - _JUST_AFTER_S)
+        return _share(np.isin(at_s[just_after], read["server_rtt_ms"])) > SELDOM
+
+    @cached_property
+    def _servers(self) -> set[str]:
+        serving = {node_of(each.source) for each in self._of("unanswered_ms")}
+        return serving or {*filter(None, [self.layout.services])}
+
+    def _may_be_ours(self, node: str, far_end_only: bool) -> bool:
+        """A node counts every connection's resends, so those of a bystander such as a flood are left out."""
+        if node in self._servers:
+            return True
+        if node == (self.layout.generators or THIS_MACHINE):
+            return not far_end_only
+        return not self._servers and not node.startswith(f"{CAPTURE} ")
+
+
+def node_of(source: str) -> str:
+    return source.partition(f" {SERVING} ")[0].removesuffix(f" {ACCEPTED}")
+
+
+def _age_ms(at_s: Floats, waits: Floats) -> Floats:
+    """At each instant, that of the oldest wait that is under way; 0 if none is."""
+    began_s, ended_s = waits[np.argsort(waits[:, 0], kind="stable")].T
+    oldest = np.searchsorted(np.maximum.accumulate(ended_s), at_s, "right")
+    ms: Floats = np.maximum(1000 * (at_s - np.append(began_s, np.inf)[oldest]), 0)
+    return ms
+
+
+def _overdue_ms(at_s: Floats, waits: Floats, time: Change, fewest: int = 0) -> Floats:
+    """How far the oldest wait is beyond the usual tail; 0 where that is slight, but for the `fewest`."""
+    overdue_ms = _age_ms(at_s, waits) - time.control
+    telling = overdue_ms > time.gain / 4
+    telling[largest(overdue_ms, fewest)] = True
+    return np.where(telling & (overdue_ms > _TICK_MS), overdue_ms, 0)
+
+
+def _background(readings: Readings, control: Sequence[Span], quantile: float = 0.9) -> float:
+    values = readings.values[within(readings.at_s, control)]
+    return float(np.quantile(values, quantile)) if len(values) else 0.0
+
+
+def _share(flags: Flags) -> float:
+    return float(flags.mean()) if len(flags) >= _FEWEST_SAMPLES else math.nan
+
+
+def _highest(changes: Sequence[Change]) -> Change:
+    read = [each for each in changes if not math.isnan(each.fault)]
+    return max(read, key=lambda each: each.fault, default=UNKNOWN)
+
+
+def _changes(sources: Iterable[Readings], control: Spans, fault: Spans) -> list[Change]:
+    changes = (Change(_level(each, control), _level(each, fault), each.source) for each in sources)
+    return [change for change in changes if change.known]
+
+
+def _level(readings: Readings, spans: Spans) -> float:
+    """That of the median span, since what one fault left behind can spill into a window of another."""
+    levels = readings.rate(spans) if MEANINGS[readings.series].counter else readings.mean(spans)
+    if readings.series == "queue_ms":
+        # A packet waits for the queue that it finds, however soon that drains behind it.
+        levels = np.fmax(levels, readings.highest(spans))
+    return median_of_known(levels)

@@ -1,0 +1,141 @@
+"""One workload's judged requests as plain arrays, each from its due time to its end.
+
+It knows nothing of conditions. Whatever speaks of one reads the ledger.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from tailfault.analysis.stats.arrays import Flags, Floats, Indices, chunks, selection
+from tailfault.records import Outcome
+from tailfault.store.model import WorkloadInfo
+from tailfault.store.run import Run
+
+_UNARY_METRICS = ("latency", "jitter")
+_STREAM_METRICS = ("ttft", "first_answer", "tpot", "max_gap")
+_TIMED_FROM_DUE = ("latency_ms", "ttft_ms", "first_answer_ms")
+_METRICS_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Requests:
+    name: str
+    info: WorkloadInfo
+    records: pd.DataFrame
+    """The whole run's requests, of which `rows` are these, in order of time."""
+    rows: Indices
+    less_send_lag: bool = False
+    _times: dict[str, Floats] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, run: Run, name: str, horizon_s: float) -> "Requests":
+        judged = (run.requests.workload == name) & (run.requests.due_s < horizon_s)
+        return cls(name, run.manifest.workloads[name], run.requests, np.flatnonzero(judged))
+
+    def as_served(self) -> "Requests":
+        """With our own share taken out: timed from their sending."""
+        return replace(self, less_send_lag=True)
+
+    def column(self, name: str) -> Floats:
+        """A new array, NaN where null. In a large run it is read from the disk: call it outside loops."""
+        values = self._stored(name)
+        own: Floats = values.astype(float, copy=not values.flags.owndata)
+        if self.less_send_lag and name in _TIMED_FROM_DUE:
+            lag_ms = self._stored("lag_ms")
+            np.subtract(own, lag_ms, out=own, where=~np.isnan(lag_ms))
+        return own
+
+    def _stored(self, name: str) -> NDArray[Any]:
+        """In the table's own type, and perhaps in its own memory."""
+        return self.records[name].to_numpy()[selection(self.rows)]
+
+    def _ended_in(self, outcome: Outcome) -> Flags:
+        flags: Flags = (self.records.outcome == outcome.value).to_numpy()[selection(self.rows)]
+        return flags
+
+    @cached_property
+    def due_s(self) -> Floats:
+        return self._stored("due_s").astype(float, copy=False)
+
+    def sources(self) -> NDArray[np.unsignedinteger[Any]]:
+        """In the narrowest type that holds them, which numpy sorts in linear time."""
+        numbers: NDArray[Any] = np.nan_to_num(self._stored("source"))
+        return numbers.astype(np.min_scalar_type(int(numbers.max(initial=0))))
+
+    @cached_property
+    def ok(self) -> Flags:
+        return self._ended_in(Outcome.OK)
+
+    @cached_property
+    def timed_out(self) -> Flags:
+        return self._ended_in(Outcome.TIMEOUT)
+
+    @cached_property
+    def sent(self) -> Flags:
+        return ~self._ended_in(Outcome.NOT_SENT)
+
+    @cached_property
+    def failed(self) -> Flags:
+        """A request that was never sent says nothing about the service."""
+        return self.sent & ~self.ok
+
+    @cached_property
+    def shows_pace(self) -> bool:
+        """Whether most answers have a TPOT. Those that come in one piece, or from a log, have none."""
+        return bool(2 * np.count_nonzero(np.isnan(self.column("tpot_ms")[self.ok])) <= self.ok.sum())
+
+    @cached_property
+    def missed_deadline(self) -> Flags | None:
+        if self.info.deadline_s is None:
+            return None
+        return self.times("latency") > 1000 * self.info.deadline_s
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return _UNARY_METRICS + _STREAM_METRICS if self.info.streams else _UNARY_METRICS
+
+    def times(self, metric: str) -> Floats:
+        """Milliseconds for each request: infinite for a wait that failed, and NaN where none applies."""
+        if metric not in self._times:
+            if len(self._times) == _METRICS_KEPT:
+                del self._times[next(iter(self._times))]
+            ms = self._jitter() if metric == "jitter" else self.column(f"{metric}_ms")
+            ms[self._never_ended(metric, ms)] = np.inf
+            ms[~self.sent] = np.nan
+            self._times[metric] = ms
+        return self._times[metric]
+
+    def _never_ended(self, metric: str, ms: Floats) -> Flags:
+        """A stream that fails later did have its first token, and its pace until then."""
+        if metric in ("ttft", "first_answer"):
+            return self.failed & np.isnan(ms)
+        if metric == "max_gap":
+            return self.failed & ~np.isnan(self.column("ttft_ms"))
+        return self.failed & (metric != "tpot")
+
+    def _jitter(self) -> Floats:
+        """A failure counts once: the request after it is compared with its source's last success."""
+        sources, answered = self.sources(), self.ok
+        ms = self.column("latency_ms")
+        last_ms = np.full(int(sources.max(initial=0)) + 1, np.nan)
+        for chunk in chunks(len(ms)):
+            rows = np.flatnonzero(answered[chunk])
+            rows = rows[np.argsort(sources[chunk][rows], kind="stable")]
+            ms[chunk][rows] = _steps_ms(sources[chunk][rows], ms[chunk][rows], last_ms)
+        ms[~answered] = np.nan
+        return ms
+
+
+def _steps_ms(sources: NDArray[np.unsignedinteger[Any]], ms: Floats, last_ms: Floats) -> Floats:
+    """For times that are grouped by source. `last_ms` holds each source's latest, and is moved on."""
+    is_first = np.ones(len(ms), dtype=bool)
+    is_first[1:] = sources[1:] != sources[:-1]
+    is_last, before_ms = np.roll(is_first, -1), np.roll(ms, 1)
+    before_ms[is_first] = last_ms[sources[is_first]]
+    last_ms[sources[is_last]] = ms[is_last]
+    return np.abs(ms - before_ms)

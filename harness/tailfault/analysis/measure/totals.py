@@ -1,0 +1,128 @@
+"""Counts, percentiles and rates of one workload, over the whole run and under each condition."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from tailfault.analysis.measure.cameras import watch_cameras
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.throughput import answers_in, tokens_by, tokens_within, within_limits
+from tailfault.analysis.model.measurements import Distribution, Measures, WorkloadResult
+from tailfault.analysis.stats.arrays import Flags, Floats, Span, kept, selection, within
+from tailfault.analysis.stats.percentiles import distribution
+from tailfault.records import NO_FAILURE, Outcome
+from tailfault.store.model import Objective
+
+_ERRORS_SHOWN = 5
+
+
+def measure_workload(subject: Subject, history: History) -> WorkloadResult:
+    """Its counts cover every record. Its percentiles and rates cover those that are judged."""
+    traffic, sending = subject.traffic, subject.sending
+    objectives = [each for each in history.manifest.objectives if each.workload == traffic.name]
+    whole_run, *conditions = _measure(subject.ledger, objectives, history)
+    recorded = (traffic.records.workload == traffic.name).to_numpy()
+    (answered,) = answers_in(traffic, traffic.ok, [[Span(0, history.horizon_s)]])
+    return WorkloadResult(
+        **dict(whole_run) | _tally(_commonest(traffic.records.outcome.array[recorded])),
+        offered_rps=None if traffic.info.closed_loop else traffic.info.offered_rps,
+        closed_loop=traffic.info.closed_loop,
+        achieved_rps=sending.achieved_rps,
+        answered_rps=answered / history.horizon_s if history.horizon_s > 0 else None,
+        send_lag=sending.lag,
+        generator_kept_up=None if history.manifest.origin else sending.problem is None,
+        overloaded=subject.holding.overloaded,
+        conditions=dict(zip(history.conditions, conditions, strict=True)),
+        errors=dict(list(_commonest(traffic.records.error.array[recorded]).items())[:_ERRORS_SHOWN]),
+        cameras=watch_cameras(subject.ledger, history),
+        stages={stage.name: stage.result() for stage in subject.stages},
+    )
+
+
+def _measure(ledger: Ledger, objectives: Sequence[Objective], history: History) -> Iterator[Measures]:
+    """The whole run, and then each condition.
+
+    Each column serves them all before the next is read, so a large run's are never held together.
+    """
+    traffic, failures = ledger.traffic, ledger.failures
+    parts = [[Span(0, history.horizon_s)], *map(failures.charges.of, history.conditions)]
+    times, misses = _times(ledger, objectives, history)
+    good = within_limits(traffic, objectives)
+    good_answers = answers_in(traffic, good, parts)
+    output_tokens = _output_tokens(ledger, good, parts)
+    due = [within(traffic.due_s, spans) for spans in parts]
+    input_tokens, cached_tokens = (_totals(traffic.column(f"{n}_tokens"), due) for n in ("input", "cached"))
+    outcomes = traffic.records.outcome.array[selection(traffic.rows)]
+    for place, spans in enumerate(parts):
+        length_s = sum(span.length_s for span in spans)
+        failed, among = failures.total(spans)
+        seconds = length_s if among or good_answers[place] else 0
+        tokens = output_tokens[place]
+        tally = {Outcome.OK.value: among - failed, Outcome.NOT_SENT.value: ledger.unsent(spans)}
+        yield Measures(
+            **_tally(_ranked(tally | _commonest(outcomes[failures.rows_in(spans)]))),
+            metrics={metric: found[place] for metric, found in times.items()},
+            deadline_misses=misses[place],
+            goodput_rps=good_answers[place] / seconds if seconds else None,
+            output_tokens_per_s=tokens / length_s if tokens is not None and length_s else None,
+            input_tokens=input_tokens[place],
+            cached_tokens=cached_tokens[place],
+            sent_rps=np.count_nonzero(traffic.sent & due[place]) / length_s if length_s else None,
+        )
+
+
+def _times(
+    ledger: Ledger, objectives: Sequence[Objective], history: History
+) -> tuple[dict[str, list[Distribution]], list[int | None]]:
+    """Each metric's distributions, and the deadline misses. Over the whole run a request counts once."""
+    traffic, deadline_s = ledger.traffic, ledger.traffic.info.deadline_s
+    percentiles = {each.percentile for each in objectives if each.percentile is not None}
+    times: dict[str, list[Distribution]] = {}
+    misses: list[int | None] = []
+    for metric in traffic.metrics:
+        observed, times[metric] = ledger.observe(metric), []
+        for condition in (None, *history.conditions):
+            ms = traffic.times(metric) if condition is None else kept(observed.ms, observed.chosen(condition))
+            times[metric].append(distribution(ms, percentiles))
+            if metric == "latency":
+                known = deadline_s and times[metric][-1].count
+                misses.append(int(np.count_nonzero(ms > 1000 * (deadline_s or 0))) if known else None)
+    return times, misses
+
+
+def _output_tokens(ledger: Ledger, good: Flags, parts: Sequence[Sequence[Span]]) -> list[float | None]:
+    spans = [np.array(each, dtype=float).reshape(-1, 2) for each in parts]
+    edges_s = np.unique(np.concatenate(spans))
+    so_far = tokens_by(ledger, good, edges_s) if len(edges_s) > 1 else None
+    return [None if so_far is None else max(0, tokens_within(each, edges_s, so_far[0])) for each in spans]
+
+
+def _totals(tokens: Floats, parts: Iterable[Flags]) -> list[int | None]:
+    known = ~np.isnan(tokens)
+    counted = (part & known for part in parts)
+    return [int(tokens.sum(where=part)) if part.any() else None for part in counted]
+
+
+def _tally(outcomes: dict[str, int]) -> dict[str, Any]:
+    return {
+        "scheduled": sum(outcomes.values()),
+        "ok": outcomes.get(Outcome.OK, 0),
+        "failed": sum(count for outcome, count in outcomes.items() if outcome not in NO_FAILURE),
+        "unsent": outcomes.get(Outcome.NOT_SENT, 0),
+        "outcomes": outcomes,
+    }
+
+
+def _commonest(words: ExtensionArray) -> dict[str, int]:
+    return _ranked(
+        {str(word): int(count) for word, count in pd.Series(words, copy=False).value_counts().items()}
+    )
+
+
+def _ranked(tally: dict[str, int]) -> dict[str, int]:
+    return dict(sorted((item for item in tally.items() if item[1]), key=lambda item: (-item[1], item[0])))

@@ -1,0 +1,1 @@
+"""What the analysis concludes, as frozen values. `summary.json` is `summary.Summary`."""

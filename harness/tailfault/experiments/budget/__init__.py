@@ -1,1 +1,0 @@
-"""`tailfault budget`: which setting is turned, how a round is laid out, and the loop over rounds."""

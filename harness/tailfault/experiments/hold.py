@@ -1,0 +1,154 @@
+"""One fault, kept on while somebody else's code runs, with none of our own load."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from threading import Event, Thread
+from urllib.parse import urlsplit
+
+from tailfault.agent.changes import Selector
+from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.experiments.agents.injector import Injector
+from tailfault.experiments.agents.survey import Unbound, bind
+from tailfault.labs.lab import LiveLab
+from tailfault.labs.services import Address, Services
+from tailfault.nodes.child import Child
+from tailfault.nodes.node import LocalNode
+from tailfault.scenario.plan import Plan
+from tailfault.settings import SettingError
+from tailfault.store.model import Delivery
+
+_POLL_S = 0.05
+_LAST_REPORTS_S = 20.0
+
+
+class FaultNotShown(AssertionError):
+    """The block ended well, but the fault is not known to have been on, or to have met any of its traffic."""
+
+
+@dataclass
+class Held:
+    url: str | None
+    """Where to send requests so that they meet the fault."""
+    packets: int | None = None
+    """How many met it; known once the block has ended."""
+
+
+@contextmanager
+def hold_fault(plan: Plan, url: str | None, needs_traffic: bool) -> Iterator[Held]:
+    """The plan is a timeline of one window, with one workload that stands for the caller's requests."""
+    with ExitStack() as stack:
+        try:
+            lab = stack.enter_context(plan.scenario.lab.open())
+        except SettingError as error:
+            raise plan.scenario.document.error(str(error), "lab", *error.keys) from error
+        injector = Injector(lab, plan.steps)
+        stack.callback(injector.heal_or_raise)
+        injector.launch()
+        injector.greet()
+        try:
+            bind(plan.steps, injector.survey.interfaces())
+        except Unbound as error:
+            raise BadInput(str(error)) from error
+        injector.finish_earlier_runs()
+        held, flow = _way_in(plan, lab, url, stack)
+        injector.prepare(plan.steps, dict.fromkeys(plan.workloads, flow), plan.seed)
+        injector.start(time.monotonic())
+        _await_first_edges(injector)
+        ends = time.monotonic() + plan.schedule.grid.duration_s
+        with _Listener(injector) as listener:
+            yield held
+            outlasted = time.monotonic() > ends
+            injector.cut_short()
+            delivery = listener.delivery()
+    held.packets = sum(delivery.packets.values())
+    if not delivery.confirmed:
+        raise FaultNotShown(f"the fault was not confirmed: {delivery.problem}")
+    if outlasted:
+        raise FaultNotShown(
+            f"the fault ended after {plan.schedule.grid.duration_s:g} s; give a longer length"
+        )
+    if needs_traffic and not held.packets:
+        what = next(iter(plan.faults.values())).description
+        raise FaultNotShown(
+            f"no packet met the fault ({what}); send held.url requests that it applies to,"
+            " or pass needs_traffic=False"
+        )
+
+
+def _way_in(plan: Plan, lab: LiveLab, url: str | None, stack: ExitStack) -> tuple[Held, Selector]:
+    """A lab of our own has no route to it, so it gets a door on our loopback."""
+    topology = lab.topology
+    ((name, (_, call)),) = plan.calls().items()
+    target = (call.target.host, call.target.port) if call.target else None
+    if not topology.disposable:
+        return Held(url), Selector(None, target[1], "tcp") if target else Selector()
+    services = Services(lab)
+    stack.callback(services.close)
+    host = topology.addresses[str(topology.services)]
+    inside = services.serve({name: target}, host, plan.scenario.outline.simulator)[name]
+    port = stack.enter_context(_door(lab, inside))
+    return Held(urlsplit(url or "http://")._replace(netloc=f"127.0.0.1:{port}").geturl()), Selector(
+        *inside, "tcp"
+    )
+
+
+@contextmanager
+def _door(lab: LiveLab, inside: Address) -> Iterator[int]:
+    node, pipe = lab.node(lab.topology.generators), subprocess.PIPE
+    assert isinstance(node, LocalNode)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        process = subprocess.Popen(
+            node.command("tailfault.labs.relay"),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+        child = Child("the lab's door", process)
+        child.send({"type": "serve", "upstreams": [inside], "listeners": [listener.fileno()]})
+    try:
+        yield child.expect("serving", 60)["ports"][0]
+    finally:
+        child.close()
+
+
+def _await_first_edges(injector: Injector) -> None:
+    """An agent plays what is due after each order, so its second answer follows the first edge."""
+    for _ in range(2):
+        for agent in injector.survey.agents.values():
+            agent.ask("clock", "clock")
+
+
+class _Listener:
+    """Hears the agents while the caller's code has this thread."""
+
+    def __init__(self, injector: Injector) -> None:
+        self._injector = injector
+        self._delivery: Delivery | None = None
+        self._failure: str | None = None
+        self._over = Event()
+        self._thread = Thread(target=self._listen, daemon=True)
+
+    def __enter__(self) -> "_Listener":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+
+    def delivery(self) -> Delivery:
+        self._thread.join(_LAST_REPORTS_S)
+        if self._delivery is None:
+            raise EnvironmentFailure(self._failure or "the agents did not say what became of the fault")
+        return self._delivery
+
+    def _listen(self) -> None:
+        while not (self._delivery or self._failure or self._over.wait(_POLL_S)):
+            deliveries, _, self._failure = self._injector.poll()
+            self._delivery = next(iter(deliveries), None)

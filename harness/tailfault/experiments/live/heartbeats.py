@@ -1,0 +1,50 @@
+"""Keeps what was measured while one of our own processes was frozen from being judged.
+
+A frozen simulator's or relay's timeouts would pass for the service's, and a frozen agent's fault for the
+control's. The first two report their lag several times a second, and so show that they were alive.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from math import inf
+from typing import NamedTuple
+
+from tailfault.records import LAG_SERIES, Sample
+
+_MOST_SILENCE_S = 10.0
+_LONGEST_POLL_S = 1.0
+
+
+class Reach(NamedTuple):
+    """How far the workers' records go, as in a `Harvest`."""
+
+    settled_s: float = 0.0
+    finished: bool = False
+
+
+class Heartbeats:
+    def __init__(self) -> None:
+        self._heard_s: dict[str, float] = {}
+        self._silence_s: dict[str, float] = {}
+        self._polled_s = 0.0
+        self._unvouched: deque[tuple[float, Reach]] = deque()
+        self.vouched = Reach()
+        """The latest reach that every one of them has outlived."""
+
+    def hear(self, now_s: float, samples: Iterable[Sample]) -> str | None:
+        """Why the run cannot go on, if one has been silent for too long."""
+        # A long pause between polls is ours, as after Ctrl-Z, and their news may not be read yet.
+        waited_s, self._polled_s = min(now_s - self._polled_s, _LONGEST_POLL_S), now_s
+        self._silence_s = {source: silence_s + waited_s for source, silence_s in self._silence_s.items()}
+        for source in {sample.source for sample in samples if sample.series == LAG_SERIES}:
+            self._heard_s[source], self._silence_s[source] = now_s, 0.0
+        for source, silence_s in self._silence_s.items():
+            if silence_s > _MOST_SILENCE_S:
+                return f"the {source} said nothing for {_MOST_SILENCE_S:g} s"
+        return None
+
+    def add(self, now_s: float, reach: Reach, agents_heard_s: float = inf) -> None:
+        self._unvouched.append((now_s, reach))
+        all_heard_s = min([agents_heard_s, *self._heard_s.values()])
+        while self._unvouched and self._unvouched[0][0] < all_heard_s:
+            _, self.vouched = self._unvouched.popleft()

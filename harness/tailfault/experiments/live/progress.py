@@ -1,0 +1,152 @@
+"""How a run is going, for people to watch. Nothing here is saved or judged.
+
+They are plain arrays, because an Arrow expression costs far more to set up than these cost to answer.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tailfault.records import CONTROL, Outcome
+from tailfault.scenario.plan import Plan
+
+RECENT_S = 2.0
+
+
+class Ended(NamedTuple):
+    """Some of one workload's requests."""
+
+    came_s: NDArray[np.float64]
+    due_s: NDArray[np.float64]
+    ok: NDArray[np.bool_]
+    unsent: NDArray[np.bool_]
+    """The generator never sent it, so it says nothing of the service."""
+    latency_ms: NDArray[np.float64]
+    ttft_ms: NDArray[np.float64]
+
+
+_NONE = Ended(np.empty(0), np.empty(0), np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0))
+
+
+def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
+    if not requests.num_rows:
+        return {}
+    names = requests["workload"].combine_chunks().dictionary_encode()
+    numbers = names.indices.to_numpy()
+    ok, unsent = (
+        pc.equal(requests["outcome"], pa.scalar(outcome.value)).to_numpy()
+        for outcome in (Outcome.OK, Outcome.NOT_SENT)
+    )
+    due_s, latency_ms, ttft_ms = (requests[name].to_numpy() for name in ("due_s", "latency_ms", "ttft_ms"))
+    every = Ended(np.full(len(ok), now_s), due_s, ok, unsent, latency_ms, ttft_ms)
+    return {
+        name: Ended._make(column[numbers == number] for column in every)
+        for number, name in enumerate(names.dictionary.to_pylist())
+    }
+
+
+class Recent:
+    def __init__(self, memory_s: float) -> None:
+        self._memory_s = memory_s
+        self._arrivals: deque[tuple[float, Mapping[str, Ended]]] = deque()
+
+    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+        self._arrivals.append((now_s, ended))
+        while self._arrivals[0][0] < now_s - self._memory_s:
+            self._arrivals.popleft()
+
+    def of(self, workload: str) -> Ended:
+        parts = [ended[workload] for _, ended in self._arrivals if workload in ended]
+        return Ended._make(map(np.concatenate, zip(_NONE, *parts, strict=True)))
+
+
+class Pace(NamedTuple):
+    """A workload's last two seconds. For a stream the p99 is of the time to the first token."""
+
+    per_second: float
+    p99_ms: float | None
+    censored: bool
+    failed_so_far: int
+    unsent_so_far: int = 0
+    earlier: bool = False
+    """No request of the present phase has ended yet, so the p99 is of requests from before it."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    elapsed_s: float
+    left_s: float
+    block: int | None
+    blocks: int | None
+    phase: str
+    """The condition that holds, "warm-up", "washout" or "last answers"."""
+    paces: Mapping[str, Pace]
+
+
+class Audience(Protocol):
+    def confirm(self, question: str) -> None:
+        """Raises BadInput unless the user agrees."""
+
+    def say(self, sentence: str) -> None: ...
+
+    def begin(self, plan: Plan) -> None: ...
+
+    def show(self, progress: Progress) -> None: ...
+
+
+class Meter:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._recent = Recent(RECENT_S)
+        self._failed: Counter[str] = Counter()
+        self._unsent: Counter[str] = Counter()
+
+    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+        self._recent.add(now_s, ended)
+        for name, each in ended.items():
+            self._failed[name] += int((~each.ok & ~each.unsent).sum())
+            self._unsent[name] += int(each.unsent.sum())
+
+    def progress(self, now_s: float) -> Progress:
+        schedule = self._plan.schedule
+        begun = [window for window in schedule.windows if window.start_s <= now_s]
+        edges_s = [edge_s for each in begun for edge_s in (each.start_s, each.end_s, each.washout_end_s)]
+        since_s = max((edge_s for edge_s in edges_s if edge_s <= now_s), default=0.0)
+        return Progress(
+            elapsed_s=max(now_s, 0.0),
+            left_s=max(schedule.grid.duration_s - now_s, 0.0),
+            block=begun[-1].block if begun else None,
+            blocks=schedule.settings.blocks,
+            phase=self._phase(now_s),
+            paces={name: self._pace(name, now_s, since_s) for name in self._plan.workloads},
+        )
+
+    def _phase(self, now_s: float) -> str:
+        schedule = self._plan.schedule
+        current = [window for window in schedule.windows if window.start_s <= now_s < window.washout_end_s]
+        if now_s >= schedule.grid.duration_s:
+            return "last answers"
+        if not current:
+            return "warm-up" if now_s < schedule.grid.warmup_s else CONTROL
+        return " + ".join(window.condition for window in current if now_s < window.end_s) or "washout"
+
+    def _pace(self, name: str, now_s: float, since_s: float) -> Pace:
+        recent, so_far = self._recent.of(name), (self._failed[name], self._unsent[name])
+        sent = ~recent.unsent
+        if not sent.any():
+            return Pace(0.0, None, False, *so_far)
+        own = sent & (recent.due_s >= since_s)
+        times_ms = recent.ttft_ms if self._plan.workloads[name].streams else recent.latency_ms
+        shown_ms = np.where(recent.ok, times_ms, np.inf)[own if own.any() else sent]
+        rank = math.ceil(len(shown_ms) * 99 / 100) - 1
+        p99_ms = float(np.partition(shown_ms, rank)[rank])
+        censored = not math.isfinite(p99_ms)
+        per_second = int(sent.sum()) / min(max(now_s, 0.1), RECENT_S)
+        return Pace(per_second, None if censored else p99_ms, censored, *so_far, earlier=not own.any())

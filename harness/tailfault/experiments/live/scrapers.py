@@ -1,0 +1,177 @@
+"""Reads Prometheus endpoints beside a run. Once the run has begun, nothing here can end it or hold it up."""
+
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+
+from tailfault.analysis.wording import counted, listed
+from tailfault.errors import EnvironmentFailure
+from tailfault.labs.lab import LiveLab
+from tailfault.nodes.child import Child, Message
+from tailfault.records import Sample
+from tailfault.scenario.listing import Scrape
+from tailfault.scenario.scenario import Scenario
+from tailfault.scraping.page import Page
+from tailfault.scraping.watch import POWER, Missing, WantedSeries, Watch
+from tailfault.series import SCRAPE_FAILED
+from tailfault.settings import SettingError
+
+_FETCHER = "tailfault.scraping.fetcher"
+_START_PATIENCE_S = 60.0
+_CLOCK_TRIPS = 4
+_MISADDRESSED = {
+    **dict.fromkeys((301, 302, 303, 307, 308), "a redirect is never followed, so write the url it leads to"),
+    401: "set api_key_env to the name of the variable that holds your token",
+    403: "check that your token may read it",
+    404: "check the url",
+    405: "check the url",
+    501: "switch its metrics on, as llama-server's --metrics does",
+}
+
+
+class _Scraper:
+    """One endpoint. Its pages are parsed on its child's reading thread, and never in the run's loop."""
+
+    def __init__(self, scrape: Scrape, lab: LiveLab) -> None:
+        self.name = scrape.name
+        self.watches: dict[str, Watch] = {}
+        self._scrape = scrape
+        self._wishes = WantedSeries(scrape.endpoint.preset, scrape.endpoint.series)
+        self._offset_s = self._zero = 0.0
+        self._news: queue.SimpleQueue[Sample | str] = queue.SimpleQueue()
+        self._has_complained = self._has_ended = False
+        self.child: Child = lab.node(scrape.endpoint.node).start(f"the scraper of {self.name}", _FETCHER)
+        self.child.send(self._order(lab.hosts if scrape.endpoint.node else {}))
+
+    def _order(self, hosts: Mapping[str, str]) -> Message:
+        envelope, target = self._scrape.envelope, self._scrape.target
+        return {
+            "type": "fetch",
+            "address": [hosts.get(target.host, target.host), target.port],
+            "tls_name": target.host if target.scheme == "https" else None,
+            "certificates": asdict(envelope.certificates),
+            "request": f"{envelope.head.decode()}\r\n",
+            "timeout_s": self._scrape.endpoint.timeout,
+            "wanted": self._wishes.wanted(),
+        }
+
+    def first_page(self) -> Page:
+        """Settles what is watched. Raises SettingError for what the scenario got wrong."""
+        endpoint = self._scrape.endpoint
+        first = self.child.expect("first_page", _START_PATIENCE_S + endpoint.timeout)
+        if "problem" in first:
+            failure = f"cannot read {endpoint.shown_url} from {self._scrape.origin}: {first['problem']}"
+            if advice := _MISADDRESSED.get(first["status"]):
+                raise SettingError(f"{failure}; {advice}", "url")
+            raise EnvironmentFailure(f"telemetry.prometheus.{self.name}: {failure}")
+        page = Page.of(first["lines"])
+        self.watches = {name: Watch(name, each) for name, each in self._wishes.granted(page).items()}
+        _, self._offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
+        return page
+
+    def _clock_trip(self) -> tuple[float, float]:
+        """Its node may have no agent, whose clock we would know."""
+        sent = time.monotonic()
+        self.child.send({"type": "clock"})
+        theirs: float = self.child.expect("clock", _START_PATIENCE_S)["now"]
+        half_trip_s = (time.monotonic() - sent) / 2
+        return half_trip_s, theirs - sent - half_trip_s
+
+    def start(self, zero: float) -> None:
+        self._zero = zero
+        self.child.divert("page", self._read)
+        self.child.send({"type": "start", "interval_s": self._scrape.endpoint.interval})
+
+    def poll(self) -> list[Sample | str]:
+        """Samples, and sentences for the user."""
+        self.child.drain()
+        if self.child.gone and not self._has_ended:
+            self._has_ended = True
+            self._news.put(Sample(time.monotonic() - self._zero, self.name, SCRAPE_FAILED, 1.0))
+            self._news.put(
+                f"{self.name}: its scraper has ended, so its telemetry stops here. The run goes on."
+            )
+        return [self._news.get() for _ in range(self._news.qsize())]
+
+    def _read(self, message: Message) -> None:
+        at_s = message["at"] - self._offset_s - self._zero
+        page, missing = Page.of(message.get("lines", ())), []
+        for name, watch in self.watches.items():
+            try:
+                for model, (read_s, value) in watch.readings(at_s, page).items():
+                    self._news.put(
+                        Sample(read_s, f"{self.name} {model}" if model else self.name, name, value)
+                    )
+            except Missing:
+                missing.append(name)
+        problem = message.get("problem") or (missing and f"its page no longer gives {listed(missing)}")
+        self._news.put(Sample(at_s, self.name, SCRAPE_FAILED, float(bool(problem))))
+        if problem and not self._has_complained:
+            self._has_complained = True
+            self._news.put(f"{self.name}: a scrape failed ({problem}). Each such scrape leaves a gap.")
+
+
+class Scrapers:
+    def __init__(self, scrapers: list[_Scraper], notes: list[str]) -> None:
+        self._scrapers = scrapers
+        self.notes = notes
+
+    def start(self, zero: float) -> None:
+        for scraper in self._scrapers:
+            scraper.start(zero)
+
+    def poll(self, say: Callable[[str], None]) -> list[Sample]:
+        news = [each for scraper in self._scrapers for each in scraper.poll()]
+        for sentence in [each for each in news if isinstance(each, str)]:
+            say(sentence)
+        return [each for each in news if isinstance(each, Sample)]
+
+
+@contextmanager
+def scraping(scenario: Scenario, scrapes: list[Scrape], lab: LiveLab) -> Iterator[Scrapers]:
+    """Raises unless every endpoint can be read and has what the scenario asks of it."""
+    with ExitStack() as stack:
+        scrapers, pages = [], []
+        for scrape in scrapes:
+            scrapers.append(_Scraper(scrape, lab))
+            stack.callback(scrapers[-1].child.close)
+        for scraper in scrapers:
+            try:
+                pages.append(scraper.first_page())
+            except SettingError as error:
+                keys = ("telemetry", "prometheus", scraper.name, *error.keys)
+                raise scenario.document.error(str(error), *keys) from error
+        notes = list(_share_out_gpus(scrapers, pages))
+        price = scenario.outline.telemetry.price
+        if price and price.per_kwh is not None and not any(POWER in each.watches for each in scrapers):
+            complaint = "no endpoint reports power; scrape DCGM or Triton, or name a series power_watts"
+            raise scenario.document.error(complaint, "telemetry", "price", "per_kwh")
+        yield Scrapers(scrapers, notes)
+
+
+def _share_out_gpus(scrapers: list[_Scraper], pages: list[Page]) -> Iterator[str]:
+    """Leaves each GPU's power to the first endpoint that reports it, so that the sources can be added up."""
+    owners: dict[str, str] = {}
+    unidentified = []
+    for scraper, page in zip(scrapers, pages, strict=True):
+        if not (watch := scraper.watches.get(POWER)):
+            continue
+        gpus = watch.gpus_on(page)
+        if not gpus:
+            unidentified.append(scraper.name)
+            continue
+        if taken := gpus & owners.keys():
+            others = listed(sorted({owners[gpu] for gpu in taken}))
+            yield f"{scraper.name}: the power of {counted(len(taken), 'GPU')} is counted under {others}."
+        watch.gpus = gpus - taken
+        owners |= dict.fromkeys(watch.gpus, scraper.name)
+        if not watch.gpus:
+            del scraper.watches[POWER]
+    metered = [scraper.name for scraper in scrapers if POWER in scraper.watches]
+    if unidentified and len(metered) > 1:
+        yield (
+            f"The power of {listed(metered)} is added up. With no GPU named by {listed(unidentified)}, "
+            "tailfault cannot tell whether any is counted twice."
+        )

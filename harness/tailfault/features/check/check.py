@@ -1,0 +1,236 @@
+"""A whole check: finds the paths, asks where it must, probes, heals and judges."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from tailfault.analysis.wording import listed
+from tailfault.errors import BadInput, suggest
+from tailfault.experiments.agents.injector import Injector
+from tailfault.experiments.agents.survey import Unbound
+from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.live.progress import Audience
+from tailfault.faults.protection_switch import ProtectionSwitch
+from tailfault.features.check.budgets import NOT_MEASURED, overall
+from tailfault.features.check.judging import Findings
+from tailfault.features.check.path import Leg
+from tailfault.features.check.play import Observed, Play
+from tailfault.features.check.probers import Probers
+from tailfault.features.check.programme import (
+    Ends,
+    Held,
+    Part,
+    Programme,
+    ends_of,
+    make_programme,
+    offered_bits_per_s,
+    probes_per_s,
+    switch_of,
+)
+from tailfault.features.check.results import CheckResult, Judgement, Route
+from tailfault.scenario.plan import Plan, make_plan
+from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.schedule import ScheduleSettings
+from tailfault.scenario.slos import PathLimits
+from tailfault.settings import SettingError
+
+_MTU_PATIENCE_S = 8.0
+_TRAINS: tuple[Part, ...] = ("idle", "loaded", "outage")
+_NOT_ALLOWED = "it changes or floods a real network, which needs --yes"
+_NOT_ASKED = "--mtu-only leaves it out"
+
+
+def check_paths(
+    scenario: Scenario, audience: Audience, fault: str | None = None, mtu_only: bool = False
+) -> CheckResult:
+    if fault is not None and fault not in scenario.faults:
+        raise BadInput(f'--fault: the scenario has no fault "{fault}"; {suggest(fault, scenario.faults)}')
+    return _Check(scenario, audience, fault, mtu_only).run()
+
+
+class _Check:
+    def __init__(self, scenario: Scenario, audience: Audience, fault: str | None, mtu_only: bool) -> None:
+        self._scenario, self._audience, self._fault, self._mtu_only = scenario, audience, fault, mtu_only
+        self._plan = _brief_plan(scenario)
+        self._limits = scenario.outline.path or PathLimits()
+        self._ends = ends_of(scenario, self._plan.outside_hosts().values())
+        self._routes: list[Route] = ["working"]
+        self._excuses: dict[str, str] = dict.fromkeys(_TRAINS, _NOT_ASKED) if mtu_only else {}
+        self._notes: list[str] = []
+
+    def run(self) -> CheckResult:
+        began, scenario = time.monotonic(), self._scenario
+        with Interruption() as interruption, ExitStack() as stack:
+            try:
+                lab = stack.enter_context(scenario.lab.open())
+            except SettingError as error:
+                raise scenario.document.error(str(error), "lab", *error.keys) from error
+            probers = Probers(lab)
+            stack.callback(probers.close)
+            nodes = [each.target for each in self._ends if each.is_node]
+            probers.launch([*nodes, *(each.source for each in self._ends)])
+            legs = self._connect(probers)
+            live = [leg for leg in legs if not leg.problem]
+            held = self._allowed(self._wanted(live), live)
+            programme = self._programme(held, live)
+            injector = Injector(lab, programme.steps) if programme.steps else None
+            if injector:
+                stack.callback(injector.heal_or_raise)
+                stack.callback(interruption.defer)
+                injector.launch()
+                injector.greet()
+                injector.finish_earlier_runs()
+            observed = Observed(probers.atlas())
+            if not held.fault:
+                patience_s = max(_MTU_PATIENCE_S, self._limits.probe_for)
+                observed.size(live, "working", observed.atlas, 0.0, time.monotonic() + patience_s)
+            if injector:
+                self._prepare(injector, programme, live)
+            rates = {part: probes_per_s(scenario, self._limits, part) for part in _TRAINS}
+            Play(programme, held, live, probers, injector, observed).to_the_end(rates)
+        if interruption.requested:
+            raise KeyboardInterrupt
+        self._notes += [f"The MTUs of {node} are unknown: {why}" for node, why in probers.unread.items()]
+        self._notes += self._caveats(held, programme)
+        return self._judged(legs, held, observed, time.monotonic() - began)
+
+    def _connect(self, probers: Probers) -> list[Leg]:
+        """A workload's host that is the far node of a path is that path, at that address."""
+        lab, survey = probers.lab, probers.survey
+        hosts = {each: lab.hosts.get(each.target, each.target) for each in self._ends if not each.is_node}
+        atlas, paths = probers.atlas(), dict[Ends, str]()
+        for ends, host in hosts.items():
+            holder = atlas.holder(host)
+            is_ours = holder and holder[0] in lab.nodes and holder[0] != ends.source
+            own = Ends(ends.source, holder[0], True) if holder and is_ours else ends
+            paths[own if own not in paths else ends] = host
+        ours = {*survey.addresses(), *lab.hosts.values()}
+        if outside := [ends.target for ends, host in paths.items() if host not in ours]:
+            self._audience.confirm(
+                f"This check sends ICMP echoes to {listed(outside)}, outside the lab: up to 2,000 small ones"
+                " a second for some seconds, and a few hundred large ones."
+            )
+        for ends in self._ends:
+            if ends.is_node and ends not in paths:
+                paths = {ends: survey.address_of(ends.target, ends.source_name), **paths}
+        legs = [Leg(ends) for ends in paths]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda leg: leg.connect(probers, paths[leg.ends]), legs))
+        return legs
+
+    def _wanted(self, live: list[Leg]) -> Held:
+        scenario, limits = self._scenario, self._limits
+        fault = scenario.faults[self._fault] if self._fault else None
+        is_switch = isinstance(fault, ProtectionSwitch)
+        switch = switch_of(scenario, self._fault)
+        if is_switch or ("protect" not in limits.skip and (switch or limits.protect or limits.outage)):
+            self._routes.append("protect")
+        if switch is None:
+            self._excuses["protect"] = "the scenario has no protection_switch, and the lab no protect path"
+        elif self._mtu_only and not is_switch:
+            self._excuses["protect"] = _NOT_ASKED
+        floodable = [leg.ends for leg in live if leg.ends.is_node and leg.ends.source]
+        bits_per_s = limits.load or offered_bits_per_s(self._plan)
+        if bits_per_s is None:
+            self._excuses.setdefault("loaded", "a locustfile has no offered rate; give one as path.load")
+        has_load = "load" not in limits.skip and "loaded" not in self._excuses
+        return Held(
+            fault=(self._fault, fault) if self._fault and fault and not is_switch else None,
+            switch=switch if "protect" in self._routes and "protect" not in self._excuses else None,
+            load=(floodable[0], bits_per_s) if floodable and bits_per_s and has_load else None,
+        )
+
+    def _allowed(self, wanted: Held, live: list[Leg]) -> Held:
+        if not live:
+            return Held()
+        if not wanted or self._scenario.topology.disposable:
+            return wanted
+        for_s = self._programme(wanted, live).end_s
+        with suppress(BadInput):
+            self._audience.confirm(
+                f"For up to {for_s:.0f} s, this check {listed(list(wanted.in_words(self._scenario, for_s)))}."
+            )
+            return wanted
+        self._excuses |= {"protect": _NOT_ALLOWED} if wanted.switch else {}
+        self._excuses |= {"loaded": _NOT_ALLOWED} if wanted.load else {}
+        return Held()
+
+    def _programme(self, held: Held, live: list[Leg]) -> Programme:
+        trip_s = max((leg.trip_s for leg in live), default=0.0)
+        return make_programme(self._scenario, self._limits, held, trip_s, self._mtu_only)
+
+    def _prepare(self, injector: Injector, programme: Programme, live: list[Leg]) -> None:
+        """The first path's probes stand in for every workload, so that a fault scoped to one meets them."""
+        workloads = self._scenario.workloads
+        names = [call for name, workload in workloads.items() for call in (name, *workload.call_names(name))]
+        flows = dict.fromkeys(names, live[0].selector) | {leg.ends.name: leg.selector for leg in live}
+        try:
+            injector.prepare(programme.steps, flows, self._plan.seed)
+        except Unbound as error:
+            raise self._scenario.document.error(str(error), "lab") from error
+        self._notes += injector.notes
+
+    def _caveats(self, held: Held, programme: Programme) -> list[str]:
+        scenario, notes = self._scenario, []
+        if held:
+            notes.append(f"This check {listed(list(held.in_words(scenario, programme.end_s)))}.")
+        if held.load:
+            rate = "path.load" if self._limits.load else "the mean rate of the workloads' requests"
+            notes.append(f"The load is a steady UDP flood between our agents at {rate}, not the workloads.")
+        if held.switch:
+            notes.append("The switch is emulated: it does not show how quickly your own equipment switches.")
+        if any(workload.relayed for workload in self._plan.workloads.values()):
+            notes.append(
+                "Only the emulated path was checked: no probe went on through the relay to your server."
+            )
+        if scenario.outline.path is None:
+            notes.append("The scenario has no `path` budgets, so only black holes are judged.")
+        return notes
+
+    def _judged(self, legs: list[Leg], held: Held, observed: Observed, duration_s: float) -> CheckResult:
+        paths = []
+        checks: list[Judgement] = []
+        for leg in legs:
+            findings = Findings(leg, self._limits, self._routes, observed, self._excuses)
+            if not (held.load and held.load[0] == leg.ends):
+                unloaded = "only the first path between two of the lab's own nodes can be flooded"
+                findings = replace(findings, excuses={"loaded": unloaded, **self._excuses})
+            paths.append(findings.result())
+            checks += findings.judgements(paths[-1])
+        is_held = self._fault and (
+            held.switch if isinstance(self._scenario.faults[self._fault], ProtectionSwitch) else held.fault
+        )
+        if self._fault and not is_held:
+            reason = legs[0].problem or _NOT_ALLOWED
+            checks.append(
+                Judgement(
+                    path=legs[0].ends.name,
+                    subject=f"fault {self._fault}",
+                    budget="held",
+                    measured=NOT_MEASURED,
+                    verdict="inconclusive",
+                    reason=reason,
+                )
+            )
+        traces = [(each.source, each.addresses) for found in observed.mtus.values() for each in found]
+        return CheckResult(
+            name=self._scenario.name,
+            lab=self._scenario.topology.description,
+            verdict=overall(each.verdict for each in checks),
+            fault=self._fault if is_held else None,
+            duration_s=duration_s,
+            links=tuple(observed.atlas.link_mtus(traces)),
+            paths=tuple(paths),
+            checks=tuple(checks),
+            notes=(*self._notes, *([] if checks else ["No budget was judged, so nothing passed."])),
+        )
+
+
+def _brief_plan(scenario: Scenario) -> Plan:
+    """Of the workloads alone, for their rates, sizes and hosts: a long run's plan takes long to make."""
+    schedule = ScheduleSettings.model_validate({"duration": "10s"})
+    outline = scenario.outline.model_copy(
+        update={"schedule": schedule, "pairs": (), "builds": {}, "slos": ()}
+    )
+    return make_plan(replace(scenario, outline=outline, faults={}, mitigations={}), outline.seed or 0)

@@ -1,0 +1,98 @@
+"""The controller's end of the probers: one on each node to read its interfaces, and two for each path."""
+
+import contextlib
+import secrets
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tailfault.agent.kernel.links import Interface
+from tailfault.errors import EnvironmentFailure
+from tailfault.experiments.agents import survey
+from tailfault.experiments.agents.survey import Survey
+from tailfault.features.check.hops import Atlas, Place
+from tailfault.labs.lab import LiveLab
+from tailfault.nodes.agent_client import AgentClient
+from tailfault.nodes.child import Message
+from tailfault.nodes.node import PROBER, Node
+from tailfault.nodes.topology import End
+from tailfault.series import THIS_MACHINE
+
+_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
+
+
+class Refused(EnvironmentFailure):
+    """The node's kernel or resolver said no."""
+
+
+class Prober(AgentClient):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, PROBER, "the prober")
+
+    def order(self, kind: str, **fields: Any) -> Message:
+        answer = self.ask(kind, kind, **fields)
+        if "problem" in answer:
+            raise Refused(f"on {self.node.name}: {answer['problem']}")
+        return answer
+
+    def read_interfaces(self) -> list[Interface]:
+        return [Interface(**each) for each in self.order("hello")["interfaces"] if each["name"] != "lo"]
+
+
+class Probers:
+    def __init__(self, lab: LiveLab) -> None:
+        self.lab = lab
+        self.token = secrets.token_bytes(8)
+        self.unread: dict[str, str] = {}
+        """Why a node's interfaces are unknown."""
+        self._started: list[Prober] = []
+        self._readers: dict[str, Prober] = {}
+        self._spare: dict[str, Prober] = {}
+        self.survey = Survey(lab.topology, self._readers)
+
+    def launch(self, needed: Iterable[str | None]) -> None:
+        """A check goes on without a node that only lies on the way."""
+        ends = list(needed)
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            starting = {node: pool.submit(self._start, node) for node in {*ends, *self.lab.topology.nodes}}
+        for node in dict.fromkeys([*self.lab.topology.nodes, *ends]):
+            try:
+                self._readers[node or THIS_MACHINE] = starting[node].result()
+            except EnvironmentFailure as error:
+                if node in ends:
+                    raise
+                self.unread[str(node)] = str(error)
+        self._spare = dict(self._readers)
+
+    def reader(self, node: str | None) -> Prober:
+        return self._readers[node or THIS_MACHINE]
+
+    def take(self, node: str | None) -> Prober:
+        """One that no other path uses."""
+        return self._spare.pop(node or THIS_MACHINE, None) or self._start(node)
+
+    def atlas(self) -> Atlas:
+        """As the nodes are now, since a fault can change an MTU."""
+        links = {
+            name: (self._place(link.near), self._place(link.far))
+            for name, link in self.lab.topology.links.items()
+        }
+        return Atlas({name: prober.read_interfaces() for name, prober in self._readers.items()}, links)
+
+    def close(self) -> None:
+        for prober in self._started:
+            prober.hang_up()
+        for prober in self._started:
+            prober.child.close()
+
+    def _start(self, node: str | None) -> Prober:
+        prober = Prober(self.lab.node(node))
+        self._started.append(prober)
+        prober.greet()
+        return prober
+
+    def _place(self, end: End | None) -> Place | None:
+        if end and end.node in self._readers:
+            with contextlib.suppress(survey.Unbound):
+                return end.node, survey.interface_named("", end.node, end.interface, self.survey.interfaces())
+        return None

@@ -1,0 +1,1 @@
+"""`tailfault incident import`: from what people have after an incident to a scenario that plays it again."""

@@ -1,0 +1,1 @@
+"""A packet capture as evidence: round trips, outages, resends and limits on packet size."""

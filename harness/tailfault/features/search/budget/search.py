@@ -1,0 +1,298 @@
+"""Plays rounds until every cliff is bracketed or the time is up, and concludes from whatever was reached."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tailfault import __version__
+from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.stats.percentiles import select
+from tailfault.analysis.wording import duration, figure, listed
+from tailfault.errors import BadInput, TailfaultError
+from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.live.progress import Audience
+from tailfault.experiments.trial import Hushed, trial
+from tailfault.features.search.budget.evidence import CONTROLS, PILOT, Evidence
+from tailfault.features.search.budget.ladder import next_rungs
+from tailfault.features.search.budget.question import Question
+from tailfault.features.search.budget.results import Budget, How, Round, amount, level_in_words
+from tailfault.features.search.budget.rounds import Layout, Pace, lay_out, outage_window_s
+from tailfault.features.search.growth import answer_s
+from tailfault.features.search.tallies import count_round, subjects_of
+from tailfault.records import CONTROL
+from tailfault.scenario.plan import make_plan, shown_target
+from tailfault.scenario.scenario import MAX_SEED, Scenario
+from tailfault.store.reader import open_run
+from tailfault.store.run import Run
+
+Player = Callable[[Scenario, int, Path], Run]
+
+_MOST_LEVELS = 6
+_MOST_PILOTS = 3
+_CANDIDATE_ROUNDS = 4
+_SPARE_TIME = 1.25
+"""Starting and saving a round may take this much longer than it ever has."""
+
+
+class _Agreed(Hushed):
+    def confirm(self, question: str) -> None:
+        """The user was asked once, about the most that any round applies."""
+
+
+def find_budget(
+    question: Question, seed: int, folder: Path, audience: Audience, tell: Callable[[str], None]
+) -> Budget:
+    """Raises if no round could be played. After the first, the budget's ending says how it went."""
+    if consent := _rehearse(question, seed):
+        audience.confirm(consent)
+    hushed = _Agreed(audience)
+
+    def play(scenario: Scenario, round_seed: int, round_folder: Path) -> Run:
+        trial(scenario, round_seed, round_folder, hushed)
+        return open_run(round_folder)
+
+    with Interruption():
+        return BudgetSearch(question, seed, folder, play, tell).to_the_end()
+
+
+def _rehearse(question: Question, seed: int) -> str | None:
+    """Plans both ends of the range. Gives what to ask, if the search reaches past a lab of our own."""
+    scenario, setting = question.scenario, question.setting
+    for rung in (0, question.ladder.top):
+        try:
+            plan = make_plan(lay_out(question, [rung], Pace.planned(question)).scenario, seed)
+        except BadInput as error:
+            level = level_in_words(setting, question.ladder.levels[rung])
+            raise BadInput(f"{level} cannot be played; mend this, or move --from or --to:\n{error}") from None
+    real_nodes = scenario.topology.nodes and not scenario.topology.disposable
+    if not real_nodes and not plan.outside_hosts():
+        return None
+    loads = [
+        f"{'its users' if info.closed_loop else f'{info.offered_rps:g} requests/s'} of {name} to "
+        + ", ".join(dict.fromkeys(map(shown_target, plan.traffic[name].calls)))
+        for name, info in plan.workloads.items()
+    ]
+    faults = "".join(
+        f", and applies at most {each.description}, on {each.link}" for each in plan.faults.values()
+    )
+    return f"For up to {question.time_s:g} s this search sends at most {listed(loads)}{faults}."
+
+
+class BudgetSearch:
+    def __init__(
+        self,
+        question: Question,
+        seed: int,
+        folder: Path,
+        play: Player,
+        tell: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._question = question
+        self._seed = seed
+        self._folder = folder
+        self._play = play
+        self._tell = tell
+        self._clock = clock
+        self._began = clock()
+        self._evidence = Evidence(question.setting, question.ladder, question.objectives)
+        self._pace = Pace.planned(question)
+        self._rounds: list[Round] = []
+        self._overhead_s = 0.0
+        self._ceiling: int | None = None
+        self._again: list[int] = []
+        self._notes: dict[str, None] = {}
+
+    def to_the_end(self) -> Budget:
+        try:
+            return self._concluded(*self._search())
+        except KeyboardInterrupt:
+            return self._concluded("interrupted", "It was interrupted; the round under way does not count.")
+        except TailfaultError as error:
+            if not self._rounds:
+                raise
+            return self._concluded("broken", str(error))
+
+    def _search(self) -> tuple[How, str | None]:
+        while self._needs_pilot() or self._wanted(closing=False):
+            layout = self._next_layout()
+            if layout is None:
+                return "out_of_time", self._out_of_time()
+            if reason := self._round(layout):
+                return "aborted", reason
+        return "settled", None
+
+    def _out_of_time(self) -> str:
+        rungs = [] if self._needs_pilot() else self._wanted(closing=False)
+        next_s = lay_out(self._question, rungs, self._pace).duration_s
+        return (
+            f"The time ran out: the next round would take {next_s:.0f} s, and an edge takes two rounds "
+            "or more. Allow more with --time, or ask for less --precision."
+        )
+
+    def _needs_pilot(self) -> bool:
+        """One run with no fault sizes the windows. If it breaks a limit, another must confirm that."""
+        if self._question.dial.fault is None or any(each.levels for each in self._rounds):
+            return False
+        findings = [self._evidence.finding(name, PILOT) for name in self._evidence.workloads]
+        doubted = any(finding.standing == "breaks" and not finding.confirmed for finding in findings)
+        return not self._rounds or (doubted and len(self._rounds) < _MOST_PILOTS)
+
+    def _wanted(self, closing: bool) -> list[int]:
+        question, ceiling = self._question, self._ceiling
+        findings = [self._evidence.findings(name) for name in self._evidence.searched()]
+        rungs = next_rungs(question.ladder, findings, ceiling, closing)
+        if (candidate := question.candidate) is not None:
+            plays = sum(question.ladder.levels[candidate] in each.levels for each in self._rounds)
+            if any(candidate not in each or not each[candidate].confirmed for each in findings):
+                rungs.insert(0 if plays < _CANDIDATE_ROUNDS else len(rungs), candidate)
+        playable = [rung for rung in dict.fromkeys(self._again + rungs) if ceiling is None or rung < ceiling]
+        return playable[: 1 if question.dial.fault is None else _MOST_LEVELS]
+
+    def _next_layout(self) -> Layout | None:
+        """As many of the wanted levels as the time allows."""
+        question = self._question
+        left_s = question.time_s - (self._clock() - self._began)
+
+        def cost_s(layout: Layout) -> float:
+            return layout.duration_s + _SPARE_TIME * self._overhead_s
+
+        rungs = [] if self._needs_pilot() else self._wanted(closing=False)
+        layout = lay_out(question, rungs, self._pace)
+        if rungs and left_s < cost_s(layout) * (3 if question.dial.fault is None else 2):
+            rungs = self._wanted(closing=True)
+            layout = lay_out(question, rungs, self._pace)
+        while cost_s(layout) > left_s and len(rungs) > 1:
+            rungs.pop()
+            layout = lay_out(question, rungs, self._pace)
+        return layout if cost_s(layout) <= left_s else None
+
+    def _round(self, layout: Layout) -> str | None:
+        """Gives the reason, if no further round may follow."""
+        question, number, began = self._question, len(self._rounds) + 1, self._clock()
+        levels = tuple(question.ladder.levels[rung] for rung in layout.rungs.values())
+        what = ", ".join(amount(question.setting.unit, level) for level in levels) or "no fault"
+        self._tell(f"Round {number}, {layout.duration_s:.0f} s: {what}")
+        folder = self._folder / f"round-{number:02}"
+        run = self._play(layout.scenario, (self._seed + number) % MAX_SEED, folder)
+        history = History.of(run)
+        self._learn(number, layout, run, history)
+        seconds = self._clock() - began
+        self._overhead_s = max(self._overhead_s, seconds - layout.duration_s)
+        self._rounds.append(Round(folder=folder.name, levels=levels, seconds=round(seconds, 1)))
+        for name in self._evidence.searched():
+            self._tell(f"  {name}: {self._standings(name, list(layout.rungs.values()) or [PILOT])}")
+        return self._after_abort(layout, run) if run.ending.how == "aborted" else None
+
+    def _learn(self, number: int, layout: Layout, run: Run, history: History) -> None:
+        objectives, subjects = self._question.objectives, subjects_of(run, history)
+        counted = list(count_round(number, history, subjects, objectives, layout.levels))
+        for objective, condition, tally in counted:
+            rung = layout.rungs.get(condition, CONTROLS if layout.rungs else PILOT)
+            self._evidence.add(rung, objective, tally)
+        if number == 1:
+            judged = [subjects[name] for name in self._evidence.workloads]
+            took_s = max(answer_s(each, 90) for each in judged)
+            self._pace = replace(self._pace, wait_s=max(map(_wait_s, judged)), answer_s=took_s)
+        if not layout.rungs:
+            rates = {name: subject.sending.achieved_rps or 0.0 for name, subject in subjects.items()}
+            self._pace = replace(self._pace, per_second=rates)
+        # The first round was laid out before anything was timed, so it need not be longer for having grown.
+        load_rung = layout.rungs.get(CONTROL) if number > 1 else None
+        self._pace = self._pace.after([each.tally for each in counted], load_rung)
+        problem = next(filter(None, (subject.sending.problem for subject in subjects.values())), None)
+        # A generator that gives out under one load gets a second try, as it may only have been unlucky.
+        lagged = [layout.rungs[CONTROL]] if problem and CONTROL in layout.rungs else []
+        if lagged and lagged == self._again:
+            self._cap(lagged[0], f"is past the limit of our own generator, not of the service. {problem}")
+        self._again = lagged
+        self._notes |= dict.fromkeys(_about_the_targets(run))
+
+    def _after_abort(self, layout: Layout, run: Run) -> str | None:
+        """Only a simulated service is tried again, and then below the harshest level that it had met."""
+        tripped = f"abort_if stopped round {len(self._rounds)}: {run.ending.reason}."
+        last_s = run.requests.due_s.max()
+        begun = {window.condition for window in run.manifest.windows if window.start_s <= last_s}
+        rungs = [rung for condition, rung in layout.rungs.items() if condition in begun]
+        if not rungs:
+            return f"{tripped} No fault had been applied."
+        self._cap(max(rungs), f"was not tried again, nor any harsher level. {tripped}")
+        if all(info.simulated for info in run.manifest.workloads.values()):
+            return None
+        return f"{tripped} A real service is not pushed again; search a milder range with --to."
+
+    def _cap(self, rung: int, why: str) -> None:
+        self._ceiling = rung
+        note = f"{level_in_words(self._question.setting, self._question.ladder.levels[rung])} {why}"
+        self._notes[note] = None
+        self._tell(f"  {note}")
+
+    def _standings(self, workload: str, rungs: Sequence[int]) -> str:
+        question, words = self._question, {"promising": "needs more samples"}
+        groups: dict[str, list[str]] = {}
+        for rung in rungs:
+            standing = self._evidence.finding(workload, rung).standing
+            level = (
+                "no fault" if rung == PILOT else amount(question.setting.unit, question.ladder.levels[rung])
+            )
+            groups.setdefault(words.get(standing, standing), []).append(level)
+        return "; ".join(f"{standing} at {', '.join(levels)}" for standing, levels in groups.items())
+
+    def _concluded(self, ending: How, reason: str | None) -> Budget:
+        question, evidence = self._question, self._evidence
+        workloads = {name: evidence.edges([name]) for name in evidence.workloads}
+        overall = evidence.edges(evidence.workloads)
+        candidate = None
+        if question.candidate is not None:
+            candidate = evidence.candidate(question.candidate, question.distance_km)
+        rulings = set(candidate.workloads.values()) if candidate else set()
+        outcomes = {each.outcome for each in workloads.values()} - {"untouched"} | {overall.outcome}
+        failed = "breaks" in rulings or "fails_unaided" in outcomes
+        reached = outcomes <= {"bracketed", "holds_throughout"} and "undecided" not in rulings
+        return Budget(
+            version=__version__,
+            name=question.scenario.name,
+            seed=self._seed,
+            setting=question.setting,
+            precision=question.ladder.precision,
+            verdict="fail" if failed else "pass" if reached and ending == "settled" else "inconclusive",
+            ending=ending,
+            reason=reason,
+            seconds=round(self._clock() - self._began, 1),
+            overall=overall,
+            workloads=workloads,
+            candidate=candidate,
+            notes=(*evidence.cautions(), *self._notes, *_about_the_question(question, self._pace)),
+            curves=tuple(evidence.curves()),
+            rounds=tuple(self._rounds),
+        )
+
+
+def _wait_s(subject: Subject) -> float:
+    ms = subject.ledger.wait.ms
+    return float(np.nan_to_num(select(ms[np.isfinite(ms)], 90))) / 1000
+
+
+def _about_the_question(question: Question, pace: Pace) -> Iterator[str]:
+    scenario = question.scenario
+    if question.dial.name == "outage":
+        every = duration(1000 * outage_window_s(question, pace))
+        yield f"The percentiles are of {every} that open with the outage; rarer outages would move them less."
+    if question.dial.fault is not None:
+        yield f"The load was {figure(scenario.outline.load)}x peak."
+    if len(scenario.faults) > question.dial.own or scenario.mitigations:
+        yield "The scenario's other faults and its mitigations were not played."
+
+
+def _about_the_targets(run: Run) -> Iterator[str]:
+    for name, info in run.manifest.workloads.items():
+        if info.simulated:
+            yield f"The server behind {name} was simulated: its figures describe no real service."
+        if info.relayed:
+            yield f"{name} was relayed: the real server's own TCP never met the fault."
+        if info.closed_loop:
+            yield f"{name} is a closed loop, which sends less to a slow service: its budget is overstated."

@@ -1,0 +1,111 @@
+"""Whether a limit holds at one level of a setting.
+
+"p99 within 50 ms" is "at most 1% of requests over 50 ms", so every limit is judged as a share. Requests of
+one window suffer together, so a sample counts for less the more its windows disagree.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tailfault.analysis.stats.arrays import Floats
+from tailfault.analysis.stats.binomial import at_least, shows_more_than
+from tailfault.analysis.stats.power import ALPHA
+
+LEAST_WINDOWS = 3
+CONFIRMING_ROUNDS = 2
+
+Standing = Literal["holds", "promising", "undecided", "breaks"]
+"""From best to worst. A promising level looks well within the limit, and lacks only samples."""
+_WORST_LAST: tuple[Standing, ...] = ("holds", "promising", "undecided", "breaks")
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One window's requests against one limit."""
+
+    round: int
+    samples: int
+    over: int
+    void: str | None = None
+    """Why it does not count, if it does not."""
+    stalled: bool = False
+    """A closed loop stalled, so a good tail here proves nothing."""
+    growing: bool = False
+    """A backlog or a batch was still growing as its round ended. Only later rounds can then show a hold."""
+    ms: Floats = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
+
+
+class Finding(NamedTuple):
+    standing: Standing
+    rounds: int
+    """How many rounds gave windows that count."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.standing in ("holds", "breaks") and self.rounds >= CONFIRMING_ROUNDS
+
+
+def counting(tallies: Sequence[Tally]) -> list[Tally]:
+    return [tally for tally in tallies if tally.samples and not tally.void]
+
+
+def judge(tallies: Sequence[Tally], allowed: float) -> Finding:
+    """A level breaks only if it does without its worst window, and holds only if it does with it."""
+    windows = counting(tallies)
+    if len(windows) >= LEAST_WINDOWS:
+        *others, _ = sorted(windows, key=lambda window: window.over - allowed * window.samples)
+        over, samples = _discounted(others)
+        if _shows_excess(others, over, samples, allowed):
+            # A round in which nothing went over confirms nothing.
+            bad = {window.round for window in windows if window.over > allowed * window.samples}
+            return Finding("breaks", len(bad))
+    grew_in = max((tally.round for tally in tallies if tally.growing), default=-1)
+    windows = [window for window in windows if window.round > grew_in]
+    rounds = len({window.round for window in windows})
+    voided = sum(tally.void is not None for tally in tallies)
+    if not windows or any(window.stalled for window in windows):
+        return Finding("undecided", rounds)
+    over, samples = _discounted(windows)
+    if len(windows) >= max(LEAST_WINDOWS, voided) and _shows_room(over, samples, allowed):
+        return Finding("holds", rounds)
+    return Finding("promising" if over <= allowed * samples / 2 else "undecided", rounds)
+
+
+def together(findings: Sequence[Finding]) -> Finding:
+    """Several limits at one level: it breaks if any does, and holds if all do."""
+    worst = max((finding.standing for finding in findings), key=_WORST_LAST.index)
+    rounds = [finding.rounds for finding in findings if finding.standing == worst]
+    return Finding(worst, max(rounds) if worst == "breaks" else min(rounds))
+
+
+def design_effect(over: Sequence[int], samples: Sequence[int]) -> float:
+    """How many times more the windows' shares vary than those of independent requests would; at least 1."""
+    total, count = sum(samples), len(samples)
+    share = sum(over) / total
+    if count < 2 or share in (0, 1):
+        return 1.0
+    spread = sum((events - share * size) ** 2 for events, size in zip(over, samples, strict=True))
+    return max(1.0, spread * count / (count - 1) / (total * share * (1 - share)))
+
+
+def _discounted(windows: Sequence[Tally]) -> tuple[float, float]:
+    """The requests over the limit, and all, as so many independent ones."""
+    over, samples = [window.over for window in windows], [window.samples for window in windows]
+    effect = design_effect(over, samples)
+    return sum(over) / effect, sum(samples) / effect
+
+
+def _shows_excess(windows: Sequence[Tally], over: float, samples: float, allowed: float) -> bool:
+    if not allowed:
+        return any(window.over for window in windows)
+    return shows_more_than(allowed, math.floor(over), math.ceil(samples))
+
+
+def _shows_room(over: float, samples: float, allowed: float) -> bool:
+    if not allowed or allowed >= 1:
+        return over <= allowed * samples
+    return 1 - at_least(math.ceil(over) + 1, math.floor(samples), allowed) <= ALPHA

@@ -1,0 +1,1 @@
+"""`tailfault incident shrink`: the fewest episodes of a timeline that still breach its SLOs."""

@@ -1,0 +1,68 @@
+"""What a shrink found, and every trial behind it: the content of shrink.json."""
+
+from typing import Literal
+
+from tailfault.analysis.model.measurements import Result
+from tailfault.features.search.shrink.delta_debugging import Episodes, Outcome, Standing
+
+How = Literal["settled", "out_of_time", "aborted", "broken", "interrupted"]
+
+
+class EpisodeInfo(Result):
+    fault: str
+    at_s: float
+    length_s: float
+
+
+class Trial(Result):
+    run: str
+    """The name of its run's folder."""
+    at_s: float
+    """Where in that run it begins."""
+    episodes: Episodes
+    load: float
+    outcome: Outcome
+    reason: str
+
+
+class Decision(Result):
+    episodes: Episodes
+    load: float
+    standing: Standing
+    breaches: int
+    no_breaches: int
+    void: int
+
+
+class Shrunk(Result):
+    format: int = 1
+    version: str
+    name: str
+    seed: int
+    ending: How
+    reason: str | None
+    seconds: float
+    timeline: tuple[EpisodeInfo, ...]
+    """In order of time. Everything else names an episode by its place here, from 0."""
+    original_load: float
+    kept: Episodes | None
+    """None if nothing was shown to breach; empty if the service breaches with no episode."""
+    load: float | None
+    minimal: bool
+    lowest_load: bool
+    lower_loads: tuple[float, ...]
+    """Those that could be tried."""
+    quiet_s: float
+    """Longer quiet spells were cut to this."""
+    filling_s: float = 0
+    """The load ran for this long before a run's first episode, so that streams were in flight."""
+    notes: tuple[str, ...]
+    decisions: tuple[Decision, ...]
+    trials: tuple[Trial, ...]
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.kept) and self.minimal and self.lowest_load and self.ending == "settled"
+
+    def decision(self, episodes: Episodes, load: float) -> Decision | None:
+        return next((each for each in self.decisions if (each.episodes, each.load) == (episodes, load)), None)

@@ -1,0 +1,133 @@
+"""The episodes that were kept, as a scenario of their own: a switchback wherever one can hold them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tailfault import units
+from tailfault.analysis.model.summary import Summary
+from tailfault.analysis.stats.arrays import Span
+from tailfault.analysis.stats.power import ADVISED_BLOCKS, CONTROLS
+from tailfault.analysis.wording import duration, listed
+from tailfault.faults.replay import Replay
+from tailfault.features.search.shrink.arrivals import Piece, as_settings
+from tailfault.features.search.shrink.delta_debugging import Candidate
+from tailfault.features.search.shrink.incident import Incident
+from tailfault.records import CONTROL
+from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.schedule import Condition, Episode
+
+_BLOCKS_FOR_THE_GATE = 20
+_SENSIBLE_S = 1800.0
+_STEADY_WINDOWS_S = (1.5, 10.0)
+_LEAST_WINDOW_S = 0.1
+
+
+class Smaller(NamedTuple):
+    scenario: Scenario
+    condition: str | None
+    """The one that should be blamed; None if the scenario had to stay a timeline."""
+    remarks: tuple[str, ...]
+
+
+def smaller_scenario(incident: Incident, kept: Candidate, quiet_s: float, traces: Path) -> Smaller:
+    """Writes the arrivals that it needs, with names that begin as `traces` does."""
+    episodes = [incident.episodes[place] for place in kept.episodes]
+    together = Span(episodes[-1].at, min(each.at + each.length for each in episodes))
+    if len(episodes) <= 2 and together.length_s > 1e-6:
+        return _switchback(incident, kept, together, quiet_s, traces)
+    cannot = "more than two faults at once" if together.length_s > 1e-6 else "faults that follow one another"
+    sections = incident.sections(incident.lay_out([kept], quiet_s), kept.load, traces)
+    slos = _slos(incident, [each.fault for each in episodes], None)
+    remark = (
+        f"A switchback cannot hold {cannot}, so this is still a timeline, with its quiet time cut. Its SLOs "
+        'can fail a build, but its faults can only have "coincided".'
+    )
+    return Smaller(incident.scenario.varied(**sections, slos=slos, seed=None), None, (remark,))
+
+
+def confirmation(smaller: Smaller, summary: Summary) -> tuple[bool, str]:
+    """Whether a run of it blamed the condition on a workload whose SLO failed under it, and a sentence."""
+    condition = smaller.condition
+    failed = [slo for slo in summary.slos if slo.verdict == "fail" and slo.condition != CONTROL]
+    if not summary.valid:
+        return False, f"Not confirmed: the run was invalid. {summary.headline}"
+    if condition is None:
+        if failed:
+            return True, "Confirmed: the smaller timeline failed an SLO. A timeline blames nothing."
+        return False, "Not confirmed: the smaller timeline failed no SLO during an episode."
+    broken = {slo.objective.workload for slo in failed if slo.condition == condition}
+    rows = [row for row in summary.attribution if row.fault == condition and row.workload in broken]
+    if blamed := [row.workload for row in rows if row.verdict == "blamed"]:
+        return True, f"Confirmed: {condition} is blamed on {listed(blamed)}, and an SLO fails under it."
+    if rows:
+        return False, f"Not confirmed: an SLO fails under {condition}, but it is not blamed. {rows[0].reason}"
+    return False, f"Not confirmed: in the switchback no SLO failed under {condition}."
+
+
+def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: float, traces: Path) -> Smaller:
+    episodes = [incident.episodes[place] for place in kept.episodes]
+    names = [each.fault for each in episodes]
+    faults = [incident.scenario.faults[name] for name in names]
+    window_s = max(together.length_s, _LEAST_WINDOW_S, *(each.shortest_window_s() for each in faults))
+    if all(each.injected_ms() is not None for each in faults):  # a steady delay is the same at any length
+        window_s = min(max(window_s, _STEADY_WINDOWS_S[0]), _STEADY_WINDOWS_S[1])
+    pairs = [names] if len(names) == 2 else []
+    block_s = (CONTROLS + len(names) + len(pairs) + 1) * (window_s + quiet_s)
+    blocks = min(max(math.floor(_SENSIBLE_S / block_s), ADVISED_BLOCKS), _BLOCKS_FOR_THE_GATE)
+    written = incident.faults([*names, incident.placebo]) | dict(
+        _from_the_overlap(incident, episodes, together)
+    )
+    condition, span = Condition.of(*names).name, incident.span(kept.episodes)
+    arrivals = Piece(Span(span.start_s - quiet_s, span.end_s), quiet_s - span.start_s)
+    schedule = {
+        "window": window_s,
+        "washout": quiet_s,
+        "warmup": incident.warmup_s or None,
+    }
+    scenario = incident.scenario.varied(
+        seed=None,
+        load=units.MULTIPLE.format(kept.load),
+        workloads=incident.recorded.workloads([arrivals], "loop", traces),
+        faults=written,
+        pairs=pairs,
+        schedule={"blocks": blocks}
+        | {key: units.DURATION.format(round(value, 6)) for key, value in schedule.items() if value},
+        slos=_slos(incident, names, condition),
+    )
+    remarks = [f"It is a switchback of {blocks} blocks, about {math.ceil(blocks * block_s / 60)} min long."]
+    if blocks < _BLOCKS_FOR_THE_GATE:
+        remarks.append(
+            f"The gate catches more with {_BLOCKS_FOR_THE_GATE} blocks, if you can spare the time."
+        )
+    if pairs:
+        remarks.append(
+            f"The two overlapped for {duration(1000 * together.length_s)}. Here they start together, so "
+            "whatever the first built up beforehand is not played."
+        )
+    return Smaller(scenario, condition, tuple(remarks))
+
+
+def _from_the_overlap(
+    incident: Incident, episodes: Sequence[Episode], together: Span
+) -> Iterator[tuple[str, Any]]:
+    """A series goes on from where it had got to when the other fault began."""
+    for episode in episodes:
+        fault = incident.scenario.faults[episode.fault]
+        if isinstance(fault, Replay) and episode.at < together.start_s:
+            written = as_settings(incident.faults([episode.fault])[episode.fault])
+            begin_s = min(fault.begin + together.start_s - episode.at, max(fault.readings.at_s[-1], 0))
+            own = {key: value for key, value in written.items() if key != "begin"}
+            yield episode.fault, own | {"from": units.DURATION.format(round(begin_s, 6))}
+
+
+def _slos(incident: Incident, faults: Sequence[str], pair: str | None) -> list[dict[str, Any]]:
+    """What was promised during either fault of a pair is promised during both."""
+    slos = []
+    for slo in incident.scenario.outline.slos:
+        during = [name for name in slo.during if name in (CONTROL, *faults)]
+        during += [pair] if pair and pair not in during and set(during) & set(faults) else []
+        if during or not slo.during:
+            slos.append(slo.model_dump(mode="json", exclude_none=True) | {"during": during})
+    return slos

@@ -1,0 +1,183 @@
+"""From one round's run to a tally for each window and limit, less what says nothing about the service.
+
+The ledger says what each window answers for. What is decided here is how a window of seconds can speak for a
+level that would stay on.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tailfault.analysis.measure.charges import EDGE_S
+from tailfault.analysis.measure.conditions import History, span_of
+from tailfault.analysis.measure.own_lag import lag_samples
+from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.stats.arrays import Span, counts, divide, merged, within, without
+from tailfault.analysis.stats.binomial import shows_more_than
+from tailfault.features.search.growth import answer_s, is_growing
+from tailfault.features.search.levels import Tally
+from tailfault.features.search.meter import Meter
+from tailfault.records import CONTROL
+from tailfault.store.model import Objective, Window
+from tailfault.store.run import Run
+
+UNCONFIRMED = "the fault was not confirmed"
+UNTOUCHED = "the fault met none of the workload's packets"
+BACKLOG = "the service had not recovered from an earlier window"
+BAD_CONTROLS = "its block's controls were over the limit too"
+FEW_STREAMS = "fewer streams than usual were in flight"
+TOO_LONG = "no whole answer fits in so short a time"
+CUT_SHORT = "the fault ended while slow requests were still waiting"
+TIMING_OUT = "at that pace streams would time out, which takes a schedule.window of twice the timeout to show"
+
+STEADY_WINDOWS = 4
+_SETTLING_TRIPS = 3
+_THINNED_SHARE = 0.25
+
+
+class Counted(NamedTuple):
+    objective: int
+    """Its place among the objectives."""
+    condition: str
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What a round's faults stand for."""
+
+    lasting: bool
+    """They would stay on. Otherwise each is an outage, once in a window's time."""
+    added_s: float
+    """What the harshest adds to a round trip."""
+    wait_s: float
+    answer_s: float
+    """How long a wait, and a stream's whole answer, is expected to need the fault."""
+
+    @property
+    def settling_s(self) -> float:
+        """A path that has just grown longer needs more connections, which one that is long already has."""
+        return _SETTLING_TRIPS * self.added_s
+
+    def followed_s(self, limit_ms: float, whole: bool) -> float:
+        """How long before a fault's end a request must begin. By its limit it is known to be over or not."""
+        return min(limit_ms / 1000, self.answer_s if whole else self.wait_s)
+
+
+def subjects_of(run: Run, history: History) -> dict[str, Subject]:
+    processes = list(lag_samples(run).values())
+    return {name: Subject.of(run, name, history, processes) for name in run.manifest.workloads}
+
+
+def count_round(
+    number: int,
+    history: History,
+    subjects: dict[str, Subject],
+    objectives: Sequence[Objective],
+    levels: Levels | None = None,
+) -> Iterator[Counted]:
+    """Without `levels`, each window stands only for itself."""
+    for place, objective in enumerate(objectives):
+        meter = Meter.of(number, subjects[objective.workload], objective)
+        if history.manifest.mode == "steady":
+            yield from (Counted(place, CONTROL, tally) for tally in _steady(meter, history))
+            continue
+        windows = history.settled_windows
+        tallies = [_window(meter, history, window, levels) for window in windows]
+        spoilt = _spoilt_blocks(windows, tallies, meter.allowed)
+        for window, tally in zip(windows, tallies, strict=True):
+            void = BAD_CONTROLS if window.faults and window.block in spoilt else None
+            yield Counted(place, window.condition, replace(tally, void=tally.void or void))
+
+
+def _steady(meter: Meter, history: History) -> Iterator[Tally]:
+    """What streams do after the load has ended is left out, since the service is then emptying."""
+    for start_s, end_s in history.spans(CONTROL):
+        loaded = Span(start_s, end_s - EDGE_S)
+        growing = is_growing(meter.subject, loaded)
+        if meter.observed.charges.whole:
+            loaded = Span(start_s, max(start_s, end_s - answer_s(meter.subject, 50)))
+        for part in divide(loaded, STEADY_WINDOWS):
+            yield replace(meter.tally([part], [part]), growing=growing)
+
+
+def _window(meter: Meter, history: History, window: Window, levels: Levels | None) -> Tally:
+    subject, charges = meter.subject, meter.observed.charges
+    spans = _spans(meter, window, levels)
+    of_failures = subject.ledger.failures.charges
+    tally = meter.tally(spans, of_failures.of_windows([window]), bool(levels and levels.lasting))
+    if history.problem(window):
+        return replace(tally, void=UNCONFIRMED)
+    if window.faults and not any(history.packets(each, subject.name) for each in history.conditions):
+        return replace(tally, void=UNTOUCHED)
+    if window.index in charges.unsettled or window.index in of_failures.unsettled:
+        return replace(tally, void=tally.void or BACKLOG)
+    if subject.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
+        return replace(tally, stalled=True)
+    if tally.void or not window.faults or shows_more_than(meter.allowed, tally.over, tally.samples):
+        return tally
+    if charges.whole and not any(span.length_s for span in spans):
+        return replace(tally, void=TOO_LONG)
+    if _has_few_streams(subject, window):
+        return replace(tally, void=FEW_STREAMS)
+    return replace(tally, void=_understated(meter, window, levels, tally)) if levels else tally
+
+
+def _spans(meter: Meter, window: Window, levels: Levels | None) -> list[Span]:
+    """The ledger's, less the observations that meet a level only in part."""
+    charges, (start_s, end_s) = meter.observed.charges, span_of(window)
+    if not levels or not window.faults:
+        return charges.of_windows([window])
+    followed_s = levels.followed_s(meter.limit_ms, charges.whole)
+    if not levels.lasting:
+        # An outage opens its window, so the whole answers that it strikes are those that were under way.
+        struck = Span(start_s - followed_s, end_s - followed_s)
+        return [struck] if charges.whole else charges.of_windows([window])
+    left_out = [Span(start_s - EDGE_S, start_s + levels.settling_s + EDGE_S)]
+    if meter.objective.metric not in ("max_gap", "tpot"):  # a stream's parts end with the window
+        left_out.append(Span(end_s - followed_s, end_s))
+    return [left for span in charges.of_windows([window]) for left in without(span, merged(left_out))]
+
+
+def _has_few_streams(subject: Subject, window: Window) -> bool:
+    """The run has only begun, or an earlier fault has ended the streams that this one would have met."""
+    if not subject.traffic.info.streams:
+        return False
+    failures = subject.ledger.failures
+    before = [Span(window.start_s - answer_s(subject, 50), window.start_s - EDGE_S)]
+    lost = int(counts(failures.at_s, before)[0])
+    return bool(before[0].start_s < 0 or lost > _THINNED_SHARE * counts(failures.began_s, before)[0])
+
+
+def _understated(meter: Meter, window: Window, levels: Levels, tally: Tally) -> str | None:
+    """Why a level that stayed on might break the limit, though this window did not."""
+    if not levels.lasting:
+        return None
+    ledger, metric = meter.subject.ledger, meter.objective.metric
+    waits, limit_ms = meter.observed, min(meter.limit_ms, meter.observed.timeout_ms)
+    if metric in ("tpot", "jitter"):
+        waits, limit_ms = ledger.wait, waits.timeout_ms
+    followed = Span(window.start_s, window.end_s - levels.followed_s(limit_ms, waits.charges.whole))
+    chosen = within(waits.at_s, [followed])
+    at_s, ms = waits.at_s[chosen], waits.ms[chosen]
+    unknown = np.count_nonzero((ms <= limit_ms) & (at_s + ms / 1000 > window.end_s))
+    if unknown > meter.allowed * tally.samples:
+        return CUT_SHORT
+    if not ledger.traffic.info.streams or span_of(window).length_s >= 2 * ledger.traffic.info.timeout_s:
+        return None
+    paces_ms = ledger.observe("tpot").pooled([Span(window.start_s + levels.settling_s, window.end_s)])
+    tokens = ledger.traffic.column("output_tokens")[ledger.traffic.ok]
+    if not len(paces_ms) or not len(tokens):
+        return None
+    return TIMING_OUT if np.mean(tokens * paces_ms.mean() > waits.timeout_ms) > meter.allowed else None
+
+
+def _spoilt_blocks(windows: Sequence[Window], tallies: Sequence[Tally], allowed: float) -> set[int | None]:
+    """Those in which the limit broke with no fault on. The choice never looks at a level's own window."""
+    broken: dict[int | None, list[bool]] = {}
+    for window, tally in zip(windows, tallies, strict=True):
+        if not window.faults and tally.samples and not tally.void:
+            broken.setdefault(window.block, []).append(shows_more_than(allowed, tally.over, tally.samples))
+    return {block for block, controls in broken.items() if all(controls)}

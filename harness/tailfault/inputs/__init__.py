@@ -1,0 +1,1 @@
+"""Reading users' files: text, YAML, tables, column names, times and size limits."""

@@ -1,0 +1,211 @@
+"""The controller's handle on its workers: try each workload once, share out the schedule, merge the records.
+
+Nothing here imports Locust, and nothing waits on a worker while the load runs.
+"""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfault.errors import EnvironmentFailure
+from tailfault.loadgen.client import locustfile
+from tailfault.loadgen.client.master import Master
+from tailfault.loadgen.client.orders import Diversion, Job, order_for
+from tailfault.loadgen.client.preflight import Preflight, Selector, read_preflight
+from tailfault.loadgen.client.records import Harvest, Tally, merged
+from tailfault.loadgen.client.worker import MAX_SILENCE_S, SET_UP_S, Instalments, WorkerClient
+from tailfault.loadgen.sockets import LOCAL_PORTS
+from tailfault.nodes.child import Message
+from tailfault.nodes.node import Node
+from tailfault.records import NEVER_CONNECTED, Outcome
+from tailfault.workloads.traffic import Traffic
+
+__all__ = ["MAX_SILENCE_S", "SOURCE", "Diversion", "Generator", "Harvest", "Job", "Preflight", "Selector"]
+
+SOURCE = "generator"
+
+_WORKER = "tailfault.loadgen.worker"
+_MOST_ADDRESSES = 4
+_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
+
+
+class Generator:
+    """One worker on each of the nodes, which may repeat. Locustfiles get theirs on the first."""
+
+    def __init__(self, *nodes: Node) -> None:
+        self._first_node = nodes[0]
+        self._scheduled: list[WorkerClient] = []
+        self._crowds: dict[str, WorkerClient] = {}
+        self._master = Master() if len(nodes) > 1 else None
+        try:
+            self._launch(nodes)
+        except BaseException:
+            self.close()
+            raise
+
+    def show(self, port: int) -> str:
+        """Serves Locust's web UI on loopback, and returns its URL. It must come before `load`."""
+        self._master = self._master or Master()
+        return self._master.show(port)
+
+    def preflight(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
+        """Sends one request for each workload, all at once, and records none of them.
+
+        A pipeline has a result for each of its stages too, under that call's name. A locustfile is imported,
+        and its host is only connected to.
+        """
+        scheduled, unscheduled = _by_loop(jobs)
+        crowded = locustfile.share_a_port(jobs)
+        for number, worker in enumerate(self._scheduled):
+            seat = {"worker": number, "workers": len(self._scheduled), "confined": crowded}
+            worker.child.send({"type": "seat", **seat})
+        for job in unscheduled:
+            self._crowds[job.traffic.name] = locustfile.start(self._first_node, job)
+        trials = {
+            job.traffic.name: locustfile.preflight(
+                self._crowds[job.traffic.name], job, (number, len(unscheduled)) if crowded else None
+            )
+            for number, job in enumerate(unscheduled)
+        }
+        trials |= self._try(scheduled)
+        return {name: _confined(trial) for name, trial in trials.items()} if crowded else trials
+
+    def load(self, jobs: Sequence[Job]) -> None:
+        scheduled, unscheduled = _by_loop(jobs)
+        if not scheduled:
+            for worker in self._scheduled:
+                worker.child.close()
+            self._scheduled.clear()
+        if self._master:
+            self._master.enrol(
+                [(worker.child, len(scheduled)) for worker in self._scheduled]
+                + [(worker.child, 0) for worker in self._crowds.values()]
+            )
+        orders = [order_for(job, trial=False) for job in scheduled]
+        for number, worker in enumerate(self._scheduled):
+            self._hand_over(worker, number, scheduled, orders)
+        for job in unscheduled:
+            locustfile.load(self._crowds[job.traffic.name], job, has_master=self._master is not None)
+        for worker in self._workers:
+            worker.child.expect("ready", SET_UP_S)
+        for worker in self._workers:
+            worker.measure_clock()
+
+    def clock_facts(self) -> dict[str, str]:
+        return {
+            f"clock of {worker.child.name}": (
+                f"{worker.clock_offset_s:+.6f} s, to within {worker.clock_error_s * 1e3:.3f} ms"
+            )
+            for worker in self._workers
+            if worker.clock_offset_s or len(self._scheduled) > 1
+        }
+
+    def start(self, zero: float, edges_s: Sequence[float]) -> None:
+        """`zero` is a `time.monotonic()` just ahead. `edges_s` only cut the gaps table."""
+        for worker in self._workers:
+            worker.start(zero, sorted(map(float, edges_s)))
+
+    def poll(self) -> Harvest:
+        """After one worker's failure the others go on, until they are stopped."""
+        return merged([worker.poll() for worker in self._workers])
+
+    def stop(self) -> None:
+        """Asks the workers to end now. Requests in flight become `interrupted`; poll until finished."""
+        for worker in self._workers:
+            worker.stop()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.child.hang_up()
+        if self._master:
+            self._master.close()
+        for worker in self._workers:
+            worker.child.close()
+
+    @property
+    def _workers(self) -> list[WorkerClient]:
+        return [*self._scheduled, *self._crowds.values()]
+
+    def _launch(self, nodes: Sequence[Node]) -> None:
+        """All at once, since reaching a remote node takes several round trips."""
+        if len(nodes) == 1:
+            self._scheduled.append(WorkerClient(nodes[0].start("the generator", _WORKER), SOURCE))
+            return
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            starting = [
+                pool.submit(node.start, f"worker {number}", _WORKER) for number, node in enumerate(nodes, 1)
+            ]
+        children = [each.result() for each in starting if not each.exception()]
+        self._scheduled += [WorkerClient(child, child.name) for child in children]
+        for each in starting:
+            each.result()
+
+    def _try(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
+        first, *others = self._scheduled
+        orders = [order_for(job, trial=True) for job in jobs]
+        first.child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
+        longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
+        answer = first.child.expect("preflight", SET_UP_S + _MOST_ADDRESSES * longest_s)
+        routes = [route.traffic for job in jobs for route in job.routes]
+        calls = {each.name: each for route in routes for each in (route, *route.calls)}
+        trials = {name: read_preflight(result, calls[name]) for name, result in answer["results"].items()}
+        _lead(others, answer["addresses"], trials)
+        return trials
+
+    def _hand_over(
+        self, worker: WorkerClient, number: int, scheduled: Sequence[Job], orders: Sequence[Message]
+    ) -> None:
+        workers, traffic = len(self._scheduled), [job.traffic for job in scheduled]
+        shares = [share_of(each, number, workers) for each in traffic]
+        jobs = [order | {"duration_s": each.duration_s} for order, each in zip(orders, traffic, strict=True)]
+        worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
+        may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
+        worker.tally = Tally(traffic, shares, may_copy)
+        worker.instalments = Instalments(traffic, shares)
+        worker.top_up()
+
+
+def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:
+    """The numbers of one worker's requests. Those of one lane, such as a conversation, stay together."""
+    lanes = np.arange(len(traffic.due_s)) if traffic.lanes is None else traffic.lanes
+    return np.flatnonzero(lanes % workers == worker).astype(np.uint32)
+
+
+def _by_loop(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
+    """The open-loop jobs, and the closed-loop ones."""
+    scheduled = [job for job in jobs if not job.traffic.closed_loop]
+    return scheduled, [job for job in jobs if job.traffic.closed_loop]
+
+
+def _lead(followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]) -> None:
+    """Gives the other workers the addresses that answered the first, and checks that they can connect too."""
+    doors = {
+        name: trial.selector[:2]
+        for name, trial in trials.items()
+        if trial.selector and trial.outcome is not Outcome.CONNECT_ERROR and trial.message != NEVER_CONNECTED
+    }
+    ordered = [
+        (host, port, sorted(found, key=lambda address: tuple(address[:2]) not in doors.values()))
+        for host, port, found in addresses
+    ]
+    for worker in followers:
+        worker.child.send({"type": "follow", "addresses": ordered, "doors": doors})
+    for worker in followers:
+        for name, problem in worker.child.expect("followed", SET_UP_S)["problems"].items():
+            if problem:
+                host, port = doors[name]
+                raise EnvironmentFailure(
+                    f"{name}: {worker.child.name} cannot reach {host} port {port}, as the first worker can:"
+                    f" {problem}; every worker needs a route to that address"
+                )
+
+
+def _confined(trial: Preflight) -> Preflight:
+    """Keeps a selector from matching a locustfile's packets to the same address and port."""
+    if trial.selector is None or trial.selector.source_ports:
+        return trial
+    return replace(trial, selector=trial.selector._replace(source_ports=(LOCAL_PORTS[0], LOCAL_PORTS[-1])))

@@ -1,0 +1,140 @@
+"""What one trial request shows about a workload before any load is sent."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailfault.loadgen.protocols.chat_stream import RAN_OUT_UNSEEN
+from tailfault.records import Outcome
+from tailfault.workloads.traffic import PromptSizes, Traffic
+
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|size|window)|maximum model length|too long|max_new_tokens", re.I
+)
+_LIMIT = re.compile(
+    r"(?:context[ _](?:length|size|window)|maximum model length|must be <=|less than)\D{0,12}(\d{2,9})", re.I
+)
+_PROMPT_COUNT = re.compile(
+    r"request \((\d{1,9}) tokens|(?<!at least )\b(\d{1,9}) (?:in the messages|input tokens|`inputs`)"
+    r"|resulted in (\d{1,9})"
+)
+_COUNTS_OUTPUT = re.compile(r"completion|max_tokens|max_new_tokens|output tokens")
+_LEAST_SHARE_COUNTED = 0.9
+_SMALLEST_CONTEXT = 100
+
+
+class Selector(NamedTuple):
+    """Tells one workload's packets from all others."""
+
+    address: str
+    port: int
+    source_ports: tuple[int, int] | None
+    """The lowest and the highest, where another workload shares the address and port."""
+
+
+@dataclass(frozen=True)
+class Preflight:
+    outcome: Outcome
+    status: int | None
+    message: str | None
+    latency_s: float
+    ttft_s: float | None
+    notes: tuple[str, ...]
+    selector: Selector | None
+    """None only when the host's name could not be resolved."""
+    mistake: str | None = None
+    """Why a run would not measure the workload as it is written."""
+
+
+def read_preflight(result: Mapping[str, Any], traffic: Traffic) -> Preflight:
+    outcome = Outcome(result["outcome"])
+    notes = []
+    if traffic.prompt_sizes and outcome is not Outcome.OK and _TOO_LONG.search(result["message"]):
+        notes.append(context_note(result["message"], traffic.prompt_sizes))
+    tokens = result["tokens"]
+    if tokens and outcome is Outcome.OK:
+        notes += _token_notes(tokens, traffic)
+    selector = None
+    if result["address"]:
+        ports = result["source_ports"]
+        selector = Selector(result["address"][0], result["address"][1], ports and (ports[0], ports[1]))
+    return Preflight(
+        outcome=outcome,
+        status=result["status"],
+        message=result["message"],
+        latency_s=result["latency_s"],
+        ttft_s=result["ttft_s"],
+        notes=tuple(notes),
+        selector=selector,
+        mistake=_mistake(tokens, traffic) if tokens else None,
+    )
+
+
+def _mistake(tokens: Mapping[str, Any], traffic: Traffic) -> str | None:
+    if tokens["ran_out_unseen"]:
+        return (
+            f"the preflight request got no token: {RAN_OUT_UNSEEN}; raise `max_tokens`, to thousands for "
+            "such a model, or ask it to reason less"
+        )
+    if _is_undercounted(tokens, traffic) and tokens["input"] >= _SMALLEST_CONTEXT:
+        return (
+            f"the server read {tokens['input']:,} tokens of a prompt of at least "
+            f"{traffic.preflight_tokens:,}, so it truncates prompts and the load would be lighter than "
+            "planned; give it a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH), or set `context_tokens` "
+            "to the one that it has"
+        )
+    return None
+
+
+def _is_undercounted(tokens: Mapping[str, Any], traffic: Traffic) -> bool:
+    """Some servers leave what they had cached out of their count."""
+    counted, cached = tokens["input"] or 0, tokens["cached"] or 0
+    whole = counted + (cached if cached > counted else 0)
+    return bool(counted and whole < _LEAST_SHARE_COUNTED * traffic.preflight_tokens)
+
+
+def _token_notes(tokens: Mapping[str, Any], traffic: Traffic) -> Iterator[str]:
+    if _is_undercounted(tokens, traffic):
+        yield (
+            f"The server counted {tokens['input']:,} tokens in a prompt of at least "
+            f"{traffic.preflight_tokens:,}. No context is that short, so its `usage` is probably not a real "
+            "count; if it is, the prompt was truncated."
+        )
+    if traffic.streams and not tokens["output"]:
+        yield "The server reports no token usage, so each chunk of a stream is counted as one token."
+    elif tokens["chunks"] > 1 and not tokens["has_pace"]:
+        yield (
+            f"The answer's {tokens['output']:,} tokens came in {tokens['chunks']:,} chunks that don't show "
+            "when each was written, and such a stream has no TPOT. Check that no proxy buffers it. vLLM and "
+            "SGLang count each chunk's tokens with `extra_body: {stream_options: {include_usage: true, "
+            "continuous_usage_stats: true}}`."
+        )
+
+
+def context_note(refusal: str, sizes: PromptSizes) -> str:
+    """How many prompts won't fit, judged from the server's refusal of the longest."""
+    total = len(sizes.prompt_tokens)
+    longest = int(sizes.prompt_tokens.max())
+    advice = "Give the server a longer context, or use shorter prompts."
+    limit = _LIMIT.search(refusal)
+    if limit is None:
+        count = int((sizes.prompt_tokens == longest).sum())
+        return (
+            f"At least {count:,} of the {total:,} {sizes.noun} won't fit: the server refused the longest, of "
+            f"about {longest:,} tokens, without naming its limit. {advice}"
+        )
+    needed = sizes.prompt_tokens.astype(np.float64)
+    # The server's own count of the longest prompt corrects our estimate of them all. vLLM stops counting
+    # just past its limit and says "at least", which is no count.
+    if counted := _PROMPT_COUNT.search(refusal):
+        needed *= int(next(filter(None, counted.groups()))) / longest
+    if _COUNTS_OUTPUT.search(refusal):
+        needed += sizes.output_tokens
+    count = max(1, int((needed > int(limit[1])).sum()))
+    return (
+        f"About {count:,} of the {total:,} {sizes.noun} won't fit the server's context of "
+        f"{int(limit[1]):,} tokens. {advice}"
+    )

@@ -1,0 +1,1 @@
+"""Judges answers from their bytes. Nothing here reads a clock or a socket."""

@@ -1,0 +1,77 @@
+"""How a scenario names a Docker container. Light, because every scenario is read through it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import field_validator, model_validator
+
+from tailfault.nodes.node import Node
+from tailfault.settings import Settings
+
+_USUAL_ENGINE = "unix:///var/run/docker.sock"
+_SCHEMES = ("unix", "tcp", "ssh")
+
+
+def current_engine() -> str:
+    """The address or the context that the `docker` command would use."""
+    chosen = os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT") or _saved_context()
+    return _USUAL_ENGINE if chosen in ("", "default") else chosen
+
+
+def _saved_context() -> str:
+    file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
+    try:
+        return str(json.loads(file.read_text())["currentContext"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ""
+
+
+class ContainerOptions(Settings):
+    """How to get into containers: one, or all of a lab's."""
+
+    via: Literal["auto", "enter", "sidecar"] = "auto"
+    image: str | None = None
+    """The sidecar's."""
+    engine: str | None = None
+    """An address such as unix:///var/run/docker.sock, or the name of a Docker context."""
+    allow_host_network: bool = False
+
+    @field_validator("engine")
+    @classmethod
+    def _has_a_known_scheme(cls, engine: str | None) -> str | None:
+        if engine and "/" in engine and engine.partition("://")[0] not in _SCHEMES:
+            raise ValueError(
+                f'"{engine}" is neither a context\'s name nor an address such as {_USUAL_ENGINE}'
+            )
+        return engine
+
+    def for_container(self, name: str) -> "ContainerSettings":
+        options = {key: getattr(self, key) for key in ContainerOptions.model_fields}
+        return ContainerSettings(name=name, **options)
+
+
+class ContainerSettings(ContainerOptions):
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pin_the_engine(cls, given: Any) -> Any:
+        """So that `recover` finds the same one from another shell."""
+        given = {"name": given} if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            raise ValueError("must be a container's name in quotes, or settings such as {name: web}")
+        return {**given, "engine": given.get("engine") or current_engine()}
+
+    @field_validator("name")
+    @classmethod
+    def _could_name_a_container(cls, name: str) -> str:
+        if not name[:1].isalnum() or not all(sign.isalnum() or sign in "_.-" for sign in name):
+            raise ValueError(f'"{name}" is not a container\'s name or id; `docker ps` lists them')
+        return name
+
+    def open(self, name: str) -> Node:
+        from tailfault.nodes.docker.node import ContainerNode
+
+        return ContainerNode(name, self)

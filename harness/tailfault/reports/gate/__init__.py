@@ -1,1 +1,0 @@
-"""What `tailfault gate` writes beside a run."""

@@ -1,0 +1,1 @@
+"""Cameras: their settings, and the frames that they send."""

@@ -1,0 +1,1 @@
+"""Chat, completions and embeddings: their settings, prompts and conversations."""

@@ -1,0 +1,311 @@
+"""Chat, completions and embeddings in OpenAI's protocol, at a rate or in the rhythm of a real trace."""
+
+import base64
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from tailfault import redaction, units
+from tailfault.errors import BadInput
+from tailfault.settings import Bytes, InputPath, PositiveSeconds, Seconds, Share
+from tailfault.workloads.arrivals import random_stream
+from tailfault.workloads.camera.frames import Frames, generate_frames, read_frames
+from tailfault.workloads.llm.chats import ALL_TURNS, ChatOptions, ChatPlanner, Chats, Reuse
+from tailfault.workloads.llm.conversations import lanes_of
+from tailfault.workloads.llm.prompts import Vocabulary, read_vocabulary
+from tailfault.workloads.pacing import Paced
+from tailfault.workloads.prompt_files import MAX_TOKENS, OWN_FIELDS
+from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, Requests
+from tailfault.workloads.traffic import Counts, Envelope, Grid, PromptSizes, Traffic, column
+from tailfault.workloads.workload import (
+    CHAT_TIMEOUT_S,
+    DEFAULT_MAX_TOKENS,
+    MAX_BODY_BYTES,
+    Text,
+    as_json,
+    whole_number,
+)
+
+DEFAULT_TURN_GAP_S = 5.0
+DEFAULT_SPREAD = 0.5
+DEFAULT_FRAME_BYTES = 12_000.0
+
+_PATHS = {"chat": "/chat/completions", "completions": "/completions", "embeddings": "/embeddings"}
+_ASKS_TO_TRUNCATE = "truncate_prompt_tokens"
+_LONGEST_TOKEN_BYTES = 12
+_MEASURED_REQUESTS = 500
+_MEASURED_BYTES = 200_000_000
+
+Tokens = Annotated[int, whole_number(1, MAX_TOKENS)]
+
+
+class Llm(Paced):
+    kind: Literal["llm"] = "llm"
+    timeout: PositiveSeconds = CHAT_TIMEOUT_S
+    model: Text = "default"
+    api: Literal["chat", "completions", "embeddings"] = "chat"
+    stream: bool | None = None
+    extra_body: dict[str, Any] | None = Field(default=None, repr=False)
+    prompts: InputPath | None = None
+    prompt_tokens: Tokens | None = None
+    prompt_spread: Share | None = None
+    max_tokens: Tokens | None = None
+    default_max_tokens: Tokens = DEFAULT_MAX_TOKENS
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    tokenizer: InputPath | None = None
+    template_tokens: Annotated[int, whole_number(0, MAX_TOKENS)] | None = None
+    context_tokens: Tokens | None = None
+    prefix_reuse: Reuse | None = None
+    shared_prefix: Tokens | None = None
+    turns: Annotated[int, whole_number(1, ALL_TURNS - 1)] | Literal["all"] | None = None
+    turn_gap: Seconds | None = None
+    frames: InputPath | None = None
+    frame_size: Bytes | None = None
+    frames_per_request: Annotated[int, whole_number(1, 64)] | None = None
+
+    @property
+    def streams(self) -> bool:
+        return self.api != "embeddings" and self.stream is not False
+
+    def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
+        random = random_stream(seed, name)
+        beats = self.beats(name, load, grid, random)
+        vocabulary = read_vocabulary(self.tokenizer)
+        chats = ChatPlanner(self._wishes(name, vocabulary), vocabulary, beats, grid, random).plan()
+        frames = self._frames()
+        self._require_sendable(name, chats, frames)
+        envelope = self._envelope_for(name, chats)
+        script = self._script(envelope.head, chats, frames, beats.turns, vocabulary, random)
+        converses = bool((chats.threads.previous >= 0).any())
+        preflight, sizes = _longest_prompt(script, chats), chats.sizes
+        if converses and chats.threads.tokens.max() > sizes.prompt_tokens.max():
+            preflight = _longest_conversation(script, chats)
+            sizes = PromptSizes("requests", chats.threads.tokens, chats.max_tokens)
+        whole_answer: Literal["completion", "embedding"]
+        whole_answer = "embedding" if self.api == "embeddings" else "completion"
+        return Traffic(
+            name=name,
+            description=self._description(f"{self.rates(load).offered_rps:,.4g}/s {beats.rhythm}", chats),
+            peak_note=beats.peak_note,
+            notes=(*beats.notes, *chats.notes, *frames.notes),
+            duration_s=grid.duration_s,
+            due_s=beats.due_s,
+            lanes=lanes_of(chats.threads.previous) if converses else None,
+            request_bytes=_mean_bytes(script if len(beats.due_s) else preflight, random),
+            envelope=envelope,
+            script=script,
+            preflight=preflight,
+            preflight_tokens=0 if _ASKS_TO_TRUNCATE in (self.extra_body or ()) else _fewest_tokens(preflight),
+            timeout_s=self.timeout,
+            streams=self.streams,
+            whole_answer=None if self.streams else whole_answer,
+            prompt_sizes=sizes,
+        )
+
+    def redacted(self) -> dict[str, Any]:
+        saved = super().redacted()
+        if self.extra_body is not None:
+            saved["extra_body"] = redaction.json_without_secrets(self.extra_body)
+        if self.max_tokens or self.api == "embeddings" or self._trace_sizes_answers:
+            del saved["default_max_tokens"]
+        return saved
+
+    @property
+    def _trace_sizes_answers(self) -> bool:
+        return self.trace is not None and self._playback(self.trace).trace.output_tokens is not None
+
+    @property
+    def _images_each(self) -> int:
+        return self.frames_per_request or int(bool(self.frames or self.frame_size))
+
+    def _wishes(self, name: str, vocabulary: Vocabulary) -> ChatOptions:
+        usual_template = 0 if self.api == "chat" else vocabulary.special_tokens
+        template_tokens = usual_template if self.template_tokens is None else self.template_tokens
+        if self.context_tokens and self.context_tokens < template_tokens + 2:
+            raise BadInput(f"workloads.{name}.context_tokens: leaves no room for a prompt and an answer")
+        return ChatOptions(
+            where=f"workloads.{name}",
+            api=self.api,
+            prompts=self.prompts,
+            prompt_tokens=self.prompt_tokens,
+            prompt_spread=DEFAULT_SPREAD if self.prompt_spread is None else self.prompt_spread,
+            max_tokens=self.max_tokens,
+            default_max_tokens=self.default_max_tokens,
+            context_tokens=self.context_tokens,
+            template_tokens=template_tokens,
+            reuse=self.prefix_reuse,
+            shared_prefix=self.shared_prefix or 0,
+            turns=ALL_TURNS if self.turns == "all" else self.turns or 1,
+            turn_gap_s=DEFAULT_TURN_GAP_S if self.turn_gap is None else self.turn_gap,
+        )
+
+    def _frames(self) -> Frames:
+        if self.frames:
+            return read_frames(self.frames)
+        return generate_frames(self.frame_size or DEFAULT_FRAME_BYTES) if self._images_each else Frames(())
+
+    def _require_sendable(self, name: str, chats: Chats, frames: Frames) -> None:
+        """By an estimate, since the request may be too large to build."""
+        text_bytes = WORD_BYTES * int(chats.threads.tokens.max(initial=0))
+        frame_bytes = 4 / 3 * sum(map(len, frames.images)) / max(len(frames.images), 1)  # as base64
+        if (size := text_bytes + self._images_each * frame_bytes) > MAX_BODY_BYTES:
+            raise BadInput(
+                f"workloads.{name}: a request of about {units.SIZE.format(size, 2)} is over the limit of "
+                f"{units.SIZE.format(MAX_BODY_BYTES)}; send fewer `turns`, or fewer or smaller frames"
+            )
+
+    def _envelope_for(self, name: str, chats: Chats) -> Envelope:
+        base = self._own_path or "/v1"
+        path = base + _PATHS[self.api] if base.endswith("/v1") else None
+        accept = "text/event-stream" if self.streams else "application/json"
+        envelope = self._envelope(name, "POST", path, {"Content-Type": "application/json", "Accept": accept})
+        hidden = redaction.json_secrets([self.extra_body, *map(json.loads, chats.prompts.fields)])
+        return replace(envelope, secrets=(*envelope.secrets, *dict.fromkeys(hidden)))
+
+    def _script(
+        self,
+        head: bytes,
+        chats: Chats,
+        frames: Frames,
+        turns: Counts,
+        vocabulary: Vocabulary,
+        random: np.random.Generator,
+    ) -> ChatScript:
+        threads = chats.threads
+        first_image = turns * self._images_each % max(len(frames.images), 1)
+        columns = (threads.choice, threads.previous + 1, chats.max_tokens, chats.tags, first_image)
+        form = Form(
+            api=self.api,
+            limit_field=self.max_tokens_field or "max_tokens",
+            shared_prefix=vocabulary.filler(self.shared_prefix or 0, random).decode(),
+            tagged=self.prefix_reuse != "all",
+            tag_words="".join(f"{word} " for word in vocabulary.words) if chats.tags_in_words else "",
+            images_each=self._images_each,
+        )
+        return ChatScript(
+            head=head,
+            openings=tuple(map(self._opening, chats.prompts.fields)),
+            text=chats.prompts.text,
+            filler=vocabulary.filler(int(chats.max_tokens.max(initial=0)) if self.turns else 0, random),
+            images=tuple(map(_image_part, frames.images)),
+            messages=chats.prompts.messages,
+            requests=Requests(*map(column, columns)),
+            form=form,
+        )
+
+    def _opening(self, files_fields: str) -> bytes:
+        body: dict[str, Any] = {"model": self.model}
+        if self.api != "embeddings":
+            body["stream"] = self.streams
+        if self.streams:
+            body["stream_options"] = {"include_usage": True}
+        body |= json.loads(files_fields) | (self.extra_body or {})
+        kept = {key: value for key, value in body.items() if value is not None}
+        return json.dumps(kept, separators=(",", ":")).encode()[:-1] + b","
+
+    def _description(self, pace: str, chats: Chats) -> str:
+        planned = len(chats.max_tokens) > 0
+        tokens_in = chats.threads.tokens if planned else chats.sizes.prompt_tokens
+        tokens_out = chats.max_tokens if planned else chats.sizes.output_tokens
+        images = {0: "", 1: ", with a frame"}.get(self._images_each, f", with {self._images_each} frames")
+        what = f"streamed {self.api}" if self.streams else self.api
+        out = "" if self.api == "embeddings" else f" and {tokens_out.mean():,.0f} out"
+        return f"{what} at {pace}, about {tokens_in.mean():,.0f} tokens in{out}{images}"
+
+    @field_validator("prefix_reuse", mode="before")
+    @classmethod
+    def _may_be_a_truth_value(cls, reuse: object) -> object:
+        truths = {"true": "all", "yes": "all", "on": "all", "false": "none", "no": "none", "off": "none"}
+        return truths.get(str(reuse).lower(), reuse)
+
+    @field_validator("turns", mode="before")
+    @classmethod
+    def _is_a_count_or_all(cls, turns: object) -> object:
+        if turns not in (None, "all") and not (type(turns) is int and 1 <= turns < ALL_TURNS):
+            raise ValueError(f'"{turns}" is not `all` or a whole number from 1 to {ALL_TURNS - 1}')
+        return turns
+
+    @field_validator("frame_size")
+    @classmethod
+    def _can_be_generated(cls, size: float | None) -> float | None:
+        if size is not None and not 1e3 <= size <= 4e6:
+            raise ValueError("must be from 1kB to 4MB")
+        return size
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_adds(cls, fields: dict[str, Any] | None) -> Any:
+        if taken := [key for key in fields or () if key in OWN_FIELDS]:
+            raise ValueError(
+                f"`{taken[0]}` is written for each request; set it with the workload's `model`, `prompts`, "
+                "`stream`, `max_tokens` or `max_tokens_field`"
+            )
+        return as_json(fields)
+
+    @model_validator(mode="after")
+    def _has_one_source_of_each(self) -> Self:
+        for key in ("prompt_tokens", "prompt_spread"):
+            if self.prompts and getattr(self, key) is not None:
+                raise ValueError(f"has both `{key}` and `prompts`, which each size the prompts; keep one")
+        if self.frames and self.frame_size:
+            raise ValueError("`frame_size` sizes generated frames, and `frames` names real ones; keep one")
+        if self.turn_gap is not None and not self.turns:
+            raise ValueError("`turn_gap` spaces the turns of a conversation; add `turns`")
+        if self.prefix_reuse == "trace" and (self.prompts or self.turns):
+            key = "prompts" if self.prompts else "turns"
+            raise ValueError(f"`prefix_reuse: trace` builds each prompt from the trace; remove `{key}`")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_api(self) -> Self:
+        unsuited = [] if self.api == "chat" else ["turns", "frames", "frame_size", "frames_per_request"]
+        if self.api == "embeddings":
+            unsuited += ["stream", "max_tokens", "max_tokens_field"]
+        if given := [key for key in unsuited if getattr(self, key)]:
+            raise ValueError(f"`{given[0]}` does not go with `api: {self.api}`; remove one")
+        return self
+
+
+def _image_part(image: bytes) -> bytes:
+    kind = b"png" if image.startswith(b"\x89PNG") else b"jpeg"
+    return b'{"type":"image_url","image_url":{"url":"data:image/%b;base64,%b"}}' % (
+        kind,
+        base64.b64encode(image),
+    )
+
+
+def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
+    longest = int(np.argmax(chats.sizes.prompt_tokens))
+    row = (chats.prompts.openers[longest], 0, chats.sizes.output_tokens[longest], 0, 0)
+    return replace(script, requests=Requests(*(column([value]) for value in row)))
+
+
+def _longest_conversation(script: ChatScript, chats: Chats) -> ChatScript:
+    """Its last turn is request 0, and each earlier one follows."""
+    turns = [int(np.argmax(chats.threads.tokens))]
+    while (earlier := int(chats.threads.previous[turns[-1]])) >= 0:
+        turns.append(earlier)
+    requests = Requests(*(column([values[turn] for turn in turns]) for values in script.requests))
+    return replace(script, requests=requests._replace(previous=column([*range(2, len(turns) + 1), 0])))
+
+
+def _fewest_tokens(preflight: ChatScript) -> int:
+    """A word is a token or more, whatever the tokenizer. Text without spaces goes by its length."""
+    body = json.loads(preflight.request(0).partition(b"\r\n\r\n")[2])
+    contents = [each["content"] for each in body.get("messages", ())] or [body.get("prompt") or body["input"]]
+    texts = (each if isinstance(each, str) else each[0]["text"] for each in contents)
+    words = " ".join(texts).split()
+    return max(len(words), len("".join(words).encode()) // _LONGEST_TOKEN_BYTES)
+
+
+def _mean_bytes(script: ChatScript, random: np.random.Generator) -> float:
+    count = len(script.requests.message)
+    sizes: list[int] = []
+    for index in random.choice(count, min(count, _MEASURED_REQUESTS), replace=False).tolist():
+        sizes.append(len(script.request(index)))
+        if sum(sizes) > _MEASURED_BYTES:
+            break
+    return float(np.mean(sizes))

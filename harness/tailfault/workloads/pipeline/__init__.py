@@ -1,0 +1,1 @@
+"""A chain of calls that a user waits for as one."""

@@ -1,0 +1,101 @@
+"""One call in a pipeline: an HTTP request or a streamed chat, with its own target, timeout and retries."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from tailfault.settings import ONE_OR_MORE, SettingError
+from tailfault.workloads.http import Http
+from tailfault.workloads.pacing import Paced
+from tailfault.workloads.pipeline.placeholders import PLACEHOLDER, marked, marked_json
+from tailfault.workloads.traffic import Grid, Traffic
+from tailfault.workloads.workload import CHAT_TIMEOUT_S, DEFAULT_MAX_TOKENS, Text, Workload, whole_number
+
+_OF_THE_WHOLE = {*(Paced.model_fields.keys() - Workload.model_fields.keys()), "deadline", "kind"}
+_OF_A_REQUEST = ("method", "body", "body_file", "expect", "expect_body")
+_OF_A_CHAT = ("model", "max_tokens")
+
+
+class PipelineStage(Http):
+    after: Annotated[tuple[str, ...], ONE_OR_MORE] | None = None
+    fan_out: Annotated[int, whole_number(1, 1000)] = 1
+    retries: Annotated[int, whole_number(0, 10)] = 0
+    prompt: str | None = Field(default=None, repr=False)
+    model: Text | None = None
+    max_tokens: Annotated[int, whole_number(1, 1_000_000)] | None = None
+
+    @property
+    def streams(self) -> bool:
+        return self.prompt is not None
+
+    def references(self) -> list[tuple[str, str]]:
+        """Each placeholder's key, and what it refers to."""
+        written = self.model_dump(mode="json", include={"url", "path", "headers", "body", "prompt"})
+        return [
+            (key, found)
+            for key, value in written.items()
+            for text in _texts(value)
+            for found in PLACEHOLDER.findall(text)
+        ]
+
+    def call(self, name: str) -> Traffic:
+        """Its request with marks for its placeholders, as the preflight of a traffic with no schedule."""
+        body = marked(self.body, "text") if isinstance(self.body, str) else marked_json(self.body)
+        changes = {
+            "path": self.path and marked(self.path, "url"),
+            "headers": {header: marked(value, "header") for header, value in self.headers.items()},
+            "body": body,
+        }
+        if self.prompt is not None:
+            changes |= self._chat(self.prompt)
+        return replace(self.model_copy(update=changes).traffic(name, 1, Grid(1), 0), streams=self.streams)
+
+    def redacted(self) -> dict[str, Any]:
+        return {key: value for key, value in super().redacted().items() if key not in _OF_THE_WHOLE}
+
+    def _chat(self, prompt: str) -> dict[str, Any]:
+        # Each prompt opens with its request's own tag, so that no prefix cache can answer it.
+        message = {"role": "user", "content": marked("[{{request}}] " + prompt, "string")}
+        body = {"model": self.model or "default", "stream": True, "stream_options": {"include_usage": True}}
+        base = self._own_path or "/v1"
+        path = self.path or (f"{base}/chat/completions" if base.endswith("/v1") else None)
+        return {"body": {**body, "messages": [message], "max_tokens": self.max_tokens}, "path": path}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_chats_defaults(cls, given: Any) -> Any:
+        if not is_chat(given):
+            return given
+        return {"timeout": f"{CHAT_TIMEOUT_S:g}s", **given} | (
+            {"max_tokens": DEFAULT_MAX_TOKENS} if given.get("max_tokens") is None else {}
+        )
+
+    @model_validator(mode="after")
+    def _is_one_call(self) -> Self:
+        for key in sorted(self.model_fields_set & _OF_THE_WHOLE):
+            raise SettingError("is a setting of the whole pipeline, not of a stage", key)
+        for key in _OF_A_REQUEST if self.streams else _OF_A_CHAT:
+            if getattr(self, key) is not None:
+                raise SettingError(
+                    "is not for a chat" if self.streams else "is for a chat; give the stage a `prompt`",
+                    key,
+                )
+        if PLACEHOLDER.search(self.url or ""):
+            raise SettingError("can't hold a placeholder; put the path that does under `path`", "url")
+        if self.streams and self.fan_out > 1:
+            raise SettingError("a chat is the pipeline's one answer, so it can't fan out", "fan_out")
+        return self
+
+
+def is_chat(written: object) -> bool:
+    """Of a stage that has not been checked yet."""
+    return isinstance(written, dict) and written.get("prompt") is not None
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [
+            text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)
+        ]
+    return [value] if isinstance(value, str) else []

@@ -1,0 +1,1 @@
+"""Recorded traffic: reading a trace, and playing it at another speed."""
