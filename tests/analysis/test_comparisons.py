@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.wording import duration
+from tailfault.wording import duration
 from tests.analysis.simulate import BULK_BYTES_PER_S, Fault, Fix, Stream, Unary, simulate, slo
 
 SLOW = {"slow": Fault(add_ms=200)}

@@ -19,8 +19,8 @@ from tailfault.analysis.diagnosis.telemetry import SERIES
 from tailfault.analysis.measure.conditions import History, span_of
 from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.stats.arrays import within
-from tailfault.analysis.wording import duration, percent
 from tailfault.store.model import FaultInfo, Layout
+from tailfault.wording import duration, percent
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
 from tests.analysis.symptomatic import (
     BLOAT,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tailfault.reports.tables import csv_table, markdown_code, markdown_list, markdown_table, markdown_text
-from tailfault.reports.wording import printable
+from tailfault.wording import printable
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 TEXTS = st.text("\\`*_[]()<>|&~$@#:;!=+-.,'\"/ \t\r\na1\u00e9", max_size=12)

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from tailfault import wording
 from tailfault.analysis.model.measurements import Percentile
-from tailfault.reports import rows, wording
+from tailfault.reports import cells, rows
 from tailfault.reports.stage_rows import TimeCells
 from tailfault.store.model import Objective
 from tests.reports import examples
@@ -24,11 +25,13 @@ def test_durations(ms, written):
     assert wording.duration(ms) == written
 
 
+@pytest.mark.parametrize("digits", [2, 3])
 @pytest.mark.parametrize(
-    ("part", "written"), [(None, "no data"), (0, "0%"), (1e-7, "0.00001%"), (0.9999, ">99.9%"), (1, "100%")]
+    ("part", "written"),
+    [(None, "no data"), (0, "0%"), (1e-7, "0.00001%"), (0.996, "99.6%"), (0.9996, ">99.9%"), (1, "100%")],
 )
-def test_a_share_is_never_rounded_to_none_or_all(part, written):
-    assert wording.share(part) == written
+def test_a_share_is_never_rounded_to_none_or_all(part, written, digits):
+    assert wording.percent(part, digits) == written
 
 
 @pytest.mark.parametrize(
@@ -42,7 +45,7 @@ def test_a_share_is_never_rounded_to_none_or_all(part, written):
     ],
 )
 def test_a_percentile_says_why_it_has_no_plain_value(figure, samples, outcomes, written):
-    assert wording.percentile(figure, samples, outcomes) == written
+    assert cells.percentile(figure, samples, outcomes) == written
 
 
 @pytest.mark.parametrize(
@@ -61,7 +64,7 @@ def test_intervals(ends, written):
 @pytest.mark.parametrize(("value", "written"), [(50, "50 ms"), (50.004, "50.004 ms"), (61.234, "61.2 ms")])
 def test_a_judged_value_can_be_told_from_its_limit(value, written):
     objective = Objective(workload="w", metric="latency", percentile=99, limit=50, during=())
-    assert wording.judged(value, objective) == written
+    assert cells.judged(value, objective) == written
 
 
 def test_a_row_about_failures_speaks_in_shares():

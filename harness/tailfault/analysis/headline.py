@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from tailfault.analysis.measure.conditions import History
 from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.stats.percentiles import label
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
-from tailfault.analysis.wording import counted, duration, listed, percent, typical
 from tailfault.records import CONTROL
+from tailfault.wording import counted, duration_or_failure, label, listed, percent, typical
 
 
 def headline(
@@ -49,7 +48,7 @@ def _harm(rows: Sequence[Attribution]) -> str | None:
     if worst.endpoint == "failed":
         before, after = percent(worst.control_failed_share or 0), percent(worst.fault_failed_share or 0)
     else:
-        before, after = duration(worst.control_ms), duration(worst.fault_ms)
+        before, after = duration_or_failure(worst.control_ms), duration_or_failure(worst.fault_ms)
     rise = f"the {_measure(worst)} of {worst.workload} from {before} to {after}"
     faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
     if worst.verdict == "coincided":
@@ -113,7 +112,7 @@ def _fixes(rows: Sequence[Comparison], valid: bool) -> str | None:
 def _moved(row: Comparison) -> str:
     """Such as "cut the p99 latency of api under flood from 210 ms to 40 ms"."""
     before, after = (
-        percent(side.failed_share or 0) if row.endpoint == "failed" else duration(side.ms)
+        percent(side.failed_share or 0) if row.endpoint == "failed" else duration_or_failure(side.ms)
         for side in (row.before, row.after)
     )
     under = "" if row.before.condition == CONTROL else f" under {row.before.condition}"

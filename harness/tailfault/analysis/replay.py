@@ -13,10 +13,10 @@ from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay, Stretch
 from tailfault.analysis.model.measurements import Series, TailCurve
 from tailfault.analysis.stats.arrays import Floats, Span, cuts, divide
-from tailfault.analysis.stats.percentiles import Signal, count_failed, finite, label, percentile_of
+from tailfault.analysis.stats.percentiles import Signal, count_failed, finite, percentile_of
 from tailfault.analysis.stats.power import sample_floor
-from tailfault.analysis.wording import duration, figure, listed, percent
 from tailfault.store.recording import Recording
+from tailfault.wording import duration, duration_or_failure, figure, label, listed, percent
 
 TOLERANCE = 0.2
 RECORDED, REPRODUCED = "recorded", "reproduced"
@@ -204,7 +204,7 @@ def _misses(result: Replay) -> Iterator[str]:
         # Where a percentile falls among failures, the failed share speaks for it. Probes have none to match.
         only_ours_fail = result.source == "rtt" and each.reproduced.censored and not each.recorded.censored
         if each.close is False or only_ours_fail:
-            then, now = duration(each.recorded.ms), duration(each.reproduced.ms)
+            then, now = duration_or_failure(each.recorded.ms), duration_or_failure(each.reproduced.ms)
             yield f"{label(each.percentile)} is {now}, against {then} recorded"
     if result.failed_share_close is False:
         then, now = percent(result.recorded_failed_share or 0), percent(result.reproduced_failed_share or 0)

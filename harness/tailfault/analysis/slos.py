@@ -16,9 +16,9 @@ from tailfault.analysis.stats.arrays import Floats, Span, counts, within
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import count_failed, count_over, percentile_of
 from tailfault.analysis.stats.power import allowed_share, sample_floor, share_floor
-from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective
+from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _BROKEN_BY_BACKLOG = ("latency", "ttft", "deadline_misses", "failed")
 

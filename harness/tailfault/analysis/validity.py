@@ -12,9 +12,9 @@ from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.stats.arrays import counts
 from tailfault.analysis.stats.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
-from tailfault.analysis.wording import counted, duration, figure, listed, percent
 from tailfault.records import CONTROL
 from tailfault.store.model import Ending
+from tailfault.wording import counted, duration, figure, listed, percent
 
 _ENDINGS = {
     "completed": "ended with requests in flight",

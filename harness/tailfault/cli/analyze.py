@@ -91,7 +91,7 @@ def _percentiles_only(path: Path, unit: "TimeUnit | None", folder: Path, asked_t
 
 
 def _lines(log: "HistogramLog") -> list[str]:
-    from tailfault.analysis.wording import counted, duration
+    from tailfault.wording import counted, duration
 
     def shown(value: "Value") -> str:
         if value.raw is None:

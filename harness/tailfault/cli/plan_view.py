@@ -7,10 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
-from tailfault.analysis.wording import counted, listed
 from tailfault.cli.screen import printable, say
 from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
+from tailfault.wording import counted, listed
 
 
 def schedule_in_words(plan: Plan) -> str:

@@ -38,9 +38,9 @@ def judge_folder(folder: Path) -> Judged:
     from tailfault.cli.screen import console, say
     from tailfault.reports.folder import PAGE, write_reports
     from tailfault.reports.terminal import print_summary
-    from tailfault.reports.wording import command_on
     from tailfault.store.reader import open_run
     from tailfault.store.spool import is_running
+    from tailfault.wording import command_on
 
     running = is_running(folder)
     run = open_run(folder)

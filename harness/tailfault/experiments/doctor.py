@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tailfault.agent.changes import Step
-from tailfault.analysis.wording import counted
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.fault import Fault
@@ -20,6 +19,7 @@ from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import Link
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.validation import validate
+from tailfault.wording import counted
 
 _ENOUGH_FILES = 16_384
 _ONE_FOR_EACH_MECHANISM = (

@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.importers.fault_list import FaultList, Listed
 from tailfault.records import CONTROL
+from tailfault.wording import counted
 
 Block = list[Listed]
 

@@ -15,7 +15,6 @@ import numpy as np
 from tailfault import __version__, units
 from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.stats.arrays import Flags, Span, counts
-from tailfault.analysis.wording import counted, duration, listed
 from tailfault.errors import BadInput
 from tailfault.importers.fault_list import FaultList, read_fault_list
 from tailfault.importers.foreign_windows import starved_faults, switchback_windows, timeline_windows
@@ -25,6 +24,7 @@ from tailfault.records import CONTROL
 from tailfault.store.model import Ending, FaultInfo, Manifest, Origin, Window, WorkloadInfo
 from tailfault.store.seal import ROW_GROUP
 from tailfault.store.writer import RunWriter, check_free
+from tailfault.wording import counted, duration, listed
 
 MAX_SPAN_S = 366 * 86_400
 _USUAL_TIMEOUT_S = 1.0

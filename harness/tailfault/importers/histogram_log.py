@@ -17,13 +17,14 @@ import numpy as np
 from hdrh import codec
 from hdrh.histogram import HdrHistogram
 
-from tailfault.analysis.stats.percentiles import USUAL, label, rank
+from tailfault.analysis.stats.percentiles import USUAL, rank
 from tailfault.analysis.stats.power import rough_below, sample_floor
 from tailfault.errors import BadInput
 from tailfault.importers.request_log import open_log
 from tailfault.inputs.cells import PER_SECOND, TimeUnit
 from tailfault.inputs.tables import first_lines
 from tailfault.store.model import Saved
+from tailfault.wording import label
 
 PERCENTILES = (*USUAL, 99.99)
 MAX_TAGS = 1000

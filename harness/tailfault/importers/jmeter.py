@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tailfault.analysis.stats.arrays import Flags
-from tailfault.analysis.wording import counted
 from tailfault.importers.log_cells import OK, Sheet
 from tailfault.importers.log_columns import Spellings, exactly
 from tailfault.importers.log_source import Rows, Source, in_whole_groups, sheets_of
 from tailfault.inputs.tables import CsvTable, JsonTable
+from tailfault.wording import counted
 
 COLUMNS = Spellings(
     exactly(

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from tailfault.analysis.stats.arrays import Flags, Floats
-from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import FAILED, HTTP_ERROR, OK, TIMEOUT, Sheet
 from tailfault.importers.log_columns import Spellings, exactly
 from tailfault.importers.log_source import LONGEST, Rows, Source, in_whole_groups, sheets_of
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.inputs.tables import Batch, CsvTable, JsonTable, json_record
+from tailfault.wording import counted
 
 _TAGS = {"ok": "expected_response", "status": "status", "error": "error", "workload": "scenario"}
 COLUMNS = Spellings(

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tailfault.analysis.wording import listed
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import OK, Codes, Sheet
 from tailfault.importers.log_columns import PLAIN, kind_of
@@ -17,6 +16,7 @@ from tailfault.importers.log_source import Rows, Source, sheets_of
 from tailfault.inputs.cells import TimeUnit, require
 from tailfault.inputs.columns import Layout, Role, unit_in_name
 from tailfault.inputs.tables import Batch, CsvTable, JsonTable
+from tailfault.wording import listed
 
 _VERDICTS = ("ok", "outcome", "failed")
 _SYMPTOMS = ("status", "error", "timeout", "state")

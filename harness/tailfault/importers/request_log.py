@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from tailfault.analysis.stats.arrays import Flags, Floats
-from tailfault.analysis.wording import counted, duration
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
 from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct, name_key
@@ -22,6 +21,7 @@ from tailfault.inputs.cells import TimeColumn, TimeUnit
 from tailfault.inputs.columns import Layout, Role
 from tailfault.inputs.files import InputFile
 from tailfault.inputs.tables import first_lines, open_table
+from tailfault.wording import counted, duration
 from tailfault.workloads.traffic import Counts
 
 MAX_LOG_BYTES = 20_000_000_000

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tailfault import wording
 from tailfault.analysis.model.measurements import BlindSpell, Camera
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import wording
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tailfault import units
+from tailfault import units, wording
 from tailfault.analysis.model.findings import Comparison, Side
 from tailfault.analysis.model.summary import Summary
-from tailfault.analysis.wording import typical
-from tailfault.reports import wording
+from tailfault.reports import cells
 from tailfault.reports.rows import censored_under
+from tailfault.wording import typical
 
 FIXES = "Which fix works?"
 BUILDS = "Builds"
@@ -57,7 +57,7 @@ class ComparisonRow:
             is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
             said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])
         if row.endpoint != "failed" and row.before.failed_share != row.after.failed_share:
-            before, after = (wording.share(side.failed_share, 2) for side in (row.before, row.after))
+            before, after = (wording.percent(side.failed_share) for side in (row.before, row.after))
             said.append(f"failures from {before} to {after}")
         return "; ".join(said)
 
@@ -70,7 +70,7 @@ class ComparisonRow:
             lost = "" if after is None else f" ({wording.change(after / before - 1)})"
             said.append(f"bulk from {_bit_rate(before)} to {_bit_rate(after)}{lost}")
         if row.extra_requests is not None:
-            said.append(f"{wording.share(row.extra_requests, 2)} more requests")
+            said.append(f"{wording.percent(row.extra_requests)} more requests")
         return "; ".join(said)
 
     @property
@@ -144,14 +144,14 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
 
     def figure(side: Side) -> str:
         if row.endpoint == "failed":
-            return wording.share(side.failed_share)
+            return wording.percent(side.failed_share, 3)
         if side.censored:
             return censored_under(summary, row.workload, side.condition)
         return wording.duration(side.ms)
 
     def pooled(side: Side, name: str) -> str:
         outcomes = whole.conditions.get(side.condition, whole).outcomes
-        return wording.percentile(side.pooled[name], side.samples, outcomes)
+        return cells.percentile(side.pooled[name], side.samples, outcomes)
 
     return ComparisonRow(
         result=row,

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tailfault import wording
 from tailfault.analysis.model.findings import Diagnosis
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import wording
 from tailfault.reports.comparison_rows import proven_remedy
 from tailfault.reports.rows import FaultRow, fault_rows
 
@@ -60,7 +60,7 @@ class Harm:
             return "no SLO misses"
         if diagnosis.share_of_misses is None:
             return f"SLO misses: {diagnosis.missed_slo:,}"
-        return f"{wording.share(diagnosis.share_of_misses, 2)} of SLO misses ({diagnosis.missed_slo:,})"
+        return f"{wording.percent(diagnosis.share_of_misses)} of SLO misses ({diagnosis.missed_slo:,})"
 
     @property
     def aftermath(self) -> str:

@@ -9,8 +9,8 @@ from tailfault.reports.markdown import report_markdown
 from tailfault.reports.page import report_html
 from tailfault.reports.saving import json_text, save
 from tailfault.reports.sheets import attribution_csv, comparisons_csv, percentiles_csv, slos_csv
-from tailfault.reports.wording import command_on
 from tailfault.store.run import Run
+from tailfault.wording import command_on
 
 SUMMARY = "summary.json"
 JUNIT = "junit.xml"

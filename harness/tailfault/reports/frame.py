@@ -14,8 +14,8 @@ from bokeh.resources import Resources
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from tailfault import wording
 from tailfault.installation import shipped_folder
-from tailfault.reports import wording
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tailfault.reports import rows
 from tailfault.reports.comparison_rows import comparison_sections
 from tailfault.reports.findings import Harm, findings
 from tailfault.reports.pattern_rows import pair_rows
-from tailfault.reports.wording import printable
+from tailfault.wording import printable
 
 
 def junit_xml(summary: Summary) -> bytes:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tailfault import wording
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import replay_rows, rows, wording
+from tailfault.reports import replay_rows, rows
 from tailfault.reports.comparison_rows import BUILDS, FIXES, ComparisonRow, build_rows, fix_rows, remarks
 from tailfault.reports.findings import Harm, findings
 from tailfault.reports.pattern_rows import efficiency_table, pair_rows
@@ -141,10 +142,10 @@ def _workloads(summary: Summary, room: Room) -> Iterator[str]:
         result = summary.workloads[name]
         counts = [wording.count(result.scheduled), wording.out_of(result.failed, result.judged)]
         for metric in ("latency", "ttft") if "ttft" in result.metrics else ("latency",):
-            times = (rows.percentile_cell(result, metric, at) for at in wording.BRIEF_PERCENTILES)
+            times = (rows.percentile_cell(result, metric, at) for at in rows.BRIEF_PERCENTILES)
             cells.append([name, wording.metric(metric), *counts, *times])
     if cells:
-        titles = ["Workload", "Whole run", "Requests", "Failed", *wording.BRIEF_PERCENTILES]
+        titles = ["Workload", "Whole run", "Requests", "Failed", *rows.BRIEF_PERCENTILES]
         yield markdown_table(titles, cells, text_columns=2)
 
 

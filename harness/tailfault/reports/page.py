@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.analysis.model.summary import Analysis, Summary
-from tailfault.reports import rows
+from tailfault.reports import cells, rows
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.comparison_rows import build_rows, fix_rows
 from tailfault.reports.deliveries import confirmations
@@ -56,6 +56,7 @@ def _page(analysis: Analysis, folder: Path, room: Room) -> str:
         summary=summary,
         run=summary.run,
         room=room,
+        cells=cells,
         workloads=workloads,
         conditions=conditions,
         provenance=rows.provenance(summary.run),

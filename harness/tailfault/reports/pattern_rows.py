@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tailfault import wording
 from tailfault.analysis.model.findings import PairEffect
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import wording
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def efficiency_table(summary: Summary) -> list[list[str]]:
             wording.count(each.good_tokens),
             wording.quantity(each.mean_watts, "W"),
             wording.quantity(each.joules_per_token, "J"),
-            wording.number(each.cost_per_million_good_tokens),
+            wording.figure(each.cost_per_million_good_tokens),
         ]
         for each in summary.efficiency
     ]
@@ -63,9 +63,9 @@ def _pair_row(pair: PairEffect) -> PairRow:
         interaction += f" (95%: {' to '.join(map(wording.added, pair.interaction_interval))})"
     if pair.shares is not None:
         parts = zip(pair.faults, pair.shares, strict=True)
-        shares = ", ".join(f"{fault} {wording.share(part, 2)}" for fault, part in parts)
+        shares = ", ".join(f"{fault} {wording.percent(part)}" for fault, part in parts)
     if pair.first_share_interval is not None:
-        shares += f" (95%: {first} {' to '.join(wording.share(end, 2) for end in pair.first_share_interval)})"
+        shares += f" (95%: {first} {' to '.join(wording.percent(end) for end in pair.first_share_interval)})"
     rank = "typical worst" if pair.worst_request else f"typical p{pair.percentile:g}"
     return PairRow(
         result=pair,

@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tailfault.reports.wording import printable
+from tailfault.wording import printable
 
 STYLES = {
     "pass": "green",

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from tailfault import wording
 from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay
 from tailfault.analysis.model.measurements import Percentile
-from tailfault.analysis.stats.percentiles import label
-from tailfault.reports import wording
+from tailfault.wording import label
 
 TITLE = "Replay against the recording"
 COLUMNS = ("Measure", "Recorded", "Reproduced", "Difference", "Close")
@@ -26,7 +26,9 @@ def replay_tables(replay: Replay | None) -> list[ReplayTable]:
 
 
 def _table(replay: Replay) -> ReplayTable:
-    shares = map(wording.share, (replay.recorded_failed_share, replay.reproduced_failed_share))
+    shares = (
+        wording.percent(each, 3) for each in (replay.recorded_failed_share, replay.reproduced_failed_share)
+    )
     counts = map(wording.count, (replay.recorded_count, replay.reproduced_count))
     rows = [
         *map(_percentile_row, replay.percentiles),
@@ -66,7 +68,7 @@ def _time(figure: Percentile) -> str:
 
 def _over_time(over: OverTime, tolerance: float) -> str:
     bins = f"{over.bins:,} bins of {wording.duration(1000 * over.bin_s)}"
-    near, often = wording.share(tolerance), wording.share(over.share_close, 2)
+    near, often = wording.percent(tolerance, 3), wording.percent(over.share_close)
     said = f"Over time, the medians are within {near} in {often} of {bins}"
     said += "." if over.correlation is None else f", and their correlation is {over.correlation:.2f}."
     if not (worst := over.furthest):

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from tailfault import wording
 from tailfault.analysis.model.measurements import Measures
 from tailfault.analysis.model.summary import Attribution, EndpointEffect, SloResult, Summary
-from tailfault.analysis.stats.percentiles import label
-from tailfault.analysis.wording import typical
-from tailfault.reports import wording
+from tailfault.reports import cells
 from tailfault.store.model import Manifest
+from tailfault.wording import label, typical
 
 RANKING = "Faults, worst first"
 RANKING_COLUMNS = (
@@ -21,6 +21,7 @@ RANKING_COLUMNS = (
 TYPICAL_EXPLAINED = (
     '"Typical" is the median over windows; "worst" stands in where a window holds too few for the percentile.'
 )
+BRIEF_PERCENTILES = ("p50", "p95", "p99", "p99.9")
 LEFTOVERS = "Clean-up is incomplete"
 
 _SLO_ORDER = ("fail", "inconclusive", "pass")
@@ -89,8 +90,8 @@ def fault_rows(summary: Summary) -> list[FaultRow]:
             result=row,
             verdict=wording.words(row.verdict) + (f" to {label(row.cleared_to)}" if row.cleared_to else ""),
             figures=_effect_row(summary, row, row),
-            failed=wording.share(row.fault_failed_share, 2),
-            control_failed=wording.share(row.control_failed_share, 2),
+            failed=wording.percent(row.fault_failed_share),
+            control_failed=wording.percent(row.control_failed_share),
             endpoints=tuple(_effect_row(summary, row, endpoint) for endpoint in row.endpoints),
         )
         for row in summary.attribution
@@ -109,7 +110,7 @@ def reasons(ranked: Iterable[FaultRow]) -> list[str]:
 def slo_rows(summary: Summary) -> list[SloRow]:
     """Failures first."""
     return [
-        SloRow(slo, wording.measured(slo.objective), wording.limit(slo.objective), _judged(summary, slo))
+        SloRow(slo, cells.measured(slo.objective), cells.limit(slo.objective), _judged(summary, slo))
         for slo in sorted(summary.slos, key=lambda slo: _SLO_ORDER.index(slo.verdict))
     ]
 
@@ -118,7 +119,7 @@ def percentile_cell(measures: Measures, metric: str, name: str) -> str:
     distribution = measures.metrics.get(metric)
     if distribution is None or name not in distribution.percentiles:
         return wording.NO_DATA
-    return wording.percentile(distribution.percentiles[name], distribution.count, measures.outcomes)
+    return cells.percentile(distribution.percentiles[name], distribution.count, measures.outcomes)
 
 
 def caveats(summary: Summary) -> list[str]:
@@ -160,7 +161,7 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
     if figures.endpoint == "failed":
         before, after = row.control_failed_share, row.fault_failed_share
         rise = wording.NO_DATA if before is None or after is None else wording.points(after - before)
-        return EffectRow(endpoint, wording.share(before, 2), wording.share(after, 2), rise, "")
+        return EffectRow(endpoint, wording.percent(before), wording.percent(after), rise, "")
 
     def time_under(condition: str, ms: float | None) -> str:
         """Windows that were compared, yet have no time, were censored."""
@@ -184,10 +185,10 @@ def _judged(summary: Summary, slo: SloResult) -> str:
     if slo.censored:
         return censored_under(summary, slo.objective.workload, slo.condition)
     if slo.value is None and slo.over_limit:
-        return f"> {wording.limit(slo.objective)}"
+        return f"> {cells.limit(slo.objective)}"
     if slo.value is None:
         return wording.TOO_FEW if slo.samples else wording.NO_DATA
-    return (wording.ROUGH if _is_rough(summary, slo) else "") + wording.judged(slo.value, slo.objective)
+    return (wording.ROUGH if _is_rough(summary, slo) else "") + cells.judged(slo.value, slo.objective)
 
 
 def _is_rough(summary: Summary, slo: SloResult) -> bool:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tailfault import wording
 from tailfault.analysis.model.findings import AddedTime, Amplification, PipelineEffect, StageEffect
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import wording
 
 _VERDICTS = {"hit": "hit", "knock_on": "knock-on", "not_shown": "not shown", "untested": "untested"}
 
@@ -87,8 +87,8 @@ def _stage_row(stage: StageEffect) -> StageRow:
         name=stage.stage,
         verdict=_VERDICTS[stage.verdict],
         times=list(map(_time_cells, stage.times)),
-        retries=(wording.number(stage.control_retries, 2), wording.number(stage.fault_retries, 2)),
-        failed=(wording.share(stage.control_failed_share, 2), wording.share(stage.fault_failed_share, 2)),
+        retries=(wording.figure(stage.control_retries, 2), wording.figure(stage.fault_retries, 2)),
+        failed=(wording.percent(stage.control_failed_share), wording.percent(stage.fault_failed_share)),
         met=wording.NO_DATA if stage.packets is None else "yes" if stage.packets else "no",
     )
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from tailfault.reports.wording import clipped, printable
+from tailfault.wording import clipped, printable
 
 Cell = str | int | float | bool | None
 

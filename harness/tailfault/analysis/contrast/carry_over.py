@@ -11,8 +11,8 @@ from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import CLEAR_BELOW
 from tailfault.analysis.stats.randomisation import mid_ranks
-from tailfault.analysis.wording import duration, typical
 from tailfault.records import CONTROL
+from tailfault.wording import duration, typical
 
 _MARGIN = math.log1p(CLEAR_BELOW)
 

@@ -15,7 +15,7 @@ from tailfault.analysis.contrast.obstacles import (
 from tailfault.analysis.contrast.pooled import pooled_harm
 from tailfault.analysis.model.findings import ComparisonVerdict
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
-from tailfault.analysis.wording import change, listed, percent
+from tailfault.wording import change, listed, percent
 
 _MARGIN = 1 + CLEAR_BELOW
 _PAIRED = " block by block"

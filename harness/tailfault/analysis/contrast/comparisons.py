@@ -17,10 +17,11 @@ from tailfault.analysis.model.findings import Comparison, Side
 from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, EndpointEffect, SloResult
 from tailfault.analysis.slos import slo_verdicts_across
 from tailfault.analysis.stats.arrays import Span, within
-from tailfault.analysis.stats.percentiles import label, percentile_of
+from tailfault.analysis.stats.percentiles import percentile_of
 from tailfault.analysis.stats.power import MATERIAL_FAILED_SHARE
 from tailfault.analysis.stats.randomisation import holm
 from tailfault.store.run import Run
+from tailfault.wording import label
 
 _RANKING = ("worse", "better", "inconclusive", "no_different", "invalid")
 

@@ -9,7 +9,7 @@ from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.model.summary import EndpointEffect
 from tailfault.analysis.stats.power import advised_blocks, min_blocks
-from tailfault.analysis.wording import change, duration, typical
+from tailfault.wording import change, duration_or_failure, typical
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class TimeEvidence:
     def movement(self, how: str = "") -> str:
         """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
         figures = self.figures
-        times = f"from {duration(figures.control_ms)} to {duration(figures.fault_ms)}"
+        times = f"from {duration_or_failure(figures.control_ms)} to {duration_or_failure(figures.fault_ms)}"
         if None in (figures.control_ms, figures.fault_ms) or figures.effect is None or self.upper_bound:
             return times
         size = f"{change(figures.effect)}{how}"

@@ -4,7 +4,7 @@ import math
 
 from tailfault.analysis.contrast.evidence import Evidence, Lead, TimeEvidence
 from tailfault.analysis.measure.ledger import Observations
-from tailfault.analysis.wording import counted, duration
+from tailfault.wording import counted, duration, duration_or_failure
 
 
 def not_exercised(fault: str, workload: str) -> str:
@@ -108,14 +108,15 @@ def failures_unreadable(evidence: Evidence) -> str | None:
 def hidden_by(timed: TimeEvidence, evidence: Evidence) -> str | None:
     """What could hide an effect that was not seen."""
     figures = timed.figures
+    usual = duration_or_failure(figures.control_ms)
     if figures.control_ms is None or figures.control_ms > evidence.washout_ms:
         return (
-            f"No effect was seen, but a {timed.name} of {duration(figures.control_ms)} outlasts the "
+            f"No effect was seen, but a {timed.name} of {usual} outlasts the "
             f"{duration(evidence.washout_ms)} washout, so windows blur into each other. Lengthen the washout."
         )
     if timed.usual_lag_ms > figures.control_ms / 2:
         return (
             f"No effect was seen, but tailfault's own lag of {duration(timed.usual_lag_ms)} in a typical "
-            f"window could hide one in a {timed.name} of {duration(figures.control_ms)}. Give it more CPU."
+            f"window could hide one in a {timed.name} of {usual}. Give it more CPU."
         )
     return None

@@ -12,9 +12,9 @@ from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import finite
 from tailfault.analysis.stats.power import ADVISED_BLOCKS, ALPHA, MATERIAL_EFFECT
-from tailfault.analysis.wording import duration, percent, typical
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
+from tailfault.wording import added, duration, percent, typical
 
 _RESAMPLES = 4000
 
@@ -112,7 +112,7 @@ def _with_interaction(effect: PairEffect, medians: Floats, redrawn: Floats, test
         both - control, control
     )
     verdict = "not_shown" if not shown else "compound" if interaction_ms > 0 else "overlap"
-    size = f"{_signed(interaction_ms)}; 95% interval {_signed(low)} to {_signed(high)}"
+    size = f"{added(interaction_ms)}; 95% interval {added(low)} to {added(high)}"
     finding = {
         "compound": "more than the sum of their parts",
         "overlap": "less than the sum of their parts",
@@ -144,7 +144,3 @@ def _with_shares(effect: PairEffect, medians: Floats, redrawn: Floats) -> PairEf
 
 def _said(effect: PairEffect, reason: str) -> PairEffect:
     return effect.model_copy(update={"reason": reason})
-
-
-def _signed(ms: float) -> str:
-    return f"{'-' if ms < 0 else '+'}{duration(abs(ms))}"

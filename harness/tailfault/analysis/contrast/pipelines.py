@@ -20,8 +20,8 @@ from tailfault.analysis.stats.power import (
     MATERIAL_FAILED_SHARE,
     min_blocks,
 )
-from tailfault.analysis.wording import listed
 from tailfault.records import call_name
+from tailfault.wording import listed
 
 _LEAST_MS = 1.0
 

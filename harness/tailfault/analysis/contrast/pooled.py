@@ -14,7 +14,7 @@ from tailfault.analysis.stats.arrays import Floats, Span
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import USUAL, count_failed, count_over, nearest_rank
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_FAILED_SHARE, sample_floor
-from tailfault.analysis.wording import METRICS, counted, duration, measure, percent
+from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _MARGIN = 1 + CLEAR_BELOW
 _FEWEST_STRAYS = 3

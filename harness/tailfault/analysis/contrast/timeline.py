@@ -17,9 +17,9 @@ from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, EndpointEffect
 from tailfault.analysis.stats.arrays import divide
 from tailfault.analysis.stats.power import BRIEF_SHARE
-from tailfault.analysis.wording import METRICS, counted, duration, listed, percent, typical
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
+from tailfault.wording import METRICS, counted, duration, duration_or_failure, listed, percent, typical
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,8 @@ def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[Faul
         return _excuse(found, lead.excusing_lag_ms)
     if isinstance(found, TimeComparison):
         name = typical(found.figures.endpoint, PERCENTILE, found.figures.worst_request)
-        seen = f"{name} was {duration(found.figures.fault_ms)}, against {duration(found.figures.control_ms)}"
+        faulted, usual = map(duration_or_failure, (found.figures.fault_ms, found.figures.control_ms))
+        seen = f"{name} was {faulted}, against {usual}"
     else:
         seen = f"{percent(found.share)} failed, against {percent(found.quiet_share)}"
     seen += f" in {counted(found.quiet_windows, 'fault-free window')}"

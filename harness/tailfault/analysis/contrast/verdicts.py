@@ -21,7 +21,7 @@ from tailfault.analysis.contrast.obstacles import (
 from tailfault.analysis.contrast.pooled import more_misses, pooled_harm
 from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.stats.binomial import upper_bound
-from tailfault.analysis.stats.percentiles import USUAL, label
+from tailfault.analysis.stats.percentiles import USUAL
 from tailfault.analysis.stats.power import (
     ALPHA,
     CLEAR_BELOW,
@@ -29,7 +29,7 @@ from tailfault.analysis.stats.power import (
     MATERIAL_FAILED_SHARE,
     sample_floor,
 )
-from tailfault.analysis.wording import change, counted, listed, percent
+from tailfault.wording import change, counted, label, listed, percent
 
 _MANY_BLOCKS = 200
 _OF_STREAMS = {"max_gap": "gaps", "tpot": "TPOT", "latency": "whole-answer time"}

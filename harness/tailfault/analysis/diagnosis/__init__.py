@@ -25,8 +25,8 @@ from tailfault.analysis.model.findings import Diagnosis
 from tailfault.analysis.model.measurements import Endpoint
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Span
-from tailfault.analysis.wording import typical
 from tailfault.store.run import Run
+from tailfault.wording import typical
 
 __all__ = ["diagnose", "slowest_requests"]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tailfault.analysis.diagnosis.account import LESSER_SHARE, Account, ServerEvidence
 from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Change, Ending, Symptoms
 from tailfault.analysis.model.findings import Mechanism
-from tailfault.analysis.wording import duration, figure, listed, percent
+from tailfault.wording import duration, figure, listed, percent, sentence
 
 ENDINGS: dict[Ending, str] = {
     "refused": "were turned away (429, 503 or a refused connection)",
@@ -73,7 +73,7 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
         if ms := account.parts_ms.get(mechanism):
             yield from _FINDINGS[mechanism](_part(ms, account), seen, account)
     if seen.link_went_down and "path_down" not in account.parts_ms:
-        yield f"{_capital(_outage(seen))}."
+        yield sentence(_outage(seen))
     spurious = seen.retransmits.leapt(0.05) and seen.timed_out.fault < 0.25
     if spurious and account.mechanism in _DELAYS and not {*account.also} - _DELAYS:
         rose = _rose(seen.retransmits, "a request")
@@ -83,7 +83,7 @@ def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     if account.own_lag_ms > LESSER_SHARE * account.added_ms:
         yield f"{_part(account.own_lag_ms, account)} was tailfault's own lag in sending."
     if still := _stood_still(seen, account):
-        yield f"{_capital(still)}."
+        yield sentence(still)
     if account.mechanism == "unexplained":
         yield from _unexplained(seen, account)
 
@@ -100,10 +100,6 @@ def _harm(seen: Symptoms, account: Account) -> Iterator[str]:
         yield f"{percent(harm.failed.fault)} of requests failed: {how_many} {ENDINGS[ending]}."
     if seen.wait in _WAITS and account.added_ms and harm.endpoint != seen.wait and not account.of_failures:
         yield f"The time went into {_WAITS[seen.wait]}."
-
-
-def _capital(words: str) -> str:
-    return words[0].upper() + words[1:]
 
 
 def _part(ms: float, account: Account) -> str:
@@ -156,7 +152,7 @@ def _lost(finding: str, telling: Sequence[str], seen: Symptoms) -> Iterator[str]
     """What tells one kind of loss from another comes first, and then the resends that they all bring."""
     first, *more = [listed(each) for each in (telling, _resends(seen)) if each] or [""]
     yield f"{finding}: {first}." if first else f"{finding}."
-    yield from (f"{_capital(each)}." for each in more)
+    yield from (sentence(each) for each in more)
 
 
 def _retransmit_timeouts(part: str, seen: Symptoms, _: Account) -> Iterator[str]:
@@ -279,7 +275,7 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
         )
     elif seen.rtt.gain > _STILL_SHARE * account.added_ms > 0 and not _DELAYS & {*account.parts_ms}:
         yield (
-            f"{_capital(_TRIPS[seen.rtt_of])} rose {_from_to(seen.rtt)}, but not for every request, "
+            f"{_TRIPS[seen.rtt_of].capitalize()} rose {_from_to(seen.rtt)}, but not for every request, "
             "as with jitter, pauses, or a brief queue that no agent saw."
         )
     elif seen.first_byte.gain + seen.after_first_byte.gain > account.added_ms / 2 > 0:

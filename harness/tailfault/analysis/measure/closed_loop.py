@@ -14,9 +14,9 @@ from tailfault.analysis.stats.arrays import Floats, Span, counts, cuts, within
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import Scores, in_order, nearest_rank
 from tailfault.analysis.stats.power import CLEAR_BELOW
-from tailfault.analysis.wording import counted, figure
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
+from tailfault.wording import counted, figure
 
 _FEWER = 1 / (1 + CLEAR_BELOW)
 """Users who wait as much longer as a cleared fault may make them send this share of what they did."""

@@ -17,9 +17,9 @@ from tailfault.analysis.stats.percentiles import (
     select,
 )
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_EFFECT
-from tailfault.analysis.wording import duration, figure, percent
 from tailfault.records import LAG_SERIES
 from tailfault.store.run import Run
+from tailfault.wording import duration, figure, percent
 
 SEND_LAG = "send lag"
 """The name under which the records' own lag is listed beside the processes'."""

@@ -16,8 +16,8 @@ from tailfault.analysis.measure.requests import Requests
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, counts, divide, kept, within
 from tailfault.analysis.stats.percentiles import Signal, select
 from tailfault.analysis.stats.power import FULL_WINDOW
-from tailfault.analysis.wording import METRICS, duration, figure, percent
 from tailfault.records import CONTROL, Outcome
+from tailfault.wording import METRICS, duration, figure, percent
 
 FAILING_SHARE = 0.10
 BACKLOG_FACTOR = 5.0

@@ -11,8 +11,8 @@ from tailfault.analysis.model.findings import Stability
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import finite, nearest_rank, select
 from tailfault.analysis.stats.power import CLEAR_BELOW, sample_floor
-from tailfault.analysis.wording import change, duration, figure, measure
 from tailfault.records import CONTROL
+from tailfault.wording import change, duration, figure, measure
 
 _PERCENTILE = 99.0
 _FEWEST_STRETCHES = 6

@@ -12,7 +12,7 @@ from tailfault.analysis.measure.service import FAILING_SHARE, backed_up_from, op
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, merged, within
 from tailfault.analysis.stats.binomial import at_least
 from tailfault.analysis.stats.percentiles import select
-from tailfault.analysis.wording import counted, figure, listed, percent
+from tailfault.wording import counted, figure, listed, percent
 
 _FEWEST = 5
 """Failures with no fault on, and successes before them."""

@@ -11,14 +11,11 @@ from tailfault.analysis.model.measurements import Distribution, Endpoint, Percen
 from tailfault.analysis.stats.arrays import Floats, Indices, Span, counts, cuts, within
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.power import rough_below, sample_floor, share_of
+from tailfault.wording import label
 
 USUAL = (50.0, 90.0, 95.0, 99.0, 99.9)
 
 _SHORTEST_MS = 1e-3
-
-
-def label(percentile: float) -> str:
-    return f"p{percentile:.10g}"
 
 
 @lru_cache(maxsize=65536)

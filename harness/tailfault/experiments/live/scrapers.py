@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 
-from tailfault.analysis.wording import counted, listed
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.child import Child, Message
@@ -17,6 +16,7 @@ from tailfault.scraping.page import Page
 from tailfault.scraping.watch import POWER, Missing, WantedSeries, Watch
 from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import SettingError
+from tailfault.wording import counted, listed
 
 _FETCHER = "tailfault.scraping.fetcher"
 _START_PATIENCE_S = 60.0

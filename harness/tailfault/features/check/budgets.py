@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.binomial import shows_more_than, upper_bound
 from tailfault.analysis.stats.percentiles import percentile_of
-from tailfault.analysis.wording import duration, figure, percent
 from tailfault.features.check.results import Hop, Outage, PathMtu, Timing, Verdict
+from tailfault.wording import duration, figure, percent
 
 NOT_MEASURED = "not measured"
 NEEDS_A_PROBER = "only a prober at the far end can test it: make that host a node that UDP reaches"

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from tailfault.analysis.wording import listed
 from tailfault.errors import BadInput, suggest
 from tailfault.experiments.agents.injector import Injector
 from tailfault.experiments.agents.survey import Unbound
@@ -34,6 +33,7 @@ from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import PathLimits
 from tailfault.settings import SettingError
+from tailfault.wording import listed
 
 _MTU_PATIENCE_S = 8.0
 _TRAINS: tuple[Part, ...] = ("idle", "loaded", "outage")

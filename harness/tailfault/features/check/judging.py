@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from tailfault.analysis.wording import duration, percent
 from tailfault.features.check import budgets
 from tailfault.features.check.budgets import Ruling
 from tailfault.features.check.path import Leg
@@ -23,6 +22,7 @@ from tailfault.features.check.results import (
 )
 from tailfault.features.check.trains import Train, outage_of, timing_of
 from tailfault.scenario.slos import Budgets, PathLimits
+from tailfault.wording import duration, percent
 
 _NO_TRAIN = Train(np.empty(0), np.empty(0))
 

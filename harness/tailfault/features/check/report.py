@@ -8,14 +8,13 @@ from xml.etree.ElementTree import SubElement
 from rich.console import Console
 from rich.text import Text
 
-from tailfault.analysis.wording import duration, percent
 from tailfault.features.check.budgets import NOT_MEASURED, length_of, limit_of, size_of
 from tailfault.features.check.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
 from tailfault.reports.junit import element, finished, problem_element
 from tailfault.reports.printing import Printer, blank_table
 from tailfault.reports.saving import json_text, save
 from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
-from tailfault.reports.wording import TOO_FEW, printable
+from tailfault.wording import TOO_FEW, duration, percent, printable
 
 
 class _Section(NamedTuple):

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from tailfault.analysis.model.measurements import Result
 from tailfault.analysis.model.summary import Summary
-from tailfault.analysis.wording import counted, duration, listed, percent
 from tailfault.errors import BadInput, Exit
 from tailfault.features.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
 from tailfault.features.gate.entries import ACCEPTED, Entry, Outcome, Ruling
 from tailfault.features.gate.metrics import Metric
 from tailfault.records import CONTROL
+from tailfault.wording import counted, duration, duration_or_failure, listed, percent
 
 USUAL_RUNNER = "default"
 
@@ -239,7 +239,7 @@ def _headline(ruling: Ruling, checks: Sequence[Check], runs: int, summary: Summa
 def _breach(checks: Sequence[Check]) -> str:
     worst = max(checks, key=lambda check: (check.value or 0) / (check.limit or 1))
     write = percent if worst.metric.endpoint == "failed" else duration
-    value = duration(None) if worst.censored else write(worst.value or 0, 3)
+    value = duration_or_failure(None) if worst.censored else write(worst.value or 0, 3)
     usual = f"{'the reference runs had' if worst.pinned else 'usually'} {write(worst.usual or 0, 3)}"
     more = f" The same goes for {counted(len(checks) - 1, 'other metric')}." if len(checks) > 1 else ""
     limit = write(worst.limit or 0, 3)

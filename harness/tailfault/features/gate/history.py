@@ -20,9 +20,9 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.features.gate.decision import Decision
 from tailfault.features.gate.entries import ACCEPTED, Entry, has_ledger
 from tailfault.reports.saving import json_text
-from tailfault.reports.wording import command_on
 from tailfault.store.layout import MANIFEST, table_path, whole_or_not_at_all
 from tailfault.store.spool import is_running
+from tailfault.wording import command_on
 
 GATED = "gated"
 DECISION = "gate.json"

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from tailfault.analysis.model.measurements import Endpoint, Measures, Result
 from tailfault.analysis.model.summary import Attribution, Summary
-from tailfault.analysis.stats.percentiles import label
-from tailfault.analysis.wording import measure, typical
 from tailfault.records import CONTROL
+from tailfault.wording import label, measure, typical
 
 MEDIAN, FAR_TAIL = 50.0, 99.9
 

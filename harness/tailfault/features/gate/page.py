@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from bokeh.models import ColumnDataSource, HoverTool, Line, Plot, Range1d
 
-from tailfault import __version__
+from tailfault import __version__, wording
 from tailfault.features.gate import report
 from tailfault.features.gate.checks import Check
 from tailfault.features.gate.decision import Gated
 from tailfault.features.gate.entries import Entry
-from tailfault.reports import wording
 from tailfault.reports.frame import Frame
 from tailfault.reports.plots import look
 from tailfault.reports.room import Room

@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
@@ -11,17 +12,17 @@ from prometheus_client.registry import Collector
 from rich.console import Console
 from rich.table import Table
 
+from tailfault import wording
 from tailfault.errors import Exit
 from tailfault.features.gate.checks import Check, Status
 from tailfault.features.gate.decision import Decision
 from tailfault.features.gate.entries import ACCEPTED, Outcome
-from tailfault.reports import wording
 from tailfault.reports.junit import element, finished, problem_element
 from tailfault.reports.markdown import MOST_BYTES
 from tailfault.reports.printing import STYLES, Printer, blank_table
 from tailfault.reports.room import Room, fitted
 from tailfault.reports.tables import csv_table, markdown_list, markdown_table, markdown_text
-from tailfault.reports.wording import printable
+from tailfault.wording import printable
 
 TITLES = ("Status", "Workload", "During", "Measure", "This run", "Usual", "Change", "Limit", "Runs")
 TEXT_COLUMNS = 4
@@ -54,7 +55,7 @@ class Row(NamedTuple):
 
 
 def writer(check: Check) -> Callable[[float | None], str]:
-    return wording.share if check.metric.endpoint == "failed" else wording.duration
+    return partial(wording.percent, digits=3) if check.metric.endpoint == "failed" else wording.duration
 
 
 def row_of(check: Check) -> Row:

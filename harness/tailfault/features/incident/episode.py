@@ -6,7 +6,7 @@ from typing import Literal
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, Span
-from tailfault.analysis.wording import duration, percent
+from tailfault.wording import duration, percent
 
 Kind = Literal[
     "outage",

@@ -11,11 +11,11 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, Span
-from tailfault.analysis.wording import duration
 from tailfault.features.incident.change_points import is_sawtooth
 from tailfault.features.incident.episode import Episode
 from tailfault.features.incident.segmentation import LEAST_DELAY_MS
 from tailfault.features.incident.sources import Source
+from tailfault.wording import duration
 
 BUFFERS_A_WINDOW = 3
 """A `queue_bloat` needs this many times its depth to fill and to drain."""

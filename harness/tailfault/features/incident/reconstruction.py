@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, within
-from tailfault.analysis.wording import counted, duration, listed
 from tailfault.errors import BadInput
 from tailfault.features.incident.episode import Episode
 from tailfault.features.incident.evidence import Series
@@ -17,6 +16,7 @@ from tailfault.features.incident.segmentation import LEAST_DELAY_MS, THROUGHOUT,
 from tailfault.features.incident.sources import Source
 from tailfault.importers.log_cells import TIMEOUT
 from tailfault.settings import MAX_DURATION_S
+from tailfault.wording import counted, duration, listed
 
 MAX_EPISODES = 90
 _LONG_RUN_S = 600

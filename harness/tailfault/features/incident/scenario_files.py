@@ -12,13 +12,13 @@ import pandas as pd
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats
-from tailfault.analysis.wording import listed
 from tailfault.features.incident.alignment import moment
 from tailfault.features.incident.episode import Episode
 from tailfault.features.incident.queues import BUFFERS_A_WINDOW
 from tailfault.features.incident.reconstruction import Incident
 from tailfault.features.incident.stand_in import LAB_BITS_PER_S, StandIn, inference_body, lab_rate
 from tailfault.settings import MAX_BIT_RATE, MIN_BIT_RATE
+from tailfault.wording import listed
 
 _WIDTH = 110
 _LEAST_MTU, _MOST_MTU, _IN_PLACE_OF_JUMBO = 576, 1495, 1400

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from tailfault.analysis.stats.arrays import Flags, Floats
-from tailfault.analysis.wording import counted, duration, percent
 from tailfault.features.incident.change_points import Level, Piece, dense, pieces, runs, unbroken, usual_level
 from tailfault.features.incident.episode import Episode, Kind, Rows
 from tailfault.features.incident.evidence import Event, Series
+from tailfault.wording import counted, duration, percent
 
 LEAST_DELAY_MS = 2.0
 STEADY_LOSS = 0.02

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from tailfault.analysis.stats.arrays import Span
-from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.features.incident.capture.reader import read_capture
 from tailfault.features.incident.episode import Episode
@@ -19,6 +18,7 @@ from tailfault.importers.log_cells import HTTP_ERROR
 from tailfault.importers.request_log import RequestLog, UnknownKind, read_request_log
 from tailfault.inputs.cells import PER_SECOND
 from tailfault.inputs.pcap import is_capture
+from tailfault.wording import counted
 
 _KINDS = (
     "ping output, a CSV or Prometheus series, a capture, `ip monitor` or syslog lines, a Mahimahi trace "

@@ -8,9 +8,9 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, counts
-from tailfault.analysis.wording import duration, listed
 from tailfault.features.incident.evidence import Load
 from tailfault.features.incident.reconstruction import Incident, Requests
+from tailfault.wording import duration, listed
 
 LAB_BITS_PER_S = 100e6
 MOST_BYTES = 60_000_000

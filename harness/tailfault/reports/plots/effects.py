@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bokeh.models import ColumnDataSource, HoverTool, Plot, Range1d, Segment, VSpan
 
-from tailfault.reports import wording
+from tailfault import wording
 from tailfault.reports.comparison_rows import ComparisonRow
 from tailfault.reports.plots import look
 from tailfault.reports.rows import FaultRow

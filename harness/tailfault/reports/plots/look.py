@@ -26,8 +26,8 @@ from bokeh.models import (
     Scatter,
 )
 
+from tailfault import wording
 from tailfault.records import CONTROL
-from tailfault.reports import wording
 from tailfault.store.model import Manifest
 
 INK = "#6b7380"

@@ -6,8 +6,8 @@ from typing import Any
 
 from bokeh.models import ColumnDataSource, HBar, HoverTool, Plot, Range1d, Text
 
+from tailfault import wording
 from tailfault.analysis.model.findings import SlowestRequests
-from tailfault.reports import wording
 from tailfault.reports.plots import look
 
 ROW_PX = 36
@@ -33,7 +33,7 @@ def phase_plot(rows: Sequence[SlowestRequests]) -> Plot:
     """Bars are of one length, or a timeout's would leave nothing to see of the others."""
     down = Range1d(start=len(rows) - 0.5, end=-0.5)
     plot = look.blank_plot(ROW_PX * len(rows) + 32, Range1d(start=0, end=1), down)
-    look.label_axis(plot, 0, {part: wording.share(part) for part in (0, 0.25, 0.5, 0.75, 1)})
+    look.label_axis(plot, 0, {part: wording.percent(part, 3) for part in (0, 0.25, 0.5, 0.75, 1)})
     names = (f"{wording.shortened(row.condition)}\n{wording.duration(row.slowest.total_ms)}" for row in rows)
     look.label_axis(plot, 1, dict(enumerate(names)))
     plot.yaxis[0].major_label_text_line_height = 1

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from bokeh.models import ColumnDataSource, HoverTool, Line, Plot, Range1d
 from bokeh.models.renderers.renderer import DataRenderer
 
+from tailfault import wording
 from tailfault.analysis.model.measurements import TailCurve
 from tailfault.records import CONTROL
-from tailfault.reports import wording
+from tailfault.reports import cells
 from tailfault.reports.plots import look
 from tailfault.store.model import Objective
 
@@ -65,7 +66,7 @@ def _draw_limit(plot: Plot, objective: Objective, scale: look.TimeScale) -> Data
         data={
             "rarity": [_rarity(objective.percentile or FIRST)],
             "ms": [scale.place(objective.limit)],
-            "caption": [f"SLO: {wording.measured(objective)} at most {wording.limit(objective)}"],
+            "caption": [f"SLO: {cells.measured(objective)} at most {cells.limit(objective)}"],
         }
     )
     diamond = look.marks(look.INK, x="rarity", y="ms", marker="diamond", size=14, fill_alpha=0, line_width=2)

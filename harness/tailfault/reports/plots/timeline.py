@@ -18,8 +18,8 @@ from bokeh.models import (
 )
 from bokeh.models.renderers.renderer import DataRenderer
 
+from tailfault import wording
 from tailfault.analysis.model.measurements import Series, TelemetryLine
-from tailfault.reports import wording
 from tailfault.reports.gauges import Gauge, readings
 from tailfault.reports.plots import look
 from tailfault.store.model import Window

@@ -5,8 +5,9 @@ from collections import defaultdict
 from rich.console import Console
 from rich.text import Text
 
+from tailfault import wording
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import replay_rows, rows, wording
+from tailfault.reports import replay_rows, rows
 from tailfault.reports.printing import Printer, blank_table
 from tailfault.reports.terminal import faults, workloads
 

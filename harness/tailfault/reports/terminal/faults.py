@@ -6,8 +6,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from tailfault import wording
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import rows, wording
+from tailfault.reports import rows
 from tailfault.reports.comparison_rows import comparison_sections, remarks
 from tailfault.reports.findings import findings
 from tailfault.reports.pattern_rows import pair_rows

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from tailfault import wording
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports import rows, wording
+from tailfault.reports import cells, rows
 from tailfault.reports.camera_rows import fleets
 from tailfault.reports.printing import Printer, blank_table
 
@@ -24,7 +25,11 @@ def totals(printer: Printer, summary: Summary) -> None:
     rate_titles = ["Rate"] if imported else ["Offered", "Sent"]
     table = blank_table(["Workload", *rate_titles, "Answered", "Requests", "Ok", "Failed"], text_columns=1)
     for name, result in summary.workloads.items():
-        offered = [] if imported else [wording.offered(result.offered_rps)]
+        offered = (
+            []
+            if imported
+            else [wording.CLOSED_LOOP if result.offered_rps is None else wording.rate(result.offered_rps)]
+        )
         counts = map(wording.count, (result.scheduled, result.ok, result.failed))
         table.add_row(
             *printer.cells(
@@ -37,11 +42,11 @@ def totals(printer: Printer, summary: Summary) -> None:
 
 
 def percentiles(printer: Printer, summary: Summary) -> None:
-    table = blank_table(["Workload", "Metric", *wording.BRIEF_PERCENTILES], text_columns=2)
+    table = blank_table(["Workload", "Metric", *rows.BRIEF_PERCENTILES], text_columns=2)
     figures: list[str] = []
-    for name, measured, cells in _percentile_rows(summary):
-        table.add_row(*printer.cells(name, measured, *cells))
-        figures += cells
+    for name, measured, times in _percentile_rows(summary):
+        table.add_row(*printer.cells(name, measured, *times))
+        figures += times
     if figures:
         printer.show()
         printer.show(table)
@@ -70,11 +75,11 @@ def _percentile_rows(summary: Summary) -> Iterator[tuple[str, str, list[str]]]:
     """A workload is named in its first row only."""
     for name, result in summary.workloads.items():
         for position, metric in enumerate(each for each in _SHOWN_METRICS if each in result.metrics):
-            cells = [rows.percentile_cell(result, metric, at) for at in wording.BRIEF_PERCENTILES]
-            yield "" if position else name, wording.metric(metric), cells
+            times = [rows.percentile_cell(result, metric, at) for at in rows.BRIEF_PERCENTILES]
+            yield "" if position else name, wording.metric(metric), times
         for stage, each in result.stages.items():
-            cells = [wording.stage_percentile(each.time, at) for at in wording.BRIEF_PERCENTILES]
-            yield "", f"stage {stage}", cells
+            times = [cells.stage_percentile(each.time, at) for at in rows.BRIEF_PERCENTILES]
+            yield "", f"stage {stage}", times
 
 
 def _failures(summary: Summary) -> Iterator[str]:
@@ -94,7 +99,7 @@ def _tokens(summary: Summary) -> Iterator[str]:
     for name, result in summary.workloads.items():
         said = []
         if result.output_tokens_per_s is not None:
-            said.append(f"{wording.number(result.output_tokens_per_s)} output tokens/s")
+            said.append(f"{wording.figure(result.output_tokens_per_s)} output tokens/s")
         if result.cached_tokens is not None and result.input_tokens:
             said.append(f"{wording.out_of(result.cached_tokens, result.input_tokens)} prompt tokens cached")
         if said:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tailfault.analysis.wording import counted, duration, listed
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Event, Evidence, Hints
 from tailfault.features.incident.readers.stamps import Stamp, Stamps, after_stamp
 from tailfault.features.incident.readers.text_lines import LINE_CHARACTERS, numbered_lines
 from tailfault.inputs.files import InputFile
+from tailfault.wording import counted, duration, listed
 
 _NAME = r"(?P<name>[A-Za-z][\w./:-]{0,60}?)"
 _WORD = rf"(?<![^\s(\]]){_NAME}"

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailfault.analysis.wording import counted, figure
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Evidence, Series
 from tailfault.features.incident.readers.text_lines import MAX_READINGS
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.units import BIT_RATE
+from tailfault.wording import counted, figure
 
 _PACKET_BITS = 1500 * 8
 _STEP_MS = 100

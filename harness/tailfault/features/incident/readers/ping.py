@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
-from tailfault.analysis.wording import counted, duration
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Event, Evidence, Hints, Series
 from tailfault.features.incident.readers.ping_runs import PingLog, Run
 from tailfault.features.incident.readers.stamps import Stamps
 from tailfault.features.incident.readers.text_lines import require_few_series
 from tailfault.inputs.files import InputFile
+from tailfault.wording import counted, duration
 
 _USUAL_INTERVAL_S = 1.0
 

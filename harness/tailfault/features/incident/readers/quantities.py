@@ -8,10 +8,10 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import nearest_rank
-from tailfault.analysis.wording import counted, duration, figure, percent
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Evidence, Hints, Quantity, Series
 from tailfault.units import BIT_RATE
+from tailfault.wording import counted, duration, figure, percent
 
 
 class Unit(NamedTuple):

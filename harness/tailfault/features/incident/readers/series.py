@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailfault.analysis.stats.arrays import Flags, Floats
-from tailfault.analysis.wording import counted
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Evidence, Hints, Quantity, Series
 from tailfault.features.incident.readers import quantities
@@ -26,6 +25,7 @@ from tailfault.inputs.cells import NOTHING, BadCell, TimeColumn, numbers_in, req
 from tailfault.inputs.columns import ANY_UNIT, Role, plain_name
 from tailfault.inputs.files import InputFile
 from tailfault.inputs.tables import Batch
+from tailfault.wording import counted
 
 _TITLE_LINES = 50
 _TIME = re.compile(

@@ -9,13 +9,13 @@ import numpy as np
 from tailfault.analysis.stats.binomial import upper_bound
 from tailfault.analysis.stats.percentiles import count_over, finite, nearest_rank, percentile_of
 from tailfault.analysis.stats.power import allowed_share
-from tailfault.analysis.wording import counted, duration, figure, listed, measure, percent
 from tailfault.features.search.budget import results
 from tailfault.features.search.budget.ladder import Bracket, Ladder, bracket
 from tailfault.features.search.budget.results import Candidate, Curve, Edges, Outcome, Point, Ruling, Setting
 from tailfault.features.search.levels import Finding, Tally, counting, design_effect, judge, together
 from tailfault.features.search.tallies import TIMING_OUT, UNCONFIRMED, UNTOUCHED
 from tailfault.store.model import Objective
+from tailfault.wording import counted, duration, figure, listed, measure, percent
 
 _Z = 1.96
 

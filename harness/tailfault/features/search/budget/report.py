@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bokeh.models import ColumnDataSource, HoverTool, HSpan, Line, Plot, Range1d, Segment, VSpan, VStrip
 
-from tailfault.analysis.wording import counted, percent
+from tailfault import wording
 from tailfault.features.search.budget.evidence import limit_in_words
 from tailfault.features.search.budget.results import (
     Budget,
@@ -18,12 +18,13 @@ from tailfault.features.search.budget.results import (
     amount,
     level_in_words,
 )
-from tailfault.reports import wording
+from tailfault.reports import cells
 from tailfault.reports.frame import Frame
 from tailfault.reports.plots import look
 from tailfault.reports.printing import STYLES
 from tailfault.reports.saving import json_text, save
 from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
+from tailfault.wording import counted, percent
 
 _MARKS = {
     "holds": ("circle", look.GREEN),
@@ -203,7 +204,7 @@ def _rows(setting: Setting, curve: Curve) -> list[list[str]]:
 
 def _figures(curve: Curve, point: Point) -> tuple[str, str]:
     value, low, high = (
-        None if each is None else wording.judged(each, curve.objective)
+        None if each is None else cells.judged(each, curve.objective)
         for each in (point.value, *point.interval)
     )
     absent = wording.FAILED if point.censored else wording.TOO_FEW if point.samples else wording.NO_DATA

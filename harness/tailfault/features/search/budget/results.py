@@ -4,8 +4,8 @@ from typing import Literal
 
 from tailfault import units
 from tailfault.analysis.model.measurements import Result
-from tailfault.analysis.wording import duration, figure, listed, percent
 from tailfault.store.model import Objective
+from tailfault.wording import duration, figure, listed, percent
 
 Outcome = Literal["bracketed", "holds_throughout", "breaks_throughout", "fails_unaided", "untouched", "short"]
 Ruling = Literal["holds", "breaks", "undecided"]

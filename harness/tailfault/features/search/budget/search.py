@@ -11,7 +11,6 @@ from tailfault import __version__
 from tailfault.analysis.measure.conditions import History
 from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.stats.percentiles import select
-from tailfault.analysis.wording import duration, figure, listed
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.progress import Audience
@@ -28,6 +27,7 @@ from tailfault.scenario.plan import make_plan, shown_target
 from tailfault.scenario.scenario import MAX_SEED, Scenario
 from tailfault.store.reader import open_run
 from tailfault.store.run import Run
+from tailfault.wording import duration, figure, listed
 
 Player = Callable[[Scenario, int, Path], Run]
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from tailfault.analysis.measure.conditions import History
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.power import allowed_share, share_floor
-from tailfault.analysis.wording import counted, duration, measure, percent
 from tailfault.features.search.growth import answer_s
 from tailfault.features.search.levels import Tally
 from tailfault.features.search.meter import GENERATOR, OWN_LAG
@@ -26,6 +25,7 @@ from tailfault.features.search.tallies import (
 )
 from tailfault.store.model import Objective
 from tailfault.store.run import Run
+from tailfault.wording import counted, duration, measure, percent
 
 
 class Played(NamedTuple):

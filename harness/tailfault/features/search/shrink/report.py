@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tailfault.analysis.wording import counted, figure, listed, percent
 from tailfault.features.search.shrink.delta_debugging import LEAD, Episodes, chance_of_error
 from tailfault.features.search.shrink.results import Decision, EpisodeInfo, Shrunk
 from tailfault.reports.saving import json_text, save
+from tailfault.wording import counted, figure, listed, percent
 
 RECORD = "shrink.json"
 

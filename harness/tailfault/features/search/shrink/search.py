@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from tailfault import __version__
-from tailfault.analysis.wording import counted, figure
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.progress import Audience
@@ -21,6 +20,7 @@ from tailfault.features.search.tallies import BACKLOG, FEW_STREAMS
 from tailfault.scenario.scenario import MAX_SEED, Scenario
 from tailfault.store.reader import open_run
 from tailfault.store.run import Run
+from tailfault.wording import counted, figure
 
 Player = Callable[[Scenario, int, Path], Run]
 

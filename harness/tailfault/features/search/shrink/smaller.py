@@ -9,7 +9,6 @@ from tailfault import units
 from tailfault.analysis.model.summary import Summary
 from tailfault.analysis.stats.arrays import Span
 from tailfault.analysis.stats.power import ADVISED_BLOCKS, CONTROLS
-from tailfault.analysis.wording import duration, listed
 from tailfault.faults.replay import Replay
 from tailfault.features.search.shrink.arrivals import Piece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
@@ -17,6 +16,7 @@ from tailfault.features.search.shrink.incident import Incident
 from tailfault.records import CONTROL
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Condition, Episode
+from tailfault.wording import duration, listed
 
 _BLOCKS_FOR_THE_GATE = 20
 _SENSIBLE_S = 1800.0

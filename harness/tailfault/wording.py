@@ -1,0 +1,223 @@
+"""How figures, names and lists are written, so that no two sentences or tables disagree about one.
+
+A figure is ASCII, for the sake of CI logs, and one that is None reads "no data". Any module may import this
+one: it loads nothing heavy.
+"""
+
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tailfault.records import CONTROL, NO_FAILURE, Outcome
+from tailfault.units import SIZE
+
+NO_DATA = "no data"
+TOO_FEW = "too few"
+PAST_TIMEOUT = "> timeout"
+FAILED = "failed"
+ROUGH = "~"
+CLOSED_LOOP = "closed-loop"
+PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
+
+METRICS = {
+    "latency": "latency",
+    "ttft": "TTFT",
+    "tpot": "TPOT",
+    "max_gap": "longest gap",
+    "jitter": "jitter",
+    "failed": "failed share",
+    "deadline_misses": "deadline misses",
+}
+
+MOST_CHARACTERS = 2000
+
+# Control characters drive terminals and are illegal in XML; bidirectional overrides reorder their neighbours.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+# Figures
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    """About `digits` significant digits, and never an exponent."""
+    if value is None:
+        return NO_DATA
+    if value == 0:
+        return "0"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def count(value: int | None) -> str:
+    return NO_DATA if value is None else f"{value:,}"
+
+
+def rate(per_second: float | None) -> str:
+    return NO_DATA if per_second is None else f"{figure(per_second)}/s"
+
+
+def duration(ms: float | None, digits: int = 3) -> str:
+    """Infinity is a time that falls among failures."""
+    if ms is None:
+        return NO_DATA
+    if math.isinf(ms):
+        return "outright failure"
+    return f"{figure(ms / 1000, digits)} s" if ms >= 1000 else f"{figure(ms, digits)} ms"
+
+
+def duration_or_failure(ms: float | None) -> str:
+    """For a time that was measured, and so is None only because it falls among failures."""
+    return duration(math.inf if ms is None else ms)
+
+
+def added(ms: float) -> str:
+    return ("-" if ms < 0 else "+") + duration(abs(ms))
+
+
+def percent(share: float | None, digits: int = 2) -> str:
+    """Rounding never turns nearly all into all."""
+    if share is None:
+        return NO_DATA
+    written = figure(100 * share, digits)
+    if written == "100" and share < 1:
+        return percent(share, 3) if digits < 3 else ">99.9%"
+    return f"{written}%"
+
+
+def out_of(part: int | None, whole: int) -> str:
+    if part is None or not whole:
+        return NO_DATA
+    return f"{part:,} ({percent(part / whole)})" if part else "0"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    """A reading in one of the units of `tailfault.series`, or in any other."""
+    if value is None:
+        return NO_DATA
+    if unit == "share":
+        return percent(value, 3)
+    if unit == "ms":
+        return duration(value)
+    if unit in ("bytes", "bytes/s"):
+        size = re.sub("(?=[kMG]?B)", " ", SIZE.format(value, 3), count=1)
+        return size + unit.removeprefix("bytes")
+    return figure(value) + (unit if unit[:1] in ("/", "%", "") else f" {unit}")
+
+
+# Changes
+
+
+def change(effect: float) -> str:
+    """0.5 is "+50%". One that rounds to nothing has no sign."""
+    whole = round(100 * effect)
+    return f"{whole:+,}%" if whole else "0%"
+
+
+def effect(value: float | None, lower_bound: bool) -> str:
+    if value is None:
+        return NO_DATA
+    return f"at least {change(value)}" if lower_bound else change(value)
+
+
+def points(rise: float) -> str:
+    """A difference between two shares."""
+    return f"{'+' if rise > 0 else ''}{figure(rise * 100, 2)} points"
+
+
+def interval(ends: tuple[float | None, float | None] | None) -> str:
+    if ends is None:
+        return ""
+    low, high = ends
+    if low is None:
+        return "unbounded" if high is None else f"{change(high)} or less"
+    return f"{change(low)} or more" if high is None else f"{change(low)} to {change(high)}"
+
+
+# What was measured
+
+
+def label(percentile: float) -> str:
+    """Such as "p99.9". It is also the percentile's key in a summary."""
+    return f"p{percentile:.10g}"
+
+
+def metric(name: str) -> str:
+    return METRICS.get(name, words(name))
+
+
+def measure(metric: str, percentile: float | None) -> str:
+    """Such as "p99 TTFT" or "failed share"."""
+    return METRICS[metric] if percentile is None else f"{label(percentile)} {METRICS[metric]}"
+
+
+def typical(metric: str, percentile: float | None, worst_request: bool = False) -> str:
+    """The median over windows of each one's percentile, which must not pass for the pooled one."""
+    if percentile is None or metric == "failed":
+        return METRICS[metric]
+    if not worst_request:
+        return f"typical {measure(metric, percentile)}"
+    return f"typical {'' if metric == 'max_gap' else 'worst '}{METRICS[metric]}"
+
+
+def condition(name: str) -> str:
+    return "control (no fault)" if name == CONTROL else name
+
+
+def censored(outcomes: Mapping[str, int]) -> str:
+    """What stands for a figure that falls among failures. A refusal in 11 ms is not "> timeout"."""
+    failures = {kind for kind, seen in outcomes.items() if seen} - NO_FAILURE
+    return PAST_TIMEOUT if failures <= {Outcome.TIMEOUT} else FAILED
+
+
+def failure_kinds(outcomes: Mapping[str, int]) -> str:
+    commonest = sorted(outcomes.items(), key=lambda outcome: -outcome[1])
+    return ", ".join(f"{seen:,} {words(kind)}" for kind, seen in commonest if seen and kind != Outcome.OK)
+
+
+# Words and lists
+
+
+def words(identifier: str) -> str:
+    """One of our own identifiers, never a user's name."""
+    return identifier.replace("_", " ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def sentence(clause: str) -> str:
+    """With a capital and a full stop; nothing of nothing."""
+    return f"{clause[0].upper()}{clause[1:]}." if clause else ""
+
+
+# Users' text
+
+
+def printable(text: str) -> str:
+    """The text with every character that could act on its reader spelled out, such as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def clipped(text: str) -> str:
+    """No sentence of ours is this long, but a server's message or an imported name can be."""
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}... (cut short)"
+
+
+def shortened(name: str, most: int = 18) -> str:
+    """For a picture. Cut in the middle, since names of one family differ at their ends."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2]}\u2026{name[-(most - most // 2 - 1) :]}"
+
+
+def command_on(folder: Path, subcommand: str) -> str:
+    """Fit to paste into a shell, whatever the folder is called."""
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return shlex.join(["tailfault", subcommand, path])
