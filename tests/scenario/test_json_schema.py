@@ -52,7 +52,7 @@ def test_it_is_a_schema(schema):
 def test_every_shipped_and_documented_scenario_passes(schema):
     files = [*ROOT.glob("labs/**/*.yaml*"), ROOT / "tests/store/format_1/scenario.yaml"]
     texts = {str(file): file.read_text() for file in files if file.is_file()}
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
         texts |= {f"{page.name}, block {number}": block for number, block in enumerate(blocks, 1)}
     documents = {place: read(text) for place, text in texts.items()}
@@ -76,6 +76,24 @@ def test_every_kind_is_offered_with_a_description(schema):
 
     assert offered.keys() == {name for kinds in KINDS.values() for name in kinds}
     assert all(offered.values())
+
+
+def described_keys(shape):
+    """Each key that the schema offers, with its description."""
+    if isinstance(shape, dict) and "additionalProperties" in shape:
+        yield from ((key, own.get("description")) for key, own in shape.get("properties", {}).items() if own)
+    parts = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
+    for part in parts:
+        yield from described_keys(part)
+
+
+def test_every_key_has_a_description_of_its_own(schema):
+    """Write it as the docstring under the field. The line that every quantity gets is not enough."""
+    described = list(described_keys(schema.schema))
+    lacking = {key for key, about in described if not about or re.fullmatch(r"[\w ]+, such as [^`]+", about)}
+
+    assert {"seed", "blocks", "mtu", "known_hosts", "fan_out", "per_kwh"} <= {key for key, _ in described}
+    assert lacking == set()
 
 
 @pytest.mark.parametrize(

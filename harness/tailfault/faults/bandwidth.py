@@ -11,7 +11,10 @@ class Bandwidth(Fault):
     kind: str = "bandwidth"
     direction: Direction = "forward"
     rate: BitsPerSecond | None = None
+    """The cap. By default a tenth of the link's rate, or 10Mbit/s if that is not known."""
     buffer: PositiveSeconds = Field(0.05, le=1)
+    """The depth of the queue before the cap, as time at that rate. It holds at least 30 kB; `plan` gives the
+    real depth."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         bits_per_s = self._bits_per_s(link)

@@ -28,17 +28,29 @@ class Stream(NamedTuple):
 class BulkFlood(Fault):
     kind: str = "bulk_flood"
     direction: Direction = "forward"
+    """Which way the flood runs: `forward`, `reverse` (sent from `to`) or `both`."""
     scope: NoScope = ()
+    """Not allowed: a flood adds packets of its own."""
     source: str | None = Field(None, alias="from")
+    """The node that sends the flood. By default, the lab chooses one for this link."""
     to: str | None = None
+    """The node that receives the flood: one of the lab's, never an address. By default, the lab chooses one
+    for this link."""
     protocol: Literal["tcp", "udp"] = "tcp"
+    """`tcp` or `udp`."""
     flows: int = Field(4, ge=1, le=256)
+    """How many flows run at once."""
     congestion_control: str = Field("cubic", pattern=r"^\w{1,15}$")
+    """The TCP flows' congestion control. It matters: `cubic` fills a buffer, and `bbr` barely does."""
     rate: BitsPerSecond | None = None
+    """The rate of all the flows together. By default unlimited for TCP, and the link's rate for UDP."""
     bottleneck: BitsPerSecond | None = None
-    """A limit on the link for as long as the flood lasts. A virtual link has none of its own to fill."""
+    """Limits the link to this rate, with a 12 ms buffer, while the flood lasts. A virtual link has no limit
+    of its own to fill."""
     burst: PositiveSeconds | None = Field(None, ge=0.02)
+    """Sends in bursts of this length. By default the flood is steady."""
     pause: PositiveSeconds | None = None
+    """The time between bursts. By default, as long as `burst`."""
 
     @field_validator("congestion_control")
     @classmethod

@@ -24,7 +24,11 @@ Words = Annotated[
 class UserCommand(NodeFault):
     kind: str = "command"
     start: Words = Field(min_length=1, repr=False)
+    """The command that starts the disturbance: a list of words, or a string for `sh -c`. It may exit 0 at
+    once or run on; any other status ends the run."""
     stop: Words = Field((), repr=False)
+    """A command to run when the window ends, which must exit 0 within 30 s. Whatever `start` left running is
+    then ended."""
 
     def change(self) -> Command:
         return Command(self.start, self.stop)

@@ -12,6 +12,7 @@ class Corrupt(Fault):
     kind: str = "corrupt"
     direction: Direction = "forward"
     share: PositiveShare = 0.01
+    """The share of packets in which one bit is flipped."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         return self.at_ports(link, partial(Impair, corrupt=self.share), 0, window_s)

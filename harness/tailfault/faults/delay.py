@@ -17,8 +17,12 @@ class Delay(Fault):
     kind: str = "delay"
     direction: Direction = "forward"
     delay: Seconds = Field(0.02, le=MAX_DELAY_S)
+    """The time added to each packet, at most 60s."""
     jitter: Seconds = 0.0
+    """Each packet's delay varies evenly by up to this much either way. Packets keep their order, so at high
+    packet rates the delay tends to the upper end."""
     loss: Share = 0.0
+    """The share of packets that are dropped at random."""
 
     @model_validator(mode="after")
     def _does_something_possible(self) -> Self:

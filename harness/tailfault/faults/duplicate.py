@@ -12,6 +12,7 @@ class Duplicate(Fault):
     kind: str = "duplicate"
     direction: Direction = "forward"
     share: PositiveShare = 0.01
+    """The share of packets that arrive twice."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         return self.at_ports(link, partial(Impair, duplicate=self.share), 0, window_s)

@@ -29,10 +29,16 @@ class Match(Settings):
     """Packets to or from all that it names."""
 
     workload: str | None = None
+    """Matches the packets of this workload, or of one stage as `pipeline/stage`. It stands alone in its
+    entry."""
     peer: str | None = None
+    """Matches packets to or from any address of this node."""
     address: str | None = None
+    """Matches packets to or from this address or network, such as `10.0.3.0/24`."""
     port: int | None = Field(None, ge=1, le=65_535)
+    """Matches packets to or from this port."""
     protocol: Literal["tcp", "udp", "icmp"] | None = None
+    """Matches packets of this protocol: `tcp`, `udp` or `icmp`."""
 
     @field_validator("address")
     @classmethod
@@ -92,8 +98,12 @@ class Timed(NamedTuple):
 class Fault(Settings):
     kind: str
     link: str
+    """The name of the lab's link to act on."""
     direction: Direction = "both"
+    """Which packets to act on: `forward` (out of the link's first interface), `reverse` or `both`."""
     scope: Scope = ()
+    """Narrows the fault to some packets, such as `{workload: chat}` or `{port: 8000}`, or to those that match
+    any of a list. By default, all."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         """Raises SettingError if it cannot be played on this link, or in a window this short."""
@@ -179,7 +189,9 @@ def bit_rate(value: float) -> str:
 
 class NodeFault(Fault):
     scope: NoScope = ()
+    """Not allowed: this fault acts on a node, not on packets."""
     node: str | None = None
+    """The node to act on. By default, the one at the link's far end."""
 
     def change(self) -> Change:
         raise NotImplementedError

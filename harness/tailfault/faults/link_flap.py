@@ -13,10 +13,16 @@ _USUAL_DOWN_S = 0.5
 class LinkFlap(Fault):
     kind: str = "link_flap"
     count: int = Field(1, ge=1, le=1000)
+    """How many outages there are in a window."""
     down: PositiveSeconds | None = None
+    """The length of each outage. By default 500ms, or less to fit the window."""
     up: PositiveSeconds | None = None
+    """The time between outages. By default, as long as `down`."""
     admin_down: bool | None = None
+    """`true` sets the interface down, and `false` drops every packet. By default it is `true` only between
+    two routers of a namespace lab."""
     cut_control: bool = False
+    """Allows `admin_down` on an interface that carries tailfault's own connection to the node."""
 
     def shortest_window_s(self) -> float:
         down_s = self.down or 0.001

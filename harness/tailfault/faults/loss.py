@@ -15,7 +15,9 @@ class Loss(Fault):
     kind: str = "loss"
     direction: Direction = "forward"
     loss: PositiveShare = 0.01
+    """The share of packets that are dropped."""
     burst: float | None = Field(None, ge=1, le=10_000)
+    """Drops packets in runs of this many on average. By default, each is dropped independently."""
 
     @model_validator(mode="after")
     def _has_room_between_bursts(self) -> Self:

@@ -18,10 +18,15 @@ class Microburst(Fault):
     kind: str = "microburst"
     direction: Direction = "forward"
     oversubscription: Annotated[float, BeforeValidator(_to_one)] = Field(4.0, gt=1, le=64)
+    """The rate of a burst over the rate of the bottleneck, such as `4:1`."""
     burst: PositiveSeconds = Field(0.01, ge=0.002)
+    """The length of each burst."""
     every: PositiveSeconds = 0.1
+    """The time from the start of one burst to the start of the next."""
     buffer: Bytes = Field(64_000.0, ge=10_000, le=100e6)
+    """The size of the bottleneck's buffer."""
     rate: BitsPerSecond | None = None
+    """The bottleneck's rate. By default the link's, or 100Mbit/s if that is not known."""
 
     @model_validator(mode="after")
     def _rests_between_bursts(self) -> Self:

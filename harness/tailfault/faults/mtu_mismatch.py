@@ -13,7 +13,11 @@ from tailfault.settings import SettingError
 class MtuMismatch(Fault):
     kind: str = "mtu_mismatch"
     mtu: int = Field(1280, ge=576, le=65_535)
+    """The largest packet that gets through, in bytes. It must be more than 4 below the interface's own
+    MTU."""
     icmp: bool = False
+    """`false` is a black hole. `true` answers with "fragmentation needed", so that path MTU discovery
+    works."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         if link.mtu and self.mtu >= link.mtu - 4:

@@ -11,7 +11,9 @@ from tailfault.settings import PositiveShare
 class NoisyNeighbour(NodeFault):
     kind: str = "noisy_neighbour"
     workers: int | None = Field(None, ge=1, le=256)
+    """How many processes burn CPU. By default, one for each core."""
     busy: PositiveShare = 1.0
+    """The share of the time for which each process is busy."""
 
     def change(self) -> Spin:
         return Spin(self.workers, self.busy)

@@ -18,7 +18,9 @@ class PauseStorm(Fault):
     kind: str = "pause_storm"
     direction: Direction = "forward"
     pause: PositiveSeconds = Field(0.03, ge=0.001, le=MAX_DELAY_S)
+    """How long nothing passes, each time."""
     every: PositiveSeconds = 0.1
+    """The time from the start of one pause to the start of the next."""
 
     @model_validator(mode="after")
     def _resumes(self) -> Self:

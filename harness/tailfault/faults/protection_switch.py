@@ -21,15 +21,27 @@ _LEAST_STAY_S = 0.05
 class ProtectionSwitch(Fault):
     kind: str = "protection_switch"
     direction: Literal["both"] = "both"
+    """Always `both`: a switch moves both directions."""
     outage: PositiveSeconds = 0.05
+    """How long detection and switching take, during which nothing passes."""
     hold_off: Seconds = 0.0
+    """The wait before switching begins. A failure that ends within it causes no switch."""
     delay: Seconds = Field(0.01, le=MAX_DELAY_S)
+    """The delay that the protect path adds, each way."""
     jitter: Seconds = 0.0
+    """The jitter that the protect path adds, each way."""
     rate: BitsPerSecond | None = None
+    """The protect path's capacity. By default, its own."""
     working_down: PositiveSeconds | None = None
+    """How long the working path stays failed. By default the whole window, or about a third of it if
+    `revertive`."""
     revertive: bool = False
+    """Whether traffic moves back within the window. If not, it moves back unharmed as the window ends."""
     wait_to_restore: Seconds | None = None
+    """The time from the working path's repair to the move back. By default, a third of the window's spare
+    time."""
     revert_outage: Seconds = 0.02
+    """The length of the second outage, on moving back."""
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

@@ -17,8 +17,12 @@ class QueueBloat(Fault):
     kind: str = "queue_bloat"
     direction: Direction = "forward"
     buffer: PositiveSeconds | None = Field(None, le=10)
+    """The queue's depth, as time at the bottleneck's rate, which must come to between 20 kB and 100 MB. By
+    default 200ms, or a third of the window if that is less."""
     rate: BitsPerSecond | None = None
+    """The bottleneck's rate. By default the link's, or 100Mbit/s if that is not known."""
     filler: bool = True
+    """Whether tailfault keeps the queue full. With `false`, fill it yourself with a `bulk_flood`."""
 
     def shortest_window_s(self) -> float:
         return 3 * self.buffer if self.buffer and self.filler else 0.0

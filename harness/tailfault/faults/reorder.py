@@ -15,7 +15,9 @@ class Reorder(Fault):
     kind: str = "reorder"
     direction: Direction = "forward"
     share: PositiveShare = 0.1
+    """The share of packets that fall behind."""
     delay: PositiveSeconds = Field(0.01, le=MAX_DELAY_S)
+    """How far they fall behind."""
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         return self.at_ports(link, partial(Impair, delay_s=self.delay, reorder=self.share), 0, window_s)

@@ -105,9 +105,16 @@ class Replay(Fault):
     kind: str = "replay"
     direction: Direction = "forward"
     series: InputPath = shipped_folder("faults") / "samples" / "congestion.csv"
+    """A CSV or JSON Lines file with the column `at_s` and any of `delay_ms`, `loss` and `rate_mbit`. By
+    default, a shipped 2 s sample."""
     begin: Seconds = Field(0.0, alias="from")
+    """The `at_s` of the series at which each window begins."""
     buffer: PositiveSeconds | None = Field(None, le=60)
+    """For a series with a rate: the queue's depth, as time at the window's mean rate, and at least 30 kB. By
+    default, 1s."""
     resolution: PositiveSeconds | None = Field(None, ge=FINEST_S)
+    """Values that last less than this are merged into their mean. It is at least 20ms; by default 20ms, or
+    100ms with a rate."""
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:

@@ -17,8 +17,11 @@ _SHORTEST_STEP_S = 0.02
 class SilentDegradation(Fault):
     kind: str = "silent_degradation"
     loss: Share = 0.03
+    """The share of packets that are lost by the end of the window."""
     jitter: Seconds = Field(0.005, le=MAX_DELAY_S)
+    """The jitter by the end of the window. It brings as much mean delay."""
     steps: int = Field(10, ge=2, le=100)
+    """The number of even steps in which both climb."""
 
     @model_validator(mode="after")
     def _degrades_something(self) -> Self:

@@ -40,10 +40,15 @@ class Columns(Settings):
     """The `trace_columns` key."""
 
     time: str | None = None
+    """The name of the column with each request's time."""
     prompt_tokens: str | None = None
+    """The name of the column with the prompt's size in tokens."""
     output_tokens: str | None = None
+    """The name of the column with the answer's size in tokens."""
     session: str | None = None
+    """The name of the column that says which conversation a row belongs to."""
     prefix_blocks: str | None = None
+    """The name of the column with the ids of the prompt's prefix blocks."""
 
     def matches(self, names: list[str]) -> dict[Role, list[str]]:
         """The names that could play each role, leaving out the roles that none could."""

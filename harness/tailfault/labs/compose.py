@@ -43,7 +43,7 @@ ComposePath = Annotated[InputPath, WrapValidator(_with_its_symbolic_links)]
 
 class ComposeLink(LinkAlias):
     transit: bool = False
-    """One end is a router, so faults meet the packets that pass through as well."""
+    """Set it where one end is a router, so that faults also meet the packets that pass through."""
 
     def resolve(self, name: str, layout: Layout) -> Link:
         return replace(super().resolve(name, layout), shared=not self.transit)
@@ -52,9 +52,13 @@ class ComposeLink(LinkAlias):
 class ComposeLab(ContainersLab):
     kind: Literal["compose"] = "compose"
     file: Annotated[tuple[ComposePath, ...], BeforeValidator(_one_or_several)]
+    """The Compose file, or a list of them. No override file is read unless it is listed."""
     project: str | None = None
+    """The project's name. By default `COMPOSE_PROJECT_NAME`, the file's `name`, or its folder's."""
     profiles: tuple[str, ...] | None = None
+    """The Compose profiles to turn on. By default, `COMPOSE_PROFILES`."""
     links: dict[str, ComposeLink] = Field(default_factory=dict)
+    """Your own names for links, such as `wan: app->model`. The shipped faults act on `wan`."""
 
     @field_validator("file")
     @classmethod

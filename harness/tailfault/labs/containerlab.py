@@ -27,17 +27,21 @@ _PLAIN_LINUX = ("linux", _ADOPTED)
 
 class Routes(Settings):
     via: Address
+    """The next hop's address on the protect link."""
     to: tuple[Network, ...] = Field(min_length=1)
+    """The networks that are reached through it."""
 
 
 class ProtectPath(Settings):
     link: str
+    """The link that stands by, such as `r1:eth4`."""
     routes: dict[str, Routes]
     """For each of the two nodes, the routes that move its traffic onto this link."""
 
 
 class ContainerlabLink(LinkAlias):
     protect: ProtectPath | None = None
+    """A second link, and the routes onto it, for a `protection_switch` to use."""
 
     def resolve(self, name: str, layout: Layout) -> Link:
         link = super().resolve(name, layout)
@@ -67,8 +71,11 @@ class ContainerlabLink(LinkAlias):
 class ContainerlabLab(ContainersLab):
     kind: Literal["containerlab"] = "containerlab"
     file: InputPath
+    """The containerlab topology."""
     name: str | None = None
+    """The lab's name. By default, the one in the file."""
     links: dict[str, ContainerlabLink] = Field(default_factory=dict)
+    """Your own names for links, such as `wan: r1:eth1`. The shipped faults act on `wan`."""
 
     @model_validator(mode="after")
     def _knows_where_traffic_ends(self) -> Self:

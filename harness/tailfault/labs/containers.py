@@ -27,10 +27,17 @@ Address = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_address(te
 
 class ContainersLab(Lab, ContainerOptions):
     generators: str | None = None
+    """The node that sends the load. By default, this machine's own network, whose packets cross none of the
+    lab's links."""
     services: str | None = None
+    """The node that runs the simulated server."""
     flood: Between | None = None
+    """The nodes `from` and `to` which floods run, on the links between them. By default, `generators` and
+    `services`."""
     addresses: dict[str, Address] = Field(default_factory=dict)
+    """The address at which others reach a node that has several, by node."""
     up_within: PositiveSeconds = 600.0
+    """How long bringing the lab up may take."""
 
     def layout(self) -> Layout:
         """Reads the file, and nothing else."""

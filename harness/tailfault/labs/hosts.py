@@ -15,12 +15,18 @@ from tailfault.settings import BitsPerSecond, SettingError, Settings
 
 class HostEnd(Settings):
     node: str
+    """The node at this end of the link."""
     interface: str | None = None
+    """Its interface on the link. It can be left out if the link has a `peer` on the same subnet; faults then
+    act only on packets between the two."""
 
 
 class HostLink(HostEnd):
     peer: HostEnd | None = None
+    """The link's other end, as `{node, interface}`. With it, `reverse` is out of the peer's interface;
+    without it, into this one."""
     rate: BitsPerSecond | None = None
+    """The link's capacity, for faults that need to know it. It does not limit the link."""
 
     @model_validator(mode="after")
     def _can_be_found(self) -> Self:
@@ -32,9 +38,13 @@ class HostLink(HostEnd):
 class HostsLab(Lab):
     kind: Literal["hosts"] = "hosts"
     nodes: dict[str, NodeSettings]
+    """The machines, containers and namespaces, by name, each with the way to reach it."""
     links: dict[str, HostLink]
+    """The links that faults can be put on, by name. `forward` is out of the link's `interface`."""
     generators: str | None = None
+    """The node that sends the load, and where floods start. By default, this machine's own network."""
     services: str | None = None
+    """The node that runs the simulated server, and where floods end."""
 
     @model_validator(mode="after")
     def _names_its_own_nodes(self) -> Self:

@@ -30,7 +30,9 @@ class LiveLab:
 
 class Between(Settings):
     source: str = Field(alias="from")
+    """The node at the near end, from which `forward` traffic leaves."""
     to: str
+    """The node at the far end."""
 
 
 class Lab(Settings):

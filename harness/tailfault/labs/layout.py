@@ -65,7 +65,9 @@ class LinkAlias(Settings):
     """A scenario's own name for a link of the file. A bare string is `link`."""
 
     link: str
+    """The link of the file that this name stands for, such as `app->model` or `r1:eth1`."""
     rate: BitsPerSecond | None = None
+    """The link's capacity, for faults that need to know it. It does not limit the link."""
 
     @model_validator(mode="before")
     @classmethod

@@ -39,23 +39,37 @@ class NamespacesForbidden(EnvironmentFailure):
 
 class Wire(Between):
     rate: BitsPerSecond | None = None
+    """The link's capacity. By default it has no limit."""
     buffer: PositiveSeconds = 0.012
+    """The depth of the link's queue, as time at its `rate`."""
     protect: str | None = None
+    """The name of another link between the same nodes, which stands by for a protection switch."""
     mtu: int = Field(wiring.MTU, ge=576, le=16_000)
+    """The link's MTU in bytes, from 576 to 16,000."""
     far_mtu: int | None = Field(None, ge=576, le=16_000)
-    """At the `to` end, if it differs."""
+    """The MTU at the `to` end, if it differs."""
     icmp: bool = True
+    """`false` keeps both nodes from sending "fragmentation needed", which makes a small `mtu` a black
+    hole."""
 
 
 class NamespacesLab(Lab):
     kind: Literal["namespaces"] = "namespaces"
     name: str = "namespaces"
+    """The lab's name in reports."""
     nodes: tuple[str, ...] = Field(min_length=2, max_length=100)
+    """The names of the nodes, up to 100. Each becomes a network namespace."""
     links: dict[str, Wire] = Field(min_length=1, max_length=250)
+    """The links between the nodes, by name, up to 250."""
     generators: str
+    """The node that sends the load."""
     services: str
+    """The node that runs the simulated server, or relays to your own."""
     flood: Between | None = None
+    """The nodes `from` and `to` which floods run, on the links between them. On other links a flood runs
+    between the link's own ends."""
     congestion_control: str = "cubic"
+    """TCP's congestion control in every node. If the kernel lacks it, the kernel's default is used."""
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:

@@ -43,9 +43,13 @@ class _Place(NamedTuple):
 
 class AtBottleneck(Mitigation):
     link: str | None = None
+    """The link to act on. By default the fault's; against `control`, the only link that has a rate, or the
+    only link."""
     direction: Direction | None = None
+    """`forward`, `reverse` or `both`. By default the fault's, or else `forward`."""
     rate: BitsPerSecond | None = None
-    """Holds the link to this, as an operator does to bring the queue to where it can be managed."""
+    """Holds the link to this rate while the mitigation is on. Choose a little under the real bottleneck's, so
+    that the queue forms here."""
 
     def discipline(self, bottleneck: Discipline, situation: Situation) -> Discipline:
         """`bottleneck` has the port, the rate and the packets that cross it."""

@@ -11,6 +11,8 @@ from tailfault.settings import ONE_OR_MORE, SettingError
 
 class AtSenders(Mitigation):
     nodes: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The nodes that send the workloads' packets. By default, the lab's `generators` and `services`, and a
+    flood's ends."""
 
     def suits(self, fault: Fault) -> bool:
         return isinstance(fault, MtuMismatch)

@@ -12,8 +12,10 @@ from tailfault.workloads.workload import Workload
 
 class Copying(Mitigation, Destination):
     after: PositiveSeconds | None = None
+    """How long to wait for an answer before sending a copy. By default half the workload's deadline, or else
+    half its timeout; for `hedge`, at most 100ms."""
     workloads: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """By default, all."""
+    """The workloads whose requests are copied. By default, all."""
 
     @abstractmethod
     def rule(self, workload: Workload) -> CopyRule: ...

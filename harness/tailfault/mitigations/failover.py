@@ -17,8 +17,13 @@ _USUAL_FAILURES = 3
 class Failover(Copying):
     kind: str = "failover"
     url: Url | None = Field(default=None, alias="standby", repr=False)
+    """The standby's URL. By default, a second simulated server."""
     stay: PositiveSeconds | None = None
+    """Once `failures` requests in a row have failed over, requests go straight to the standby for this long.
+    By default they never do."""
     failures: Annotated[int, whole_number(1, 1000)] | None = None
+    """How many failovers in a row start a `stay`; by default, 3. Each worker counts its own, from zero in
+    each window."""
 
     @property
     def goes_elsewhere(self) -> bool:

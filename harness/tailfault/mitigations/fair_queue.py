@@ -15,8 +15,11 @@ from tailfault.settings import PositiveSeconds, SettingError
 class FairQueue(AtBottleneck):
     kind: str = "fair_queue"
     target: PositiveSeconds = Field(0.005, ge=0.0001)
+    """The queueing delay that fq_codel aims to stay under."""
     interval: PositiveSeconds = Field(0.1, le=2)
+    """How long a queue may stand above `target` before packets are dropped."""
     ecn: bool = False
+    """Whether to mark packets in place of dropping them, in flows that use ECN."""
 
     @model_validator(mode="after")
     def _watches_for_longer_than_its_target(self) -> Self:

@@ -42,7 +42,8 @@ class Situation(NamedTuple):
 class Mitigation(Settings):
     kind: str
     against: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """Faults, pairs or `control`. By default, every fault that is no placebo and that it `suits`."""
+    """The faults or pairs to try it against, or `control` to see what it costs when nothing is wrong. By
+    default, every fault that this kind suits."""
 
     def suits(self, fault: Fault) -> bool:
         return True

@@ -19,6 +19,8 @@ _HEADER_BYTES = 40
 class MssClamp(AtSenders):
     kind: str = "mss_clamp"
     mss: int | None = Field(default=None, ge=536, le=65_495)
+    """The largest IPv4 segment, in bytes; by default, the fault's MTU less 40. IPv6 segments are 20 bytes
+    smaller, and need at least 1240 here."""
 
     def changes(self, situation: Situation) -> list[Timed]:
         limit = SegmentLimit(self._mss(situation))

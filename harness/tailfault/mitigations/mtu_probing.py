@@ -11,7 +11,10 @@ from tailfault.mitigations.mitigation import Situation
 class MtuProbing(AtSenders):
     kind: str = "mtu_probing"
     always: bool = False
+    """`false` probes once a black hole is suspected (`tcp_mtu_probing=1`), and `true` probes on every
+    connection (2)."""
     base_mss: int = Field(default=1024, ge=256, le=65_495)
+    """The segment size from which probing starts (`tcp_base_mss`)."""
 
     def changes(self, situation: Situation) -> list[Timed]:
         settings = [

@@ -33,15 +33,22 @@ def _listed(written: object) -> object:
 class ServiceClass(AtBottleneck):
     kind: str = "service_class"
     workloads: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """By default all of them, unless `ports` says what belongs."""
+    """The workloads whose packets belong to the class, both ways. By default all, unless `ports` is given."""
     ports: Annotated[tuple[Annotated[int, Field(ge=1, le=65_535)], ...], BeforeValidator(_listed)] = Field(
         (), max_length=32
     )
+    """TCP and UDP ports whose packets belong to the class, whoever sends them."""
     dscp: Annotated[int, BeforeValidator(_code_point), Field(ge=1, le=63)] | None = None
+    """Classes packets by this mark: 1 to 63, or a name such as `EF` or `AF41`. Any packet that has it
+    belongs."""
     mark: bool = True
-    """Whether we write the DSCP, or the network already has by the time that packets reach the bottleneck."""
+    """Whether tailfault writes `dscp` on the workloads' packets just before the queue. Use `false` to test
+    your network's own marking."""
     share: Share = 0.8
+    """The share of the rate that is guaranteed to the class. The rest is guaranteed to other traffic."""
     buffer: Buffer = Depth(time_s=0.02)
+    """The class's own buffer, as a size or as time at the bottleneck's whole rate; by default, 20ms. It must
+    hold a burst of your requests."""
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

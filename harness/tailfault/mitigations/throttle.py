@@ -20,9 +20,14 @@ class Breach(Settings):
     """What triggers a throttle. With no limit of its own, any of the scenario's SLOs."""
 
     workload: str | None = None
+    """The workload to watch; by default, each one. With no limit beside it, that workload's SLOs are
+    watched."""
     latency: PositiveSeconds | None = None
+    """The throttle goes on when latency is above this."""
     ttft: PositiveSeconds | None = None
+    """The throttle goes on when a stream's time to first token is above this."""
     percentile: float | None = Field(default=None, ge=1, lt=100)
+    """The percentile that `latency` and `ttft` limit. By default, 99."""
 
     @model_validator(mode="after")
     def _has_a_limit_for_its_percentile(self) -> Self:
@@ -66,11 +71,20 @@ class _Place(NamedTuple):
 class Throttle(Mitigation):
     kind: str = "throttle"
     rate: BitsPerSecond | None = None
+    """The limit, which has a 50 ms buffer of at least 30 kB. By default, 30% of the link's rate or of the
+    fault's bottleneck."""
     when: Annotated[Breach, BeforeValidator(_slo_is_no_limit)] | None = None
+    """What turns it on: `slo` for any broken SLO, or a limit such as `{latency: 50ms}`. By default it is
+    always on."""
     hold: PositiveSeconds | None = Field(default=None, ge=0.1)
+    """How long it stays on once triggered, after which it can trigger again. By default, the rest of the
+    window."""
     scope: Scope = ()
+    """Your own bulk traffic to limit, written as a fault's `scope`. By default, the window's floods."""
     link: str | None = None
+    """The link on which a `scope` is limited. By default, the fault's."""
     direction: Direction | None = None
+    """The direction in which a `scope` is limited: `forward` (the default), `reverse` or `both`."""
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

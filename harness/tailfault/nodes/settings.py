@@ -20,12 +20,20 @@ _WAYS_IN = ("netns", "container", "ssh", "exec", "local")
 
 class NodeSettings(Settings):
     netns: str | None = None
+    """A network namespace on this machine: a name from `ip netns`, or the path of a namespace file. It needs
+    root."""
     container: ContainerSettings | None = None
+    """A Docker container: its name or id, or settings."""
     ssh: SshSettings | None = None
+    """A machine to log in to: `[user@]host[:port]`, a `Host` of your ssh_config, or settings."""
     exec: tuple[str, ...] | None = None
+    """Words to put before a command to run it on the node, such as `[kubectl, exec, -i, POD, --]`."""
     local: Literal[True] | None = None
+    """`true` for this machine's own network."""
     python: str = "python3"
+    """The node's Python interpreter: one name or path, with no space in it."""
     address: str | None = None
+    """The address at which others reach the node, if it has several."""
 
     @field_validator("exec", mode="before")
     @classmethod

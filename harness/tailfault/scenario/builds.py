@@ -10,7 +10,8 @@ from tailfault.workloads.workload import Workload
 
 class Build(Destination):
     workloads: dict[str, Aim] = Field(default={})
-    """For one workload, or one stage as `pipeline/stage`, over what the build says for all."""
+    """Settings for one workload, or for one stage as `pipeline/stage`, which override the build's own: a URL,
+    or `url`, `model`, `headers`, `api_key_env` and `ca_file`."""
 
     def of(self, name: str, workload: Workload) -> Workload:
         """The workload as it is sent to this build. Raises SettingError."""

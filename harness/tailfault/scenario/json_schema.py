@@ -246,8 +246,9 @@ def _entry(shelf: Shelf, kinds: Mapping[str, JsonSchemaValue]) -> JsonSchemaValu
         "anyOf": [{"enum": names}, {"type": "string"}],
     }
     choices = [{"const": name, "description": shape["description"]} for name, shape in kinds.items()]
+    kind = {"description": "Which kind this is. It decides which other keys can be set.", "anyOf": choices}
     settings = {
-        "properties": {"kind": {"anyOf": choices}, "preset": preset},
+        "properties": {"kind": kind, "preset": preset},
         "if": {"required": ["preset"]},
         "then": {
             "propertyNames": {"enum": sorted({key for each in kinds.values() for key in each["properties"]})}

@@ -20,9 +20,13 @@ _RTT = Column("rtt_ms", 3_600_000, "a round trip is in milliseconds")
 
 class Recorded(Settings):
     requests: InputPath | None = None
+    """A file of the incident's requests: CSV with the columns `start,latency_ms,ok`, or any log that
+    `tailfault analyze` reads."""
     rtt: InputPath | None = None
+    """A file of the incident's pings: CSV with the columns `at_s,rtt_ms`, where an empty `rtt_ms` is a lost
+    ping."""
     workload: str | None = None
-    """It may be left out where there is only one."""
+    """The workload to compare with the recording. It is needed if there are several."""
 
     @model_validator(mode="after")
     def _names_a_file(self) -> Self:

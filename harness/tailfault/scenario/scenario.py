@@ -55,26 +55,48 @@ class Outline(Settings):
     """The top-level keys. Labs, workloads and faults are checked afterwards, each by its own kind."""
 
     version: int = VERSION
+    """The format of this file."""
     name: Name | None = None
+    """The report's title. By default, the file's name."""
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
+    """Fixes the arrivals and the order of the windows. By default each run draws its own; `--seed` overrides
+    it."""
     lab: Any = _USUAL_LAB
+    """Where the load starts and ends, and which links can be faulted: a shipped lab's name, a file, `none`,
+    or settings."""
     load: Multiple = 1.0
+    """How many times their peak the workloads send, such as `2x`."""
     workers: Workers = 1
+    """How many processes send the load: a number, a list of nodes with one each, or `{node: count}`."""
     workloads: dict[Name, Any] = Field(min_length=1, max_length=MAX_WORKLOADS)
+    """The traffic to send, by name. Each is a preset's name or settings."""
     faults: dict[Name, Any] = Field({}, max_length=MAX_FAULTS)
+    """The faults to play, by name. Each is a preset's name or settings; the name `control` is reserved."""
     pairs: tuple[Annotated[tuple[str, str], BeforeValidator(_two_faults)], ...] = Field(
         (), max_length=MAX_PAIRS
     )
+    """Faults to play two at once as well as alone, such as `[[far, lossy]]`."""
     mitigations: dict[Name, Any] = Field({}, max_length=MAX_MITIGATIONS)
+    """Fixes to try against the faults, by name. Each is a preset's name or settings."""
     builds: dict[Name, Build] = Field({}, max_length=MAX_BUILDS)
+    """Two to four targets to compare in one run, by name. Each later one is compared with the first."""
     fail_if_worse: bool = False
+    """Whether a build that is worse than the first fails the run."""
     schedule: ScheduleSettings = ScheduleSettings()
+    """How long the run lasts and when each fault plays. What is left out is fitted to the workloads and
+    faults."""
     slos: tuple[Slo, ...] = Field((), max_length=MAX_SLOS)
+    """The limits that decide whether the run passes."""
     abort_if: Annotated[tuple[AbortLimit, ...], ONE_OR_MORE] = Field((), max_length=MAX_SLOS)
+    """Limits that are watched during the run, and stop it early when they are broken."""
     path: PathLimits | None = None
+    """The limits against which `tailfault check` judges the network path."""
     recorded: Recorded | None = None
+    """Requests or pings from an incident, for the run to be compared with."""
     simulator: SimulatorSettings = SimulatorSettings()
+    """The speeds of the simulated server, which answers every workload that has no `url`."""
     telemetry: Telemetry = Telemetry()
+    """What to record beside the requests: more nodes, a packet capture, Prometheus endpoints and a price."""
 
     @model_validator(mode="before")
     @classmethod

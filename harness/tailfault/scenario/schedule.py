@@ -80,17 +80,31 @@ _TIMELINE_WASHOUT_S = 1.0
 
 class Episode(Settings):
     fault: str
+    """The name of the fault to play."""
     at: Seconds
+    """When it starts, from the start of the run."""
     length: PositiveSeconds = Field(alias="for", ge=0.001)
+    """How long it stays on."""
 
 
 class ScheduleSettings(Settings):
     blocks: int | None = Field(None, ge=1, le=MAX_WINDOWS)
+    """How many times each condition is played. By default 8; 13 where a mitigation or a build meets a fault;
+    35 with pairs; more if the number of tests needs it."""
     window: PositiveSeconds | None = Field(None, ge=0.1)
+    """How long each condition is held. By default, long enough for 100 requests of the slowest workload (1.5s
+    to 10s), four times the preflight request, and 1.5 times the longest fault."""
     washout: Seconds | None = None
+    """The fault-free time after each window, in which the system recovers. By default a third of the window
+    and at least twice the preflight request; 1s in a timeline."""
     warmup: Seconds | None = None
+    """Load at the start of the run that is not judged. It is part of `duration`; by default 2s before a
+    switchback, and otherwise none."""
     duration: PositiveSeconds | None = None
+    """The length of the run, in place of `blocks`. With faults and no timeline, as many whole blocks are
+    played as fit."""
     timeline: tuple[Episode, ...] = ()
+    """Plays each fault at a time that you choose, in place of shuffled windows. It needs a `duration`."""
 
     @model_validator(mode="after")
     def _is_one_kind_of_schedule(self) -> Self:

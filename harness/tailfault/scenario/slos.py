@@ -39,14 +39,26 @@ Limits = Annotated[
 
 class Slo(Settings):
     workload: str
+    """The name of the workload that these limits are for."""
     latency: Limits | None = None
+    """Limits on the time from when a request was due to the end of its answer, by percentile: `{p95: 40ms,
+    p99.5: 80ms}`. A bare duration limits p99."""
     ttft: Limits | None = None
+    """Limits on a stream's time to first token, written as for `latency`."""
     tpot: Limits | None = None
+    """Limits on a stream's time per output token, written as for `latency`."""
     max_gap: Limits | None = None
+    """Limits on the longest wait between two tokens of a stream, written as for `latency`."""
     jitter: Limits | None = None
+    """Limits on the change in latency from one request to the next of the same source, such as a camera,
+    written as for `latency`."""
     deadline_misses: Share | None = None
+    """The largest share of requests that may miss the workload's `deadline`, such as `1%`."""
     failed: Share | None = None
+    """The largest share of requests that may fail, such as `0.1%`."""
     during: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The conditions in each of which the limits must hold: `control`, a fault's name, or a name such as
+    `flood with classes`. By default, all."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -76,9 +88,14 @@ class AbortLimit(Settings):
     """A point past which the run does more harm than it is worth. Unlike an SLO, it is watched live."""
 
     workload: str | None = None
+    """The workload to watch. By default, each one."""
     failed: Share | None = None
+    """Stops the run when more than this share of recent requests has failed."""
     latency: Limits | None = None
+    """Stops the run when recent requests are slower than this, by percentile: `{p95: 800ms}`. A bare duration
+    limits p99."""
     over: PositiveSeconds = Field(5.0, ge=0.5, le=600)
+    """How far back the limits look."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
@@ -91,21 +108,35 @@ class Budgets(Settings):
     """Times are of a round trip."""
 
     latency: Limits | None = None
+    """Limits on the round trip, by percentile: `{p50: 5ms, p99: 10ms}`. A bare duration limits p99, and a
+    lost probe counts as infinitely late."""
     jitter: Limits | None = None
+    """Limits on how much slower the answered probes are than the quickest one, written as for `latency`."""
     loss: Share | None = None
+    """The largest share of probes that may be lost, judged with 95% confidence. `0%` passes if none was
+    lost."""
     mtu: int | None = Field(None, ge=68, le=65_535)
+    """The smallest path MTU that passes, in bytes, in each direction."""
     allow_black_hole: bool = False
+    """Whether a path may silently drop large packets and still pass. Set it where TCP's segments are clamped
+    to fit."""
 
 
 class PathLimits(Budgets):
     outage: PositiveSeconds | None = None
+    """The longest time without a round trip during a protection switch. It is measured to within two probes,
+    which are 1 ms apart."""
     protect: Budgets | None = None
-    """What differs on the protect path."""
+    """Limits that differ on the protect path: `latency`, `jitter`, `loss`, `mtu` or `allow_black_hole`.
+    `null` lifts one."""
     load: BitsPerSecond | None = None
-    """In place of the workloads' offered rate."""
+    """The bit rate of the flood under which the path is probed. By default, the mean rate of the workloads'
+    requests."""
     skip: Annotated[tuple[Literal["load", "protect"], ...], ONE_OR_MORE] = ()
-    """Parts that are neither measured nor judged."""
+    """Parts of the check that are neither measured nor judged: `load`, `protect` or both."""
     probe_for: PositiveSeconds = Field(2.0, ge=0.5, le=60)
+    """How long each timed part of the check lasts, up to 60s. Raise it for a limit on p99.9, or on loss under
+    0.1%."""
 
     @field_serializer("protect", mode="wrap")
     def _only_given(self, protect: Budgets | None, write: SerializerFunctionWrapHandler) -> Any:

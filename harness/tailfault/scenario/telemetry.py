@@ -39,9 +39,13 @@ MAX_ENDPOINTS = 20
 
 class Capture(Settings):
     node: str | None = None
+    """The node to capture on. By default the near end of `link`, or else the first generator's node."""
     link: str | None = None
+    """The link to capture on, in place of `interface`."""
     interface: str | None = None
+    """The interface to capture on. By default, the one on the way to the first workload's server."""
     max_size: Bytes = 20e6
+    """The size at which the capture stops, from 10kB to 500MB. A TCP packet takes about 85 bytes."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -94,19 +98,32 @@ class _Get(Http):
 
 class Endpoint(Settings):
     url: str = Field(repr=False)
+    """The page to read; with no path, `/metrics`. Redirects are not followed, and no proxy is used."""
     preset: Literal["vllm", "triton", "llama.cpp", "dcgm", "none"] | None = None
-    """By default, whichever the page has metrics of."""
+    """Which server's metrics to read: `vllm`, `triton`, `llama.cpp`, `dcgm` or `none`. By default, all that
+    the page has metrics of."""
     series: dict[Name, Annotated[str, AfterValidator(_is_an_expression)] | None] = Field(
         {}, max_length=MAX_SERIES
     )
+    """More series to record, as a name and a selector such as `sum(queue_length)`. `null` leaves out a
+    preset's series of that name."""
     interval: PositiveSeconds = 0.5
+    """The time between scrapes, at least 100ms. Each one costs the server that you are measuring a little."""
     timeout: PositiveSeconds = 5.0
+    """How long one scrape may take, at most 60s."""
     node: str | None = None
+    """The lab's node to read from, which needs Python 3.11; by default, this machine. A scrape that crosses a
+    faulted link meets the fault."""
     headers: dict[str, Text] = Field({}, repr=False)
+    """Extra headers to send. `${NAME}` in a value is read from the environment."""
     api_key_env: str | None = None
+    """The name of an environment variable, whose value is sent as `Authorization: Bearer ...`."""
     ca_file: InputPath | None = None
+    """A PEM file of the only certificate authorities to trust for this endpoint."""
     client_cert: InputPath | None = None
+    """A PEM certificate to show the endpoint, followed by any intermediates."""
     client_key: InputPath | None = None
+    """The private key of `client_cert`, with no passphrase, if it is not in that file."""
 
     @property
     def shown_url(self) -> str:
@@ -161,9 +178,11 @@ class Endpoint(Settings):
 
 class Price(Settings):
     per_hour: float | None = Field(None, ge=0, le=1e12)
-    """Of everything that serves the load."""
+    """The hourly price of everything that serves the load."""
     per_kwh: float | None = Field(None, ge=0, le=1e12)
+    """The price of a kilowatt-hour. It needs an endpoint with the series `power_watts`."""
     currency: str = "USD"
+    """The label for prices in the report."""
 
     @field_validator("per_hour", "per_kwh", mode="before")
     @classmethod
@@ -190,8 +209,12 @@ class Telemetry(Settings):
     nodes: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Nodes to sample, besides those that have a fault, a generator or a service on them."""
     capture: Capture | None = None
+    """Saves the headers of the workloads' packets as `capture.pcap`: `true`, or settings that say where to
+    capture."""
     prometheus: dict[Name, Endpoint] = Field({}, max_length=MAX_ENDPOINTS)
+    """Metrics endpoints to read during the run, by name. Each is a URL or settings."""
     price: Price | None = None
+    """What the service costs to run, from which the report works out the cost of a million tokens."""
 
     @field_validator("prometheus", mode="before")
     @classmethod

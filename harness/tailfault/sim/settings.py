@@ -15,20 +15,27 @@ class SimulatorSettings(Settings):
     prefill_chunk: Count = 16_384
     """The most prompt tokens that one step reads, which bounds how long a prompt stalls other answers."""
     decode_step: PositiveSeconds = 0.013
+    """The length of a chat step, before its batch and its prompts are counted."""
     decode_step_per_request: Seconds = 0.000_05
-    """What each request in the batch adds to a step."""
+    """What each chat in the batch adds to a step."""
     max_batch: Count = 256
+    """How many chats run at once."""
     max_queue: Count = 1024
+    """How many chats may wait. The next one gets status 429."""
     context_limit: Count = 32_768
-    """Prompt and answer together, in tokens."""
+    """The most tokens in a prompt and its answer together. A longer request gets status 400."""
     answer_tokens: Count = 64
     """The length of an answer when the request sets no `max_tokens`."""
     prefix_cache: bool = True
+    """Whether a prompt skips the prefill of a beginning that the server has seen before."""
     vision_batch_time: PositiveSeconds = 0.014
+    """The length of a batch of frames, before its frames are counted."""
     vision_frame_time: Seconds = 0.000_5
     """What each frame adds to its batch."""
     vision_max_batch: Count = 32
+    """How many frames run at once."""
     vision_max_queue: Count = 512
+    """How many frames may wait. The next one gets status 503."""
 
     @model_validator(mode="after")
     def _holds_a_prompt_and_an_answer(self) -> Self:

@@ -28,8 +28,11 @@ class Ramp(Settings):
     """A rate that changes in a straight line from the start of the run, and then holds."""
 
     first: _RateOrZero = Field(alias="from")
+    """The rate at the start of the run, warm-up included. It may be 0."""
     last: _RateOrZero = Field(alias="to")
+    """The rate that the ramp reaches and then holds. It may be 0."""
     over: PositiveSeconds | None = None
+    """How long the change takes. By default, the whole run."""
 
     @property
     def highest(self) -> float:

@@ -20,10 +20,17 @@ class Aim(Settings):
     """What replaces a call's own settings. A URL alone may stand for it."""
 
     url: Url | None = Field(default=None, repr=False)
+    """Replaces the scheme, host and port of the workload's URL. Its path and query stay, unless this URL has
+    its own."""
     model: Text | None = None
+    """Replaces the model's name, in the workloads and stages that name one."""
     headers: Headers = Field(default={}, repr=False)
+    """Replace the workload's headers of the same names. Its other headers, including its key, are still
+    sent."""
     api_key_env: Variable | None = None
+    """Replaces the workload's `api_key_env`."""
     ca_file: InputPath | None = None
+    """Replaces the workload's `ca_file`."""
 
     def applied_to(self, call: Aimed) -> Aimed:
         """Raises SettingError if the two don't go together."""
@@ -75,8 +82,10 @@ class Aim(Settings):
 
 class Destination(Aim):
     node: str | None = None
-    """Where its simulated server or its relay runs, if not with the lab's services."""
+    """The node that runs this target's simulated server, or its relay in a namespace lab. By default, the
+    lab's `services`."""
     simulator: SimulatorSettings | None = None
+    """Speeds for this target's own simulated server, which override the scenario's."""
 
     def speeds(self, usual: SimulatorSettings) -> SimulatorSettings:
         own = self.simulator

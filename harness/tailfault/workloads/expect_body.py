@@ -19,9 +19,16 @@ FieldPath = Annotated[Text, AfterValidator(_is_a_field)]
 
 class ExpectBody(Settings):
     has: Annotated[tuple[FieldPath, ...], ONE_OR_MORE] | None = None
+    """The answer must be JSON in which this field, or each of a list, is present and not null. Dots join keys
+    and positions, as in `hits.0.id`."""
     equals: dict[FieldPath, Annotated[Any, AfterValidator(as_json)]] | None = Field(default=None, repr=False)
+    """The answer must be JSON in which each of these fields has the given value. Naming `error` or `errors`
+    here replaces the usual check on them."""
     contains: Annotated[str, StringConstraints(min_length=1)] | None = None
+    """The answer must hold this text, in UTF-8."""
     ignore: bool | None = None
+    """`true` lets the status alone decide, as for a server whose good answer is an empty 200 typed as
+    JSON."""
 
     @property
     def names_content(self) -> bool:

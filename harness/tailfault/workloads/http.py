@@ -28,11 +28,19 @@ class Http(Paced):
 
     kind: Literal["http"] = "http"
     method: str | None = None
+    """Any method but `CONNECT`. By default `GET`, or `POST` with a body."""
     path: str | None = Field(default=None, repr=False)
+    """The path to request, for a `url` that has none. Without a `url` it is `/health` by default."""
     body: Any = Field(default=None, repr=False)
+    """Text is sent as `text/plain`, and a mapping or a list as JSON. `${NAME}`, in capitals, is read from the
+    environment."""
     body_file: InputPath | None = None
+    """A file to send as it is, with a content type guessed from its name."""
     expect: tuple[Annotated[int, whole_number(200, 599)], ...] | None = None
+    """The status, or a list of them, that counts as success; by default, any 2xx. Redirects are not
+    followed."""
     expect_body: ExpectBody | None = None
+    """What the answer's body must hold to count as a success."""
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         beats = self.beats(name, load, grid, random_stream(seed, name))

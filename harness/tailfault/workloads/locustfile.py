@@ -40,11 +40,18 @@ class Crowd(Traffic):
 class Locustfile(Workload):
     kind: Literal["locustfile"] = "locustfile"
     file: InputPath
+    """The locustfile. It runs in its own folder, and can import what lies beside it."""
     users: Annotated[int, whole_number(1, MAX_USERS)] = 1
+    """How many users there are at peak, which `load` multiplies."""
     spawn_rate: PerSecond | None = None
+    """How fast users are started; by default, all at once. Let the warm-up cover that time."""
     timeout: PositiveSeconds = 30.0
+    """A request that takes longer is recorded as a timeout, though its user goes on waiting."""
     other_hosts: list[str] = Field(default_factory=list)
+    """Names or addresses that the users may connect to, besides loopback and the host of `url`. Listing one
+    is your consent to load it."""
     count_only: list[str] = Field(default_factory=list)
+    """The request types or names that are recorded, such as `[POST, /search]`. By default, all requests."""
 
     def rates(self, load: float) -> Rates:
         return Rates(0.0, 0.0)

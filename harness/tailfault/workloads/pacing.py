@@ -79,19 +79,37 @@ class Paced(Workload):
     default_arrivals: ClassVar[Arrivals] = "poisson"
 
     rate: PerSecond | None = None
+    """Requests at peak, which `load` multiplies. By default, 10/s."""
     arrivals: Arrivals | None = None
+    """How requests are spaced: `constant`, `poisson` or `gamma`. By default `constant` for `http`, and
+    otherwise `poisson`."""
     burstiness: float | None = Field(default=None, ge=0.01, le=100, strict=True)
+    """The shape of `gamma` arrivals, from 0.01 to 100: 1 is Poisson, and lower is burstier. Setting it
+    chooses `gamma`, whose default is 0.25."""
     ramp: Ramp | None = None
+    """A rate that changes in a straight line, in place of `rate`: `{from: 10/s, to: 100/s, over: 30s}`.
+    `load` multiplies both rates."""
 
     trace: InputPath | None = None
+    """A CSV or JSON Lines file with a row for each request, in place of `rate`, `arrivals` and `ramp`."""
     replay: Mode | None = None
+    """How to play the trace: `peak` (the default) loops its busiest stretch, `loop` loops all of it, `once`
+    plays it once, and `recorded` sends each row at its own second of the run."""
     peak_window: PositiveSeconds | None = None
+    """The length of the trace's busiest stretch, whose mean rate is its peak. By default, 60s."""
     trace_from: _IntoTrace | None = None
+    """Leaves out the rows before this time, counted from the trace's earliest row."""
     trace_to: _IntoTrace | None = None
+    """Leaves out the rows at and after this time, counted from the trace's earliest row."""
     trace_columns: Columns | None = None
+    """Which of the trace's columns hold what, where their names don't say."""
     time_unit: TimeUnit | None = None
+    """The unit of times that are plain numbers: `s`, `ms`, `us` or `ns`. By default it is told from the
+    column's name or the numbers' size."""
     failed_rows: FailedRows | None = None
+    """Whether to `play` (the default) or `skip` the rows that have 0 output tokens."""
     block_tokens: Annotated[int, whole_number(1, MAX_TOKENS)] | None = None
+    """The number of tokens in each of the trace's prefix blocks. By default, 512."""
 
     def rates(self, load: float) -> Rates:
         if self.trace:

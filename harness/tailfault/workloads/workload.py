@@ -103,13 +103,24 @@ Variable = Annotated[str, AfterValidator(_names_a_variable)]
 class Workload(Settings):
     kind: str
     url: Url | None = Field(default=None, repr=False)
+    """The server, as `http://` or `https://` with no user name or password. By default, the simulated
+    server."""
     timeout: PositiveSeconds = 5.0
+    """How long a request may take, from when it was due to the end of its answer, before it fails."""
     deadline: PositiveSeconds | None = None
+    """An answer later than this is a deadline miss, but not a failure. It is at most `timeout`."""
     headers: Headers = Field(default={}, repr=False)
+    """Extra headers, which replace the usual ones of the same names. `${NAME}` in a value is read from the
+    environment."""
     api_key_env: Variable | None = None
+    """The name of an environment variable, whose value is sent as `Authorization: Bearer ...`."""
     ca_file: InputPath | None = None
+    """A PEM file of the only certificate authorities to trust. By default, the system's or
+    `SSL_CERT_FILE`."""
     client_cert: InputPath | None = None
+    """A PEM certificate to show the server, followed by any intermediates."""
     client_key: InputPath | None = None
+    """The private key of `client_cert`, with no passphrase, if it is not in that file."""
 
     @property
     def streams(self) -> bool:

@@ -32,11 +32,15 @@ class ContainerOptions(Settings):
     """How to get into containers: one, or all of a lab's."""
 
     via: Literal["auto", "enter", "sidecar"] = "auto"
+    """How to reach a container's network: `enter` it from this machine, start a `sidecar`, or `auto` to enter
+    where that is possible."""
     image: str | None = None
-    """The sidecar's."""
+    """The sidecar's image, which is never pulled. By default, `tailfault:VERSION`."""
     engine: str | None = None
-    """An address such as unix:///var/run/docker.sock, or the name of a Docker context."""
+    """The Docker engine: a `unix://`, `tcp://` or `ssh://` address, or a context's name. By default
+    `DOCKER_HOST`, or else the current context."""
     allow_host_network: bool = False
+    """Allows a container with host networking, in which a fault acts on the host itself."""
 
     @field_validator("engine")
     @classmethod
@@ -54,6 +58,7 @@ class ContainerOptions(Settings):
 
 class ContainerSettings(ContainerOptions):
     name: str
+    """The container's name or id."""
 
     @model_validator(mode="before")
     @classmethod

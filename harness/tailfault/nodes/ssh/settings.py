@@ -52,15 +52,25 @@ class SshSettings(Settings):
     """What is set here overrides ssh_config. A bare string is the `host`."""
 
     host: str
+    """`[user@]host[:port]`, or a `Host` of your ssh_config. An IPv6 address with a port goes in brackets."""
     user: str | None = None
+    """The user to log in as. By default ssh_config's, or else your own name."""
     port: int | None = Field(default=None, ge=1, le=65535)
+    """The port to connect to. By default ssh_config's, or else 22."""
     key: _SavedPath | None = None
+    """A private key file to try first. Then come ssh_config's keys or `~/.ssh/id_*`, and then ssh-agent's."""
     config: _SavedPath | None = None
+    """A file to read in place of `~/.ssh/config` and `/etc/ssh/ssh_config`."""
     known_hosts: _SavedPath | None = None
+    """A file of host keys to read in place of the usual ones."""
     jump: str | None = None
+    """Jump hosts as `ssh -J` takes them, or `none`. By default, ssh_config's."""
     sudo: bool = True
+    """Whether the agent runs through `sudo -n` when the user is not root."""
     check_host_key: bool = True
+    """`false` accepts any host key that is not revoked."""
     timeout: PositiveSeconds = 15.0
+    """The limit on each step of connecting, and on silence from the host afterwards."""
 
     @model_validator(mode="before")
     @classmethod

@@ -51,21 +51,41 @@ class Camera(Workload):
     kind: Literal["camera"] = "camera"
     timeout: PositiveSeconds = 1.0
     cameras: Annotated[int, whole_number(1, 100_000)] = 8
+    """How many cameras there are at peak. `load` multiplies this, and not `fps`."""
     fps: float = 12.0
+    """Frames a second from each camera."""
     frames: Annotated[InputPath, BeforeValidator(_is_no_stream)] | None = None
+    """What to send: a folder of JPEG or PNG files, one such file, a video, or a packet capture. By default,
+    generated JPEGs."""
     frame_size: Bytes | None = None
+    """The approximate size of a generated frame, from 1kB to 4MB. By default, 12kB."""
     sync: Literal["staggered", "burst"] = "staggered"
+    """`staggered` spreads the cameras evenly over a frame interval, and `burst` fires them all at once."""
     model: Text = "default"
+    """The name of the model to call."""
     model_version: Text | None = None
+    """The version of the model to call. By default the server chooses."""
     input_name: Text = "image"
+    """The name of the input tensor, or of the form's field for `multipart`."""
     protocol: Protocol = "json"
+    """How a frame is sent: KServe v2 as `json`, `binary` or `grpc`; or the image file as `raw` or
+    `multipart`."""
     resize: Text | None = None
+    """A width and height, such as `640x360`. Frames are stretched to it and become JPEGs."""
     quality: Annotated[int, whole_number(1, 100)] | None = None
+    """The JPEG quality, from 1 to 100, of frames that are encoded; by default 80. Setting it re-encodes image
+    files too."""
     datatype: Literal["BYTES", "UINT8", "FP16", "FP32"] = "BYTES"
+    """`BYTES` sends the image file. `UINT8`, `FP16` and `FP32` send its pixels."""
     shape: tuple[Annotated[int, whole_number(1, MAX_SIDE)], ...] | None = None
+    """The tensor's shape, with or without the leading 1. By default `[1]` for `BYTES`, and else one frame of
+    224 by 224 in 3 channels."""
     layout: Layout | None = None
+    """The order of pixels: `NCHW` (the default) has the channels first, and `NHWC` has them last."""
     memory: Bytes = MAX_FRAMES_BYTES
+    """The most memory that the frames may take, up to 1GB."""
     expect_body: ExpectBody | None = None
+    """What the answer's body must hold to count as a success. It does not apply to `grpc`."""
 
     def rates(self, load: float) -> Rates:
         return Rates(self.cameras * self.fps, self._cameras_at(load) * self.fps)

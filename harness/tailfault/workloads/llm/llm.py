@@ -46,25 +46,55 @@ class Llm(Paced):
     kind: Literal["llm"] = "llm"
     timeout: PositiveSeconds = CHAT_TIMEOUT_S
     model: Text = "default"
+    """The model's name in each request."""
     api: Literal["chat", "completions", "embeddings"] = "chat"
+    """Which of OpenAI's APIs to call: `chat`, `completions` or `embeddings`."""
     stream: bool | None = None
+    """Whether answers are streamed, which they are by default except for embeddings. A stream also asks for
+    `stream_options.include_usage`."""
     extra_body: dict[str, Any] | None = Field(default=None, repr=False)
+    """More fields for the request's body. `null` removes one, as in `{stream_options: null}`."""
     prompts: InputPath | None = None
+    """A file of prompts or conversations, which are used in a shuffled cycle. By default, prompts are
+    generated filler."""
     prompt_tokens: Tokens | None = None
+    """The mean size of a generated prompt, where no trace gives one. By default, 256."""
     prompt_spread: Share | None = None
+    """Generated prompts' sizes are spread evenly this far on each side of the mean. By default 50%; `0%`
+    makes them equal."""
     max_tokens: Tokens | None = None
+    """The longest answer to ask for. Where a trace or a batch file gives each request its own, this caps
+    it."""
     default_max_tokens: Tokens = DEFAULT_MAX_TOKENS
+    """The longest answer to ask for when nothing else gives a length."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The body's field for that limit: `max_tokens` (the default), or `max_completion_tokens`, which OpenAI's
+    reasoning models need and Ollama ignores."""
     tokenizer: InputPath | None = None
+    """The model's `tokenizer.json`, or its folder, which makes prompt sizes exact. It needs the `tokenizer`
+    extra."""
     template_tokens: Annotated[int, whole_number(0, MAX_TOKENS)] | None = None
+    """How many tokens the server adds to a prompt; generated prompts are shorter by as much. By default 0 for
+    chat, and else the tokenizer's special tokens."""
     context_tokens: Tokens | None = None
+    """The most that a prompt and its `max_tokens` may come to. Without it, nothing is shortened."""
     prefix_reuse: Reuse | None = None
+    """How much the server's prefix cache may reuse: `none`, `all` or `trace`. By default `none`, or `trace`
+    for generated one-turn prompts from a trace with prefix blocks."""
     shared_prefix: Tokens | None = None
+    """Puts the same filler of this many tokens at the start of every prompt, like a common system prompt."""
     turns: Annotated[int, whole_number(1, ALL_TURNS - 1)] | Literal["all"] | None = None
+    """The most turns in a conversation, or `all` for as many as the file or the trace's session has. By
+    default, 1."""
     turn_gap: Seconds | None = None
+    """The least time from when one turn of a conversation is due to when the next is. By default, 5s."""
     frames: InputPath | None = None
+    """Images to attach to each chat: a folder of JPEG or PNG files, one such file, a video, or a packet
+    capture."""
     frame_size: Bytes | None = None
+    """Attaches generated JPEGs of about this size, in place of `frames`. By default, 12kB."""
     frames_per_request: Annotated[int, whole_number(1, 64)] | None = None
+    """How many images each chat gets, up to 64. By default 1, if `frames` or `frame_size` is set."""
 
     @property
     def streams(self) -> bool:

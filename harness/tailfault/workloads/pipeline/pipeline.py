@@ -33,8 +33,12 @@ _OF_A_STAGE = Workload.model_fields.keys() - {"kind", "timeout", "deadline"}
 class Pipeline(Paced):
     kind: Literal["pipeline"] = "pipeline"
     timeout: PositiveSeconds = 30.0
+    """How long the whole chain may take, from when it was due. It is 120s by default if a stage is a chat."""
     stages: dict[str, PipelineStage] = Field(min_length=1, max_length=MAX_STAGES)
+    """The calls that make up one request, by name. Each follows the one written before it, unless its `after`
+    says otherwise."""
     prompts: InputPath | None = None
+    """A file of prompts, which take turns as `{{prompt}}`."""
 
     @property
     def streams(self) -> bool:

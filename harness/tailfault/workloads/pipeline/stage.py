@@ -19,11 +19,18 @@ _OF_A_CHAT = ("model", "max_tokens")
 
 class PipelineStage(Http):
     after: Annotated[tuple[str, ...], ONE_OR_MORE] | None = None
+    """The stages that must have answered first; by default, the one written before. `[]` starts at once."""
     fan_out: Annotated[int, whole_number(1, 1000)] = 1
+    """How many copies of the call are sent at once, up to 1,000. All must succeed."""
     retries: Annotated[int, whole_number(0, 10)] = 0
+    """Up to 10 further attempts, made at once after a timeout, a lost connection, a bad body, or status 5xx,
+    408 or 429. A stream that has begun is not retried."""
     prompt: str | None = Field(default=None, repr=False)
+    """Makes the stage a streamed chat with this prompt. It must come after all the other stages."""
     model: Text | None = None
+    """The model's name, for a stage with a `prompt`. By default, `default`."""
     max_tokens: Annotated[int, whole_number(1, 1_000_000)] | None = None
+    """The longest answer to ask for, for a stage with a `prompt`. By default, 256."""
 
     @property
     def streams(self) -> bool:
