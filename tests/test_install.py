@@ -6,13 +6,13 @@ from typing import get_args
 
 import pytest
 
-from tailfault.installation import Extra, Shelf
+from tailfault.installation import Extra, ShippedFolder
 from tests.rigs.wheel import CHECKOUT
 
 
 def test_the_wheel_holds_the_package_its_presets_and_its_licence_and_nothing_else(installed_wheel):
     homes = {"harness/tailfault": "tailfault"} | {
-        shelf: f"tailfault/_shipped/{shelf}" for shelf in get_args(Shelf)
+        section: f"tailfault/_shipped/{section}" for section in get_args(ShippedFolder)
     }
     expected = {
         f"{inside}/{path.relative_to(CHECKOUT / folder)}"

@@ -18,9 +18,9 @@ from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.faults import bulk_flood
 from tailfault.inputs import files, series_rows, yaml
-from tailfault.scenario import cautions
+from tailfault.scenario import warnings
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.workloads import prompt_files
 from tailfault.workloads.camera import frames
 from tailfault.workloads.pipeline import pipeline
@@ -245,7 +245,7 @@ def test_frames_past_their_limits(plan, tmp_path, monkeypatch):
     ("timeout", "workers", "warned"), [("2.1s", 1, True), ("1.9s", 1, False), ("2.1s", 2, False)]
 )
 def test_plan_warns_where_a_silent_server_would_fill_a_worker(plan, monkeypatch, timeout, workers, warned):
-    monkeypatch.setattr(cautions, "MAX_IN_FLIGHT", 100)
+    monkeypatch.setattr(warnings, "MAX_IN_FLIGHT", 100)
     planned = plan(workload(f"kind: http, rate: 50/s, timeout: {timeout}") + f"workers: {workers}")
 
     assert (

@@ -12,12 +12,13 @@ from typing import Any
 from tailfault.analysis.model.summary import Summary
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.experiments.hold import FaultNotShown, Held, hold_fault
-from tailfault.experiments.live.progress import Progress
+from tailfault.experiments.live.progress import RunProgress
 from tailfault.experiments.trial import trial
 from tailfault.inputs.yaml import Document, Place
+from tailfault.scenario.loading import scenario_in
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.saved_run import open_scenario
-from tailfault.scenario.scenario import MAX_SEED, Scenario, scenario_in
+from tailfault.scenario.scenario import MAX_SEED, Scenario
 
 __all__ = ["BadInput", "EnvironmentFailure", "FaultNotShown", "Held", "Result", "hold", "run"]
 
@@ -106,5 +107,5 @@ class _Unattended:
         for warning in plan.warnings():
             self.say(warning)
 
-    def show(self, progress: Progress) -> None:
+    def show(self, progress: RunProgress) -> None:
         pass

@@ -10,7 +10,7 @@ from tailfault.errors import BadInput
 Extra = Literal["grpc", "tokenizer", "video"]
 """As pyproject.toml names them."""
 
-Shelf = Literal["workloads", "faults", "mitigations", "labs", "reports"]
+ShippedFolder = Literal["workloads", "faults", "mitigations", "labs", "reports"]
 
 
 @contextmanager
@@ -26,11 +26,11 @@ def needing(extra: Extra, purpose: str) -> Iterator[None]:
         ) from None
 
 
-def shipped_folder(shelf: Shelf) -> Path:
+def shipped_folder(section: ShippedFolder) -> Path:
     package = Path(__file__).resolve().parent
-    in_wheel = package / "_shipped" / shelf
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / shelf
+    in_wheel = package / "_shipped" / section
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / section
 
 
-def shipped_presets(shelf: Shelf) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped_folder(shelf).glob("*.yaml"))}
+def shipped_presets(section: ShippedFolder) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder(section).glob("*.yaml"))}

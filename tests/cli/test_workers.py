@@ -8,8 +8,8 @@ import pytest
 
 from tailfault.cli.app import app
 from tailfault.errors import BadInput
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 PROBE = {"kind": "camera", "cameras": 4, "fps": 10}
 USERS = """

@@ -13,8 +13,8 @@ from tailfault.features.incident.sources import read_source
 from tailfault.importers.fault_list import read_fault_list
 from tailfault.installation import shipped_presets
 from tailfault.reports import frame
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tests.docs.commands import CLI, holds_commands
 from tests.docs.desk import read_yaml, whole_scenario
 from tests.docs.manual import BLOCKS, EXAMPLE_PLUGIN, ROOT, blocks_in

@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from tailfault.errors import Exit
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tests.docs.commands import CLI, commands_in, commands_of
 from tests.docs.desk import LabWouldStart
 from tests.docs.manual import README, Code

@@ -77,8 +77,8 @@ def play_on_a_tuned_tree(site):
 def play_scenario(scenario):
     """The run folder's files. Judging them would take minutes in the guest, so that is left to the host."""
     from tailfault.experiments.run import run_plan
+    from tailfault.scenario.loading import load_scenario
     from tailfault.scenario.plan import make_plan
-    from tailfault.scenario.scenario import load_scenario
 
     folder = Path(tempfile.mkdtemp())
     (folder / "scenario.yaml").write_text(json.dumps(scenario))

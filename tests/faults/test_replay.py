@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pytest import approx
 
 from tailfault.agent.changes import Impair, Queue
-from tailfault.faults.replay import Replay, Stairs
+from tailfault.faults.replay import Replay, StepSeries
 from tests.faults.test_changes import LINKS, assert_playable
 
 LINK = LINKS[0]
@@ -85,7 +85,7 @@ ROWS = st.lists(
 @given(rows=ROWS, window_s=st.floats(0.1, 5), shortest_s=st.sampled_from([0.02, 0.1, 1]))
 def test_merging_keeps_the_mean_and_leaves_no_brief_stair(rows, window_s, shortest_s):
     gaps_ms, *values = np.array(rows, float).T
-    stairs = Stairs.of(np.append(0, np.cumsum(gaps_ms)[:-1]) / 1e3, np.column_stack(values), 0, window_s)
+    stairs = StepSeries.of(np.append(0, np.cumsum(gaps_ms)[:-1]) / 1e3, np.column_stack(values), 0, window_s)
     merged = stairs.no_shorter_than(shortest_s)
 
     assert merged.edges_s[[0, -1]].tolist() == [0, window_s]

@@ -12,11 +12,11 @@ import pytest
 from ruamel.yaml import YAML
 
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.labs import keeper
+from tailfault.labs.containers import keeper
 from tailfault.labs.variables import expand
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.topology import End, toward
-from tailfault.scenario.scenario import load_lab
+from tailfault.scenario.loading import load_lab
 from tests.rigs.bench import Bench, probe_server
 from tests.rigs.command import wait_until
 from tests.rigs.dockerd import require_compose

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.labs.containerlab_ports import linux_name
+from tailfault.labs.containers.containerlab_file import linux_name
 from tailfault.nodes.topology import End
+from tailfault.scenario.loading import load_lab, load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_lab, load_scenario
 from tests.rigs.bench import Bench, probe_server
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -15,8 +15,8 @@ from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.orders import Diversion, Job
 from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.nodes.node import LocalNode
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tests.loadgen.driving import PreparedNode, job, run
 from tests.loadgen.grpc_server import GrpcServer
 from tests.loadgen.server import DONE, FINISH, Call, delta, token

@@ -18,8 +18,8 @@ from tailfault.inputs.yaml import read_document
 from tailfault.installation import shipped_presets
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link, Topology
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan, own_ports
-from tailfault.scenario.scenario import load_scenario
 from tailfault.settings import SettingError
 from tests.rigs.networks import missing_rig, users_site
 from tests.rigs.remedies import mitigation, situation

@@ -12,8 +12,8 @@ from tailfault.agent.changes import Port, SegmentLimit, Step
 from tailfault.agent.kernel import netlink, policy, routes
 from tailfault.errors import BadInput
 from tailfault.experiments.live.limits import Triggers
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.store.tables import REQUESTS
 
 FAULTS = {"flood": {"kind": "bulk_flood", "link": "wan"}, "hole": {"kind": "mtu_mismatch", "link": "wan"}}

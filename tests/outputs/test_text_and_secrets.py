@@ -14,7 +14,7 @@ from tailfault.features.check.results import CheckResult
 from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.report import write_budget
 from tailfault.reports.folder import write_reports
-from tailfault.scenario.scenario import load_scenario
+from tailfault.scenario.loading import load_scenario
 from tests.features.search.budget.test_search import hunt
 from tests.outputs.echo import careless_server
 from tests.outputs.inspection import ESCAPES, SECRET, awkward, faults_in_folder, faults_in_terminal

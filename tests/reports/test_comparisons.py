@@ -12,8 +12,8 @@ from tailfault.cli.plan_view import plan_as_data, print_plan
 from tailfault.reports.findings import findings
 from tailfault.reports.folder import write_reports
 from tailfault.reports.terminal import print_summary
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tests.analysis.simulate import Fault, Fix, Unary, simulate, slo
 
 

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from tailfault.errors import BadInput
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.workloads.traces.trace import read_trace
 
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from tailfault.scenario import identity
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 API = {"kind": "http", "url": "http://127.0.0.1:8000/v1", "rate": "50/s", "method": "POST"}
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tailfault.errors import BadInput
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 SCENARIO = """
 workloads: {health: {kind: http, rate: 100/s}}

@@ -9,7 +9,7 @@ from pytest import approx
 from tailfault.errors import BadInput
 from tailfault.scenario import plan as planning
 from tailfault.scenario.listing import changes_by_node
-from tailfault.scenario.scenario import load_scenario
+from tailfault.scenario.loading import load_scenario
 
 STARTS_S = np.round(np.r_[0.75 + np.arange(100) / 100, 6 + np.arange(100) / 50], 6)
 API = {"kind": "http", "trace": "requests.csv", "replay": "recorded"}

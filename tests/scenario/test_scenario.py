@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
 from tailfault.installation import shipped_folder, shipped_presets
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 HEAD = "workloads:\n  api: {kind: http}\n"
 FAULT = HEAD + "faults:\n  f: "

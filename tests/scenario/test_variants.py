@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.scenario.schedule import Needs, ScheduleSettings, make_schedule, switched_on
 from tailfault.scenario.variants import build_spans
 

@@ -16,8 +16,8 @@ from tailfault.cli.plan_view import plan_as_data, print_plan
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.experiments.live.scrapers import scraping
 from tailfault.scenario.listing import scrapes_of
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tests.rigs.command import wait_until
 from tests.scraping.pages import DCGM, OPTICS, exporter, triton, vllm
 from tests.sim.test_server import CHAT, serving

@@ -217,8 +217,8 @@ def _require_free(paths: Sequence[Path]) -> None:
 
 def _save(texts: dict[Path, str], scenario: Path) -> None:
     """All of them, once `plan` has accepted them, or none."""
+    from tailfault.scenario.loading import load_scenario
     from tailfault.scenario.plan import make_plan
-    from tailfault.scenario.scenario import load_scenario
 
     _require_free(list(texts))
     made = []

@@ -14,7 +14,7 @@ from rich.text import Text
 from tailfault.cli import plan_view
 from tailfault.cli.screen import printable, say
 from tailfault.errors import BadInput
-from tailfault.experiments.live.progress import Pace, Progress
+from tailfault.experiments.live.progress import RecentStats, RunProgress
 from tailfault.scenario.plan import Plan
 
 _LINE_EVERY_S = 5.0
@@ -52,38 +52,38 @@ class LiveView:
         for warning in plan.warnings():
             self.say(warning)
 
-    def show(self, progress: Progress) -> None:
+    def show(self, progress: RunProgress) -> None:
         if self._screen.is_interactive:
             with contextlib.suppress(OSError):  # the terminal has gone, and the run must still heal
                 self._panel.start()
                 self._panel.update(self._drawn(progress), refresh=True)
         elif progress.elapsed_s >= self._next_line_s:
             self._next_line_s += _LINE_EVERY_S
-            paces = "; ".join(
-                f"{name} {', '.join(self._cells(name, pace))}" for name, pace in progress.paces.items()
+            recent = "; ".join(
+                f"{name} {', '.join(self._cells(name, stats))}" for name, stats in progress.recent.items()
             )
-            say(self._screen, f"{_where(progress)} | {paces}")
+            say(self._screen, f"{_where(progress)} | {recent}")
 
-    def _drawn(self, progress: Progress) -> Group:
+    def _drawn(self, progress: RunProgress) -> Group:
         table = Table.grid(padding=(0, 3))
-        for name, pace in progress.paces.items():
-            table.add_row(*(Text(printable(cell)) for cell in (name, *self._cells(name, pace))))
+        for name, stats in progress.recent.items():
+            table.add_row(*(Text(printable(cell)) for cell in (name, *self._cells(name, stats))))
         bar = ProgressBar(progress.elapsed_s + progress.left_s, progress.elapsed_s, width=60)
         return Group(Text(printable(_where(progress)), "bold"), table, bar)
 
-    def _cells(self, name: str, pace: Pace) -> tuple[str, str, str]:
-        tail = "failing" if pace.censored else "-" if pace.p99_ms is None else f"{pace.p99_ms:,.0f} ms"
+    def _cells(self, name: str, stats: RecentStats) -> tuple[str, str, str]:
+        tail = "failing" if stats.censored else "-" if stats.p99_ms is None else f"{stats.p99_ms:,.0f} ms"
         metric = "TTFT p99" if name in self._streams else "p99"
-        whose = " (earlier windows)" if pace.earlier else ""
-        unsent = f" and {pace.unsent_so_far:,} unsent" if pace.unsent_so_far else ""
+        whose = " (earlier windows)" if stats.earlier else ""
+        unsent = f" and {stats.unsent_so_far:,} unsent" if stats.unsent_so_far else ""
         return (
-            f"{pace.per_second:,.0f}/s",
+            f"{stats.per_second:,.0f}/s",
             f"{metric} {tail}{whose}",
-            f"{pace.failed_so_far:,} failed{unsent} so far",
+            f"{stats.failed_so_far:,} failed{unsent} so far",
         )
 
 
-def _where(progress: Progress) -> str:
+def _where(progress: RunProgress) -> str:
     block = "" if progress.block is None else f"block {progress.block + 1}/{progress.blocks}, "
     minutes, seconds = divmod(round(progress.left_s), 60)
     return f"{minutes}:{seconds:02} left, {block}{progress.phase}"

@@ -17,7 +17,7 @@ def recover(
     """Undo what a crashed run left on its nodes. Exits 4 if something is still left."""
     from tailfault.cli.screen import console, say
     from tailfault.experiments.recover import recover as visit_nodes
-    from tailfault.scenario.scenario import load_lab
+    from tailfault.scenario.loading import load_lab
     from tailfault.store.layout import SCENARIO
 
     if scenario is not None and scenario.is_dir():

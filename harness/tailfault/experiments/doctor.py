@@ -17,8 +17,8 @@ from tailfault.installation import shipped_presets
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import Link
+from tailfault.scenario.loading import validate
 from tailfault.scenario.plan import PlannedStep
-from tailfault.scenario.validation import validate
 from tailfault.wording import counted
 
 _ENOUGH_FILES = 16_384
@@ -36,7 +36,7 @@ _MODULES = (
 )
 
 
-class Finding(NamedTuple):
+class Capability(NamedTuple):
     subject: str
     works: bool
     detail: str
@@ -44,54 +44,54 @@ class Finding(NamedTuple):
     """The built-in lab depends on it."""
 
 
-def examine() -> Iterator[Finding]:
-    yield Finding("load alone (lab: none)", True, f"Python {sys.version.split()[0]} on {sys.platform}")
+def examine() -> Iterator[Capability]:
+    yield Capability("load alone (lab: none)", True, f"Python {sys.version.split()[0]} on {sys.platform}")
     yield from _resources()
     try:
         with validate(NamespacesLab, read_document(shipped_presets("labs")["two-site"])).open() as lab:
-            yield Finding(
+            yield Capability(
                 "the two-site lab", True, f"TCP uses {lab.facts['congestion control']}", needed=True
             )
             yield from _faults(lab)
     except EnvironmentFailure as error:
-        yield Finding("the two-site lab", False, str(error), needed=True)
+        yield Capability("the two-site lab", False, str(error), needed=True)
     if sys.platform == "linux":
         is_root = os.geteuid() == 0
-        yield Finding(
+        yield Capability(
             "faults on netns nodes", is_root, "you are root" if is_root else "Run tailfault with sudo."
         )
 
 
-def _resources() -> Iterator[Finding]:
+def _resources() -> Iterator[Capability]:
     # A container may be held to fewer cores than the machine has.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     advice = "" if cores > 1 else ". Our own processes will delay each other; use two or more."
-    yield Finding("CPU", cores > 1, f"{counted(cores, 'core')}{advice}")
+    yield Capability("CPU", cores > 1, f"{counted(cores, 'core')}{advice}")
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     enough = files == resource.RLIM_INFINITY or files >= _ENOUGH_FILES
     advice = "" if enough else ". Raise the hard limit (ulimit -Hn) for more requests in flight."
-    yield Finding("open files", enough, f"up to {files:,}{advice}" if files > 0 else "no limit")
+    yield Capability("open files", enough, f"up to {files:,}{advice}" if files > 0 else "no limit")
 
 
-def _faults(lab: LiveLab) -> Iterator[Finding]:
+def _faults(lab: LiveLab) -> Iterator[Capability]:
     wan = lab.topology.links["wan"]
     faults = {kind: FAULT_KINDS[kind].model_validate({"link": "wan"}) for kind in _ONE_FOR_EACH_MECHANISM}
     for kind, fault in faults.items():
         try:
             mechanism = _install(lab, wan, fault)
         except EnvironmentFailure as error:
-            yield Finding(kind, False, f"{error}. {_MODULES}", needed=True)
+            yield Capability(kind, False, f"{error}. {_MODULES}", needed=True)
             continue
-        yield Finding(kind, True, f"delays by {mechanism}" if mechanism else "", needed=True)
+        yield Capability(kind, True, f"delays by {mechanism}" if mechanism else "", needed=True)
         if kind == "delay" and mechanism != "netem":
             advice = "Not needed: the delay line stands in, for some CPU. Try sudo modprobe -a sch_netem ifb."
-            yield Finding("netem", False, advice)
+            yield Capability("netem", False, advice)
     try:
         _install(lab, dataclasses.replace(wan, disposable=False), faults["queue_bloat"])
     except EnvironmentFailure as error:
-        yield Finding("queues on your own interfaces", False, str(error))
+        yield Capability("queues on your own interfaces", False, str(error))
     else:
-        yield Finding("queues on your own interfaces", True, "through an ifb; their qdiscs are left alone")
+        yield Capability("queues on your own interfaces", True, "through an ifb; their qdiscs are left alone")
 
 
 def _install(lab: LiveLab, link: Link, fault: Fault) -> str | None:

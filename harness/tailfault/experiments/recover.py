@@ -21,17 +21,17 @@ from tailfault.settings import Settings
 _UNREACHED = "could not be reached"
 
 
-class WayBack(Settings):
+class RecoveryTarget(Settings):
     node: NodeSettings
     journals: str | None = None
     """The folder on the node in which its agent kept the journal."""
 
 
-_NODES = TypeAdapter(dict[str, WayBack])
+_NODES = TypeAdapter(dict[str, RecoveryTarget])
 
 
-class LedgerEntry:
-    def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, WayBack]) -> None:
+class OpenRun:
+    def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, RecoveryTarget]) -> None:
         self.path, self._file, self.nodes = path, file, nodes
 
     @property
@@ -39,7 +39,7 @@ class LedgerEntry:
         return self.path.stem
 
     @classmethod
-    def create(cls, token: str, nodes: Mapping[str, WayBack]) -> "LedgerEntry":
+    def create(cls, token: str, nodes: Mapping[str, RecoveryTarget]) -> "OpenRun":
         path = _folder() / f"{token}.json"
         try:
             with contextlib.ExitStack() as half_made:
@@ -66,14 +66,14 @@ class LedgerEntry:
         self._file.close()
 
 
-def unsettled_runs() -> Iterator[LedgerEntry | str]:
+def unsettled_runs() -> Iterator[OpenRun | str]:
     """Each run that is over and may have left something; or why an entry cannot be read."""
     for path in sorted(_folder().glob("*.json")):
         try:
             file = path.open("rb")
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # An empty one was cut short as it was written, which is before any change.
-            yield LedgerEntry(path, file, _NODES.validate_json(file.read() or b"{}"))
+            yield OpenRun(path, file, _NODES.validate_json(file.read() or b"{}"))
         except (BlockingIOError, FileNotFoundError):
             continue
         except OSError as error:
@@ -100,25 +100,27 @@ def recover(named: Mapping[str, NodeSettings]) -> Iterator[Visit]:
         if isinstance(entry, str):
             yield Visit("A run", "could not be followed up", [entry])
             continue
-        visits = [_visit(name, way_back, entry.token) for name, way_back in entry.nodes.items()]
+        visits = [_visit(name, target, entry.token) for name, target in entry.nodes.items()]
         entry.close(settled=not any(visit.leftovers for visit in visits))
-        visited += [way_back.node for way_back in entry.nodes.values()]
+        visited += [target.node for target in entry.nodes.values()]
         forget = f"if this node is gone for good, delete {entry.path}"
         for visit in visits:
             yield (
                 visit._replace(leftovers=[*visit.leftovers, forget]) if visit.outcome == _UNREACHED else visit
             )
-    yield from (_visit(name, WayBack(node=node), None) for name, node in named.items() if node not in visited)
+    yield from (
+        _visit(name, RecoveryTarget(node=node), None) for name, node in named.items() if node not in visited
+    )
 
 
-def _visit(name: str, way_back: WayBack, token: str | None) -> Visit:
+def _visit(name: str, target: RecoveryTarget, token: str | None) -> Visit:
     try:
-        recovery = recover_node(way_back.node.open(name), token, way_back.journals)
+        recovery = recover_node(target.node.open(name), token, target.journals)
     except NodeGone as error:
         if token is None:
             return Visit(name, "was not found", [str(error)])
         # A namespace that we cannot see from here may still exist. Its journal says whether that matters.
-        journals = Path(way_back.journals or "").glob(f"*-{token}.json") if way_back.node.netns else []
+        journals = Path(target.journals or "").glob(f"*-{token}.json") if target.node.netns else []
         doubts = [f"{error}. If it was deleted, nothing is left but {path}; delete that" for path in journals]
         return Visit(name, "was not found" if doubts else "no longer exists", doubts)
     except EnvironmentFailure as error:

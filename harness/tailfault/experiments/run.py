@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.live.heartbeats import Heartbeats, Reach
+from tailfault.experiments.live.heartbeats import Heartbeats, Watermark
 from tailfault.experiments.live.limits import AbortWatch, Triggers
-from tailfault.experiments.live.progress import Audience, Meter, by_workload
+from tailfault.experiments.live.progress import ProgressTracker, UserInterface, by_workload
 from tailfault.experiments.live.scrapers import Scrapers, scraping
 from tailfault.experiments.setup.manifest import manifest_of
-from tailfault.experiments.setup.rig import Rig, set_up
+from tailfault.experiments.setup.prepare import PreparedRun, prepare_run
 from tailfault.loadgen.client.records import Harvest
 from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.scenario.listing import scrapes_of
@@ -31,7 +31,11 @@ _NO_DESCRIPTORS = (
 
 
 def run_plan(
-    plan: Plan, folder: Path, audience: Audience, notes: tuple[str, ...] = (), web_port: int | None = None
+    plan: Plan,
+    folder: Path,
+    ui: UserInterface,
+    notes: tuple[str, ...] = (),
+    web_port: int | None = None,
 ) -> Ending:
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
@@ -39,26 +43,26 @@ def run_plan(
     scrapes = scrapes_of(plan.scenario)
     with (
         Interruption() as interruption,
-        set_up(plan, audience, interruption, web_port) as rig,
-        scraping(plan.scenario, scrapes, rig.lab) as scrapers,
+        prepare_run(plan, ui, interruption, web_port) as prepared,
+        scraping(plan.scenario, scrapes, prepared.lab) as scrapers,
     ):
         interruption.defer()
         for note in scrapers.notes:
-            audience.say(note)
+            ui.say(note)
         notes = (*notes, *scrapers.notes)
-        manifest = manifest_of(rig, notes)
-        with closing(RunWriter(folder, manifest, rig.plan.resolved_yaml())) as writer:
-            writer.add_recordings(rig.plan.recordings)
+        manifest = manifest_of(prepared, notes)
+        with closing(RunWriter(folder, manifest, prepared.plan.resolved_yaml())) as writer:
+            writer.add_recordings(prepared.plan.recordings)
             for failure in copy_inputs(plan.scenario, manifest.inputs, folder):
-                audience.say(failure)
-            audience.begin(rig.plan)
-            play = _Play(rig, scrapers, writer, audience)
+                ui.say(failure)
+            ui.begin(prepared.plan)
+            play = _Play(prepared, scrapers, writer, ui)
             ending = play.to_the_end(interruption)
-            leftovers = tuple(rig.injector.heal())
+            leftovers = tuple(prepared.injector.heal())
             unsaved = play.gather_last_records()
             if unsaved and ending.how != "broken":
                 ending = Ending(how="broken", reason=unsaved)
-            late_notes = (*play.notes, *rig.injector.late_notes)
+            late_notes = (*play.notes, *prepared.injector.late_notes)
             ending = ending.model_copy(update={"leftovers": leftovers, "notes": late_notes})
             _finish(writer, ending)
     return ending
@@ -78,24 +82,26 @@ def _finish(writer: RunWriter, ending: Ending) -> None:
 
 
 class _Play:
-    def __init__(self, rig: Rig, scrapers: Scrapers, writer: RunWriter, audience: Audience) -> None:
-        self._rig = rig
+    def __init__(
+        self, prepared: PreparedRun, scrapers: Scrapers, writer: RunWriter, ui: UserInterface
+    ) -> None:
+        self._prepared = prepared
         self._scrapers = scrapers
         self._writer = writer
-        self._audience = audience
-        self._meter = Meter(rig.plan)
-        self._tripwire = AbortWatch(rig.plan)
-        self._triggers = Triggers(rig.plan)
-        self._pulses = Heartbeats()
+        self._ui = ui
+        self._tracker = ProgressTracker(prepared.plan)
+        self._abort_watch = AbortWatch(prepared.plan)
+        self._triggers = Triggers(prepared.plan)
+        self._heartbeats = Heartbeats()
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
         self.notes: list[str] = []
 
     def to_the_end(self, interruption: Interruption) -> Ending:
-        rig, windows = self._rig, self._rig.plan.schedule.windows
+        prepared, windows = self._prepared, self._prepared.plan.schedule.windows
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
-        rig.generator.start(self._zero, sorted(edges_s))
-        rig.injector.start(self._zero, self._writer.folder)
+        prepared.generator.start(self._zero, sorted(edges_s))
+        prepared.injector.start(self._zero, self._writer.folder)
         self._scrapers.start(self._zero)
         ending = Ending(how="interrupted")
         try:
@@ -104,14 +110,14 @@ class _Play:
                 if self._poll():
                     return Ending(how="completed")
                 for planned in self._triggers.due(self._now_s()):
-                    rig.injector.trigger(planned)
-                if breach := self._tripwire.breach(self._now_s()):
+                    prepared.injector.trigger(planned)
+                if breach := self._abort_watch.breach(self._now_s()):
                     ending = Ending(how="aborted", reason=breach)
                     break
         except EnvironmentFailure as error:
             ending = Ending(how="broken", reason=str(error))
         # The load stops first: requests that a healing network answers would pass for ones under its fault.
-        rig.generator.stop()
+        prepared.generator.stop()
         return ending
 
     def gather_last_records(self) -> str | None:
@@ -119,31 +125,31 @@ class _Play:
         try:
             while not self._harvest().finished:
                 time.sleep(_POLL_S / 5)
-            self._writer.add_samples(self._rig.injector.last_samples())
+            self._writer.add_samples(self._prepared.injector.last_samples())
         except EnvironmentFailure as error:
             return str(error)
         return None
 
     def _poll(self) -> bool:
         """Saves what has come in. True when the run is over."""
-        rig, writer = self._rig, self._writer
-        deliveries, samples, failure = rig.injector.poll()
+        prepared, writer = self._prepared, self._writer
+        deliveries, samples, failure = prepared.injector.poll()
         for delivery in deliveries:
             writer.add_delivery(delivery)
-        topology = rig.plan.scenario.topology
+        topology = prepared.plan.scenario.topology
         services_zero = self._zero + self._offset_s(topology.services or topology.generators)
-        from_services = rig.services.poll(services_zero)
+        from_services = prepared.services.poll(services_zero)
         writer.add_samples([*samples, *from_services])
         now_s = self._now_s()
-        silence = self._pulses.hear(now_s, from_services)
+        silence = self._heartbeats.hear(now_s, from_services)
         harvest = self._harvest()
-        if failure := failure or rig.injector.failed_fault or harvest.failure or silence:
+        if failure := failure or prepared.injector.failed_fault or harvest.failure or silence:
             raise EnvironmentFailure(failure)
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s
-            self._audience.show(self._meter.progress(now_s))
-        overdue = now_s > rig.plan.schedule.grid.duration_s + _LAST_REPORTS_S
-        return (self._pulses.vouched.finished and rig.injector.all_delivered) or (
+            self._ui.show(self._tracker.progress(now_s))
+        overdue = now_s > prepared.plan.schedule.grid.duration_s + _LAST_REPORTS_S
+        return (self._heartbeats.confirmed.finished and prepared.injector.all_delivered) or (
             harvest.finished and overdue
         )
 
@@ -151,25 +157,25 @@ class _Play:
         return time.monotonic() - self._zero
 
     def _offset_s(self, node: str | None) -> float:
-        return self._rig.injector.survey.clock_offset_s(node)
+        return self._prepared.injector.survey.clock_offset_s(node)
 
     def _harvest(self) -> Harvest:
-        harvest = self._rig.generator.poll()
+        harvest = self._prepared.generator.poll()
         self._writer.add_requests(harvest.requests)
         self._writer.add_gaps(harvest.gaps)
         self._writer.add_stages(harvest.stages)
-        self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._audience.say)])
+        self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._ui.say)])
         now_s = self._now_s()
-        reach = Reach(harvest.settled_s, harvest.finished)
-        self._pulses.add(now_s, reach, self._rig.injector.all_heard_s)
-        self._writer.settle(self._pulses.vouched.settled_s)
+        watermark = Watermark(harvest.settled_s, harvest.finished)
+        self._heartbeats.add(now_s, watermark, self._prepared.injector.all_heard_s)
+        self._writer.settle(self._heartbeats.confirmed.settled_s)
         for notice in harvest.notices:
-            self._audience.say(notice)
+            self._ui.say(notice)
         if not self.notes and harvest.lacked_descriptors:
             self.notes.append(_NO_DESCRIPTORS)
-            self._audience.say(_NO_DESCRIPTORS)
+            self._ui.say(_NO_DESCRIPTORS)
         ended = by_workload(now_s, harvest.requests)
-        self._meter.add(now_s, ended)
-        self._tripwire.add(now_s, ended)
+        self._tracker.add(now_s, ended)
+        self._abort_watch.add(now_s, ended)
         self._triggers.add(now_s, harvest.requests)
         return harvest

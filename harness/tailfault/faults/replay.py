@@ -38,28 +38,28 @@ _STALLED_BITS_PER_S = 120e3
 _WAKING_S = 0.01
 
 
-class Stair(NamedTuple):
+class Level(NamedTuple):
     start_s: float
     end_s: float
     values: tuple[float, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Stairs:
+class StepSeries:
     """Row r of `values` holds from `edges_s[r]` to `edges_s[r + 1]`. No row repeats the one before it."""
 
     edges_s: Floats
     values: Floats
 
     @classmethod
-    def of(cls, at_s: Floats, values: Floats, from_s: float, length_s: float) -> "Stairs":
+    def of(cls, at_s: Floats, values: Floats, from_s: float, length_s: float) -> "StepSeries":
         """From `from_s` on, which becomes second 0. Of rows with one time, the last holds."""
         starts_s = np.clip(np.round(at_s - from_s, 6), 0, length_s)
         lasting = np.diff(starts_s, append=length_s) > 0
         return cls._joined(np.append(starts_s[lasting], length_s), values[lasting])
 
     @classmethod
-    def _joined(cls, edges_s: Floats, values: Floats) -> "Stairs":
+    def _joined(cls, edges_s: Floats, values: Floats) -> "StepSeries":
         differs = np.ones(len(values), bool)
         differs[1:] = (values[1:] != values[:-1]).any(axis=1)
         return cls(np.append(edges_s[:-1][differs], edges_s[-1]), values[differs])
@@ -67,16 +67,16 @@ class Stairs:
     def __len__(self) -> int:
         return len(self.values)
 
-    def each(self) -> list[Stair]:
+    def each(self) -> list[Level]:
         edges_s = self.edges_s.tolist()
-        return list(map(Stair, edges_s, edges_s[1:], map(tuple, self.values.tolist())))
+        return list(map(Level, edges_s, edges_s[1:], map(tuple, self.values.tolist())))
 
     def mean(self) -> Floats:
         """Of each column, over time."""
         means: Floats = np.average(self.values, axis=0, weights=np.diff(self.edges_s))
         return means
 
-    def no_shorter_than(self, shortest_s: float) -> "Stairs":
+    def no_shorter_than(self, shortest_s: float) -> "StepSeries":
         """Briefer stairs are merged with the next into their mean over time. The others stay as they are."""
         edges_s, nearly_s = self.edges_s, shortest_s - 1e-7
         if len(self) < 2 or np.diff(edges_s).min() >= nearly_s:
@@ -133,10 +133,10 @@ class Replay(Fault):
         return self
 
     def changes(self, link: Link, window_s: float) -> list[Timed]:
-        if not len(stairs := self._played(window_s)):
+        if not len(levels := self._played(window_s)):
             first = f"{self.series.name}, which is at {seconds(self.readings.at_s[0])}"
             raise SettingError(f"the window ends before the first row of {first}; set `from`", "series")
-        return [*self._queues(link, stairs), *self._impairments(link, stairs)]
+        return [*self._queues(link, levels), *self._impairments(link, levels)]
 
     def describe(self, link: Link, window_s: float) -> str:
         values = self._played(window_s).values
@@ -148,7 +148,7 @@ class Replay(Fault):
         )
         what = " and ".join(each for column, each in enumerate(words) if self._has(column))
         since = f" from {seconds(self.begin)}" if self.begin else ""
-        is_merged = len(values) < len(_stairs(self.readings, self.begin, window_s))
+        is_merged = len(values) < len(_recorded(self.readings, self.begin, window_s))
         how = f"merged into steps of {seconds(self._shortest_s)} or more" if is_merged else "as recorded"
         return f"{self.series.name}{since}, {how}: {what}, {self.way()}"
 
@@ -162,7 +162,7 @@ class Replay(Fault):
     def notes(self, link: Link, window_s: float) -> Iterator[str]:
         """Where what is played differs from the file. Each continues a sentence that begins with its name."""
         name, left_s = self.series.name, self.readings.at_s[-1] - self.begin
-        recorded, played = _stairs(self.readings, self.begin, window_s), self._played(window_s)
+        recorded, played = _recorded(self.readings, self.begin, window_s), self._played(window_s)
         if left_s >= window_s:
             yield (
                 f"plays {name} from {seconds(self.begin)} to {seconds(self.begin + window_s)} in each of its"
@@ -193,19 +193,19 @@ class Replay(Fault):
     def _has(self, column: int) -> bool:
         return _COLUMNS[column].name in self.readings.values
 
-    def _played(self, window_s: float) -> Stairs:
-        return _merged(_stairs(self.readings, self.begin, window_s), self._shortest_s)
+    def _played(self, window_s: float) -> StepSeries:
+        return _merged(_recorded(self.readings, self.begin, window_s), self._shortest_s)
 
-    def _impairments(self, link: Link, stairs: Stairs) -> Iterator[Timed]:
+    def _impairments(self, link: Link, levels: StepSeries) -> Iterator[Timed]:
         """One follows another with no gap, even where it adds nothing, so that packets stay in order."""
-        stalls = stairs.values[:, _RATE] * 1e6 < MIN_BIT_RATE
+        stalls = levels.values[:, _RATE] * 1e6 < MIN_BIT_RATE
         if not (self._has(_DELAY) or self._has(_LOSS) or stalls.any()):
             return
         # A stall is one change, with the delay and the loss that it began with, so that it holds to its end.
         goes_on = stalls & np.append(False, stalls[:-1])
-        rows = np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(stairs))))
-        asked = np.column_stack([stairs.values[rows][:, [_DELAY, _LOSS]], stalls])
-        joined = Stairs.of(stairs.edges_s[:-1], asked, 0, stairs.edges_s[-1]).each()
+        rows = np.maximum.accumulate(np.where(goes_on, 0, np.arange(len(levels))))
+        asked = np.column_stack([levels.values[rows][:, [_DELAY, _LOSS]], stalls])
+        joined = StepSeries.of(levels.edges_s[:-1], asked, 0, levels.edges_s[-1]).each()
         for start_s, end_s, (delay_ms, loss, stalled) in joined:
             pause_s = round(end_s - start_s, 6) if stalled else 0.0
             impair = partial(
@@ -213,16 +213,16 @@ class Replay(Fault):
             )
             yield from self.at_ports(link, impair, start_s, end_s)
 
-    def _queues(self, link: Link, stairs: Stairs) -> Iterator[Timed]:
+    def _queues(self, link: Link, levels: StepSeries) -> Iterator[Timed]:
         if not self._has(_RATE):
             return
-        rates = np.minimum(stairs.values[:, [_RATE]] * 1e6, _top(link))
-        starts_s, stalls = stairs.edges_s[:-1].copy(), rates[:, 0] < MIN_BIT_RATE
-        mean_bytes_per_s = Stairs(stairs.edges_s, rates).mean()[0] / 8
+        rates = np.minimum(levels.values[:, [_RATE]] * 1e6, _top(link))
+        starts_s, stalls = levels.edges_s[:-1].copy(), rates[:, 0] < MIN_BIT_RATE
+        mean_bytes_per_s = StepSeries(levels.edges_s, rates).mean()[0] / 8
         limit_bytes = np.clip(mean_bytes_per_s * (self.buffer or 1), LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES)
         starts_s[1:][stalls[:-1] & ~stalls[1:]] -= _WAKING_S
         rates[stalls] = min(_STALLED_BITS_PER_S, _top(link))
-        for start_s, end_s, (bits_per_s,) in Stairs.of(starts_s, rates, 0, stairs.edges_s[-1]).each():
+        for start_s, end_s, (bits_per_s,) in StepSeries.of(starts_s, rates, 0, levels.edges_s[-1]).each():
             yield from self.at_ports(link, self.queue(link, bits_per_s, limit_bytes), start_s, end_s)
 
 
@@ -231,7 +231,7 @@ def _top(link: Link) -> float:
 
 
 @functools.lru_cache(maxsize=32)
-def _stairs(series: Series, from_s: float, window_s: float) -> Stairs:
+def _recorded(series: Series, from_s: float, window_s: float) -> StepSeries:
     """An empty cell keeps the value above it. They begin at the first row, if that is after `from_s`."""
     rows = np.arange(len(series.at_s))
     columns = []
@@ -239,9 +239,9 @@ def _stairs(series: Series, from_s: float, window_s: float) -> Stairs:
         values = series.values.get(column.name, np.full(len(rows), np.nan))
         latest = np.maximum.accumulate(np.where(np.isnan(values), 0, rows))
         columns.append(np.nan_to_num(values[latest], nan=untouched))
-    return Stairs.of(series.at_s, np.column_stack(columns), from_s, window_s)
+    return StepSeries.of(series.at_s, np.column_stack(columns), from_s, window_s)
 
 
 @functools.lru_cache(maxsize=32)
-def _merged(stairs: Stairs, shortest_s: float) -> Stairs:
-    return stairs.no_shorter_than(shortest_s)
+def _merged(levels: StepSeries, shortest_s: float) -> StepSeries:
+    return levels.no_shorter_than(shortest_s)

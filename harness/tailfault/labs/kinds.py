@@ -1,7 +1,7 @@
 """The kinds of lab that a scenario can name."""
 
-from tailfault.labs.compose import ComposeLab
-from tailfault.labs.containerlab import ContainerlabLab
+from tailfault.labs.containers.compose import ComposeLab
+from tailfault.labs.containers.containerlab import ContainerlabLab
 from tailfault.labs.hosts import HostsLab
 from tailfault.labs.lab import Lab, NoLab
 from tailfault.labs.namespaces import NamespacesLab

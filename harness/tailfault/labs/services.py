@@ -15,7 +15,7 @@ Address = tuple[str, int]
 _RELAY = "tailfault.labs.relay"
 
 
-class Site(NamedTuple):
+class ServiceSite(NamedTuple):
     """Where one build or standby is served. Each has its own processes, and so its own queues and cache."""
 
     label: str = ""
@@ -25,7 +25,7 @@ class Site(NamedTuple):
     """How far that node's clock is ahead of the one where the services usually run."""
 
 
-_USUAL_SITE = Site()
+_USUAL_SITE = ServiceSite()
 
 
 class Services:
@@ -36,7 +36,7 @@ class Services:
         self._children: dict[str, Child] = {}
         self._skews_s: dict[str, float] = {}
 
-    def launch(self, targets: Mapping[str, Address | None], site: Site = _USUAL_SITE) -> None:
+    def launch(self, targets: Mapping[str, Address | None], site: ServiceSite = _USUAL_SITE) -> None:
         """Starts the processes that `serve` will need, which listen nowhere until then."""
         simulator, relay = f"simulator{site.label}", f"relay{site.label}"
         if None in targets.values() and simulator not in self._children:
@@ -50,7 +50,7 @@ class Services:
         targets: Mapping[str, Address | None],
         host: str,
         simulator: SimulatorSettings,
-        site: Site = _USUAL_SITE,
+        site: ServiceSite = _USUAL_SITE,
     ) -> dict[str, Address]:
         """Where each workload connects in place of its target. None is the simulated server."""
         self.launch(targets, site)
@@ -89,7 +89,7 @@ class Services:
         for child in self._children.values():
             child.close()
 
-    def _node_of(self, site: Site) -> Node:
+    def _node_of(self, site: ServiceSite) -> Node:
         topology = self._lab.topology
         return self._lab.node(site.node or topology.services or topology.generators)
 

@@ -1,10 +1,7 @@
 """Errors that take a whole scenario to see: names that refer to nothing, and sections that clash."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from tailfault import units
 from tailfault.errors import suggest
@@ -14,6 +11,7 @@ from tailfault.mitigations.throttle import Throttle
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL, call_name
 from tailfault.scenario.builds import Build
+from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import tried_against
 from tailfault.scenario.slos import STREAM_METRICS, Slo, watched_limits
 from tailfault.settings import SettingError
@@ -24,9 +22,6 @@ from tailfault.workloads.workload import Workload
 
 Complaint = tuple[str, ...]
 """A message, and then the keys that lead to its place."""
-
-if TYPE_CHECKING:
-    from tailfault.scenario.scenario import Scenario
 
 
 def about_build(build: Build, workloads: Mapping[str, Workload], topology: Topology) -> Iterator[Complaint]:
@@ -95,7 +90,7 @@ def _calls(name: str, workload: Workload) -> Mapping[str, Workload]:
     return {name: workload}
 
 
-def loose_ends(scenario: Scenario) -> Iterator[str]:
+def cross_check(scenario: Scenario) -> Iterator[str]:
     for check in (
         _nodes,
         _faults,

@@ -24,7 +24,7 @@ from tailfault import __version__
 from tailfault.errors import EnvironmentFailure
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.inputs.yaml import read_document
-from tailfault.installation import Shelf, shipped_presets
+from tailfault.installation import ShippedFolder, shipped_presets
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.mitigations.kinds import MITIGATION_KINDS
 from tailfault.scenario.scenario import Outline
@@ -40,7 +40,7 @@ _NOT_KEYWORDS = ("ge", "gt", "le", "lt")
 # The newest draft that every editor reads.
 _DRAFT = "http://json-schema.org/draft-07/schema#"
 _DEFINITIONS = "#/definitions/"
-_SHELVES: Mapping[Shelf, Mapping[str, type[Settings]]] = {
+_SHELVES: Mapping[ShippedFolder, Mapping[str, type[Settings]]] = {
     "workloads": WORKLOAD_KINDS,
     "faults": FAULT_KINDS,
     "mitigations": MITIGATION_KINDS,
@@ -185,10 +185,10 @@ def _docstrings_in(module: ModuleType) -> dict[str, dict[str, str]]:
 
 def scenario_schema() -> JsonSchemaValue:
     """With the kinds that installed packages add."""
-    shelves = {shelf: _loadable(kinds) for shelf, kinds in _SHELVES.items()}
+    sections = {section: _loadable(kinds) for section, kinds in _SHELVES.items()}
     models: list[type[Settings]] = [
         Outline,
-        *(model for kinds in shelves.values() for model in kinds.values()),
+        *(model for kinds in sections.values() for model in kinds.values()),
     ]
     references, generated = models_json_schema(
         [(model, "validation") for model in models],
@@ -202,11 +202,11 @@ def scenario_schema() -> JsonSchemaValue:
 
     outline = shape_of(Outline)
     sections = outline["properties"]
-    for shelf, kinds in shelves.items():
+    for section, kinds in sections.items():
         shapes = {name: _kind(model, shape_of(model)) for name, model in kinds.items()}
-        entry = _entry(shelf, shapes)
-        sections["lab" if shelf == "labs" else shelf] |= (
-            entry if shelf == "labs" else {"additionalProperties": entry}
+        entry = _entry(section, shapes)
+        sections["lab" if section == "labs" else section] |= (
+            entry if section == "labs" else {"additionalProperties": entry}
         )
     for key in sections.keys() - {"lab", *outline["required"]}:
         sections[key] = _or_empty(sections[key])
@@ -237,10 +237,10 @@ def _kind(model: type[Settings], shape: JsonSchemaValue) -> JsonSchemaValue:
     }
 
 
-def _entry(shelf: Shelf, kinds: Mapping[str, JsonSchemaValue]) -> JsonSchemaValue:
+def _entry(section: ShippedFolder, kinds: Mapping[str, JsonSchemaValue]) -> JsonSchemaValue:
     """A preset's name, or settings: those of the `kind` that they name, or else of their preset's."""
-    presets = {name: read_document(path).data["kind"] for name, path in shipped_presets(shelf).items()}
-    names = [*presets, "none"] if shelf == "labs" else list(presets)
+    presets = {name: read_document(path).data["kind"] for name, path in shipped_presets(section).items()}
+    names = [*presets, "none"] if section == "labs" else list(presets)
     preset = {
         "description": "A shipped preset's name, or a file of settings.",
         "anyOf": [{"enum": names}, {"type": "string"}],

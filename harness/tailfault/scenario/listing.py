@@ -14,7 +14,7 @@ from tailfault.settings import SettingError
 from tailfault.workloads.traffic import Envelope, Target
 
 
-class Line(NamedTuple):
+class ChangeLine(NamedTuple):
     fault: str
     when: str
     """Within each of the fault's windows."""
@@ -65,7 +65,7 @@ def scrapes_of(scenario: Scenario) -> list[Scrape]:
     return scrapes
 
 
-def changes_by_node(plan: Plan) -> dict[str, list[Line]]:
+def changes_by_node(plan: Plan) -> dict[str, list[ChangeLine]]:
     """A series' changes of one kind at one port are one line, which shows the first."""
     spans: dict[tuple[str, str, Change], dict[tuple[float, float], None]] = {}
     firsts: dict[object, Change] = {}
@@ -77,12 +77,14 @@ def changes_by_node(plan: Plan) -> dict[str, list[Line]]:
             change = firsts.setdefault((node, step.fault, type(change), change.port), change)
         spans.setdefault((node, step.fault, change), {})[span] = None
     order = {name: position for position, name in enumerate([*plan.faults, *plan.mitigations])}
-    listing: dict[str, list[Line]] = {}
+    listing: dict[str, list[ChangeLine]] = {}
     for (node, fault, change), times in sorted(spans.items(), key=lambda entry: order[entry[0][1]]):
         (start_s, end_s), *later = times
         more = f" and {len(later)} more" if later else ""
         if later and isinstance(plan.scenario.faults.get(fault), Replay):
             end_s, more = max(end_s for _, end_s in times), f", the first of {len(times):,} values"
         when = f"{seconds(start_s) if start_s else 0} to {seconds(end_s)}{more}"
-        listing.setdefault(node, []).append(Line(fault, when, equivalent(change, own_ports(plan.traffic))))
+        listing.setdefault(node, []).append(
+            ChangeLine(fault, when, equivalent(change, own_ports(plan.traffic)))
+        )
     return listing

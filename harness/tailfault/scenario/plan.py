@@ -18,7 +18,7 @@ from tailfault.faults.fault import MAX_STEPS, Timed, require_room
 from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
 from tailfault.redaction import command_without_secrets, text_without_secrets
-from tailfault.scenario import cautions
+from tailfault.scenario import warnings
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Condition, Needs, Schedule, length_of, make_schedule
 from tailfault.scenario.secrets import with_texts
@@ -57,14 +57,14 @@ class Plan:
 
     def detection(self) -> list[str]:
         """A paragraph on its faults, and one on its mitigations and builds."""
-        return cautions.detection(self.schedule, self.workloads, self.scenario.played)
+        return warnings.detection(self.schedule, self.workloads, self.scenario.played)
 
     def detects(self) -> str:
         return " ".join(self.detection())
 
     def warnings(self) -> list[str]:
         return list(
-            cautions.about(self.scenario, self.schedule, self.traffic, self.objectives, self.variants)
+            warnings.about(self.scenario, self.schedule, self.traffic, self.objectives, self.variants)
         )
 
     def calls(self) -> dict[str, tuple[str, Traffic]]:

@@ -13,8 +13,9 @@ from tailfault.errors import BadInput
 from tailfault.inputs.yaml import Document, Keys, read_document
 from tailfault.redaction import json_secrets
 from tailfault.scenario.identity import CREDENTIAL_FILES, digest_of, files_in, input_paths
+from tailfault.scenario.loading import scenario_in
 from tailfault.scenario.plan import Plan
-from tailfault.scenario.scenario import Scenario, scenario_in
+from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.secrets import with_secrets, with_texts
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest

@@ -2,33 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tailfault.errors import BadInput
 from tailfault.faults.fault import Fault
-from tailfault.faults.kinds import FAULT_KINDS
-from tailfault.inputs.yaml import Document, read_document
-from tailfault.installation import Shelf
-from tailfault.labs.kinds import LAB_KINDS
-from tailfault.labs.lab import Lab, NoLab
-from tailfault.mitigations.kinds import MITIGATION_KINDS
+from tailfault.inputs.yaml import Document
+from tailfault.labs.lab import Lab
 from tailfault.mitigations.mitigation import Mitigation
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.builds import Build
-from tailfault.scenario.cross_checks import loose_ends
 from tailfault.scenario.recorded import Recorded
 from tailfault.scenario.schedule import Condition, ScheduleSettings, switched_on
 from tailfault.scenario.slos import AbortLimit, PathLimits, Slo
 from tailfault.scenario.telemetry import Telemetry
-from tailfault.scenario.validation import refusal, validate, validate_kind
-from tailfault.scenario.workers import Workers, with_workers
+from tailfault.scenario.workers import Workers
 from tailfault.settings import ONE_OR_MORE, Multiple, Name, SettingError, Settings
 from tailfault.sim.settings import SimulatorSettings
-from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.workload import Workload
 
 VERSION = 1
@@ -40,9 +31,7 @@ MAX_MITIGATIONS = 20
 MAX_BUILDS = 4
 MAX_SLOS = 500
 
-_USUAL_LAB = "two-site"
-
-Kind = TypeVar("Kind", bound=Settings)
+USUAL_LAB = "two-site"
 
 
 def _two_faults(given: object) -> object:
@@ -61,7 +50,7 @@ class Outline(Settings):
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
     """Fixes the arrivals and the order of the windows. By default each run draws its own; `--seed` overrides
     it."""
-    lab: Any = _USUAL_LAB
+    lab: Any = USUAL_LAB
     """Where the load starts and ends, and which links can be faulted: a shipped lab's name, a file, `none`,
     or settings."""
     load: Multiple = 1.0
@@ -149,51 +138,3 @@ class Scenario:
     def section_of(self, name: str) -> str:
         """The top-level key under which a fault or a mitigation is written."""
         return "mitigations" if name in self.mitigations else "faults"
-
-    def varied(self, **sections: Any) -> "Scenario":
-        """With these top-level keys replaced, as they would be written in its file. Raises BadInput."""
-        document = self.document
-        return scenario_in(Document({**document.data, **sections}, document.keys, document.places), self.name)
-
-
-def load_scenario(path: Path) -> Scenario:
-    return scenario_in(read_document(path), path.stem)
-
-
-def scenario_in(document: Document, usual_name: str) -> Scenario:
-    outline = validate(Outline, document)
-    lab = _lab(document)
-    complaints: list[str] = []
-    workloads = _section(WORKLOAD_KINDS, "workloads", document, complaints)
-    faults = _section(FAULT_KINDS, "faults", document, complaints)
-    mitigations = _section(MITIGATION_KINDS, "mitigations", document, complaints)
-    topology = with_workers(lab.topology(), outline.workers)
-    scenario = Scenario(
-        outline.name or usual_name, outline, lab, topology, workloads, faults, document, mitigations
-    )
-    complaints = complaints or list(loose_ends(scenario))
-    if complaints:
-        raise refusal(complaints)
-    return scenario
-
-
-def load_lab(path: Path) -> Lab:
-    """The lab alone: a node must be recoverable even when the workloads' files are gone."""
-    return _lab(read_document(path))
-
-
-def _lab(scenario: Document) -> Lab:
-    document = Document(scenario.data.get("lab", _USUAL_LAB), ("lab",), scenario.places)
-    return NoLab() if document.data in ("none", "None") else validate_kind(LAB_KINDS, "labs", document)
-
-
-def _section(
-    kinds: Mapping[str, type[Kind]], shelf: Shelf, document: Document, complaints: list[str]
-) -> dict[str, Kind]:
-    entries = {}
-    for name in document.data.get(shelf) or {}:
-        try:
-            entries[name] = validate_kind(kinds, shelf, document[shelf][name])
-        except BadInput as error:
-            complaints.append(str(error))
-    return entries

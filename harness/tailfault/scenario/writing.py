@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from tailfault.installation import Shelf, shipped_presets
+from tailfault.installation import ShippedFolder, shipped_presets
 from tailfault.scenario.identity import all_paths
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.secrets import left_out, with_texts
@@ -23,14 +23,14 @@ def as_written(plan: Plan, folder: Path) -> dict[str, Any]:
     data: dict[str, Any] = {"version": outline.version} | _only_set(
         YAML(typ="safe").load(plan.resolved_yaml()), outline
     )
-    shelves: dict[Shelf, Mapping[str, BaseModel]] = {
+    sections: dict[ShippedFolder, Mapping[str, BaseModel]] = {
         "workloads": scenario.workloads,
         "faults": scenario.faults,
     }
-    for shelf, entries in shelves.items():
-        given = scenario.document.data[shelf]
-        data[shelf] = {
-            name: _over_its_preset(shelf, given[name], _only_set(data[shelf][name], each))
+    for section, entries in sections.items():
+        given = scenario.document.data[section]
+        data[section] = {
+            name: _over_its_preset(section, given[name], _only_set(data[section][name], each))
             for name, each in entries.items()
         }
     for section in data.keys() & {"simulator", "telemetry"}:
@@ -73,10 +73,10 @@ def _comment(sentence: str) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-def _over_its_preset(shelf: Shelf, given: Any, saved: dict[str, Any]) -> dict[str, Any]:
+def _over_its_preset(section: ShippedFolder, given: Any, saved: dict[str, Any]) -> dict[str, Any]:
     """A shipped preset stays a name, since its files lie wherever tailfault is installed."""
     own = given if isinstance(given, dict) else {"preset": given}
-    if own.get("preset") not in shipped_presets(shelf):
+    if own.get("preset") not in shipped_presets(section):
         return saved
     return {key: saved.get(key, value) for key, value in own.items()}
 

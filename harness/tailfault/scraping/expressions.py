@@ -35,7 +35,7 @@ class Matcher:
 
 
 @dataclass(frozen=True)
-class Selector:
+class MetricSelector:
     metric: str
     matchers: tuple[Matcher, ...]
     fold: str | None
@@ -44,7 +44,7 @@ class Selector:
     def accepts(self, labels: Mapping[str, str]) -> bool:
         return all(matcher.accepts(labels) for matcher in self.matchers)
 
-    def telltales(self) -> list[str]:
+    def required_texts(self) -> list[str]:
         """Text that every line which it accepts holds, so that the rest need not be parsed."""
         exact = [each.text for each in self.matchers if each.operator == "=" and each.text]
         return [f'"{text}"' for text in exact if json.dumps(text) == f'"{text}"']
@@ -52,12 +52,12 @@ class Selector:
 
 @dataclass(frozen=True)
 class Expression:
-    top: Selector
-    bottom: Selector | float = 1.0
+    top: MetricSelector
+    bottom: MetricSelector | float = 1.0
 
     @property
-    def selectors(self) -> tuple[Selector, ...]:
-        return (self.top, self.bottom) if isinstance(self.bottom, Selector) else (self.top,)
+    def selectors(self) -> tuple[MetricSelector, ...]:
+        return (self.top, self.bottom) if isinstance(self.bottom, MetricSelector) else (self.top,)
 
 
 def parse_expression(text: str) -> Expression:
@@ -78,7 +78,7 @@ def parse_expression(text: str) -> Expression:
     raise ValueError(f"is not a selector; {_HOW}")
 
 
-def _selector(found: re.Match[str]) -> Selector:
+def _selector(found: re.Match[str]) -> MetricSelector:
     written, matchers = (found["matchers"] or "").strip(), []
     while written:
         if not (first := _MATCHER.match(written)):
@@ -91,4 +91,4 @@ def _selector(found: re.Match[str]) -> Selector:
                 raise ValueError(f"the pattern for {first[1]} is malformed: {error}") from None
         matchers.append(Matcher(first[1], first[2], text))
         written = written[first.end() :]
-    return Selector(found["metric"], tuple(matchers), found["fold"])
+    return MetricSelector(found["metric"], tuple(matchers), found["fold"])

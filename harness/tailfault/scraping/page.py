@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tailfault.scraping.expressions import Selector
+from tailfault.scraping.expressions import MetricSelector
 from tailfault.scraping.fetcher import PART_OF_A_HISTOGRAM
 
 Labels = tuple[tuple[str, str], ...]
@@ -15,20 +15,20 @@ Labels = tuple[tuple[str, str], ...]
 _EXEMPLAR = re.compile(r'("(?:[^"\\]|\\.)*+"?)|#.*')
 
 
-class Line(NamedTuple):
+class MetricLine(NamedTuple):
     labels: Labels
     value: float
 
 
 @dataclass(frozen=True)
 class Page:
-    lines: Mapping[str, list[Line]]
+    lines: Mapping[str, list[MetricLine]]
     types: Mapping[str, str]
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Page":
         """A malformed line is left out, and spoils no other."""
-        lines: dict[str, list[Line]] = {}
+        lines: dict[str, list[MetricLine]] = {}
         types = {}
         for text in texts:
             if text.startswith("#"):
@@ -38,12 +38,12 @@ class Page:
                 lines.setdefault(parsed[0], []).append(parsed[1])
         return cls(lines, types)
 
-    def matching(self, selector: Selector) -> list[Line]:
+    def matching(self, selector: MetricSelector) -> list[MetricLine]:
         return [line for line in self.lines.get(selector.metric, ()) if selector.accepts(dict(line.labels))]
 
     def split_by(self, label: str, metrics: Collection[str]) -> dict[str, "Page"]:
         """Those metrics' lines, as a page for each value of the label. Empty unless every line has it."""
-        parts: dict[str, dict[str, list[Line]]] = {}
+        parts: dict[str, dict[str, list[MetricLine]]] = {}
         for metric in metrics:
             for line in self.lines.get(metric, ()):
                 if not (value := dict(line.labels).get(label)):
@@ -60,7 +60,7 @@ class Page:
 
 
 @functools.lru_cache(maxsize=8_192)
-def _parse(text: str) -> tuple[str, Line] | None:
+def _parse(text: str) -> tuple[str, MetricLine] | None:
     """A line at a time and with no TYPE, since the parser would add `_total` to a counter's name."""
     # Every run imports this module, and few of them scrape.
     from prometheus_client.parser import text_string_to_metric_families
@@ -68,6 +68,6 @@ def _parse(text: str) -> tuple[str, Line] | None:
     try:
         families = text_string_to_metric_families(_EXEMPLAR.sub(r"\1", text))
         ((sample,),) = (family.samples for family in families)
-        return sample.name, Line(tuple(sorted(sample.labels.items())), float(sample.value))
+        return sample.name, MetricLine(tuple(sorted(sample.labels.items())), float(sample.value))
     except (ValueError, IndexError, OverflowError):
         return None

@@ -11,7 +11,7 @@ import pytest
 from tailfault.errors import BadInput
 from tailfault.features.check.check import check_paths
 from tailfault.features.check.report import write_check
-from tailfault.scenario.scenario import load_scenario
+from tailfault.scenario.loading import load_scenario
 from tests.rigs.bench import probe
 from tests.rigs.command import UNPRIVILEGED
 from tests.rigs.networks import SERVER, SERVER_V6, users_site

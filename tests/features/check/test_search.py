@@ -11,10 +11,10 @@ from scapy.layers.inet import ICMP, IP
 
 from tailfault.agent.kernel.links import Interface
 from tailfault.features.check import budgets
-from tailfault.features.check.hops import Atlas
-from tailfault.features.check.mtu import Probe, Reply, Unmeasured, find_mtu
-from tailfault.features.check.packets import Flow
-from tailfault.features.check.results import Outage, PathMtu, Timing
+from tailfault.features.check.hops import InterfaceMap
+from tailfault.features.check.mtu import Probe, ProbeReply, Unmeasured, find_mtu
+from tailfault.features.check.packets import ProbeFlow
+from tailfault.features.check.results import MeasuredOutage, PathMtu, Timing
 from tailfault.features.check.trains import Train, outage_of, timing_of
 from tailfault.scenario.slos import PathLimits
 
@@ -38,19 +38,19 @@ class Path:
 
     def reply(self, probe):
         if probe.size > self.mtus[0]:
-            return Reply(probe, "unsent")
+            return ProbeReply(probe, "unsent")
         for hop, mtu in enumerate(self.mtus[1:], 1):
             address = f"10.0.{hop - 1}.2"
             if probe.ttl == hop:
-                return None if hop in self.mute else Reply(probe, "expired", address)
+                return None if hop in self.mute else ProbeReply(probe, "expired", address)
             if probe.size > mtu:
-                return Reply(probe, "too_big", address, mtu) if hop in self.reporting else None
-        return Reply(probe, "arrived", f"10.0.{len(self.mtus) - 1}.2")
+                return ProbeReply(probe, "too_big", address, mtu) if hop in self.reporting else None
+        return ProbeReply(probe, "arrived", f"10.0.{len(self.mtus) - 1}.2")
 
 
 def in_words(path, echoed=False):
     found = find_mtu(path, [1500])
-    hop = Atlas({}, {}).hop("edge", found, echoed)
+    hop = InterfaceMap({}, {}).hop("edge", found, echoed)
     return budgets.limit_of(PathMtu(direction="forward", mtu=found.mtu, limit=found.limit, hop=hop))
 
 
@@ -110,25 +110,25 @@ def test_links_that_probes_cross_are_compared_though_the_lab_does_not_list_them(
     }
     traces = [("a", ["10.0.0.2", "10.0.1.2"]), ("b", ["10.0.1.1", "10.0.0.1"])]
 
-    wan, lan = Atlas(nodes, {"wan": (("gw", "eth1"), None)}).link_mtus(traces)
+    wan, lan = InterfaceMap(nodes, {"wan": (("gw", "eth1"), None)}).link_mtus(traces)
 
     assert (wan.name, wan.far.node, wan.mismatch, wan.narrow) == ("wan", "b", False, True)
     assert (lan.name, lan.near.mtu, lan.far.mtu, lan.mismatch) == (None, 9000, 1500, True)
 
 
 def test_a_router_that_quotes_only_the_headers_is_understood():
-    flow = Flow("10.0.0.1", "10.0.1.2", (4000, 5000), b"8 bytes!")
+    flow = ProbeFlow("10.0.0.1", "10.0.1.2", (4000, 5000), b"8 bytes!")
     packet = flow.craft(Probe(1401))
     error = bytes(ICMP(type=3, code=4, nexthopmtu=1400)) + packet[:28]
 
     assert (len(packet), IP(packet).flags) == (1401, "DF")
     heard = {"kind": "icmp", "from": "10.0.0.2", "bytes": error.hex()}
-    assert flow.dissect(heard) == Reply(Probe(1401), "too_big", "10.0.0.2", 1400)
+    assert flow.dissect(heard) == ProbeReply(Probe(1401), "too_big", "10.0.0.2", 1400)
 
 
 @given(st.binary(max_size=100), st.sampled_from(["10.0.1.2", "fd00::2"]))
 def test_other_peoples_icmp_is_ignored(data, target):
-    flow = Flow(target, target, None, b"8 bytes!")
+    flow = ProbeFlow(target, target, None, b"8 bytes!")
 
     assert flow.dissect({"kind": "icmp", "from": target, "bytes": data.hex()}) is None
 
@@ -154,7 +154,7 @@ def test_a_p99_budget(stretches, lag_ms, doubt, verdict):
     probes = train(*stretches)
     timing = timing_of("idle", probes, lag_ms, doubt)
 
-    assert budgets.rule_time(timing, probes.delays_ms(), 99, 10).verdict == verdict
+    assert budgets.judge_time(timing, probes.delays_ms(), 99, 10).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -163,14 +163,14 @@ def test_a_p99_budget(stretches, lag_ms, doubt, verdict):
 def test_a_loss_budget_needs_enough_probes(sent, lost, verdict):
     timing = timing_of("idle", train((sent - lost, 1), (lost, np.inf)), 0, None)
 
-    assert budgets.rule_loss(timing, 0.001, timing).verdict == verdict
+    assert budgets.judge_loss(timing, 0.001, timing).verdict == verdict
 
 
 @pytest.mark.parametrize(("loaded_ms", "verdict"), [(5.5, "pass"), (16, "inconclusive")])
 def test_small_probes_that_fit_in_a_full_queue_pass_no_loss_budget(loaded_ms, verdict):
     idle, loaded = (timing_of("idle", train((1000, ms)), 0, None) for ms in (5, loaded_ms))
 
-    assert budgets.rule_loss(loaded, 0.01, idle).verdict == verdict
+    assert budgets.judge_loss(loaded, 0.01, idle).verdict == verdict
 
 
 def test_an_outage_is_bracketed_by_the_probes_around_it():
@@ -178,22 +178,22 @@ def test_an_outage_is_bracketed_by_the_probes_around_it():
     endless = outage_of(train((50, 1), (200, np.inf)))
 
     assert (outage.at_least_ms, outage.at_most_ms) == pytest.approx((49, 51))
-    assert [budgets.rule_outage(outage, ms).verdict for ms in (40, 50, 60)] == [
+    assert [budgets.judge_outage(outage, ms).verdict for ms in (40, 50, 60)] == [
         "fail",
         "inconclusive",
         "pass",
     ]
-    assert [budgets.rule_outage(endless, ms).verdict for ms in (100, 900)] == ["fail", "inconclusive"]
+    assert [budgets.judge_outage(endless, ms).verdict for ms in (100, 900)] == ["fail", "inconclusive"]
 
 
 def test_what_was_not_measured_never_passes():
     timing, mtu = Timing(load="idle", problem="why"), PathMtu(direction="forward", problem="why")
     rulings = [
-        budgets.rule_time(timing, np.empty(0), 50, 1e9),
-        budgets.rule_loss(timing, 1, timing),
-        budgets.rule_mtu(mtu, 68),
-        budgets.rule_black_hole(mtu),
-        budgets.rule_outage(Outage(problem="why"), 1e9),
+        budgets.judge_time(timing, np.empty(0), 50, 1e9),
+        budgets.judge_loss(timing, 1, timing),
+        budgets.judge_mtu(mtu, 68),
+        budgets.judge_black_hole(mtu),
+        budgets.judge_outage(MeasuredOutage(problem="why"), 1e9),
     ]
 
     assert set(rulings) == {("not measured", "inconclusive", "why")}

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from tailfault.cli.app import app
 from tailfault.errors import BadInput
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.units import BIT_RATE, DURATION
 from tests.importers.conversations import EPOCH_S, Network, capture, segment
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from tailfault.experiments.recover import LedgerEntry, WayBack, unsettled_runs
+from tailfault.experiments.recover import OpenRun, RecoveryTarget, unsettled_runs
 from tailfault.nodes.settings import NodeSettings
 from tailfault.nodes.ssh.route import plan_route
 from tailfault.nodes.ssh.settings import Destination, SshSettings
@@ -113,12 +113,12 @@ def test_the_ledger_keeps_a_node_whole_even_if_its_key_has_gone(tmp_path, monkey
     (tmp_path / "key").touch()
     given = {"ssh": {"host": "me@box", "key": "key", "timeout": "5s", "sudo": False}, "python": "~/v/python"}
     settings = NodeSettings.model_validate(given, context={"folder": tmp_path})
-    LedgerEntry.create("token", {"far": WayBack(node=settings)}).close(settled=False)
+    OpenRun.create("token", {"far": RecoveryTarget(node=settings)}).close(settled=False)
     (tmp_path / "key").unlink()
 
     (entry,) = unsettled_runs()
 
-    assert entry.nodes == {"far": WayBack(node=settings)}
+    assert entry.nodes == {"far": RecoveryTarget(node=settings)}
     assert entry.nodes["far"].node.ssh.key == tmp_path / "key"
     entry.close(settled=True)
 

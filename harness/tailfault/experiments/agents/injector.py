@@ -16,7 +16,7 @@ from tailfault.experiments.agents import telemetry as sampling
 from tailfault.experiments.agents.deliveries import Deliveries
 from tailfault.experiments.agents.survey import Survey
 from tailfault.experiments.agents.telemetry import Capturing
-from tailfault.experiments.recover import LedgerEntry, WayBack
+from tailfault.experiments.recover import OpenRun, RecoveryTarget
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
 from tailfault.nodes.child import Message
@@ -46,7 +46,7 @@ class Injector:
         self._entrusted: list[str] = []
         self._heard: dict[str, float] = {}
         self._healed: dict[str, list[str]] = {}
-        self._ledger: LedgerEntry | None = None
+        self._open_run: OpenRun | None = None
         self._deliveries = Deliveries((), {})
         self._zero = 0.0
         self._lease_s = LEASE_S
@@ -172,11 +172,11 @@ class Injector:
         }
         nodes = list(dict.fromkeys(planned.node for planned in steps))
         lasting = {
-            name: WayBack(node=self._lab.ways_back[name], journals=self._agents[name].journal_folder)
+            name: RecoveryTarget(node=self._lab.ways_back[name], journals=self._agents[name].journal_folder)
             for name in nodes
             if name in self._lab.ways_back
         }
-        self._ledger = LedgerEntry.create(self._token, lasting) if lasting else None
+        self._open_run = OpenRun.create(self._token, lasting) if lasting else None
         mechanisms: dict[str, set[str]] = {}
         for name in nodes:
             self._entrusted.append(name)
@@ -257,9 +257,9 @@ class Injector:
         # All at once, so that no node stays changed while we wait for another's frozen agent.
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
             leftovers = [what for left in pool.map(self._left_on, agents, agents.values()) for what in left]
-        if self._ledger:
-            self._ledger.close(settled=not leftovers)
-            self._ledger = None
+        if self._open_run:
+            self._open_run.close(settled=not leftovers)
+            self._open_run = None
         if self._capturing:
             self._capturing.end()
         return leftovers

@@ -15,7 +15,7 @@ _MOST_SILENCE_S = 10.0
 _LONGEST_POLL_S = 1.0
 
 
-class Reach(NamedTuple):
+class Watermark(NamedTuple):
     """How far the workers' records go, as in a `Harvest`."""
 
     settled_s: float = 0.0
@@ -27,8 +27,8 @@ class Heartbeats:
         self._heard_s: dict[str, float] = {}
         self._silence_s: dict[str, float] = {}
         self._polled_s = 0.0
-        self._unvouched: deque[tuple[float, Reach]] = deque()
-        self.vouched = Reach()
+        self._pending: deque[tuple[float, Watermark]] = deque()
+        self.confirmed = Watermark()
         """The latest reach that every one of them has outlived."""
 
     def hear(self, now_s: float, samples: Iterable[Sample]) -> str | None:
@@ -43,8 +43,8 @@ class Heartbeats:
                 return f"the {source} said nothing for {_MOST_SILENCE_S:g} s"
         return None
 
-    def add(self, now_s: float, reach: Reach, agents_heard_s: float = inf) -> None:
-        self._unvouched.append((now_s, reach))
+    def add(self, now_s: float, watermark: Watermark, agents_heard_s: float = inf) -> None:
+        self._pending.append((now_s, watermark))
         all_heard_s = min([agents_heard_s, *self._heard_s.values()])
-        while self._unvouched and self._unvouched[0][0] < all_heard_s:
-            _, self.vouched = self._unvouched.popleft()
+        while self._pending and self._pending[0][0] < all_heard_s:
+            _, self.confirmed = self._pending.popleft()

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailfault import units
 from tailfault.agent import changes
-from tailfault.experiments.live.progress import Ended, Recent
+from tailfault.experiments.live.progress import EndedRequests, RecentRequests
 from tailfault.mitigations.throttle import Throttle
 from tailfault.records import Outcome
 from tailfault.scenario.plan import Plan, PlannedStep
@@ -35,11 +35,11 @@ class AbortWatch:
         self._plan = plan
         self._limits = plan.scenario.outline.abort_if
         reaches_s = [limit.over + max((limit.latency or {}).values(), default=0) for limit in self._limits]
-        self._recent = Recent(max(reaches_s, default=0) + _IN_TRANSIT_S)
+        self._recent = RecentRequests(max(reaches_s, default=0) + _IN_TRANSIT_S)
         self._every_s = min((limit.over for limit in self._limits), default=0) / _LOOKS
         self._looked_s = -inf
 
-    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+    def add(self, now_s: float, ended: Mapping[str, EndedRequests]) -> None:
         if self._limits:
             self._recent.add(now_s, ended)
 
@@ -53,7 +53,7 @@ class AbortWatch:
                     return f"{what} in {limit.over:g} s"
         return None
 
-    def _breaches(self, limit: AbortLimit, name: str, records: Ended, now_s: float) -> Iterator[str]:
+    def _breaches(self, limit: AbortLimit, name: str, records: EndedRequests, now_s: float) -> Iterator[str]:
         just_ended = (records.came_s > now_s - limit.over) & ~records.unsent
         ended, failed = np.count_nonzero(just_ended), np.count_nonzero(just_ended & ~records.ok)
         if limit.failed is not None and ended >= _LEAST_REQUESTS and failed > limit.failed * ended:

@@ -20,7 +20,7 @@ from tailfault.scenario.plan import Plan
 RECENT_S = 2.0
 
 
-class Ended(NamedTuple):
+class EndedRequests(NamedTuple):
     """Some of one workload's requests."""
 
     came_s: NDArray[np.float64]
@@ -32,10 +32,12 @@ class Ended(NamedTuple):
     ttft_ms: NDArray[np.float64]
 
 
-_NONE = Ended(np.empty(0), np.empty(0), np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0))
+_NONE = EndedRequests(
+    np.empty(0), np.empty(0), np.empty(0, bool), np.empty(0, bool), np.empty(0), np.empty(0)
+)
 
 
-def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
+def by_workload(now_s: float, requests: pa.Table) -> dict[str, EndedRequests]:
     if not requests.num_rows:
         return {}
     names = requests["workload"].combine_chunks().dictionary_encode()
@@ -45,29 +47,29 @@ def by_workload(now_s: float, requests: pa.Table) -> dict[str, Ended]:
         for outcome in (Outcome.OK, Outcome.NOT_SENT)
     )
     due_s, latency_ms, ttft_ms = (requests[name].to_numpy() for name in ("due_s", "latency_ms", "ttft_ms"))
-    every = Ended(np.full(len(ok), now_s), due_s, ok, unsent, latency_ms, ttft_ms)
+    every = EndedRequests(np.full(len(ok), now_s), due_s, ok, unsent, latency_ms, ttft_ms)
     return {
-        name: Ended._make(column[numbers == number] for column in every)
+        name: EndedRequests._make(column[numbers == number] for column in every)
         for number, name in enumerate(names.dictionary.to_pylist())
     }
 
 
-class Recent:
+class RecentRequests:
     def __init__(self, memory_s: float) -> None:
         self._memory_s = memory_s
-        self._arrivals: deque[tuple[float, Mapping[str, Ended]]] = deque()
+        self._arrivals: deque[tuple[float, Mapping[str, EndedRequests]]] = deque()
 
-    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+    def add(self, now_s: float, ended: Mapping[str, EndedRequests]) -> None:
         self._arrivals.append((now_s, ended))
         while self._arrivals[0][0] < now_s - self._memory_s:
             self._arrivals.popleft()
 
-    def of(self, workload: str) -> Ended:
+    def of(self, workload: str) -> EndedRequests:
         parts = [ended[workload] for _, ended in self._arrivals if workload in ended]
-        return Ended._make(map(np.concatenate, zip(_NONE, *parts, strict=True)))
+        return EndedRequests._make(map(np.concatenate, zip(_NONE, *parts, strict=True)))
 
 
-class Pace(NamedTuple):
+class RecentStats(NamedTuple):
     """A workload's last two seconds. For a stream the p99 is of the time to the first token."""
 
     per_second: float
@@ -80,17 +82,17 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Progress:
+class RunProgress:
     elapsed_s: float
     left_s: float
     block: int | None
     blocks: int | None
     phase: str
     """The condition that holds, "warm-up", "washout" or "last answers"."""
-    paces: Mapping[str, Pace]
+    recent: Mapping[str, RecentStats]
 
 
-class Audience(Protocol):
+class UserInterface(Protocol):
     def confirm(self, question: str) -> None:
         """Raises BadInput unless the user agrees."""
 
@@ -98,34 +100,34 @@ class Audience(Protocol):
 
     def begin(self, plan: Plan) -> None: ...
 
-    def show(self, progress: Progress) -> None: ...
+    def show(self, progress: RunProgress) -> None: ...
 
 
-class Meter:
+class ProgressTracker:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._recent = Recent(RECENT_S)
+        self._recent = RecentRequests(RECENT_S)
         self._failed: Counter[str] = Counter()
         self._unsent: Counter[str] = Counter()
 
-    def add(self, now_s: float, ended: Mapping[str, Ended]) -> None:
+    def add(self, now_s: float, ended: Mapping[str, EndedRequests]) -> None:
         self._recent.add(now_s, ended)
         for name, each in ended.items():
             self._failed[name] += int((~each.ok & ~each.unsent).sum())
             self._unsent[name] += int(each.unsent.sum())
 
-    def progress(self, now_s: float) -> Progress:
+    def progress(self, now_s: float) -> RunProgress:
         schedule = self._plan.schedule
         begun = [window for window in schedule.windows if window.start_s <= now_s]
         edges_s = [edge_s for each in begun for edge_s in (each.start_s, each.end_s, each.washout_end_s)]
         since_s = max((edge_s for edge_s in edges_s if edge_s <= now_s), default=0.0)
-        return Progress(
+        return RunProgress(
             elapsed_s=max(now_s, 0.0),
             left_s=max(schedule.grid.duration_s - now_s, 0.0),
             block=begun[-1].block if begun else None,
             blocks=schedule.settings.blocks,
             phase=self._phase(now_s),
-            paces={name: self._pace(name, now_s, since_s) for name in self._plan.workloads},
+            recent={name: self._stats(name, now_s, since_s) for name in self._plan.workloads},
         )
 
     def _phase(self, now_s: float) -> str:
@@ -137,11 +139,11 @@ class Meter:
             return "warm-up" if now_s < schedule.grid.warmup_s else CONTROL
         return " + ".join(window.condition for window in current if now_s < window.end_s) or "washout"
 
-    def _pace(self, name: str, now_s: float, since_s: float) -> Pace:
+    def _stats(self, name: str, now_s: float, since_s: float) -> RecentStats:
         recent, so_far = self._recent.of(name), (self._failed[name], self._unsent[name])
         sent = ~recent.unsent
         if not sent.any():
-            return Pace(0.0, None, False, *so_far)
+            return RecentStats(0.0, None, False, *so_far)
         own = sent & (recent.due_s >= since_s)
         times_ms = recent.ttft_ms if self._plan.workloads[name].streams else recent.latency_ms
         shown_ms = np.where(recent.ok, times_ms, np.inf)[own if own.any() else sent]
@@ -149,4 +151,4 @@ class Meter:
         p99_ms = float(np.partition(shown_ms, rank)[rank])
         censored = not math.isfinite(p99_ms)
         per_second = int(sent.sum()) / min(max(now_s, 0.1), RECENT_S)
-        return Pace(per_second, None if censored else p99_ms, censored, *so_far, earlier=not own.any())
+        return RecentStats(per_second, None if censored else p99_ms, censored, *so_far, earlier=not own.any())

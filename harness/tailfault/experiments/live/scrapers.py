@@ -13,7 +13,7 @@ from tailfault.records import Sample
 from tailfault.scenario.listing import Scrape
 from tailfault.scenario.scenario import Scenario
 from tailfault.scraping.page import Page
-from tailfault.scraping.watch import POWER, Missing, WantedSeries, Watch
+from tailfault.scraping.series import POWER, Missing, SeriesReader, WantedSeries
 from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import SettingError
 from tailfault.wording import counted, listed
@@ -36,9 +36,9 @@ class _Scraper:
 
     def __init__(self, scrape: Scrape, lab: LiveLab) -> None:
         self.name = scrape.name
-        self.watches: dict[str, Watch] = {}
+        self.readers: dict[str, SeriesReader] = {}
         self._scrape = scrape
-        self._wishes = WantedSeries(scrape.endpoint.preset, scrape.endpoint.series)
+        self._wanted = WantedSeries(scrape.endpoint.preset, scrape.endpoint.series)
         self._offset_s = self._zero = 0.0
         self._news: queue.SimpleQueue[Sample | str] = queue.SimpleQueue()
         self._has_complained = self._has_ended = False
@@ -54,7 +54,7 @@ class _Scraper:
             "certificates": asdict(envelope.certificates),
             "request": f"{envelope.head.decode()}\r\n",
             "timeout_s": self._scrape.endpoint.timeout,
-            "wanted": self._wishes.wanted(),
+            "wanted": self._wanted.line_filter(),
         }
 
     def first_page(self) -> Page:
@@ -67,7 +67,7 @@ class _Scraper:
                 raise SettingError(f"{failure}; {advice}", "url")
             raise EnvironmentFailure(f"telemetry.prometheus.{self.name}: {failure}")
         page = Page.of(first["lines"])
-        self.watches = {name: Watch(name, each) for name, each in self._wishes.granted(page).items()}
+        self.readers = {name: SeriesReader(name, each) for name, each in self._wanted.found_on(page).items()}
         _, self._offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
         return page
 
@@ -98,9 +98,9 @@ class _Scraper:
     def _read(self, message: Message) -> None:
         at_s = message["at"] - self._offset_s - self._zero
         page, missing = Page.of(message.get("lines", ())), []
-        for name, watch in self.watches.items():
+        for name, reader in self.readers.items():
             try:
-                for model, (read_s, value) in watch.readings(at_s, page).items():
+                for model, (read_s, value) in reader.readings(at_s, page).items():
                     self._news.put(
                         Sample(read_s, f"{self.name} {model}" if model else self.name, name, value)
                     )
@@ -145,7 +145,7 @@ def scraping(scenario: Scenario, scrapes: list[Scrape], lab: LiveLab) -> Iterato
                 raise scenario.document.error(str(error), *keys) from error
         notes = list(_share_out_gpus(scrapers, pages))
         price = scenario.outline.telemetry.price
-        if price and price.per_kwh is not None and not any(POWER in each.watches for each in scrapers):
+        if price and price.per_kwh is not None and not any(POWER in each.readers for each in scrapers):
             complaint = "no endpoint reports power; scrape DCGM or Triton, or name a series power_watts"
             raise scenario.document.error(complaint, "telemetry", "price", "per_kwh")
         yield Scrapers(scrapers, notes)
@@ -156,20 +156,20 @@ def _share_out_gpus(scrapers: list[_Scraper], pages: list[Page]) -> Iterator[str
     owners: dict[str, str] = {}
     unidentified = []
     for scraper, page in zip(scrapers, pages, strict=True):
-        if not (watch := scraper.watches.get(POWER)):
+        if not (reader := scraper.readers.get(POWER)):
             continue
-        gpus = watch.gpus_on(page)
+        gpus = reader.gpus_on(page)
         if not gpus:
             unidentified.append(scraper.name)
             continue
         if taken := gpus & owners.keys():
             others = listed(sorted({owners[gpu] for gpu in taken}))
             yield f"{scraper.name}: the power of {counted(len(taken), 'GPU')} is counted under {others}."
-        watch.gpus = gpus - taken
-        owners |= dict.fromkeys(watch.gpus, scraper.name)
-        if not watch.gpus:
-            del scraper.watches[POWER]
-    metered = [scraper.name for scraper in scrapers if POWER in scraper.watches]
+        reader.gpus = gpus - taken
+        owners |= dict.fromkeys(reader.gpus, scraper.name)
+        if not reader.gpus:
+            del scraper.readers[POWER]
+    metered = [scraper.name for scraper in scrapers if POWER in scraper.readers]
     if unidentified and len(metered) > 1:
         yield (
             f"The power of {listed(metered)} is added up. With no GPU named by {listed(unidentified)}, "

@@ -5,15 +5,15 @@ import platform
 from datetime import UTC, datetime
 
 from tailfault import __version__
-from tailfault.experiments.setup.rig import Rig
+from tailfault.experiments.setup.prepare import PreparedRun
 from tailfault.nodes.topology import Topology
-from tailfault.scenario.cautions import about_recorded_delay
 from tailfault.scenario.identity import inputs_of, settings_of
+from tailfault.scenario.warnings import about_recorded_delay
 from tailfault.store.model import Layout, LinkInfo, Manifest, PriceInfo
 
 
-def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
-    plan, schedule = rig.plan, rig.plan.schedule
+def manifest_of(prepared: PreparedRun, notes: tuple[str, ...]) -> Manifest:
+    plan, schedule = prepared.plan, prepared.plan.schedule
     price = plan.scenario.outline.telemetry.price
     about_traffic = [f"{name}: {note}" for name, traffic in plan.traffic.items() for note in traffic.notes]
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -34,8 +34,8 @@ def manifest_of(rig: Rig, notes: tuple[str, ...]) -> Manifest:
         builds={name: build.describe() for name, build in plan.scenario.outline.builds.items()},
         objectives=plan.objectives,
         windows=schedule.windows,
-        facts={**rig.facts, "machine": f"{platform.machine()}, {cpus} CPUs"},
-        notes=(*notes, *rig.notes, *about_traffic, *about_recorded_delay(plan.scenario)),
+        facts={**prepared.facts, "machine": f"{platform.machine()}, {cpus} CPUs"},
+        notes=(*notes, *prepared.notes, *about_traffic, *about_recorded_delay(plan.scenario)),
         layout=_layout(plan.scenario.topology),
         price=PriceInfo(**dict(price)) if price else None,
         settings=settings_of(plan),

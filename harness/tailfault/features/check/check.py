@@ -9,25 +9,25 @@ from tailfault.errors import BadInput, suggest
 from tailfault.experiments.agents.injector import Injector
 from tailfault.experiments.agents.survey import Unbound
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.live.progress import Audience
+from tailfault.experiments.live.progress import UserInterface
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.features.check.budgets import NOT_MEASURED, overall
-from tailfault.features.check.judging import Findings
-from tailfault.features.check.path import Leg
-from tailfault.features.check.play import Observed, Play
+from tailfault.features.check.judging import PathJudge
+from tailfault.features.check.path import ProbedPath
 from tailfault.features.check.probers import Probers
-from tailfault.features.check.programme import (
+from tailfault.features.check.probing import Observed, Probing
+from tailfault.features.check.results import CheckResult, Judgement, Route
+from tailfault.features.check.schedule import (
+    Disturbances,
     Ends,
-    Held,
     Part,
-    Programme,
+    ProbeSchedule,
     ends_of,
-    make_programme,
+    make_probe_schedule,
     offered_bits_per_s,
     probes_per_s,
     switch_of,
 )
-from tailfault.features.check.results import CheckResult, Judgement, Route
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import ScheduleSettings
@@ -42,21 +42,21 @@ _NOT_ASKED = "--mtu-only leaves it out"
 
 
 def check_paths(
-    scenario: Scenario, audience: Audience, fault: str | None = None, mtu_only: bool = False
+    scenario: Scenario, ui: UserInterface, fault: str | None = None, mtu_only: bool = False
 ) -> CheckResult:
     if fault is not None and fault not in scenario.faults:
         raise BadInput(f'--fault: the scenario has no fault "{fault}"; {suggest(fault, scenario.faults)}')
-    return _Check(scenario, audience, fault, mtu_only).run()
+    return _Check(scenario, ui, fault, mtu_only).run()
 
 
 class _Check:
-    def __init__(self, scenario: Scenario, audience: Audience, fault: str | None, mtu_only: bool) -> None:
-        self._scenario, self._audience, self._fault, self._mtu_only = scenario, audience, fault, mtu_only
+    def __init__(self, scenario: Scenario, ui: UserInterface, fault: str | None, mtu_only: bool) -> None:
+        self._scenario, self._ui, self._fault, self._mtu_only = scenario, ui, fault, mtu_only
         self._plan = _brief_plan(scenario)
         self._limits = scenario.outline.path or PathLimits()
         self._ends = ends_of(scenario, self._plan.outside_hosts().values())
         self._routes: list[Route] = ["working"]
-        self._excuses: dict[str, str] = dict.fromkeys(_TRAINS, _NOT_ASKED) if mtu_only else {}
+        self._skipped: dict[str, str] = dict.fromkeys(_TRAINS, _NOT_ASKED) if mtu_only else {}
         self._notes: list[str] = []
 
     def run(self) -> CheckResult:
@@ -70,56 +70,56 @@ class _Check:
             stack.callback(probers.close)
             nodes = [each.target for each in self._ends if each.is_node]
             probers.launch([*nodes, *(each.source for each in self._ends)])
-            legs = self._connect(probers)
-            live = [leg for leg in legs if not leg.problem]
-            held = self._allowed(self._wanted(live), live)
-            programme = self._programme(held, live)
-            injector = Injector(lab, programme.steps) if programme.steps else None
+            probed_paths = self._connect(probers)
+            live = [path for path in probed_paths if not path.problem]
+            disturbances = self._allowed(self._wanted(live), live)
+            schedule = self._schedule(disturbances, live)
+            injector = Injector(lab, schedule.steps) if schedule.steps else None
             if injector:
                 stack.callback(injector.heal_or_raise)
                 stack.callback(interruption.defer)
                 injector.launch()
                 injector.greet()
                 injector.finish_earlier_runs()
-            observed = Observed(probers.atlas())
-            if not held.fault:
+            observed = Observed(probers.interface_map())
+            if not disturbances.fault:
                 patience_s = max(_MTU_PATIENCE_S, self._limits.probe_for)
-                observed.size(live, "working", observed.atlas, 0.0, time.monotonic() + patience_s)
+                observed.size(live, "working", observed.interface_map, 0.0, time.monotonic() + patience_s)
             if injector:
-                self._prepare(injector, programme, live)
+                self._prepare(injector, schedule, live)
             rates = {part: probes_per_s(scenario, self._limits, part) for part in _TRAINS}
-            Play(programme, held, live, probers, injector, observed).to_the_end(rates)
+            Probing(schedule, disturbances, live, probers, injector, observed).to_the_end(rates)
         if interruption.requested:
             raise KeyboardInterrupt
         self._notes += [f"The MTUs of {node} are unknown: {why}" for node, why in probers.unread.items()]
-        self._notes += self._caveats(held, programme)
-        return self._judged(legs, held, observed, time.monotonic() - began)
+        self._notes += self._caveats(disturbances, schedule)
+        return self._judged(probed_paths, disturbances, observed, time.monotonic() - began)
 
-    def _connect(self, probers: Probers) -> list[Leg]:
+    def _connect(self, probers: Probers) -> list[ProbedPath]:
         """A workload's host that is the far node of a path is that path, at that address."""
         lab, survey = probers.lab, probers.survey
         hosts = {each: lab.hosts.get(each.target, each.target) for each in self._ends if not each.is_node}
-        atlas, paths = probers.atlas(), dict[Ends, str]()
+        interface_map, paths = probers.interface_map(), dict[Ends, str]()
         for ends, host in hosts.items():
-            holder = atlas.holder(host)
+            holder = interface_map.holder(host)
             is_ours = holder and holder[0] in lab.nodes and holder[0] != ends.source
             own = Ends(ends.source, holder[0], True) if holder and is_ours else ends
             paths[own if own not in paths else ends] = host
         ours = {*survey.addresses(), *lab.hosts.values()}
         if outside := [ends.target for ends, host in paths.items() if host not in ours]:
-            self._audience.confirm(
+            self._ui.confirm(
                 f"This check sends ICMP echoes to {listed(outside)}, outside the lab: up to 2,000 small ones"
                 " a second for some seconds, and a few hundred large ones."
             )
         for ends in self._ends:
             if ends.is_node and ends not in paths:
                 paths = {ends: survey.address_of(ends.target, ends.source_name), **paths}
-        legs = [Leg(ends) for ends in paths]
+        probed_paths = [ProbedPath(ends) for ends in paths]
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda leg: leg.connect(probers, paths[leg.ends]), legs))
-        return legs
+            list(pool.map(lambda path: path.connect(probers, paths[path.ends]), probed_paths))
+        return probed_paths
 
-    def _wanted(self, live: list[Leg]) -> Held:
+    def _wanted(self, live: list[ProbedPath]) -> Disturbances:
         scenario, limits = self._scenario, self._limits
         fault = scenario.faults[self._fault] if self._fault else None
         is_switch = isinstance(fault, ProtectionSwitch)
@@ -127,58 +127,58 @@ class _Check:
         if is_switch or ("protect" not in limits.skip and (switch or limits.protect or limits.outage)):
             self._routes.append("protect")
         if switch is None:
-            self._excuses["protect"] = "the scenario has no protection_switch, and the lab no protect path"
+            self._skipped["protect"] = "the scenario has no protection_switch, and the lab no protect path"
         elif self._mtu_only and not is_switch:
-            self._excuses["protect"] = _NOT_ASKED
-        floodable = [leg.ends for leg in live if leg.ends.is_node and leg.ends.source]
+            self._skipped["protect"] = _NOT_ASKED
+        floodable = [path.ends for path in live if path.ends.is_node and path.ends.source]
         bits_per_s = limits.load or offered_bits_per_s(self._plan)
         if bits_per_s is None:
-            self._excuses.setdefault("loaded", "a locustfile has no offered rate; give one as path.load")
-        has_load = "load" not in limits.skip and "loaded" not in self._excuses
-        return Held(
+            self._skipped.setdefault("loaded", "a locustfile has no offered rate; give one as path.load")
+        has_load = "load" not in limits.skip and "loaded" not in self._skipped
+        return Disturbances(
             fault=(self._fault, fault) if self._fault and fault and not is_switch else None,
-            switch=switch if "protect" in self._routes and "protect" not in self._excuses else None,
+            switch=switch if "protect" in self._routes and "protect" not in self._skipped else None,
             load=(floodable[0], bits_per_s) if floodable and bits_per_s and has_load else None,
         )
 
-    def _allowed(self, wanted: Held, live: list[Leg]) -> Held:
+    def _allowed(self, wanted: Disturbances, live: list[ProbedPath]) -> Disturbances:
         if not live:
-            return Held()
+            return Disturbances()
         if not wanted or self._scenario.topology.disposable:
             return wanted
-        for_s = self._programme(wanted, live).end_s
+        for_s = self._schedule(wanted, live).end_s
         with suppress(BadInput):
-            self._audience.confirm(
+            self._ui.confirm(
                 f"For up to {for_s:.0f} s, this check {listed(list(wanted.in_words(self._scenario, for_s)))}."
             )
             return wanted
-        self._excuses |= {"protect": _NOT_ALLOWED} if wanted.switch else {}
-        self._excuses |= {"loaded": _NOT_ALLOWED} if wanted.load else {}
-        return Held()
+        self._skipped |= {"protect": _NOT_ALLOWED} if wanted.switch else {}
+        self._skipped |= {"loaded": _NOT_ALLOWED} if wanted.load else {}
+        return Disturbances()
 
-    def _programme(self, held: Held, live: list[Leg]) -> Programme:
-        trip_s = max((leg.trip_s for leg in live), default=0.0)
-        return make_programme(self._scenario, self._limits, held, trip_s, self._mtu_only)
+    def _schedule(self, disturbances: Disturbances, live: list[ProbedPath]) -> ProbeSchedule:
+        trip_s = max((path.trip_s for path in live), default=0.0)
+        return make_probe_schedule(self._scenario, self._limits, disturbances, trip_s, self._mtu_only)
 
-    def _prepare(self, injector: Injector, programme: Programme, live: list[Leg]) -> None:
+    def _prepare(self, injector: Injector, schedule: ProbeSchedule, live: list[ProbedPath]) -> None:
         """The first path's probes stand in for every workload, so that a fault scoped to one meets them."""
         workloads = self._scenario.workloads
         names = [call for name, workload in workloads.items() for call in (name, *workload.call_names(name))]
-        flows = dict.fromkeys(names, live[0].selector) | {leg.ends.name: leg.selector for leg in live}
+        flows = dict.fromkeys(names, live[0].selector) | {path.ends.name: path.selector for path in live}
         try:
-            injector.prepare(programme.steps, flows, self._plan.seed)
+            injector.prepare(schedule.steps, flows, self._plan.seed)
         except Unbound as error:
             raise self._scenario.document.error(str(error), "lab") from error
         self._notes += injector.notes
 
-    def _caveats(self, held: Held, programme: Programme) -> list[str]:
+    def _caveats(self, disturbances: Disturbances, schedule: ProbeSchedule) -> list[str]:
         scenario, notes = self._scenario, []
-        if held:
-            notes.append(f"This check {listed(list(held.in_words(scenario, programme.end_s)))}.")
-        if held.load:
+        if disturbances:
+            notes.append(f"This check {listed(list(disturbances.in_words(scenario, schedule.end_s)))}.")
+        if disturbances.load:
             rate = "path.load" if self._limits.load else "the mean rate of the workloads' requests"
             notes.append(f"The load is a steady UDP flood between our agents at {rate}, not the workloads.")
-        if held.switch:
+        if disturbances.switch:
             notes.append("The switch is emulated: it does not show how quickly your own equipment switches.")
         if any(workload.relayed for workload in self._plan.workloads.values()):
             notes.append(
@@ -188,24 +188,32 @@ class _Check:
             notes.append("The scenario has no `path` budgets, so only black holes are judged.")
         return notes
 
-    def _judged(self, legs: list[Leg], held: Held, observed: Observed, duration_s: float) -> CheckResult:
+    def _judged(
+        self,
+        probed_paths: list[ProbedPath],
+        disturbances: Disturbances,
+        observed: Observed,
+        duration_s: float,
+    ) -> CheckResult:
         paths = []
         checks: list[Judgement] = []
-        for leg in legs:
-            findings = Findings(leg, self._limits, self._routes, observed, self._excuses)
-            if not (held.load and held.load[0] == leg.ends):
+        for path in probed_paths:
+            judge = PathJudge(path, self._limits, self._routes, observed, self._skipped)
+            if not (disturbances.load and disturbances.load[0] == path.ends):
                 unloaded = "only the first path between two of the lab's own nodes can be flooded"
-                findings = replace(findings, excuses={"loaded": unloaded, **self._excuses})
-            paths.append(findings.result())
-            checks += findings.judgements(paths[-1])
+                judge = replace(judge, skipped={"loaded": unloaded, **self._skipped})
+            paths.append(judge.result())
+            checks += judge.judgements(paths[-1])
         is_held = self._fault and (
-            held.switch if isinstance(self._scenario.faults[self._fault], ProtectionSwitch) else held.fault
+            disturbances.switch
+            if isinstance(self._scenario.faults[self._fault], ProtectionSwitch)
+            else disturbances.fault
         )
         if self._fault and not is_held:
-            reason = legs[0].problem or _NOT_ALLOWED
+            reason = probed_paths[0].problem or _NOT_ALLOWED
             checks.append(
                 Judgement(
-                    path=legs[0].ends.name,
+                    path=probed_paths[0].ends.name,
                     subject=f"fault {self._fault}",
                     budget="held",
                     measured=NOT_MEASURED,
@@ -220,7 +228,7 @@ class _Check:
             verdict=overall(each.verdict for each in checks),
             fault=self._fault if is_held else None,
             duration_s=duration_s,
-            links=tuple(observed.atlas.link_mtus(traces)),
+            links=tuple(observed.interface_map.link_mtus(traces)),
             paths=tuple(paths),
             checks=tuple(checks),
             notes=(*self._notes, *([] if checks else ["No budget was judged, so nothing passed."])),

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tailfault.agent.kernel.links import Interface
-from tailfault.features.check.mtu import Found
-from tailfault.features.check.results import Hop, LinkEnd, LinkMtus
+from tailfault.features.check.mtu import FoundMtu
+from tailfault.features.check.results import LimitingHop, LinkEnd, LinkMtus
 
 Place = tuple[str, str]
 """A node and one of its interfaces."""
 
 
 @dataclass(frozen=True)
-class Atlas:
+class InterfaceMap:
     nodes: Mapping[str, Sequence[Interface]]
     links: Mapping[str, tuple[Place | None, Place | None]]
 
@@ -32,7 +32,7 @@ class Atlas:
         place = self.holder(address)
         return place[0] if place else address
 
-    def hop(self, source: str, found: Found, echoed: bool = False) -> Hop | None:
+    def hop(self, source: str, found: FoundMtu, echoed: bool = False) -> LimitingHop | None:
         """`echoed` probes come back as large as they went."""
         if found.limit == "interface":
             return None
@@ -42,12 +42,12 @@ class Atlas:
         ttl, address = beyond[0] if beyond else (0, None)
         if ttl != reached + 1:
             if found.reporter:
-                return Hop(after=str(self.name(found.reporter)), before=None, exact=True)
-            return Hop(after=after, before=self.name(address), exact=False)
+                return LimitingHop(after=str(self.name(found.reporter)), before=None, exact=True)
+            return LimitingHop(after=after, before=self.name(address), exact=False)
         way_out = self._facing(after, address)
         link = self._link_at(way_out) or self._link_at(self.holder(address))
         interface = way_out[1] if way_out else None
-        return Hop(
+        return LimitingHop(
             after=after,
             before=self.name(address),
             exact=True,

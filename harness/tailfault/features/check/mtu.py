@@ -24,7 +24,7 @@ class Probe(NamedTuple):
     ttl: int = FAR
 
 
-class Reply(NamedTuple):
+class ProbeReply(NamedTuple):
     probe: Probe
     kind: Literal["arrived", "expired", "too_big", "unsent"]
     sender: str | None = None
@@ -33,7 +33,7 @@ class Reply(NamedTuple):
     """Of an echo's reply: its size or, if it came in fragments, the largest of those. 0 if unknown."""
 
 
-Send = Callable[[Sequence[Probe]], Iterable[Reply]]
+Send = Callable[[Sequence[Probe]], Iterable[ProbeReply]]
 """It may also return late replies to earlier probes."""
 
 
@@ -42,7 +42,7 @@ class Unmeasured(Exception):
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundMtu:
     mtu: int
     limit: Literal["interface", "icmp", "black_hole"]
     reporter: str | None
@@ -54,27 +54,27 @@ class Found:
     """The largest packet that was seen to come back."""
 
 
-def find_mtu(send: Send, likely: Iterable[int]) -> Found:
+def find_mtu(send: Send, likely: Iterable[int]) -> FoundMtu:
     """`likely` are tried first, and only make it quicker. Raises Unmeasured."""
     search = _Search(send)
     mtu = search.largest(set(likely))
     hops = search.trace(mtu)
     returned = max(each.returned for each in search.replies)
     if search.replies_to(Probe(mtu + 1), "unsent") or mtu == LARGEST:
-        return Found(mtu, "interface", None, hops, 0, returned)
+        return FoundMtu(mtu, "interface", None, hops, 0, returned)
     # A report of some other size is from a wider hop, or is wrong, and either way leaves senders stuck.
     reports = [each for each in search.replies if each.kind == "too_big" and each.probe.size > mtu]
     reporter = next((each.sender for each in reports if each.mtu and each.mtu <= mtu), None)
-    return Found(mtu, "icmp" if reporter else "black_hole", reporter, hops, search.reached(mtu), returned)
+    return FoundMtu(mtu, "icmp" if reporter else "black_hole", reporter, hops, search.reached(mtu), returned)
 
 
 class _Search:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._sent: list[Probe] = []
-        self.replies: list[Reply] = []
+        self.replies: list[ProbeReply] = []
 
-    def replies_to(self, probe: Probe, *kinds: str) -> list[Reply]:
+    def replies_to(self, probe: Probe, *kinds: str) -> list[ProbeReply]:
         return [each for each in self.replies if each.probe == probe and each.kind in kinds]
 
     def largest(self, likely: set[int]) -> int:

@@ -10,7 +10,7 @@ from scapy.layers.inet6 import ICMPv6EchoRequest, ICMPv6PacketTooBig, IPv6
 from scapy.packet import Packet, Raw
 
 from tailfault.agent.helpers.prober import ASKING, BODY
-from tailfault.features.check.mtu import Probe, Reply
+from tailfault.features.check.mtu import Probe, ProbeReply
 
 _UNREACHABLE, _FRAGMENTATION_NEEDED, _TIME_EXCEEDED = 3, 4, 11
 _TOO_BIG_V6, _TIME_EXCEEDED_V6 = 2, 3
@@ -18,7 +18,7 @@ _LEAST_ERROR_BYTES = 36
 
 
 @dataclass
-class Flow:
+class ProbeFlow:
     """UDP between two probers; or ICMP echoes, where `ports` is None. One flow keeps to one ECMP path."""
 
     source: str
@@ -45,17 +45,17 @@ class Flow:
             return bytes(network / ICMPv6EchoRequest(id=identifier, seq=self._number, data=body))
         return bytes(network / ICMP(id=identifier, seq=self._number) / Raw(body))
 
-    def dissect(self, heard: Mapping[str, Any]) -> Reply | None:
+    def dissect(self, heard: Mapping[str, Any]) -> ProbeReply | None:
         """None for whatever is not about one of this flow's probes."""
         data, sender = bytes.fromhex(heard["bytes"]), heard["from"]
         if heard["kind"] == "answer":
             probe = self._quoted(data)
-            return probe and Reply(probe, "arrived", self.target, returned=heard["size"])
+            return probe and ProbeReply(probe, "arrived", self.target, returned=heard["size"])
         if len(data) < _LEAST_ERROR_BYTES:
             return None
         return self._dissect_v6(data, sender) if ":" in self.target else self._dissect_v4(data, sender)
 
-    def _dissect_v4(self, data: bytes, sender: str) -> Reply | None:
+    def _dissect_v4(self, data: bytes, sender: str) -> ProbeReply | None:
         """A router need quote no more than the headers, so the probe's number is its IP id too."""
         error = ICMP(data)
         if IPerror not in error or error[IPerror].dst != self.target:
@@ -64,17 +64,17 @@ class Flow:
         if len(data) < _LEAST_ERROR_BYTES + BODY.size:
             probe = self._probes.get(error[IPerror].id)
         if probe and error.type == _TIME_EXCEEDED:
-            return Reply(probe, "expired", sender)
+            return ProbeReply(probe, "expired", sender)
         if probe and (error.type, error.code) == (_UNREACHABLE, _FRAGMENTATION_NEEDED):
-            return Reply(probe, "too_big", sender, error.nexthopmtu)
+            return ProbeReply(probe, "too_big", sender, error.nexthopmtu)
         return None
 
-    def _dissect_v6(self, data: bytes, sender: str) -> Reply | None:
+    def _dissect_v6(self, data: bytes, sender: str) -> ProbeReply | None:
         probe = self._quoted(data)
         if probe and data[0] == _TIME_EXCEEDED_V6:
-            return Reply(probe, "expired", sender)
+            return ProbeReply(probe, "expired", sender)
         if probe and data[0] == _TOO_BIG_V6:
-            return Reply(probe, "too_big", sender, ICMPv6PacketTooBig(data[:8]).mtu)
+            return ProbeReply(probe, "too_big", sender, ICMPv6PacketTooBig(data[:8]).mtu)
         return None
 
     def _quoted(self, data: bytes) -> Probe | None:

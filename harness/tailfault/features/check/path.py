@@ -10,12 +10,12 @@ import numpy as np
 
 from tailfault.agent.changes import Selector
 from tailfault.features.check.budgets import NEEDS_A_PROBER
-from tailfault.features.check.hops import Atlas
-from tailfault.features.check.mtu import Probe, Reply, Unmeasured, find_mtu
-from tailfault.features.check.packets import Flow
-from tailfault.features.check.probers import Prober, Probers, Refused
-from tailfault.features.check.programme import Ends
+from tailfault.features.check.hops import InterfaceMap
+from tailfault.features.check.mtu import Probe, ProbeReply, Unmeasured, find_mtu
+from tailfault.features.check.packets import ProbeFlow
+from tailfault.features.check.probers import ProberClient, Probers, Refused
 from tailfault.features.check.results import PathMtu
+from tailfault.features.check.schedule import Ends
 from tailfault.features.check.trains import Train
 
 Direction = Literal["forward", "reverse", "round trip"]
@@ -26,19 +26,19 @@ _USUAL_MTUS = (1280, 1500)
 
 class _Side(NamedTuple):
     name: str
-    prober: Prober
-    flow: Flow
+    prober: ProberClient
+    flow: ProbeFlow
     has_raw_sockets: bool
 
 
-class Sized(NamedTuple):
+class TracedMtu(NamedTuple):
     result: PathMtu
     source: str
     addresses: tuple[str | None, ...] = ()
 
 
 @dataclass
-class Leg:
+class ProbedPath:
     ends: Ends
     address: str | None = None
     problem: str | None = None
@@ -81,7 +81,7 @@ class Leg:
         if ends.is_node and self._pair(near, probers.take(ends.target), source, own, token):
             return
         near.order("aim", address=address, port=None)
-        self._near = _Side(ends.source_name, near, Flow(source, address, None, token), own["raw"])
+        self._near = _Side(ends.source_name, near, ProbeFlow(source, address, None, token), own["raw"])
         if not own["icmp"]:
             self.problem = f"ICMP probes need root or CAP_NET_RAW on {ends.source_name}"
         elif not self._answers():
@@ -89,12 +89,14 @@ class Leg:
                 f"{address} answers {'neither UDP probes nor' if ends.is_node else 'no'} ICMP echoes"
             )
 
-    def measure_mtus(self, atlas: Atlas, added_s: float, deadline: float) -> list[Sized]:
+    def measure_mtus(self, interface_map: InterfaceMap, added_s: float, deadline: float) -> list[TracedMtu]:
         """`added_s` is what a round trip may take now beyond its usual time."""
         patience_s = 0.08 + 1.5 * (self.trip_s + added_s)
         with ThreadPoolExecutor() as pool:
             sides = zip(self.directions, (self._near, self._far), strict=False)
-            found = pool.map(lambda each: self._size(each[0], each[1], atlas, patience_s, deadline), sides)
+            found = pool.map(
+                lambda each: self._size(each[0], each[1], interface_map, patience_s, deadline), sides
+            )
             return [each for sized in found for each in sized]
 
     def order_train(self, start: float, for_s: float, per_s: float, added_s: float = 0.0) -> int:
@@ -116,7 +118,9 @@ class Leg:
         """How many packets the probers themselves have lost."""
         return sum(side.prober.order("overflow")["packets"] for side in (self._near, self._far) if side)
 
-    def _pair(self, near: Prober, far: Prober, source: str, own: dict[str, int], token: bytes) -> bool:
+    def _pair(
+        self, near: ProberClient, far: ProberClient, source: str, own: dict[str, int], token: bytes
+    ) -> bool:
         address = str(self.address)
         try:
             theirs = far.order("open", address=address, token=token.hex())
@@ -124,11 +128,13 @@ class Leg:
             return False
         ports = (own["port"], theirs["port"])
         near.order("aim", address=address, port=ports[1])
-        self._near = _Side(self.ends.source_name, near, Flow(source, address, ports, token), bool(own["raw"]))
+        self._near = _Side(
+            self.ends.source_name, near, ProbeFlow(source, address, ports, token), bool(own["raw"])
+        )
         if not self._answers():
             return False
         seen = far.order("aim_back")
-        back = Flow(address, seen["address"], (ports[1], seen["port"]), token)
+        back = ProbeFlow(address, seen["address"], (ports[1], seen["port"]), token)
         self._far = _Side(self.ends.target, far, back, bool(theirs["raw"]))
         return True
 
@@ -139,40 +145,47 @@ class Leg:
         return len(answered) > 0
 
     def _size(
-        self, direction: Direction, side: _Side | None, atlas: Atlas, patience_s: float, deadline: float
-    ) -> list[Sized]:
+        self,
+        direction: Direction,
+        side: _Side | None,
+        interface_map: InterfaceMap,
+        patience_s: float,
+        deadline: float,
+    ) -> list[TracedMtu]:
         if self.problem or side is None:
-            return [Sized(PathMtu(direction=direction, problem=self.problem), self.ends.source_name)]
+            return [TracedMtu(PathMtu(direction=direction, problem=self.problem), self.ends.source_name)]
         if not side.has_raw_sockets:
             problem = f"don't-fragment probes need root or CAP_NET_RAW on {side.name}"
-            return [Sized(PathMtu(direction=direction, problem=problem), side.name)]
+            return [TracedMtu(PathMtu(direction=direction, problem=problem), side.name)]
         volleys = 0
 
-        def send(probes: Sequence[Probe]) -> Iterator[Reply]:
+        def send(probes: Sequence[Probe]) -> Iterator[ProbeReply]:
             nonlocal volleys
             packets = [side.flow.craft(probe).hex() for probe in probes]
             if time.monotonic() + patience_s > deadline:
                 raise Unmeasured("the search ran out of time; raise probe_for")
             answer = side.prober.order("volley", packets=packets, patience_s=patience_s, first=not volleys)
             volleys += 1
-            yield from (Reply(probes[position], "unsent") for position in answer["too_big"])
+            yield from (ProbeReply(probes[position], "unsent") for position in answer["too_big"])
             yield from filter(None, map(side.flow.dissect, answer["heard"]))
 
-        known = {each.mtu for interfaces in atlas.nodes.values() for each in interfaces if each.addresses}
+        known = {
+            each.mtu for interfaces in interface_map.nodes.values() for each in interfaces if each.addresses
+        }
         try:
             found = find_mtu(send, {*known, *_USUAL_MTUS})
         except Unmeasured as error:
-            return [Sized(PathMtu(direction=direction, problem=str(error)), side.name)]
+            return [TracedMtu(PathMtu(direction=direction, problem=str(error)), side.name)]
         is_one_way = direction == "round trip" and found.returned < found.mtu
         result = PathMtu(
             direction="forward" if is_one_way else direction,
             mtu=found.mtu,
             limit=found.limit,
-            hop=atlas.hop(side.name, found, echoed=direction == "round trip"),
-            hops=tuple(map(atlas.name, found.hops)),
+            hop=interface_map.hop(side.name, found, echoed=direction == "round trip"),
+            hops=tuple(map(interface_map.name, found.hops)),
         )
-        way_back = [Sized(_untried(found.returned), self.ends.target)] if is_one_way else []
-        return [Sized(result, side.name, found.hops), *way_back]
+        way_back = [TracedMtu(_untried(found.returned), self.ends.target)] if is_one_way else []
+        return [TracedMtu(result, side.name, found.hops), *way_back]
 
 
 def _untried(returned: int) -> PathMtu:

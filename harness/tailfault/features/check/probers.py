@@ -10,7 +10,7 @@ from tailfault.agent.kernel.links import Interface
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents import survey
 from tailfault.experiments.agents.survey import Survey
-from tailfault.features.check.hops import Atlas, Place
+from tailfault.features.check.hops import InterfaceMap, Place
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import AgentClient
 from tailfault.nodes.child import Message
@@ -25,7 +25,7 @@ class Refused(EnvironmentFailure):
     """The node's kernel or resolver said no."""
 
 
-class Prober(AgentClient):
+class ProberClient(AgentClient):
     def __init__(self, node: Node) -> None:
         super().__init__(node, PROBER, "the prober")
 
@@ -45,9 +45,9 @@ class Probers:
         self.token = secrets.token_bytes(8)
         self.unread: dict[str, str] = {}
         """Why a node's interfaces are unknown."""
-        self._started: list[Prober] = []
-        self._readers: dict[str, Prober] = {}
-        self._spare: dict[str, Prober] = {}
+        self._started: list[ProberClient] = []
+        self._readers: dict[str, ProberClient] = {}
+        self._spare: dict[str, ProberClient] = {}
         self.survey = Survey(lab.topology, self._readers)
 
     def launch(self, needed: Iterable[str | None]) -> None:
@@ -64,20 +64,20 @@ class Probers:
                 self.unread[str(node)] = str(error)
         self._spare = dict(self._readers)
 
-    def reader(self, node: str | None) -> Prober:
+    def reader(self, node: str | None) -> ProberClient:
         return self._readers[node or THIS_MACHINE]
 
-    def take(self, node: str | None) -> Prober:
+    def take(self, node: str | None) -> ProberClient:
         """One that no other path uses."""
         return self._spare.pop(node or THIS_MACHINE, None) or self._start(node)
 
-    def atlas(self) -> Atlas:
+    def interface_map(self) -> InterfaceMap:
         """As the nodes are now, since a fault can change an MTU."""
         links = {
             name: (self._place(link.near), self._place(link.far))
             for name, link in self.lab.topology.links.items()
         }
-        return Atlas({name: prober.read_interfaces() for name, prober in self._readers.items()}, links)
+        return InterfaceMap({name: prober.read_interfaces() for name, prober in self._readers.items()}, links)
 
     def close(self) -> None:
         for prober in self._started:
@@ -85,8 +85,8 @@ class Probers:
         for prober in self._started:
             prober.child.close()
 
-    def _start(self, node: str | None) -> Prober:
-        prober = Prober(self.lab.node(node))
+    def _start(self, node: str | None) -> ProberClient:
+        prober = ProberClient(self.lab.node(node))
         self._started.append(prober)
         prober.greet()
         return prober

@@ -8,17 +8,17 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 Route = Literal["working", "protect"]
 
 
-class Result(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class LinkEnd(Result):
+class LinkEnd(_Frozen):
     node: str
     interface: str
     mtu: int
 
 
-class LinkMtus(Result):
+class LinkMtus(_Frozen):
     name: str | None
     """None for a link that the probes crossed and the lab does not list."""
     near: LinkEnd | None
@@ -28,7 +28,7 @@ class LinkMtus(Result):
     """Another link carries larger packets."""
 
 
-class Hop(Result):
+class LimitingHop(_Frozen):
     """Packets over the limit get as far as `after`, and not to `before`: each a node, or else an address."""
 
     after: str
@@ -41,20 +41,20 @@ class Hop(Result):
     """An echo that is lost after the last router may have arrived, and its reply been lost instead."""
 
 
-class PathMtu(Result):
+class PathMtu(_Frozen):
     direction: Literal["forward", "reverse", "round trip"]
     mtu: int | None = None
     at_least: int | None = None
     """Where `mtu` is unknown, the largest packet that was seen to pass."""
     limit: Literal["interface", "icmp", "black_hole"] | None = None
     """What stops a larger packet: the sender's own interface, a hop that says so, or one that does not."""
-    hop: Hop | None = None
+    hop: LimitingHop | None = None
     hops: tuple[str | None, ...] = ()
     """Who answered at each TTL."""
     problem: str | None = None
 
 
-class Timing(Result):
+class Timing(_Frozen):
     load: Literal["idle", "loaded"]
     sent: int = 0
     lost: int = 0
@@ -70,30 +70,30 @@ class Timing(Result):
     """With figures, it means that they can fail a budget and cannot pass one."""
 
 
-class Outage(Result):
+class MeasuredOutage(_Frozen):
     at_least_ms: float | None = None
     at_most_ms: float | None = None
     """Null also where the path did not come back."""
     problem: str | None = None
 
 
-class RouteResult(Result):
+class RouteResult(_Frozen):
     route: Route
     mtus: tuple[PathMtu, ...]
     timings: tuple[Timing, ...]
 
 
-class PathResult(Result):
+class PathResult(_Frozen):
     name: str
     source: str
     target: str
     address: str | None
     probes: Literal["udp", "icmp"] | None
     routes: tuple[RouteResult, ...]
-    outage: Outage | None
+    outage: MeasuredOutage | None
 
 
-class Judgement(Result):
+class Judgement(_Frozen):
     path: str
     subject: str
     budget: str
@@ -102,7 +102,7 @@ class Judgement(Result):
     reason: str = ""
 
 
-class CheckResult(Result):
+class CheckResult(_Frozen):
     format: int = 1
     name: str
     lab: str

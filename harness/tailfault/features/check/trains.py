@@ -8,7 +8,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import count_failed, percentile_of
-from tailfault.features.check.results import Outage, Timing
+from tailfault.features.check.results import MeasuredOutage, Timing
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,19 @@ def timing_of(
     )
 
 
-def outage_of(train: Train) -> Outage:
+def outage_of(train: Train) -> MeasuredOutage:
     """The longest time in which no round trip succeeded: it spans the lost probes, and no answered one."""
     sent_ms = train.sent_s * 1e3
     answered = np.flatnonzero(np.isfinite(train.trips_ms)).tolist()
     if not answered:
-        return Outage(problem="no probe was answered, even before the switch")
+        return MeasuredOutage(problem="no probe was answered, even before the switch")
     runs = [(one + 1, other - 1) for one, other in pairwise([*answered, len(sent_ms)]) if other > one + 1]
     if not runs:
-        return Outage(problem="no probe was lost, so the switch was not seen")
+        return MeasuredOutage(problem="no probe was lost, so the switch was not seen")
     first, last = max(runs, key=lambda run: sent_ms[run[1]] - sent_ms[run[0]])
     at_least_ms = float(sent_ms[last] - sent_ms[first])
     if last == len(sent_ms) - 1:
-        return Outage(at_least_ms=at_least_ms, problem="the path had not come back when the probes ended")
-    return Outage(at_least_ms=at_least_ms, at_most_ms=float(sent_ms[last + 1] - sent_ms[first - 1]))
+        return MeasuredOutage(
+            at_least_ms=at_least_ms, problem="the path had not come back when the probes ended"
+        )
+    return MeasuredOutage(at_least_ms=at_least_ms, at_most_ms=float(sent_ms[last + 1] - sent_ms[first - 1]))

@@ -10,8 +10,8 @@ from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.report import write_budget
 from tailfault.features.search.budget.rounds import Pace, lay_out
 from tailfault.features.search.budget.search import BudgetSearch, find_budget
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 from tailfault.store.model import Ending
 from tests.analysis.simulate import Fault, Unary, simulate
 

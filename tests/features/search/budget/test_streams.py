@@ -7,7 +7,7 @@ import pytest
 
 from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.search import BudgetSearch
-from tailfault.scenario.scenario import load_scenario
+from tailfault.scenario.loading import load_scenario
 from tests.analysis.batching import SATURATED_RPS, batching, settled_tpot_ms
 from tests.analysis.simulate import Fault, Stream, simulate
 

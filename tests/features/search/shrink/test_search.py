@@ -14,6 +14,7 @@ from tailfault.features.search.shrink.incident import Incident
 from tailfault.features.search.shrink.report import findings
 from tailfault.features.search.shrink.search import Shrinking
 from tailfault.features.search.shrink.smaller import Smaller, confirmation, smaller_scenario
+from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.writing import as_written, commented
@@ -128,7 +129,7 @@ def test_a_moved_episode_keeps_its_overlaps_and_meets_the_same_requests(tmp_path
     at_s, workload = recorded_workload(tmp_path)
     incident = incident_in(tmp_path, workloads={"api": workload})
     layout = incident.lay_out([Candidate((1, 3, 5), 1.0), Candidate((), 1.0)], 1.0)
-    plan = make_plan(incident.scenario.varied(**incident.sections(layout, 1.0, tmp_path / "run")), 1)
+    plan = make_plan(varied(incident.scenario, **incident.sections(layout, 1.0, tmp_path / "run")), 1)
     starts_s = {each.condition: each.start_s for each in plan.schedule.windows}
     assert starts_s == {"b": 1, "d": 2, "f": 5, "placebo": 8}
     for name in "bdf":

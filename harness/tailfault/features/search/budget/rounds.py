@@ -14,6 +14,7 @@ from tailfault.features.search.levels import LEAST_WINDOWS, Tally
 from tailfault.features.search.meter import limit_ms
 from tailfault.features.search.tallies import BACKLOG, CUT_SHORT, FEW_STREAMS, STEADY_WINDOWS, Levels
 from tailfault.records import CONTROL
+from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import Scenario
 from tailfault.store.model import Objective
 
@@ -170,7 +171,7 @@ def _warmup_s(question: Question, pace: Pace) -> float:
 
 def _varied(question: Question, **sections: Any) -> Scenario:
     slos = [slo.model_dump(mode="json", exclude_none=True) for slo in question.slos]
-    return question.scenario.varied(pairs=[], mitigations={}, slos=slos, **sections)
+    return varied(question.scenario, pairs=[], mitigations={}, slos=slos, **sections)
 
 
 def _name(question: Question, rung: int) -> str:

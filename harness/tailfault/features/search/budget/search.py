@@ -13,8 +13,8 @@ from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.stats.percentiles import select
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.live.progress import Audience
-from tailfault.experiments.trial import Hushed, trial
+from tailfault.experiments.live.progress import UserInterface
+from tailfault.experiments.trial import QuietInterface, trial
 from tailfault.features.search.budget.evidence import CONTROLS, PILOT, Evidence
 from tailfault.features.search.budget.ladder import next_rungs
 from tailfault.features.search.budget.question import Question
@@ -38,21 +38,21 @@ _SPARE_TIME = 1.25
 """Starting and saving a round may take this much longer than it ever has."""
 
 
-class _Agreed(Hushed):
+class _Agreed(QuietInterface):
     def confirm(self, question: str) -> None:
         """The user was asked once, about the most that any round applies."""
 
 
 def find_budget(
-    question: Question, seed: int, folder: Path, audience: Audience, tell: Callable[[str], None]
+    question: Question, seed: int, folder: Path, ui: UserInterface, tell: Callable[[str], None]
 ) -> Budget:
     """Raises if no round could be played. After the first, the budget's ending says how it went."""
     if consent := _rehearse(question, seed):
-        audience.confirm(consent)
-    hushed = _Agreed(audience)
+        ui.confirm(consent)
+    quiet = _Agreed(ui)
 
     def play(scenario: Scenario, round_seed: int, round_folder: Path) -> Run:
-        trial(scenario, round_seed, round_folder, hushed)
+        trial(scenario, round_seed, round_folder, quiet)
         return open_run(round_folder)
 
     with Interruption():

@@ -12,6 +12,7 @@ from tailfault.analysis.stats.arrays import Span
 from tailfault.features.search.shrink.arrivals import Piece, Recorded
 from tailfault.features.search.shrink.delta_debugging import Candidate, Episodes
 from tailfault.features.search.shrink.judging import Played
+from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Episode
@@ -49,7 +50,7 @@ class Incident:
         if not outline.slos:
             example = f"slos: [{{workload: {next(iter(scenario.workloads))}, latency: {{p99: 100ms}}}}]"
             raise error(f"shrink keeps what breaches an SLO, and there is none; add {example}")
-        plan = make_plan(scenario.varied(recorded=None), seed)
+        plan = make_plan(varied(scenario, recorded=None), seed)
         if not any(fault in each.during for each in plan.objectives for fault in plan.faults):
             raise error("none applies during an episode; add the faults to `during`, or remove it", "slos")
         return cls(plan)
@@ -132,7 +133,7 @@ class Incident:
         return Layout(timeline, played, pieces, round(now_s + _TAIL_S, 6))
 
     def sections(self, layout: Layout, load: float, traces: Path) -> dict[str, Any]:
-        """For `Scenario.varied`. Writes the recorded arrivals, cut to match, with names that begin so."""
+        """For `varied`. Writes the recorded arrivals, cut to match, with names that begin so."""
         schedule = {
             "duration": units.DURATION.format(layout.duration_s),
             "warmup": units.DURATION.format(self.warmup_s),

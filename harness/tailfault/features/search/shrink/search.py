@@ -9,14 +9,15 @@ from pathlib import Path
 from tailfault import __version__
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.live.progress import Audience
-from tailfault.experiments.trial import Hushed, trial
+from tailfault.experiments.live.progress import UserInterface
+from tailfault.experiments.trial import QuietInterface, trial
 from tailfault.features.search.shrink.delta_debugging import LEAD, Candidate, Observation, Search
 from tailfault.features.search.shrink.incident import Incident
 from tailfault.features.search.shrink.judging import filling_s, observe, tallies_of
 from tailfault.features.search.shrink.report import named
 from tailfault.features.search.shrink.results import Decision, EpisodeInfo, How, Shrunk, Trial
 from tailfault.features.search.tallies import BACKLOG, FEW_STREAMS
+from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import MAX_SEED, Scenario
 from tailfault.store.reader import open_run
 from tailfault.store.run import Run
@@ -30,11 +31,11 @@ _MOST_QUIET = 16
 _SPARE_TIME = 1.25
 
 
-class AskedOnce(Hushed):
+class AskedOnce(QuietInterface):
     """The first run has every episode and the full load, so consent to it covers the rest."""
 
-    def __init__(self, audience: Audience, time_s: float) -> None:
-        super().__init__(audience)
+    def __init__(self, ui: UserInterface, time_s: float) -> None:
+        super().__init__(ui)
         self._time_s = time_s
         self._agreed = False
 
@@ -45,13 +46,13 @@ class AskedOnce(Hushed):
 
 
 def shrink(
-    incident: Incident, time_s: float, folder: Path, audience: Audience, tell: Callable[[str], None]
+    incident: Incident, time_s: float, folder: Path, ui: UserInterface, tell: Callable[[str], None]
 ) -> Shrunk:
     """Raises if no run could be played. After the first, the result's ending says how it went."""
-    hushed = AskedOnce(audience, time_s)
+    quiet = AskedOnce(ui, time_s)
 
     def play(scenario: Scenario, seed: int, run_folder: Path) -> Run:
-        trial(scenario, seed, run_folder, hushed)
+        trial(scenario, seed, run_folder, quiet)
         return open_run(run_folder)
 
     with Interruption():
@@ -145,7 +146,7 @@ class Shrinking:
         self._tell(f"Run {number}, {layout.duration_s:.0f} s: {trials} at load {figure(load)}x")
         slos = [slo.model_dump(mode="json", exclude_none=True) for slo in incident.scenario.outline.slos]
         sections = incident.sections(layout, load, folder)
-        scenario = incident.scenario.varied(**sections, slos=[slo | {"during": []} for slo in slos])
+        scenario = varied(incident.scenario, **sections, slos=[slo | {"during": []} for slo in slos])
         run = self._play(scenario, seed, folder)
         self._runs = number
         tallies = tallies_of(run, incident.plan.objectives)

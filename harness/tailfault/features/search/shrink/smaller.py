@@ -14,6 +14,7 @@ from tailfault.features.search.shrink.arrivals import Piece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import Incident
 from tailfault.records import CONTROL
+from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Condition, Episode
 from tailfault.wording import duration, listed
@@ -44,7 +45,7 @@ def smaller_scenario(incident: Incident, kept: Candidate, quiet_s: float, traces
         f"A switchback cannot hold {cannot}, so this is still a timeline, with its quiet time cut. Its SLOs "
         'can fail a build, but its faults can only have "coincided".'
     )
-    return Smaller(incident.scenario.varied(**sections, slos=slos, seed=None), None, (remark,))
+    return Smaller(varied(incident.scenario, **sections, slos=slos, seed=None), None, (remark,))
 
 
 def confirmation(smaller: Smaller, summary: Summary) -> tuple[bool, str]:
@@ -86,7 +87,8 @@ def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: fl
         "washout": quiet_s,
         "warmup": incident.warmup_s or None,
     }
-    scenario = incident.scenario.varied(
+    scenario = varied(
+        incident.scenario,
         seed=None,
         load=units.MULTIPLE.format(kept.load),
         workloads=incident.recorded.workloads([arrivals], "loop", traces),

@@ -9,9 +9,9 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
 from tailfault.experiments.agents.survey import Survey, Unbound, bind
 from tailfault.experiments.interruption import Interruption
-from tailfault.experiments.live.progress import Audience
+from tailfault.experiments.live.progress import UserInterface
 from tailfault.labs.lab import LiveLab
-from tailfault.labs.services import Address, Services, Site
+from tailfault.labs.services import Address, Services, ServiceSite
 from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.orders import Diversion, Job
 from tailfault.loadgen.client.preflight import Preflight
@@ -38,7 +38,7 @@ _MISADDRESSED = {
 
 
 @dataclass(frozen=True)
-class Rig:
+class PreparedRun:
     plan: Plan
     lab: LiveLab
     generator: Generator
@@ -49,9 +49,9 @@ class Rig:
 
 
 @contextmanager
-def set_up(
-    plan: Plan, audience: Audience, interruption: Interruption, web_port: int | None = None
-) -> Iterator[Rig]:
+def prepare_run(
+    plan: Plan, ui: UserInterface, interruption: Interruption, web_port: int | None = None
+) -> Iterator[PreparedRun]:
     """The rig's plan may differ from this one: a schedule that was left open is fitted to the preflight."""
     scenario = plan.scenario
     with _blaming_the_capture(plan):
@@ -68,7 +68,7 @@ def set_up(
         generator = Generator(*map(lab.node, workers))
         stack.callback(generator.close)
         if web_port is not None:
-            audience.say(f"Watch the run at {generator.show(web_port)}")
+            ui.say(f"Watch the run at {generator.show(web_port)}")
         injector = Injector(lab, plan.steps, workers, _telemetry(plan))
         stack.callback(injector.heal_or_raise)
         stack.callback(interruption.defer)
@@ -76,11 +76,11 @@ def set_up(
         injector.launch()
         if lab.topology.disposable:  # on a user's own nodes, nothing more starts until they have been checked
             for label, (destination, calls) in _sites(plan).items():
-                services.launch(_targets(calls), Site(label, destination.node))
+                services.launch(_targets(calls), ServiceSite(label, destination.node))
         warm_up()
         injector.greet()
         _check_bindings(plan, injector)
-        _confirm_targets(plan, lab, injector.survey, audience)
+        _confirm_targets(plan, lab, injector.survey, ui)
         with _blaming_the_capture(plan):
             injector.open_capture()
         injector.finish_earlier_runs()
@@ -94,9 +94,9 @@ def set_up(
         facts = injector.prepare(plan.steps, _selectors(trials), plan.seed, _parts(plan))
         notes += injector.notes
         for note in notes:
-            audience.say(note)
+            ui.say(note)
         facts = {**lab.facts, **facts, **generator.clock_facts()}
-        yield Rig(plan, lab, generator, injector, services, facts, notes)
+        yield PreparedRun(plan, lab, generator, injector, services, facts, notes)
 
 
 @contextmanager
@@ -138,7 +138,7 @@ def _serve(plan: Plan, lab: LiveLab, survey: Survey, services: Services) -> dict
         addresses |= {
             name: (lab.hosts[to[0]], to[1]) for name, to in targets.items() if to and to[0] in lab.hosts
         }
-        addresses |= services.serve(targets, host, speeds, Site(label, node, skew_s))
+        addresses |= services.serve(targets, host, speeds, ServiceSite(label, node, skew_s))
     return addresses
 
 
@@ -188,14 +188,14 @@ def _jobs(plan: Plan, addresses: Mapping[str, Address]) -> list[Job]:
     return [replace(job(traffic), diversions=diversions(name)) for name, traffic in plan.traffic.items()]
 
 
-def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, audience: Audience) -> None:
+def _confirm_targets(plan: Plan, lab: LiveLab, survey: Survey, ui: UserInterface) -> None:
     in_the_lab = set() if lab.topology.disposable else {*survey.addresses(), *lab.hosts, *lab.hosts.values()}
     outside = [plan.calls()[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
     if outside:
         loads = " and ".join(
             f"{_amount(plan, workload, call)} to {shown_target(call)}" for workload, call in outside
         )
-        audience.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
+        ui.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
 
 
 def _amount(plan: Plan, workload: str, call: Traffic) -> str:

@@ -84,7 +84,7 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Held:
+class Disturbances:
     """The things that change the network or flood it."""
 
     fault: tuple[str, Fault] | None = None
@@ -108,7 +108,7 @@ class Held:
 
 
 @dataclass
-class Programme:
+class ProbeSchedule:
     slots: list[Slot] = field(default_factory=list)
     steps: list[PlannedStep] = field(default_factory=list)
     end_s: float = 0.0
@@ -158,11 +158,11 @@ def probes_per_s(scenario: Scenario, limits: PathLimits, part: Part) -> float:
     return max(_LEAST_PER_S, min(wanted, bearable, _MOST_PER_S))
 
 
-def make_programme(
-    scenario: Scenario, limits: PathLimits, held: Held, trip_s: float, mtu_only: bool
-) -> Programme:
+def make_probe_schedule(
+    scenario: Scenario, limits: PathLimits, disturbances: Disturbances, trip_s: float, mtu_only: bool
+) -> ProbeSchedule:
     """With no fault, the working path's MTU needs no slot: it is found before the programme begins."""
-    programme = Programme(end_s=_SETTLE_S if held.fault else 0.0)
+    schedule = ProbeSchedule(end_s=_SETTLE_S if disturbances.fault else 0.0)
     links = scenario.topology.links
 
     def changes(name: str, fault: Fault, window_s: float) -> list[Timed]:
@@ -172,34 +172,34 @@ def make_programme(
             raise scenario.document.error(str(error), "faults", name, *error.keys) from error
 
     def measure(route: Route, added_s: float) -> None:
-        if held.fault or route == "protect":
-            programme.probe(route, "mtu", max(2.0, limits.probe_for) + _VOLLEYS * (trip_s + added_s), added_s)
+        if disturbances.fault or route == "protect":
+            schedule.probe(route, "mtu", max(2.0, limits.probe_for) + _VOLLEYS * (trip_s + added_s), added_s)
         if not mtu_only:
-            programme.probe(route, "idle", limits.probe_for, added_s)
-        if held.load:
-            ends, bits_per_s = held.load
+            schedule.probe(route, "idle", limits.probe_for, added_s)
+        if disturbances.load:
+            ends, bits_per_s = disturbances.load
             flood = Flood(ends.target, "udp", 1, "cubic", bits_per_s)
             timed = Timed(str(ends.source), flood, 0, _SETTLE_S + limits.probe_for)
-            programme.hold(LOAD, int(route == "protect"), [timed], programme.end_s)
-            programme.end_s += _SETTLE_S
-            programme.probe(route, "loaded", limits.probe_for, added_s)
-        programme.end_s += _SETTLE_S + trip_s + added_s
+            schedule.hold(LOAD, int(route == "protect"), [timed], schedule.end_s)
+            schedule.end_s += _SETTLE_S
+            schedule.probe(route, "loaded", limits.probe_for, added_s)
+        schedule.end_s += _SETTLE_S + trip_s + added_s
 
-    added_s = _added_s(changes(*held.fault, 10)) if held.fault else 0.0
+    added_s = _added_s(changes(*disturbances.fault, 10)) if disturbances.fault else 0.0
     measure("working", added_s)
-    if held.switch:
-        added_s += _added_s(changes(SWITCH, held.switch, 10))
-        switched_at_s = programme.end_s + _SETTLE_S + trip_s
-        outage_s = held.switch.hold_off + held.switch.outage
+    if disturbances.switch:
+        added_s += _added_s(changes(SWITCH, disturbances.switch, 10))
+        switched_at_s = schedule.end_s + _SETTLE_S + trip_s
+        outage_s = disturbances.switch.hold_off + disturbances.switch.outage
         watch_s = max(outage_s, limits.outage or 0) + _COMING_BACK_S
-        programme.probe("protect", "outage", _SETTLE_S + trip_s + watch_s, added_s)
+        schedule.probe("protect", "outage", _SETTLE_S + trip_s + watch_s, added_s)
         measure("protect", added_s)
-        programme.hold(
-            SWITCH, 0, changes(SWITCH, held.switch, programme.end_s - switched_at_s), switched_at_s
+        schedule.hold(
+            SWITCH, 0, changes(SWITCH, disturbances.switch, schedule.end_s - switched_at_s), switched_at_s
         )
-    if held.fault:
-        programme.hold(held.fault[0], 0, changes(*held.fault, programme.end_s), 0)
-    return programme
+    if disturbances.fault:
+        schedule.hold(disturbances.fault[0], 0, changes(*disturbances.fault, schedule.end_s), 0)
+    return schedule
 
 
 def _added_s(changes: list[Timed]) -> float:

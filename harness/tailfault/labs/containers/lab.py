@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.labs.keeper import Commands, brought_up, sole_say_over
+from tailfault.labs.containers.keeper import Commands, brought_up, lab_lock
+from tailfault.labs.containers.layout import LabLayout, LinkAlias
 from tailfault.labs.lab import Between, Lab, LiveLab
-from tailfault.labs.layout import Layout, LinkAlias
 from tailfault.nodes.docker.settings import ContainerOptions, current_engine
 from tailfault.nodes.node import Node, NodeGone
 from tailfault.nodes.settings import NodeSettings
@@ -39,7 +39,7 @@ class ContainersLab(Lab, ContainerOptions):
     up_within: PositiveSeconds = 600.0
     """How long bringing the lab up may take."""
 
-    def layout(self) -> Layout:
+    def layout(self) -> LabLayout:
         """Reads the file, and nothing else."""
         raise NotImplementedError
 
@@ -94,7 +94,7 @@ class ContainersLab(Lab, ContainerOptions):
     def open(self) -> Iterator[LiveLab]:
         topology, engine = self.topology(), self._engine()
         with ExitStack() as stack:
-            with sole_say_over(self.layout().name, engine.address) as lock:
+            with lab_lock(self.layout().name, engine.address) as lock:
                 found = self.containers(engine)
                 is_running = any(container.is_running for container in found)
                 deadline = time.monotonic() + self.up_within
@@ -123,7 +123,7 @@ class ContainersLab(Lab, ContainerOptions):
             name: NodeSettings(container=self.for_container(each.name)) for name, each in placement.items()
         }
 
-    def _with_its_users(self, link: Link, layout: Layout) -> Link:
+    def _with_its_users(self, link: Link, layout: LabLayout) -> Link:
         """Adds the nodes whose traffic crosses the link. On a shared one that is only its own two."""
         if link.shared:
             return link

@@ -1,7 +1,7 @@
 import pytest
 
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 
 @pytest.mark.parametrize(

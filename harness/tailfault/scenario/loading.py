@@ -1,4 +1,4 @@
-"""Turns a document into settings, and pydantic's errors into ones that say where, why and what to do."""
+"""From a file to a checked `Scenario`. Pydantic's errors become ones that say where, why and what to do."""
 
 import re
 import typing
@@ -10,9 +10,17 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tailfault.errors import BadInput, suggest
+from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.inputs.yaml import Document, Keys, read_document
-from tailfault.installation import Shelf, shipped_presets
+from tailfault.installation import ShippedFolder, shipped_presets
+from tailfault.labs.kinds import LAB_KINDS
+from tailfault.labs.lab import Lab, NoLab
+from tailfault.mitigations.kinds import MITIGATION_KINDS
+from tailfault.scenario.cross_checks import cross_check
+from tailfault.scenario.scenario import USUAL_LAB, Outline, Scenario
+from tailfault.scenario.workers import with_workers
 from tailfault.settings import SettingError, Settings
+from tailfault.workloads.kinds import WORKLOAD_KINDS
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -27,6 +35,55 @@ _EXPECTED = {
     "bool": "true or false",
     "string": "text; put it in quotes",
 }
+
+
+def load_scenario(path: Path) -> Scenario:
+    return scenario_in(read_document(path), path.stem)
+
+
+def scenario_in(document: Document, usual_name: str) -> Scenario:
+    outline = validate(Outline, document)
+    lab = _lab(document)
+    complaints: list[str] = []
+    workloads = _section(WORKLOAD_KINDS, "workloads", document, complaints)
+    faults = _section(FAULT_KINDS, "faults", document, complaints)
+    mitigations = _section(MITIGATION_KINDS, "mitigations", document, complaints)
+    topology = with_workers(lab.topology(), outline.workers)
+    scenario = Scenario(
+        outline.name or usual_name, outline, lab, topology, workloads, faults, document, mitigations
+    )
+    complaints = complaints or list(cross_check(scenario))
+    if complaints:
+        raise refusal(complaints)
+    return scenario
+
+
+def varied(scenario: Scenario, **sections: Any) -> Scenario:
+    """With these top-level keys replaced, as they would be written in its file. Raises BadInput."""
+    document = scenario.document
+    return scenario_in(Document({**document.data, **sections}, document.keys, document.places), scenario.name)
+
+
+def load_lab(path: Path) -> Lab:
+    """The lab alone: a node must be recoverable even when the workloads' files are gone."""
+    return _lab(read_document(path))
+
+
+def _lab(scenario: Document) -> Lab:
+    document = Document(scenario.data.get("lab", USUAL_LAB), ("lab",), scenario.places)
+    return NoLab() if document.data in ("none", "None") else validate_kind(LAB_KINDS, "labs", document)
+
+
+def _section(
+    kinds: Mapping[str, type[Model]], section: ShippedFolder, document: Document, complaints: list[str]
+) -> dict[str, Model]:
+    entries = {}
+    for name in document.data.get(section) or {}:
+        try:
+            entries[name] = validate_kind(kinds, section, document[section][name])
+        except BadInput as error:
+            complaints.append(str(error))
+    return entries
 
 
 def validate(model: type[Model], document: Document) -> Model:
@@ -52,9 +109,9 @@ def refusal(complaints: Iterable[str]) -> BadInput:
     return BadInput("\n".join(shown))
 
 
-def validate_kind(kinds: Mapping[str, type[Model]], shelf: Shelf, document: Document) -> Model:
+def validate_kind(kinds: Mapping[str, type[Model]], section: ShippedFolder, document: Document) -> Model:
     """Settings of the class that `kind` names, given outright or over a preset."""
-    document = _with_preset(shelf, document)
+    document = _with_preset(section, document)
     if not isinstance(document.data, dict):
         raise document.error(f"must be settings, such as {{kind: {next(iter(kinds))}}}, or a preset's name")
     if document.data.get("kind") is None:
@@ -65,7 +122,7 @@ def validate_kind(kinds: Mapping[str, type[Model]], shelf: Shelf, document: Docu
     return validate(kinds[kind], document)
 
 
-def _with_preset(shelf: Shelf, document: Document) -> Document:
+def _with_preset(section: ShippedFolder, document: Document) -> Document:
     if isinstance(document.data, str):
         name, own = document.data, {}
     elif isinstance(document.data, dict) and "preset" in document.data:
@@ -73,7 +130,7 @@ def _with_preset(shelf: Shelf, document: Document) -> Document:
         name = str(own.pop("preset"))
     else:
         return document
-    shipped = shipped_presets(shelf)
+    shipped = shipped_presets(section)
     path = shipped.get(name) or _file_named(name, document.place().file.parent)
     if path is None:
         shown = "a URL" if "://" in name else f'"{name}"'  # it may hold a secret

@@ -13,7 +13,7 @@ from tailfault.settings import BitsPerSecond, SettingError, Settings
 
 
 @dataclass(frozen=True)
-class Layout:
+class LabLayout:
     name: str
     nodes: tuple[str, ...]
     links: Mapping[str, Link]
@@ -74,5 +74,5 @@ class LinkAlias(Settings):
     def _may_be_bare(cls, given: Any) -> Any:
         return {"link": given} if isinstance(given, str) else given
 
-    def resolve(self, name: str, layout: Layout) -> Link:
+    def resolve(self, name: str, layout: LabLayout) -> Link:
         return replace(layout.link(self.link, "links", name, "link"), name=name, bits_per_s=self.rate)

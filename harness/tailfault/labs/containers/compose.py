@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, field_validator
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.labs.compose_file import PROJECT_NAME, Project, read_project
-from tailfault.labs.containers import ContainersLab
-from tailfault.labs.keeper import Commands
-from tailfault.labs.layout import Layout, LinkAlias
+from tailfault.labs.containers.compose_file import PROJECT_NAME, Project, read_project
+from tailfault.labs.containers.keeper import Commands
+from tailfault.labs.containers.lab import ContainersLab
+from tailfault.labs.containers.layout import LabLayout, LinkAlias
 from tailfault.nodes.topology import End, Link, toward
 from tailfault.settings import InputPath
 
@@ -45,7 +45,7 @@ class ComposeLink(LinkAlias):
     transit: bool = False
     """Set it where one end is a router, so that faults also meet the packets that pass through."""
 
-    def resolve(self, name: str, layout: Layout) -> Link:
+    def resolve(self, name: str, layout: LabLayout) -> Link:
         return replace(super().resolve(name, layout), shared=not self.transit)
 
 
@@ -74,7 +74,7 @@ class ComposeLab(ContainersLab):
             raise ValueError("may hold only a-z, 0-9, - and _, as `docker compose ls` shows it")
         return project
 
-    def layout(self) -> Layout:
+    def layout(self) -> LabLayout:
         project = self._read()
         owners = {name: _network_owner(name, project) for name in project.members}
         excuses = dict(project.dormant)
@@ -91,7 +91,7 @@ class ComposeLab(ContainersLab):
                 links[name] = Link(name, *ends, shared=True, flood_ends=(near, far), senders=(near, far))
             else:
                 excuses[name] = f"{first} and {second} share no network"
-        return Layout(f"the Compose project {project.name}", tuple(project.members), links, excuses)
+        return LabLayout(f"the Compose project {project.name}", tuple(project.members), links, excuses)
 
     def aliases(self) -> Mapping[str, LinkAlias]:
         return self.links

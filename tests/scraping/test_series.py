@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tailfault.scraping.expressions import parse_expression
 from tailfault.scraping.fetcher import Unreadable, wanted_lines
 from tailfault.scraping.page import Page
-from tailfault.scraping.watch import Missing, WantedSeries, Watch
+from tailfault.scraping.series import Missing, SeriesReader, WantedSeries
 from tailfault.settings import SettingError
 from tests.scraping.pages import DCGM, OPTICS, triton, vllm
 
@@ -20,11 +20,11 @@ quick = settings(max_examples=100, derandomize=True, deadline=None)
 
 def read(*texts, preset=None, **series):
     """Each series' values, from pages that are 2 s apart."""
-    wishes = WantedSeries(preset, series)
-    pages = [Page.of(wanted_lines(text.encode(), wishes.wanted())) for text in texts]
+    wanted_series = WantedSeries(preset, series)
+    pages = [Page.of(wanted_lines(text.encode(), wanted_series.line_filter())) for text in texts]
     found = {}
-    for name, expression in wishes.granted(pages[0]).items():
-        watch, found[name] = Watch(name, expression), []
+    for name, expression in wanted_series.found_on(pages[0]).items():
+        watch, found[name] = SeriesReader(name, expression), []
         for place, page in enumerate(pages):
             with suppress(Missing):
                 for model, (_, value) in watch.readings(2.0 * place, page).items():
@@ -106,7 +106,7 @@ def test_a_presets_series_can_be_replaced_or_left_out():
 
 
 def test_a_gpu_that_vanishes_is_a_gap_and_not_less_power():
-    watch = Watch("power_watts", parse_expression("sum(DCGM_FI_DEV_POWER_USAGE)"), frozenset("ab"))
+    watch = SeriesReader("power_watts", parse_expression("sum(DCGM_FI_DEV_POWER_USAGE)"), frozenset("ab"))
     assert watch.read(0, Page.of(DCGM.splitlines())) == (0, 500)
     with pytest.raises(Missing):
         watch.read(1, Page.of(DCGM.splitlines()[:-1]))
@@ -160,9 +160,9 @@ def test_what_is_no_number_is_no_reading():
         ({"server_tokens": "protection_state"}, "is a counter, and this is not one"),
     ],
 )
-def test_a_page_that_lacks_what_is_asked_for_is_refused(wishes, complaint):
+def test_a_page_that_lacks_what_is_asked_for_is_refused(wanted_series, complaint):
     with pytest.raises(SettingError, match=complaint):
-        read(OPTICS, **wishes)
+        read(OPTICS, **wanted_series)
 
 
 def test_only_the_wanted_lines_of_a_large_page_are_parsed():

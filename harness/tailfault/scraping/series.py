@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tailfault.scraping.expressions import FOLDS, Expression, Selector, parse_expression
-from tailfault.scraping.page import Labels, Line, Page
+from tailfault.scraping.expressions import FOLDS, Expression, MetricSelector, parse_expression
+from tailfault.scraping.page import Labels, MetricLine, Page
 from tailfault.series import meaning_of
 from tailfault.settings import SettingError
 
@@ -70,15 +70,15 @@ class WantedSeries:
             if name not in self.series
         ]
 
-    def wanted(self) -> dict[str, list[list[str]]]:
+    def line_filter(self) -> dict[str, list[list[str]]]:
         """For `fetcher.wanted_lines`."""
         wanted: dict[str, list[list[str]]] = {}
         for _, expression in (*self.own().items(), *self.from_presets()):
             for selector in expression.selectors:
-                wanted.setdefault(selector.metric, []).append(selector.telltales())
+                wanted.setdefault(selector.metric, []).append(selector.required_texts())
         return wanted
 
-    def granted(self, page: Page) -> dict[str, Expression]:
+    def found_on(self, page: Page) -> dict[str, Expression]:
         """Raises SettingError if the page cannot give what was asked for."""
         found: dict[str, Expression] = {}
         for name, expression in self.from_presets():
@@ -110,7 +110,7 @@ def _check(name: str, expression: Expression, page: Page) -> None:
                 "series",
                 name,
             )
-    is_ratio = isinstance(expression.bottom, Selector)
+    is_ratio = isinstance(expression.bottom, MetricSelector)
     if meaning_of(name).counter and (is_ratio or not page.is_counter(expression.top.metric)):
         raise SettingError(f"{name} is a counter, and this is not one; give it another name", "series", name)
 
@@ -120,16 +120,16 @@ class Missing(Exception):
 
 
 @dataclass
-class Watch:
+class SeriesReader:
     """One series. A counter is read as its rate, unless the series is itself a standard counter."""
 
     name: str
     expression: Expression
     gpus: frozenset[str] | None = None
     """If known, the GPUs whose power it adds up. Others are another endpoint's."""
-    _before: dict[Selector, tuple[float, dict[Labels, float]]] = field(default_factory=dict)
+    _before: dict[MetricSelector, tuple[float, dict[Labels, float]]] = field(default_factory=dict)
     _total: float = 0.0
-    _models: "dict[str, Watch]" = field(default_factory=dict)
+    _models: "dict[str, SeriesReader]" = field(default_factory=dict)
 
     def gpus_on(self, page: Page) -> frozenset[str]:
         lines = page.matching(self.expression.top)
@@ -149,7 +149,7 @@ class Watch:
         metrics = {each.metric for each in self.expression.selectors}
         pages = page.split_by("model", metrics) if self.name == _BY_MODEL else {}
         self._models = {
-            model: self._models.get(model) or Watch(self.name, self.expression) for model in pages
+            model: self._models.get(model) or SeriesReader(self.name, self.expression) for model in pages
         }
         if not pages:
             reading = self.read(at_s, page)
@@ -175,14 +175,14 @@ class Watch:
             self.interrupt()
             raise
         top, bottom = values[self.expression.top], self.expression.bottom
-        divisor = values[bottom] if isinstance(bottom, Selector) else bottom
+        divisor = values[bottom] if isinstance(bottom, MetricSelector) else bottom
         value = top / divisor if divisor else math.nan
         if meaning_of(self.name).counter:
             self._total += value * (at_s - since_s) if math.isfinite(value) else 0.0
             return at_s, self._total
         return ((since_s + at_s) / 2, value) if math.isfinite(value) else None
 
-    def _fold(self, selector: Selector, at_s: float, page: Page) -> float:
+    def _fold(self, selector: MetricSelector, at_s: float, page: Page) -> float:
         lines = page.matching(selector)
         if not lines or (len(lines) > 1 and not selector.fold):
             raise Missing
@@ -194,7 +194,7 @@ class Watch:
         numbers = list(values.values())
         return FOLDS[selector.fold or "sum"](numbers) if numbers and _all_finite(numbers) else math.nan
 
-    def _rates(self, selector: Selector, at_s: float, now: dict[Labels, float]) -> dict[Labels, float]:
+    def _rates(self, selector: MetricSelector, at_s: float, now: dict[Labels, float]) -> dict[Labels, float]:
         """Line by line, so that one which restarts, appears or goes makes no spike in their sum."""
         since_s, before = self._before.get(selector, (at_s, {}))
         self._before[selector] = (at_s, now)
@@ -209,11 +209,11 @@ def _all_finite(numbers: list[float]) -> bool:
     return math.isfinite(sum(map(abs, numbers)))
 
 
-def _gpu_of(line: Line) -> str | None:
+def _gpu_of(line: MetricLine) -> str | None:
     return next((value.removeprefix("GPU-") for label, value in line.labels if label in _GPU_LABELS), None)
 
 
-def _once_each(lines: list[Line], gpus: Collection[str] | None) -> list[Line]:
+def _once_each(lines: list[MetricLine], gpus: Collection[str] | None) -> list[MetricLine]:
     """An exporter gives a shared GPU a line for each pod or MIG instance, with all of its reading or a part.
 
     The whole is never less than a part, so the highest stands for the GPU.

@@ -7,9 +7,35 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
-from tailfault.labs.containerlab_ports import linux_name
 from tailfault.labs.foreign_file import Entry, parse, read_text
 from tailfault.labs.variables import expand
+
+_SR_LINUX = ("srl", "nokia_srlinux")
+_SR_OS = ("nokia_sros", "vr-sros", "vr-nokia_sros")
+_JUNOS, _CISCO = r"(?:et|xe|ge)-0/0/", r"(?:Gi|GigabitEthernet) ?"
+_IOS_XR = r"(?:Gi|GigabitEthernet|Te|TenGigE|TenGigabitEthernet) ?0/0/0/"
+
+_PORTS = {
+    # What precedes the port's number, and what to add to that number to get the N of ethN.
+    (_JUNOS, 1): "juniper_vmx juniper_vqfx juniper_vsrx juniper_vjunosrouter juniper_vjunosswitch"
+    " juniper_vjunosevolved vr-vmx vr-vqfx vr-vsrx",
+    (r"et-0/0/", 4): "cjunosevolved juniper_cjunosevolved",
+    (_CISCO, -1): "cisco_csr1000v cisco_c8000v vr-csr",
+    (_CISCO, 1): "cisco_vios",
+    (_CISCO + "0/", 1): "cisco_asav cisco_ftdv",
+    (_CISCO + "1/0/", 0): "cisco_cat9kv",
+    (_IOS_XR, 1): "cisco_xrd_vrouter cisco_xrv cisco_xrv9k vr-xrv vr-xrv9k",
+    (r"(?:Et|Ethernet) ?1/", 0): "arista_veos cisco_n9kv paloalto_panos vr-veos vr-n9kv vr-pan",
+    (r"1/1/", 0): "aruba_aoscx nokia_sros vr-aoscx vr-sros",
+    (r"ether", -1): "mikrotik_ros vr-ros",
+    (r"port", -1): "fortinet_fortigate",
+    (r"port", 0): "spirent_stc",
+    (r"1\.", 0): "f5_bigip-ve",
+    (r"", 0): "ciena_saos",
+    (r"swp", 0): "nvidia_cumulusvx",
+    (r"vtnet", 0): "freebsd",
+    (r"vio", 0): "openbsd",
+}
 
 _NOT_CONTAINERS = {
     "bridge": "a bridge",
@@ -21,8 +47,29 @@ _OUTSIDE = ("host", "mgmt-net", "macvlan")
 _ADDING_AN_ADDRESS = re.compile(r"\bip (?:-[46] )?a\w* (?:add|replace) ([\da-fA-F.:]+)\S* .*?dev (\S+)")
 
 
+def linux_name(kind: str, written: str) -> str | None:
+    """None for a name that no Linux interface can have, and whose mapping is not known here."""
+    if kind in _SR_LINUX and (found := re.fullmatch(r"ethernet-(\d+/\d+(?:/\d+)?)", written)):
+        return "e" + found[1].replace("/", "-")
+    if kind == "nokia_srsim" and re.fullmatch(r"\d+/(?:x\d+/)?\d+/(?:c\d+/)?\d+", written):
+        return _if_possible("e" + written.replace("/", "-"))
+    if kind in _SR_OS and (found := re.fullmatch(r"1/1/c(\d+)/1", written)):
+        return f"eth{int(found[1])}"
+    if kind == "cisco_iol" and (found := re.fullmatch(r"(?:e|Ethernet) ?(\d+)/(\d+)", written)):
+        return f"eth{4 * int(found[1]) + int(found[2])}"
+    for (before, shift), kinds in _PORTS.items():
+        if {kind, kind.removeprefix("vr-")} & set(kinds.split()):
+            found = re.fullmatch(before + r"(\d+)", written)
+            return f"eth{int(found[1]) + shift}" if found else _if_possible(written)
+    return _if_possible(written)
+
+
+def _if_possible(name: str) -> str | None:
+    return name if re.fullmatch(r"[^\s/:]{1,15}", name) else None
+
+
 @dataclass(frozen=True)
-class Device:
+class TopologyNode:
     kind: str
     addresses: Mapping[str, str]
     """The first that its `exec` commands give to each interface."""
@@ -33,7 +80,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class CableEnd:
     node: str
     written: str
     interface: str | None
@@ -44,8 +91,8 @@ class Endpoint:
 @dataclass(frozen=True)
 class TopologyFile:
     name: str
-    devices: Mapping[str, Device]
-    cables: tuple[tuple[Endpoint, ...], ...]
+    devices: Mapping[str, TopologyNode]
+    cables: tuple[tuple[CableEnd, ...], ...]
     """Each link's endpoints on nodes of the file: two, or one where it leaves the lab."""
 
 
@@ -81,7 +128,7 @@ def _expanded(path: Path) -> str:
     return "\n".join(lines)
 
 
-def _device(node: Entry, topology: Entry) -> Device:
+def _device(node: Entry, topology: Entry) -> TopologyNode:
     defaults = topology["defaults"]
     group, usual_group = (topology["groups"][each["group"].text()] for each in (node, defaults))
     kinds = [kind for layer in (node, group, usual_group, defaults) if (kind := layer["kind"].text())]
@@ -91,10 +138,10 @@ def _device(node: Entry, topology: Entry) -> Device:
     for command in node["exec"].sequence():
         for address, interface in _ADDING_AN_ADDRESS.findall(command.text()):
             addresses.setdefault(interface, address)
-    return Device(kinds[0], addresses)
+    return TopologyNode(kinds[0], addresses)
 
 
-def _cable(link: Entry, devices: Mapping[str, Device]) -> tuple[Endpoint, ...]:
+def _cable(link: Entry, devices: Mapping[str, TopologyNode]) -> tuple[CableEnd, ...]:
     ends = [link["endpoint"]] if link["endpoint"].is_given else link["endpoints"].sequence()
     if not link["endpoint"].is_given and len(ends) != 2:
         raise link.error("needs two `endpoints`, or one `endpoint`")
@@ -116,7 +163,7 @@ def _cable(link: Entry, devices: Mapping[str, Device]) -> tuple[Endpoint, ...]:
     return tuple(endpoints)
 
 
-def _endpoint(node: str, device: Device, written: str, addresses: list[str]) -> Endpoint:
+def _endpoint(node: str, device: TopologyNode, written: str, addresses: list[str]) -> CableEnd:
     interface = linux_name(device.kind, written)
     given = [address.partition("/")[0] for address in addresses if address]
-    return Endpoint(node, written, interface, given[0] if given else device.addresses.get(interface or ""))
+    return CableEnd(node, written, interface, given[0] if given else device.addresses.get(interface or ""))

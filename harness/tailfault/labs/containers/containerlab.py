@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.labs.containerlab_file import Endpoint, TopologyFile, read_topology
-from tailfault.labs.containers import Address, ContainersLab
-from tailfault.labs.keeper import Commands
-from tailfault.labs.layout import Layout, LinkAlias
+from tailfault.labs.containers.containerlab_file import CableEnd, TopologyFile, read_topology
+from tailfault.labs.containers.keeper import Commands
+from tailfault.labs.containers.lab import Address, ContainersLab
+from tailfault.labs.containers.layout import LabLayout, LinkAlias
 from tailfault.nodes.topology import Detour, End, Link
 from tailfault.settings import InputPath, SettingError, Settings
 
@@ -43,7 +43,7 @@ class ContainerlabLink(LinkAlias):
     protect: ProtectPath | None = None
     """A second link, and the routes onto it, for a `protection_switch` to use."""
 
-    def resolve(self, name: str, layout: Layout) -> Link:
+    def resolve(self, name: str, layout: LabLayout) -> Link:
         link = super().resolve(name, layout)
         if self.protect is None:
             return link
@@ -88,7 +88,7 @@ class ContainerlabLab(ContainersLab):
                 )
         return self
 
-    def layout(self) -> Layout:
+    def layout(self) -> LabLayout:
         file = self._read()
         excuses = {
             node: f"{node} is {device.instead_of_a_container}, not a container"
@@ -124,7 +124,7 @@ class ContainerlabLab(ContainersLab):
         named = {name: replace(link, name=name) for name, link in links.items()}
         joined = [(cable[0].node, cable[1].node) for cable in file.cables if len(cable) == 2]
         description = f"the containerlab topology {file.name}"
-        return Layout(description, nodes, named, excuses, _addresses(file), joined)
+        return LabLayout(description, nodes, named, excuses, _addresses(file), joined)
 
     def aliases(self) -> Mapping[str, LinkAlias]:
         return self.links
@@ -168,7 +168,7 @@ def _addresses(file: TopologyFile) -> dict[str, str]:
     return addresses
 
 
-def _link(name: str, near: Endpoint, others: Sequence[Endpoint], file: TopologyFile) -> Link:
+def _link(name: str, near: CableEnd, others: Sequence[CableEnd], file: TopologyFile) -> Link:
     """Facing a vendor's node, a Linux one meets both directions itself, since its kernel sees them."""
     assert near.interface is not None
     is_linux = {end.node: file.devices[end.node].kind in _PLAIN_LINUX for end in (near, *others)}

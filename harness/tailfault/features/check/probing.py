@@ -10,11 +10,11 @@ from tailfault.analysis.stats.percentiles import count_failed
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.fault import bit_rate
-from tailfault.features.check.hops import Atlas
-from tailfault.features.check.path import Leg, Sized
+from tailfault.features.check.hops import InterfaceMap
+from tailfault.features.check.path import ProbedPath, TracedMtu
 from tailfault.features.check.probers import Probers
-from tailfault.features.check.programme import LOAD, SWITCH, Held, Part, Programme, Slot
 from tailfault.features.check.results import Route
+from tailfault.features.check.schedule import LOAD, SWITCH, Disturbances, Part, ProbeSchedule, Slot
 from tailfault.features.check.trains import Train
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.store.model import Delivery
@@ -30,9 +30,9 @@ Key = tuple[str, Route, Part]
 
 @dataclass
 class Observed:
-    atlas: Atlas
+    interface_map: InterfaceMap
     """As it was while the working path was probed."""
-    mtus: dict[Key, list[Sized]] = field(default_factory=dict)
+    mtus: dict[Key, list[TracedMtu]] = field(default_factory=dict)
     trains: dict[Key, Train] = field(default_factory=dict)
     own_lag_ms: dict[Key, float] = field(default_factory=dict)
     voided: dict[Key, str] = field(default_factory=dict)
@@ -40,17 +40,26 @@ class Observed:
     doubts: dict[Key, str] = field(default_factory=dict)
     """Why it may flatter the path."""
 
-    def size(self, legs: Sequence[Leg], route: Route, atlas: Atlas, added_s: float, deadline: float) -> None:
+    def size(
+        self,
+        paths: Sequence[ProbedPath],
+        route: Route,
+        interface_map: InterfaceMap,
+        added_s: float,
+        deadline: float,
+    ) -> None:
         with ThreadPoolExecutor() as pool:
-            found = pool.map(lambda leg: leg.measure_mtus(atlas, added_s, deadline), legs)
-            self.mtus |= {(leg.ends.name, route, "mtu"): each for leg, each in zip(legs, found, strict=True)}
+            found = pool.map(lambda path: path.measure_mtus(interface_map, added_s, deadline), paths)
+            self.mtus |= {
+                (path.ends.name, route, "mtu"): each for path, each in zip(paths, found, strict=True)
+            }
 
 
 @dataclass
-class Play:
-    programme: Programme
-    held: Held
-    legs: Sequence[Leg]
+class Probing:
+    schedule: ProbeSchedule
+    disturbances: Disturbances
+    paths: Sequence[ProbedPath]
     probers: Probers
     injector: Injector | None
     observed: Observed
@@ -62,32 +71,32 @@ class Play:
         if self.injector:
             self.injector.start(zero)
         ordered = {
-            (position, slot): leg.order_train(
+            (position, slot): path.order_train(
                 zero + slot.start_s, slot.end_s - slot.start_s, per_s[slot.part], slot.added_s
             )
-            for position, leg in enumerate(self.legs)
-            for slot in self.programme.slots
+            for position, path in enumerate(self.paths)
+            for slot in self.schedule.slots
             if slot.part != "mtu"
         }
-        for slot in self.programme.slots:
+        for slot in self.schedule.slots:
             self._wait(zero + slot.start_s)
             if slot.part == "mtu":
-                atlas = self.probers.atlas()
-                self.observed.size(self.legs, slot.route, atlas, slot.added_s, zero + slot.end_s)
+                interface_map = self.probers.interface_map()
+                self.observed.size(self.paths, slot.route, interface_map, slot.added_s, zero + slot.end_s)
                 if slot.route == "working":
-                    self.observed.atlas = atlas
+                    self.observed.interface_map = interface_map
             elif slot.part == "loaded":
                 self._weigh_load(slot, zero)
-        deadline = zero + max((each.step.end_s for each in self.programme.steps), default=0) + _LAST_REPORTS_S
+        deadline = zero + max((each.step.end_s for each in self.schedule.steps), default=0) + _LAST_REPORTS_S
         while self.injector and not self.injector.all_delivered and time.monotonic() < deadline:
             self._wait(time.monotonic() + _POLL_S)
         for (position, slot), number in ordered.items():
-            leg = self.legs[position]
-            self.observed.trains[leg.ends.name, slot.route, slot.part] = leg.await_train(number)
-        for leg in self.legs:
-            overflow = leg.overflow()
-            for slot in self.programme.slots:
-                self._account(leg, slot, overflow)
+            path = self.paths[position]
+            self.observed.trains[path.ends.name, slot.route, slot.part] = path.await_train(number)
+        for path in self.paths:
+            overflow = path.overflow()
+            for slot in self.schedule.slots:
+                self._account(path, slot, overflow)
 
     def _wait(self, until: float) -> None:
         while (left_s := until - time.monotonic()) > 0:
@@ -103,8 +112,8 @@ class Play:
 
     def _weigh_load(self, slot: Slot, zero: float) -> None:
         """A flood that was sent may not have crossed, so the far node's counters say what did."""
-        assert self.held.load is not None
-        ends, bits_per_s = self.held.load
+        assert self.disturbances.load is not None
+        ends, bits_per_s = self.disturbances.load
         reader = self.probers.reader(ends.target)
         names = [name for name, addresses in reader.interfaces.items() if addresses and name != "lo"]
         before = [reader.order("received", interface=name) for name in names]
@@ -118,34 +127,38 @@ class Play:
             doubt = f"only {bit_rate(arrived)} of the load's {bit_rate(bits_per_s)} arrived"
             self.observed.doubts[ends.name, slot.route, slot.part] = doubt
 
-    def _account(self, leg: Leg, slot: Slot, overflow: int) -> None:
-        key = (leg.ends.name, slot.route, slot.part)
+    def _account(self, path: ProbedPath, slot: Slot, overflow: int) -> None:
+        key = (path.ends.name, slot.route, slot.part)
         if overflow and key in self.observed.trains and count_failed(self.observed.trains[key].delays_ms()):
             self.observed.voided[key] = f"our probers fell behind and lost {overflow:,} packets themselves"
-        holds = [(self.held.fault[0], 0)] if self.held.fault else []
+        holds = [(self.disturbances.fault[0], 0)] if self.disturbances.fault else []
         holds += [(SWITCH, 0)] if slot.route == "protect" else []
         holds += [(LOAD, int(slot.route == "protect"))] if slot.part == "loaded" else []
-        if self.held.fault and not self._is_on(self.held.fault[0], slot):
+        if self.disturbances.fault and not self._is_on(self.disturbances.fault[0], slot):
+            name = self.disturbances.fault[0]
             self.observed.voided[key] = (
-                f"{self.held.fault[0]} was not on during these probes; `tailfault run` measures brief faults"
+                f"{name} was not on during these probes; `tailfault run` measures brief faults"
             )
-        elif problem := next(filter(None, (self._problem(leg, *each) for each in holds)), None):
+        elif problem := next(filter(None, (self._problem(path, *each) for each in holds)), None):
             self.observed.voided[key] = problem
         # A round trip crosses a delay line each way, so the two worst lags can add up.
         lags = sorted(each.value for each in self._lags if slot.start_s < each.at_s <= slot.end_s + 0.15)
         self.observed.own_lag_ms[key] = sum(lags[-2:])
 
     def _is_on(self, name: str, slot: Slot) -> bool:
-        steps = [each.step for each in self.programme.steps if not isinstance(each.step.change, Watch)]
+        steps = [each.step for each in self.schedule.steps if not isinstance(each.step.change, Watch)]
         return any(
             each.fault == name and each.start_s < slot.end_s and slot.start_s < each.end_s for each in steps
         )
 
-    def _problem(self, leg: Leg, name: str, window: int) -> str | None:
+    def _problem(self, path: ProbedPath, name: str, window: int) -> str | None:
         delivery = self._deliveries.get((name, window))
         if delivery is None or not delivery.confirmed:
             return f"{name} was not confirmed: {delivery.problem if delivery else 'its agent did not report'}"
-        steps = [each.step for each in self.programme.steps if each.step.fault == name]
-        if any(isinstance(each.change, PortChange) for each in steps) and not delivery.packets[leg.ends.name]:
+        steps = [each.step for each in self.schedule.steps if each.step.fault == name]
+        if (
+            any(isinstance(each.change, PortChange) for each in steps)
+            and not delivery.packets[path.ends.name]
+        ):
             return f"no probe of this path met {name}"
         return None

@@ -1,7 +1,6 @@
 """Brings a lab up, and takes it down however the run ends.
 
-That is the work of a process of its own, `python -m tailfault.labs.keeper ORDER`, which a killed controller
-does not take with it.
+That is the work of a process of its own, which runs this module, so that it outlives a killed controller.
 """
 
 import contextlib
@@ -37,7 +36,7 @@ class Commands:
 
 
 @contextlib.contextmanager
-def sole_say_over(lab: str, engine: str) -> Iterator[IO[bytes]]:
+def lab_lock(lab: str, engine: str) -> Iterator[IO[bytes]]:
     """A lock that a keeper inherits, so that no run attaches to a lab which another is about to take down."""
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "tailfault-labs")
     try:
@@ -71,7 +70,7 @@ def _try_to_lock(lock: IO[bytes]) -> bool:
 def brought_up(commands: Commands, lock: IO[bytes], within_s: float) -> Iterator[None]:
     pipe = subprocess.PIPE
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "tailfault.labs.keeper", json.dumps(asdict(commands))],
+        [sys.executable, "-P", "-m", "tailfault.labs.containers.keeper", json.dumps(asdict(commands))],
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
