@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.features.search.budget.ladder import Ladder, bracket, next_rungs
-from tailfault.features.search.levels import LEAST_WINDOWS, Finding, Tally, judge
-from tailfault.features.search.tallies import count_round, subjects_of
+from tailfault.features.search.levels import LEAST_WINDOWS, LevelFinding, WindowTally, judge
+from tailfault.features.search.tallies import count_round, workloads_of
 from tests.analysis.batching import SATURATED_RPS, batching
 from tests.analysis.simulate import slo
 
@@ -27,7 +27,7 @@ class Service(NamedTuple):
     drift: float = 0.0
     """How much each window's own cliff strays, as the deviation of its logarithm."""
     bad_windows: float = 0.0
-    """The share of windows in which a hiccup that nobody confessed makes a third of the requests late."""
+    """The share of windows in which a hiccup that no process recorded makes a third of the requests late."""
 
 
 def _normal_tail(spread: float) -> Callable[[float], float]:
@@ -67,14 +67,16 @@ def trials(service: Service, count: int, rounds: int = ROUNDS) -> list[Trial]:
 
 def _trial(service: Service, truth: float, random: np.random.Generator, rounds: int) -> Trial:
     cliff = random.uniform(10, 60)
-    tallies: dict[int, list[Tally]] = {}
-    findings: dict[int, Finding] = {}
+    tallies: dict[int, list[WindowTally]] = {}
+    findings: dict[int, LevelFinding] = {}
     for number in range(rounds):
         for rung in next_rungs(LADDER, [findings], closing=number >= rounds - 2)[:MOST_LEVELS]:
             for _ in range(LEAST_WINDOWS):
                 share = service.share_over(LADDER.levels[rung] / cliff * random.lognormal(0, service.drift))
                 share += (1 - share) / 3 * (random.random() < service.bad_windows)
-                tallies.setdefault(rung, []).append(Tally(number, REQUESTS, random.binomial(REQUESTS, share)))
+                tallies.setdefault(rung, []).append(
+                    WindowTally(number, REQUESTS, random.binomial(REQUESTS, share))
+                )
             findings[rung] = judge(tallies[rung], ALLOWED)
     holds, breaks = bracket(findings)
     low = 0.0 if holds is None else LADDER.levels[holds]
@@ -87,7 +89,7 @@ def growing_share(of_saturation: float, rounds: int, longer: int = 1) -> float:
 
     def grows(seed: int) -> bool:
         run = batching(of_saturation * SATURATED_RPS, 27 * longer, 81 * longer, seed)
-        history, objectives = History.of(run), [slo("chat", "tpot", 99.0, 1000)]
-        return next(count_round(1, history, subjects_of(run, history), objectives)).tally.growing
+        schedule, objectives = PlayedSchedule.of(run), [slo("chat", "tpot", 99.0, 1000)]
+        return next(count_round(1, schedule, workloads_of(run, schedule), objectives)).tally.growing
 
     return sum(map(grows, range(rounds))) / rounds

@@ -7,13 +7,13 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from tailfault.analysis.contrast.switchback import attribute_switchback
-from tailfault.analysis.contrast.timeline import attribute_timeline
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.own_lag import lag_samples
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.slos import judge_slos
-from tailfault.analysis.validity import flaws
+from tailfault.analysis.verdicts.slos import judge_slos
+from tailfault.analysis.verdicts.timelines import attribute_timeline
+from tailfault.analysis.verdicts.validity import flaws
 from tests.analysis.simulate import Fault, Unary, simulate
 
 
@@ -75,17 +75,17 @@ class Cell:
     def trial(self, seed: int) -> Trial:
         """The steps of `analyse` that reach a verdict. Its curves and tables would double the time."""
         run = self.simulate(seed)
-        history = History.of(run)
-        subjects = [Subject.of(run, "api", history, list(lag_samples(run).values()))]
-        slos = judge_slos(subjects[0], history)
+        schedule = PlayedSchedule.of(run)
+        workloads = [MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))]
+        slos = judge_slos(workloads[0], schedule)
         if run.manifest.mode == "switchback":
-            rows, carry_over = attribute_switchback(subjects, slos, history)
+            rows, carry_over = attribute_switchback(workloads, slos, schedule)
         else:
-            rows, carry_over = attribute_timeline(subjects, history), []
+            rows, carry_over = attribute_timeline(workloads, schedule), []
         return Trial(
             rows={row.fault: row for row in rows},
-            valid=not any(flaws(subjects, rows, [], history, run.ending)),
+            valid=not any(flaws(workloads, rows, [], schedule, run.ending)),
             carry_over=bool(carry_over),
-            overloaded=subjects[0].holding.overloaded,
+            overloaded=workloads[0].service.overloaded,
             slos=slos,
         )

@@ -6,9 +6,9 @@ python -m benchmarks.comparisons [RUNS]
 import sys
 
 from tailfault.analysis.contrast.comparisons import compare
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.own_lag import lag_samples
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tests.analysis.simulate import Fault, Fix, simulate
 
 DOUBLED = {"slow": Fault(scale=2)}
@@ -29,9 +29,9 @@ CELLS = [
 
 def verdicts(seed, **options):
     run = simulate(seed=seed, noisy=True, **options)
-    history = History.of(run)
-    subject = Subject.of(run, "api", history, list(lag_samples(run).values()))
-    return {row.verdict for row in compare(run, [subject], [], [], history)}
+    schedule = PlayedSchedule.of(run)
+    workload = MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))
+    return {row.verdict for row in compare(run, [workload], [], [], schedule)}
 
 
 def share(truth, runs, **options):

@@ -80,7 +80,7 @@ def simulate(
     """A switchback; or, given `duration_s`, a steady run or a `timeline` of (fault, start_s, end_s).
 
     `noisy` adds 8% of drift and a one-second slow-down about every 30 s. `hiccups_ms` is the range of the
-    pauses, about two a second, that our own processes suffer and confess. `builds` says how many times
+    pauses, about two a second, that our own processes suffer and record. `builds` says how many times
     as slow as "old" each later build is, or gives its difference as a `Fault`.
     """
     workloads, faults = workloads or {"api": Unary()}, faults or {}
@@ -143,7 +143,7 @@ def simulate(
         requests=_frame("requests", [requests for requests, _ in played.values()]),
         gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
         stages=_frame("stages", world.attempts),
-        telemetry=_frame("telemetry", [world.confessions(), bulk]),
+        telemetry=_frame("telemetry", [world.lag_samples(), bulk]),
         deliveries=tuple(deliveries(windows, faults, fixes, workloads)),
         ending=Ending(how="completed"),
         settled_s=duration_s,

@@ -111,7 +111,7 @@ class Fault:
     lingers_s: float = 0
     """How long `scale`, `add_ms` and `failing` outlast the window."""
     lag_ms: float = 0
-    """Lag of our own, which it adds to latency and which the simulator confesses."""
+    """Lag of our own, which it adds to latency and which the simulator records."""
     hiccups: int = 0
     """How many more of the run's hiccups it brings on us in each window."""
     only: tuple[str, ...] | None = None

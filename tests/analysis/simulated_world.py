@@ -148,7 +148,7 @@ class World:
         worked_s = np.cumsum(work_s)
         return 1000 * (worked_s + np.maximum.accumulate(due_s - (worked_s - work_s)) - due_s)
 
-    def confessions(self):
+    def lag_samples(self):
         at_s = np.arange(1, int(10 * self.duration_s) + 2) / 10
         lag_ms = np.full(len(at_s), 0.1)
         np.maximum.at(lag_ms, np.searchsorted(at_s, self.hiccup_at_s), self.hiccup_ms)

@@ -8,7 +8,7 @@ import pandas as pd
 from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.stats.arrays import within
 from tailfault.records import NEVER_CONNECTED
-from tailfault.store.model import Layout
+from tailfault.store.model import LayoutInfo
 from tests.analysis.simulate import Fault, Stream, Unary, simulate
 
 PORT, SPARE_PORT = "router-a wan out", "router-a protect out"
@@ -93,7 +93,7 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
         if series not in without and "telemetry" not in without
     ]
     telemetry = pd.concat([run.telemetry, *readings]).sort_values("at_s", kind="stable")
-    manifest = run.manifest.model_copy(update={"layout": Layout(generators="edge", services="core")})
+    manifest = run.manifest.model_copy(update={"layout": LayoutInfo(generators="edge", services="core")})
     telemetry = telemetry.astype({"source": "category", "series": "category"}).reset_index(drop=True)
     return replace(run, manifest=manifest, requests=requests, telemetry=telemetry)
 
@@ -105,5 +105,5 @@ def behind_a_proxy(run, under_the_fault):
     usual = own.series.map({series: _GAUGES[UNANSWERED[0], series] for series in SERVERS_END})
     behind = own.assign(source="gpu accepted", value=own.series.map(under_the_fault).where(on).fillna(usual))
     telemetry = pd.concat([run.telemetry, behind]).astype({"source": "category", "series": "category"})
-    manifest = run.manifest.model_copy(update={"layout": Layout(generators="edge", services="gpu")})
+    manifest = run.manifest.model_copy(update={"layout": LayoutInfo(generators="edge", services="gpu")})
     return replace(run, manifest=manifest, telemetry=telemetry.reset_index(drop=True))

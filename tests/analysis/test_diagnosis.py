@@ -10,16 +10,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.diagnosis import diagnose, tails
+from tailfault.analysis.diagnosis import tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
+from tailfault.analysis.diagnosis.diagnose import diagnose
 from tailfault.analysis.diagnosis.sentences import explain
-from tailfault.analysis.diagnosis.symptoms import UNKNOWN, Change, Ending, Harm, Symptoms, Wait
+from tailfault.analysis.diagnosis.symptoms import (
+    UNKNOWN,
+    Difference,
+    FailureKind,
+    ReportedHarm,
+    Symptoms,
+    Wait,
+)
 from tailfault.analysis.diagnosis.telemetry import SERIES
-from tailfault.analysis.measure.conditions import History, span_of
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import within
-from tailfault.store.model import FaultInfo, Layout
+from tailfault.store.model import FaultInfo, LayoutInfo
 from tailfault.wording import duration, percent
 from tests.analysis.simulate import Fault, Stream, Unary, recorded, slo
 from tests.analysis.symptomatic import (
@@ -285,7 +293,7 @@ def test_a_proxy_that_gave_up_waiting_does_not_say_that_its_server_was_slow():
     run = symptomatic({"it": Cause(Fault(add_ms=2000), "wait_ms", series={UNANSWERED: 1000})})
     run.requests.loc[run.requests.outcome == "timeout", ["outcome", "status"]] = "http_error", 504
 
-    unnamed = replace(run, manifest=run.manifest.model_copy(update={"layout": Layout(generators="edge")}))
+    unnamed = replace(run, manifest=run.manifest.model_copy(update={"layout": LayoutInfo(generators="edge")}))
 
     assert [diagnosed(each)["it"].mechanism for each in (unnamed, behind_a_proxy(run, {}))] == [
         "unexplained"
@@ -416,7 +424,7 @@ def test_handshakes_that_are_absent_or_prompt_or_only_to_a_far_stage_show_no_lon
 
 
 def test_a_time_that_fell_far_is_not_said_to_have_barely_moved():
-    seen = Symptoms("latency", Change(50, 250), server=Change(40, 1))
+    seen = Symptoms("latency", Difference(50, 250), server=Difference(40, 1))
 
     assert "barely moved" not in explain(seen, account_for(seen))
 
@@ -491,10 +499,10 @@ def test_a_node_that_does_not_send_when_our_answers_come_is_not_our_server():
 
 def led_by(run, endpoint, percentile):
     """The diagnosis of a run's one fault, were its verdict to lead with that endpoint."""
-    history = History.of(run)
+    schedule = PlayedSchedule.of(run)
     (row,) = analyse(run).summary.attribution
     row = row.model_copy(update={"endpoint": endpoint, "percentile": percentile})
-    return diagnose(run, [Subject.of(run, "api", history, [])], [row], history)[0]
+    return diagnose(run, [MeasuredWorkload.of(run, "api", schedule, [])], [row], schedule)[0]
 
 
 @pytest.mark.parametrize("percentile", [50, 99, 99.9])
@@ -708,14 +716,16 @@ def test_the_slowest_stream_is_the_one_that_kept_its_reader_waiting_not_the_long
 
 
 _LEVELS = st.sampled_from([0, 0.005, 0.5, 1, 30, 250, 5000])
-_CHANGES = st.just(UNKNOWN) | st.builds(Change, _LEVELS | st.just(math.nan), _LEVELS, st.just("somewhere"))
+_CHANGES = st.just(UNKNOWN) | st.builds(
+    Difference, _LEVELS | st.just(math.nan), _LEVELS, st.just("somewhere")
+)
 _SYMPTOMS = st.builds(
     Symptoms,
-    **{each.name: _CHANGES for each in fields(Symptoms) if each.type is Change},
+    **{each.name: _CHANGES for each in fields(Symptoms) if each.type is Difference},
     series=st.dictionaries(st.sampled_from(SERIES), _CHANGES),
     wait=st.sampled_from(get_args(Wait)),
-    harm=st.builds(Harm, st.just("ttft"), st.just("p99 TTFT"), _CHANGES, _CHANGES),
-    endings=st.dictionaries(st.sampled_from(get_args(Ending)), _CHANGES),
+    harm=st.builds(ReportedHarm, st.just("ttft"), st.just("p99 TTFT"), _CHANGES, _CHANGES),
+    endings=st.dictionaries(st.sampled_from(get_args(FailureKind)), _CHANGES),
     large_alone_stall=st.sampled_from([None, "requests", "answers"]),
     one_packet=st.booleans(),
     proxied=st.booleans(),

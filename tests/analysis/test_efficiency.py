@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.efficiency import efficiency
-from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.measure.totals import measure_workload
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats import arrays
 from tailfault.store.model import PriceInfo
 from tests.analysis.simulate import Fault, Stream, recorded, simulate, slo
@@ -21,9 +21,9 @@ def rows_of(run, watts=(), **price):
     run = with_series(run, {(f"gpu {n}", "power_watts"): each for n, each in enumerate(watts)})
     priced = PriceInfo(currency="USD", **price) if price else None
     run = replace(run, manifest=run.manifest.model_copy(update={"price": priced}))
-    history = History.of(run)
-    subjects = [Subject.of(run, name, history, []) for name in run.manifest.workloads]
-    return {row.condition: row for row in efficiency(run, subjects, history)}
+    schedule = PlayedSchedule.of(run)
+    workloads = [MeasuredWorkload.of(run, name, schedule, []) for name in run.manifest.workloads]
+    return {row.condition: row for row in efficiency(run, workloads, schedule)}
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +38,10 @@ def test_the_sums(steady):
     assert (row.output_tokens, row.good_tokens) == (2000, 1000)
     assert (row.mean_watts, row.joules_per_token) == pytest.approx((400, 2))
     assert row.cost_per_million_good_tokens == pytest.approx(10)
-    history = History.of(steady)
+    schedule = PlayedSchedule.of(steady)
     assert (
         row.good_tokens
-        == 20 * 10 * measure_workload(Subject.of(steady, "api", history, []), history).goodput_rps
+        == 20 * 10 * measure_workload(MeasuredWorkload.of(steady, "api", schedule, []), schedule).goodput_rps
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.telemetry import MAX_BINS, MAX_POINTS, Readings, scrape_gaps, telemetry_lines
 from tailfault.analysis.stats.arrays import Span, divide
 from tests.analysis.simulate import recorded
@@ -26,7 +26,7 @@ def with_series(run, series):
 
 def lines_of(series, duration_s=10):
     run = with_series(recorded([5] * 10, rate=10 / duration_s), series)
-    return {(line.source, line.series): line for line in telemetry_lines(run, History.of(run))}
+    return {(line.source, line.series): line for line in telemetry_lines(run, PlayedSchedule.of(run))}
 
 
 def test_a_gap_is_neither_zero_nor_filled_in():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.measure.conditions import Contrast, History
+from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule
 from tests.analysis.simulate import Fault, Stream, Unary, imported, simulate, slo, stopped
 
 QUIET = Unary(service_ms=0.5, path_ms=28)
@@ -222,16 +222,16 @@ def without(run, unwanted):
 def test_uneven_blocks_take_the_commonest_number_of_controls():
     run = simulate({"api": QUIET}, {"slow": Fault(scale=2)}, controls=3, blocks=40, window_s=0.1, washout_s=0)
     controls = [window for window in run.manifest.windows if not window.faults]
-    history = History.of(without(run, [controls[1], *controls[: 3 * 25 : 3]]))
-    blocks = history.blocks(Contrast("slow"))
+    schedule = PlayedSchedule.of(without(run, [controls[1], *controls[: 3 * 25 : 3]]))
+    blocks = schedule.blocks(Contrast("slow"))
     assert [(block[0].block, len(block)) for block in blocks] == [(number, 3) for number in range(1, 40)]
     kept = {controls.index(window) % 3 for block in blocks[24:] for window in block[1:]}
     assert kept == {0, 1, 2}
 
 
 def test_one_fault_can_be_the_baseline_of_another():
-    history = History.of(simulate({"api": QUIET}, {"old": Fault(), "new": Fault()}))
-    blocks = history.blocks(Contrast("new", baseline="old"))
+    schedule = PlayedSchedule.of(simulate({"api": QUIET}, {"old": Fault(), "new": Fault()}))
+    blocks = schedule.blocks(Contrast("new", baseline="old"))
     assert [[window.condition for window in block] for block in blocks] == [["new", "old"]] * 8
 
 

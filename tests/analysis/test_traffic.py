@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.stats import arrays
 from tests.analysis.simulate import recorded
 
@@ -23,7 +23,7 @@ def test_jitter_is_the_step_from_the_sources_last_success_wherever_the_stretches
         if ms is not None:
             last_ms[source] = ms
     sources, latencies_ms = zip(*requests, strict=True)
-    traffic = Requests.of(recorded(latencies_ms, source=sources), "api", math.inf)
+    traffic = JudgedRequests.of(recorded(latencies_ms, source=sources), "api", math.inf)
 
     with patch.object(arrays, "CHUNK", chunk):
         np.testing.assert_array_equal(traffic.times("jitter"), expected)

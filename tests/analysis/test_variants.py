@@ -3,7 +3,7 @@
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tests.analysis.simulate import Cameras, Fault, Fix, Pipeline, Stream, Unary, Users, simulate
 
 SLOW = {"slow": Fault(add_ms=200)}
@@ -32,6 +32,8 @@ def test_a_slow_build_is_not_charged_to_the_control():
 @pytest.mark.parametrize("extra", [None, 0.0])
 def test_a_window_whose_mitigation_was_not_confirmed_is_void(extra):
     fixes = {"fix": Fix(extra=extra, unconfirmed=(2,))}
-    history = History.of(simulate({"api": Unary(rate=20)}, SLOW, fixes=fixes))
-    void = [(window.block, window.condition) for window in history.settled_windows if history.problem(window)]
+    schedule = PlayedSchedule.of(simulate({"api": Unary(rate=20)}, SLOW, fixes=fixes))
+    void = [
+        (window.block, window.condition) for window in schedule.settled_windows if schedule.problem(window)
+    ]
     assert void == [(2, "slow with fix")]

@@ -16,8 +16,8 @@ from tailfault.analysis.model.findings import (
 from tailfault.analysis.model.measurements import (
     Distribution,
     Measures,
+    MetricSeries,
     Percentile,
-    Series,
     TailCurve,
     TelemetryLine,
     WorkloadResult,
@@ -27,7 +27,7 @@ from tailfault.store.model import (
     Delivery,
     Ending,
     FaultInfo,
-    Layout,
+    LayoutInfo,
     LinkInfo,
     Manifest,
     Objective,
@@ -169,7 +169,7 @@ def every_verdict(
         ending=Ending(how="completed"),
         run=manifest(workload, faults, text, (objective,)),
     )
-    series = Series(
+    series = MetricSeries(
         workload=workload,
         metric="latency",
         bin_s=3,
@@ -209,7 +209,7 @@ def with_summary(analysis, **changes):
     return analysis.model_copy(update={"summary": analysis.summary.model_copy(update=changes)})
 
 
-TWO_SITES = Layout(
+TWO_SITES = LayoutInfo(
     nodes=("edge", "bulk", "router-a", "router-b", "core"),
     links={
         "access": LinkInfo(near="edge", far="router-a"),
@@ -334,7 +334,7 @@ def huge():
         update={
             "windows": windows,
             "workloads": dict.fromkeys(names, run.workloads["cameras"]),
-            "layout": Layout(links=mesh),
+            "layout": LayoutInfo(links=mesh),
         }
     )
     whole = with_summary(

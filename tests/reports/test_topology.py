@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.reports.topology import picture
-from tailfault.store.model import Layout, LinkInfo
+from tailfault.store.model import LayoutInfo, LinkInfo
 from tests.reports.examples import TWO_SITES
 
 NODES = st.sampled_from("abcdefg")
@@ -21,7 +21,7 @@ def test_traffic_runs_left_to_right_and_parallel_links_part():
 @settings(max_examples=80, derandomize=True, deadline=None)
 @given(LINKS, st.none() | NODES, st.booleans())
 def test_any_graph_is_drawn_whole_with_no_node_on_another(links, services, upright):
-    layout = Layout(links={str(at): link for at, link in enumerate(links)}, services=services)
+    layout = LayoutInfo(links={str(at): link for at, link in enumerate(links)}, services=services)
     drawn = picture(layout, list(layout.links), ["apart"], upright)
     assert {wire.name for wire in drawn.wires} == set(layout.links)
     assert sum(box.name is None for box in drawn.boxes) == sum(link.far is None for link in links)

@@ -9,9 +9,8 @@ import pytest
 
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.store import seal
-from tailfault.store.copy import copy_run
 from tailfault.store.model import Ending
-from tailfault.store.reader import open_run
+from tailfault.store.reader import copy_run, open_run
 from tailfault.store.tables import REQUESTS
 from tailfault.store.writer import RunWriter, check_free
 from tests.store.folders import DELIVERY, MANIFEST, requests_of_second, write_seconds

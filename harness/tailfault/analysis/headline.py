@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
@@ -14,12 +14,12 @@ def headline(
     flaws: Sequence[str],
     slos: Sequence[SloResult],
     rows: Sequence[Attribution],
-    history: History,
+    schedule: PlayedSchedule,
     comparisons: Sequence[Comparison] = (),
 ) -> str:
     """`rows` are ranked. A run that is not valid leads with the reason, and claims no all-clear."""
-    manifest = history.manifest
-    discredited = any(row.verdict == "blamed" and history.is_placebo(row.fault) for row in rows)
+    manifest = schedule.manifest
+    discredited = any(row.verdict == "blamed" and schedule.is_placebo(row.fault) for row in rows)
     sentences = [*flaws[:1], None if discredited else _harm(rows), _breach(slos)]
     if not flaws:
         sentences[0] = sentences[0] or _no_harm(rows)

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.curves import series_of, tail_of
-from tailfault.analysis.measure.subject import Subject
-from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay, Stretch
-from tailfault.analysis.model.measurements import Series, TailCurve
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import OverTime, PercentileMatch, ReplayBin, ReplayResult
+from tailfault.analysis.model.measurements import MetricSeries, TailCurve
 from tailfault.analysis.stats.arrays import Floats, Span, cuts, divide
 from tailfault.analysis.stats.percentiles import Signal, count_failed, finite, percentile_of
 from tailfault.analysis.stats.power import sample_floor
@@ -42,7 +42,7 @@ class Overlay:
     """A recording and the workload's requests, over the time that both cover."""
 
     recording: Recording
-    subject: Subject
+    workload: MeasuredWorkload
     span: Span
     recorded: Signal
     reproduced: Signal
@@ -50,12 +50,12 @@ class Overlay:
     """For probes, the fastest of them and the fastest request."""
 
     @classmethod
-    def of(cls, recording: Recording, subject: Subject, history: History) -> "Overlay":
-        at_s, traffic = recording.at_s, subject.traffic
+    def of(cls, recording: Recording, workload: MeasuredWorkload, schedule: PlayedSchedule) -> "Overlay":
+        at_s, traffic = recording.at_s, workload.traffic
         usual_gap_s = float(np.median(np.diff(at_s))) if len(at_s) > 1 else 0
         # Requests are scheduled to the microsecond, so the first and the last may lie just outside.
-        start_s = max(history.manifest.warmup_s, float(at_s[0]) - 1e-5)
-        span = Span(start_s, max(start_s, min(history.horizon_s, float(at_s[-1]) + usual_gap_s + 1e-5)))
+        start_s = max(schedule.manifest.warmup_s, float(at_s[0]) - 1e-5)
+        span = Span(start_s, max(start_s, min(schedule.horizon_s, float(at_s[-1]) + usual_gap_s + 1e-5)))
 
         def inside(at_s: Floats, ms: Floats) -> Signal:
             (cut,) = cuts(at_s, [span])
@@ -65,39 +65,43 @@ class Overlay:
         reproduced = inside(traffic.due_s[traffic.sent], traffic.times("latency")[traffic.sent])
         floors_ms = float(recorded.ms.min(initial=np.inf)), float(reproduced.ms.min(initial=np.inf))
         if recording.kind == "requests" or math.inf in floors_ms:
-            return cls(recording, subject, span, recorded, reproduced, None)
+            return cls(recording, workload, span, recorded, reproduced, None)
         moved = replace(reproduced, ms=reproduced.ms - floors_ms[1] + floors_ms[0])
-        return cls(recording, subject, span, recorded, moved, floors_ms)
+        return cls(recording, workload, span, recorded, moved, floors_ms)
 
-    def series(self, history: History) -> tuple[Series, ...]:
-        return tuple(series_of(self.subject.name, each, history) for each in (self.recorded, self.reproduced))
+    def series(self, schedule: PlayedSchedule) -> tuple[MetricSeries, ...]:
+        return tuple(
+            series_of(self.workload.name, each, schedule) for each in (self.recorded, self.reproduced)
+        )
 
     def tails(self) -> tuple[TailCurve, ...]:
         sides = {RECORDED: self.recorded, REPRODUCED: self.reproduced}
-        return tuple(tail_of(self.subject.name, signal, side, [self.span]) for side, signal in sides.items())
+        return tuple(tail_of(self.workload.name, signal, side, [self.span]) for side, signal in sides.items())
 
 
-def overlays(recordings: Sequence[Recording], subjects: Sequence[Subject], history: History) -> list[Overlay]:
+def overlays(
+    recordings: Sequence[Recording], workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule
+) -> list[Overlay]:
     """The requests come first, if they were recorded."""
     return [
-        Overlay.of(recording, subject, history)
+        Overlay.of(recording, workload, schedule)
         for recording in recordings
-        for subject in subjects
-        if subject.name == recording.workload
+        for workload in workloads
+        if workload.name == recording.workload
     ]
 
 
-def judge_replay(laid: Sequence[Overlay], history: History) -> Replay | None:
+def judge_replay(laid: Sequence[Overlay], schedule: PlayedSchedule) -> ReplayResult | None:
     if not laid:
         return None
     overlay, *others = laid
     recorded, reproduced = np.sort(overlay.recorded.ms), np.sort(overlay.reproduced.ms)
     shares = [count_failed(each) / len(each) if len(each) else None for each in (recorded, reproduced)]
     same_ms = _SAME_MS if overlay.recording.kind == "rtt" else 0.0
-    result = Replay(
+    result = ReplayResult(
         verdict="inconclusive",
         reason="",
-        workload=overlay.subject.name,
+        workload=overlay.workload.name,
         source=overlay.recording.kind,
         file=overlay.recording.file,
         tolerance=TOLERANCE,
@@ -110,10 +114,10 @@ def judge_replay(laid: Sequence[Overlay], history: History) -> Replay | None:
         reproduced_failed_share=shares[1],
         failed_share_close=_shares_are_close(*shares) if overlay.recording.kind == "requests" else None,
         over_time=_over_time(overlay),
-        notes=tuple(_notes(overlay, history)),
-        probes=judge_replay(others, history),
+        notes=tuple(_notes(overlay, schedule)),
+        probes=judge_replay(others, schedule),
     )
-    verdict, reason = _verdict(result, overlay.subject, history)
+    verdict, reason = _verdict(result, overlay.workload, schedule)
     return result.model_copy(update={"verdict": verdict, "reason": reason})
 
 
@@ -158,7 +162,7 @@ def _over_time(overlay: Overlay) -> OverTime | None:
     worst = int(np.argmax(np.abs(np.log(now / then)) * ~close))
     start_s, end_s = spans[filled[worst]]
     recorded_ms, reproduced_ms = map(finite, medians[:, worst])
-    furthest = Stretch(start_s=start_s, end_s=end_s, recorded_ms=recorded_ms, reproduced_ms=reproduced_ms)
+    furthest = ReplayBin(start_s=start_s, end_s=end_s, recorded_ms=recorded_ms, reproduced_ms=reproduced_ms)
     return OverTime(
         bin_s=spans[0].length_s,
         bins=len(filled),
@@ -171,10 +175,10 @@ def _over_time(overlay: Overlay) -> OverTime | None:
 
 
 def _verdict(
-    result: Replay, subject: Subject, history: History
+    result: ReplayResult, workload: MeasuredWorkload, schedule: PlayedSchedule
 ) -> tuple[Literal["close", "not_close", "inconclusive"], str]:
     opening = f"The replay of {result.workload}"
-    if obstacle := _obstacle(result, subject, history):
+    if obstacle := _obstacle(result, workload, schedule):
         return "inconclusive", f"{opening} cannot be judged against {result.file}: {obstacle}."
     if misses := list(_misses(result)):
         return "not_close", f"{opening} is not close to {result.file}: {'; '.join(misses)}."
@@ -186,10 +190,10 @@ def _verdict(
     return "close", f"{opening} is close to {result.file}: within {near} at {listed(met)}."
 
 
-def _obstacle(result: Replay, subject: Subject, history: History) -> str | None:
-    if not history.completed:
+def _obstacle(result: ReplayResult, workload: MeasuredWorkload, schedule: PlayedSchedule) -> str | None:
+    if not schedule.completed:
         return "the run did not reach its end"
-    if subject.sending.problem:
+    if workload.sending.problem:
         return "the generator did not keep to its schedule"
     if min(result.recorded_count, result.reproduced_count) < sample_floor(_TAIL):
         return (
@@ -199,7 +203,7 @@ def _obstacle(result: Replay, subject: Subject, history: History) -> str | None:
     return None if result.over_time else "the two hardly overlap in time"
 
 
-def _misses(result: Replay) -> Iterator[str]:
+def _misses(result: ReplayResult) -> Iterator[str]:
     for each in result.percentiles:
         # Where a percentile falls among failures, the failed share speaks for it. Probes have none to match.
         only_ours_fail = result.source == "rtt" and each.reproduced.censored and not each.recorded.censored
@@ -215,8 +219,8 @@ def _misses(result: Replay) -> Iterator[str]:
         yield "it is not slow at the same times"
 
 
-def _notes(overlay: Overlay, history: History) -> Iterator[str]:
-    manifest, recorded = history.manifest, overlay.recorded
+def _notes(overlay: Overlay, schedule: PlayedSchedule) -> Iterator[str]:
+    manifest, recorded = schedule.manifest, overlay.recorded
     if overlay.floors_ms:
         probe, request = map(duration, overlay.floors_ms)
         yield (
@@ -238,6 +242,8 @@ def _notes(overlay: Overlay, history: History) -> Iterator[str]:
         )
     if manifest.load != 1:
         yield f"The run was at {figure(manifest.load)}x the load."
-    played = (history.deliveries.get((w.index, fault)) for w in history.settled_windows for fault in w.faults)
+    played = (
+        schedule.deliveries.get((w.index, fault)) for w in schedule.settled_windows for fault in w.faults
+    )
     if not all(delivery and delivery.confirmed for delivery in played):
         yield "Not every fault was confirmed, so the path may not have been the one that was asked for."

@@ -27,7 +27,7 @@ def report(
 ) -> None:
     """Judge a saved run again and redraw its reports. Exits 0 whatever the verdict."""
     if out is not None:
-        from tailfault.store.copy import copy_run
+        from tailfault.store.reader import copy_run
 
         copy_run(folder, out)
     judge_folder(out or folder)

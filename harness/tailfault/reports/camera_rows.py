@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tailfault import wording
-from tailfault.analysis.model.measurements import BlindSpell, Camera
+from tailfault.analysis.model.measurements import BlindSpell, CameraResult
 from tailfault.analysis.model.summary import Summary
 
 
@@ -71,7 +71,7 @@ def _finding(missing: int, cameras: int, deadline_s: float | None) -> str:
     return f"{who} missed the {wording.duration(1000 * deadline_s)} deadline."
 
 
-def _camera_row(camera: Camera) -> CameraRow:
+def _camera_row(camera: CameraResult) -> CameraRow:
     spell = _spell_cells(camera.longest_blind) if camera.longest_blind else SpellCells()
     return CameraRow(wording.out_of(camera.missed_frames, camera.frames), spell)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tailfault import units, wording
-from tailfault.analysis.model.findings import Comparison, Side
+from tailfault.analysis.model.findings import Comparison, ComparisonSide
 from tailfault.analysis.model.summary import Summary
 from tailfault.reports import cells
 from tailfault.reports.rows import censored_under
@@ -142,14 +142,14 @@ def proven_remedy(summary: Summary, fault: str, workload: str) -> str | None:
 def _row(summary: Summary, row: Comparison) -> ComparisonRow:
     whole = summary.workloads[row.workload]
 
-    def figure(side: Side) -> str:
+    def figure(side: ComparisonSide) -> str:
         if row.endpoint == "failed":
             return wording.percent(side.failed_share, 3)
         if side.censored:
             return censored_under(summary, row.workload, side.condition)
         return wording.duration(side.ms)
 
-    def pooled(side: Side, name: str) -> str:
+    def pooled(side: ComparisonSide, name: str) -> str:
         outcomes = whole.conditions.get(side.condition, whole).outcomes
         return cells.percentile(side.pooled[name], side.samples, outcomes)
 

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 from hdrh.histogram import HdrHistogram
 
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices, Span, cuts, kept
 from tailfault.records import Outcome
 from tailfault.store.run import Run
@@ -79,7 +79,7 @@ def _tracks(run: Run, due_s: Floats, settled: Flags) -> Iterator[_Track]:
     for name, workload in run.manifest.workloads.items():
         chosen = settled & (requests["workload"] == name).to_numpy()
         own_due_s = kept(due_s, chosen)
-        traffic = Requests(name, workload, requests, np.flatnonzero(chosen))
+        traffic = JudgedRequests(name, workload, requests, np.flatnonzero(chosen))
         tag = quote(name, safe="", errors="backslashreplace")  # a tag may hold no comma or space
         for metric in ("latency", *(_STREAM_METRICS if workload.streams else ())):
             ms = traffic.times(metric)

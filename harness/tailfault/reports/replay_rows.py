@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tailfault import wording
-from tailfault.analysis.model.findings import OverTime, PercentileMatch, Replay
+from tailfault.analysis.model.findings import OverTime, PercentileMatch, ReplayResult
 from tailfault.analysis.model.measurements import Percentile
 from tailfault.wording import label
 
@@ -15,17 +15,17 @@ _CLOSE = {True: "yes", False: "no", None: "not judged"}
 
 @dataclass(frozen=True)
 class ReplayTable:
-    result: Replay
+    result: ReplayResult
     rows: list[tuple[str, ...]]
     """Under `COLUMNS`."""
     remarks: list[str]
 
 
-def replay_tables(replay: Replay | None) -> list[ReplayTable]:
+def replay_tables(replay: ReplayResult | None) -> list[ReplayTable]:
     return [_table(replay), *replay_tables(replay.probes)] if replay else []
 
 
-def _table(replay: Replay) -> ReplayTable:
+def _table(replay: ReplayResult) -> ReplayTable:
     shares = (
         wording.percent(each, 3) for each in (replay.recorded_failed_share, replay.reproduced_failed_share)
     )

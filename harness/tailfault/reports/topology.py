@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tailfault.store.model import Layout
+from tailfault.store.model import LayoutInfo
 from tailfault.units import BIT_RATE
 
 Point = tuple[float, float]
@@ -44,7 +44,7 @@ class Picture:
     wires: tuple[Wire, ...]
 
 
-def picture(layout: Layout, links: Sequence[str], nodes: Sequence[str], upright: bool) -> Picture:
+def picture(layout: LayoutInfo, links: Sequence[str], nodes: Sequence[str], upright: bool) -> Picture:
     """Of `links` with their ends, and of `nodes`. An upright one runs downwards, for a phone."""
     ends = {name: _ends(name, layout) for name in links}
     neighbours: dict[_Key, list[_Key]] = {("node", name): [] for name in nodes}
@@ -67,12 +67,12 @@ def picture(layout: Layout, links: Sequence[str], nodes: Sequence[str], upright:
     )
 
 
-def _ends(name: str, layout: Layout) -> tuple[_Key, _Key]:
+def _ends(name: str, layout: LayoutInfo) -> tuple[_Key, _Key]:
     link = layout.links[name]
     return ("node", link.near), ("end", name) if link.far is None else ("node", link.far)
 
 
-def _ranks(neighbours: Mapping[_Key, Sequence[_Key]], layout: Layout) -> dict[_Key, Point]:
+def _ranks(neighbours: Mapping[_Key, Sequence[_Key]], layout: LayoutInfo) -> dict[_Key, Point]:
     """Each node's rank and its place across it. Parts that no link joins lie side by side."""
     places: dict[_Key, Point] = {}
     first_row = 0
@@ -95,7 +95,7 @@ def _ranks(neighbours: Mapping[_Key, Sequence[_Key]], layout: Layout) -> dict[_K
 
 
 def _wires(
-    layout: Layout, ends: Mapping[str, tuple[_Key, _Key]], places: Mapping[_Key, Point], spread: float
+    layout: LayoutInfo, ends: Mapping[str, tuple[_Key, _Key]], places: Mapping[_Key, Point], spread: float
 ) -> tuple[Wire, ...]:
     bundles = defaultdict(list)
     for name, pair in ends.items():
@@ -145,6 +145,6 @@ def _free_spot(start: Point, control: Point, end: Point, taken: Sequence[Point])
     return max(map(at, (0.5, 0.4, 0.6, 0.3, 0.7)), key=clearance)
 
 
-def _role(name: str, layout: Layout) -> str:
+def _role(name: str, layout: LayoutInfo) -> str:
     roles = {"load": layout.generators, "services": layout.services}
     return " and ".join(role for role, node in roles.items() if node == name)

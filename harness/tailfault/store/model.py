@@ -104,7 +104,7 @@ class LinkInfo(Saved):
     """The link that takes over from it."""
 
 
-class Layout(Saved):
+class LayoutInfo(Saved):
     """The lab, as far as a picture of it needs."""
 
     nodes: tuple[str, ...] = ()
@@ -151,7 +151,7 @@ class Manifest(Saved):
     """How the run was made: kernel, congestion control, delay mechanism."""
     notes: tuple[str, ...] = ()
     """Sentences that every reader of the results should see."""
-    layout: Layout = Layout()
+    layout: LayoutInfo = LayoutInfo()
     price: PriceInfo | None = None
     origin: Origin | None = None
     mitigations: dict[str, MitigationInfo] = {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,15 +16,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from tailfault.errors import BadInput
+from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.store.columns import Columns, FrameOnDemand
 from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
 from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import Run
-from tailfault.store.seal import Played, seal
+from tailfault.store.seal import WindowsFile, seal
 from tailfault.store.spool import (
-    Progress,
+    SavedProgress,
     conform,
     is_running,
     progress_of,
@@ -32,8 +33,9 @@ from tailfault.store.spool import (
     try_lock,
 )
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
+from tailfault.store.writer import check_free
 
-Model = TypeVar("Model", Manifest, Played)
+Model = TypeVar("Model", Manifest, WindowsFile)
 
 MOST_ROWS_HELD = 1_000_000
 """A longer table of requests or gaps stays on the disk, and its columns are read as they are needed."""
@@ -114,13 +116,13 @@ def _read_spool(folder: Path, manifest: Manifest) -> Run:
 
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:
-    played = _read_model(folder / WINDOWS, Played)
+    played = _read_model(folder / WINDOWS, WindowsFile)
     frames = {name: _read_table(folder, name, played.rows.get(name, 0)) for name in SCHEMAS}
     deliveries = tuple(delivery for window in played.windows for delivery in window.deliveries)
-    return _assemble(manifest, frames, Progress(deliveries, played.settled_s, played.ending))
+    return _assemble(manifest, frames, SavedProgress(deliveries, played.settled_s, played.ending))
 
 
-def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: Progress) -> Run:
+def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: SavedProgress) -> Run:
     return Run(
         manifest=manifest,
         requests=frames["requests"],
@@ -215,3 +217,25 @@ def _read_model(path: Path, model: type[Model]) -> Model:
 
 def _damaged(path: Path, how: str) -> BadInput:
     return BadInput(f"{path} is damaged ({how}); restore it from a copy or run the scenario again")
+
+
+def copy_run(folder: Path, copy: Path) -> None:
+    """The copy is writable, whatever the original's permissions."""
+    manifest, running = read_manifest(folder), is_running(folder)
+    check_free(copy)
+    if copy.resolve().is_relative_to(folder.resolve()):
+        raise BadInput(f"{copy} is inside the run folder; choose an --out beside it")
+    try:
+        copy.mkdir(parents=True, exist_ok=True)
+        # By name, a spool's events come before its tables, and so never claim more than the copy holds.
+        for path in sorted(folder.rglob("*")):
+            if path.is_dir():
+                (copy / path.relative_to(folder)).mkdir()
+            elif path.is_file():
+                shutil.copyfile(path, copy / path.relative_to(folder))
+        if running:  # nobody holds the copy's lock, so it would pass for a killed run
+            seal(copy, manifest, running)
+    except OSError as error:
+        raise EnvironmentFailure(
+            f"could not copy {folder} to {copy}: {error}; remove {copy}, and try again"
+        ) from error

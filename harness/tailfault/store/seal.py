@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from tailfault.store.layout import SPOOL, WINDOWS, table_path, whole_or_not_at_all
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Saved, Window
-from tailfault.store.spool import Progress, progress_of, saved_events, saved_tables
+from tailfault.store.spool import SavedProgress, progress_of, saved_events, saved_tables
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 ROW_GROUP = 500_000
@@ -20,7 +20,7 @@ class PlayedWindow(Window):
     deliveries: tuple[Delivery, ...]
 
 
-class Played(Saved):
+class WindowsFile(Saved):
     """`windows.json`: the windows that the run reached, and how it ended."""
 
     format: int = FORMAT
@@ -39,7 +39,7 @@ def seal(folder: Path, manifest: Manifest, running: bool = False) -> None:
         rows = {table: _write_table(folder, table) for table in SCHEMAS}
         progress = progress_of(saved_events(folder), rows, running)
         windows = tuple(_played_windows(manifest, progress))
-        played = Played(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
+        played = WindowsFile(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
         with whole_or_not_at_all(folder / WINDOWS) as draft:
             draft.write_text(played.model_dump_json(indent=1) + "\n", encoding="utf-8")
     shutil.rmtree(folder / SPOOL, ignore_errors=True)
@@ -93,7 +93,7 @@ def _joined(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield from loose
 
 
-def _played_windows(manifest: Manifest, progress: Progress) -> Iterator[PlayedWindow]:
+def _played_windows(manifest: Manifest, progress: SavedProgress) -> Iterator[PlayedWindow]:
     delivered: dict[int, list[Delivery]] = {}
     for delivery in progress.deliveries:
         delivered.setdefault(delivery.window, []).append(delivery)

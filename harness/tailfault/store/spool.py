@@ -13,7 +13,7 @@ from tailfault.store.model import Delivery, Ending, Saved
 from tailfault.store.tables import SCHEMAS
 
 
-class Event(Saved):
+class SpoolEvent(Saved):
     """One line of the spool's log."""
 
     delivery: Delivery | None = None
@@ -24,7 +24,7 @@ class Event(Saved):
 
 
 @dataclass(frozen=True)
-class Progress:
+class SavedProgress:
     """How far a run got, as far as its saved rows bear out."""
 
     deliveries: tuple[Delivery, ...]
@@ -99,17 +99,19 @@ def saved_tables(folder: Path, table: str) -> Iterator[pa.Table]:
                 raise
 
 
-def saved_events(folder: Path) -> Iterator[Event]:
+def saved_events(folder: Path) -> Iterator[SpoolEvent]:
     """Each whole line, up to the cut. A week's run has millions."""
     with events_path(folder).open("rb") as lines:
         for line in lines:
             try:
-                yield Event.model_validate_json(line)
+                yield SpoolEvent.model_validate_json(line)
             except ValidationError:
                 return
 
 
-def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int], running: bool = False) -> Progress:
+def progress_of(
+    events: Iterable[SpoolEvent], saved_rows: Mapping[str, int], running: bool = False
+) -> SavedProgress:
     deliveries = []
     settled_s = 0.0
     ending = Ending(how="running" if running else "killed")
@@ -124,4 +126,4 @@ def progress_of(events: Iterable[Event], saved_rows: Mapping[str, int], running:
             if ending.how == "completed" and not borne_out:
                 reason = "some of its records could not be saved"
                 ending = Ending(how="broken", reason=reason, leftovers=ending.leftovers)
-    return Progress(tuple(deliveries), settled_s, ending)
+    return SavedProgress(tuple(deliveries), settled_s, ending)

@@ -25,7 +25,7 @@ from tailfault.store.layout import (
 from tailfault.store.model import Delivery, Ending, Manifest
 from tailfault.store.recording import Recording, write_recordings
 from tailfault.store.seal import seal
-from tailfault.store.spool import AppendOnlyFile, Event, conform, try_lock
+from tailfault.store.spool import AppendOnlyFile, SpoolEvent, conform, try_lock
 from tailfault.store.tables import SCHEMAS, TELEMETRY
 
 _RESERVE_BYTES = 65_536
@@ -66,7 +66,7 @@ class RunWriter:
         self._manifest = manifest
         self._windows = {window.index for window in manifest.windows}
         self._rows = dict.fromkeys(SCHEMAS, 0)
-        self._last_claim: Event | None = None
+        self._last_claim: SpoolEvent | None = None
         self._has_lost_some = False
         self._turn = threading.Lock()
         with self._saving(), ExitStack() as files:
@@ -110,12 +110,12 @@ class RunWriter:
         if delivery.window not in self._windows:
             raise ValueError(f"the manifest has no window {delivery.window}")
         with self._saving():
-            self._log(Event(delivery=delivery))
+            self._log(SpoolEvent(delivery=delivery))
 
     def settle(self, settled_s: float) -> None:
         """Declares that every request due before `settled_s`, and its gaps, have been added."""
         with self._saving():
-            claim = Event(settled_s=min(settled_s, self._manifest.duration_s), rows=self._rows)
+            claim = SpoolEvent(settled_s=min(settled_s, self._manifest.duration_s), rows=self._rows)
             # Once rows are lost, later ones would make up their number, and seem to bear a claim out.
             if claim != self._last_claim and not self._has_lost_some:
                 self._log(claim)
@@ -128,7 +128,7 @@ class RunWriter:
         elsewhere = f"`tailfault report {folder} --out DIR` reports what was saved, on another disk"
         with self._saving(elsewhere), self._files:
             reserve_path(self.folder).unlink(missing_ok=True)
-            self._log(Event(ending=ending, settled_s=settled_s, rows=self._rows))
+            self._log(SpoolEvent(ending=ending, settled_s=settled_s, rows=self._rows))
             seal(self.folder, self._manifest)
 
     def close(self) -> None:
@@ -158,7 +158,7 @@ class RunWriter:
             self._rows[name] += table.num_rows
             self._streams[name].append(b"".join(batch.serialize() for batch in batches))
 
-    def _log(self, event: Event) -> None:
+    def _log(self, event: SpoolEvent) -> None:
         self._events.append(event.model_dump_json(exclude_defaults=True).encode() + b"\n")
 
     @contextmanager

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from benchmarks.gate import SERVICES, SMALLEST_POOL, measure, on_a_host, pools
 from tailfault.analysis.analyse import analyse
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.subject import Subject
-from tailfault.analysis.measure.window_medians import variant_medians
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.totals import variant_medians
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.errors import BadInput
 from tailfault.features.gate.checks import band_of, t_quantile
 from tailfault.features.gate.decision import decide
@@ -32,7 +32,7 @@ def gate(history, summary, runner=None, **options):
 def check_of(decision, condition, endpoint="latency", percentile=99):
     wanted = (condition, endpoint, None if endpoint == "failed" else percentile)
     return next(
-        each for each in decision.checks if (*each.metric.subject[1:], each.metric.percentile) == wanted
+        each for each in decision.checks if (*each.metric.quantity[1:], each.metric.percentile) == wanted
     )
 
 
@@ -75,7 +75,7 @@ def test_steady_runs_and_timelines_have_metrics(timeline):
         {"api": Unary(), "chat": Stream()}, {"slow": Fault(add_ms=200)}, duration_s=24, timeline=timeline
     )
 
-    found = {each.metric.subject: each.value for each in readings_of(analyse(run).summary)}
+    found = {each.metric.quantity: each.value for each in readings_of(analyse(run).summary)}
 
     conditions = ["control", "slow"] if timeline else ["control"]
     endpoints = [
@@ -108,10 +108,11 @@ def test_a_mitigation_that_stops_working_is_over_its_limit():
 
 def test_a_variant_is_scored_on_every_endpoint_as_its_comparison_is_on_one():
     run = simulate({"chat": Stream()}, {"slow": Fault(add_ms=200)}, fixes={"classes": Fix(Fault())})
-    history = History.of(run)
+    schedule = PlayedSchedule.of(run)
 
     medians = {
-        each.endpoint: each.ms for each in variant_medians([Subject.of(run, "chat", history, [])], history)
+        each.endpoint: each.ms
+        for each in variant_medians([MeasuredWorkload.of(run, "chat", schedule, [])], schedule)
     }
 
     (comparison,) = analyse(run).summary.comparisons

@@ -8,10 +8,10 @@ from itertools import compress
 import numpy as np
 
 from tailfault.analysis.contrast.evidence import Evidence, FailureEvidence, TimeEvidence
-from tailfault.analysis.measure.conditions import Block, Contrast, History, span_of
+from tailfault.analysis.measure.conditions import Block, Contrast, PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import charge_ms, could_explain, less_charge, net_fall
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
 from tailfault.analysis.stats import randomisation
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices
@@ -38,19 +38,19 @@ class WindowScores:
     lasting_lag_ms: Floats
 
     @classmethod
-    def of(cls, subject: Subject, history: History) -> "WindowScores":
-        windows = history.settled_windows
+    def of(cls, workload: MeasuredWorkload, schedule: PlayedSchedule) -> "WindowScores":
+        windows = schedule.settled_windows
         spans = [span_of(window) for window in windows]
-        ledger, observed = subject.ledger, subject.ledger.endpoints
+        ledger, observed = workload.ledger, workload.ledger.endpoints
         wait, *others = (
             each.scores(list(map(each.charges.tested, windows)), PERCENTILES) for each in observed
         )
         return cls(
             {window.index: row for row, window in enumerate(windows)},
             observed,
-            (subject.stalls.charged_to(wait, windows), *others),
+            (workload.stalls.charged_to(wait, windows), *others),
             *ledger.failures.tested(windows),
-            *subject.lag.worst_and_lasting_in(spans),
+            *workload.lag.worst_and_lasting_in(spans),
         )
 
 
@@ -70,16 +70,20 @@ class _Table:
 
 
 def gather(
-    subject: Subject, scores: WindowScores, contrast: Contrast, history: History, falling: bool = False
+    workload: MeasuredWorkload,
+    scores: WindowScores,
+    contrast: Contrast,
+    schedule: PlayedSchedule,
+    falling: bool = False,
 ) -> Evidence:
-    compares = contrast.condition in history.variants
-    tests = history.comparison_tests if compares else history.tests
-    settled = history.blocks(contrast)
-    problems = [next(filter(None, map(history.problem, block)), None) for block in settled]
+    compares = contrast.condition in schedule.variants
+    tests = schedule.comparison_tests if compares else schedule.tests
+    settled = schedule.blocks(contrast)
+    problems = [next(filter(None, map(schedule.problem, block)), None) for block in settled]
     blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
-    width = 1 + history.baselines(contrast)
+    width = 1 + schedule.baselines(contrast)
     rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
-    redraws = randomisation.Redraws.of(len(blocks), history.manifest.seed, tests, width)
+    redraws = randomisation.Redraws.of(len(blocks), schedule.manifest.seed, tests, width)
     lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
 
     def may_void(count: int) -> bool:
@@ -100,7 +104,7 @@ def gather(
             return net_fall(table.log, table.lag_ms, lasting)
         return less_charge(table.log, charge_ms(table.lag_ms, lasting))
 
-    places, needed = range(len(scores.observed)), len(subject.ledger.timed)
+    places, needed = range(len(scores.observed)), len(workload.ledger.timed)
     tails = [tabulate(place, TAIL) for place in places]
     far = [tabulate(place, _FAR) for place in places if _reaches_far(scores.timed[place].samples[rows])]
     tails += [table for table in far if table.percentile == PERCENTILES[_FAR]]
@@ -109,7 +113,7 @@ def gather(
 
     failed, at_risk = scores.failed[rows], scores.at_risk[rows]
     # Our lag explains a failure only where it is long enough to have made a timeout.
-    half_timeout_ms = 1000 * subject.traffic.info.timeout_s / 2
+    half_timeout_ms = 1000 * workload.traffic.info.timeout_s / 2
     lagged = np.count_nonzero((lag_ms > half_timeout_ms) & (failed > 0), axis=1) > 0
     counted = ~lagged & (at_risk > 0).all(axis=1)
     shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
@@ -123,16 +127,16 @@ def gather(
     if not compares:
         failed_p, *timed_p[: len(tails)] = randomisation.max_t([shares, *tested[: len(tails)]], redraws)
     weighed = tuple(_weigh(*each, blocks, redraws) for each in zip(tables, timed_p, effects, strict=True))
-    failures = subject.ledger.failures
+    failures = workload.ledger.failures
     spans = [failures.charges.of(name) for name in (contrast.condition, contrast.baseline)]
     return Evidence(
-        subject=subject,
+        workload=workload,
         contrast=contrast,
         tests=tests,
         confirmed=tuple(blocks),
         baselines=width - 1,
         unconfirmed=tuple(filter(None, problems)),
-        packets=history.packets(contrast.condition, subject.name),
+        packets=schedule.packets(contrast.condition, workload.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
         timed=weighed[:needed],
         further=weighed[needed : len(tails)],
@@ -144,7 +148,7 @@ def gather(
             *failures.total(spans[0]),
             *failures.total(spans[1]),
             rise=_rise(failed[~lagged], at_risk[~lagged]),
-            mostly_timeouts=subject.ledger.mostly_timeouts(spans[falling]),
+            mostly_timeouts=workload.ledger.mostly_timeouts(spans[falling]),
         ),
         p_value=p_value,
     )

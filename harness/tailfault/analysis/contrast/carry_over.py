@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tailfault.analysis.contrast.blocks import PERCENTILES, TAIL, WindowScores
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import CLEAR_BELOW
@@ -17,14 +17,14 @@ from tailfault.wording import duration, typical
 _MARGIN = math.log1p(CLEAR_BELOW)
 
 
-def find_carry_over(subject: Subject, scores: WindowScores, history: History) -> str | None:
+def find_carry_over(workload: MeasuredWorkload, scores: WindowScores, schedule: PlayedSchedule) -> str | None:
     """A sentence on the first such fault, if there is one."""
-    conditions = np.array([window.condition for window in history.settled_windows], dtype=str)
+    conditions = np.array([window.condition for window in schedule.settled_windows], dtype=str)
     before = np.concatenate([[CONTROL], conditions])[:-1]
     for signal, timed in zip(scores.observed, scores.timed, strict=True):
         ms, log = timed.ms[:, TAIL], timed.log[:, TAIL]
         controls = (conditions == CONTROL) & ~np.isnan(log)
-        for contrast in (*history.contrasts, *history.comparisons):
+        for contrast in (*schedule.contrasts, *schedule.comparisons):
             own = (conditions == contrast.condition) & ~np.isnan(log)
             after = controls & (before == contrast.condition)
             others = controls & ~after
@@ -35,7 +35,7 @@ def find_carry_over(subject: Subject, scores: WindowScores, history: History) ->
                 slow, usual = (duration(select(ms[each], 50)) for each in (after, others))
                 return (
                     f"{contrast.condition} seems to outlast its washout: the controls that follow it have a "
-                    f"{typical(signal.endpoint, PERCENTILES[TAIL])} of {slow} on {subject.name}, and "
+                    f"{typical(signal.endpoint, PERCENTILES[TAIL])} of {slow} on {workload.name}, and "
                     f"the others {usual}. Lengthen the washout."
                 )
     return None

@@ -85,7 +85,7 @@ class FailureComparison:
         return usual
 
 
-Comparison = TimeComparison | FailureComparison
+StretchComparison = TimeComparison | FailureComparison
 
 
 def compare_times(signal: Signal, span: Span, quiet: Sequence[Span]) -> TimeComparison | None:
@@ -124,7 +124,7 @@ def compare_failures(failures: Failures, span: Span, quiet: Sequence[Span]) -> F
     return FailureComparison(failures, span, int(failed), int(requests), quiet_failed, quiet_requests, shares)
 
 
-def recovery_s(comparison: Comparison, end_s: float, horizon_s: float) -> float | None:
+def recovery_s(comparison: StretchComparison, end_s: float, horizon_s: float) -> float | None:
     """From `end_s` to the first sub-window that would not have stood out."""
     step_s = comparison.span.length_s / SUB_WINDOWS
     after = Span(end_s, min(horizon_s, end_s + _MOST_WINDOWS * step_s))

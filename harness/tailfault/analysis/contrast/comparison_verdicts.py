@@ -89,7 +89,7 @@ def rule(worse: Direction, better: Direction, known: Circumstances) -> Ruling:
     evidence = worse.evidence
     lead = max(evidence.timed, key=_width)
     problem = unconfirmed(evidence)
-    if flaw := evidence.subject.problem or (problem and f"It {problem}") or known.flaw:
+    if flaw := evidence.workload.problem or (problem and f"It {problem}") or known.flaw:
         return Ruling("invalid", flaw, lead)
     too_few = untested(evidence)
     harm, gain = (None if too_few else each.shown(known.is_build) for each in (worse, better))
@@ -130,7 +130,7 @@ def _doubt(evidence: Evidence, known: Circumstances) -> Ruling | None:
     if abs(evidence.failures.rise) >= MATERIAL_FAILED_SHARE:
         reason = f"{_failures(evidence.failures)} That could be chance; try {2 * evidence.blocks} blocks."
         return Ruling("inconclusive", reason, evidence.failures)
-    held_back = evidence.subject.stalls.held_back
+    held_back = evidence.workload.stalls.held_back
     stalled = held_back.get(evidence.contrast.condition) or held_back.get(evidence.contrast.baseline)
     if caveat := known.carry_over or (stalled and f"This is a closed loop: {stalled}."):
         return Ruling(

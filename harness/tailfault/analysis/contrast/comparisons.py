@@ -10,16 +10,16 @@ from tailfault.analysis.contrast.carry_over import find_carry_over
 from tailfault.analysis.contrast.comparison_verdicts import Circumstances, Direction, Ruling, least_p, rule
 from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
 from tailfault.analysis.contrast.obstacles import not_exercised, untested, void_blocks
-from tailfault.analysis.measure.conditions import History, is_clients, span_of, spans_by_side
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule, is_clients, span_of, spans_by_side
 from tailfault.analysis.measure.telemetry import Readings, readings_of
-from tailfault.analysis.model.findings import Comparison, Side
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import Comparison, ComparisonSide
 from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, EndpointEffect, SloResult
-from tailfault.analysis.slos import slo_verdicts_across
 from tailfault.analysis.stats.arrays import Span, within
 from tailfault.analysis.stats.percentiles import percentile_of
 from tailfault.analysis.stats.power import MATERIAL_FAILED_SHARE
 from tailfault.analysis.stats.randomisation import holm
+from tailfault.analysis.verdicts.slos import slo_verdicts_across
 from tailfault.store.run import Run
 from tailfault.wording import label
 
@@ -32,23 +32,23 @@ _MEET_NO_REQUEST = ("throttle", "separate_path", "mtu_probing")
 
 def compare(
     run: Run,
-    subjects: Sequence[Subject],
+    workloads: Sequence[MeasuredWorkload],
     rows: Sequence[Attribution],
     slos: Sequence[SloResult],
-    history: History,
+    schedule: PlayedSchedule,
 ) -> list[Comparison]:
     """Ranked by verdict, and then by the size of the effect."""
-    if not history.comparisons:
+    if not schedule.comparisons:
         return []
     gathered: list[Evidence] = []
     carry_over: dict[str, str | None] = {}
-    for subject in subjects:
-        scores = WindowScores.of(subject, history)
-        stopped = subject.stoppage.sentence if subject.stoppage else None
-        carry_over[subject.name] = find_carry_over(subject, scores, history) or stopped
+    for workload in workloads:
+        scores = WindowScores.of(workload, schedule)
+        stopped = workload.stoppage.sentence if workload.stoppage else None
+        carry_over[workload.name] = find_carry_over(workload, scores, schedule) or stopped
         gathered += [
-            gather(subject, scores, contrast, history, falling)
-            for contrast in history.comparisons
+            gather(workload, scores, contrast, schedule, falling)
+            for contrast in schedule.comparisons
             for falling in (False, True)
         ]
     directions = list(map(Direction, gathered, holm(list(map(least_p, gathered)))))
@@ -56,8 +56,8 @@ def compare(
     bulk = readings_of(run, ["bulk_bytes"])
     found = []
     for worse, better in zip(directions[::2], directions[1::2], strict=True):
-        name = worse.evidence.subject.name
-        trial = _Trial(worse, better, faults.get((name, worse.evidence.contrast.baseline)), history)
+        name = worse.evidence.workload.name
+        trial = _Trial(worse, better, faults.get((name, worse.evidence.contrast.baseline)), schedule)
         found.append(trial.result(rule(worse, better, trial.circumstances(carry_over[name])), slos, bulk))
     return sorted(found, key=_place)
 
@@ -75,35 +75,35 @@ class _Trial:
     worse: Direction
     better: Direction
     fault: Attribution | None
-    history: History
+    schedule: PlayedSchedule
 
     @property
     def evidence(self) -> Evidence:
         return self.worse.evidence
 
     def circumstances(self, carry_over: str | None) -> Circumstances:
-        contrast, workload = self.evidence.contrast, self.evidence.subject.name
+        contrast, name = self.evidence.contrast, self.evidence.workload.name
         flaw = None
         if self.fault and self.fault.verdict == "invalid":
             flaw = f"{contrast.baseline} itself could not be judged. {self.fault.reason}"
-        window = self.history.variants[contrast.condition]
-        unmet = not_exercised(window.mitigation, workload) if window.mitigation and self._is_unmet() else None
+        window = self.schedule.variants[contrast.condition]
+        unmet = not_exercised(window.mitigation, name) if window.mitigation and self._is_unmet() else None
         return Circumstances(window.build is not None, flaw, unmet, carry_over)
 
     def _is_unmet(self) -> bool:
-        history, evidence = self.history, self.evidence
-        windows = history.windows_of(evidence.contrast.condition)
+        schedule, evidence = self.schedule, self.evidence
+        windows = schedule.windows_of(evidence.contrast.condition)
         if not windows:
             return False
-        if is_clients(history.manifest, windows[0]):
+        if is_clients(schedule.manifest, windows[0]):
             return self._extra_requests(list(map(span_of, windows))) is None
         name = windows[0].mitigation or ""
-        deliveries = filter(None, (history.deliveries.get((window.index, name)) for window in windows))
-        met = any(delivery.packets.get(evidence.subject.name) for delivery in deliveries)
-        return not met and history.manifest.mitigations[name].kind not in _MEET_NO_REQUEST
+        deliveries = filter(None, (schedule.deliveries.get((window.index, name)) for window in windows))
+        met = any(delivery.packets.get(evidence.workload.name) for delivery in deliveries)
+        return not met and schedule.manifest.mitigations[name].kind not in _MEET_NO_REQUEST
 
     def _extra_requests(self, spans: Sequence[Span]) -> float | None:
-        traffic = self.evidence.subject.traffic
+        traffic = self.evidence.workload.traffic
         copies = traffic.column("extra_requests")[within(traffic.due_s, spans)]
         return None if np.isnan(copies).all() else float(np.nanmean(copies))
 
@@ -111,7 +111,7 @@ class _Trial:
         evidence, lead = self.evidence, ruling.lead
         timed = lead if isinstance(lead, TimeEvidence) else None
         figures = timed.figures if timed else FAILED_SHARE
-        window = self.history.variants[evidence.contrast.condition]
+        window = self.schedule.variants[evidence.contrast.condition]
         before, after = self._sides(figures, slos, bulk)
         at_most, at_least = bool(timed and timed.upper_bound), figures.lower_bound
         sized = not (at_most and at_least) and not (before.censored and after.censored)
@@ -119,7 +119,7 @@ class _Trial:
         helped = ruling.verdict == "better" and window.mitigation is not None
         note = self._harmless() if window.mitigation and ruling.verdict != "invalid" else ""
         return Comparison(
-            workload=evidence.subject.name,
+            workload=evidence.workload.name,
             mitigation=window.mitigation,
             build=window.build,
             verdict=ruling.verdict,
@@ -142,21 +142,21 @@ class _Trial:
 
     def _sides(
         self, figures: EndpointEffect, slos: Sequence[SloResult], bulk: Sequence[Readings]
-    ) -> tuple[Side, Side]:
+    ) -> tuple[ComparisonSide, ComparisonSide]:
         """Before and after."""
-        evidence, history = self.evidence, self.history
-        contrast, failures, ledger = evidence.contrast, evidence.failures, evidence.subject.ledger
+        evidence, schedule = self.evidence, self.schedule
+        contrast, failures, ledger = evidence.contrast, evidence.failures, evidence.workload.ledger
         observed = ledger.wait if figures.endpoint == "failed" else ledger.observe(figures.endpoint)
         confirmed = spans_by_side(evidence.confirmed)
         # Under any other fault, a sink counts only what an earlier flood left in the queues.
-        faults = history.variants[contrast.condition].faults
-        floods = any(history.manifest.faults[name].kind == "bulk_flood" for name in faults)
-        standing = slo_verdicts_across(contrast, evidence.subject, slos, history)
+        faults = schedule.variants[contrast.condition].faults
+        floods = any(schedule.manifest.faults[name].kind == "bulk_flood" for name in faults)
+        standing = slo_verdicts_across(contrast, evidence.workload, slos, schedule)
 
-        def side(condition: str, ms: float | None, failed_share: float | None) -> Side:
+        def side(condition: str, ms: float | None, failed_share: float | None) -> ComparisonSide:
             is_baseline = condition == contrast.baseline
             ordered = observed.under(condition)
-            return Side(
+            return ComparisonSide(
                 condition=condition,
                 ms=ms,
                 censored=ms is None and figures.effect is not None,
@@ -190,7 +190,7 @@ class _Trial:
             figures, least_harm = timed.figures, 1e-9
             controls_ms = {(each.endpoint, each.percentile): each.control_ms for each in fault.endpoints}
             usual = controls_ms.get((figures.endpoint, figures.percentile))
-            timeout_ms = 1000 * self.evidence.subject.traffic.info.timeout_s
+            timeout_ms = 1000 * self.evidence.workload.traffic.info.timeout_s
             harmed, left = figures.control_ms or timeout_ms, figures.fault_ms
         if usual is None or harmed is None or left is None or harmed - usual < least_harm or left >= harmed:
             return None

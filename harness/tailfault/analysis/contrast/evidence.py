@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tailfault.analysis.measure.conditions import Block, Contrast
 from tailfault.analysis.measure.ledger import Observations
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
 from tailfault.analysis.stats.power import advised_blocks, min_blocks
 from tailfault.wording import change, duration_or_failure, typical
@@ -93,7 +93,7 @@ def how_telling(observed: Observations, tail_effect: float, median_effect: float
 
 @dataclass(frozen=True)
 class Evidence:
-    subject: Subject
+    workload: MeasuredWorkload
     contrast: Contrast
     tests: int
     """How many are corrected together with it."""
@@ -142,5 +142,5 @@ class Evidence:
 
         lead = max(shown, key=weight)
         censored = lead.upper_bound if self.falling else lead.is_censored
-        is_a_wait = lead.observed is self.subject.ledger.wait and self.failures.mostly_timeouts
+        is_a_wait = lead.observed is self.workload.ledger.wait and self.failures.mostly_timeouts
         return self.failures if censored and not is_a_wait else lead

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.ledger import Observations
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import PairEffect
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Floats
@@ -20,24 +20,28 @@ _RESAMPLES = 4000
 
 
 def weigh_pairs(
-    subjects: Sequence[Subject], rows: Sequence[Attribution], history: History
+    workloads: Sequence[MeasuredWorkload], rows: Sequence[Attribution], schedule: PlayedSchedule
 ) -> Iterator[PairEffect]:
-    pairs = {name: fault.parts for name, fault in history.manifest.faults.items() if fault.parts}
-    for subject in subjects:
-        own = {row.fault: row for row in rows if row.workload == subject.name and row.baseline == CONTROL}
+    pairs = {name: fault.parts for name, fault in schedule.manifest.faults.items() if fault.parts}
+    for workload in workloads:
+        own = {row.fault: row for row in rows if row.workload == workload.name and row.baseline == CONTROL}
         for name, (first, second) in pairs.items():
-            yield _weigh(subject, (own[first], own[second], own[name]), history, len(pairs) * len(subjects))
+            yield _weigh(
+                workload, (own[first], own[second], own[name]), schedule, len(pairs) * len(workloads)
+            )
 
 
-def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, tests: int) -> PairEffect:
+def _weigh(
+    workload: MeasuredWorkload, rows: Sequence[Attribution], schedule: PlayedSchedule, tests: int
+) -> PairEffect:
     first, second, joint = rows
-    ledger = subject.ledger
+    ledger = workload.ledger
     signal = ledger.wait if joint.endpoint == "failed" else ledger.observe(joint.endpoint)
     percentile = joint.percentile or 99.0
-    table = _block_table(signal, percentile, [row.fault for row in rows], history)
+    table = _block_table(signal, percentile, [row.fault for row in rows], schedule)
     control, one, other, both = _medians(table[None])[0] if len(table) else np.full(4, np.nan)
     effect = PairEffect(
-        workload=subject.name,
+        workload=workload.name,
         pair=joint.fault,
         faults=(first.fault, second.fault),
         endpoint=signal.endpoint,
@@ -56,7 +60,7 @@ def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, test
         return _said(
             effect, f"Not tested: that takes at least {ADVISED_BLOCKS} sound blocks, and 35 are advised."
         )
-    draws = np.random.default_rng(history.manifest.seed).integers(len(table), size=(_RESAMPLES, len(table)))
+    draws = np.random.default_rng(schedule.manifest.seed).integers(len(table), size=(_RESAMPLES, len(table)))
     redrawn = _medians(table[draws])
     if np.isinf(redrawn).any(axis=1).mean() > ALPHA / tests / 2:
         return _said(effect, "Not tested: too many windows ended in failures, which have no size to add up.")
@@ -68,15 +72,15 @@ def _weigh(subject: Subject, rows: Sequence[Attribution], history: History, test
 
 
 def _block_table(
-    signal: Observations, percentile: float, conditions: Sequence[str], history: History
+    signal: Observations, percentile: float, conditions: Sequence[str], schedule: PlayedSchedule
 ) -> Floats:
     """A row for each sound block: the percentile under each condition, and then in its controls."""
     blocks: dict[int | None, list[Window]] = {}
     for condition in (*conditions, CONTROL):
-        for window in history.windows_of(condition):
+        for window in schedule.windows_of(condition):
             blocks.setdefault(window.block, []).append(window)
     width = max(map(len, blocks.values()), default=len(conditions) + 1)
-    sound = [each for each in blocks.values() if len(each) == width and not any(map(history.problem, each))]
+    sound = [each for each in blocks.values() if len(each) == width and not any(map(schedule.problem, each))]
     spans = [signal.charges.tested(window) for block in sound for window in block]
     table = signal.scores(spans, [percentile]).ms.reshape(-1, width)
     return table[~np.isnan(table).any(axis=1)]

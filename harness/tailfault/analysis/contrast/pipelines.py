@@ -2,19 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tailfault.analysis.contrast.stage_blocks import ENDLESS_MS, Blocks, TimeTable
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.stage_times import StageTimes
-from tailfault.analysis.measure.subject import Subject
-from tailfault.analysis.model.findings import Amplification, PipelineEffect, StageEffect, StageVerdict
+from tailfault.analysis.contrast.coincidence import SUB_WINDOWS
+from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule, span_of, spans_by_side
+from tailfault.analysis.measure.own_lag import could_explain
+from tailfault.analysis.measure.requests import StageTimes
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import (
+    AddedTime,
+    Amplification,
+    PipelineEffect,
+    StageEffect,
+    StageVerdict,
+)
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats import randomisation
-from tailfault.analysis.stats.arrays import counts
+from tailfault.analysis.stats.arrays import Floats, Span, counts, divide
+from tailfault.analysis.stats.percentiles import Signal, finite, median_of_known
 from tailfault.analysis.stats.power import (
     ALPHA,
+    CONTROLS,
     FULL_WINDOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
@@ -23,20 +33,133 @@ from tailfault.analysis.stats.power import (
 from tailfault.records import call_name
 from tailfault.wording import listed
 
+_PERCENTILES = (50.0, 99.0)
+_ENDLESS_MS = 1e9
+"""Stands for a censored window where times are subtracted."""
+_WIDTH = 1 + CONTROLS
+"""Only our own runs have stages, so every block has our own number of windows."""
+
 _LEAST_MS = 1.0
+
+
+@dataclass(frozen=True)
+class _TimeTable:
+    """One percentile: a row a block, with the fault's window first. NaN in a block that takes no part."""
+
+    percentile: float
+    ms: Floats
+    log: Floats
+    sound: bool
+    """At most a quarter of the blocks are void."""
+
+    @property
+    def kept_ms(self) -> Floats:
+        kept: Floats = self.ms[~np.isnan(self.ms).any(axis=1)]
+        return kept
+
+    @property
+    def bounded_ms(self) -> Floats:
+        return np.minimum(self.ms, _ENDLESS_MS)
+
+    @cached_property
+    def figures(self) -> AddedTime:
+        kept = self.kept_ms
+        # A stage that a fault kept from starting has no block to compare, but still has its controls.
+        rows = kept if len(kept) else self.ms
+        control_ms, fault_ms = median_of_known(rows[:, 1:]), median_of_known(rows[:, 0])
+        added_ms = randomisation.shift(self.bounded_ms)
+        known = np.isfinite([control_ms, fault_ms]).all() and abs(added_ms) < _ENDLESS_MS / 4
+        return AddedTime(
+            percentile=self.percentile,
+            control_ms=finite(control_ms),
+            fault_ms=finite(fault_ms),
+            added_ms=added_ms if known else None,
+            control_censored=bool(np.isinf(control_ms)),
+            fault_censored=bool(np.isinf(fault_ms)),
+        )
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """The confirmed blocks of one fault on one pipeline. A timeline has none, and its time is pooled."""
+
+    workload: MeasuredWorkload
+    spans: list[Span]
+    """`_WIDTH` to a block."""
+    planned: int
+    fault_spans: list[Span]
+    control_spans: list[Span]
+    redraws: randomisation.Redraws
+
+    @classmethod
+    def of(
+        cls, workload: MeasuredWorkload, contrast: Contrast, schedule: PlayedSchedule, tests: int
+    ) -> "_Blocks":
+        settled = schedule.blocks(contrast)
+        blocks = [block for block in settled if not any(map(schedule.problem, block))]
+        spans = [span_of(window) for block in blocks for window in block]
+        faulted, controls = spans_by_side(blocks)
+        if schedule.manifest.mode != "switchback":
+            faulted, controls = map(workload.ledger.wait.charges.of, (contrast.condition, contrast.baseline))
+        redraws = randomisation.Redraws.of(len(blocks), schedule.manifest.seed, tests)
+        return cls(workload, spans, len(settled), faulted, controls, redraws)
+
+    def __len__(self) -> int:
+        return len(self.spans) // _WIDTH
+
+    @cached_property
+    def _lags_ms(self) -> tuple[Floats, Floats]:
+        """For each of `_PERCENTILES`. One hiccup can make a p99, but only lasting lag moves a median."""
+        parts = [part for span in self.spans for part in divide(span, SUB_WINDOWS)]
+        lag_ms = self.workload.lag.worst_in(parts).reshape(-1, _WIDTH, SUB_WINDOWS)
+        return np.median(lag_ms, axis=2), lag_ms.max(axis=2)
+
+    def times(self, signal: Signal) -> list[_TimeTable]:
+        if not self.spans:
+            return [self._pooled(signal, percentile) for percentile in _PERCENTILES]
+        scores = signal.scores(self.spans, _PERCENTILES)
+        tables = []
+        for column, (percentile, lag_ms) in enumerate(zip(_PERCENTILES, self._lags_ms, strict=True)):
+            ms, log = scores.ms[:, column].reshape(-1, _WIDTH), scores.log[:, column].reshape(-1, _WIDTH)
+            lagged = could_explain(lag_ms, np.exp(log))
+            sound = len(self) - int(lagged.sum()) >= 0.75 * self.planned
+            # Figures are still given where lag leaves too little to test.
+            ms[lagged & sound], log[lagged | (not sound)] = np.nan, np.nan
+            tables.append(_TimeTable(percentile, ms, log, sound))
+        return tables
+
+    def _pooled(self, signal: Signal, percentile: float) -> _TimeTable:
+        spans = (self.fault_spans, self.control_spans, self.control_spans)
+        ms = np.array([[signal.pooled_percentile(each, percentile) for each in spans]])
+        return _TimeTable(percentile, ms, np.empty((0, _WIDTH)), sound=False)
+
+    def shares(self, event_s: Floats, among_s: Floats) -> Floats:
+        among = counts(among_s, self.spans)
+        return np.where(among > 0, counts(event_s, self.spans) / np.maximum(among, 1), np.nan).reshape(
+            -1, _WIDTH
+        )
+
+    def pooled_shares(self, event_s: Floats, among_s: Floats) -> tuple[float | None, float | None]:
+        """In control, and under the fault."""
+
+        def share(spans: list[Span]) -> float | None:
+            among = int(counts(among_s, spans).sum())
+            return int(counts(event_s, spans).sum()) / among if among else None
+
+        return share(self.control_spans), share(self.fault_spans)
 
 
 @dataclass(frozen=True)
 class _Trial:
     """One stage, or the whole pipeline, under one fault."""
 
-    times: list[TimeTable]
+    times: list[_TimeTable]
     p_values: list[float]
     """For each of `times`; then, for a stage, its failed share and its retries."""
 
     @classmethod
-    def of(cls, blocks: Blocks, stage: StageTimes | None) -> "_Trial":
-        times = blocks.times(stage.signal if stage else blocks.subject.ledger.wait)
+    def of(cls, blocks: _Blocks, stage: StageTimes | None) -> "_Trial":
+        times = blocks.times(stage.signal if stage else blocks.workload.ledger.wait)
         tables = [table.log for table in times]
         if stage:
             tables.append(blocks.shares(stage.failed_due_s, stage.signal.at_s))
@@ -45,29 +168,29 @@ class _Trial:
 
 
 def trace_pipelines(
-    subjects: Sequence[Subject], rows: Sequence[Attribution], history: History
+    workloads: Sequence[MeasuredWorkload], rows: Sequence[Attribution], schedule: PlayedSchedule
 ) -> list[PipelineEffect]:
     """In the order of `rows`. All of a run's stages and amplifications are corrected together."""
-    pipelines = {subject.name: subject for subject in subjects if subject.stages}
+    pipelines = {workload.name: workload for workload in workloads if workload.stages}
     rows = [row for row in rows if row.workload in pipelines]
-    contrasts = {contrast.condition: contrast for contrast in history.contrasts}
+    contrasts = {contrast.condition: contrast for contrast in schedule.contrasts}
     tests = sum(len(pipelines[row.workload].stages) + 1 for row in rows)
-    laid_out = [Blocks.of(pipelines[row.workload], contrasts[row.fault], history, tests) for row in rows]
-    trials = [[_Trial.of(blocks, stage) for stage in (*blocks.subject.stages, None)] for blocks in laid_out]
+    laid_out = [_Blocks.of(pipelines[row.workload], contrasts[row.fault], schedule, tests) for row in rows]
+    trials = [[_Trial.of(blocks, stage) for stage in (*blocks.workload.stages, None)] for blocks in laid_out]
     corrected = iter(randomisation.holm([min(trial.p_values) for own in trials for trial in own]))
     effects = []
     for row, blocks, own in zip(rows, laid_out, trials, strict=True):
-        obstacle = _obstacle(row, blocks, history, tests)
+        obstacle = _obstacle(row, blocks, schedule, tests)
         p_values = [next(corrected) for _ in own]
-        effect = _effect(row, blocks, own, [None if obstacle else p for p in p_values], history)
+        effect = _effect(row, blocks, own, [None if obstacle else p for p in p_values], schedule)
         effects.append(effect.model_copy(update={"reason": obstacle}) if obstacle else effect)
     return effects
 
 
-def _obstacle(row: Attribution, blocks: Blocks, history: History, tests: int) -> str | None:
-    if history.manifest.mode != "switchback":
+def _obstacle(row: Attribution, blocks: _Blocks, schedule: PlayedSchedule, tests: int) -> str | None:
+    if schedule.manifest.mode != "switchback":
         return "No stage is named: that takes shuffled blocks, and this is a timeline."
-    if blocks.subject.problem or not row.packets or len(blocks) < 0.75 * blocks.planned:
+    if blocks.workload.problem or not row.packets or len(blocks) < 0.75 * blocks.planned:
         return f"No stage is named. {row.reason}"
     if len(blocks) < (needed := min_blocks(tests)):
         return (
@@ -78,17 +201,17 @@ def _obstacle(row: Attribution, blocks: Blocks, history: History, tests: int) ->
 
 def _effect(
     row: Attribution,
-    blocks: Blocks,
+    blocks: _Blocks,
     trials: Sequence[_Trial],
     p_values: Sequence[float | None],
-    history: History,
+    schedule: PlayedSchedule,
 ) -> PipelineEffect:
-    subject, whole = blocks.subject, trials[-1]
+    workload, whole = blocks.workload, trials[-1]
     stages = [
-        _stage_effect(stage, trial, p_value, whole, blocks, _packets(row, stage, history))
-        for stage, trial, p_value in zip(subject.stages, trials, p_values, strict=False)
+        _stage_effect(stage, trial, p_value, whole, blocks, _packets(row, stage, schedule))
+        for stage, trial, p_value in zip(workload.stages, trials, p_values, strict=False)
     ]
-    fault = history.manifest.faults.get(row.fault)
+    fault = schedule.manifest.faults.get(row.fault)
     injected_ms = fault.injected_ms if fault else None
     shown = p_values[-1] is not None and p_values[-1] <= ALPHA
     amplified = [
@@ -96,14 +219,14 @@ def _effect(
         for table, p_value in zip(whole.times, whole.p_values, strict=True)
         if injected_ms and shown and p_value <= ALPHA
     ]
-    samples = counts(subject.ledger.failures.began_s, blocks.spans or blocks.fault_spans)
+    samples = counts(workload.ledger.failures.began_s, blocks.spans or blocks.fault_spans)
     return PipelineEffect(
         workload=row.workload,
         fault=row.fault,
         hit=tuple(stage.stage for stage in stages if stage.verdict == "hit"),
         reason=_reason(stages),
         stages=tuple(stages),
-        endpoint=subject.ledger.wait.endpoint,
+        endpoint=workload.ledger.wait.endpoint,
         end_to_end=tuple(table.figures for table in whole.times),
         worst_request=bool(len(samples) and np.median(samples) < FULL_WINDOW),
         injected_ms=injected_ms,
@@ -111,10 +234,10 @@ def _effect(
     )
 
 
-def _packets(row: Attribution, stage: StageTimes, history: History) -> int | None:
+def _packets(row: Attribution, stage: StageTimes, schedule: PlayedSchedule) -> int | None:
     name = call_name(row.workload, stage.name)
-    counted = any(name in each.packets for each in history.deliveries.values() if each.fault == row.fault)
-    return history.packets(row.fault, name) if counted else None
+    counted = any(name in each.packets for each in schedule.deliveries.values() if each.fault == row.fault)
+    return schedule.packets(row.fault, name) if counted else None
 
 
 def _stage_effect(
@@ -122,7 +245,7 @@ def _stage_effect(
     trial: _Trial,
     p_value: float | None,
     whole: _Trial,
-    blocks: Blocks,
+    blocks: _Blocks,
     packets: int | None,
 ) -> StageEffect:
     failed = blocks.pooled_shares(stage.failed_due_s, stage.signal.at_s)
@@ -153,7 +276,7 @@ def _stage_effect(
     )
 
 
-def _is_material(table: TimeTable, overall: TimeTable) -> bool:
+def _is_material(table: _TimeTable, overall: _TimeTable) -> bool:
     """A streamed stage can outlast the pipeline's TTFT many times over, so the shorter of the two counts."""
     figures = table.figures
     if figures.control_ms is None or figures.added_ms is None:
@@ -162,7 +285,7 @@ def _is_material(table: TimeTable, overall: TimeTable) -> bool:
     return figures.added_ms >= max(_LEAST_MS, MATERIAL_EFFECT * usual_ms)
 
 
-def _amplification(table: TimeTable, injected_ms: float, blocks: Blocks) -> Amplification | None:
+def _amplification(table: _TimeTable, injected_ms: float, blocks: _Blocks) -> Amplification | None:
     added_ms = table.figures.added_ms
     if added_ms is None or np.isinf(table.kept_ms).any(axis=1).mean() > 0.25:
         return None
@@ -173,7 +296,7 @@ def _amplification(table: TimeTable, injected_ms: float, blocks: Blocks) -> Ampl
     return Amplification(
         percentile=table.percentile,
         factor=added_ms / injected_ms,
-        interval=(low_ms / injected_ms, high_ms / injected_ms if high_ms < ENDLESS_MS / 4 else None),
+        interval=(low_ms / injected_ms, high_ms / injected_ms if high_ms < _ENDLESS_MS / 4 else None),
     )
 
 

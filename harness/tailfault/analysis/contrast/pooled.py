@@ -54,10 +54,10 @@ def pooled_harm(evidence: Evidence, timed: TimeEvidence, either_way: bool = Fals
 
 def more_misses(evidence: Evidence) -> str | None:
     """The same for deadline misses, which a small rise in time can multiply."""
-    subject, contrast = evidence.subject, evidence.contrast
-    if (deadline_s := subject.traffic.info.deadline_s) is None:
+    workload, contrast = evidence.workload, evidence.contrast
+    if (deadline_s := workload.traffic.info.deadline_s) is None:
         return None
-    observed = subject.ledger.observe("latency")
+    observed = workload.ledger.observe("latency")
     own, usual = observed.under(contrast.condition), observed.under(contrast.baseline)
     if not len(own) or not len(usual):
         return None
@@ -73,7 +73,7 @@ def more_misses(evidence: Evidence) -> str | None:
 
 def _ours_ms(evidence: Evidence, observed: Observations, spans: Sequence[Span]) -> float:
     """The most that our own lag can have added to one observation."""
-    return AMPLIFIED * observed.lag_share * float(evidence.subject.lag.worst_in(spans).max(initial=0))
+    return AMPLIFIED * observed.lag_share * float(evidence.workload.lag.worst_in(spans).max(initial=0))
 
 
 def _worse_at(own: Floats, other: Floats, timed: TimeEvidence, ours_ms: float) -> Iterator[float]:

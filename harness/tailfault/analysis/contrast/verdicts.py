@@ -48,13 +48,13 @@ class Finding:
 def decide(evidence: Evidence, p_value: float, carry_over: str | None) -> Finding:
     """`p_value` is already corrected for all of the run's tests. `carry_over` forbids a clearance."""
     finding = _by_the_records(evidence, p_value, carry_over)
-    held_back = evidence.subject.stalls.held_back.get(evidence.contrast.condition)
+    held_back = evidence.workload.stalls.held_back.get(evidence.contrast.condition)
     if not held_back or finding.verdict == "invalid":
         return finding
     if finding.verdict == "cleared":
         return Finding("inconclusive", not_to_be_trusted(held_back), finding.lead)
     reason = f"{finding.reason} In this closed loop, {held_back}."
-    if evidence.subject.stalls.wait_ms:
+    if evidence.workload.stalls.wait_ms:
         reason += " A stalled window is scored by its longest wait."
     return replace(finding, reason=reason)
 
@@ -78,12 +78,12 @@ def _by_the_records(evidence: Evidence, p_value: float, carry_over: str | None) 
 
 
 def _flaw(evidence: Evidence) -> str | None:
-    if evidence.subject.problem:
-        return evidence.subject.problem
+    if evidence.workload.problem:
+        return evidence.workload.problem
     if problem := unconfirmed(evidence):
         return f"The fault {problem}"
     if evidence.packets == 0:
-        return not_exercised(evidence.contrast.condition, evidence.subject.name)
+        return not_exercised(evidence.contrast.condition, evidence.workload.name)
     return None
 
 
@@ -213,7 +213,7 @@ def _clearance(evidence: Evidence, percentile: float) -> str:
         f"which allows a true share of up to {ceiling}."
     )
     judged = {timed.figures.endpoint for timed in (*evidence.observed, *evidence.further)}
-    if evidence.subject.traffic.info.streams and (rest := [m for m in _OF_STREAMS if m not in judged]):
+    if evidence.workload.traffic.info.streams and (rest := [m for m in _OF_STREAMS if m not in judged]):
         reason += f" Not judged: {listed([_OF_STREAMS[metric] for metric in rest])}."
     if evidence.packets is None:
         reason += " That it was on, and met these requests, is taken on the log's word."

@@ -14,7 +14,7 @@ from tailfault.analysis.diagnosis.symptoms import (
     MOSTLY,
     SELDOM,
     SHORTEST_TIMER_MS,
-    Ending,
+    FailureKind,
     Symptoms,
 )
 from tailfault.analysis.model.findings import Mechanism
@@ -26,7 +26,7 @@ _ALIKE = 0.95
 _NOISE_MS = 1.0
 _GROSS_FAILURES = 0.05
 """So many outrank a time that the fault was blamed for."""
-_ABRUPT: dict[Ending, Mechanism] = {
+_ABRUPT: dict[FailureKind, Mechanism] = {
     "refused": "server_refused",
     "failed": "server_failed",
     "unreachable": "path_down",

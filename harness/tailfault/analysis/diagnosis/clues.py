@@ -2,7 +2,7 @@
 
 from tailfault.analysis.diagnosis.account import LOSSES, Account
 from tailfault.analysis.diagnosis.sentences import ENDINGS
-from tailfault.analysis.diagnosis.symptoms import Change, Ending, Symptoms
+from tailfault.analysis.diagnosis.symptoms import Difference, FailureKind, Symptoms
 from tailfault.analysis.diagnosis.telemetry import node_of
 from tailfault.analysis.model.findings import Clue, Mechanism
 from tailfault.series import MEANINGS
@@ -28,7 +28,7 @@ _BEARS_ON: dict[str, tuple[Mechanism, ...]] = {
     "kv_cache_use": _SERVER,
     "cpu_throttled_ms": _SERVER,
 }
-_ENDINGS_BEAR_ON: dict[Ending, tuple[Mechanism, ...]] = {
+_ENDINGS_BEAR_ON: dict[FailureKind, tuple[Mechanism, ...]] = {
     "refused": ("server_refused",),
     "failed": ("server_failed",),
     "gateway": LOSSES,
@@ -53,18 +53,18 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
     found: list[Clue] = []
 
     def add(
-        what: str, unit: str, change: Change, bears_on: tuple[Mechanism, ...], always: bool = True
+        what: str, unit: str, difference: Difference, bears_on: tuple[Mechanism, ...], always: bool = True
     ) -> None:
-        moved = change.rise > max(_SLIGHT.get(unit, 0.5), change.control / 4)
+        moved = difference.rise > max(_SLIGHT.get(unit, 0.5), difference.control / 4)
         if what == MEANINGS["link_up"].label:
             moved = seen.link_went_down
-        if change.known and (moved or always):
+        if difference.known and (moved or always):
             clue = Clue(
                 what=what,
-                where=change.where,
+                where=difference.where,
                 unit=unit,
-                control=change.control,
-                fault=change.fault,
+                control=difference.control,
+                fault=difference.fault,
                 supports=next((each for each in shown if moved and each in bears_on), None),
                 moved=moved,
             )
@@ -87,11 +87,11 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
     add("slow requests that waited for a retransmit timer", "share", seen.timed_out, LOSSES)
     add("wait for a loss probe to resend", "ms", seen.probe_wait, LOSSES, always=False)
     add("segments that our own sockets resent", "/request", seen.retransmits, LOSSES)
-    for ending, change in seen.endings.items():
+    for ending, difference in seen.endings.items():
         add(
             f"requests that {ENDINGS[ending]}",
             "share",
-            change,
+            difference,
             _ENDINGS_BEAR_ON.get(ending, ()),
             always=False,
         )

@@ -6,27 +6,29 @@ from itertools import chain
 
 import numpy as np
 
-from tailfault.analysis.diagnosis.endings import endings
-from tailfault.analysis.diagnosis.picked import Picked, pick
-from tailfault.analysis.diagnosis.sockets import (
+from tailfault.analysis.diagnosis.request_evidence import (
     BUFFERED_BYTES,
+    Picked,
+    StallPattern,
+    Streams,
+    endings,
+    pick,
     probe_wait_ms,
     round_trip,
     took_a_timer,
     transfer_ms,
 )
-from tailfault.analysis.diagnosis.stalls import Stalls, Streams
-from tailfault.analysis.diagnosis.symptoms import Change, Symptoms
+from tailfault.analysis.diagnosis.symptoms import Difference, Symptoms
 from tailfault.analysis.diagnosis.tails import (
-    Question,
-    Sample,
-    Side,
+    RequestSample,
+    TailQuestion,
     Tails,
+    TailSide,
     fastest_nearby_ms,
     sample_of,
     usual_length_s,
 )
-from tailfault.analysis.diagnosis.telemetry import Watch
+from tailfault.analysis.diagnosis.telemetry import TelemetryView
 from tailfault.analysis.measure.ledger import Ledger
 from tailfault.analysis.stats.arrays import Span
 from tailfault.analysis.stats.percentiles import mean_of_known, median_of_known
@@ -34,7 +36,9 @@ from tailfault.analysis.stats.percentiles import mean_of_known, median_of_known
 _ONE_PACKET_BYTES = 1400
 
 
-def examine(ledger: Ledger, watch: Watch, questions: Sequence[Question], opening: Span) -> list[Symptoms]:
+def examine(
+    ledger: Ledger, telemetry: TelemetryView, questions: Sequence[TailQuestion], opening: Span
+) -> list[Symptoms]:
     """One workload's questions come together, so that each column is read once.
 
     Connections that are kept open leave no handshake in a control, so those of the `opening` count as usual.
@@ -52,15 +56,15 @@ def examine(ledger: Ledger, watch: Watch, questions: Sequence[Question], opening
     for place, (question, both) in enumerate(zip(questions, sides, strict=True)):
         own = picked[4 * place : 4 * place + 4]
         seen = _of_the_waits(question, both, own[::2], own[1::2], tails)
-        seen = _with_telemetry(seen, both, watch)
+        seen = _with_telemetry(seen, both, telemetry)
         seen = _with_the_round_trip(seen, own[2], (first, *own[1::2]), traffic.info.streams)
         found.append(_with_the_stalls(seen, question, samples[place][1], own[3], tails))
     return found
 
 
 def _of_the_waits(
-    question: Question,
-    sides: tuple[Side, Side],
+    question: TailQuestion,
+    sides: tuple[TailSide, TailSide],
     tail: Sequence[Picked],
     sample: Sequence[Picked],
     tails: Tails,
@@ -68,7 +72,7 @@ def _of_the_waits(
     (control, fault), info = sides, tails.ledger.traffic.info
     wait = fault.waits.signal.endpoint
     assert wait != "failed"
-    time = Change(mean_of_known(control.ms), mean_of_known(fault.ms))
+    time = Difference(mean_of_known(control.ms), mean_of_known(fault.ms))
     found = Symptoms(
         wait=wait,
         time=time,
@@ -79,13 +83,15 @@ def _of_the_waits(
         relayed=info.relayed,
         one_packet=bool((tail[1].bytes_sent <= _ONE_PACKET_BYTES).all()),
         overfills_buffer=median_of_known(tail[1].bytes_sent) > BUFFERED_BYTES,
-        retransmits=Change.of([mean_of_known(each.retransmits, least_share=0) for each in sample]),
+        retransmits=Difference.of([mean_of_known(each.retransmits, least_share=0) for each in sample]),
         endings=endings(tails.ledger, *question.spans["failed"]),
     )
     if found.in_mid_stream:
         # A request's phases, its server time and its socket's resends all end before its first gap begins.
         first_tokens = tails.sides(question, "ttft")
-        return replace(found, fastest_nearby=Change.of([fastest_nearby_ms(side) for side in first_tokens]))
+        return replace(
+            found, fastest_nearby=Difference.of([fastest_nearby_ms(side) for side in first_tokens])
+        )
     until_first_byte = [
         np.nansum([each.lag_ms, each.connect_ms, each.upload_ms, each.wait_ms], axis=0) for each in tail
     ]
@@ -95,42 +101,42 @@ def _of_the_waits(
     ]
     return replace(
         found,
-        send_lag=Change.of([mean_of_known(each.lag_ms) for each in tail]),
-        transfer=Change.of([transfer_ms(each, info.streams) for each in tail]),
-        first_byte=Change.of([mean_of_known(each.wait_ms) for each in tail]),
-        after_first_byte=Change.of(np.maximum(after_first_byte, 0).tolist()),
-        server=Change.of([mean_of_known(each.server_ms) for each in tail]),
-        fastest_nearby=Change.of([fastest_nearby_ms(side) for side in sides]),
-        resent=Change.of([mean_of_known(np.sign(each.retransmits)) for each in tail]),
-        timed_out=Change.of([mean_of_known(took_a_timer(each, time.control)) for each in tail]),
-        probe_wait=Change.of(
+        send_lag=Difference.of([mean_of_known(each.lag_ms) for each in tail]),
+        transfer=Difference.of([transfer_ms(each, info.streams) for each in tail]),
+        first_byte=Difference.of([mean_of_known(each.wait_ms) for each in tail]),
+        after_first_byte=Difference.of(np.maximum(after_first_byte, 0).tolist()),
+        server=Difference.of([mean_of_known(each.server_ms) for each in tail]),
+        fastest_nearby=Difference.of([fastest_nearby_ms(side) for side in sides]),
+        resent=Difference.of([mean_of_known(np.sign(each.retransmits)) for each in tail]),
+        timed_out=Difference.of([mean_of_known(took_a_timer(each, time.control)) for each in tail]),
+        probe_wait=Difference.of(
             [mean_of_known(probe_wait_ms(*each)) for each in zip(tail, sample, strict=True)]
         ),
     )
 
 
-def _with_telemetry(seen: Symptoms, sides: tuple[Side, Side], watch: Watch) -> Symptoms:
+def _with_telemetry(seen: Symptoms, sides: tuple[TailSide, TailSide], telemetry: TelemetryView) -> Symptoms:
     control, fault = sides
     # A stream's gaps are mended by the server, and our sockets know their own resends better than their node.
     far_end_only = seen.in_mid_stream or seen.resent.known
     seen = replace(
         seen,
-        series=watch.series(control.spans, fault.spans, (control.waiting, fault.waiting), far_end_only),
-        overflow=watch.overflow(control.spans, fault.spans),
-        detour=watch.detour(control.spans, fault.spans),
-        at_the_server=watch.at_the_server,
-        proxied=watch.proxied,
+        series=telemetry.series(control.spans, fault.spans, (control.waiting, fault.waiting), far_end_only),
+        overflow=telemetry.overflow(control.spans, fault.spans),
+        detour=telemetry.detour(control.spans, fault.spans),
+        at_the_server=telemetry.at_the_server,
+        proxied=telemetry.proxied,
     )
     if seen.wait == "tpot":
         return replace(
-            seen, undelivered=watch.undelivered_throughout(control.spans, fault.spans, seen.time.gain)
+            seen, undelivered=telemetry.undelivered_throughout(control.spans, fault.spans, seen.time.gain)
         )
     waits = control.every_wait, fault.every_wait
-    seen = replace(seen, undelivered=watch.undelivered(control.spans, waits[1], seen.time))
+    seen = replace(seen, undelivered=telemetry.undelivered(control.spans, waits[1], seen.time))
     if seen.wait == "max_gap":
         return seen
-    seen = replace(seen, unread=watch.unread(control.spans, waits[1], seen.time))
-    return replace(seen, unanswered=watch.unanswered(control.spans, waits, seen.time))
+    seen = replace(seen, unread=telemetry.unread(control.spans, waits[1], seen.time))
+    return replace(seen, unanswered=telemetry.unanswered(control.spans, waits, seen.time))
 
 
 def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked], streams: bool) -> Symptoms:
@@ -139,7 +145,9 @@ def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked]
     So neither may come to more than the wait of which it is a part.
     """
     handshakes_ms = [each.connect_ms[each.bytes_sent > 0] for each in samples]
-    handshake = Change(median_of_known(np.concatenate(handshakes_ms[:2])), median_of_known(handshakes_ms[2]))
+    handshake = Difference(
+        median_of_known(np.concatenate(handshakes_ms[:2])), median_of_known(handshakes_ms[2])
+    )
     rtt, rtt_of = round_trip(tail, samples[1], samples[2], handshake)
     # Ours sends nothing after a stream's request, and ends at a proxy. Only the server's knows the rest.
     at_server = seen["server_rtt_ms"]
@@ -160,14 +168,14 @@ def _with_the_round_trip(seen: Symptoms, tail: Picked, samples: Sequence[Picked]
 
 
 def _with_the_stalls(
-    seen: Symptoms, question: Question, sample: Sample, requests: Picked, tails: Tails
+    seen: Symptoms, question: TailQuestion, sample: RequestSample, requests: Picked, tails: Tails
 ) -> Symptoms:
     traffic, streams = tails.ledger.traffic, None
     if traffic.info.streams:
         usual, gaps = tails.sides(question, "max_gap")
         streams = Streams(tails.lives, gaps.every_wait, median_of_known(usual.ms))
     usual_ms = tails.ledger.wait.usual.tail_ms
-    stalls = Stalls(requests, sample.at_s, sample.spans, usual_ms, streams)
+    stalls = StallPattern(requests, sample.at_s, sample.spans, usual_ms, streams)
     return replace(
         seen,
         large_alone_stall=stalls.large_alone(seen["tcp_timeouts"].gain),

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tailfault.analysis.diagnosis.account import LESSER_SHARE, Account, ServerEvidence
-from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Change, Ending, Symptoms
+from tailfault.analysis.diagnosis.symptoms import MOSTLY, SELDOM, UNKNOWN, Difference, FailureKind, Symptoms
 from tailfault.analysis.model.findings import Mechanism
 from tailfault.wording import duration, figure, listed, percent, sentence
 
-ENDINGS: dict[Ending, str] = {
+ENDINGS: dict[FailureKind, str] = {
     "refused": "were turned away (429, 503 or a refused connection)",
     "failed": "were answered with an error, or with no usable answer",
     "gateway": "were given up by a proxy that got no answer from its server",
@@ -107,14 +107,14 @@ def _part(ms: float, account: Account) -> str:
     return f"{'All' if share >= 0.95 else percent(share)} of the added time"
 
 
-def _from_to(change: Change) -> str:
-    return f"from {duration(change.control)} to {duration(change.fault)}"
+def _from_to(difference: Difference) -> str:
+    return f"from {duration(difference.control)} to {duration(difference.fault)}"
 
 
-def _rose(change: Change, unit: str) -> str:
-    if change.control > 0 and change.fault < 1000 * change.control:
-        return f"rose {figure(change.fault / change.control, 2)}-fold"
-    return f"rose from {'almost ' * (change.control > 0)}none to {figure(change.fault, 2)} {unit}"
+def _rose(difference: Difference, unit: str) -> str:
+    if difference.control > 0 and difference.fault < 1000 * difference.control:
+        return f"rose {figure(difference.fault / difference.control, 2)}-fold"
+    return f"rose from {'almost ' * (difference.control > 0)}none to {figure(difference.fault, 2)} {unit}"
 
 
 def _queueing(part: str, seen: Symptoms, account: Account) -> Iterator[str]:
@@ -255,7 +255,7 @@ def _stood_still(seen: Symptoms, account: Account) -> str:
     if not shown & {*_DELAYS, "queue_overflow", "path_down"}:
         times["the round trip"] = seen.rtt if seen.rtt_of in ("sockets", "server") else UNKNOWN
         times["the watched queues"] = seen["queue_ms"]
-    still = [name for name, change in times.items() if abs(change.rise) < slight_ms]
+    still = [name for name, difference in times.items() if abs(difference.rise) < slight_ms]
     resends = [each for each in (seen.retransmits, seen["tcp_retransmits"]) if each.known]
     lost = seen.retransmits.leapt(0.01) or seen.resent.gain or seen.timed_out.gain or seen.nodes_resent
     if resends and not lost and "path_down" not in shown:

@@ -6,32 +6,34 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tailfault.analysis.diagnosis.picked import Picked, largest, pick, places_in
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.diagnosis.request_evidence import Picked, pick
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.ledger import Ledger
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import Phases, SlowestRequests
-from tailfault.analysis.stats.arrays import Indices, cuts
+from tailfault.analysis.stats.arrays import Indices, cuts, largest, places_in
 
 _ONE_IN = 100
 
 
-def slowest_requests(subjects: Sequence[Subject], history: History) -> list[SlowestRequests]:
+def slowest_requests(
+    workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule
+) -> list[SlowestRequests]:
     """Nothing for a workload whose requests were not split into phases."""
-    return [each for subject in subjects for each in _of_workload(subject, history)]
+    return [each for workload in workloads for each in _of_workload(workload, schedule)]
 
 
-def _of_workload(subject: Subject, history: History) -> Iterator[SlowestRequests]:
-    traffic = subject.traffic
+def _of_workload(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Iterator[SlowestRequests]:
+    traffic = workload.traffic
     if np.isnan(traffic.column("upload_ms")).all():
         return
-    ledger = subject.ledger
-    found = [_slowest(ledger, condition) for condition in history.conditions]
+    ledger = workload.ledger
+    found = [_slowest(ledger, condition) for condition in schedule.conditions]
     picks = pick(traffic, [group for group, _ in found])
-    for condition, (group, failed), picked in zip(history.conditions, found, picks, strict=True):
+    for condition, (group, failed), picked in zip(schedule.conditions, found, picks, strict=True):
         if len(group):
             yield SlowestRequests(
-                workload=subject.name,
+                workload=workload.name,
                 condition=condition,
                 slowest=_phases(picked),
                 failed=failed,

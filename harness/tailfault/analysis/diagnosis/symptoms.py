@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 Wait = Literal["latency", "ttft", "max_gap", "tpot"]
 RoundTripOf = Literal["sockets", "uploads", "handshakes", "server"]
-Ending = Literal[
+FailureKind = Literal[
     "refused", "failed", "unreachable", "cut", "gateway", "never_connected", "timed_out", "other"
 ]
 """How a request failed. The first four name their cause; a proxy that gave up on its server does not."""
@@ -22,7 +22,7 @@ MOSTLY, SELDOM = 0.6, 0.25
 """Shares of a node's samples. Between the two they show nothing."""
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     """NaN is "not measured", and makes every comparison false."""
 
     control: float = math.nan
@@ -30,7 +30,7 @@ class Change(NamedTuple):
     where: str | None = None
 
     @classmethod
-    def of(cls, both: Sequence[float]) -> "Change":
+    def of(cls, both: Sequence[float]) -> "Difference":
         control, fault = both
         return cls(control, fault)
 
@@ -51,22 +51,22 @@ class Change(NamedTuple):
         """It more than doubled, and rose by more than `by`."""
         return self.rise > by and self.fault > 2 * self.control
 
-    def at_most(self, limit: float) -> "Change":
+    def at_most(self, limit: float) -> "Difference":
         return self._replace(fault=limit) if self.fault > limit else self
 
 
-UNKNOWN = Change()
+UNKNOWN = Difference()
 
 
 @dataclass(frozen=True)
-class Harm:
+class ReportedHarm:
     """What the fault's row says. The diagnosis quotes these figures, and makes none of its own for them."""
 
     endpoint: str = ""
     measure: str = ""
     """Such as "typical p99 TTFT"."""
-    ms: Change = UNKNOWN
-    failed: Change = UNKNOWN
+    ms: Difference = UNKNOWN
+    failed: Difference = UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Symptoms:
     """Times are in milliseconds, and are means over the *tail*: the waits around the blamed percentile."""
 
     wait: Wait
-    time: Change
-    harm: Harm = Harm()
+    time: Difference
+    harm: ReportedHarm = ReportedHarm()
     tail_per_s: float = 1
     """How many requests a second the tail stands for."""
     span_s: float = 1
@@ -91,52 +91,52 @@ class Symptoms:
     overfills_buffer: bool = False
     """They are so large that their upload may wait for the server to read them."""
 
-    send_lag: Change = UNKNOWN
-    transfer: Change = UNKNOWN
+    send_lag: Difference = UNKNOWN
+    transfer: Difference = UNKNOWN
     """Connecting, uploading and, unless it is a stream, receiving."""
-    first_byte: Change = UNKNOWN
-    after_first_byte: Change = UNKNOWN
-    server: Change = UNKNOWN
-    rtt: Change = UNKNOWN
+    first_byte: Difference = UNKNOWN
+    after_first_byte: Difference = UNKNOWN
+    server: Difference = UNKNOWN
+    rtt: Difference = UNKNOWN
     rtt_of: RoundTripOf = "sockets"
     """Where theirs is absent or stale, it is the time to an upload's ACK or to connect, or the server's."""
-    fastest_nearby: Change = UNKNOWN
+    fastest_nearby: Difference = UNKNOWN
     """The time of the fastest request, or first token, that was due about when one of the tail was."""
-    resent: Change = UNKNOWN
-    timed_out: Change = UNKNOWN
+    resent: Difference = UNKNOWN
+    timed_out: Difference = UNKNOWN
     """The shares of the tail that resent a segment, and that waited for a retransmit timer."""
-    probe_wait: Change = UNKNOWN
+    probe_wait: Difference = UNKNOWN
     """The time that uploads stalled until a loss probe resent them, which is not in `timed_out`."""
 
-    unanswered: Change = UNKNOWN
+    unanswered: Difference = UNKNOWN
     """The share of its samples, taken while a wait was overdue, in which the server's node held a request
     that old with no answer begun. In the control it is how often that node shows ordinary waits."""
-    unread: Change = UNKNOWN
+    unread: Difference = UNKNOWN
     """Likewise, in which it held bytes of a request that the server had not read."""
-    undelivered: Change = UNKNOWN
+    undelivered: Difference = UNKNOWN
     """Likewise, in which it held data that the server had written and the network had not delivered."""
 
-    retransmits: Change = UNKNOWN
+    retransmits: Difference = UNKNOWN
     """For each request. This and the next four are of all requests, not only of the tail."""
-    handshake: Change = UNKNOWN
-    endings: Mapping[Ending, Change] = field(default_factory=dict)
+    handshake: Difference = UNKNOWN
+    endings: Mapping[FailureKind, Difference] = field(default_factory=dict)
     """How many failed in each way, as parts of `harm.failed`."""
     large_alone_stall: Literal["requests", "answers"] | None = None
     """Small packets passed, while these stalled."""
     all_stalled: bool = False
     """For a time nothing passed, whatever its size."""
 
-    series: Mapping[str, Change] = field(default_factory=dict)
+    series: Mapping[str, Difference] = field(default_factory=dict)
     """Each from the source where it moved most: a gauge's mean, or a counter's rate."""
-    overflow: Change = UNKNOWN
+    overflow: Difference = UNKNOWN
     """The drops a second of a port whose queue was seen to fill."""
-    detour: Change = UNKNOWN
+    detour: Difference = UNKNOWN
     """The bytes a second of a port that was all but idle, and took over what another stopped sending."""
 
-    def __getitem__(self, series: str) -> Change:
+    def __getitem__(self, series: str) -> Difference:
         return self.series.get(series, UNKNOWN)
 
-    def ended(self, ending: Ending) -> Change:
+    def ended(self, ending: FailureKind) -> Difference:
         return self.endings.get(ending, UNKNOWN)
 
     @property

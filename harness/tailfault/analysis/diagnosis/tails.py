@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.contrast.coincidence import sub_windows
-from tailfault.analysis.diagnosis.picked import largest, places_in
-from tailfault.analysis.diagnosis.symptoms import Change, Harm
+from tailfault.analysis.diagnosis.symptoms import Difference, ReportedHarm
 from tailfault.analysis.measure.ledger import Ledger, Observations
 from tailfault.analysis.model.measurements import Endpoint
-from tailfault.analysis.stats.arrays import Floats, Indices, Span, cuts, divide, within
+from tailfault.analysis.stats.arrays import Floats, Indices, Span, cuts, divide, largest, places_in, within
 from tailfault.analysis.stats.percentiles import mean_of_known, median_of_known
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_EFFECT
 
@@ -26,14 +25,14 @@ _STALL_IN_TOKENS = 4
 
 
 @dataclass(frozen=True)
-class Question:
+class TailQuestion:
     """Why is this percentile worse in some spans than in others?"""
 
     endpoint: Endpoint
     percentile: float | None
     spans: Mapping[Endpoint, tuple[Sequence[Span], Sequence[Span]]]
     """Without the fault and with it, as the ledger charges each kind of observation."""
-    harm: Harm
+    harm: ReportedHarm
     by_sub_windows: bool = False
     """The percentile is the median sub-window's, as in a timeline, and not that of a fault's onset."""
 
@@ -53,7 +52,7 @@ class Waits:
 
 
 @dataclass(frozen=True)
-class Side:
+class TailSide:
     """`tail` holds places in `waits`, and `tail_requests` in the traffic."""
 
     waits: Waits
@@ -76,7 +75,7 @@ class Side:
         return self.waits.spans_of(places_in(cuts(self.waits.signal.at_s, self.spans), _MOST_WAITS))
 
 
-class Sample(NamedTuple):
+class RequestSample(NamedTuple):
     """The requests whose wait the ledger places in some spans, fast or slow."""
 
     requests: Indices
@@ -89,12 +88,12 @@ class Tails:
         self.ledger = ledger
         self._waits: dict[Endpoint, Waits] = {}
 
-    def sides(self, question: Question, endpoint: Endpoint) -> tuple[Side, Side]:
+    def sides(self, question: TailQuestion, endpoint: Endpoint) -> tuple[TailSide, TailSide]:
         if endpoint not in self._waits:
             self._waits[endpoint] = _waits_of(self.ledger.observe(endpoint), self.ledger)
         return _sides_of(question, self._waits[endpoint])
 
-    def telling_sides(self, question: Question) -> tuple[Side, Side]:
+    def telling_sides(self, question: TailQuestion) -> tuple[TailSide, TailSide]:
         """Those of the wait in which the harm was done.
 
         Failures are looked for where most of them happened. A stream's pace and its whole time are made of
@@ -140,8 +139,8 @@ class Tails:
         return lives
 
 
-def _time(sides: tuple[Side, Side]) -> Change:
-    return Change.of([mean_of_known(side.ms) for side in sides])
+def _time(sides: tuple[TailSide, TailSide]) -> Difference:
+    return Difference.of([mean_of_known(side.ms) for side in sides])
 
 
 def _waits_of(signal: Observations, ledger: Ledger) -> Waits:
@@ -161,7 +160,7 @@ def _waits_of(signal: Observations, ledger: Ledger) -> Waits:
     return Waits(signal, ms, began_s)
 
 
-def _sides_of(question: Question, waits: Waits) -> tuple[Side, Side]:
+def _sides_of(question: TailQuestion, waits: Waits) -> tuple[TailSide, TailSide]:
     percentile = question.percentile or 99.0
     parts = sub_windows(waits.signal) if question.by_sub_windows else 1
     without, under = question.spans[waits.signal.endpoint]
@@ -200,12 +199,12 @@ def _slowest(waits: Waits, spans: Sequence[Span], percentile: float, least: int)
     return np.concatenate([np.empty(0, np.intp), *each])
 
 
-def _side(waits: Waits, slowest: Indices, spans: Sequence[Span]) -> Side:
+def _side(waits: Waits, slowest: Indices, spans: Sequence[Span]) -> TailSide:
     """The tail is the middle half of `slowest`, so that no stray hiccup speaks for the fault."""
     ordered = slowest[np.argsort(waits.ms[slowest], kind="stable")]
     middle = ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4]
     tail = middle[:: 1 + len(middle) // _MOST_TAIL]
-    return Side(
+    return TailSide(
         waits=waits,
         spans=spans,
         tail=tail,
@@ -214,12 +213,12 @@ def _side(waits: Waits, slowest: Indices, spans: Sequence[Span]) -> Side:
     )
 
 
-def sample_of(ledger: Ledger, spans: Sequence[Span]) -> Sample:
+def sample_of(ledger: Ledger, spans: Sequence[Span]) -> RequestSample:
     places = places_in(cuts(ledger.wait.at_s, spans), _MOST_SAMPLED)
-    return Sample(ledger.wait.rows[places].astype(np.intp), ledger.wait.at_s[places], spans)
+    return RequestSample(ledger.wait.rows[places].astype(np.intp), ledger.wait.at_s[places], spans)
 
 
-def fastest_nearby_ms(side: Side) -> float:
+def fastest_nearby_ms(side: TailSide) -> float:
     """Within the request's own span; of its two sides the slower, since the fault may begin or end there.
 
     In a span of few requests it is the lower quartile, since one at either end met the fault only in part.

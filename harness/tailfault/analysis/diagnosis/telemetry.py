@@ -8,14 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tailfault.analysis.diagnosis.picked import largest
-from tailfault.analysis.diagnosis.symptoms import HELD_ACK_MS, SELDOM, UNKNOWN, Change
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.diagnosis.symptoms import HELD_ACK_MS, SELDOM, UNKNOWN, Difference
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.measure.telemetry import Readings, Spans
-from tailfault.analysis.stats.arrays import Flags, Floats, Span, within
+from tailfault.analysis.stats.arrays import Flags, Floats, Span, largest, within
 from tailfault.analysis.stats.percentiles import median_of_known
 from tailfault.series import ACCEPTED, CAPTURE, MEANINGS, SERVING, THIS_MACHINE
-from tailfault.store.model import Layout
+from tailfault.store.model import LayoutInfo
 
 SERIES = (
     *("queue_ms", "drops", "ecn_marks", "link_use", "link_up", "sent_bytes", "pause_frames"),
@@ -34,11 +33,11 @@ _JUST_AFTER_S = 0.1
 
 
 @dataclass(frozen=True)
-class Watch:
+class TelemetryView:
     readings: Sequence[Readings]
-    layout: Layout
+    layout: LayoutInfo
 
-    def of_workload(self, traffic: Requests) -> "Watch":
+    def of_workload(self, traffic: JudgedRequests) -> "TelemetryView":
         """Without the server's end of other workloads. A stage's, a build's or a mitigation's is its own."""
         named = re.compile(rf" {SERVING} {re.escape(traffic.name)}($|/| on | with )")
         own = {each.source for each in self._of("unanswered_ms") if named.search(each.source)}
@@ -61,7 +60,7 @@ class Watch:
         fault: Sequence[Span],
         waiting: tuple[Floats, Floats],
         far_end_only: bool,
-    ) -> dict[str, Change]:
+    ) -> dict[str, Difference]:
         """A queue is read while the tail was `waiting`, since a window's mean hides a brief one."""
         found = {}
         for name in SERIES:
@@ -71,12 +70,12 @@ class Watch:
                 sources = [each for each in sources if self._may_be_ours(each.source, far_end_only)]
             if name == "link_up":
                 sources = [each for each in sources if not each.source.endswith(" in")]
-            if changes := _changes(sources, *spans):
+            if differences := _differences(sources, *spans):
                 pick = min if name == "link_up" else max
-                found[name] = pick(changes, key=lambda change: change.rise)
+                found[name] = pick(differences, key=lambda difference: difference.rise)
         return found
 
-    def overflow(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
+    def overflow(self, control: Sequence[Span], fault: Sequence[Span]) -> Difference:
         """A port also counts damaged frames as drops, and those it drops with no queue."""
         full = {
             each.source
@@ -84,11 +83,11 @@ class Watch:
             for each in self._of(series)
             if (each.highest(fault) >= least).any()
         }
-        drops = _changes((each for each in self._of("drops") if each.source in full), control, fault)
+        drops = _differences((each for each in self._of("drops") if each.source in full), control, fault)
         return max((each for each in drops if each.leapt(1)), key=lambda each: each.rise, default=UNKNOWN)
 
-    def detour(self, control: Sequence[Span], fault: Sequence[Span]) -> Change:
-        ports = _changes(self._of("sent_bytes"), control, fault)
+    def detour(self, control: Sequence[Span], fault: Sequence[Span]) -> Difference:
+        ports = _differences(self._of("sent_bytes"), control, fault)
         woken = [
             port
             for port in ports
@@ -97,7 +96,9 @@ class Watch:
         ]
         return max(woken, key=lambda port: port.rise, default=UNKNOWN)
 
-    def unanswered(self, control: Sequence[Span], waits: tuple[Floats, Floats], time: Change) -> Change:
+    def unanswered(
+        self, control: Sequence[Span], waits: tuple[Floats, Floats], time: Difference
+    ) -> Difference:
         """`waits` has the start and end of every wait on each side. See `Symptoms.unanswered`."""
         found = []
         for each in self._innermost("unanswered_ms"):
@@ -107,31 +108,33 @@ class Watch:
             shown = (each.values > usual_ms / 2)[usual_ms > 2 * _TICK_MS]
             others_ms = min(_background(each, control), time.control)
             held = (each.values > others_ms + overdue_ms / 2)[overdue_ms > 0]
-            found.append(Change(_share(shown), _share(held), each.source))
+            found.append(Difference(_share(shown), _share(held), each.source))
         return _highest(found)
 
-    def unread(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+    def unread(self, control: Sequence[Span], waits: Floats, time: Difference) -> Difference:
         found = []
         for each in self._innermost("unread_bytes"):
             overdue = _overdue_ms(each.at_s, waits, time) > 0
-            found.append(Change(0, _share((each.values > _background(each, control))[overdue]), each.source))
+            found.append(
+                Difference(0, _share((each.values > _background(each, control))[overdue]), each.source)
+            )
         return _highest(found)
 
-    def undelivered(self, control: Sequence[Span], waits: Floats, time: Change) -> Change:
+    def undelivered(self, control: Sequence[Span], waits: Floats, time: Difference) -> Difference:
         """A client may hold an ACK back too, so a wait that is no more overdue than that tells nothing."""
         found = []
         for each in self._of("unacked_ms"):
             least_ms = _overdue_ms(each.at_s, waits, time, _FEWEST_SAMPLES) / 2
             telling = least_ms > _background(each, control)
-            found.append(Change(0, _share((each.values > least_ms)[telling]), each.source))
+            found.append(Difference(0, _share((each.values > least_ms)[telling]), each.source))
         return _highest(found)
 
-    def undelivered_throughout(self, control: Sequence[Span], fault: Sequence[Span], ms: float) -> Change:
+    def undelivered_throughout(self, control: Sequence[Span], fault: Sequence[Span], ms: float) -> Difference:
         """For a slower pace, in which no one wait stands out: the share of samples with data so overdue."""
         found = []
         for each in self._of("unacked_ms"):
             late = each.values > _background(each, control) + ms
-            found.append(Change(0, _share(late[within(each.at_s, fault)]), each.source))
+            found.append(Difference(0, _share(late[within(each.at_s, fault)]), each.source))
         return _highest(found)
 
     def _of(self, series: str) -> list[Readings]:
@@ -145,7 +148,7 @@ class Watch:
     def _behind(self) -> str:
         return f"{self.layout.services} {ACCEPTED}"
 
-    def _sends_in_step(self, source: str, traffic: Requests) -> bool:
+    def _sends_in_step(self, source: str, traffic: JudgedRequests) -> bool:
         """Behind a proxy no address says whose a connection is. Its server sends when an answer comes."""
         read = {each.series: each.at_s for each in self.readings if each.source == source}
         if "server_rtt_ms" not in read or "unanswered_ms" not in read:
@@ -181,7 +184,7 @@ def _age_ms(at_s: Floats, waits: Floats) -> Floats:
     return ms
 
 
-def _overdue_ms(at_s: Floats, waits: Floats, time: Change, fewest: int = 0) -> Floats:
+def _overdue_ms(at_s: Floats, waits: Floats, time: Difference, fewest: int = 0) -> Floats:
     """How far the oldest wait is beyond the usual tail; 0 where that is slight, but for the `fewest`."""
     overdue_ms = _age_ms(at_s, waits) - time.control
     telling = overdue_ms > time.gain / 4
@@ -198,14 +201,14 @@ def _share(flags: Flags) -> float:
     return float(flags.mean()) if len(flags) >= _FEWEST_SAMPLES else math.nan
 
 
-def _highest(changes: Sequence[Change]) -> Change:
-    read = [each for each in changes if not math.isnan(each.fault)]
+def _highest(differences: Sequence[Difference]) -> Difference:
+    read = [each for each in differences if not math.isnan(each.fault)]
     return max(read, key=lambda each: each.fault, default=UNKNOWN)
 
 
-def _changes(sources: Iterable[Readings], control: Spans, fault: Spans) -> list[Change]:
-    changes = (Change(_level(each, control), _level(each, fault), each.source) for each in sources)
-    return [change for change in changes if change.known]
+def _differences(sources: Iterable[Readings], control: Spans, fault: Spans) -> list[Difference]:
+    differences = (Difference(_level(each, control), _level(each, fault), each.source) for each in sources)
+    return [difference for difference in differences if difference.known]
 
 
 def _level(readings: Readings, spans: Spans) -> float:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History, is_clients, span_of
+from tailfault.analysis.measure.conditions import PlayedSchedule, is_clients, span_of
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices, Span, cuts, merged, within, without
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import CLEAR_BELOW, FULL_WINDOW
@@ -48,10 +48,10 @@ class Usual(NamedTuple):
     failed_share: float
 
     @classmethod
-    def of(cls, at_s: Floats, ms: Floats, history: History) -> "Usual":
+    def of(cls, at_s: Floats, ms: Floats, schedule: PlayedSchedule) -> "Usual":
         known = ~np.isnan(ms)
-        calm = within(at_s, history.spans(CONTROL)) & known
-        far_ms = _far_from_faults(at_s[calm], ms[calm], history)
+        calm = within(at_s, schedule.spans(CONTROL)) & known
+        far_ms = _far_from_faults(at_s[calm], ms[calm], schedule)
         # A fault that cuts long streams can leave none of them whole.
         ms = far_ms if np.isfinite(far_ms).any() else ms[known]
         if not len(ms):
@@ -61,14 +61,14 @@ class Usual(NamedTuple):
         median_ms, tail_ms = (select(np.array([select(each, p) for each in answered]), 50) for p in (50, 99))
         return cls(median_ms, tail_ms, select(np.array([np.isinf(part).mean() for part in parts]), 50))
 
-    def patience_s(self, history: History, whole: bool = False) -> float:
+    def patience_s(self, schedule: PlayedSchedule, whole: bool = False) -> float:
         """After how long a wait is overdue, so that what made it late had already happened."""
-        if not history.harmful_windows:
+        if not schedule.harmful_windows:
             return 0
-        tail_s, window = self.tail_ms / 1000, history.harmful_windows[0]
+        tail_s, window = self.tail_ms / 1000, schedule.harmful_windows[0]
         if whole:
             return _WHOLE_MARGIN * tail_s
-        if history.manifest.mode != "switchback":
+        if schedule.manifest.mode != "switchback":
             return 2 * tail_s
         # A long tail must not cost the test over half of each window, while most waits are short.
         washout_s = window.washout_end_s - window.end_s
@@ -79,19 +79,19 @@ class Usual(NamedTuple):
         return ms > (1 + CLEAR_BELOW) * self.tail_ms
 
 
-def _far_from_faults(at_s: Floats, ms: Floats, history: History) -> Floats:
+def _far_from_faults(at_s: Floats, ms: Floats, schedule: PlayedSchedule) -> Floats:
     """The half that came longest after a fault. Harm that lingers into the rest must not pass for usual."""
-    if not history.harmful_windows:
+    if not schedule.harmful_windows:
         return ms
-    since_s = at_s - _around(at_s, history.harmful_windows)[0]
+    since_s = at_s - _around(at_s, schedule.harmful_windows)[0]
     return ms[since_s >= select(since_s.copy(), 50)]
 
 
-def placed(began_s: Floats, ms: Floats, patience_s: float, history: History) -> Floats:
+def placed(began_s: Floats, ms: Floats, patience_s: float, schedule: PlayedSchedule) -> Floats:
     """The instant of each wait, which lasted `ms`. `began_s` is in order; the result may not be."""
     if not patience_s:
         return began_s
-    windows, harmful = sorted(history.manifest.windows, key=span_of), history.harmful_windows
+    windows, harmful = sorted(schedule.manifest.windows, key=span_of), schedule.harmful_windows
     near = np.flatnonzero(within(began_s, merged(Span(w.start_s - patience_s, w.start_s) for w in windows)))
     since_s = began_s[near]
     until_s = since_s + np.fmin(ms[near] / 1000, patience_s)
@@ -99,21 +99,21 @@ def placed(began_s: Floats, ms: Floats, patience_s: float, history: History) -> 
     joins_next = (until_s > next_s) & (since_s >= busy_until_s)
     stays_with_its_fault = (since_s < faulty_until_s) & (faulty_until_s <= next_fault_s)
     struck = (until_s > next_fault_s) & ~stays_with_its_fault
-    if history.diverts:
-        joins_next &= slots_of(since_s, history) == slots_of(next_s, history)
+    if schedule.diverts:
+        joins_next &= slots_of(since_s, schedule) == slots_of(next_s, schedule)
     at_s = began_s.copy()
     at_s[near[joins_next]] = next_s[joins_next]
     struck &= at_s[near] != next_fault_s
-    if history.diverts:
-        at_s[near[struck]] = _own_doors_s(next_fault_s[struck], since_s[struck], history)
+    if schedule.diverts:
+        at_s[near[struck]] = _own_doors_s(next_fault_s[struck], since_s[struck], schedule)
     else:
-        at_s[near[struck]] = next_fault_s[struck] - _door_s(history)
+        at_s[near[struck]] = next_fault_s[struck] - _door_s(schedule)
     return at_s
 
 
-def _door_s(history: History) -> float:
+def _door_s(schedule: PlayedSchedule) -> float:
     """Only a switchback has a shuffled test, from which such waits must be kept."""
-    return _JUST_BEFORE_S * (history.manifest.mode == "switchback")
+    return _JUST_BEFORE_S * (schedule.manifest.mode == "switchback")
 
 
 def _around(at_s: Floats, windows: list[Window]) -> tuple[Floats, Floats]:
@@ -124,31 +124,31 @@ def _around(at_s: Floats, windows: list[Window]) -> tuple[Floats, Floats]:
     return ends_s[begun], starts_s[begun]
 
 
-def slots_of(at_s: Floats, history: History) -> Indices:
+def slots_of(at_s: Floats, schedule: PlayedSchedule) -> Indices:
     """The place in the schedule of the window whose build and client settings a request due then gets."""
-    return np.searchsorted([window.handover_s for window in history.manifest.windows[:-1]], at_s, "right")
+    return np.searchsorted([window.handover_s for window in schedule.manifest.windows[:-1]], at_s, "right")
 
 
-def kept_to_its_build(at_s: Floats, due_s: Floats, history: History) -> Floats:
+def kept_to_its_build(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Floats:
     """A stream stays with the build that it was sent to, through whatever windows it crosses.
 
     What it meets under a later fault is that fault's, on its own build. What it meets with none on goes back
     to its own window if that had none either, and is otherwise NaN: no one's.
     """
-    windows, harmful = history.manifest.windows, {window.index for window in history.harmful_windows}
+    windows, harmful = schedule.manifest.windows, {window.index for window in schedule.harmful_windows}
     starts_s, ends_s = np.array([span_of(window) for window in windows]).T
     calm = np.array([window.index not in harmful for window in windows])
-    own, here = slots_of(due_s, history), slots_of(at_s, history)
+    own, here = slots_of(due_s, schedule), slots_of(at_s, schedule)
     goes_back = calm[own] & calm[here] & (at_s >= ends_s[own]) & (due_s >= starts_s[own])
     kept_s = np.where(goes_back, due_s, np.where(own == here, at_s, np.nan))
     struck = (own != here) & ~calm[here] & (at_s >= starts_s[here] - _JUST_BEFORE_S)
-    kept_s[struck] = _own_doors_s(at_s[struck], due_s[struck], history)
+    kept_s[struck] = _own_doors_s(at_s[struck], due_s[struck], schedule)
     return kept_s
 
 
-def _own_doors_s(at_s: Floats, due_s: Floats, history: History) -> Floats:
+def _own_doors_s(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Floats:
     """Just before the block's window that has the faults of `at_s`, and the build and hedging of `due_s`."""
-    manifest, windows = history.manifest, history.manifest.windows
+    manifest, windows = schedule.manifest, schedule.manifest.windows
     by_kind = {(w.block, w.faults, w.build, w.mitigation): w for w in windows}
 
     def door_s(own: Window, met: Window) -> float:
@@ -157,26 +157,28 @@ def _own_doors_s(at_s: Floats, due_s: Floats, history: History) -> Floats:
         kinds = ((met.block, met.faults, own.build, each) for each in mitigations)
         return next((by_kind[kind] for kind in kinds if kind in by_kind), met).start_s - _JUST_BEFORE_S
 
-    slots = slots_of(due_s, history) * len(windows) + slots_of(at_s, history)
+    slots = slots_of(due_s, schedule) * len(windows) + slots_of(at_s, schedule)
     pairs, places = np.unique(slots, return_inverse=True)
     doors_s = [door_s(windows[pair // len(windows)], windows[pair % len(windows)]) for pair in pairs]
     return np.array(doors_s, dtype=float)[places]
 
 
-def recoveries(at_s: Floats, unusual: Flags, usual_share: float, history: History) -> dict[int, float]:
+def recoveries(
+    at_s: Floats, unusual: Flags, usual_share: float, schedule: PlayedSchedule
+) -> dict[int, float]:
     """For each fault's window, when its harm was over; infinite if it was not before the next fault.
 
     Observations after the window count up when unusual and down when not, and the peak of that sum is the
     end. Trouble that the window itself did not show must be gross, and must begin in the washout.
     """
-    harmful, found = history.harmful_windows, {}
+    harmful, found = schedule.harmful_windows, {}
     starts_s = [window.start_s for window in harmful]
     faulty_until_s, _ = _around(np.array([window.end_s - _JUST_BEFORE_S for window in harmful]), harmful)
     least, most = _TROUBLED_SHARES
     least = max(least, 3 * usual_share)
     for window, overlapped_until_s in zip(harmful, faulty_until_s, strict=True):
         following = bisect_left(starts_s, window.end_s)
-        limit_s = min([history.horizon_s, *starts_s[following : following + 1]]) - 2 * _JUST_BEFORE_S
+        limit_s = min([schedule.horizon_s, *starts_s[following : following + 1]]) - 2 * _JUST_BEFORE_S
         own, washout, after = cuts(
             at_s, [span_of(window), Span(window.end_s, window.washout_end_s), Span(window.end_s, limit_s)]
         )
@@ -199,7 +201,7 @@ def recoveries(at_s: Floats, unusual: Flags, usual_share: float, history: Histor
 class Charges:
     """The spans in which one metric's observations are each condition's."""
 
-    history: History
+    schedule: PlayedSchedule
     patience_s: float
     recovered_s: Mapping[int, float]
     whole: bool = False
@@ -207,19 +209,19 @@ class Charges:
 
     def of(self, condition: str) -> list[Span]:
         """In order and without overlap."""
-        if condition == CONTROL and self.history.manifest.mode != "switchback":
-            return [left for span in self.history.spans(CONTROL) for left in without(span, self._taken)]
-        return self.of_windows(self.history.windows_of(condition))
+        if condition == CONTROL and self.schedule.manifest.mode != "switchback":
+            return [left for span in self.schedule.spans(CONTROL) for left in without(span, self._taken)]
+        return self.of_windows(self.schedule.windows_of(condition))
 
     def of_windows(self, windows: Iterable[Window]) -> list[Span]:
         return merged(span for window in windows for span in self._of_window(window))
 
     def surely_of(self, condition: str) -> list[Span]:
         """Less the windows that began in another fault's harm, and what may have run into the next fault."""
-        windows = self.history.windows_of(condition)
+        windows = self.schedule.windows_of(condition)
         if not any(window.index in self._ends_s for window in windows):
             return self.of(condition)
-        others = [window for window in self.history.harmful_windows if window.condition != condition]
+        others = [window for window in self.schedule.harmful_windows if window.condition != condition]
         doubtful = merged(Span(w.start_s - self.patience_s, w.start_s) for w in others)
         own = self.of_windows(w for w in windows if self.unsettled.get(w.index, condition) == condition)
         return [left for span in own for left in without(span, doubtful)]
@@ -227,10 +229,10 @@ class Charges:
     def met_alone(self, condition: str) -> list[Span]:
         """In which those began that may have met this fault, if only in part, and no other."""
         own, others = (
-            self._reach(w for w in self.history.harmful_windows if (w.condition == condition) == is_own)
+            self._reach(w for w in self.schedule.harmful_windows if (w.condition == condition) == is_own)
             for is_own in (True, False)
         )
-        left_out = merged([*others, Span(-np.inf, self.history.manifest.warmup_s)])
+        left_out = merged([*others, Span(-np.inf, self.schedule.manifest.warmup_s)])
         return [left for span in own for left in without(span, left_out)]
 
     def tested(self, window: Window) -> Span:
@@ -244,24 +246,24 @@ class Charges:
 
     def lost_share(self, condition: str) -> float:
         """How much of a fault-free condition's time the service spent recovering from faults."""
-        spans = self.history.spans(condition)
-        if any(window.index in self._ends_s for window in self.history.windows_of(condition)) or not spans:
+        spans = self.schedule.spans(condition)
+        if any(window.index in self._ends_s for window in self.schedule.windows_of(condition)) or not spans:
             return 0
-        lingering = merged(Span(w.end_s, self._ends_s[w.index]) for w in self.history.harmful_windows)
+        lingering = merged(Span(w.end_s, self._ends_s[w.index]) for w in self.schedule.harmful_windows)
         left_s = sum(left.length_s for span in spans for left in without(span, lingering))
         return 1 - left_s / sum(span.length_s for span in spans)
 
     @cached_property
     def fits(self) -> bool:
         """At least half of each fault's window can be tested."""
-        harmful = self.history.harmful_windows
+        harmful = self.schedule.harmful_windows
         return all(self.tested(w).length_s >= span_of(w).length_s / 2 - _JUST_BEFORE_S for w in harmful)
 
     @cached_property
     def unsettled(self) -> dict[int, str]:
         """For each fault's window that began in another's harm, that other fault."""
         found: dict[int, str] = {}
-        for before, window in pairwise(self.history.harmful_windows):
+        for before, window in pairwise(self.schedule.harmful_windows):
             cause = found.get(before.index, before.condition)
             if np.isinf(self.recovered_s[before.index]):
                 found[window.index] = cause
@@ -272,32 +274,32 @@ class Charges:
             return without(span_of(window), self._taken)
         if self.whole:
             return [self.tested(window)]
-        return [Span(window.start_s - _door_s(self.history), self._ends_s[window.index])]
+        return [Span(window.start_s - _door_s(self.schedule), self._ends_s[window.index])]
 
     @cached_property
     def _ends_s(self) -> dict[int, float]:
-        harmful = self.history.harmful_windows
+        harmful = self.schedule.harmful_windows
         _, next_s = _around(np.array([window.end_s - _JUST_BEFORE_S for window in harmful]), harmful)
         return {
             window.index: max(window.end_s, min(self.recovered_s[window.index], limit_s))
             for window, limit_s in zip(
                 harmful,
-                np.minimum(next_s - _door_s(self.history), self.history.horizon_s).tolist(),
+                np.minimum(next_s - _door_s(self.schedule), self.schedule.horizon_s).tolist(),
                 strict=True,
             )
         }
 
     @cached_property
     def _taken(self) -> list[Span]:
-        return self._reach(self.history.harmful_windows)
+        return self._reach(self.schedule.harmful_windows)
 
     def _reach(self, harmful: Iterable[Window]) -> list[Span]:
         return merged(Span(w.start_s - self.patience_s, self._ends_s[w.index]) for w in harmful)
 
     @cached_property
     def _next_start_s(self) -> dict[int, float]:
-        if self.history.manifest.mode != "switchback":
+        if self.schedule.manifest.mode != "switchback":
             return {}
-        windows = sorted(self.history.manifest.windows, key=span_of)
+        windows = sorted(self.schedule.manifest.windows, key=span_of)
         last = {window.index: window.washout_end_s for window in windows[-1:]}
         return {window.index: following.start_s for window, following in pairwise(windows)} | last

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History, span_of
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.stats.arrays import Floats, Span, counts, cuts, within
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import Scores, in_order, nearest_rank
@@ -34,11 +34,11 @@ class Stalls:
     """A clause for each fault under which the users stalled or sent less."""
 
     @classmethod
-    def of(cls, traffic: Requests, history: History) -> "Stalls":
+    def of(cls, traffic: JudgedRequests, schedule: PlayedSchedule) -> "Stalls":
         if not traffic.info.closed_loop:
             return cls()
-        wait_ms = _stalled(traffic, history)
-        clauses = {name: _held_back(name, wait_ms, traffic, history) for name in history.conditions[1:]}
+        wait_ms = _stalled(traffic, schedule)
+        clauses = {name: _held_back(name, wait_ms, traffic, schedule) for name in schedule.conditions[1:]}
         return cls(wait_ms, {name: clause for name, clause in clauses.items() if clause})
 
     def charged_to(self, scores: Scores, windows: Sequence[Window]) -> Scores:
@@ -47,13 +47,13 @@ class Stalls:
         return Scores(np.fmax(scores.ms, wait_ms), np.fmax(scores.log, np.log(wait_ms)), scores.samples)
 
 
-def _stalled(traffic: Requests, history: History) -> dict[int, float]:
+def _stalled(traffic: JudgedRequests, schedule: PlayedSchedule) -> dict[int, float]:
     """In a switchback it never asks which window had the fault, so the test stays exact."""
-    windows = history.settled_windows
+    windows = schedule.settled_windows
     spans = [span_of(window) for window in windows]
     rates, waits_s = [_rate(traffic, [span]) for span in spans], _waits_s(traffic, spans).tolist()
     # A block is held to its own best window. A timeline has none, and is held to its fault-free time.
-    free = history.spans(CONTROL)
+    free = schedule.spans(CONTROL)
     free_ms = in_order(traffic.column("latency_ms")[within(traffic.due_s, free)])
     best_rate: dict[int | None, float] = {None: _rate(traffic, free)}
     best_wait_s: dict[int | None, float] = {None: nearest_rank(free_ms, 99) / 1000}
@@ -69,7 +69,7 @@ def _stalled(traffic: Requests, history: History) -> dict[int, float]:
     }
 
 
-def _waits_s(traffic: Requests, spans: Sequence[Span]) -> Floats:
+def _waits_s(traffic: JudgedRequests, spans: Sequence[Span]) -> Floats:
     """The longest in each span: of a request sent in it, or the part in it of one that was sent before."""
     took_s = np.nan_to_num(traffic.column("latency_ms")) / 1000
     waiting_until_s = np.concatenate([[0], np.maximum.accumulate(traffic.due_s + took_s)])
@@ -81,16 +81,18 @@ def _waits_s(traffic: Requests, spans: Sequence[Span]) -> Floats:
     )
 
 
-def _rate(traffic: Requests, spans: Sequence[Span]) -> float:
+def _rate(traffic: JudgedRequests, spans: Sequence[Span]) -> float:
     seconds = sum(span.length_s for span in spans)
     return int(counts(traffic.due_s, spans).sum()) / seconds if seconds else 0
 
 
-def _held_back(condition: str, wait_ms: dict[int, float], traffic: Requests, history: History) -> str | None:
-    own, controls = history.spans(condition), history.spans(CONTROL)
+def _held_back(
+    condition: str, wait_ms: dict[int, float], traffic: JudgedRequests, schedule: PlayedSchedule
+) -> str | None:
+    own, controls = schedule.spans(condition), schedule.spans(CONTROL)
     rate, usual = _rate(traffic, own), _rate(traffic, controls)
     sent = f"sent {figure(rate)} requests/s under {condition}, against {figure(usual)} with no fault"
-    windows = history.windows_of(condition)
+    windows = schedule.windows_of(condition)
     if stalled := sum(window.index in wait_ms for window in windows):
         return f"its users stalled in {stalled} of {counted(len(windows), 'window')}, and {sent}"
     if _sent_less(traffic, own, controls):
@@ -101,7 +103,7 @@ def _held_back(condition: str, wait_ms: dict[int, float], traffic: Requests, his
 
 
 def _sent_less(
-    traffic: Requests, spans: Sequence[Span], controls: Sequence[Span], share: float = _FEWER
+    traffic: JudgedRequests, spans: Sequence[Span], controls: Sequence[Span], share: float = _FEWER
 ) -> bool:
     """Under `share` of the controls' rate, and by more than sparse requests do by chance."""
     if not spans or _rate(traffic, spans) >= share * _rate(traffic, controls):

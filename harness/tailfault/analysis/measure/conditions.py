@@ -38,7 +38,7 @@ def spans_by_side(blocks: Sequence[Block]) -> tuple[list[Span], list[Span]]:
 
 
 @dataclass(frozen=True)
-class History:
+class PlayedSchedule:
     manifest: Manifest
     deliveries: dict[tuple[int, str], Delivery]
     horizon_s: float
@@ -48,7 +48,7 @@ class History:
     """The windows in which the client was to hedge or fail over, and no request says that it was ready to."""
 
     @classmethod
-    def of(cls, run: Run) -> "History":
+    def of(cls, run: Run) -> "PlayedSchedule":
         # Past the first request of unknown fate, only the fast ones had ended.
         unknown = run.requests.due_s[run.requests.outcome == Outcome.INTERRUPTED.value]
         return cls(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.model.measurements import Series, TailCurve
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.model.measurements import MetricSeries, TailCurve
 from tailfault.analysis.stats.arrays import Span, cuts
 from tailfault.analysis.stats.percentiles import USUAL, Signal, count_failed, finite, nearest_rank
 from tailfault.analysis.stats.power import sample_floor
@@ -17,14 +17,14 @@ _EVEN_STEPS_IN_NINES = (100 * (1 - 10 ** (-step / 20)) for step in range(7, 121)
 _TAIL = sorted({*USUAL, *(round(percentile, 6) for percentile in _EVEN_STEPS_IN_NINES)})
 
 
-def series_of(workload: str, signal: Signal, history: History) -> Series:
+def series_of(workload: str, signal: Signal, schedule: PlayedSchedule) -> MetricSeries:
     """`at_s` is each bin's start."""
-    bin_s = _bin_width(history, len(signal.ms))
-    starts = [round(place * bin_s, 6) for place in range(math.ceil(history.horizon_s / bin_s - 1e-9))]
-    ends = [*starts[1:], history.horizon_s][: len(starts)]
+    bin_s = _bin_width(schedule, len(signal.ms))
+    starts = [round(place * bin_s, 6) for place in range(math.ceil(schedule.horizon_s / bin_s - 1e-9))]
+    ends = [*starts[1:], schedule.horizon_s][: len(starts)]
     bins = [np.sort(signal.ms[cut]) for cut in cuts(signal.at_s, list(map(Span, starts, ends)))]
     failed = [count_failed(ordered) for ordered in bins]
-    return Series(
+    return MetricSeries(
         workload=workload,
         metric=signal.endpoint,
         bin_s=bin_s,
@@ -39,11 +39,11 @@ def series_of(workload: str, signal: Signal, history: History) -> Series:
     )
 
 
-def _bin_width(history: History, samples: int) -> float:
+def _bin_width(schedule: PlayedSchedule, samples: int) -> float:
     """A round width that holds a few samples, unless that would blur a fault's window."""
-    lengths = [window.end_s - window.start_s for window in history.manifest.windows]
-    filled_s = _SAMPLES_PER_BIN * history.horizon_s / max(samples, _SAMPLES_PER_BIN)
-    wanted_s = max(0.1, history.horizon_s / MOST_BINS, min(filled_s, min(lengths, default=math.inf) / 3))
+    lengths = [window.end_s - window.start_s for window in schedule.manifest.windows]
+    filled_s = _SAMPLES_PER_BIN * schedule.horizon_s / max(samples, _SAMPLES_PER_BIN)
+    wanted_s = max(0.1, schedule.horizon_s / MOST_BINS, min(filled_s, min(lengths, default=math.inf) / 3))
     decade = 10.0 ** math.floor(math.log10(wanted_s))
     return next(round(step * decade, 6) for step in (1, 2, 2.5, 5, 10) if step * decade >= wanted_s)
 

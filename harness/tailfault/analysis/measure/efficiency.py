@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.telemetry import Readings, readings_of
 from tailfault.analysis.measure.throughput import tokens_by, tokens_within, within_limits
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import Efficiency
 from tailfault.analysis.stats.arrays import Floats, Span
 from tailfault.store.model import PriceInfo
@@ -32,22 +32,22 @@ class _Tokens:
         return tokens_within(spans, self.edges_s, so_far)
 
 
-def efficiency(run: Run, subjects: Sequence[Subject], history: History) -> list[Efficiency]:
+def efficiency(run: Run, workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> list[Efficiency]:
     """The whole run's, then each condition's."""
-    meters, price = readings_of(run, ["power_watts"]), history.manifest.price
-    if not (meters or price) or history.horizon_s <= 0:
+    meters, price = readings_of(run, ["power_watts"]), schedule.manifest.price
+    if not (meters or price) or schedule.horizon_s <= 0:
         return []
-    whole = np.array([Span(0.0, history.horizon_s)])
+    whole = np.array([Span(0.0, schedule.horizon_s)])
     conditions = {
         condition: np.array(spans)
-        for condition in (() if history.is_steady else history.conditions)
-        if (spans := history.spans(condition))
+        for condition in (() if schedule.is_steady else schedule.conditions)
+        if (spans := schedule.spans(condition))
     }
-    gaps = [meter.gaps().clip(0, history.horizon_s) for meter in meters]
+    gaps = [meter.gaps().clip(0, schedule.horizon_s) for meter in meters]
     edges_s = np.unique(np.concatenate([whole, *conditions.values(), *gaps]))
-    objectives = history.manifest.objectives
-    made = [tokens_by(each.ledger, within_limits(each.traffic, objectives), edges_s) for each in subjects]
-    makers = [(each, so_far) for each, so_far in zip(subjects, made, strict=True) if so_far is not None]
+    objectives = schedule.manifest.objectives
+    made = [tokens_by(each.ledger, within_limits(each.traffic, objectives), edges_s) for each in workloads]
+    makers = [(each, so_far) for each, so_far in zip(workloads, made, strict=True) if so_far is not None]
     if not makers:
         return []
     tokens = _Tokens(edges_s, *np.sum([so_far for _, so_far in makers], axis=0))

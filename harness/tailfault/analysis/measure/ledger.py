@@ -14,8 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tailfault.analysis.measure.charges import Charges, Usual, kept_to_its_build, placed, recoveries
-from tailfault.analysis.measure.conditions import History, span_of
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.model.measurements import Endpoint
 from tailfault.analysis.stats.arrays import (
     Flags,
@@ -34,7 +34,7 @@ from tailfault.store.model import Window
 from tailfault.store.run import Run
 
 Rows = NDArray[np.int32]
-"""Places in a `Requests`."""
+"""Places in a `JudgedRequests`."""
 
 ENOUGH_TOKENS = 8
 """A part of a stream has a TPOT if it holds this many tokens, or lasts as long as they usually take."""
@@ -78,7 +78,7 @@ class Failures:
     charges: Charges
 
     @classmethod
-    def of(cls, traffic: Requests, at_s: Floats, rows: Rows, charges: Charges) -> "Failures":
+    def of(cls, traffic: JudgedRequests, at_s: Floats, rows: Rows, charges: Charges) -> "Failures":
         since_s = traffic.due_s[rows]
         ended_s = since_s + traffic.column("latency_ms")[rows] / 1000
         return cls(kept(traffic.due_s, traffic.sent), at_s, since_s, ended_s, rows, charges)
@@ -118,7 +118,7 @@ class Failures:
 
 @dataclass(frozen=True)
 class Ledger:
-    traffic: Requests
+    traffic: JudgedRequests
     timed: tuple[Observations, ...]
     """Latency; for streams TTFT, the longest gap, and TPOT or, if most have none, whole-answer time."""
     whole: Observations | None
@@ -127,17 +127,17 @@ class Ledger:
     parts: "Parts | None"
 
     @classmethod
-    def of(cls, run: Run, traffic: Requests, history: History) -> "Ledger":
-        wait = _waits(traffic, history)
+    def of(cls, run: Run, traffic: JudgedRequests, schedule: PlayedSchedule) -> "Ledger":
+        wait = _waits(traffic, schedule)
         if not traffic.info.streams:
             lost = np.isinf(wait.ms)
             failures = Failures.of(traffic, wait.at_s[lost], wait.rows[lost], wait.charges)
             return cls(traffic, (wait,), None, failures, None)
-        parts = Parts.of(run.gaps, traffic, history)
-        failures = _stream_failures(wait, parts, traffic, history)
+        parts = Parts.of(run.gaps, traffic, schedule)
+        failures = _stream_failures(wait, parts, traffic, schedule)
         wait = replace(wait, charges=failures.charges)
-        gap, tpot = _gaps(parts, traffic, history), _paces(parts, traffic, history)
-        whole = _whole_answers(traffic, [each for each in (wait, gap, tpot) if each], history)
+        gap, tpot = _gaps(parts, traffic, schedule), _paces(parts, traffic, schedule)
+        whole = _whole_answers(traffic, [each for each in (wait, gap, tpot) if each], schedule)
         # A run that did not record a stream part by part can only judge it as a whole.
         gap, tpot = gap or _alike(whole, "max_gap", traffic), tpot or _alike(whole, "tpot", traffic)
         return cls(traffic, (wait, gap, tpot if traffic.shows_pace else whole), whole, failures, parts)
@@ -184,16 +184,16 @@ class Parts:
     _places: NDArray[Any]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, traffic: Requests, history: History) -> "Parts":
-        places = np.flatnonzero((table.workload == traffic.name) & (table.due_s < history.horizon_s))
+    def of(cls, table: pd.DataFrame, traffic: JudgedRequests, schedule: PlayedSchedule) -> "Parts":
+        places = np.flatnonzero((table.workload == traffic.name) & (table.due_s < schedule.horizon_s))
         places = (
             places[_order(table.began_s.to_numpy(float)[selection(places)])]
             if len(traffic.rows)
             else places[:0]
         )
         due_s, began_s, ms = (table[name].to_numpy(float)[places] for name in ("due_s", "began_s", "gap_ms"))
-        usual = Usual.of(began_s, ms, history)
-        at_s = _in_the_run(placed(began_s, ms, usual.patience_s(history), history), due_s, history)
+        usual = Usual.of(began_s, ms, schedule)
+        at_s = _in_the_run(placed(began_s, ms, usual.patience_s(schedule), schedule), due_s, schedule)
         order = _order(at_s)
         places = places[order].astype(np.int32)
         fatal = table.fatal.eq(True).to_numpy()[places]
@@ -211,7 +211,7 @@ def _order(at_s: Floats) -> Indices | slice:
     return slice(None) if (at_s[:-1] <= at_s[1:]).all() else np.argsort(at_s, kind="stable")
 
 
-def _rows_of(due_s: Floats, fatal: Flags, traffic: Requests) -> Rows:
+def _rows_of(due_s: Floats, fatal: Flags, traffic: JudgedRequests) -> Rows:
     """Parts name their request by its due time. Where that is shared, each fatal wait takes a failure."""
     rows = np.minimum(np.searchsorted(traffic.due_s, due_s), len(traffic.rows) - 1).astype(np.int32)
     failed = np.flatnonzero(traffic.failed & ~np.isnan(traffic.column("ttft_ms")))
@@ -223,13 +223,13 @@ def _rows_of(due_s: Floats, fatal: Flags, traffic: Requests) -> Rows:
     return rows
 
 
-def _in_the_run(at_s: Floats, due_s: Floats, history: History) -> Floats:
+def _in_the_run(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Floats:
     """Streams go on after the last request is due. If no fault was on by then, that time is the control's."""
-    if history.manifest.builds:
-        return kept_to_its_build(at_s, due_s, history)
-    calm = history.spans(CONTROL) if history.completed and history.manifest.mode != "switchback" else []
-    if calm and calm[-1].end_s == history.horizon_s:
-        return np.minimum(at_s, np.nextafter(history.horizon_s, 0))
+    if schedule.manifest.builds:
+        return kept_to_its_build(at_s, due_s, schedule)
+    calm = schedule.spans(CONTROL) if schedule.completed and schedule.manifest.mode != "switchback" else []
+    if calm and calm[-1].end_s == schedule.horizon_s:
+        return np.minimum(at_s, np.nextafter(schedule.horizon_s, 0))
     return at_s
 
 
@@ -240,29 +240,29 @@ def _observed(
     rows: Rows,
     usual: Usual,
     patience_s: float,
-    traffic: Requests,
-    history: History,
+    traffic: JudgedRequests,
+    schedule: PlayedSchedule,
 ) -> Observations:
     known = ~np.isnan(ms) & ~np.isnan(at_s)
     at_s, ms, rows = kept(at_s, known), kept(ms, known), rows if known.all() else rows[known]
-    recovered_s = recoveries(at_s, usual.is_exceeded_by(ms), usual.failed_share, history)
-    charges = Charges(history, patience_s, recovered_s)
+    recovered_s = recoveries(at_s, usual.is_exceeded_by(ms), usual.failed_share, schedule)
+    charges = Charges(schedule, patience_s, recovered_s)
     return Observations(endpoint, at_s, ms, 1000 * traffic.info.timeout_s, rows, charges, usual)
 
 
-def _waits(traffic: Requests, history: History) -> Observations:
+def _waits(traffic: JudgedRequests, schedule: PlayedSchedule) -> Observations:
     endpoint: Endpoint = "ttft" if traffic.info.streams else "latency"
     ms = traffic.times(endpoint)
-    usual = Usual.of(traffic.due_s, ms, history)
-    patience_s = usual.patience_s(history)
+    usual = Usual.of(traffic.due_s, ms, schedule)
+    patience_s = usual.patience_s(schedule)
     # A failure is infinite, but waited only until it failed.
-    at_s = placed(traffic.due_s, np.fmin(ms, traffic.column("latency_ms")), patience_s, history)
+    at_s = placed(traffic.due_s, np.fmin(ms, traffic.column("latency_ms")), patience_s, schedule)
     order = _order(at_s)
     rows = np.arange(len(ms), dtype=np.int32)[order]
-    return _observed(endpoint, at_s[order], ms[order], rows, usual, patience_s, traffic, history)
+    return _observed(endpoint, at_s[order], ms[order], rows, usual, patience_s, traffic, schedule)
 
 
-def _alike(like: Observations, metric: Any, traffic: Requests) -> Observations:
+def _alike(like: Observations, metric: Any, traffic: JudgedRequests) -> Observations:
     """Another metric of the same requests, charged as they are."""
     ms = traffic.times(metric)[like.rows]
     known = ~np.isnan(ms)
@@ -271,29 +271,31 @@ def _alike(like: Observations, metric: Any, traffic: Requests) -> Observations:
     )
 
 
-def _whole_answers(traffic: Requests, timed: Sequence[Observations], history: History) -> Observations:
+def _whole_answers(
+    traffic: JudgedRequests, timed: Sequence[Observations], schedule: PlayedSchedule
+) -> Observations:
     ms, sent, wait = traffic.times("latency"), traffic.sent, timed[0]
-    usual = Usual.of(traffic.due_s, ms, history)
+    usual = Usual.of(traffic.due_s, ms, schedule)
     recovered_s = {
         index: max(each.charges.recovered_s[index] for each in timed) for index in wait.charges.recovered_s
     }
-    charges = Charges(history, usual.patience_s(history, whole=True), recovered_s, whole=True)
+    charges = Charges(schedule, usual.patience_s(schedule, whole=True), recovered_s, whole=True)
     rows = np.flatnonzero(sent).astype(np.int32)
     return Observations(
         "latency", kept(traffic.due_s, sent), kept(ms, sent), wait.timeout_ms, rows, charges, usual
     )
 
 
-def _gaps(parts: Parts, traffic: Requests, history: History) -> Observations | None:
+def _gaps(parts: Parts, traffic: JudgedRequests, schedule: PlayedSchedule) -> Observations | None:
     if not len(parts.at_s):
         return None
     # A timeout may strike a stream that is flowing well again, and then its last wait was an ordinary one.
     endless = parts.fatal & ~(traffic.timed_out[parts.rows] & ~parts.usual.is_exceeded_by(parts.gap_ms))
-    ms, patience_s = np.where(endless, np.inf, parts.gap_ms), parts.usual.patience_s(history)
-    return _observed("max_gap", parts.at_s, ms, parts.rows, parts.usual, patience_s, traffic, history)
+    ms, patience_s = np.where(endless, np.inf, parts.gap_ms), parts.usual.patience_s(schedule)
+    return _observed("max_gap", parts.at_s, ms, parts.rows, parts.usual, patience_s, traffic, schedule)
 
 
-def _paces(parts: Parts, traffic: Requests, history: History) -> Observations | None:
+def _paces(parts: Parts, traffic: JudgedRequests, schedule: PlayedSchedule) -> Observations | None:
     tokens = parts.column("tokens")
     if not (tokens > 0).any():
         return None
@@ -304,18 +306,20 @@ def _paces(parts: Parts, traffic: Requests, history: History) -> Observations | 
         (tokens >= enough) | (took_ms >= enough * select(traffic.column("tpot_ms"), 50))
     )
     ms = np.divide(took_ms, tokens, out=np.full(len(tokens), np.nan), where=telling)
-    usual, patience_s = Usual.of(parts.at_s, ms, history), parts.usual.patience_s(history)
-    found = _observed("tpot", parts.at_s, ms, parts.rows, usual, patience_s, traffic, history)
+    usual, patience_s = Usual.of(parts.at_s, ms, schedule), parts.usual.patience_s(schedule)
+    found = _observed("tpot", parts.at_s, ms, parts.rows, usual, patience_s, traffic, schedule)
     return replace(found, lag_share=1 / enough)
 
 
-def _stream_failures(wait: Observations, parts: Parts, traffic: Requests, history: History) -> Failures:
+def _stream_failures(
+    wait: Observations, parts: Parts, traffic: JudgedRequests, schedule: PlayedSchedule
+) -> Failures:
     """A failure is at its first wait if no token came, else at its fatal gap; a timeout at its longest."""
     since_s = traffic.due_s.copy()
     since_s[wait.rows] = wait.at_s
     last_token_s = traffic.due_s + np.fmax(traffic.column("last_token_ms"), traffic.column("ttft_ms")) / 1000
     # The last token stands in where no fatal gap is on record.
-    failed_s = np.where(np.isnan(last_token_s), since_s, _in_the_run(last_token_s, traffic.due_s, history))
+    failed_s = np.where(np.isnan(last_token_s), since_s, _in_the_run(last_token_s, traffic.due_s, schedule))
     failed_s[parts.rows[parts.fatal]] = parts.at_s[parts.fatal]
 
     of_timeouts = np.flatnonzero(traffic.timed_out[parts.rows])
@@ -325,7 +329,7 @@ def _stream_failures(wait: Observations, parts: Parts, traffic: Requests, histor
     longest_ms[parts.rows[of_timeouts]] = parts.gap_ms[of_timeouts]
     failed_s[parts.rows[of_timeouts]] = parts.at_s[of_timeouts]
     by_first_wait = traffic.column("ttft_ms") - wait.usual.median_ms > longest_ms
-    if not history.manifest.builds:
+    if not schedule.manifest.builds:
         failed_s = np.maximum(failed_s, since_s)
     # No failure goes uncharged: one that no other window answers for is that of its own.
     failed_s = np.where(by_first_wait | np.isnan(failed_s), since_s, failed_s)
@@ -335,9 +339,9 @@ def _stream_failures(wait: Observations, parts: Parts, traffic: Requests, histor
     events_s = np.concatenate([since_s[traffic.ok], failed_s[rows]])
     order = _order(events_s)
     lost = (np.arange(len(events_s)) >= np.count_nonzero(traffic.ok))[order]
-    usual_share = Usual.of(events_s[order], np.where(lost, np.inf, 0.0), history).failed_share
+    usual_share = Usual.of(events_s[order], np.where(lost, np.inf, 0.0), schedule).failed_share
     recovered_s = {
         index: max(until_s, wait.charges.recovered_s[index])
-        for index, until_s in recoveries(events_s[order], lost, usual_share, history).items()
+        for index, until_s in recoveries(events_s[order], lost, usual_share, schedule).items()
     }
     return Failures.of(traffic, failed_s[rows], rows, replace(wait.charges, recovered_s=recovered_s))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.model.measurements import Distribution
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, divide, known_or_zero
 from tailfault.analysis.stats.percentiles import (
@@ -62,7 +62,7 @@ class OwnLag:
     send_lag_ms: Floats
 
     @classmethod
-    def of(cls, processes: Sequence[LagSamples], traffic: Requests) -> "OwnLag":
+    def of(cls, processes: Sequence[LagSamples], traffic: JudgedRequests) -> "OwnLag":
         lag_ms = traffic.column("lag_ms")
         if not traffic.sent.all():
             # A request that was never sent was late for as long as the generator kept it.
@@ -134,18 +134,18 @@ class Sending:
     """A sentence, if the generator did not keep up."""
 
 
-def judge_sending(traffic: Requests, history: History) -> Sending:
+def judge_sending(traffic: JudgedRequests, schedule: PlayedSchedule) -> Sending:
     """Lag that was not recorded, as by another tool, is unknown: it is in no figure, and faults nobody."""
     lag_ms = traffic.column("lag_ms")
     lag_ms[~traffic.sent] = np.nan
-    in_time = traffic.sent & ~(traffic.due_s + lag_ms / 1000 >= history.horizon_s)
-    achieved_rps = int(in_time.sum()) / history.horizon_s if history.horizon_s > 0 else None
+    in_time = traffic.sent & ~(traffic.due_s + lag_ms / 1000 >= schedule.horizon_s)
+    achieved_rps = int(in_time.sum()) / schedule.horizon_s if schedule.horizon_s > 0 else None
     if traffic.info.closed_loop:
         # With no schedule there is nothing to be late for.
         return Sending(achieved_rps, distribution(np.empty(0)), lagging=False, problem=None)
     lags = in_order(lag_ms)
     lateness = _lateness(traffic, lags)
-    symptom = _shortfall(traffic, history) or lateness
+    symptom = _shortfall(traffic, schedule) or lateness
     problem = None
     if symptom:
         problem = (
@@ -155,18 +155,18 @@ def judge_sending(traffic: Requests, history: History) -> Sending:
     return Sending(achieved_rps, distribution_of_ordered(lags), lateness is not None, problem)
 
 
-def _shortfall(traffic: Requests, history: History) -> str | None:
+def _shortfall(traffic: JudgedRequests, schedule: PlayedSchedule) -> str | None:
     recorded, planned = len(traffic.rows), traffic.info.planned
     unsent = recorded - int(traffic.sent.sum())
     if unsent > max(1, UNSENT_SHARE * recorded):
         return f"{unsent:,} requests ({percent(unsent / recorded)}) were never sent"
-    has_plan = history.manifest.origin is None
-    if has_plan and history.completed and planned - recorded > max(1, UNRECORDED_SHARE * planned):
+    has_plan = schedule.manifest.origin is None
+    if has_plan and schedule.completed and planned - recorded > max(1, UNRECORDED_SHARE * planned):
         return f"{planned - recorded:,} of {planned:,} planned requests have no record"
     return None
 
 
-def _lateness(traffic: Requests, lags: Floats) -> str | None:
+def _lateness(traffic: JudgedRequests, lags: Floats) -> str | None:
     """Lag is sustained when a tenth of the requests suffer it, or gross when a hundredth wait a second."""
     usual_lag, rare_lag = nearest_rank(lags, 90), nearest_rank(lags, 99)
     if usual_lag > ROUTINE_LAG_MS:

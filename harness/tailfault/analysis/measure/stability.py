@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import Stability
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import finite, nearest_rank, select
@@ -21,8 +21,8 @@ _TREND_ALPHA = 0.01
 _ERRATIC_SPREAD = 3.0
 
 
-def judge_stability(subject: Subject, history: History) -> Stability:
-    signal = subject.ledger.wait
+def judge_stability(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Stability:
+    signal = workload.ledger.wait
     free = np.flatnonzero(signal.chosen(CONTROL))
     count = min(len(free) // sample_floor(_PERCENTILE), _MOST_STRETCHES)
     stretches = np.array_split(free, count) if count else []
@@ -30,7 +30,7 @@ def judge_stability(subject: Subject, history: History) -> Stability:
     ms = np.array([select(signal.ms[rows], _PERCENTILE) for rows in stretches])
     name = measure(signal.endpoint, _PERCENTILE)
     unjudged = Stability(
-        workload=subject.name,
+        workload=workload.name,
         endpoint=signal.endpoint,
         percentile=_PERCENTILE,
         verdict="unknown",
@@ -45,8 +45,8 @@ def judge_stability(subject: Subject, history: History) -> Stability:
     )
     if count < _FEWEST_STRETCHES:
         return unjudged
-    if subject.sending.problem:
-        return unjudged.model_copy(update={"reason": subject.sending.problem})
+    if workload.sending.problem:
+        return unjudged.model_copy(update={"reason": workload.sending.problem})
     return unjudged.model_copy(update=_finding(name, at_s, ms))
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.model.measurements import TelemetryLine
 from tailfault.analysis.stats.arrays import Flags, Floats, Span
 from tailfault.records import LAG_SERIES
@@ -118,8 +118,8 @@ def _edges(spans: Spans) -> Floats:
     return np.asarray(spans, dtype=float).reshape(-1, 2)
 
 
-def telemetry_lines(run: Run, history: History) -> list[TelemetryLine]:
-    length_s = history.manifest.duration_s if history.completed else _last_news_s(run, history)
+def telemetry_lines(run: Run, schedule: PlayedSchedule) -> list[TelemetryLine]:
+    length_s = schedule.manifest.duration_s if schedule.completed else _last_news_s(run, schedule)
     moving = [each for each in readings_of(run) if _says_something(each)]
     if not moving or length_s <= 0:
         return []
@@ -128,9 +128,9 @@ def telemetry_lines(run: Run, history: History) -> list[TelemetryLine]:
     return [line for line in lines if any(value is not None for value in line.values)]
 
 
-def _last_news_s(run: Run, history: History) -> float:
+def _last_news_s(run: Run, schedule: PlayedSchedule) -> float:
     last_s = float(run.telemetry.at_s.to_numpy(float).max(initial=0.0))
-    return min(history.manifest.duration_s, max(history.horizon_s, last_s))
+    return min(schedule.manifest.duration_s, max(schedule.horizon_s, last_s))
 
 
 def _says_something(readings: Readings) -> bool:

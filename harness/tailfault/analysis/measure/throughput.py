@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tailfault.analysis.measure.ledger import Ledger
-from tailfault.analysis.measure.requests import Requests
+from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, chunks, counts, known_or_zero
 from tailfault.store.model import Objective
 
@@ -13,7 +13,7 @@ _GOODPUT_METRICS = ("latency", "ttft", "tpot", "max_gap")
 _INSTANT_S = 0.001
 
 
-def within_limits(traffic: Requests, objectives: Sequence[Objective]) -> Flags:
+def within_limits(traffic: JudgedRequests, objectives: Sequence[Objective]) -> Flags:
     """The requests that goodput counts."""
     missed = traffic.missed_deadline
     good = traffic.ok.copy() if missed is None else traffic.ok & ~missed
@@ -24,7 +24,7 @@ def within_limits(traffic: Requests, objectives: Sequence[Objective]) -> Flags:
     return good
 
 
-def answers_in(traffic: Requests, which: Flags, parts: Sequence[Sequence[Span]]) -> list[int]:
+def answers_in(traffic: JudgedRequests, which: Flags, parts: Sequence[Sequence[Span]]) -> list[int]:
     """How many of these requests ended in each list of spans."""
     ended_s = np.sort(_reached_s(traffic, "latency_ms")[which], kind="stable")
     return [int(counts(ended_s, spans).sum()) for spans in parts]
@@ -74,7 +74,7 @@ def _flows(ledger: Ledger, good: Flags) -> Iterator[tuple[Floats, Floats, Floats
     yield starts_s, ends_s, tokens, good
 
 
-def _reached_s(traffic: Requests, column: str, fallback: str = "lag_ms") -> Floats:
+def _reached_s(traffic: JudgedRequests, column: str, fallback: str = "lag_ms") -> Floats:
     ms = traffic.column(column)
     if (unknown := np.isnan(ms)).any():
         ms[unknown] = known_or_zero(traffic.column(fallback)[unknown])

@@ -8,50 +8,53 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from tailfault.analysis.measure.cameras import watch_cameras
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.ledger import Ledger
-from tailfault.analysis.measure.subject import Subject
 from tailfault.analysis.measure.throughput import answers_in, tokens_by, tokens_within, within_limits
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import WindowMedian
 from tailfault.analysis.model.measurements import Distribution, Measures, WorkloadResult
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, kept, selection, within
-from tailfault.analysis.stats.percentiles import distribution
+from tailfault.analysis.stats.percentiles import distribution, finite
 from tailfault.records import NO_FAILURE, Outcome
 from tailfault.store.model import Objective
 
 _ERRORS_SHOWN = 5
 
+_TAIL = 99.0
 
-def measure_workload(subject: Subject, history: History) -> WorkloadResult:
+
+def measure_workload(workload: MeasuredWorkload, schedule: PlayedSchedule) -> WorkloadResult:
     """Its counts cover every record. Its percentiles and rates cover those that are judged."""
-    traffic, sending = subject.traffic, subject.sending
-    objectives = [each for each in history.manifest.objectives if each.workload == traffic.name]
-    whole_run, *conditions = _measure(subject.ledger, objectives, history)
+    traffic, sending = workload.traffic, workload.sending
+    objectives = [each for each in schedule.manifest.objectives if each.workload == traffic.name]
+    whole_run, *conditions = _measure(workload.ledger, objectives, schedule)
     recorded = (traffic.records.workload == traffic.name).to_numpy()
-    (answered,) = answers_in(traffic, traffic.ok, [[Span(0, history.horizon_s)]])
+    (answered,) = answers_in(traffic, traffic.ok, [[Span(0, schedule.horizon_s)]])
     return WorkloadResult(
         **dict(whole_run) | _tally(_commonest(traffic.records.outcome.array[recorded])),
         offered_rps=None if traffic.info.closed_loop else traffic.info.offered_rps,
         closed_loop=traffic.info.closed_loop,
         achieved_rps=sending.achieved_rps,
-        answered_rps=answered / history.horizon_s if history.horizon_s > 0 else None,
+        answered_rps=answered / schedule.horizon_s if schedule.horizon_s > 0 else None,
         send_lag=sending.lag,
-        generator_kept_up=None if history.manifest.origin else sending.problem is None,
-        overloaded=subject.holding.overloaded,
-        conditions=dict(zip(history.conditions, conditions, strict=True)),
+        generator_kept_up=None if schedule.manifest.origin else sending.problem is None,
+        overloaded=workload.service.overloaded,
+        conditions=dict(zip(schedule.conditions, conditions, strict=True)),
         errors=dict(list(_commonest(traffic.records.error.array[recorded]).items())[:_ERRORS_SHOWN]),
-        cameras=watch_cameras(subject.ledger, history),
-        stages={stage.name: stage.result() for stage in subject.stages},
+        cameras=watch_cameras(workload.ledger, schedule),
+        stages={stage.name: stage.result() for stage in workload.stages},
     )
 
 
-def _measure(ledger: Ledger, objectives: Sequence[Objective], history: History) -> Iterator[Measures]:
+def _measure(ledger: Ledger, objectives: Sequence[Objective], schedule: PlayedSchedule) -> Iterator[Measures]:
     """The whole run, and then each condition.
 
     Each column serves them all before the next is read, so a large run's are never held together.
     """
     traffic, failures = ledger.traffic, ledger.failures
-    parts = [[Span(0, history.horizon_s)], *map(failures.charges.of, history.conditions)]
-    times, misses = _times(ledger, objectives, history)
+    parts = [[Span(0, schedule.horizon_s)], *map(failures.charges.of, schedule.conditions)]
+    times, misses = _times(ledger, objectives, schedule)
     good = within_limits(traffic, objectives)
     good_answers = answers_in(traffic, good, parts)
     output_tokens = _output_tokens(ledger, good, parts)
@@ -77,7 +80,7 @@ def _measure(ledger: Ledger, objectives: Sequence[Objective], history: History) 
 
 
 def _times(
-    ledger: Ledger, objectives: Sequence[Objective], history: History
+    ledger: Ledger, objectives: Sequence[Objective], schedule: PlayedSchedule
 ) -> tuple[dict[str, list[Distribution]], list[int | None]]:
     """Each metric's distributions, and the deadline misses. Over the whole run a request counts once."""
     traffic, deadline_s = ledger.traffic, ledger.traffic.info.deadline_s
@@ -86,7 +89,7 @@ def _times(
     misses: list[int | None] = []
     for metric in traffic.metrics:
         observed, times[metric] = ledger.observe(metric), []
-        for condition in (None, *history.conditions):
+        for condition in (None, *schedule.conditions):
             ms = traffic.times(metric) if condition is None else kept(observed.ms, observed.chosen(condition))
             times[metric].append(distribution(ms, percentiles))
             if metric == "latency":
@@ -126,3 +129,21 @@ def _commonest(words: ExtensionArray) -> dict[str, int]:
 
 def _ranked(tally: dict[str, int]) -> dict[str, int]:
     return dict(sorted((item for item in tally.items() if item[1]), key=lambda item: (-item[1], item[0])))
+
+
+def variant_medians(
+    workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule
+) -> Iterator[WindowMedian]:
+    for condition in schedule.variants:
+        windows = schedule.confirmed_windows(condition)
+        for workload in workloads if windows else ():
+            for signal in workload.ledger.timed:
+                ms = signal.scores(list(map(signal.charges.tested, windows)), [_TAIL]).ms
+                if not np.isnan(ms).all():
+                    yield WindowMedian(
+                        workload=workload.name,
+                        condition=condition,
+                        endpoint=signal.endpoint,
+                        percentile=_TAIL,
+                        ms=finite(float(np.median(ms[~np.isnan(ms)]))),
+                    )

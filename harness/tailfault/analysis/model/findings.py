@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tailfault.analysis.model.measurements import Endpoint, FaultVerdict, Percentile, Result, Verdict
+from tailfault.analysis.model.measurements import Endpoint, FaultVerdict, Percentile, ResultModel, Verdict
 
 ComparisonVerdict = Literal["better", "worse", "no_different", "inconclusive", "invalid"]
 
@@ -26,7 +26,7 @@ Mechanism = Literal[
 StageVerdict = Literal["hit", "knock_on", "not_shown", "untested"]
 
 
-class Side(Result):
+class ComparisonSide(ResultModel):
     """One of the two conditions."""
 
     condition: str
@@ -42,7 +42,7 @@ class Side(Result):
     bulk_bytes_per_s: float | None
 
 
-class Comparison(Result):
+class Comparison(ResultModel):
     """One workload with a mitigation or on a later build, against the same faults without."""
 
     workload: str
@@ -53,8 +53,8 @@ class Comparison(Result):
     endpoint: Endpoint
     percentile: float | None
     worst_request: bool
-    before: Side
-    after: Side
+    before: ComparisonSide
+    after: ComparisonSide
     effect: float | None
     """-0.8 is 80% lower, a gain. None for the failed share, and where both sides are censored."""
     interval: tuple[float | None, float | None] | None
@@ -76,7 +76,7 @@ class Comparison(Result):
         return self.mitigation or self.build or ""
 
 
-class Phases(Result):
+class Phases(ResultModel):
     """The mean milliseconds of some requests in each phase. The first five add up to `total_ms`."""
 
     requests: int
@@ -90,7 +90,7 @@ class Phases(Result):
     """The server's own account, which overlaps the others; None where it gives none."""
 
 
-class SlowestRequests(Result):
+class SlowestRequests(ResultModel):
     """Where the slowest 1% of one workload spent their time under one condition, failures included."""
 
     workload: str
@@ -102,7 +102,7 @@ class SlowestRequests(Result):
     """Streams are ranked by their longest wait for a token, the first included."""
 
 
-class Clue(Result):
+class Clue(ResultModel):
     """One measured quantity, without the fault and with it."""
 
     what: str
@@ -116,7 +116,7 @@ class Clue(Result):
     moved: bool = False
 
 
-class Diagnosis(Result):
+class Diagnosis(ResultModel):
     """Why a fault that was blamed, or that coincided, hurt one workload, from the evidence alone."""
 
     workload: str
@@ -141,7 +141,7 @@ class Diagnosis(Result):
     """How much of that each mechanism accounts for, the largest first. The rest is unexplained."""
 
 
-class Efficiency(Result):
+class Efficiency(ResultModel):
     """What the tokens of one condition, or of the whole run, cost."""
 
     condition: str | None
@@ -153,7 +153,7 @@ class Efficiency(Result):
     cost_per_million_good_tokens: float | None
 
 
-class PairEffect(Result):
+class PairEffect(ResultModel):
     """Two faults alone and together, on one workload. Times are median window percentiles."""
 
     workload: str
@@ -177,7 +177,7 @@ class PairEffect(Result):
     first_share_interval: tuple[float, float] | None = None
 
 
-class Stability(Result):
+class Stability(ResultModel):
     """The percentile of each stretch of fault-free time, and whether it holds still."""
 
     workload: str
@@ -194,7 +194,7 @@ class Stability(Result):
     """From the run's start to its end; 0.5 is +50%."""
 
 
-class AddedTime(Result):
+class AddedTime(ResultModel):
     """The median window's percentile. A time is None where it is censored or has no sample."""
 
     percentile: float
@@ -206,7 +206,7 @@ class AddedTime(Result):
     fault_censored: bool
 
 
-class StageEffect(Result):
+class StageEffect(ResultModel):
     stage: str
     verdict: StageVerdict
     p_value: float | None
@@ -219,7 +219,7 @@ class StageEffect(Result):
     """For each request that started the stage."""
 
 
-class Amplification(Result):
+class Amplification(ResultModel):
     """Milliseconds added end to end for each millisecond injected."""
 
     percentile: float
@@ -227,7 +227,7 @@ class Amplification(Result):
     interval: tuple[float, float | None]
 
 
-class PipelineEffect(Result):
+class PipelineEffect(ResultModel):
     """One pipeline under one fault."""
 
     workload: str
@@ -243,7 +243,7 @@ class PipelineEffect(Result):
     """Only at the percentiles at which it was shown."""
 
 
-class PercentileMatch(Result):
+class PercentileMatch(ResultModel):
     percentile: float
     recorded: Percentile
     reproduced: Percentile
@@ -252,7 +252,7 @@ class PercentileMatch(Result):
     close: bool | None
 
 
-class Stretch(Result):
+class ReplayBin(ResultModel):
     """One bin's medians. None is one that falls among failures."""
 
     start_s: float
@@ -261,7 +261,7 @@ class Stretch(Result):
     reproduced_ms: float | None
 
 
-class OverTime(Result):
+class OverTime(ResultModel):
     """Of the medians in even bins. Only bins with samples on both sides count."""
 
     bin_s: float
@@ -269,12 +269,12 @@ class OverTime(Result):
     share_close: float
     correlation: float | None
     """Of their logarithms; None where the recorded ones hardly move."""
-    furthest: Stretch | None
+    furthest: ReplayBin | None
     """Where they differ most, unless they are close everywhere."""
     close: bool
 
 
-class Replay(Result):
+class ReplayResult(ResultModel):
     verdict: Literal["close", "not_close", "inconclusive"]
     reason: str
     workload: str
@@ -293,11 +293,11 @@ class Replay(Result):
     """None for probes: one that is lost is not a request that failed."""
     over_time: OverTime | None
     notes: tuple[str, ...]
-    probes: "Replay | None" = None
+    probes: "ReplayResult | None" = None
     """The comparison with the probes, where requests were recorded too."""
 
 
-class WindowMedian(Result):
+class WindowMedian(ResultModel):
     """One workload with a mitigation or on a later build. A comparison holds only its leading endpoint."""
 
     workload: str

@@ -9,11 +9,11 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 FaultVerdict = Literal["blamed", "cleared", "inconclusive", "invalid", "coincided", "not_coincided"]
 
 
-class Result(BaseModel):
+class ResultModel(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Percentile(Result):
+class Percentile(ResultModel):
     """`ms` is None when there are too few samples to say, or when it falls among failures (`censored`)."""
 
     ms: float | None
@@ -21,7 +21,7 @@ class Percentile(Result):
     rough: bool = False
 
 
-class Distribution(Result):
+class Distribution(ResultModel):
     count: int
     percentiles: dict[str, Percentile]
     """p50, p90, p95, p99, p99.9, and any other that an SLO names."""
@@ -29,7 +29,7 @@ class Distribution(Result):
     """The slowest that did not fail."""
 
 
-class Measures(Result):
+class Measures(ResultModel):
     """One workload over the whole run, or what the ledger charges to one condition."""
 
     scheduled: int
@@ -54,7 +54,7 @@ class Measures(Result):
         return self.ok + self.failed
 
 
-class BlindSpell(Result):
+class BlindSpell(ResultModel):
     """From the due time of a camera's last good frame to that of its next, with only misses between."""
 
     source: int
@@ -68,21 +68,21 @@ class BlindSpell(Result):
     """No good frame followed, so it lasted at least this long."""
 
 
-class Camera(Result):
+class CameraResult(ResultModel):
     source: int
     frames: int
     missed_frames: int
     longest_blind: BlindSpell | None
 
 
-class Cameras(Result):
-    each: tuple[Camera, ...]
+class Cameras(ResultModel):
+    each: tuple[CameraResult, ...]
     """Worst first."""
     longest_blind: dict[str, BlindSpell | None]
     """By the condition in which it began."""
 
 
-class StageResult(Result):
+class StageResult(ResultModel):
     """One stage of a pipeline over the whole run."""
 
     started: int
@@ -112,7 +112,7 @@ class WorkloadResult(Measures):
     stages: dict[str, StageResult] = Field(default_factory=dict)
 
 
-class Series(Result):
+class MetricSeries(ResultModel):
     """One metric over time, in at most 1,500 bins. A percentile is None in an empty or censored bin."""
 
     workload: str
@@ -126,7 +126,7 @@ class Series(Result):
     failed: tuple[int, ...]
 
 
-class TailCurve(Result):
+class TailCurve(ResultModel):
     """Percentile against time for one condition, as far as its samples reach and its failures allow."""
 
     workload: str
@@ -138,7 +138,7 @@ class TailCurve(Result):
     """The percentile past which requests failed."""
 
 
-class TelemetryLine(Result):
+class TelemetryLine(ResultModel):
     """One series of one source in even bins: a gauge's highest reading, or a counter's rate."""
 
     source: str

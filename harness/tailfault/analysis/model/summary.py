@@ -6,7 +6,7 @@ from tailfault.analysis.model.findings import (
     Efficiency,
     PairEffect,
     PipelineEffect,
-    Replay,
+    ReplayResult,
     SlowestRequests,
     Stability,
     WindowMedian,
@@ -14,8 +14,8 @@ from tailfault.analysis.model.findings import (
 from tailfault.analysis.model.measurements import (
     Endpoint,
     FaultVerdict,
-    Result,
-    Series,
+    MetricSeries,
+    ResultModel,
     TailCurve,
     TelemetryLine,
     Verdict,
@@ -25,7 +25,7 @@ from tailfault.records import CONTROL
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Objective
 
 
-class EndpointEffect(Result):
+class EndpointEffect(ResultModel):
     endpoint: Endpoint
     percentile: float | None
     control_ms: float | None
@@ -49,7 +49,7 @@ FAILED_SHARE = EndpointEffect(
 """The failed share has no times. Its figures are `control_failed_share` and `fault_failed_share`."""
 
 
-class Attribution(Result):
+class Attribution(ResultModel):
     """One workload under one fault. Its figures speak of `endpoint`; `endpoints` holds the others too."""
 
     workload: str
@@ -94,7 +94,7 @@ class Attribution(Result):
     """The workload sent less when it was answered slowly, so the figures understate the harm."""
 
 
-class SloResult(Result):
+class SloResult(ResultModel):
     """One objective in one condition."""
 
     objective: Objective
@@ -111,7 +111,7 @@ class SloResult(Result):
     """`reason` says more than the value and the limit do."""
 
 
-class Summary(Result):
+class Summary(ResultModel):
     format: int = FORMAT
     verdict: Verdict
     valid: bool
@@ -137,15 +137,15 @@ class Summary(Result):
     window_medians: tuple[WindowMedian, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     """Of mitigations and builds. Ranked: worse first, then better, the largest at the top."""
-    replay: Replay | None = None
+    replay: ReplayResult | None = None
 
 
-class Analysis(Result):
+class Analysis(ResultModel):
     summary: Summary
     deliveries: tuple[Delivery, ...]
-    series: tuple[Series, ...]
+    series: tuple[MetricSeries, ...]
     tails: tuple[TailCurve, ...]
     telemetry: tuple[TelemetryLine, ...] = ()
-    replay_series: tuple[Series, ...] = ()
+    replay_series: tuple[MetricSeries, ...] = ()
     """The recorded one, and then the reproduced one; likewise `replay_tails`."""
     replay_tails: tuple[TailCurve, ...] = ()

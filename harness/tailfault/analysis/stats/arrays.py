@@ -41,6 +41,21 @@ def within(at_s: Floats, spans: Sequence[Span]) -> Flags:
     return inside
 
 
+def places_in(cuts: Sequence[slice], at_most: int | None = None) -> Indices:
+    """Every place in the cuts, or `at_most` about so many of them, evenly spread."""
+    step = 1 + sum(cut.stop - cut.start for cut in cuts) // at_most if at_most else 1
+    return np.concatenate([np.empty(0, np.intp), *(np.arange(cut.start, cut.stop, step) for cut in cuts)])
+
+
+def largest(values: Floats, count: int) -> Indices:
+    """The places of the `count` largest, the smallest of them first."""
+    count = min(count, len(values))
+    if not count:
+        return np.empty(0, np.intp)
+    places = np.argpartition(values, -count)[-count:]
+    return places[np.argsort(values[places], kind="stable")]
+
+
 def selection(rows: Indices) -> Indices | slice:
     """Ascending rows, as a slice if none between them is left out: that takes them without a copy."""
     unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1

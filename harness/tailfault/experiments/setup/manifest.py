@@ -9,7 +9,7 @@ from tailfault.experiments.setup.prepare import PreparedRun
 from tailfault.nodes.topology import Topology
 from tailfault.scenario.identity import inputs_of, settings_of
 from tailfault.scenario.warnings import about_recorded_delay
-from tailfault.store.model import Layout, LinkInfo, Manifest, PriceInfo
+from tailfault.store.model import LayoutInfo, LinkInfo, Manifest, PriceInfo
 
 
 def manifest_of(prepared: PreparedRun, notes: tuple[str, ...]) -> Manifest:
@@ -43,7 +43,7 @@ def manifest_of(prepared: PreparedRun, notes: tuple[str, ...]) -> Manifest:
     )
 
 
-def _layout(topology: Topology) -> Layout:
+def _layout(topology: Topology) -> LayoutInfo:
     links = {
         name: LinkInfo(
             near=link.near.node,
@@ -53,6 +53,6 @@ def _layout(topology: Topology) -> Layout:
         )
         for name, link in topology.links.items()
     }
-    return Layout(
+    return LayoutInfo(
         nodes=topology.nodes, links=links, generators=topology.generators, services=topology.services
     )

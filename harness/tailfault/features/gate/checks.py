@@ -10,7 +10,7 @@ from functools import cache
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from tailfault.analysis.model.measurements import Result
+from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.stats.power import ALPHA, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
 from tailfault.features.gate.entries import Entry
 from tailfault.features.gate.metrics import FAR_TAIL, MEDIAN, Metric, Reading, speeds_among
@@ -90,7 +90,7 @@ def _central_share(angle: float, freedom: int) -> float:
     return (angle + series) * 2 / math.pi if odd else series
 
 
-class Check(Result):
+class Check(ResultModel):
     """Figures are milliseconds, or shares from 0 to 1."""
 
     metric: Metric
@@ -215,7 +215,7 @@ def _missing(run: Entry, recent: Sequence[Entry]) -> list[Check]:
     """
     if len(recent) < FEWEST_RUNS:
         return []
-    covered = {metric.subject for metric in run.by_metric if metric.percentile != MEDIAN}
+    covered = {metric.quantity for metric in run.by_metric if metric.percentile != MEDIAN}
     covered |= {
         (each.workload, each.condition, "latency") for each in run.by_metric if each.endpoint == "ttft"
     }
@@ -223,6 +223,6 @@ def _missing(run: Entry, recent: Sequence[Entry]) -> list[Check]:
         Check(metric=metric, status="missing", value=None, runs=len(recent))
         for metric in recent[-1].by_metric
         if metric not in run.by_metric
-        and metric.subject not in covered
+        and metric.quantity not in covered
         and all(metric in entry.by_metric for entry in recent)
     ]

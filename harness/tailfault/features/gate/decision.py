@@ -9,7 +9,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tailfault.analysis.model.measurements import Result
+from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.model.summary import Summary
 from tailfault.errors import BadInput, Exit
 from tailfault.features.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
@@ -52,7 +52,7 @@ def _without(outdated: set[Metric], entry: Entry) -> Entry:
     return Entry(**dict(entry) | {"readings": readings})
 
 
-class Decision(Result):
+class Decision(ResultModel):
     """`gate.json`."""
 
     format: int = 1
@@ -196,12 +196,12 @@ def _outcome(own: Outcome, checks: Sequence[Check], accept: bool) -> Outcome:
 def _changed(checks: Sequence[Check]) -> Iterator[Metric]:
     """With what a change to them has moved as well, though perhaps by less than a wider limit can show."""
     moved = {
-        check.metric.subject
+        check.metric.quantity
         for check in checks
         if check.improved or check.status in ("confirmed", "over", "advisory_over")
     }
     for metric in (check.metric for check in checks):
-        if metric.subject in moved or (metric.workload, CONTROL, metric.endpoint) in moved:
+        if metric.quantity in moved or (metric.workload, CONTROL, metric.endpoint) in moved:
             yield metric
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
 
-from tailfault.analysis.model.measurements import Result
+from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.model.summary import Summary
 from tailfault.features.gate.metrics import Metric, Reading, readings_of
 from tailfault.store.model import Manifest
@@ -21,7 +21,7 @@ ACCEPTED: tuple[Outcome, ...] = ("pass", "advisory", "accepted")
 """Only such runs set limits."""
 
 
-class Likeness(Result):
+class Likeness(ResultModel):
     version: str
     outline: dict[str, str]
     """What every manifest says. It is all there is of an imported run, or one from before `settings`."""
@@ -89,7 +89,7 @@ def _outline(run: Manifest) -> Iterator[tuple[str, str]]:
         yield "builds", ", ".join(run.builds)
 
 
-class Ruling(Result):
+class Ruling(ResultModel):
     outcome: Outcome
     runner: str | None = None
     """None for a run that was copied in and does not say; it then counts for every class."""
@@ -101,7 +101,7 @@ class Ruling(Result):
     pinned_in_turn: int = 0
 
 
-class Entry(Result):
+class Entry(ResultModel):
     format: int = FORMAT
     id: str
     name: str

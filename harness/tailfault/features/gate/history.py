@@ -38,7 +38,7 @@ class _Damaged(Exception):
     pass
 
 
-class Found(NamedTuple):
+class HistoryContents(NamedTuple):
     entries: list[Entry]
     warnings: list[str]
     damaged: int
@@ -74,7 +74,7 @@ def _judged_anew(folder: Path) -> Summary:
     return analyse(open_run(folder)).summary
 
 
-def read_history(folder: Path, runner: str | None = None) -> Found:
+def read_history(folder: Path, runner: str | None = None) -> HistoryContents:
     """A folder that does not exist is an empty history. A copied run that was never gated is of `runner`."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"--history: {folder} is a file; name a folder")
@@ -91,7 +91,7 @@ def read_history(folder: Path, runner: str | None = None) -> Found:
             same = [each for each in entries if each.is_same_run(entry)]
             entries = [each for each in entries if not each.is_same_run(entry)]
             entries.append(reduce(Entry.joined, [*same, entry]))
-    return Found(entries, warnings, damaged)
+    return HistoryContents(entries, warnings, damaged)
 
 
 def remember(folder: Path, entry: Entry) -> None:

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from tailfault.analysis.model.measurements import Endpoint, Measures, Result
+from tailfault.analysis.model.measurements import Endpoint, Measures, ResultModel
 from tailfault.analysis.model.summary import Attribution, Summary
 from tailfault.records import CONTROL
 from tailfault.wording import label, measure, typical
@@ -21,7 +21,7 @@ _OF_STREAMS: tuple[Endpoint, ...] = ("ttft", "tpot", "max_gap", "latency")
 _SHORTEST_MS = 1e-3
 
 
-class Metric(Result):
+class Metric(ResultModel):
     workload: str
     condition: str
     endpoint: Endpoint
@@ -38,7 +38,7 @@ class Metric(Result):
         return f"{self.measured} of {self.workload} during {self.condition}"
 
     @property
-    def subject(self) -> tuple[str, str, Endpoint]:
+    def quantity(self) -> tuple[str, str, Endpoint]:
         """What it measures, at whichever percentile."""
         return self.workload, self.condition, self.endpoint
 
@@ -50,7 +50,7 @@ class Metric(Result):
         return min(score, 1) if self.endpoint == "failed" else math.exp(min(score, 100))
 
 
-class Reading(Result):
+class Reading(ResultModel):
     metric: Metric
     value: float
     """Milliseconds, or a share from 0 to 1."""

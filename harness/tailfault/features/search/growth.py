@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats, Span, divide
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import MATERIAL_EFFECT
@@ -18,17 +18,17 @@ _LEAST_BACKLOG = 0.001
 """In seconds of waiting gained each second. A load that is 0.1% over capacity gains this."""
 
 
-def answer_s(subject: Subject, percentile: float) -> float:
+def answer_s(workload: MeasuredWorkload, percentile: float) -> float:
     """How long this share of the answers took, or less."""
-    traffic = subject.traffic
+    traffic = workload.traffic
     return float(np.nan_to_num(select(traffic.column("latency_ms")[traffic.ok], percentile))) / 1000
 
 
-def is_growing(subject: Subject, span: Span) -> bool:
+def is_growing(workload: MeasuredWorkload, span: Span) -> bool:
     """Requests in flight rise while the first answers are under way, and after that only if times do."""
-    if subject.holding.collapsing or span.start_s < answer_s(subject, 50):
+    if workload.service.collapsing or span.start_s < answer_s(workload, 50):
         return True
-    ledger = subject.ledger
+    ledger = workload.ledger
     first, _, last = divide(span, 3)
     least_ms = 1000 * _LEAST_BACKLOG * (last.start_s - first.start_s)
     times = [(each, least_ms) for each in (ledger.wait, ledger.whole) if each]

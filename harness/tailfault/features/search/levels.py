@@ -24,7 +24,7 @@ _WORST_LAST: tuple[Standing, ...] = ("holds", "promising", "undecided", "breaks"
 
 
 @dataclass(frozen=True)
-class Tally:
+class WindowTally:
     """One window's requests against one limit."""
 
     round: int
@@ -39,7 +39,7 @@ class Tally:
     ms: Floats = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
 
 
-class Finding(NamedTuple):
+class LevelFinding(NamedTuple):
     standing: Standing
     rounds: int
     """How many rounds gave windows that count."""
@@ -49,11 +49,11 @@ class Finding(NamedTuple):
         return self.standing in ("holds", "breaks") and self.rounds >= CONFIRMING_ROUNDS
 
 
-def counting(tallies: Sequence[Tally]) -> list[Tally]:
+def counting(tallies: Sequence[WindowTally]) -> list[WindowTally]:
     return [tally for tally in tallies if tally.samples and not tally.void]
 
 
-def judge(tallies: Sequence[Tally], allowed: float) -> Finding:
+def judge(tallies: Sequence[WindowTally], allowed: float) -> LevelFinding:
     """A level breaks only if it does without its worst window, and holds only if it does with it."""
     windows = counting(tallies)
     if len(windows) >= LEAST_WINDOWS:
@@ -62,24 +62,24 @@ def judge(tallies: Sequence[Tally], allowed: float) -> Finding:
         if _shows_excess(others, over, samples, allowed):
             # A round in which nothing went over confirms nothing.
             bad = {window.round for window in windows if window.over > allowed * window.samples}
-            return Finding("breaks", len(bad))
+            return LevelFinding("breaks", len(bad))
     grew_in = max((tally.round for tally in tallies if tally.growing), default=-1)
     windows = [window for window in windows if window.round > grew_in]
     rounds = len({window.round for window in windows})
     voided = sum(tally.void is not None for tally in tallies)
     if not windows or any(window.stalled for window in windows):
-        return Finding("undecided", rounds)
+        return LevelFinding("undecided", rounds)
     over, samples = _discounted(windows)
     if len(windows) >= max(LEAST_WINDOWS, voided) and _shows_room(over, samples, allowed):
-        return Finding("holds", rounds)
-    return Finding("promising" if over <= allowed * samples / 2 else "undecided", rounds)
+        return LevelFinding("holds", rounds)
+    return LevelFinding("promising" if over <= allowed * samples / 2 else "undecided", rounds)
 
 
-def together(findings: Sequence[Finding]) -> Finding:
+def together(findings: Sequence[LevelFinding]) -> LevelFinding:
     """Several limits at one level: it breaks if any does, and holds if all do."""
     worst = max((finding.standing for finding in findings), key=_WORST_LAST.index)
     rounds = [finding.rounds for finding in findings if finding.standing == worst]
-    return Finding(worst, max(rounds) if worst == "breaks" else min(rounds))
+    return LevelFinding(worst, max(rounds) if worst == "breaks" else min(rounds))
 
 
 def design_effect(over: Sequence[int], samples: Sequence[int]) -> float:
@@ -92,14 +92,14 @@ def design_effect(over: Sequence[int], samples: Sequence[int]) -> float:
     return max(1.0, spread * count / (count - 1) / (total * share * (1 - share)))
 
 
-def _discounted(windows: Sequence[Tally]) -> tuple[float, float]:
+def _discounted(windows: Sequence[WindowTally]) -> tuple[float, float]:
     """The requests over the limit, and all, as so many independent ones."""
     over, samples = [window.over for window in windows], [window.samples for window in windows]
     effect = design_effect(over, samples)
     return sum(over) / effect, sum(samples) / effect
 
 
-def _shows_excess(windows: Sequence[Tally], over: float, samples: float, allowed: float) -> bool:
+def _shows_excess(windows: Sequence[WindowTally], over: float, samples: float, allowed: float) -> bool:
     if not allowed:
         return any(window.over for window in windows)
     return shows_more_than(allowed, math.floor(over), math.ceil(samples))

@@ -8,12 +8,12 @@ import numpy as np
 
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import AMPLIFIED
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats, Span, counts, within
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import count_failed, count_over, in_order
 from tailfault.analysis.stats.power import allowed_share
-from tailfault.features.search.levels import Tally
+from tailfault.features.search.levels import WindowTally
 from tailfault.store.model import Objective
 
 GENERATOR = "the load generator fell behind"
@@ -33,29 +33,33 @@ def limit_ms(objective: Objective, deadline_s: float | None) -> float:
 
 
 @dataclass(frozen=True)
-class Meter:
+class LimitMeter:
     round: int
-    subject: Subject
+    workload: MeasuredWorkload
     objective: Objective
     observed: Observations
     limit_ms: float
 
     @classmethod
-    def of(cls, number: int, subject: Subject, objective: Objective) -> "Meter":
-        ledger = subject.ledger
+    def of(cls, number: int, workload: MeasuredWorkload, objective: Objective) -> "LimitMeter":
+        ledger = workload.ledger
         metric = objective.metric if objective.percentile is not None else "latency"
         observed = ledger.wait if objective.metric == "failed" else ledger.observe(metric)
-        return cls(number, subject, objective, observed, limit_ms(objective, subject.traffic.info.deadline_s))
+        return cls(
+            number, workload, objective, observed, limit_ms(objective, workload.traffic.info.deadline_s)
+        )
 
     @property
     def allowed(self) -> float:
         return allowed_share(self.objective)
 
-    def tally(self, spans: Sequence[Span], of_failures: Sequence[Span], whole_streams: bool = False) -> Tally:
+    def tally(
+        self, spans: Sequence[Span], of_failures: Sequence[Span], whole_streams: bool = False
+    ) -> WindowTally:
         """`of_failures` is where streams' failures count. `whole_streams` is for a level that stays on."""
-        ledger = self.subject.ledger
-        if self.subject.sending.problem:
-            return Tally(self.round, 0, 0, GENERATOR)
+        ledger = self.workload.ledger
+        if self.workload.sending.problem:
+            return WindowTally(self.round, 0, 0, GENERATOR)
         streams = ledger.traffic.info.streams
         if streams and self.objective.metric == "failed":
             ordered, void = np.zeros(ledger.failures.total(of_failures)[1]), None
@@ -68,7 +72,7 @@ class Meter:
         over, unsent = count_over(ordered, self.limit_ms), ledger.unsent(spans)
         if unsent and over <= self.allowed * len(ordered) < over + unsent:
             void = GENERATOR
-        return Tally(self.round, len(ordered), over, void, ms=ordered)
+        return WindowTally(self.round, len(ordered), over, void, ms=ordered)
 
     def _without_our_pauses(self, spans: Sequence[Span]) -> tuple[Floats, str | None]:
         """If pauses of ours could be why the spans are over, no observation that was near one counts."""
@@ -77,7 +81,7 @@ class Meter:
         ms = observed.ms[chosen]
         slices, places = np.unique(np.floor(observed.at_s[chosen] / _SLICE_S), return_inverse=True)
         lived = [Span(at * _SLICE_S, (at + 1) * _SLICE_S + bound_ms / 1000) for at in slices.tolist()]
-        lag_ms = self.subject.lag.worst_in(lived)[places] * observed.lag_share
+        lag_ms = self.workload.lag.worst_in(lived)[places] * observed.lag_share
         near_pause, late = lag_ms > _NEGLIGIBLE_LAG * bound_ms, ms > self.limit_ms
         excused_ms = np.where(np.isinf(ms), 2 * bound_ms, ms) - AMPLIFIED * lag_ms
         excused = int((late & near_pause & (excused_ms <= bound_ms)).sum())
@@ -91,7 +95,7 @@ class Meter:
         So, as with failures, the stalls of all streams count against those that began, and the older streams
         that had none are not counted again.
         """
-        ledger, observed = self.subject.ledger, self.observed
+        ledger, observed = self.workload.ledger, self.observed
         stalled = observed.rows[within(observed.at_s, spans) & (observed.ms > self.limit_ms)]
         older = np.count_nonzero(~np.isin(stalled, ledger.wait.rows[within(ledger.wait.at_s, spans)]))
         streams = int(counts(ledger.failures.began_s, spans).sum()) + older
@@ -99,7 +103,7 @@ class Meter:
 
     def _with_failures(self, ordered: Floats, spans: Sequence[Span]) -> Floats:
         """A stream that was refused has no gaps, and one that was cut had its first token in time."""
-        failed, among = self.subject.ledger.failures.total(spans)
+        failed, among = self.workload.ledger.failures.total(spans)
         if not len(ordered):
             return np.full(failed, np.inf)
         unseen = max(0, math.ceil(failed * len(ordered) / max(among, 1)) - count_failed(ordered))

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.measure.charges import EDGE_S
-from tailfault.analysis.measure.conditions import History, span_of
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
 from tailfault.analysis.measure.own_lag import lag_samples
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Span, counts, divide, merged, within, without
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.features.search.growth import answer_s, is_growing
-from tailfault.features.search.levels import Tally
-from tailfault.features.search.meter import Meter
+from tailfault.features.search.levels import WindowTally
+from tailfault.features.search.meter import LimitMeter
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective, Window
 from tailfault.store.run import Run
@@ -41,7 +41,7 @@ class Counted(NamedTuple):
     objective: int
     """Its place among the objectives."""
     condition: str
-    tally: Tally
+    tally: WindowTally
 
 
 @dataclass(frozen=True)
@@ -66,66 +66,68 @@ class Levels:
         return min(limit_ms / 1000, self.answer_s if whole else self.wait_s)
 
 
-def subjects_of(run: Run, history: History) -> dict[str, Subject]:
+def workloads_of(run: Run, schedule: PlayedSchedule) -> dict[str, MeasuredWorkload]:
     processes = list(lag_samples(run).values())
-    return {name: Subject.of(run, name, history, processes) for name in run.manifest.workloads}
+    return {name: MeasuredWorkload.of(run, name, schedule, processes) for name in run.manifest.workloads}
 
 
 def count_round(
     number: int,
-    history: History,
-    subjects: dict[str, Subject],
+    schedule: PlayedSchedule,
+    workloads: dict[str, MeasuredWorkload],
     objectives: Sequence[Objective],
     levels: Levels | None = None,
 ) -> Iterator[Counted]:
     """Without `levels`, each window stands only for itself."""
     for place, objective in enumerate(objectives):
-        meter = Meter.of(number, subjects[objective.workload], objective)
-        if history.manifest.mode == "steady":
-            yield from (Counted(place, CONTROL, tally) for tally in _steady(meter, history))
+        meter = LimitMeter.of(number, workloads[objective.workload], objective)
+        if schedule.manifest.mode == "steady":
+            yield from (Counted(place, CONTROL, tally) for tally in _steady(meter, schedule))
             continue
-        windows = history.settled_windows
-        tallies = [_window(meter, history, window, levels) for window in windows]
+        windows = schedule.settled_windows
+        tallies = [_window(meter, schedule, window, levels) for window in windows]
         spoilt = _spoilt_blocks(windows, tallies, meter.allowed)
         for window, tally in zip(windows, tallies, strict=True):
             void = BAD_CONTROLS if window.faults and window.block in spoilt else None
             yield Counted(place, window.condition, replace(tally, void=tally.void or void))
 
 
-def _steady(meter: Meter, history: History) -> Iterator[Tally]:
+def _steady(meter: LimitMeter, schedule: PlayedSchedule) -> Iterator[WindowTally]:
     """What streams do after the load has ended is left out, since the service is then emptying."""
-    for start_s, end_s in history.spans(CONTROL):
+    for start_s, end_s in schedule.spans(CONTROL):
         loaded = Span(start_s, end_s - EDGE_S)
-        growing = is_growing(meter.subject, loaded)
+        growing = is_growing(meter.workload, loaded)
         if meter.observed.charges.whole:
-            loaded = Span(start_s, max(start_s, end_s - answer_s(meter.subject, 50)))
+            loaded = Span(start_s, max(start_s, end_s - answer_s(meter.workload, 50)))
         for part in divide(loaded, STEADY_WINDOWS):
             yield replace(meter.tally([part], [part]), growing=growing)
 
 
-def _window(meter: Meter, history: History, window: Window, levels: Levels | None) -> Tally:
-    subject, charges = meter.subject, meter.observed.charges
+def _window(
+    meter: LimitMeter, schedule: PlayedSchedule, window: Window, levels: Levels | None
+) -> WindowTally:
+    workload, charges = meter.workload, meter.observed.charges
     spans = _spans(meter, window, levels)
-    of_failures = subject.ledger.failures.charges
+    of_failures = workload.ledger.failures.charges
     tally = meter.tally(spans, of_failures.of_windows([window]), bool(levels and levels.lasting))
-    if history.problem(window):
+    if schedule.problem(window):
         return replace(tally, void=UNCONFIRMED)
-    if window.faults and not any(history.packets(each, subject.name) for each in history.conditions):
+    if window.faults and not any(schedule.packets(each, workload.name) for each in schedule.conditions):
         return replace(tally, void=UNTOUCHED)
     if window.index in charges.unsettled or window.index in of_failures.unsettled:
         return replace(tally, void=tally.void or BACKLOG)
-    if subject.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
+    if workload.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
         return replace(tally, stalled=True)
     if tally.void or not window.faults or shows_more_than(meter.allowed, tally.over, tally.samples):
         return tally
     if charges.whole and not any(span.length_s for span in spans):
         return replace(tally, void=TOO_LONG)
-    if _has_few_streams(subject, window):
+    if _has_few_streams(workload, window):
         return replace(tally, void=FEW_STREAMS)
     return replace(tally, void=_understated(meter, window, levels, tally)) if levels else tally
 
 
-def _spans(meter: Meter, window: Window, levels: Levels | None) -> list[Span]:
+def _spans(meter: LimitMeter, window: Window, levels: Levels | None) -> list[Span]:
     """The ledger's, less the observations that meet a level only in part."""
     charges, (start_s, end_s) = meter.observed.charges, span_of(window)
     if not levels or not window.faults:
@@ -141,21 +143,21 @@ def _spans(meter: Meter, window: Window, levels: Levels | None) -> list[Span]:
     return [left for span in charges.of_windows([window]) for left in without(span, merged(left_out))]
 
 
-def _has_few_streams(subject: Subject, window: Window) -> bool:
+def _has_few_streams(workload: MeasuredWorkload, window: Window) -> bool:
     """The run has only begun, or an earlier fault has ended the streams that this one would have met."""
-    if not subject.traffic.info.streams:
+    if not workload.traffic.info.streams:
         return False
-    failures = subject.ledger.failures
-    before = [Span(window.start_s - answer_s(subject, 50), window.start_s - EDGE_S)]
+    failures = workload.ledger.failures
+    before = [Span(window.start_s - answer_s(workload, 50), window.start_s - EDGE_S)]
     lost = int(counts(failures.at_s, before)[0])
     return bool(before[0].start_s < 0 or lost > _THINNED_SHARE * counts(failures.began_s, before)[0])
 
 
-def _understated(meter: Meter, window: Window, levels: Levels, tally: Tally) -> str | None:
+def _understated(meter: LimitMeter, window: Window, levels: Levels, tally: WindowTally) -> str | None:
     """Why a level that stayed on might break the limit, though this window did not."""
     if not levels.lasting:
         return None
-    ledger, metric = meter.subject.ledger, meter.objective.metric
+    ledger, metric = meter.workload.ledger, meter.objective.metric
     waits, limit_ms = meter.observed, min(meter.limit_ms, meter.observed.timeout_ms)
     if metric in ("tpot", "jitter"):
         waits, limit_ms = ledger.wait, waits.timeout_ms
@@ -174,7 +176,9 @@ def _understated(meter: Meter, window: Window, levels: Levels, tally: Tally) -> 
     return TIMING_OUT if np.mean(tokens * paces_ms.mean() > waits.timeout_ms) > meter.allowed else None
 
 
-def _spoilt_blocks(windows: Sequence[Window], tallies: Sequence[Tally], allowed: float) -> set[int | None]:
+def _spoilt_blocks(
+    windows: Sequence[Window], tallies: Sequence[WindowTally], allowed: float
+) -> set[int | None]:
     """Those in which the limit broke with no fault on. The choice never looks at a level's own window."""
     broken: dict[int | None, list[bool]] = {}
     for window, tally in zip(windows, tallies, strict=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from bokeh.models import HoverTool, Line, Plot, PrintfTickFormatter
 
-from tailfault.analysis.model.measurements import Series
+from tailfault.analysis.model.measurements import MetricSeries
 from tailfault.analysis.model.summary import Analysis
 from tailfault.analysis.replay import RECORDED, REPRODUCED
 from tailfault.reports.frame import Frame, Panel
@@ -33,7 +33,7 @@ def replay_panels(analysis: Analysis, frame: Frame) -> ReplayPanels | None:
     return ReplayPanels(frame.hang(_over_time(analysis.replay_series)), frame.hang(tail_plot))
 
 
-def _over_time(sides: Sequence[Series]) -> Plot:
+def _over_time(sides: Sequence[MetricSeries]) -> Plot:
     times_ms = [ms for series in sides for ms in (*series.p50_ms, *series.worst_ms)]
     scale = look.TimeScale.around(times_ms, any(any(series.failed) for series in sides))
     plot = look.blank_plot(300, y_range=scale.range(), log_y=True)

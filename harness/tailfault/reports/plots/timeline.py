@@ -19,7 +19,7 @@ from bokeh.models import (
 from bokeh.models.renderers.renderer import DataRenderer
 
 from tailfault import wording
-from tailfault.analysis.model.measurements import Series, TelemetryLine
+from tailfault.analysis.model.measurements import MetricSeries, TelemetryLine
 from tailfault.reports.gauges import Gauge, readings
 from tailfault.reports.plots import look
 from tailfault.store.model import Window
@@ -59,7 +59,7 @@ class TimeAxis:
         plot.add_tools(HoverTool(renderers=[bars], tooltips="@name: @start_s{0.0[0]} s to @end_s{0.0[0]} s"))
         return plot
 
-    def series_plot(self, series: Series) -> Plot:
+    def series_plot(self, series: MetricSeries) -> Plot:
         scale = look.TimeScale.around([*series.p50_ms, *series.worst_ms], any(series.failed))
         plot = self._track(200, scale.range(), log_y=True)
         look.label_axis(plot, 1, scale.labels())
@@ -122,7 +122,7 @@ def _draw_readings(plot: Plot, line: TelemetryLine, pen: look.Pen) -> DataRender
     return curve
 
 
-def _bins(series: Series, scale: look.TimeScale) -> ColumnDataSource:
+def _bins(series: MetricSeries, scale: look.TimeScale) -> ColumnDataSource:
     """Empty bins are left out, so that a sparse workload still has a line; failed ones break it."""
     filled = np.flatnonzero(series.count)
     return ColumnDataSource(
@@ -136,7 +136,7 @@ def _bins(series: Series, scale: look.TimeScale) -> ColumnDataSource:
     )
 
 
-def _failures(series: Series) -> ColumnDataSource:
+def _failures(series: MetricSeries) -> ColumnDataSource:
     failing = np.flatnonzero(series.failed)
     return ColumnDataSource(
         data={

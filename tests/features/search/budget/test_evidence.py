@@ -9,21 +9,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.budget_trials import SERVICES, growing_share, trials
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.stats.arrays import within
 from tailfault.features.search import tallies as why
 from tailfault.features.search.budget.ladder import Ladder, bracket, is_settled, next_rungs
-from tailfault.features.search.levels import Finding, Tally, judge, together
+from tailfault.features.search.levels import LevelFinding, WindowTally, judge, together
 from tailfault.features.search.meter import OWN_LAG
 from tests.analysis.simulate import Cameras, Fault, Stream, Unary, simulate, slo
 
-HOLDS, BREAKS = Finding("holds", 2), Finding("breaks", 2)
+HOLDS, BREAKS = LevelFinding("holds", 2), LevelFinding("breaks", 2)
 LASTING = why.Levels(lasting=True, added_s=0, wait_s=0.5, answer_s=0)
 
 
 def windows(*over, samples=100):
     """Three to a round."""
-    return [Tally(place // 3, samples, count) for place, count in enumerate(over)]
+    return [WindowTally(place // 3, samples, count) for place, count in enumerate(over)]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def windows(*over, samples=100):
         (windows(90, 90, 90, 0, 0, 0), "breaks", False),
         ([replace(each, void="why") for each in windows(0, 0, 0, 0)], "undecided", False),
         ([replace(each, stalled=True) for each in windows(0, 0, 0, 0)], "undecided", False),
-        ([*windows(0, 0, 0, 0), *[Tally(0, 0, 0, "why")] * 5], "promising", False),
+        ([*windows(0, 0, 0, 0), *[WindowTally(0, 0, 0, "why")] * 5], "promising", False),
     ],
 )
 def test_a_level_is_judged_by_its_windows(tallies, standing, confirmed):
@@ -56,13 +56,16 @@ def test_a_limit_of_no_failure_breaks_on_two_windows_and_not_on_one():
 
 
 def test_a_workload_holds_only_if_all_of_its_limits_do():
-    assert together([HOLDS, Finding("holds", 1)]) == Finding("holds", 1)
-    assert together([HOLDS, Finding("promising", 2)]).standing == "promising"
-    assert together([HOLDS, Finding("breaks", 1), BREAKS]) == BREAKS
+    assert together([HOLDS, LevelFinding("holds", 1)]) == LevelFinding("holds", 1)
+    assert together([HOLDS, LevelFinding("promising", 2)]).standing == "promising"
+    assert together([HOLDS, LevelFinding("breaks", 1), BREAKS]) == BREAKS
 
 
 def test_the_bracket_is_the_first_confirmed_cliff():
-    assert bracket({1: HOLDS, 2: Finding("breaks", 1), 3: HOLDS, 5: BREAKS, 8: HOLDS, 9: BREAKS}) == (3, 5)
+    assert bracket({1: HOLDS, 2: LevelFinding("breaks", 1), 3: HOLDS, 5: BREAKS, 8: HOLDS, 9: BREAKS}) == (
+        3,
+        5,
+    )
 
 
 @settings(max_examples=30)
@@ -74,7 +77,7 @@ def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once
     for _ in range(30):
         for rung in next_rungs(ladder, [findings])[:at_once]:
             rounds = findings[rung].rounds + 1 if rung in findings else 1
-            findings[rung] = Finding("breaks" if breaking[rung] else "holds", rounds)
+            findings[rung] = LevelFinding("breaks" if breaking[rung] else "holds", rounds)
 
     holds, breaks = bracket(findings)
 
@@ -86,7 +89,7 @@ def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once
 def test_nothing_from_the_ceiling_up_is_tried():
     ladder = Ladder.between(1, 1000, 0.1, climb=3)
 
-    assert max(next_rungs(ladder, [{0: HOLDS, 40: Finding("breaks", 1)}], ceiling=40)) < 40
+    assert max(next_rungs(ladder, [{0: HOLDS, 40: LevelFinding("breaks", 1)}], ceiling=40)) < 40
 
 
 def test_under_noise_the_bracket_holds_the_cliff_and_is_narrow():
@@ -103,8 +106,8 @@ def test_a_gradual_cliff_gets_a_wide_bracket_and_not_a_wrong_one():
 def counted(fault, workload=None, limit_ms=100):
     objective = slo("api", "latency", 99.0, limit_ms)
     run = simulate({"api": workload or Unary(rate=100)}, {"level": fault}, blocks=3)
-    history = History.of(run)
-    found = why.count_round(1, history, why.subjects_of(run, history), [objective], LASTING)
+    schedule = PlayedSchedule.of(run)
+    found = why.count_round(1, schedule, why.workloads_of(run, schedule), [objective], LASTING)
     return [each.tally for each in found if each.condition == "level"]
 
 
@@ -132,9 +135,9 @@ def test_a_level_is_not_broken_by_what_broke_its_controls():
 def test_a_harsh_level_that_outlasts_its_washout_does_not_break_the_mild_one_after_it():
     faults = {"mild": Fault(add_ms=5), "harsh": Fault(add_ms=300, lingers_s=1.5)}
     run = simulate({"api": Unary(rate=100)}, faults, blocks=10)
-    history, objectives = History.of(run), [slo("api", "latency", 99.0, 100)]
+    schedule, objectives = PlayedSchedule.of(run), [slo("api", "latency", 99.0, 100)]
 
-    found = why.count_round(1, history, why.subjects_of(run, history), objectives, LASTING)
+    found = why.count_round(1, schedule, why.workloads_of(run, schedule), objectives, LASTING)
 
     mild = [each.tally for each in found if each.condition == "mild"]
     assert why.BACKLOG in {tally.void for tally in mild}
@@ -151,11 +154,11 @@ def test_a_harsh_level_that_outlasts_its_washout_does_not_break_the_mild_one_aft
 )
 def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
     run = simulate({"chat": Stream()}, {"level": fault}, blocks=5, washout_s=1.2)
-    history = History.of(run)
-    subjects = why.subjects_of(run, history)
+    schedule = PlayedSchedule.of(run)
+    workloads = why.workloads_of(run, schedule)
     levels = replace(LASTING, lasting=not fault.stall_s)
 
-    found = list(why.count_round(1, history, subjects, [objective], levels))
+    found = list(why.count_round(1, schedule, workloads, [objective], levels))
 
     by_condition = [[each.tally for each in found if each.condition == name] for name in ("control", "level")]
     assert [judge(tallies, 0.1).standing for tallies in by_condition] == ["holds", "breaks"]
@@ -164,9 +167,9 @@ def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
 def test_a_delay_s_first_round_trips_and_the_requests_that_would_outlive_it_are_left_out():
     objective = slo("api", "latency", 99.0, 200)
     run = simulate({"api": Cameras(rate=100)}, {"level": Fault(add_ms=100)}, blocks=1, window_s=2)
-    history, levels = History.of(run), replace(LASTING, added_s=0.1)
+    schedule, levels = PlayedSchedule.of(run), replace(LASTING, added_s=0.1)
 
-    found = why.count_round(1, history, why.subjects_of(run, history), [objective], levels)
+    found = why.count_round(1, schedule, why.workloads_of(run, schedule), [objective], levels)
 
     (tally,) = [each.tally for each in found if each.condition == "level"]
     assert tally.samples == pytest.approx(100 * (2 - 3 * 0.1 - 0.2), abs=1)
@@ -174,7 +177,7 @@ def test_a_delay_s_first_round_trips_and_the_requests_that_would_outlive_it_are_
 
 def test_a_level_on_the_cliff_itself_does_not_hold_up_the_search():
     ladder = Ladder((35.5, 36.5, 37.6, 38.6, 39.7), precision=0.1, climb=3)
-    findings = {0: HOLDS, 1: Finding("promising", 3), 3: Finding("undecided", 1), 4: BREAKS}
+    findings = {0: HOLDS, 1: LevelFinding("promising", 3), 3: LevelFinding("undecided", 1), 4: BREAKS}
 
     assert 3 in next_rungs(ladder, [findings])
     assert is_settled(ladder, findings | {3: BREAKS})
@@ -192,8 +195,8 @@ def test_a_batch_near_saturation_is_seen_to_grow_and_a_steady_one_seldom():
 
 
 def tallied(run, objective, levels=LASTING):
-    history = History.of(run)
-    found = why.count_round(1, history, why.subjects_of(run, history), [objective], levels)
+    schedule = PlayedSchedule.of(run)
+    found = why.count_round(1, schedule, why.workloads_of(run, schedule), [objective], levels)
     return [each.tally for each in found if each.condition == "level"]
 
 
@@ -202,7 +205,7 @@ def test_stalls_count_against_whole_streams_and_not_against_their_many_parts():
         {"chat": Stream(length_s=9, gap_ms=200)}, {"level": Fault(add_ms=1)}, blocks=12, warmup_s=10
     )
     lasted_s = run.gaps.until_s - run.gaps.since_s
-    on = within(run.gaps.began_s.to_numpy(), History.of(run).spans("level"))
+    on = within(run.gaps.began_s.to_numpy(), PlayedSchedule.of(run).spans("level"))
     # Were the level to stay on, one stream in ten would meet a stall in its 9 s.
     stalls = on & (np.random.default_rng(1).random(len(on)) < lasted_s * 0.105 / 9)
     run = replace(run, gaps=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalls, 1200)))

@@ -8,7 +8,7 @@ import pytest
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.report import write_budget
-from tailfault.features.search.budget.rounds import Pace, lay_out
+from tailfault.features.search.budget.rounds import Timings, lay_out
 from tailfault.features.search.budget.search import BudgetSearch, find_budget
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
@@ -149,7 +149,7 @@ def test_both_ends_of_every_usual_range_can_be_planned(question, vary):
     asked = question(vary=vary)
 
     for rung in 0, asked.ladder.top:
-        layout = lay_out(asked, [rung], Pace.planned(asked))
+        layout = lay_out(asked, [rung], Timings.planned(asked))
         assert make_plan(layout.scenario, 1).schedule.grid.duration_s == pytest.approx(layout.duration_s)
 
 
@@ -158,7 +158,7 @@ def test_a_level_is_of_the_round_trip_and_the_fault_keeps_its_scope(question, di
     own = {"kind": "delay", "link": "wan", "direction": direction, "scope": {"workload": "api"}}
     asked = question(sections={"faults": {"far": own}}, fault="far", to="800ms")
 
-    scenario = lay_out(asked, [asked.ladder.top], Pace.planned(asked)).scenario
+    scenario = lay_out(asked, [asked.ladder.top], Timings.planned(asked)).scenario
 
     (fault,) = scenario.faults.values()
     assert (fault.delay, fault.direction, fault.scope[0].workload) == (one_way_s, direction, "api")

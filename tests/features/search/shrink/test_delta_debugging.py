@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailfault.features.search.shrink.delta_debugging import Candidate, Observation, Search, chance_of_error
-from tailfault.features.search.shrink.judging import Played, observe, tallies_of
+from tailfault.features.search.shrink.judging import PlayedEpisode, observe, tallies_of
 from tailfault.features.search.tallies import FEW_STREAMS, TOO_LONG
 from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
 
@@ -64,7 +64,7 @@ def outcome(fault, duration_s=12, during=("slow",), on_s=1.0, rate=100):
     objectives = [slo("api", "latency", 99, 100, during)]
     timeline = [("slow", 5, 5 + on_s)]
     run = simulate({"api": Unary(rate=rate)}, {"slow": fault}, duration_s=duration_s, timeline=timeline)
-    return observe([Played(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives).outcome
+    return observe([PlayedEpisode(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives).outcome
 
 
 def test_a_breach_does_not_depend_on_the_quiet_time_around_it():
@@ -85,7 +85,7 @@ def on_streams(objective, fault, at_s=20):
         {"chat": chat}, {"slow": fault}, duration_s=at_s + 1.2, timeline=[("slow", at_s, at_s + 1)]
     )
     objectives = [slo("chat", *objective, ("slow",))]
-    return observe([Played(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives)
+    return observe([PlayedEpisode(0, "slow", 0, opens=True)], tallies_of(run, objectives), objectives)
 
 
 @pytest.mark.parametrize(

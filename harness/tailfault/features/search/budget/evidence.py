@@ -11,8 +11,23 @@ from tailfault.analysis.stats.percentiles import count_over, finite, nearest_ran
 from tailfault.analysis.stats.power import allowed_share
 from tailfault.features.search.budget import results
 from tailfault.features.search.budget.ladder import Bracket, Ladder, bracket
-from tailfault.features.search.budget.results import Candidate, Curve, Edges, Outcome, Point, Ruling, Setting
-from tailfault.features.search.levels import Finding, Tally, counting, design_effect, judge, together
+from tailfault.features.search.budget.results import (
+    CandidateResult,
+    Curve,
+    Edges,
+    Outcome,
+    Point,
+    Ruling,
+    Setting,
+)
+from tailfault.features.search.levels import (
+    LevelFinding,
+    WindowTally,
+    counting,
+    design_effect,
+    judge,
+    together,
+)
 from tailfault.features.search.tallies import TIMING_OUT, UNCONFIRMED, UNTOUCHED
 from tailfault.store.model import Objective
 from tailfault.wording import counted, duration, figure, listed, measure, percent
@@ -26,11 +41,11 @@ CONTROLS = -1
 """In place of a rung. The pilot is kept apart because no fault can have lingered in it."""
 
 
-def ruling_of(finding: Finding) -> Ruling:
+def ruling_of(finding: LevelFinding) -> Ruling:
     return "undecided" if finding.standing == "promising" else finding.standing
 
 
-def point_of(level: float | None, objective: Objective, tallies: Sequence[Tally]) -> Point:
+def point_of(level: float | None, objective: Objective, tallies: Sequence[WindowTally]) -> Point:
     windows, finding = counting(tallies), judge(tallies, allowed_share(objective))
     figure: _Figure = (None, False, (None, None))
     if windows:
@@ -50,7 +65,7 @@ def point_of(level: float | None, objective: Objective, tallies: Sequence[Tally]
     )
 
 
-def _time(windows: Sequence[Tally], percentile: float) -> _Figure:
+def _time(windows: Sequence[WindowTally], percentile: float) -> _Figure:
     ordered = np.sort(np.concatenate([window.ms for window in windows]))
     found, count, share = percentile_of(ordered, percentile), len(ordered), percentile / 100
     beyond = [count_over(window.ms, nearest_rank(ordered, percentile)) for window in windows]
@@ -63,7 +78,7 @@ def _time(windows: Sequence[Tally], percentile: float) -> _Figure:
     return found.ms, found.censored, (low, high)
 
 
-def _share(windows: Sequence[Tally]) -> _Figure:
+def _share(windows: Sequence[WindowTally]) -> _Figure:
     over, samples = [window.over for window in windows], [window.samples for window in windows]
     effect = design_effect(over, samples)
     trials = max(1, round(sum(samples) / effect))
@@ -77,21 +92,21 @@ def limit_in_words(objective: Objective) -> str:
     return f"{objective.workload}'s {measure(objective.metric, objective.percentile)} limit of {limit}"
 
 
-class Evidence:
+class LadderEvidence:
     def __init__(self, setting: Setting, ladder: Ladder, objectives: Sequence[Objective]) -> None:
         self.setting = setting
         self.ladder = ladder
         self.objectives = objectives
         self.workloads = list(dict.fromkeys(objective.workload for objective in objectives))
-        self._tallies: dict[int, dict[int, list[Tally]]] = defaultdict(lambda: defaultdict(list))
+        self._tallies: dict[int, dict[int, list[WindowTally]]] = defaultdict(lambda: defaultdict(list))
 
-    def add(self, rung: int, objective: int, tally: Tally) -> None:
+    def add(self, rung: int, objective: int, tally: WindowTally) -> None:
         self._tallies[rung][objective].append(tally)
 
-    def finding(self, workload: str, rung: int) -> Finding:
+    def finding(self, workload: str, rung: int) -> LevelFinding:
         return together([finding for _, finding in self._each(workload, rung)])
 
-    def findings(self, workload: str) -> dict[int, Finding]:
+    def findings(self, workload: str) -> dict[int, LevelFinding]:
         return {rung: self.finding(workload, rung) for rung in self._rungs()}
 
     def searched(self) -> list[str]:
@@ -121,7 +136,7 @@ class Evidence:
         first = [name for name, each in brackets.items() if each.breaks == breaks]
         return self._edges(outcome, Bracket(holds, breaks), self._broken(first, breaks))
 
-    def candidate(self, rung: int, distance_km: float | None) -> Candidate:
+    def candidate(self, rung: int, distance_km: float | None) -> CandidateResult:
         rulings: dict[str, Ruling] = {}
         for name in self.workloads:
             finding = self.finding(name, PILOT if self._excluded(name) == "fails_unaided" else rung)
@@ -132,7 +147,9 @@ class Evidence:
         level = self.ladder.levels[rung]
         what = results.level_in_words(self.setting, level)
         what = f"{figure(distance_km, 6)} km of fibre ({what})" if distance_km else what
-        return Candidate(level=level, distance_km=distance_km, workloads=rulings, sentence=f"{what}: {said}.")
+        return CandidateResult(
+            level=level, distance_km=distance_km, workloads=rulings, sentence=f"{what}: {said}."
+        )
 
     def curves(self) -> Iterator[Curve]:
         for place, objective in enumerate(self.objectives):
@@ -205,7 +222,7 @@ class Evidence:
         found = (pair for name in workloads for pair in self._each(name, rung))
         return [limit_in_words(objective) for objective, finding in found if finding.standing == "breaks"]
 
-    def _each(self, workload: str, rung: int) -> Iterator[tuple[Objective, Finding]]:
+    def _each(self, workload: str, rung: int) -> Iterator[tuple[Objective, LevelFinding]]:
         for place in self._places(workload):
             objective = self.objectives[place]
             yield objective, judge(self._at(rung, place), allowed_share(objective))
@@ -213,7 +230,7 @@ class Evidence:
     def _places(self, workload: str) -> list[int]:
         return [place for place, objective in enumerate(self.objectives) if objective.workload == workload]
 
-    def _at(self, rung: int, objective: int) -> list[Tally]:
+    def _at(self, rung: int, objective: int) -> list[WindowTally]:
         return self._tallies[rung][objective] if rung in self._tallies else []
 
     def _rungs(self) -> list[int]:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from tailfault.features.search.levels import Finding
+from tailfault.features.search.levels import LevelFinding
 
-Findings = Mapping[int, Finding]
+Findings = Mapping[int, LevelFinding]
 """One workload's, by rung."""
 
 _RUNGS_IN_A_BRACKET = 3
@@ -79,11 +79,11 @@ def next_rungs(
     """The most useful first; none once all is settled. When `closing`, that is what confirms an edge."""
     unsettled = [findings for findings in workloads if not is_settled(ladder, findings, ceiling)]
     unsettled.sort(key=lambda findings: _least(bracket(findings, confirmed=False).breaks, ladder.top) or 0)
-    wishes = [_wishes(ladder, findings, ceiling, closing) for findings in unsettled]
-    return list(dict.fromkeys(rung for rung in chain(*zip_longest(*wishes)) if rung is not None))
+    wanted = [_wanted_rungs(ladder, findings, ceiling, closing) for findings in unsettled]
+    return list(dict.fromkeys(rung for rung in chain(*zip_longest(*wanted)) if rung is not None))
 
 
-def _wishes(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bool) -> list[int]:
+def _wanted_rungs(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bool) -> list[int]:
     playable = {rung: each for rung, each in findings.items() if ceiling is None or rung < ceiling}
     holds, breaks = bracket(playable, confirmed=False)
     wall = _least(breaks, ceiling)
@@ -91,10 +91,10 @@ def _wishes(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bo
     good = [rung for rung, each in inside.items() if each.standing in ("holds", "promising")]
     floor = max(good, default=-1)
     edges = [rung for rung in playable if rung in (holds, breaks, floor) and not playable[rung].confirmed]
-    murky = sorted(rung for rung in inside if rung > floor)
-    probes = _probes(ladder, floor, murky, wall)
+    undecided = sorted(rung for rung in inside if rung > floor)
+    probes = _probes(ladder, floor, undecided, wall)
     if not probes and not edges:
-        return murky
+        return undecided
     if not probes and wall is not None and floor >= 0:
         # An edge may lie too near the cliff ever to be decided, so the precision's slack is spent beside it.
         beside = [rung for rung in (floor - 1, wall + 1) if 0 <= rung < (ceiling or len(ladder.levels))]
@@ -105,19 +105,21 @@ def _wishes(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bo
     return edges + probes if closing else probes + edges
 
 
-def _probes(ladder: Ladder, floor: int, murky: list[int], wall: int | None) -> list[int]:
-    """New levels between `floor`, which looks good, and `wall`. `murky` ones there were tried in vain."""
+def _probes(ladder: Ladder, floor: int, undecided: list[int], wall: int | None) -> list[int]:
+    """New levels between `floor`, which looks good, and `wall`. `undecided` ones there were tried in vain."""
     if wall is None:
-        return _climb(ladder, max([floor, *murky]))
+        return _climb(ladder, max([floor, *undecided]))
     if floor >= 0 and ladder.is_narrow(floor, wall):
         return []
-    if not murky:
+    if not undecided:
         return _spread(floor, wall, min(_MOST_PROBES, (wall - floor) // 2 or 1))
     # The cliff is probably among them, so close in from both sides; with no room left, they need samples.
-    below = _spread(floor, murky[0], 1) or murky[:1]
-    above = _spread(murky[-1], wall, 1) or murky[-1:]
-    wider_first = below + above if murky[0] - floor >= wall - murky[-1] else above + below
-    return wider_first + (murky[len(murky) // 2 :][:1] if wall - floor > 2 * _RUNGS_IN_A_BRACKET else [])
+    below = _spread(floor, undecided[0], 1) or undecided[:1]
+    above = _spread(undecided[-1], wall, 1) or undecided[-1:]
+    wider_first = below + above if undecided[0] - floor >= wall - undecided[-1] else above + below
+    return wider_first + (
+        undecided[len(undecided) // 2 :][:1] if wall - floor > 2 * _RUNGS_IN_A_BRACKET else []
+    )
 
 
 def _climb(ladder: Ladder, tried: int) -> list[int]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from tailfault import units
 from tailfault.errors import BadInput
-from tailfault.features.search.budget.dials import Dial, choose_dial
 from tailfault.features.search.budget.ladder import Ladder
 from tailfault.features.search.budget.results import FIBRE_RTT_S_PER_KM, Setting, amount
+from tailfault.features.search.budget.variables import Variable, choose_variable
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.slos import Slo
 from tailfault.settings import MAX_DURATION_S
@@ -36,7 +36,7 @@ class Options:
 @dataclass(frozen=True)
 class Question:
     scenario: Scenario
-    dial: Dial
+    variable: Variable
     setting: Setting
     ladder: Ladder
     slos: tuple[Slo, ...]
@@ -53,7 +53,7 @@ def ask(scenario: Scenario, options: Options) -> Question:
         raise scenario.document.error(f"a budget is where an SLO breaks, and there is none; add {example}")
     if scenario.outline.builds:
         raise scenario.document.error("a budget is of one build; remove these", "builds")
-    dial = choose_dial(scenario, options.vary, options.link, options.fault)
+    variable = choose_variable(scenario, options.vary, options.link, options.fault)
     slos = _slos(scenario, options.fault)
     objectives = tuple(dict.fromkeys(each for slo in slos for each in slo.objectives(())))
     precision = _read("--precision", units.SHARE, options.precision)
@@ -62,20 +62,20 @@ def ask(scenario: Scenario, options: Options) -> Question:
     time_s = _read("--time", units.DURATION, options.time)
     if not _LEAST_TIME_S <= time_s <= MAX_DURATION_S:
         raise BadInput(f'--time: "{options.time}" is outside 10s to 7 days')
-    candidate, distance_km = _candidate(dial, options)
-    mildest, harshest = _range(dial, options, dial.usual_range(scenario, objectives), candidate)
-    knob, also = dial.knob, [candidate] if candidate else []
-    ladder = Ladder.between(mildest, harshest, precision, knob.climb, also)
+    candidate, distance_km = _candidate(variable, options)
+    mildest, harshest = _range(variable, options, variable.usual_range(scenario, objectives), candidate)
+    kind, also = variable.kind, [candidate] if candidate else []
+    ladder = Ladder.between(mildest, harshest, precision, kind.climb, also)
     setting = Setting(
-        name=dial.name,
-        unit=knob.unit,
-        noun=knob.noun,
-        applied=dial.applied(),
+        name=variable.name,
+        unit=kind.unit,
+        noun=kind.noun,
+        applied=variable.applied(),
         mildest=mildest,
         harshest=harshest,
     )
     rung = ladder.levels.index(candidate) if candidate else None
-    return Question(scenario, dial, setting, ladder, slos, objectives, time_s, rung, distance_km)
+    return Question(scenario, variable, setting, ladder, slos, objectives, time_s, rung, distance_km)
 
 
 def _slos(scenario: Scenario, fault: str | None) -> tuple[Slo, ...]:
@@ -87,25 +87,25 @@ def _slos(scenario: Scenario, fault: str | None) -> tuple[Slo, ...]:
     return tuple(slo.model_copy(update={"during": ()}) for slo in chosen)
 
 
-def _candidate(dial: Dial, options: Options) -> tuple[float | None, float | None]:
+def _candidate(variable: Variable, options: Options) -> tuple[float | None, float | None]:
     if options.distance is None:
         given = options.candidate
-        return None if given is None else _read("--candidate", dial.knob.dimension, given), None
+        return None if given is None else _read("--candidate", variable.kind.dimension, given), None
     if options.candidate is not None:
         raise BadInput("--distance and --candidate both name the level to test; keep one")
-    if dial.name != "delay":
-        raise BadInput(f"--distance is a delay; with --vary {dial.name}, use --candidate")
+    if variable.name != "delay":
+        raise BadInput(f"--distance is a delay; with --vary {variable.name}, use --candidate")
     distance_km = _read("--distance", _DISTANCE, options.distance)
     return float(f"{distance_km * FIBRE_RTT_S_PER_KM:.6g}"), distance_km
 
 
 def _range(
-    dial: Dial, options: Options, usual: tuple[float, float], candidate: float | None
+    variable: Variable, options: Options, usual: tuple[float, float], candidate: float | None
 ) -> tuple[float, float]:
     """The mildest and the harshest. An end that was left open makes room for the other, and the candidate."""
-    knob, falling = dial.knob, dial.name == "bandwidth"
+    kind, falling = variable.kind, variable.name == "bandwidth"
     start, to = (
-        None if given is None else _read(flag, knob.dimension, given)
+        None if given is None else _read(flag, kind.dimension, given)
         for flag, given in (("--from", options.start), ("--to", options.to))
     )
     milder, harsher, step = (max, min, 0.25) if falling else (min, max, 4.0)
@@ -114,13 +114,13 @@ def _range(
     also = [candidate] if candidate else []
     mildest = start or milder([usual[0], *also, *([to / step] if to else [])])
     harshest = to or harsher([usual[1], *also])
-    words = f"{amount(knob.unit, mildest)} to {amount(knob.unit, harshest)}"
+    words = f"{amount(kind.unit, mildest)} to {amount(kind.unit, harshest)}"
     if milder(mildest, harshest) == harshest:
         raise BadInput(f"the range from {words} is empty; give --from and --to")
     if max(mildest, harshest) > _WIDEST_RANGE * min(mildest, harshest):
         raise BadInput(f"the range from {words} is over a millionfold; narrow it with --from and --to")
     if candidate and not min(mildest, harshest) <= candidate <= max(mildest, harshest):
-        raise BadInput(f"the candidate, {amount(knob.unit, candidate)}, is outside the range from {words}")
+        raise BadInput(f"the candidate, {amount(kind.unit, candidate)}, is outside the range from {words}")
     return mildest, harshest
 
 

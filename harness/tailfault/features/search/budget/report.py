@@ -10,7 +10,7 @@ from tailfault import wording
 from tailfault.features.search.budget.evidence import limit_in_words
 from tailfault.features.search.budget.results import (
     Budget,
-    Candidate,
+    CandidateResult,
     Curve,
     Edges,
     Point,
@@ -42,7 +42,7 @@ MOST_PLOTS = 24
 _TITLES = ("Level", "Ruling", "Measured", "95% interval", "Requests", "Over the limit", "Windows", "Void")
 
 
-def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: Candidate | None) -> Plot:
+def budget_plot(setting: Setting, curve: Curve, edges: Edges, candidate: CandidateResult | None) -> Plot:
     """Harsher is always to the right. With too few samples for a figure, a mark stands at its least."""
     points = [point for point in curve.points if point.level and point.samples]
     levels = [point.level or 0.0 for point in points]

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tailfault import units
-from tailfault.analysis.model.measurements import Result
+from tailfault.analysis.model.measurements import ResultModel
 from tailfault.store.model import Objective
 from tailfault.wording import duration, figure, listed, percent
 
@@ -15,7 +15,7 @@ FIBRE_RTT_S_PER_KM = 2 * 4.9e-6
 """Light takes 4.9 us to cross a kilometre of fibre, and a round trip crosses it twice."""
 
 
-class Setting(Result):
+class Setting(ResultModel):
     name: str
     unit: Literal["s", "share", "bit/s", "x"]
     noun: str
@@ -26,7 +26,7 @@ class Setting(Result):
     harshest: float
 
 
-class Point(Result):
+class Point(ResultModel):
     """One limit at one level, pooled over rounds. Figures are milliseconds, or a share."""
 
     level: float | None
@@ -44,12 +44,12 @@ class Point(Result):
     """How many more windows did not count, by reason."""
 
 
-class Curve(Result):
+class Curve(ResultModel):
     objective: Objective
     points: tuple[Point, ...]
 
 
-class Edges(Result):
+class Edges(ResultModel):
     outcome: Outcome
     holds_at: float | None
     breaks_at: float | None
@@ -60,20 +60,20 @@ class Edges(Result):
     sentence: str
 
 
-class Candidate(Result):
+class CandidateResult(ResultModel):
     level: float
     distance_km: float | None
     workloads: dict[str, Ruling]
     sentence: str
 
 
-class Round(Result):
+class Round(ResultModel):
     folder: str
     levels: tuple[float, ...]
     seconds: float
 
 
-class Budget(Result):
+class Budget(ResultModel):
     format: int = 1
     version: str
     name: str
@@ -86,7 +86,7 @@ class Budget(Result):
     seconds: float
     overall: Edges
     workloads: dict[str, Edges]
-    candidate: Candidate | None
+    candidate: CandidateResult | None
     notes: tuple[str, ...]
     curves: tuple[Curve, ...]
     rounds: tuple[Round, ...]

@@ -10,7 +10,7 @@ from tailfault import units
 from tailfault.analysis.stats.power import CONTROLS, allowed_share, share_floor
 from tailfault.features.search.budget.question import Question
 from tailfault.features.search.budget.results import amount
-from tailfault.features.search.levels import LEAST_WINDOWS, Tally
+from tailfault.features.search.levels import LEAST_WINDOWS, WindowTally
 from tailfault.features.search.meter import limit_ms
 from tailfault.features.search.tallies import BACKLOG, CUT_SHORT, FEW_STREAMS, STEADY_WINDOWS, Levels
 from tailfault.records import CONTROL
@@ -34,7 +34,7 @@ _WHOLE_ROOM = 1.5
 
 
 @dataclass(frozen=True)
-class Pace:
+class Timings:
     """What the rounds so far have taught about how long things take."""
 
     per_second: Mapping[str, float]
@@ -51,12 +51,12 @@ class Pace:
     """For each rung of the load, in how many rounds it was still growing. Each doubles the next."""
 
     @classmethod
-    def planned(cls, question: Question) -> "Pace":
+    def planned(cls, question: Question) -> "Timings":
         scenario = question.scenario
         rates = {name: each.rates(scenario.outline.load) for name, each in scenario.workloads.items()}
         return cls({name: rate.offered_rps for name, rate in rates.items()})
 
-    def after(self, tallies: Sequence[Tally], load_rung: int | None) -> "Pace":
+    def after(self, tallies: Sequence[WindowTally], load_rung: int | None) -> "Timings":
         """With more time for whatever kept a round's windows from counting."""
         void = Counter(tally.void for tally in tallies)
         common = {reason for reason, count in void.items() if count > _COMMON_SHARE * len(tallies)}
@@ -73,7 +73,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RoundLayout:
     scenario: Scenario
     rungs: Mapping[str, int]
     """By the name of the condition that plays each."""
@@ -81,32 +81,34 @@ class Layout:
     duration_s: float
 
 
-def lay_out(question: Question, rungs: Sequence[int], pace: Pace) -> Layout:
+def lay_out(question: Question, rungs: Sequence[int], timings: Timings) -> RoundLayout:
     """With no rung, the pilot. The load takes one rung at a time."""
-    if question.dial.fault is None or not rungs:
-        return _steady(question, rungs, pace)
-    dial, given = question.dial, question.scenario.outline.schedule
+    if question.variable.fault is None or not rungs:
+        return _steady(question, rungs, timings)
+    variable, given = question.variable, question.scenario.outline.schedule
     named = {_name(question, rung): question.ladder.levels[rung] for rung in sorted(rungs)}
-    added_s = max(map(dial.added_s, named.values()))
-    wait_s = pace.patience * max(_LEAST_PATIENCE_S, 2 * (pace.wait_s + added_s))
-    levels = Levels(dial.name != "outage", added_s, wait_s, _WHOLE_ROOM * pace.answer_s + wait_s)
+    added_s = max(map(variable.added_s, named.values()))
+    wait_s = timings.patience * max(_LEAST_PATIENCE_S, 2 * (timings.wait_s + added_s))
+    levels = Levels(variable.name != "outage", added_s, wait_s, _WHOLE_ROOM * timings.answer_s + wait_s)
     slots = LEAST_WINDOWS * (CONTROLS + len(rungs))
-    washout_s = max(_WASHOUT_S if given.washout is None else given.washout, 1.5 * pace.wait_s + 2 * added_s)
+    washout_s = max(
+        _WASHOUT_S if given.washout is None else given.washout, 1.5 * timings.wait_s + 2 * added_s
+    )
     if levels.lasting:
         affordable_s = question.time_s / _ROUNDS_IN_THE_TIME / slots - washout_s
-        longest_s = max(_WINDOWS_S[1], pace.answer_s)
-        wanted_s = min(_sampling_s(question, pace.per_second) / LEAST_WINDOWS, affordable_s, longest_s)
+        longest_s = max(_WINDOWS_S[1], timings.answer_s)
+        wanted_s = min(_sampling_s(question, timings.per_second) / LEAST_WINDOWS, affordable_s, longest_s)
         followed_s = max(_followed_s(question, levels))
         window_s = max(given.window or max(wanted_s, _WINDOWS_S[0]), followed_s, added_s)
         window_s += levels.settling_s + followed_s
     else:
-        window_s = outage_window_s(question, pace)
-        washout_s += levels.answer_s if _times_whole_streams(question) else pace.wait_s
-    washout_s = max(washout_s * pace.stretch, pace.refill_s)
-    window_s, washout_s, warmup_s = _up(window_s), _up(washout_s), _warmup_s(question, pace)
+        window_s = outage_window_s(question, timings)
+        washout_s += levels.answer_s if _times_whole_streams(question) else timings.wait_s
+    washout_s = max(washout_s * timings.stretch, timings.refill_s)
+    window_s, washout_s, warmup_s = _up(window_s), _up(washout_s), _warmup_s(question, timings)
     schedule = {"blocks": LEAST_WINDOWS, **_written(window=window_s, washout=washout_s, warmup=warmup_s)}
-    faults = {name: dial.fault_at(level) for name, level in named.items()}
-    return Layout(
+    faults = {name: variable.fault_at(level) for name, level in named.items()}
+    return RoundLayout(
         _varied(question, faults=faults, schedule=schedule),
         dict(zip(named, sorted(rungs), strict=True)),
         levels,
@@ -131,31 +133,31 @@ def _times_whole_streams(question: Question) -> bool:
     return any(_is_whole(question, each) for each in question.objectives)
 
 
-def outage_window_s(question: Question, pace: Pace) -> float:
+def outage_window_s(question: Question, timings: Timings) -> float:
     """The same in every round: the share of requests that an outage strikes depends on it.
 
     TCP's back-off can keep a request waiting for twice the outage.
     """
-    fault = question.dial.fault_at(question.setting.harshest)
+    fault = question.variable.fault_at(question.setting.harshest)
     needs_s = (
         _varied(question, faults={"harshest": fault}, schedule={}).faults["harshest"].shortest_window_s()
     )
-    strikes_s = _WHOLE_ROOM * pace.answer_s if _times_whole_streams(question) else pace.wait_s
+    strikes_s = _WHOLE_ROOM * timings.answer_s if _times_whole_streams(question) else timings.wait_s
     return _up(max(question.scenario.outline.schedule.window or _OUTAGE_WINDOW_S, 2 * needs_s + strikes_s))
 
 
-def _steady(question: Question, rungs: Sequence[int], pace: Pace) -> Layout:
+def _steady(question: Question, rungs: Sequence[int], timings: Timings) -> RoundLayout:
     outline = question.scenario.outline
     load = question.ladder.levels[rungs[0]] if rungs else outline.load
-    rates = {name: rate * load / outline.load for name, rate in pace.per_second.items()}
+    rates = {name: rate * load / outline.load for name, rate in timings.per_second.items()}
     wanted_s = min(_sampling_s(question, rates), question.time_s / _STEADY_RUNS_IN_THE_TIME) / STEADY_WINDOWS
     window_s = outline.schedule.window or max(wanted_s, _LOAD_WINDOW_S if rungs else _WINDOWS_S[0])
-    longer = 2 ** pace.growths.get(rungs[0], 0) if rungs else 1
-    warmup_s = longer * _warmup_s(question, pace)
-    duration_s = _up(warmup_s + longer * STEADY_WINDOWS * max(window_s, pace.answer_s))
+    longer = 2 ** timings.growths.get(rungs[0], 0) if rungs else 1
+    warmup_s = longer * _warmup_s(question, timings)
+    duration_s = _up(warmup_s + longer * STEADY_WINDOWS * max(window_s, timings.answer_s))
     schedule = _written(duration=duration_s, warmup=warmup_s)
     scenario = _varied(question, faults={}, schedule=schedule, load=units.MULTIPLE.format(load))
-    return Layout(scenario, {CONTROL: rungs[0]} if rungs else {}, None, duration_s)
+    return RoundLayout(scenario, {CONTROL: rungs[0]} if rungs else {}, None, duration_s)
 
 
 def _sampling_s(question: Question, per_second: Mapping[str, float]) -> float:
@@ -164,9 +166,9 @@ def _sampling_s(question: Question, per_second: Mapping[str, float]) -> float:
     return _SPARE_SAMPLES * max((samples / rate for samples, rate in needs if rate), default=0.0)
 
 
-def _warmup_s(question: Question, pace: Pace) -> float:
+def _warmup_s(question: Question, timings: Timings) -> float:
     given = question.scenario.outline.schedule.warmup
-    return _up(max(_WARMUP_S if given is None else given, 2 * pace.answer_s))
+    return _up(max(_WARMUP_S if given is None else given, 2 * timings.answer_s))
 
 
 def _varied(question: Question, **sections: Any) -> Scenario:
@@ -175,7 +177,7 @@ def _varied(question: Question, **sections: Any) -> Scenario:
 
 
 def _name(question: Question, rung: int) -> str:
-    return f"{question.dial.name} {amount(question.setting.unit, question.ladder.levels[rung], 9)}"
+    return f"{question.variable.name} {amount(question.setting.unit, question.ladder.levels[rung], 9)}"
 
 
 def _written(**seconds: float) -> dict[str, str]:

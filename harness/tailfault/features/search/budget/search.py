@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from tailfault import __version__
-from tailfault.analysis.measure.conditions import History
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.percentiles import select
 from tailfault.errors import BadInput, TailfaultError
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.progress import UserInterface
 from tailfault.experiments.trial import QuietInterface, trial
-from tailfault.features.search.budget.evidence import CONTROLS, PILOT, Evidence
+from tailfault.features.search.budget.evidence import CONTROLS, PILOT, LadderEvidence
 from tailfault.features.search.budget.ladder import next_rungs
 from tailfault.features.search.budget.question import Question
 from tailfault.features.search.budget.results import Budget, How, Round, amount, level_in_words
-from tailfault.features.search.budget.rounds import Layout, Pace, lay_out, outage_window_s
+from tailfault.features.search.budget.rounds import RoundLayout, Timings, lay_out, outage_window_s
 from tailfault.features.search.growth import answer_s
-from tailfault.features.search.tallies import count_round, subjects_of
+from tailfault.features.search.tallies import count_round, workloads_of
 from tailfault.records import CONTROL
 from tailfault.scenario.plan import make_plan, shown_target
 from tailfault.scenario.scenario import MAX_SEED, Scenario
@@ -47,7 +47,7 @@ def find_budget(
     question: Question, seed: int, folder: Path, ui: UserInterface, tell: Callable[[str], None]
 ) -> Budget:
     """Raises if no round could be played. After the first, the budget's ending says how it went."""
-    if consent := _rehearse(question, seed):
+    if consent := _check_range(question, seed):
         ui.confirm(consent)
     quiet = _Agreed(ui)
 
@@ -59,12 +59,12 @@ def find_budget(
         return BudgetSearch(question, seed, folder, play, tell).to_the_end()
 
 
-def _rehearse(question: Question, seed: int) -> str | None:
+def _check_range(question: Question, seed: int) -> str | None:
     """Plans both ends of the range. Gives what to ask, if the search reaches past a lab of our own."""
     scenario, setting = question.scenario, question.setting
     for rung in (0, question.ladder.top):
         try:
-            plan = make_plan(lay_out(question, [rung], Pace.planned(question)).scenario, seed)
+            plan = make_plan(lay_out(question, [rung], Timings.planned(question)).scenario, seed)
         except BadInput as error:
             level = level_in_words(setting, question.ladder.levels[rung])
             raise BadInput(f"{level} cannot be played; mend this, or move --from or --to:\n{error}") from None
@@ -99,8 +99,8 @@ class BudgetSearch:
         self._tell = tell
         self._clock = clock
         self._began = clock()
-        self._evidence = Evidence(question.setting, question.ladder, question.objectives)
-        self._pace = Pace.planned(question)
+        self._evidence = LadderEvidence(question.setting, question.ladder, question.objectives)
+        self._timings = Timings.planned(question)
         self._rounds: list[Round] = []
         self._overhead_s = 0.0
         self._ceiling: int | None = None
@@ -128,7 +128,7 @@ class BudgetSearch:
 
     def _out_of_time(self) -> str:
         rungs = [] if self._needs_pilot() else self._wanted(closing=False)
-        next_s = lay_out(self._question, rungs, self._pace).duration_s
+        next_s = lay_out(self._question, rungs, self._timings).duration_s
         return (
             f"The time ran out: the next round would take {next_s:.0f} s, and an edge takes two rounds "
             "or more. Allow more with --time, or ask for less --precision."
@@ -136,7 +136,7 @@ class BudgetSearch:
 
     def _needs_pilot(self) -> bool:
         """One run with no fault sizes the windows. If it breaks a limit, another must confirm that."""
-        if self._question.dial.fault is None or any(each.levels for each in self._rounds):
+        if self._question.variable.fault is None or any(each.levels for each in self._rounds):
             return False
         findings = [self._evidence.finding(name, PILOT) for name in self._evidence.workloads]
         doubted = any(finding.standing == "breaks" and not finding.confirmed for finding in findings)
@@ -151,27 +151,27 @@ class BudgetSearch:
             if any(candidate not in each or not each[candidate].confirmed for each in findings):
                 rungs.insert(0 if plays < _CANDIDATE_ROUNDS else len(rungs), candidate)
         playable = [rung for rung in dict.fromkeys(self._again + rungs) if ceiling is None or rung < ceiling]
-        return playable[: 1 if question.dial.fault is None else _MOST_LEVELS]
+        return playable[: 1 if question.variable.fault is None else _MOST_LEVELS]
 
-    def _next_layout(self) -> Layout | None:
+    def _next_layout(self) -> RoundLayout | None:
         """As many of the wanted levels as the time allows."""
         question = self._question
         left_s = question.time_s - (self._clock() - self._began)
 
-        def cost_s(layout: Layout) -> float:
+        def cost_s(layout: RoundLayout) -> float:
             return layout.duration_s + _SPARE_TIME * self._overhead_s
 
         rungs = [] if self._needs_pilot() else self._wanted(closing=False)
-        layout = lay_out(question, rungs, self._pace)
-        if rungs and left_s < cost_s(layout) * (3 if question.dial.fault is None else 2):
+        layout = lay_out(question, rungs, self._timings)
+        if rungs and left_s < cost_s(layout) * (3 if question.variable.fault is None else 2):
             rungs = self._wanted(closing=True)
-            layout = lay_out(question, rungs, self._pace)
+            layout = lay_out(question, rungs, self._timings)
         while cost_s(layout) > left_s and len(rungs) > 1:
             rungs.pop()
-            layout = lay_out(question, rungs, self._pace)
+            layout = lay_out(question, rungs, self._timings)
         return layout if cost_s(layout) <= left_s else None
 
-    def _round(self, layout: Layout) -> str | None:
+    def _round(self, layout: RoundLayout) -> str | None:
         """Gives the reason, if no further round may follow."""
         question, number, began = self._question, len(self._rounds) + 1, self._clock()
         levels = tuple(question.ladder.levels[rung] for rung in layout.rungs.values())
@@ -179,8 +179,8 @@ class BudgetSearch:
         self._tell(f"Round {number}, {layout.duration_s:.0f} s: {what}")
         folder = self._folder / f"round-{number:02}"
         run = self._play(layout.scenario, (self._seed + number) % MAX_SEED, folder)
-        history = History.of(run)
-        self._learn(number, layout, run, history)
+        schedule = PlayedSchedule.of(run)
+        self._learn(number, layout, run, schedule)
         seconds = self._clock() - began
         self._overhead_s = max(self._overhead_s, seconds - layout.duration_s)
         self._rounds.append(Round(folder=folder.name, levels=levels, seconds=round(seconds, 1)))
@@ -188,23 +188,23 @@ class BudgetSearch:
             self._tell(f"  {name}: {self._standings(name, list(layout.rungs.values()) or [PILOT])}")
         return self._after_abort(layout, run) if run.ending.how == "aborted" else None
 
-    def _learn(self, number: int, layout: Layout, run: Run, history: History) -> None:
-        objectives, subjects = self._question.objectives, subjects_of(run, history)
-        counted = list(count_round(number, history, subjects, objectives, layout.levels))
+    def _learn(self, number: int, layout: RoundLayout, run: Run, schedule: PlayedSchedule) -> None:
+        objectives, workloads = self._question.objectives, workloads_of(run, schedule)
+        counted = list(count_round(number, schedule, workloads, objectives, layout.levels))
         for objective, condition, tally in counted:
             rung = layout.rungs.get(condition, CONTROLS if layout.rungs else PILOT)
             self._evidence.add(rung, objective, tally)
         if number == 1:
-            judged = [subjects[name] for name in self._evidence.workloads]
+            judged = [workloads[name] for name in self._evidence.workloads]
             took_s = max(answer_s(each, 90) for each in judged)
-            self._pace = replace(self._pace, wait_s=max(map(_wait_s, judged)), answer_s=took_s)
+            self._timings = replace(self._timings, wait_s=max(map(_wait_s, judged)), answer_s=took_s)
         if not layout.rungs:
-            rates = {name: subject.sending.achieved_rps or 0.0 for name, subject in subjects.items()}
-            self._pace = replace(self._pace, per_second=rates)
+            rates = {name: workload.sending.achieved_rps or 0.0 for name, workload in workloads.items()}
+            self._timings = replace(self._timings, per_second=rates)
         # The first round was laid out before anything was timed, so it need not be longer for having grown.
         load_rung = layout.rungs.get(CONTROL) if number > 1 else None
-        self._pace = self._pace.after([each.tally for each in counted], load_rung)
-        problem = next(filter(None, (subject.sending.problem for subject in subjects.values())), None)
+        self._timings = self._timings.after([each.tally for each in counted], load_rung)
+        problem = next(filter(None, (workload.sending.problem for workload in workloads.values())), None)
         # A generator that gives out under one load gets a second try, as it may only have been unlucky.
         lagged = [layout.rungs[CONTROL]] if problem and CONTROL in layout.rungs else []
         if lagged and lagged == self._again:
@@ -212,7 +212,7 @@ class BudgetSearch:
         self._again = lagged
         self._notes |= dict.fromkeys(_about_the_targets(run))
 
-    def _after_abort(self, layout: Layout, run: Run) -> str | None:
+    def _after_abort(self, layout: RoundLayout, run: Run) -> str | None:
         """Only a simulated service is tried again, and then below the harshest level that it had met."""
         tripped = f"abort_if stopped round {len(self._rounds)}: {run.ending.reason}."
         last_s = run.requests.due_s.max()
@@ -266,25 +266,25 @@ class BudgetSearch:
             overall=overall,
             workloads=workloads,
             candidate=candidate,
-            notes=(*evidence.cautions(), *self._notes, *_about_the_question(question, self._pace)),
+            notes=(*evidence.cautions(), *self._notes, *_about_the_question(question, self._timings)),
             curves=tuple(evidence.curves()),
             rounds=tuple(self._rounds),
         )
 
 
-def _wait_s(subject: Subject) -> float:
-    ms = subject.ledger.wait.ms
+def _wait_s(workload: MeasuredWorkload) -> float:
+    ms = workload.ledger.wait.ms
     return float(np.nan_to_num(select(ms[np.isfinite(ms)], 90))) / 1000
 
 
-def _about_the_question(question: Question, pace: Pace) -> Iterator[str]:
+def _about_the_question(question: Question, timings: Timings) -> Iterator[str]:
     scenario = question.scenario
-    if question.dial.name == "outage":
-        every = duration(1000 * outage_window_s(question, pace))
+    if question.variable.name == "outage":
+        every = duration(1000 * outage_window_s(question, timings))
         yield f"The percentiles are of {every} that open with the outage; rarer outages would move them less."
-    if question.dial.fault is not None:
+    if question.variable.fault is not None:
         yield f"The load was {figure(scenario.outline.load)}x peak."
-    if len(scenario.faults) > question.dial.own or scenario.mitigations:
+    if len(scenario.faults) > question.variable.own or scenario.mitigations:
         yield "The scenario's other faults and its mitigations were not played."
 
 

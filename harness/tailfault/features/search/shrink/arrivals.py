@@ -16,14 +16,14 @@ from tailfault.workloads.traces.playback import Mode
 _OF_THE_OLD_FILE = ("trace_from", "trace_to", "trace_columns", "time_unit", "failed_rows")
 
 
-class Piece(NamedTuple):
+class TimelinePiece(NamedTuple):
     span: Span
     """In the incident's own time."""
     shift_s: float
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedArrivals:
     written: Mapping[str, Any]
     """Every workload, as the scenario has it."""
     beats: Mapping[str, Beats]
@@ -31,7 +31,7 @@ class Recorded:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, plan: Plan) -> "Recorded":
+    def of(cls, plan: Plan) -> "RecordedArrivals":
         scenario, beats, notes = plan.scenario, {}, []
         for name, workload in scenario.workloads.items():
             if not isinstance(workload, Paced):
@@ -56,7 +56,7 @@ class Recorded:
             for number, name in enumerate(self.beats, 1)
         }
 
-    def workloads(self, pieces: Sequence[Piece], mode: Mode, stem: Path) -> dict[str, Any]:
+    def workloads(self, pieces: Sequence[TimelinePiece], mode: Mode, stem: Path) -> dict[str, Any]:
         """The `workloads` section. Writes a trace for each workload that is recorded."""
         section = dict(self.written)
         for name, path in self.files(stem).items():
@@ -72,7 +72,7 @@ def as_settings(written: Any) -> dict[str, Any]:
     return written if isinstance(written, dict) else {"preset": written}
 
 
-def _rows(beats: Beats, pieces: Sequence[Piece]) -> Iterator[dict[str, Any]]:
+def _rows(beats: Beats, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
     requests = [
         (request, float(beats.due_s[request]) + piece.shift_s)
         for piece, cut in zip(pieces, cuts(beats.due_s, [each.span for each in pieces]), strict=True)

@@ -73,7 +73,7 @@ class Trials:
         ]
 
 
-class Found(NamedTuple):
+class Smallest(NamedTuple):
     smallest: Candidate | None
     """The fewest episodes that were decided to breach, at the lowest load at which they were."""
     minimal: bool
@@ -128,13 +128,13 @@ class Search:
         """The smallest set that was decided to breach at the scenario's load."""
         return self._fewest([each for each in self._sets() if self.trials.standing(each) == "breach"])
 
-    def found(self, lower: Sequence[float]) -> Found:
+    def found(self, lower: Sequence[float]) -> Smallest:
         standing = self.trials.standing
         if (best := self.shown()) is None:
-            return Found(None, minimal=False, lowest=False)
+            return Smallest(None, minimal=False, lowest=False)
         rungs = [best._replace(load=load) for load in (*sorted(lower), self.load)]
         top = next(place for place, rung in enumerate(rungs) if standing(rung) == "breach")
-        return Found(
+        return Smallest(
             rungs[top],
             minimal=all(standing(each) == "no_breach" for each in self._neighbours(best)),
             lowest=top == 0 or standing(rungs[top - 1]) == "no_breach",

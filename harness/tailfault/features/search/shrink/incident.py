@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Span
-from tailfault.features.search.shrink.arrivals import Piece, Recorded
+from tailfault.features.search.shrink.arrivals import RecordedArrivals, TimelinePiece
 from tailfault.features.search.shrink.delta_debugging import Candidate, Episodes
-from tailfault.features.search.shrink.judging import Played
+from tailfault.features.search.shrink.judging import PlayedEpisode
 from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.scenario import Scenario
@@ -25,13 +25,13 @@ LEAST_REQUESTS = 20
 """A load is not tried if it leaves fewer in the shortest kept episode."""
 
 
-class Layout(NamedTuple):
+class RunLayout(NamedTuple):
     """Candidates one after another, as one timeline."""
 
     timeline: list[Episode]
-    played: list[list[Played]]
+    played: list[list[PlayedEpisode]]
     """For each candidate."""
-    pieces: list[Piece]
+    pieces: list[TimelinePiece]
     duration_s: float
 
 
@@ -64,8 +64,8 @@ class Incident:
         return sorted(self.scenario.outline.schedule.timeline, key=lambda episode: episode.at)
 
     @cached_property
-    def recorded(self) -> Recorded:
-        return Recorded.of(self.plan)
+    def recorded(self) -> RecordedArrivals:
+        return RecordedArrivals.of(self.plan)
 
     @property
     def warmup_s(self) -> float:
@@ -113,12 +113,12 @@ class Incident:
         loads = [float(f"{share * scenario.outline.load:.6g}") for share in _LOWER_LOADS]
         return [load for load in loads if episodes and leaves_enough(load)]
 
-    def lay_out(self, candidates: Sequence[Candidate], quiet_s: float) -> Layout:
+    def lay_out(self, candidates: Sequence[Candidate], quiet_s: float) -> RunLayout:
         """Each stretch keeps its overlaps and its spacing, and has `quiet_s` before it."""
         warmup_s = self.warmup_s
         timeline: list[Episode] = []
-        pieces: list[Piece] = []
-        played: list[list[Played]] = [[] for _ in candidates]
+        pieces: list[TimelinePiece] = []
+        played: list[list[PlayedEpisode]] = [[] for _ in candidates]
         now_s = warmup_s
         for own, candidate in zip(played, candidates, strict=True):
             for stretch in self._members(candidate.episodes, quiet_s):
@@ -126,13 +126,15 @@ class Incident:
                 end_s = max(episode.at + episode.length for _, episode in stretch)
                 shift_s = now_s + quiet_s - start_s
                 for order, (place, episode) in enumerate(stretch):
-                    own.append(Played(place, episode.fault, len(timeline), opens=not order))
+                    own.append(PlayedEpisode(place, episode.fault, len(timeline), opens=not order))
                     timeline.append(episode.model_copy(update={"at": round(episode.at + shift_s, 9)}))
-                pieces.append(Piece(Span(start_s - quiet_s - (0 if pieces else warmup_s), end_s), shift_s))
+                pieces.append(
+                    TimelinePiece(Span(start_s - quiet_s - (0 if pieces else warmup_s), end_s), shift_s)
+                )
                 now_s = end_s + shift_s
-        return Layout(timeline, played, pieces, round(now_s + _TAIL_S, 6))
+        return RunLayout(timeline, played, pieces, round(now_s + _TAIL_S, 6))
 
-    def sections(self, layout: Layout, load: float, traces: Path) -> dict[str, Any]:
+    def sections(self, layout: RunLayout, load: float, traces: Path) -> dict[str, Any]:
         """For `varied`. Writes the recorded arrivals, cut to match, with names that begin so."""
         schedule = {
             "duration": units.DURATION.format(layout.duration_s),

@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tailfault.analysis.measure.conditions import History
+from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.power import allowed_share, share_floor
 from tailfault.features.search.growth import answer_s
-from tailfault.features.search.levels import Tally
+from tailfault.features.search.levels import WindowTally
 from tailfault.features.search.meter import GENERATOR, OWN_LAG
 from tailfault.features.search.shrink.delta_debugging import Observation
 from tailfault.features.search.tallies import (
@@ -21,14 +21,14 @@ from tailfault.features.search.tallies import (
     UNCONFIRMED,
     UNTOUCHED,
     count_round,
-    subjects_of,
+    workloads_of,
 )
 from tailfault.store.model import Objective
 from tailfault.store.run import Run
 from tailfault.wording import counted, duration, measure, percent
 
 
-class Played(NamedTuple):
+class PlayedEpisode(NamedTuple):
     """One episode of one trial."""
 
     episode: int | None
@@ -39,11 +39,11 @@ class Played(NamedTuple):
     """It is the first after a cut, so a backlog that it meets may be of our own making."""
 
 
-def tallies_of(run: Run, objectives: Sequence[Objective]) -> dict[int, list[Tally]]:
+def tallies_of(run: Run, objectives: Sequence[Objective]) -> dict[int, list[WindowTally]]:
     """For each window that was played to its end, a tally for each objective."""
-    history = History.of(run)
-    windows = history.settled_windows
-    found = list(count_round(0, history, subjects_of(run, history), objectives))
+    schedule = PlayedSchedule.of(run)
+    windows = schedule.settled_windows
+    found = list(count_round(0, schedule, workloads_of(run, schedule), objectives))
     return {
         window.index: [each.tally for each in found[place :: len(windows)]]
         for place, window in enumerate(windows)
@@ -52,12 +52,12 @@ def tallies_of(run: Run, objectives: Sequence[Objective]) -> dict[int, list[Tall
 
 def filling_s(run: Run) -> float:
     """How long nine in ten of its slowest streams last; 0 if it has none."""
-    subjects = subjects_of(run, History.of(run)).values()
-    return math.ceil(max((answer_s(each, 90) for each in subjects if each.traffic.info.streams), default=0))
+    workloads = workloads_of(run, PlayedSchedule.of(run)).values()
+    return math.ceil(max((answer_s(each, 90) for each in workloads if each.traffic.info.streams), default=0))
 
 
 def observe(
-    played: Sequence[Played], tallies: dict[int, list[Tally]], objectives: Sequence[Objective]
+    played: Sequence[PlayedEpisode], tallies: dict[int, list[WindowTally]], objectives: Sequence[Objective]
 ) -> Observation:
     if any(each.window not in tallies for each in played):
         return Observation("void", "the run ended before it did")
@@ -97,18 +97,18 @@ def observe(
     return Observation("no_breach", "" if judged else "no SLO applies during these episodes")
 
 
-def _has(void: str, tallies: Sequence[Tally]) -> bool:
+def _has(void: str, tallies: Sequence[WindowTally]) -> bool:
     return any(tally.void == void for tally in tallies)
 
 
-def _breaches(objective: Objective, tally: Tally) -> bool:
+def _breaches(objective: Objective, tally: WindowTally) -> bool:
     allowed = allowed_share(objective)
     if tally.over <= allowed * tally.samples * (1 + 1e-12):
         return False
     return tally.samples >= share_floor(allowed) or shows_more_than(allowed, tally.over, tally.samples)
 
 
-def _in_words(played: Played, objective: Objective, tally: Tally) -> str:
+def _in_words(played: PlayedEpisode, objective: Objective, tally: WindowTally) -> str:
     when = "with no fault" if played.episode is None else f"during {played.fault}"
     some = f"{when}, {tally.over:,} of {counted(tally.samples, 'request')} of {objective.workload}"
     if objective.percentile is None:

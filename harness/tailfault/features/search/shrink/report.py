@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tailfault.features.search.shrink.delta_debugging import LEAD, Episodes, chance_of_error
-from tailfault.features.search.shrink.results import Decision, EpisodeInfo, Shrunk
+from tailfault.features.search.shrink.results import CandidateDecision, EpisodeInfo, Shrunk
 from tailfault.reports.saving import json_text, save
 from tailfault.wording import counted, figure, listed, percent
 
@@ -93,7 +93,7 @@ def _about_the_load(shrunk: Shrunk, kept: Episodes) -> str:
     return f"{lowest}; {figure(lower[-1])}x {verdict} ({_score(below)})."
 
 
-def _score(decision: Decision | None) -> str:
+def _score(decision: CandidateDecision | None) -> str:
     if decision is None:
         return "not tried"
     void = f", and {decision.void} more void" if decision.void else ""

@@ -2,19 +2,19 @@
 
 from typing import Literal
 
-from tailfault.analysis.model.measurements import Result
+from tailfault.analysis.model.measurements import ResultModel
 from tailfault.features.search.shrink.delta_debugging import Episodes, Outcome, Standing
 
 How = Literal["settled", "out_of_time", "aborted", "broken", "interrupted"]
 
 
-class EpisodeInfo(Result):
+class EpisodeInfo(ResultModel):
     fault: str
     at_s: float
     length_s: float
 
 
-class Trial(Result):
+class Trial(ResultModel):
     run: str
     """The name of its run's folder."""
     at_s: float
@@ -25,7 +25,7 @@ class Trial(Result):
     reason: str
 
 
-class Decision(Result):
+class CandidateDecision(ResultModel):
     episodes: Episodes
     load: float
     standing: Standing
@@ -34,7 +34,7 @@ class Decision(Result):
     void: int
 
 
-class Shrunk(Result):
+class Shrunk(ResultModel):
     format: int = 1
     version: str
     name: str
@@ -57,12 +57,12 @@ class Shrunk(Result):
     filling_s: float = 0
     """The load ran for this long before a run's first episode, so that streams were in flight."""
     notes: tuple[str, ...]
-    decisions: tuple[Decision, ...]
+    decisions: tuple[CandidateDecision, ...]
     trials: tuple[Trial, ...]
 
     @property
     def is_complete(self) -> bool:
         return bool(self.kept) and self.minimal and self.lowest_load and self.ending == "settled"
 
-    def decision(self, episodes: Episodes, load: float) -> Decision | None:
+    def decision(self, episodes: Episodes, load: float) -> CandidateDecision | None:
         return next((each for each in self.decisions if (each.episodes, each.load) == (episodes, load)), None)

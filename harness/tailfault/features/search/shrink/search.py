@@ -15,7 +15,7 @@ from tailfault.features.search.shrink.delta_debugging import LEAD, Candidate, Ob
 from tailfault.features.search.shrink.incident import Incident
 from tailfault.features.search.shrink.judging import filling_s, observe, tallies_of
 from tailfault.features.search.shrink.report import named
-from tailfault.features.search.shrink.results import Decision, EpisodeInfo, How, Shrunk, Trial
+from tailfault.features.search.shrink.results import CandidateDecision, EpisodeInfo, How, Shrunk, Trial
 from tailfault.features.search.tallies import BACKLOG, FEW_STREAMS
 from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import MAX_SEED, Scenario
@@ -189,7 +189,7 @@ class Shrinking:
         lower = self._incident.lower_loads(best.episodes) if best else []
         smallest, minimal, lowest = search.found(lower)
         decisions = [
-            Decision(
+            CandidateDecision(
                 episodes=each.episodes,
                 load=each.load,
                 standing=trials.standing(each),

@@ -10,7 +10,7 @@ from tailfault.analysis.model.summary import Summary
 from tailfault.analysis.stats.arrays import Span
 from tailfault.analysis.stats.power import ADVISED_BLOCKS, CONTROLS
 from tailfault.faults.replay import Replay
-from tailfault.features.search.shrink.arrivals import Piece, as_settings
+from tailfault.features.search.shrink.arrivals import TimelinePiece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import Incident
 from tailfault.records import CONTROL
@@ -81,7 +81,7 @@ def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: fl
         _from_the_overlap(incident, episodes, together)
     )
     condition, span = Condition.of(*names).name, incident.span(kept.episodes)
-    arrivals = Piece(Span(span.start_s - quiet_s, span.end_s), quiet_s - span.start_s)
+    arrivals = TimelinePiece(Span(span.start_s - quiet_s, span.end_s), quiet_s - span.start_s)
     schedule = {
         "window": window_s,
         "washout": quiet_s,

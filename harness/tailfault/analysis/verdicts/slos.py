@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailfault.analysis.contrast.obstacles import window_needed
-from tailfault.analysis.measure.conditions import Contrast, History
+from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule
 from tailfault.analysis.measure.ledger import Ledger
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.measurements import Verdict
 from tailfault.analysis.model.summary import SloResult
 from tailfault.analysis.stats.arrays import Floats, Span, counts, within
@@ -39,14 +39,14 @@ class _Reading:
         return replace(self, verdict=verdict, clause=f"{self.clause}; {because}", qualified=True)
 
 
-def judge_slos(subject: Subject, history: History) -> list[SloResult]:
+def judge_slos(workload: MeasuredWorkload, schedule: PlayedSchedule) -> list[SloResult]:
     results = []
-    for objective in history.manifest.objectives:
-        if objective.workload != subject.name:
+    for objective in schedule.manifest.objectives:
+        if objective.workload != workload.name:
             continue
-        gauge = _Gauge(objective, subject.ledger)
-        for condition in objective.during or history.conditions:
-            reading = _judge(gauge, condition, subject, history)
+        gauge = _Gauge(objective, workload.ledger)
+        for condition in objective.during or schedule.conditions:
+            reading = _judge(gauge, condition, workload, schedule)
             results.append(
                 SloResult(
                     objective=objective,
@@ -64,18 +64,18 @@ def judge_slos(subject: Subject, history: History) -> list[SloResult]:
 
 
 def slo_verdicts_across(
-    contrast: Contrast, subject: Subject, judged: Sequence[SloResult], history: History
+    contrast: Contrast, workload: MeasuredWorkload, judged: Sequence[SloResult], schedule: PlayedSchedule
 ) -> dict[str, Verdict | None]:
     """For each side, the gravest verdict on the objectives that name either, even where one is not named."""
     sides = (contrast.baseline, contrast.condition)
-    own = [slo for slo in judged if slo.objective.workload == subject.name and slo.condition in sides]
+    own = [slo for slo in judged if slo.objective.workload == workload.name and slo.condition in sides]
     known = {(slo.objective, slo.condition): slo.verdict for slo in own}
     gravity: list[Verdict] = ["pass", "inconclusive", "fail"]
 
     def verdict(objective: Objective, side: str) -> Verdict:
         if (objective, side) in known:
             return known[objective, side]
-        return _judge(_Gauge(objective, subject.ledger), side, subject, history).verdict
+        return _judge(_Gauge(objective, workload.ledger), side, workload, schedule).verdict
 
     return {
         side: max((verdict(slo.objective, side) for slo in own), key=gravity.index, default=None)
@@ -178,21 +178,21 @@ class _Gauge:
         return _Reading(verdict, clause, found.ms, found.censored, samples, over, verdict == "fail")
 
 
-def _judge(gauge: _Gauge, condition: str, subject: Subject, history: History) -> _Reading:
+def _judge(gauge: _Gauge, condition: str, workload: MeasuredWorkload, schedule: PlayedSchedule) -> _Reading:
     objective, reading = gauge.objective, gauge.read(condition)
-    if reading.verdict == "fail" and subject.holding.fails_unaided:
+    if reading.verdict == "fail" and workload.service.fails_unaided:
         return reading
-    if subject.holding.collapsing and _backlog_would_break(objective):
+    if workload.service.collapsing and _backlog_would_break(objective):
         because = "it fails because the service cannot hold this load, and its backlog is still growing"
         return reading.overruled("fail", because)
-    if reading.samples and subject.sending.problem:
+    if reading.samples and workload.sending.problem:
         doubt: str | None = "the load generator fell behind"
     elif reading.verdict == "fail":
         doubt = _doubt_of_a_breach(gauge, condition)
     else:
-        doubt = _too_long_for_its_windows(gauge, reading, condition, history)
+        doubt = _too_long_for_its_windows(gauge, reading, condition, schedule)
         doubt = doubt or (
-            _doubt_of_a_pass(gauge, reading, condition, subject) if reading.verdict == "pass" else None
+            _doubt_of_a_pass(gauge, reading, condition, workload) if reading.verdict == "pass" else None
         )
     return reading.overruled("inconclusive", f"undecided because {doubt}") if doubt else reading
 
@@ -206,17 +206,17 @@ def _doubt_of_a_breach(gauge: _Gauge, condition: str) -> str | None:
 
 
 def _too_long_for_its_windows(
-    gauge: _Gauge, reading: _Reading, condition: str, history: History
+    gauge: _Gauge, reading: _Reading, condition: str, schedule: PlayedSchedule
 ) -> str | None:
     """Requests that mostly lie outside a fault's window thin its harm out."""
-    windows, observed = history.windows_of(condition), gauge.observed
-    if gauge.objective.metric == "failed" or not history.harmful_windows or not windows:
+    windows, observed = schedule.windows_of(condition), gauge.observed
+    if gauge.objective.metric == "failed" or not schedule.harmful_windows or not windows:
         return None
     window_s = max(window.end_s - window.start_s for window in windows)
     wanted = share_floor(allowed_share(gauge.objective))
     if observed.charges.whole:
         lost_s = min(observed.charges.patience_s, window_s) * len(windows)
-        due = int(counts(gauge.ledger.failures.began_s, history.spans(condition)).sum())
+        due = int(counts(gauge.ledger.failures.began_s, schedule.spans(condition)).sum())
         short = reading.samples < wanted and (lost_s > window_s * len(windows) / 4 or due >= wanted)
     else:
         lasts_s = observed.usual.median_ms / 1000 if observed.endpoint != "tpot" else 0
@@ -224,18 +224,20 @@ def _too_long_for_its_windows(
         short &= condition != CONTROL or not reading.samples
     if not short:
         return None
-    per_window_s = wanted / len(windows) * history.horizon_s / max(len(gauge.ledger.failures.began_s), 1)
+    per_window_s = wanted / len(windows) * schedule.horizon_s / max(len(gauge.ledger.failures.began_s), 1)
     return window_needed(observed, math.ceil(per_window_s))
 
 
-def _doubt_of_a_pass(gauge: _Gauge, reading: _Reading, condition: str, subject: Subject) -> str | None:
-    history, objective = gauge.charges.history, gauge.objective
-    windows = history.windows_of(condition)
-    if unconfirmed := sum(history.problem(window) is not None for window in windows):
+def _doubt_of_a_pass(
+    gauge: _Gauge, reading: _Reading, condition: str, workload: MeasuredWorkload
+) -> str | None:
+    schedule, objective = gauge.charges.schedule, gauge.objective
+    windows = schedule.windows_of(condition)
+    if unconfirmed := sum(schedule.problem(window) is not None for window in windows):
         return f"{condition} was not confirmed in {unconfirmed} of {counted(len(windows), 'window')}"
-    if history.packets(condition, subject.name) == 0:
-        return f"{condition} met none of the packets of {subject.name}"
-    if not history.completed:
+    if schedule.packets(condition, workload.name) == 0:
+        return f"{condition} met none of the packets of {workload.name}"
+    if not schedule.completed:
         return "the run did not complete"
     if objective.metric == "tpot" and not gauge.ledger.traffic.shows_pace:
         return "most answers did not show how many tokens came after their first chunk"
@@ -245,7 +247,7 @@ def _doubt_of_a_pass(gauge: _Gauge, reading: _Reading, condition: str, subject: 
     if gauge.charges.lost_share(condition) > 0.5:
         return "the service spent most of this time recovering from faults; lengthen the washout"
     # A stall longer than the limit would have broken it for the requests that a closed loop did not send.
-    longest_ms = max((subject.stalls.wait_ms.get(window.index, 0) for window in windows), default=0)
+    longest_ms = max((workload.stalls.wait_ms.get(window.index, 0) for window in windows), default=0)
     if condition != CONTROL and objective.metric == "latency" and longest_ms > objective.limit:
         return f"this closed loop stalled for {duration(longest_ms)}, and sent little meanwhile"
     return None

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailfault.analysis.contrast import coincidence
-from tailfault.analysis.contrast.coincidence import PERCENTILE, Comparison, FailureComparison, TimeComparison
+from tailfault.analysis.contrast.coincidence import (
+    PERCENTILE,
+    FailureComparison,
+    StretchComparison,
+    TimeComparison,
+)
 from tailfault.analysis.contrast.evidence import how_telling
 from tailfault.analysis.contrast.obstacles import not_exercised, not_to_be_trusted
-from tailfault.analysis.measure.conditions import Contrast, History, span_of
+from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Ledger
 from tailfault.analysis.measure.own_lag import ROUTINE_LAG_MS
-from tailfault.analysis.measure.subject import Subject
+from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, EndpointEffect
 from tailfault.analysis.stats.arrays import divide
@@ -27,7 +32,7 @@ class _Look:
     """One comparison that speaks of one of a fault's windows."""
 
     window: Window
-    comparison: Comparison
+    comparison: StretchComparison
     when: str
     """Which stretch it scored, as the start of a sentence."""
     excusing_lag_ms: float | None
@@ -45,24 +50,24 @@ class _Look:
         return stands, found.coincided, kind, self.size
 
 
-def attribute_timeline(subjects: Sequence[Subject], history: History) -> list[Attribution]:
-    return [_row(subject, contrast, history) for subject in subjects for contrast in history.contrasts]
+def attribute_timeline(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> list[Attribution]:
+    return [_row(workload, contrast, schedule) for workload in workloads for contrast in schedule.contrasts]
 
 
-def _looks(subject: Subject, window: Window, history: History) -> Iterator[_Look]:
-    ledger = subject.ledger
+def _looks(workload: MeasuredWorkload, window: Window, schedule: PlayedSchedule) -> Iterator[_Look]:
+    ledger = workload.ledger
     waited = ledger.wait if ledger.mostly_timeouts(ledger.failures.charges.of_windows([window])) else None
-    for found, when in _comparisons(ledger, window, history):
+    for found, when in _comparisons(ledger, window, schedule):
         # Failures that did not stand out say nothing about the times, which must still be compared.
         if found and (found.coincided or isinstance(found, TimeComparison)):
-            lag_ms = _excusing_lag_ms(found, subject) if found.coincided else None
+            lag_ms = _excusing_lag_ms(found, workload) if found.coincided else None
             censored = (
                 isinstance(found, TimeComparison) and found.figures.lower_bound and found.signal is not waited
             )
             yield _Look(window, found, when, lag_ms, censored, _size(found, ledger))
 
 
-def _size(found: Comparison, ledger: Ledger) -> float:
+def _size(found: StretchComparison, ledger: Ledger) -> float:
     if isinstance(found, FailureComparison):
         return found.failed
     observed = ledger.observe(found.figures.endpoint)
@@ -70,9 +75,11 @@ def _size(found: Comparison, ledger: Ledger) -> float:
     return how_telling(observed, found.figures.effect or 0, rise)
 
 
-def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[tuple[Comparison | None, str]]:
+def _comparisons(
+    ledger: Ledger, window: Window, schedule: PlayedSchedule
+) -> Iterator[tuple[StretchComparison | None, str]]:
     """A brief fault is lost in its window's median, yet its harm may outlast it, so both are scored."""
-    failures, on = ledger.failures, history.really_on(window)
+    failures, on = ledger.failures, schedule.really_on(window)
     brief = 0 < on.length_s < BRIEF_SHARE * span_of(window).length_s
     while_on = f"In the {duration(1000 * on.length_s)} for which it was on"
     on = ledger.wait.charges.reaching(window, on)
@@ -82,7 +89,7 @@ def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[t
         scored, own = signal.charges.tested(window), signal.charges.of_windows([window])
         if sum(span.length_s for span in own) < scored.length_s / 2:
             continue
-        if history.is_placebo(window.condition) and not signal.charges.whole:
+        if schedule.is_placebo(window.condition) and not signal.charges.whole:
             scored = max(own, key=lambda span: span.length_s, default=scored)
         yield coincidence.compare_times(signal, scored, quiet), "In its window"
         if brief and coincidence.sub_windows(signal) > 1 and not signal.charges.whole:
@@ -94,14 +101,14 @@ def _comparisons(ledger: Ledger, window: Window, history: History) -> Iterator[t
         yield coincidence.compare_failures(failures, on, quiet), while_on
 
 
-def _excusing_lag_ms(found: Comparison, subject: Subject) -> float | None:
+def _excusing_lag_ms(found: StretchComparison, workload: MeasuredWorkload) -> float | None:
     """Our lag explains a failure only where it is long enough to have made a timeout."""
     if isinstance(found, FailureComparison) or found.figures.lower_bound:
-        lag_ms, rise_ms = subject.lag.worst_in([found.span])[0], 1000 * subject.traffic.info.timeout_s
+        lag_ms, rise_ms = workload.lag.worst_in([found.span])[0], 1000 * workload.traffic.info.timeout_s
     else:
         parts = divide(found.span, coincidence.sub_windows(found.signal))
-        share = subject.ledger.observe(found.figures.endpoint).lag_share
-        lag_ms, rise_ms = share * np.median(subject.lag.worst_in(parts)), found.rise_ms
+        share = workload.ledger.observe(found.figures.endpoint).lag_share
+        lag_ms, rise_ms = share * np.median(workload.lag.worst_in(parts)), found.rise_ms
     return float(lag_ms) if lag_ms > rise_ms / 2 else None
 
 
@@ -109,26 +116,26 @@ def _worst(looks: Sequence[_Look]) -> _Look | None:
     return max(looks, key=lambda look: look.weight, default=None)
 
 
-def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
+def _row(workload: MeasuredWorkload, contrast: Contrast, schedule: PlayedSchedule) -> Attribution:
     """A fault that happened several times is judged by its worst window."""
-    settled = history.windows_of(contrast.condition)
-    confirmed = history.confirmed_windows(contrast.condition)
-    looks = [look for window in confirmed for look in _looks(subject, window, history)]
+    settled = schedule.windows_of(contrast.condition)
+    confirmed = schedule.confirmed_windows(contrast.condition)
+    looks = [look for window in confirmed for look in _looks(workload, window, schedule)]
     lead = _worst(looks)
     found = lead.comparison if lead else None
-    packets = history.packets(contrast.condition, subject.name)
-    episodes = sum(window.condition != CONTROL for window in history.manifest.windows)
+    packets = schedule.packets(contrast.condition, workload.name)
+    episodes = sum(window.condition != CONTROL for window in schedule.manifest.windows)
     chance = episodes / (episodes + found.quiet_windows) if found else None
-    recovery_s = _recovery_s(lead, history) if lead and lead.comparison.coincided else None
-    held_back = subject.stalls.held_back.get(contrast.condition)
+    recovery_s = _recovery_s(lead, schedule) if lead and lead.comparison.coincided else None
+    held_back = workload.stalls.held_back.get(contrast.condition)
 
     verdict: FaultVerdict
-    if subject.problem:
-        verdict, reason = "invalid", subject.problem
+    if workload.problem:
+        verdict, reason = "invalid", workload.problem
     elif settled and not confirmed:
-        verdict, reason = "invalid", f"The fault was not confirmed: {history.problem(settled[0])}."
+        verdict, reason = "invalid", f"The fault was not confirmed: {schedule.problem(settled[0])}."
     elif packets == 0:
-        verdict, reason = "invalid", not_exercised(contrast.condition, subject.name)
+        verdict, reason = "invalid", not_exercised(contrast.condition, workload.name)
     elif not settled:
         verdict, reason = "inconclusive", "The run ended before this fault's window did."
     elif held_back and not (found and found.coincided):
@@ -136,47 +143,47 @@ def _row(subject: Subject, contrast: Contrast, history: History) -> Attribution:
     elif lead is None or chance is None:
         verdict = "inconclusive"
         reason = "Nothing to compare: it needs requests in its window and in a fault-free stretch as long."
-        reason = " ".join([reason, *_overlaps(settled[0], history)])
+        reason = " ".join([reason, *_overlaps(settled[0], schedule)])
     else:
         verdict, finding = _finding(lead, chance, recovery_s)
-        reason = " ".join([finding, *_circumstances(lead, subject, history)])
+        reason = " ".join([finding, *_circumstances(lead, workload, schedule)])
 
     return Attribution(
-        workload=subject.name,
+        workload=workload.name,
         fault=contrast.condition,
         baseline=contrast.baseline,
         verdict=verdict,
         reason=reason,
-        **dict(_figures(found, subject)),
+        **dict(_figures(found, workload)),
         p_value=None,
-        control_failed_share=subject.ledger.failures.share(contrast.baseline),
-        fault_failed_share=subject.ledger.failures.share(contrast.condition),
+        control_failed_share=workload.ledger.failures.share(contrast.baseline),
+        fault_failed_share=workload.ledger.failures.share(contrast.condition),
         blocks=len(settled),
         void_blocks=len(settled) - len(confirmed),
         packets=packets,
-        endpoints=tuple(_worst_of_each_time(looks, subject)),
+        endpoints=tuple(_worst_of_each_time(looks, workload)),
         chance=chance,
         recovery_s=recovery_s,
-        closed_loop=subject.traffic.info.closed_loop,
+        closed_loop=workload.traffic.info.closed_loop,
     )
 
 
-def _worst_of_each_time(looks: Sequence[_Look], subject: Subject) -> Iterator[EndpointEffect]:
-    for signal in subject.ledger.endpoints:
-        own = [look for look in looks if _figures(look.comparison, subject).endpoint == signal.endpoint]
+def _worst_of_each_time(looks: Sequence[_Look], workload: MeasuredWorkload) -> Iterator[EndpointEffect]:
+    for signal in workload.ledger.endpoints:
+        own = [look for look in looks if _figures(look.comparison, workload).endpoint == signal.endpoint]
         if worst := _worst(own):
-            yield _figures(worst.comparison, subject)
+            yield _figures(worst.comparison, workload)
 
 
-def _figures(found: Comparison | None, subject: Subject) -> EndpointEffect:
+def _figures(found: StretchComparison | None, workload: MeasuredWorkload) -> EndpointEffect:
     if found is None:
-        unmeasured = {"endpoint": subject.ledger.wait.endpoint, "percentile": PERCENTILE}
+        unmeasured = {"endpoint": workload.ledger.wait.endpoint, "percentile": PERCENTILE}
         return FAILED_SHARE.model_copy(update=unmeasured)
     return found.figures if isinstance(found, TimeComparison) else FAILED_SHARE
 
 
-def _recovery_s(lead: _Look, history: History) -> float | None:
-    return coincidence.recovery_s(lead.comparison, history.really_on(lead.window).end_s, history.horizon_s)
+def _recovery_s(lead: _Look, schedule: PlayedSchedule) -> float | None:
+    return coincidence.recovery_s(lead.comparison, schedule.really_on(lead.window).end_s, schedule.horizon_s)
 
 
 def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[FaultVerdict, str]:
@@ -202,7 +209,7 @@ def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[Faul
     return "coincided", f"{lead.when}, {seen} (chance level {percent(chance)}). {recovery}"
 
 
-def _excuse(found: Comparison, lag_ms: float) -> tuple[FaultVerdict, str]:
+def _excuse(found: StretchComparison, lag_ms: float) -> tuple[FaultVerdict, str]:
     """A rise no larger than routine lag is too small to cost the run its validity."""
     could_explain = f"tailfault's own lag of {duration(lag_ms)} could explain"
     if isinstance(found, FailureComparison) or found.figures.lower_bound:
@@ -211,8 +218,8 @@ def _excuse(found: Comparison, lag_ms: float) -> tuple[FaultVerdict, str]:
     return verdict, f"{could_explain} the rise of {duration(found.rise_ms)}."
 
 
-def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]:
-    window, ledger, found = lead.window, subject.ledger, lead.comparison
+def _circumstances(lead: _Look, workload: MeasuredWorkload, schedule: PlayedSchedule) -> list[str]:
+    window, ledger, found = lead.window, workload.ledger, lead.comparison
     signal = ledger.observe(found.figures.endpoint) if isinstance(found, TimeComparison) else ledger.wait
     failed, among = ledger.failures.total(ledger.failures.charges.of_windows([window]))
     times = signal.pooled(signal.charges.of_windows([window]))
@@ -224,13 +231,13 @@ def _circumstances(lead: _Look, subject: Subject, history: History) -> list[str]
     )
     return [
         f"{failed:,} of its window's {counted(among, 'request')} failed{worst}.",
-        *_overlaps(window, history),
+        *_overlaps(window, schedule),
     ]
 
 
-def _overlaps(window: Window, history: History) -> list[str]:
+def _overlaps(window: Window, schedule: PlayedSchedule) -> list[str]:
     """A sentence, if another fault's window or washout covers some of this one."""
-    windows = history.manifest.windows
+    windows = schedule.manifest.windows
     over = {w.condition for w in windows if w.start_s < window.end_s and window.start_s < w.washout_end_s}
     others = sorted(over - {CONTROL, window.condition})
     return [f"It overlapped with {listed(others)}."] if others else []

@@ -1,4 +1,4 @@
-"""The settings that a search can turn, their usual ranges, and the fault that stands for a level."""
+"""The settings that a search can vary, their usual ranges, and the fault that stands for a level."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from tailfault.store.model import Objective
 _LONGEST_USUAL_S = 2.0
 
 
-class Knob(NamedTuple):
+class VariableKind(NamedTuple):
     dimension: units.Dimension
     unit: Literal["s", "share", "bit/s", "x"]
     noun: str
@@ -25,28 +25,34 @@ class Knob(NamedTuple):
     climb: float = 3.0
 
 
-KNOBS = {
-    "delay": Knob(
+VARIABLE_KINDS = {
+    "delay": VariableKind(
         units.DURATION,
         "s",
         "of added RTT",
         {"delay": "delay", "protection_switch": "delay"},
         {"direction": "both"},
     ),
-    "jitter": Knob(units.DURATION, "s", "of jitter", {"delay": "jitter", "protection_switch": "jitter"}),
-    "loss": Knob(units.SHARE, "share", "loss", {"loss": "loss", "delay": "loss"}),
-    "bandwidth": Knob(
+    "jitter": VariableKind(
+        units.DURATION, "s", "of jitter", {"delay": "jitter", "protection_switch": "jitter"}
+    ),
+    "loss": VariableKind(units.SHARE, "share", "loss", {"loss": "loss", "delay": "loss"}),
+    "bandwidth": VariableKind(
         units.BIT_RATE, "bit/s", "of bandwidth", {"bandwidth": "rate", "protection_switch": "rate"}, climb=2.0
     ),
-    "outage": Knob(units.DURATION, "s", "of outage", {"link_flap": "down", "protection_switch": "outage"}),
-    "flood": Knob(units.BIT_RATE, "bit/s", "of flood", {"bulk_flood": "rate"}, {"protocol": "udp"}, 2.0),
-    "load": Knob(units.MULTIPLE, "x", "peak", {}, climb=2.0),
+    "outage": VariableKind(
+        units.DURATION, "s", "of outage", {"link_flap": "down", "protection_switch": "outage"}
+    ),
+    "flood": VariableKind(
+        units.BIT_RATE, "bit/s", "of flood", {"bulk_flood": "rate"}, {"protocol": "udp"}, 2.0
+    ),
+    "load": VariableKind(units.MULTIPLE, "x", "peak", {}, climb=2.0),
 }
 
 
 @dataclass(frozen=True)
-class Dial:
-    """A knob on one fault of one scenario. The load has no fault."""
+class Variable:
+    """A setting to vary, on one fault of one scenario. The load has no fault."""
 
     name: str
     fault: Fault | None
@@ -54,14 +60,14 @@ class Dial:
     """The fault is the scenario's, and keeps its other settings."""
 
     @property
-    def knob(self) -> Knob:
-        return KNOBS[self.name]
+    def kind(self) -> VariableKind:
+        return VARIABLE_KINDS[self.name]
 
     def fault_at(self, level: float) -> dict[str, Any]:
         """As a scenario would write it."""
         assert self.fault is not None
-        written = self.knob.dimension.format(level / self._crossings())
-        settings = {self.knob.keys[self.fault.kind]: written}
+        written = self.kind.dimension.format(level / self._crossings())
+        settings = {self.kind.keys[self.fault.kind]: written}
         if self.name == "jitter" and not self.own:
             settings["delay"] = written  # no packet can arrive early
         return self.fault.model_dump(mode="json", by_alias=True, exclude_none=True) | settings
@@ -114,33 +120,33 @@ class Dial:
         return 2 if self.name == "delay" and self.fault and self.fault.direction == "both" else 1
 
 
-def choose_dial(scenario: Scenario, vary: str | None, link: str | None, fault: str | None) -> Dial:
-    if vary is not None and vary not in KNOBS:
-        raise BadInput(f'--vary: "{vary}" is no setting; {suggest(vary, KNOBS)}')
+def choose_variable(scenario: Scenario, vary: str | None, link: str | None, fault: str | None) -> Variable:
+    if vary is not None and vary not in VARIABLE_KINDS:
+        raise BadInput(f'--vary: "{vary}" is no setting; {suggest(vary, VARIABLE_KINDS)}')
     if link and fault:
         raise BadInput("--fault already says which link; leave out --link")
     if vary == "load":
         if link or fault:
             raise BadInput("--vary load runs with no fault; leave out --link and --fault")
-        return Dial(vary, None, own=False)
+        return Variable(vary, None, own=False)
     if fault:
         return _on_own_fault(scenario, vary, fault)
-    knob = KNOBS[vary or "delay"]
-    settings = {"link": _link(scenario, link), **knob.usual}
-    return Dial(vary or "delay", FAULT_KINDS[next(iter(knob.keys))].model_validate(settings), own=False)
+    kind = VARIABLE_KINDS[vary or "delay"]
+    settings = {"link": _link(scenario, link), **kind.usual}
+    return Variable(vary or "delay", FAULT_KINDS[next(iter(kind.keys))].model_validate(settings), own=False)
 
 
-def _on_own_fault(scenario: Scenario, vary: str | None, name: str) -> Dial:
+def _on_own_fault(scenario: Scenario, vary: str | None, name: str) -> Variable:
     if name not in scenario.faults:
         raise BadInput(f'--fault: the scenario has no fault "{name}"; {suggest(name, scenario.faults)}')
     fault = scenario.faults[name]
-    fitting = [each for each, knob in KNOBS.items() if fault.kind in knob.keys]
+    fitting = [each for each, kind in VARIABLE_KINDS.items() if fault.kind in kind.keys]
     if not fitting or (vary and vary not in fitting):
         advice = f"use --vary {' or '.join(fitting)}" if fitting else "use --link in place of --fault"
         raise BadInput(
             f"--fault: {name} is a {fault.kind}, which has no {vary or 'setting'} to vary; {advice}"
         )
-    return Dial(vary or fitting[0], fault, own=True)
+    return Variable(vary or fitting[0], fault, own=True)
 
 
 def _link(scenario: Scenario, given: str | None) -> str:

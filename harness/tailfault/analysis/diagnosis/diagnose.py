@@ -1,0 +1,187 @@
+"""Why each blamed fault hurt, how long the harm outlasted it, and how many requests it cost their limit.
+
+Only this file knows which fault is meant. It turns each into spans of time with it and without. The code that
+measures (`examination`), decides (`account`) and words (`sentences`, `clues`) sees only those spans, so a
+fault's name or kind cannot lead it.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailfault.analysis.diagnosis.account import account_for
+from tailfault.analysis.diagnosis.clues import clues, place
+from tailfault.analysis.diagnosis.examination import examine
+from tailfault.analysis.diagnosis.sentences import REMEDIES, explain
+from tailfault.analysis.diagnosis.symptoms import Difference, ReportedHarm, Wait
+from tailfault.analysis.diagnosis.tails import TailQuestion
+from tailfault.analysis.diagnosis.telemetry import SERIES, TelemetryView
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.ledger import Ledger
+from tailfault.analysis.measure.telemetry import readings_of
+from tailfault.analysis.measure.throughput import within_limits
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import Diagnosis
+from tailfault.analysis.model.measurements import Endpoint
+from tailfault.analysis.model.summary import Attribution
+from tailfault.analysis.stats.arrays import Flags, Span, counts, divide
+from tailfault.analysis.stats.percentiles import Signal, finite
+from tailfault.analysis.stats.power import CLEAR_BELOW
+from tailfault.store.run import Run
+from tailfault.wording import typical
+
+_MOST_STEPS, _REQUESTS_A_STEP = 20, 5
+
+_OVERLAPPED = " Another fault was on for some of this time, and the evidence is of both."
+
+
+def _median_recovery_s(
+    signal: Signal, percentile: float, control: Sequence[Span], afterwards: Sequence[Span]
+) -> float | None:
+    """The median, over the spans from a fault's end to its washout's, of the wait for a usual stretch."""
+    usual = signal.scores(control, [percentile]).log[:, 0]
+    if np.isnan(usual).all():
+        return None
+    ceiling = float(np.nanmedian(usual)) + math.log1p(CLEAR_BELOW)
+    waits_s = []
+    for span, requests in zip(afterwards, counts(signal.at_s, afterwards).tolist(), strict=True):
+        if requests:
+            steps = divide(span, min(_MOST_STEPS, max(1, requests // _REQUESTS_A_STEP)))
+            healed = np.flatnonzero(signal.scores(steps, [percentile]).log[:, 0] <= ceiling)
+            waits_s.append(steps[healed[0]].start_s - span.start_s if len(healed) else math.inf)
+    return finite(float(np.median(waits_s))) if waits_s else None
+
+
+@dataclass(frozen=True)
+class _Misses:
+    """The requests that failed, or were over the deadline or a time's highest limit."""
+
+    ledger: Ledger
+    missed: Flags
+    limits_ms: Mapping[str, float]
+    total: int
+    """After the warm-up."""
+
+    @classmethod
+    def of(cls, ledger: Ledger, schedule: PlayedSchedule) -> "_Misses | None":
+        """None for a workload with no limit."""
+        traffic = ledger.traffic
+        own = [each for each in schedule.manifest.objectives if each.workload == traffic.name]
+        if traffic.info.deadline_s is None and all(each.metric == "jitter" for each in own):
+            return None
+        timed = sorted((each.limit, str(each.metric)) for each in own if each.metric in traffic.metrics)
+        limits_ms = {metric: limit for limit, metric in timed if metric != "jitter"}
+        if traffic.info.deadline_s is not None:
+            limits_ms["latency"] = min(limits_ms.get("latency", math.inf), 1000 * traffic.info.deadline_s)
+        missed = traffic.sent & ~within_limits(traffic, own)
+        ended_s = traffic.due_s[missed] + np.nan_to_num(traffic.column("latency_ms")[missed]) / 1000
+        return cls(ledger, missed, limits_ms, int(np.count_nonzero(ended_s >= schedule.manifest.warmup_s)))
+
+    def under(self, condition: str) -> int:
+        """Those whose failure, or whose time that was over a limit, the ledger charges to it."""
+        failures = self.ledger.failures
+        rows = [failures.rows_in(failures.charges.of(condition))]
+        for metric, limit_ms in self.limits_ms.items():
+            each = self.ledger.observe(metric)
+            rows.append(each.rows[each.chosen(condition) & np.isfinite(each.ms) & (each.ms > limit_ms)])
+        return int(np.count_nonzero(self.missed[np.unique(np.concatenate(rows))]))
+
+
+def diagnose(
+    run: Run, workloads: Sequence[MeasuredWorkload], rows: Sequence[Attribution], schedule: PlayedSchedule
+) -> list[Diagnosis]:
+    """In the order of `rows`."""
+    rows = [row for row in rows if row.verdict in ("blamed", "coincided")]
+    if not rows:
+        return []
+    telemetry = TelemetryView(readings_of(run, SERIES), run.manifest.layout)
+    found = {
+        (each.workload, each.fault): each
+        for workload in workloads
+        if (own := [row for row in rows if row.workload == workload.name])
+        for each in _of_workload(workload, own, telemetry, schedule)
+    }
+    return [found[row.workload, row.fault] for row in rows]
+
+
+def _of_workload(
+    workload: MeasuredWorkload,
+    rows: Sequence[Attribution],
+    telemetry: TelemetryView,
+    schedule: PlayedSchedule,
+) -> Iterator[Diagnosis]:
+    ledger = workload.ledger
+    questions = [_question(row, ledger, schedule) for row in rows]
+    misses = _Misses.of(ledger, schedule)
+    opening = Span(0, min((window.start_s for window in schedule.harmful_windows), default=0))
+    symptoms = examine(ledger, telemetry.of_workload(workload.traffic), questions, opening)
+    for row, question, seen in zip(rows, questions, symptoms, strict=True):
+        account = account_for(seen)
+        missed = misses.under(row.fault) if misses else None
+        yield Diagnosis(
+            workload=row.workload,
+            fault=row.fault,
+            mechanism=account.mechanism,
+            also=account.also,
+            explanation=explain(seen, account) + _OVERLAPPED * _overlapped(row.fault, schedule),
+            where=place(seen, account),
+            clues=tuple(clues(seen, account)),
+            remedy=REMEDIES[account.mechanism],
+            recovery_s=_recovery_s(row, question, seen.wait, ledger, schedule),
+            missed_slo=missed,
+            share_of_misses=missed / misses.total if misses and misses.total and missed is not None else None,
+            added_ms=account.added_ms if seen.time.known else None,
+            parts_ms=dict(account.parts_ms),
+        )
+
+
+def _question(row: Attribution, ledger: Ledger, schedule: PlayedSchedule) -> TailQuestion:
+    windows, is_timeline = schedule.confirmed_windows(row.fault), schedule.manifest.mode != "switchback"
+    spans: dict[Endpoint, tuple[Sequence[Span], Sequence[Span]]] = {
+        "failed": (ledger.failures.charges.of(row.baseline), ledger.failures.charges.of(row.fault))
+    }
+    for each in ledger.timed:
+        under = each.charges.of_windows(windows)
+        if is_timeline and row.endpoint != "failed":
+            # A timeline's fault may be on for a moment of a long window.
+            under = [each.charges.reaching(window, schedule.really_on(window)) for window in windows]
+        spans[each.endpoint] = each.charges.of(row.baseline), under
+    harm = ReportedHarm(
+        row.endpoint,
+        typical(row.endpoint, row.percentile, row.worst_request),
+        _difference(row.control_ms, row.fault_ms),
+        _difference(row.control_failed_share, row.fault_failed_share),
+    )
+    return TailQuestion(row.endpoint, row.percentile, spans, harm, is_timeline and row.endpoint != "failed")
+
+
+def _difference(*figures: float | None) -> Difference:
+    return Difference.of([math.nan if each is None else each for each in figures])
+
+
+def _overlapped(condition: str, schedule: PlayedSchedule) -> bool:
+    if schedule.manifest.mode == "switchback":
+        return False
+    others = [
+        window for window in schedule.manifest.windows if window.faults and window.condition != condition
+    ]
+    return any(
+        other.start_s < own.end_s and own.start_s < other.end_s
+        for own in schedule.windows_of(condition)
+        for other in others
+    )
+
+
+def _recovery_s(
+    row: Attribution, question: TailQuestion, wait: Wait, ledger: Ledger, schedule: PlayedSchedule
+) -> float | None:
+    if schedule.manifest.mode != "switchback":
+        return row.recovery_s
+    signal = ledger.observe(wait)
+    afterwards = [
+        Span(schedule.really_on(window).end_s, min(window.washout_end_s, schedule.horizon_s))
+        for window in schedule.confirmed_windows(row.fault)
+    ]
+    return _median_recovery_s(signal, row.percentile or 99.0, question.spans[wait][0], afterwards)
