@@ -13,7 +13,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 from timing import apart, time_step
 
-from tailfault.importers.foreign_run import Foreign, import_run
+from tailfault.importers.imported_run import ImportOptions, import_run
 from tailfault.importers.request_log import read_request_log
 
 SLOT_S, BLOCKS = 60, 20
@@ -39,7 +39,9 @@ def read(log: Path) -> None:
 
 
 def read_and_save(log: Path) -> None:
-    import_run(Foreign(log, log.with_name("faults.csv"), randomised=True), log.with_name(log.suffix[1:]))
+    import_run(
+        ImportOptions(log, log.with_name("faults.csv"), randomised=True), log.with_name(log.suffix[1:])
+    )
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tailfault.analysis.analyse import analyse
-from tailfault.importers.foreign_run import Foreign, import_run
+from tailfault.importers.imported_run import ImportOptions, import_run
 from tailfault.store.reader import open_run
 from tests.importers.logs import EPOCH, experiment, plain, write
 
@@ -21,7 +21,7 @@ def bring(folder, windows, start_s, latency_ms):
 
 
 def judged(folder, *files, **options):
-    import_run(Foreign(*files, **options), folder / "out")
+    import_run(ImportOptions(*files, **options), folder / "out")
     summary = analyse(open_run(folder / "out")).summary
     return {row.fault: row.verdict for row in summary.attribution}, " ".join(summary.run.notes)
 
@@ -100,7 +100,7 @@ def test_a_log_with_first_tokens_is_judged_on_both_times(tmp_path, endpoint):
     times = (100 + start_s % 1, harmed_ms / 10) if endpoint == "ttft" else (harmed_ms, 5 + start_s % 1)
     write(requests, "start,latency_ms,ttft_ms", zip(start_s, *times, strict=True))
 
-    import_run(Foreign(requests, faults, randomised=True), tmp_path / "out")
+    import_run(ImportOptions(requests, faults, randomised=True), tmp_path / "out")
     slow, harmless = analyse(open_run(tmp_path / "out")).summary.attribution
     assert (slow.verdict, slow.endpoint, harmless.verdict) == ("blamed", endpoint, "cleared")
 

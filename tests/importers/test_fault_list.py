@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tailfault.errors import BadInput
-from tailfault.importers.blocks import form_blocks
-from tailfault.importers.fault_list import FaultList, Listed, read_fault_list
-from tailfault.importers.log_clock import Zero
+from tailfault.importers.fault_list import FaultList, ListedWindow, read_fault_list
+from tailfault.importers.log_clock import TimeZero
+from tailfault.importers.windows import form_blocks
 from tests.importers.logs import EPOCH, experiment, write
 
-UTC, RELATIVE = Zero("utc", EPOCH * 10**9), Zero("relative", 0)
+UTC, RELATIVE = TimeZero("utc", EPOCH * 10**9), TimeZero("relative", 0)
 
 
 def placed(tmp_path, row, zero=UTC, length_s=60):
@@ -20,7 +20,7 @@ def placed(tmp_path, row, zero=UTC, length_s=60):
 
 
 def listed(order):
-    windows = (Listed(slot + 2, name, 2 * slot, 2 * slot + 1) for slot, name in enumerate(order))
+    windows = (ListedWindow(slot + 2, name, 2 * slot, 2 * slot + 1) for slot, name in enumerate(order))
     return FaultList(Path("f.csv"), RELATIVE, tuple(windows))
 
 

@@ -24,8 +24,8 @@ MOONCAKE = "mooncake/conversation_trace.first2000.jsonl"
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 
-def beats(grid, load=1.0, seed=1, **keys):
-    return Http.model_validate(keys).beats("name", load, grid, np.random.default_rng(seed))
+def timing(grid, load=1.0, seed=1, **keys):
+    return Http.model_validate(keys).timing("name", load, grid, np.random.default_rng(seed))
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def trace(tmp_path):
 )
 def test_requests_follow_a_ramp_times_the_load(arrivals, rates, over_s, load, seed):
     ramp = {"from": f"{rates[0]}/s", "to": f"{rates[1]}/s", "over": over_s and f"{over_s}s"}
-    due_s = beats(Grid(100), load, seed, arrivals=arrivals, ramp=ramp).due_s
+    due_s = timing(Grid(100), load, seed, arrivals=arrivals, ramp=ramp).due_s
     assert (np.diff(due_s, prepend=0, append=100) >= 0).all()
     rate = load * np.interp(np.arange(0.005, 100, 0.01), [0, over_s or 100], rates)
     expected = rate.reshape(10, -1).sum(axis=1) * 0.01
@@ -55,13 +55,13 @@ def test_requests_follow_a_ramp_times_the_load(arrivals, rates, over_s, load, se
 
 @pytest.mark.parametrize("burstiness", [0.1, 0.25, 1, 16])
 def test_burstiness_sets_the_spread_of_the_gaps_and_keeps_the_rate(burstiness):
-    gaps_s = np.diff(beats(Grid(1000), load=2, rate="100/s", burstiness=burstiness).due_s)
+    gaps_s = np.diff(timing(Grid(1000), load=2, rate="100/s", burstiness=burstiness).due_s)
     assert gaps_s.mean() == pytest.approx(1 / 200, rel=0.03)
     assert gaps_s.std() / gaps_s.mean() == pytest.approx(burstiness**-0.5, rel=0.05)
 
 
 def test_gamma_arrivals_do_not_open_with_a_burst():
-    counts = [len(beats(Grid(1), seed=seed, rate="5/s", burstiness=0.05).due_s) for seed in range(1000)]
+    counts = [len(timing(Grid(1), seed=seed, rate="5/s", burstiness=0.05).due_s) for seed in range(1000)]
     assert np.mean(counts) == pytest.approx(5, abs=1)
 
 
@@ -73,9 +73,9 @@ def test_a_ramp_offers_its_mean_or_the_rate_that_it_holds():
 
 def test_a_ramp_is_noted_when_it_outlasts_the_warm_up_or_the_run():
     ramp = {"from": "10/s", "to": "30/s"}
-    assert "meet different loads" in beats(SWITCHBACK, ramp=ramp).notes[0]
-    assert beats(SWITCHBACK, ramp=ramp | {"over": "2s"}).notes == ()
-    assert "ends 5 s into a ramp of 10 s, at 20/s" in beats(Grid(5), ramp=ramp | {"over": "10s"}).notes[0]
+    assert "meet different loads" in timing(SWITCHBACK, ramp=ramp).notes[0]
+    assert timing(SWITCHBACK, ramp=ramp | {"over": "2s"}).notes == ()
+    assert "ends 5 s into a ramp of 10 s, at 20/s" in timing(Grid(5), ramp=ramp | {"over": "10s"}).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_ramp_is_noted_when_it_outlasts_the_warm_up_or_the_run():
     ],
 )
 def test_a_replay_says_how_it_fits_the_run(trace, duration_s, due_s, said):
-    played = beats(Grid(duration_s), load=2, trace=trace, replay="once")
+    played = timing(Grid(duration_s), load=2, trace=trace, replay="once")
     assert list(played.due_s) == due_s
     assert list(played.rows.prompt_tokens[played.rows.choice]) == [10, 0, 30, 40, 50][: len(due_s)]
     assert said in played.notes[-1]
@@ -95,37 +95,37 @@ def test_a_replay_says_how_it_fits_the_run(trace, duration_s, due_s, said):
 
 def test_a_range_is_half_open_and_keeps_its_quiet_ends(trace):
     keys = {"trace": trace, "trace_from": "8s", "trace_to": "20s", "replay": "loop", "peak_window": "2s"}
-    played = beats(Grid(24), **keys)
+    played = timing(Grid(24), **keys)
     assert list(played.due_s) == [2, 3, 14, 15]
     assert list(played.rows.output_tokens[played.rows.choice]) == [3, 4, 3, 4]
     assert "holds 2 of the 5 rows" in played.notes[0]
     assert "from 10.0 s in" in played.peak_note
     assert Http(**keys).rates(3) == (1, 0.5)
     with pytest.raises(BadInput, match=r"nothing to play .* is 20 s long"):
-        beats(Grid(1), trace=trace, trace_from="1000h")
+        timing(Grid(1), trace=trace, trace_from="1000h")
 
 
 def test_a_blocks_slots_play_the_same_slice_of_a_loop_but_not_of_a_single_replay(trace):
-    played = beats(SWITCHBACK, load=20, trace=trace, replay="loop")
+    played = timing(SWITCHBACK, load=20, trace=trace, replay="loop")
     first, second = (played.due_s[(played.due_s >= at) & (played.due_s < at + 2)] - at for at in (2, 4))
     assert len(first) == 10
     assert first == pytest.approx(second)
-    assert "different traffic" in beats(SWITCHBACK, trace=trace, replay="once").notes[-1]
+    assert "different traffic" in timing(SWITCHBACK, trace=trace, replay="once").notes[-1]
 
 
 def test_failed_rows_are_said_whether_played_or_skipped(trace):
-    played = beats(Grid(21), trace=trace, replay="once")
+    played = timing(Grid(21), trace=trace, replay="once")
     assert "in 1 of 5 rows of burst.csv, first at line 3. They are played" in played.notes[0]
     assert list(played.rows.sessions[[0, 3]]) == [0, 0]
     assert len(set(played.rows.sessions)) == 4
-    skipped = beats(Grid(21), trace=trace, replay="once", failed_rows="skip")
+    skipped = timing(Grid(21), trace=trace, replay="once", failed_rows="skip")
     assert list(skipped.due_s) == [0, 10, 11, 20]
     assert skipped.notes[0].endswith("They are left out.")
 
 
 @pytest.mark.parametrize("replay", ["peak", "once", "loop"])
 def test_a_run_too_short_for_a_request_still_has_a_row(trace, replay):
-    assert beats(Grid(1e-6), trace=trace, trace_from="1s", replay=replay).rows.count >= 1
+    assert timing(Grid(1e-6), trace=trace, trace_from="1s", replay=replay).rows.count >= 1
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_run_too_short_for_a_request_still_has_a_row(trace, replay):
 )
 def test_public_traces_give_their_known_counts_and_peaks(shared, file, rows, span_s, peaks, tokens):
     path = shared / "data" / file
-    played = beats(Grid(4000), trace=path, replay="once")
+    played = timing(Grid(4000), trace=path, replay="once")
     assert (len(played.due_s), round(played.due_s[-1], 3)) == (rows, span_s)
     assert list(np.percentile(played.rows.prompt_tokens, [50, 99, 100], method="inverted_cdf")) == tokens
     found = [Http(trace=path, peak_window=window).rates(1).peak_rps for window in ("1s", "10s", "60s")]
@@ -146,11 +146,11 @@ def test_public_traces_give_their_known_counts_and_peaks(shared, file, rows, spa
 
 
 def test_mooncakes_blocks_fill_its_prompts(shared):
-    played = beats(Grid(60), trace=shared / "data" / MOONCAKE)
+    played = timing(Grid(60), trace=shared / "data" / MOONCAKE)
     assert list(np.diff(played.rows.prefix_blocks.offsets)) == list(np.ceil(played.rows.prompt_tokens / 512))
     assert "235 rows played share" in " ".join(played.notes)
     assert "block_tokens" not in " ".join(played.notes)
-    assert "don't add up" in beats(Grid(60), trace=shared / "data" / MOONCAKE, block_tokens=16).notes[-1]
+    assert "don't add up" in timing(Grid(60), trace=shared / "data" / MOONCAKE, block_tokens=16).notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_keys_that_disagree_are_refused(keys, said):
 def test_every_rhythm_has_a_limit(trace):
     for keys in ({"ramp": {"from": 0, "to": "1/s"}}, {"trace": trace, "replay": "loop"}):
         with pytest.raises(BadInput, match="over the limit"):
-            beats(Grid(10), load=1e9, **keys)
+            timing(Grid(10), load=1e9, **keys)
 
 
 def test_saved_settings_read_back(trace):

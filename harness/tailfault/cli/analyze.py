@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PERCENTILES = "percentiles.json"
 
 
-class Unit(StrEnum):
+class LatencyUnit(StrEnum):
     NS = "ns"
     US = "us"
     MS = "ms"
@@ -47,15 +47,17 @@ def analyze(
     timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="The timeout that the tool used, such as 1s.")
     ] = None,
-    unit: Annotated[Unit | None, typer.Option(help="The latencies' unit, where the file names none.")] = None,
+    unit: Annotated[
+        LatencyUnit | None, typer.Option(help="The latencies' unit, where the file names none.")
+    ] = None,
     ttft: Annotated[
         bool, typer.Option("--ttft", help="Refuse a log that has no times to the first token.")
     ] = False,
     out: Out = None,
 ) -> None:
     """Judge the results of another load tool against a list of fault windows."""
-    from tailfault.importers.foreign_run import Foreign, import_run
     from tailfault.importers.histogram_log import is_histogram_log
+    from tailfault.importers.imported_run import ImportOptions, import_run
 
     if randomised and faults is None:
         raise BadInput("--randomised speaks of the windows in --faults; give that too")
@@ -65,7 +67,7 @@ def analyze(
     if is_histogram_log(requests):
         raise typer.Exit(_percentiles_only(requests, time_unit, folder, asked_to_attribute=bool(faults)))
 
-    import_run(Foreign(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
+    import_run(ImportOptions(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
     raise typer.Exit(judge_folder(folder).exit_code)
 
 

@@ -84,7 +84,7 @@ def incident_import(
     from tailfault.features.incident import alignment
     from tailfault.features.incident.alignment import align, extent
     from tailfault.features.incident.evidence import Hints
-    from tailfault.features.incident.reconstruction import Choices, reconstruct
+    from tailfault.features.incident.reconstruction import PlayOptions, reconstruct
     from tailfault.features.incident.scenario_files import scenario_files
     from tailfault.features.incident.stand_in import MOST_BYTES, TrafficOptions, stand_in
 
@@ -120,7 +120,7 @@ def incident_import(
     sources = align(sources, shifts_s)
     dated = any(source.evidence.dated for source in sources)
     span = alignment.read_range(first, last, extent(sources), dated, where)
-    incident = reconstruct(sources, span, Choices(drop_quiet, as_recorded, baseline))
+    incident = reconstruct(sources, span, PlayOptions(drop_quiet, as_recorded, baseline))
     load = stand_in(incident, wishes)
     texts = scenario_files(incident, load, out, where)
     _save(texts, out)

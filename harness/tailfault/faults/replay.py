@@ -14,7 +14,7 @@ from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
 from tailfault.faults.delay import MAX_DELAY_S
 from tailfault.faults.fault import LEAST_BUFFER_BYTES, Fault, Timed, bit_rate, percent, seconds
-from tailfault.inputs.series import Column, Series, read_series
+from tailfault.inputs.series import Column, SeriesTable, read_series
 from tailfault.installation import shipped_folder
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import MAX_BIT_RATE, MIN_BIT_RATE, InputPath, PositiveSeconds, Seconds, SettingError
@@ -179,7 +179,7 @@ class Replay(Fault):
             yield f"plays no rate above the link's own {bit_rate(_top(link))}, though {name} has some."
 
     @property
-    def readings(self) -> Series:
+    def readings(self) -> SeriesTable:
         return read_series(self.series, _COLUMNS)
 
     @property
@@ -231,7 +231,7 @@ def _top(link: Link) -> float:
 
 
 @functools.lru_cache(maxsize=32)
-def _recorded(series: Series, from_s: float, window_s: float) -> StepSeries:
+def _recorded(series: SeriesTable, from_s: float, window_s: float) -> StepSeries:
     """An empty cell keeps the value above it. They begin at the first row, if that is after `from_s`."""
     rows = np.arange(len(series.at_s))
     columns = []

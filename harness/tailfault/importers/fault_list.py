@@ -8,7 +8,7 @@ import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import name_key
-from tailfault.importers.log_clock import Zero, finish_times
+from tailfault.importers.log_clock import TimeZero, finish_times
 from tailfault.importers.log_columns import FAULTS
 from tailfault.importers.log_source import sheets_of
 from tailfault.importers.lookalikes import refuse_a_lookalike
@@ -25,7 +25,7 @@ _NEAREST_ZONE_S = 15 * 60
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedWindow:
     """One row of the list."""
 
     line: int
@@ -34,15 +34,15 @@ class Listed:
     end_s: float
     block: str | None = None
 
-    def later(self, seconds: float) -> "Listed":
+    def later(self, seconds: float) -> "ListedWindow":
         return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds)
 
 
 @dataclass(frozen=True)
 class FaultList:
     path: Path
-    zero: Zero
-    windows: tuple[Listed, ...]
+    zero: TimeZero
+    windows: tuple[ListedWindow, ...]
     """In order of time."""
     notes: tuple[str, ...] = ()
 
@@ -54,7 +54,7 @@ class FaultList:
     def end_s(self) -> float:
         return max(window.end_s for window in self.windows)
 
-    def counted_from(self, zero: Zero, length_s: float) -> "FaultList":
+    def counted_from(self, zero: TimeZero, length_s: float) -> "FaultList":
         """The same windows in seconds since `zero`, when a log of that length begins."""
         bases, name = {self.zero.basis, zero.basis}, self.path.name
         later_s, notes = (self.zero.ns - zero.ns) / 1e9, list(self.notes)
@@ -122,9 +122,11 @@ def read_fault_list(path: Path) -> FaultList:
         if end_s <= start_s:
             raise BadInput(f"{path}:{line}: this window's {end} is not after its {start}")
         fault = spellings.setdefault(name_key(name), name)
-        windows.append(Listed(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None))
+        windows.append(
+            ListedWindow(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None)
+        )
     windows.sort(key=lambda window: window.start_s)
-    found = FaultList(path, Zero.of(clock), tuple(windows), tuple(notes))
+    found = FaultList(path, TimeZero.of(clock), tuple(windows), tuple(notes))
     if not found.faults:
         raise BadInput(f"{path}: every window is a control, so there is no fault to judge")
     if len(found.faults) > MAX_FAULTS:

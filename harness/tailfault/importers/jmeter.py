@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from tailfault.analysis.stats.arrays import Flags
 from tailfault.importers.log_cells import OK, Sheet
-from tailfault.importers.log_columns import Spellings, exactly
-from tailfault.importers.log_source import Rows, Source, in_whole_groups, sheets_of
+from tailfault.importers.log_columns import Naming, exactly
+from tailfault.importers.log_source import RequestRows, ToolLog, in_whole_groups, sheets_of
 from tailfault.inputs.tables import CsvTable, JsonTable
 from tailfault.wording import counted
 
-COLUMNS = Spellings(
+COLUMNS = Naming(
     exactly(
         time="timeStamp",
         latency="elapsed",
@@ -30,14 +30,14 @@ COLUMNS = Spellings(
 _PART = r"-\d+$"
 
 
-def from_table(table: CsvTable | JsonTable) -> Source:
+def from_table(table: CsvTable | JsonTable) -> ToolLog:
     notes = ["JMeter's timeStamp is taken as each request's start, as its shipped settings have it."]
     if "error" not in table.layout:
         notes.append("Without responseMessage, a transaction cannot be told from a request: each row counts.")
-    return Source("JMeter", _requests(table, notes), notes, closed_loop=True)
+    return ToolLog("JMeter", _requests(table, notes), notes, closed_loop=True)
 
 
-def _requests(table: CsvTable | JsonTable, notes: list[str]) -> Iterator[Rows]:
+def _requests(table: CsvTable | JsonTable, notes: list[str]) -> Iterator[RequestRows]:
     requests = transactions = parts = 0
     for sheet in in_whole_groups(sheets_of(table), lambda sheet: ~sheet.matching("label", _PART)):
         parents = sheet.matching("error", "^Number of samples in transaction")
@@ -56,9 +56,9 @@ def _requests(table: CsvTable | JsonTable, notes: list[str]) -> Iterator[Rows]:
         notes.append(f"Left out: {counted(parts, 'row')} for redirects and resources within other requests.")
 
 
-def _rows(sheet: Sheet) -> Rows:
+def _rows(sheet: Sheet) -> RequestRows:
     outcomes = sheet.outcomes("ok")
-    return Rows(sheet, sheet.milliseconds("latency", "ms", outcomes == OK), outcomes, {})
+    return RequestRows(sheet, sheet.milliseconds("latency", "ms", outcomes == OK), outcomes, {})
 
 
 def _parts_of_requests(sheet: Sheet, transactions: Flags) -> Flags:

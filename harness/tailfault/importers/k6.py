@@ -15,14 +15,14 @@ import pyarrow.json as arrow_json
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import FAILED, HTTP_ERROR, OK, TIMEOUT, Sheet
-from tailfault.importers.log_columns import Spellings, exactly
-from tailfault.importers.log_source import LONGEST, Rows, Source, in_whole_groups, sheets_of
+from tailfault.importers.log_columns import Naming, exactly
+from tailfault.importers.log_source import LONGEST, RequestRows, ToolLog, in_whole_groups, sheets_of
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.inputs.tables import Batch, CsvTable, JsonTable, json_record
 from tailfault.wording import counted
 
 _TAGS = {"ok": "expected_response", "status": "status", "error": "error", "workload": "scenario"}
-COLUMNS = Spellings(
+COLUMNS = Naming(
     exactly(time="timestamp", metric="metric_name", value="metric_value", **_TAGS),
     {"time": "timestamp", "metric": "metric_name", "value": "metric_value"},
     "write the results with `k6 run --out csv=FILE`",
@@ -39,24 +39,24 @@ _DIAL_TIMEOUT_MS = 30_000
 """k6 gives up connecting after this, however long the request's own timeout is."""
 
 
-def from_table(table: CsvTable | JsonTable) -> Source:
+def from_table(table: CsvTable | JsonTable) -> ToolLog:
     return _source(sheets_of(table))
 
 
-def from_json(file: InputFile) -> Source:
+def from_json(file: InputFile) -> ToolLog:
     return _source(_points(file, piece) for piece in file.pieces() if piece.text.strip())
 
 
-def _source(sheets: Iterable[Sheet]) -> Source:
+def _source(sheets: Iterable[Sheet]) -> ToolLog:
     notes = [f"A request's latency is k6's {_DURATION} plus {_BLOCKED}, so that connecting counts."]
-    return Source("k6", _requests(sheets, notes), notes, stamps_ends=True)
+    return ToolLog("k6", _requests(sheets, notes), notes, stamps_ends=True)
 
 
 def _is(sheet: Sheet, *metrics: str) -> Flags:
     return np.asarray(pc.is_in(sheet.text("metric"), pa.array(metrics)))
 
 
-def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[Rows]:
+def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[RequestRows]:
     dropped = untimed = unpaired = 0
     wanted = (sheet.only(_is(sheet, _DURATION, _BLOCKED, _DROPPED)) for sheet in sheets)
     for sheet in in_whole_groups(wanted, lambda sheet: _is(sheet, _DURATION)):
@@ -83,7 +83,7 @@ def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[Rows]:
         )
 
 
-def _judged(sheet: Sheet, duration_ms: Floats, blocked_ms: Floats) -> Rows:
+def _judged(sheet: Sheet, duration_ms: Floats, blocked_ms: Floats) -> RequestRows:
     """As the script's own `expected_response` has it, and by the status where that tag is off."""
     statuses, tagged = sheet.statuses(), sheet.matching("ok", ".")
     by_status = (statuses >= 200) & (statuses < 400) if "status" in sheet else ~sheet.matching("error", ".")
@@ -93,7 +93,7 @@ def _judged(sheet: Sheet, duration_ms: Floats, blocked_ms: Floats) -> Rows:
     # The duration stays 0 until the last byte is written, however long connecting and uploading took.
     latency_ms = np.where(~ok & (duration_ms == 0), np.nan, duration_ms + blocked_ms)
     longest_ms = np.where(sheet.matching("error", "^dial.*timeout"), _DIAL_TIMEOUT_MS, np.nan)
-    return Rows(sheet, latency_ms, outcomes, {LONGEST: longest_ms})
+    return RequestRows(sheet, latency_ms, outcomes, {LONGEST: longest_ms})
 
 
 def _points(file: InputFile, piece: Piece) -> Sheet:

@@ -13,7 +13,7 @@ _EARLIEST_DATE_NS, _LATEST_DATE_NS = 10**17, 2**63  # the years 1973 and 2262
 
 
 @dataclass(frozen=True)
-class Zero:
+class TimeZero:
     """The moment at which a file's seconds are 0."""
 
     basis: Literal["utc", "local", "relative"]
@@ -21,14 +21,14 @@ class Zero:
     ns: int
 
     @classmethod
-    def of(cls, clock: Clock) -> "Zero":
+    def of(cls, clock: Clock) -> "TimeZero":
         if clock.zoned is not None:
             return cls("utc" if clock.zoned else "local", clock.earliest_ns)
         is_date = _EARLIEST_DATE_NS <= clock.earliest_ns < _LATEST_DATE_NS
         return cls("utc" if is_date else "relative", clock.earliest_ns)
 
-    def later(self, seconds: float) -> "Zero":
-        return Zero(self.basis, self.ns + round(seconds * 1e6) * 1000)
+    def later(self, seconds: float) -> "TimeZero":
+        return TimeZero(self.basis, self.ns + round(seconds * 1e6) * 1000)
 
     def date(self) -> datetime | None:
         if self.basis == "relative":

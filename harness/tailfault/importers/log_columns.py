@@ -17,7 +17,7 @@ _ASPECT = (
 
 
 @dataclass(frozen=True)
-class Spellings:
+class Naming:
     """Each role's patterns, the likeliest first. They meet names in lower case and without punctuation."""
 
     roles: dict[Role, tuple[str, ...]]
@@ -55,7 +55,7 @@ class Spellings:
         return {role: each[0] for role, each in found.items()}
 
 
-PLAIN = Spellings(
+PLAIN = Naming(
     {
         "time": (
             f"(?:request)?{_START}",
@@ -93,7 +93,7 @@ PLAIN = Spellings(
     },
 )
 
-FAULTS = Spellings(
+FAULTS = Naming(
     {
         "fault": ("fault(?:name)?", "condition", "name|label|event"),
         "time": (_START, f"from{_UNIT}"),

@@ -16,7 +16,7 @@ LONGEST = "longest_ms"
 _LARGEST_GROUP = 10_000
 
 
-class Rows(NamedTuple):
+class RequestRows(NamedTuple):
     """One for each request. The sheet still holds their times, statuses and workloads."""
 
     sheet: Sheet
@@ -27,9 +27,9 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class ToolLog:
     tool: str
-    rows: Iterator[Rows]
+    rows: Iterator[RequestRows]
     notes: list[str] = field(default_factory=list)
     """Complete once `rows` has been read to its end."""
     stamps_ends: bool = False

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tailfault.inputs.pcap import Reading, read_ip_packets
+from tailfault.inputs.pcap import CaptureStatus, read_ip_packets
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
@@ -74,9 +74,9 @@ def ahead(number: int, of: int) -> int:
     return (number - of + 0x8000_0000 & 0xFFFF_FFFF) - 0x8000_0000
 
 
-def read_packets(path: Path, reading: Reading | None = None) -> Iterator[Packet]:
+def read_packets(path: Path, reading: CaptureStatus | None = None) -> Iterator[Packet]:
     """Skips frames that are not IP. A file that is cut short gives the packets before the cut."""
-    for at_s, data, wire_bytes in read_ip_packets(path, reading or Reading()):
+    for at_s, data, wire_bytes in read_ip_packets(path, reading or CaptureStatus()):
         if packet := dissect(at_s, data, wire_bytes):
             yield packet
 

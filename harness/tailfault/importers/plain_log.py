@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from tailfault.errors import BadInput
 from tailfault.importers.log_cells import OK, Codes, Sheet
 from tailfault.importers.log_columns import PLAIN, kind_of
-from tailfault.importers.log_source import Rows, Source, sheets_of
+from tailfault.importers.log_source import RequestRows, ToolLog, sheets_of
 from tailfault.inputs.cells import TimeUnit, require
 from tailfault.inputs.columns import Layout, Role, unit_in_name
 from tailfault.inputs.tables import Batch, CsvTable, JsonTable
@@ -25,11 +25,11 @@ _JSON_KEY = re.compile(rb'"([\w .-]{2,40})" ?:')
 _BATCH_ROWS = 500_000
 
 
-def from_table(table: CsvTable | JsonTable, unit: TimeUnit | None) -> Source:
+def from_table(table: CsvTable | JsonTable, unit: TimeUnit | None) -> ToolLog:
     tool = "CSV" if isinstance(table, CsvTable) else "JSON Lines"
     if isinstance(table, JsonTable) and not _verdict(table.layout):
         table = _with_late_signs(table)
-    return Source(tool, _requests(sheets_of(table), unit), _notes(table.layout), is_a_line_each=True)
+    return ToolLog(tool, _requests(sheets_of(table), unit), _notes(table.layout), is_a_line_each=True)
 
 
 def _with_late_signs(table: JsonTable) -> JsonTable:
@@ -40,13 +40,13 @@ def _with_late_signs(table: JsonTable) -> JsonTable:
     return replace(table, layout=table.layout | {role: name for role, (name,) in signs.items()})
 
 
-def from_parquet(path: Path, unit: TimeUnit | None) -> Source:
+def from_parquet(path: Path, unit: TimeUnit | None) -> ToolLog:
     try:
         file = pq.ParquetFile(path, page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(path) from error
     layout = PLAIN.layout(file.schema_arrow.names, str(path))
-    return Source("Parquet", _requests(_parquet_sheets(path, file, layout), unit), _notes(layout))
+    return ToolLog("Parquet", _requests(_parquet_sheets(path, file, layout), unit), _notes(layout))
 
 
 def _parquet_sheets(path: Path, file: pq.ParquetFile, layout: Layout) -> Iterator[Sheet]:
@@ -108,13 +108,13 @@ def _outcomes(sheet: Sheet) -> Codes:
     return outcomes
 
 
-def _requests(sheets: Iterable[Sheet], unit: TimeUnit | None) -> Iterator[Rows]:
+def _requests(sheets: Iterable[Sheet], unit: TimeUnit | None) -> Iterator[RequestRows]:
     for sheet in filter(None, sheets):
         outcomes = _outcomes(sheet)
         latency_ms = sheet.milliseconds("latency", _unit(sheet, "latency", unit), outcomes == OK)
         others = [role for role in ("ttft", "lag") if role in sheet]
         other_ms = {f"{role}_ms": sheet.milliseconds(role, _unit(sheet, role, unit)) for role in others}
-        yield Rows(sheet, latency_ms, outcomes, other_ms)
+        yield RequestRows(sheet, latency_ms, outcomes, other_ms)
 
 
 def _unit(sheet: Sheet, role: Role, given: TimeUnit | None) -> TimeUnit:

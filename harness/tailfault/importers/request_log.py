@@ -13,9 +13,9 @@ from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
 from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct, name_key
-from tailfault.importers.log_clock import Zero, finish_times
-from tailfault.importers.log_columns import PLAIN, Spellings
-from tailfault.importers.log_source import LONGEST, Source
+from tailfault.importers.log_clock import TimeZero, finish_times
+from tailfault.importers.log_columns import PLAIN, Naming
+from tailfault.importers.log_source import LONGEST, ToolLog
 from tailfault.importers.lookalikes import refuse_a_lookalike
 from tailfault.inputs.cells import TimeColumn, TimeUnit
 from tailfault.inputs.columns import Layout, Role
@@ -47,7 +47,7 @@ class RequestLog:
 
     path: Path
     tool: str
-    zero: Zero
+    zero: TimeZero
     start_s: Floats
     latency_ms: Floats
     """NaN for a failure that the log gives no length."""
@@ -139,7 +139,7 @@ def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float 
     return RequestLog(
         path=path,
         tool=source.tool,
-        zero=Zero.of(clock).later(float(start_s[0])),
+        zero=TimeZero.of(clock).later(float(start_s[0])),
         start_s=start_s - start_s[0],
         latency_ms=whole.pop("latency_ms"),
         outcomes=whole.pop("outcomes"),
@@ -172,7 +172,7 @@ def _fill_in_timeouts(
     ]
 
 
-def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: Source) -> bool:
+def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: ToolLog) -> bool:
     """One request each second may be exact; several that share a whole second were rounded down to it."""
     if earliest_ns % 10**9 or (at_ns[:1000] % 10**9).any() or (at_ns % 10**9).any():
         return False
@@ -204,11 +204,11 @@ class _AnyTool:
     def layout(self, names: list[str], place: str) -> Layout:
         return self._columns(names).layout(names, place)
 
-    def _columns(self, names: list[str]) -> Spellings:
+    def _columns(self, names: list[str]) -> Naming:
         return next((columns for columns, _ in _TOOLS if columns.fit(names)), PLAIN)
 
 
-def _source(file: InputFile, unit: TimeUnit | None) -> Source:
+def _source(file: InputFile, unit: TimeUnit | None) -> ToolLog:
     if file.opening(4) == b"PAR1":
         return plain_log.from_parquet(file.path, unit)
     try:
@@ -218,7 +218,7 @@ def _source(file: InputFile, unit: TimeUnit | None) -> Source:
         raise UnknownKind(error) from error
 
 
-def _text_source(file: InputFile, unit: TimeUnit | None) -> Source:
+def _text_source(file: InputFile, unit: TimeUnit | None) -> ToolLog:
     first = next((line for line in itertools.islice(first_lines(file), 50) if line.strip()), b"").lstrip()
     if _K6_JSON.match(first[:10_000]):
         return k6.from_json(file)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tailfault.importers.log_cells import OK
-from tailfault.importers.log_columns import Spellings, exactly
-from tailfault.importers.log_source import Rows, Source, sheets_of
+from tailfault.importers.log_columns import Naming, exactly
+from tailfault.importers.log_source import RequestRows, ToolLog, sheets_of
 from tailfault.inputs.files import InputFile
 from tailfault.inputs.tables import CsvTable, JsonTable
 
@@ -18,7 +18,7 @@ _LAYOUT = {
     "error": "error",
     "workload": "attack",
 }
-COLUMNS = Spellings(
+COLUMNS = Naming(
     exactly(**_LAYOUT, seq="seq"),
     {"time": "timestamp", "status": "code", "latency": "latency", "error": "error", "seq": "seq"},
     "write the results with `vegeta encode --to csv`",
@@ -36,13 +36,13 @@ def headless_table(file: InputFile, first_line: bytes) -> CsvTable | None:
     return CsvTable(file, _LAYOUT, names, match[1].decode(), header_line=0)
 
 
-def from_table(table: CsvTable | JsonTable) -> Source:
-    return Source("vegeta", _requests(table), closed_loop=False, is_a_line_each=True)
+def from_table(table: CsvTable | JsonTable) -> ToolLog:
+    return ToolLog("vegeta", _requests(table), closed_loop=False, is_a_line_each=True)
 
 
-def _requests(table: CsvTable | JsonTable) -> Iterator[Rows]:
+def _requests(table: CsvTable | JsonTable) -> Iterator[RequestRows]:
     for sheet in sheets_of(table):
         # An answer that breaks off in its body has an error, whatever its status.
         by_error = sheet.outcomes("error")
         outcomes = np.where(by_error == OK, sheet.outcomes("status"), by_error)
-        yield Rows(sheet, sheet.milliseconds("latency", "ns", outcomes == OK), outcomes, {})
+        yield RequestRows(sheet, sheet.milliseconds("latency", "ns", outcomes == OK), outcomes, {})

@@ -35,7 +35,7 @@ _VLAN_TAGS, _IP_TYPES = {b"\x81\x00", b"\x88\xa8", b"\x91\x00"}, {b"\x08\x00", b
 
 
 @dataclass
-class Reading:
+class CaptureStatus:
     """Filled in while a file is read."""
 
     progress: Callable[[float], None] = lambda share: None
@@ -84,7 +84,7 @@ def is_capture(path: Path) -> bool:
     return magic in MAGIC
 
 
-def read_ip_packets(path: Path, reading: Reading) -> Iterator[tuple[float, bytes, int]]:
+def read_ip_packets(path: Path, reading: CaptureStatus) -> Iterator[tuple[float, bytes, int]]:
     """The time of each, its bytes from the IP header on, and how many of those there were on the wire."""
     unknown: set[int] = set()
     is_known = False
@@ -106,7 +106,7 @@ def read_ip_packets(path: Path, reading: Reading) -> Iterator[tuple[float, bytes
         )
 
 
-def _frames(path: Path, reading: Reading) -> Iterator[Frame]:
+def _frames(path: Path, reading: CaptureStatus) -> Iterator[Frame]:
     """Stops at a cut or at damage, and leaves it to `reading` to say which."""
     from scapy.error import Scapy_Exception
     from scapy.utils import RawPcapNgReader, RawPcapReader

@@ -19,7 +19,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class SeriesTable:
     """In order of time. Dates count from the earliest row, and plain seconds are as written."""
 
     at_s: Times
@@ -27,7 +27,7 @@ class Series:
     """Each column that the file has. NaN is an empty cell."""
 
 
-def read_series(path: Path, columns: tuple[Column, ...]) -> Series:
+def read_series(path: Path, columns: tuple[Column, ...]) -> SeriesTable:
     """The file has `at_s` and at least one of the columns. Raises BadInput."""
     from tailfault.inputs.series_rows import read_rows
 

@@ -11,7 +11,7 @@ from tailfault.errors import BadInput
 from tailfault.inputs.cells import BadCell, TimeColumn, numbers_in, require
 from tailfault.inputs.columns import Layout, Role, plain_name, some_names
 from tailfault.inputs.files import InputFile
-from tailfault.inputs.series import MAX_ROWS, Column, Series
+from tailfault.inputs.series import MAX_ROWS, Column, SeriesTable
 from tailfault.inputs.tables import open_table
 from tailfault.workloads.traces.trace import naming_the_cell, on_own_clock_ns
 from tailfault.workloads.traffic import Times
@@ -20,7 +20,7 @@ _TIME = "at_s"
 
 
 @functools.lru_cache(maxsize=16)
-def read_rows(file: InputFile, columns: tuple[Column, ...]) -> Series:
+def read_rows(file: InputFile, columns: tuple[Column, ...]) -> SeriesTable:
     table = open_table(file, _Naming(tuple(column.name for column in columns)))
     file.require_few_rows(MAX_ROWS)
     present = [column for column in columns if column.name in table.layout]
@@ -44,7 +44,7 @@ def read_rows(file: InputFile, columns: tuple[Column, ...]) -> Series:
         raise BadInput(f"{file.path}:{np.concatenate(lines)[bad.row]}: {_TIME} {bad.cause}") from bad
     order = np.argsort(clock.at_ns, kind="stable")
     at_s = (clock.at_ns[order] + on_own_clock_ns(clock)) / 1e9
-    return Series(at_s, {name: np.concatenate(each)[order] for name, each in parts.items()})
+    return SeriesTable(at_s, {name: np.concatenate(each)[order] for name, each in parts.items()})
 
 
 def _values(cells: pa.Array, column: Column) -> Times:

@@ -17,7 +17,7 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 @dataclass(frozen=True)
-class Entry:
+class YamlEntry:
     """A value in the file. One that is absent is empty, and has the place of the nearest one around it."""
 
     path: Path
@@ -27,7 +27,7 @@ class Entry:
     variables: Mapping[str, str] | None = None
     """What to expand in text, unless that was done before the file was parsed."""
 
-    def __getitem__(self, key: str) -> "Entry":
+    def __getitem__(self, key: str) -> "YamlEntry":
         return self.mapping().get(key) or self._inner(None, f".{key}", self.line)
 
     @property
@@ -46,16 +46,16 @@ class Entry:
     def is_text(self) -> bool:
         return self.is_given and isinstance(self.node, ScalarNode)
 
-    def mapping(self) -> dict[str, "Entry"]:
+    def mapping(self) -> dict[str, "YamlEntry"]:
         if not self.is_given:
             return {}
-        entries: dict[str, Entry] = {}
+        entries: dict[str, YamlEntry] = {}
         for key, value in self._pairs(self.node, set()):
             if key.value not in entries:
                 entries[key.value] = self._inner(value, f".{key.value}", key.start_mark.line + 1)
         return entries
 
-    def sequence(self) -> list["Entry"]:
+    def sequence(self) -> list["YamlEntry"]:
         if not self.is_given:
             return []
         if not isinstance(self.node, SequenceNode):
@@ -76,7 +76,7 @@ class Entry:
     def error(self, message: str) -> BadInput:
         return BadInput(f"{self.path}:{self.line}: {self.keys}{': ' if self.keys else ''}{message}")
 
-    def _inner(self, node: Node | None, step: str, line: int) -> "Entry":
+    def _inner(self, node: Node | None, step: str, line: int) -> "YamlEntry":
         return replace(self, node=node, line=line, keys=(self.keys + step).removeprefix("."))
 
     def _pairs(self, node: Node | None, seen: set[int]) -> Iterator[tuple[Node, Node]]:
@@ -95,9 +95,9 @@ def read_text(path: Path) -> str:
     return InputFile.at(path, _MAX_BYTES).read_as_utf8().decode()
 
 
-def parse(path: Path, text: str, variables: Mapping[str, str] | None = None) -> Entry:
+def parse(path: Path, text: str, variables: Mapping[str, str] | None = None) -> YamlEntry:
     try:
-        return Entry(path, YAML(typ="safe", pure=True).compose(text), 1, variables=variables)
+        return YamlEntry(path, YAML(typ="safe", pure=True).compose(text), 1, variables=variables)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"{path}:{line}: this is not valid YAML: {error.problem}") from error

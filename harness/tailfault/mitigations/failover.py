@@ -9,7 +9,8 @@ from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.mitigations.copying import Copying
 from tailfault.mitigations.mitigation import Situation
 from tailfault.settings import PositiveSeconds, SettingError
-from tailfault.workloads.workload import Url, Workload, whole_number
+from tailfault.workloads.fields import Url, whole_number
+from tailfault.workloads.workload import Workload
 
 _USUAL_FAILURES = 3
 

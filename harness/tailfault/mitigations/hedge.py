@@ -6,7 +6,8 @@ from tailfault import units
 from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.mitigations.copying import Copying
 from tailfault.mitigations.mitigation import Situation
-from tailfault.workloads.workload import Workload, whole_number
+from tailfault.workloads.fields import whole_number
+from tailfault.workloads.workload import Workload
 
 _USUAL_AFTER_S = 0.1
 

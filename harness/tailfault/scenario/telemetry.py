@@ -20,9 +20,9 @@ from tailfault.records import LAG_SERIES
 from tailfault.scraping.expressions import parse_expression
 from tailfault.series import CAPTURE, SCRAPE_FAILED
 from tailfault.settings import ONE_OR_MORE, Bytes, InputPath, Name, PositiveSeconds, SettingError, Settings
+from tailfault.workloads.fields import Text
 from tailfault.workloads.http import Http
 from tailfault.workloads.traffic import Envelope
-from tailfault.workloads.workload import Text
 
 MAX_BYTES = 500e6
 

@@ -8,8 +8,9 @@ from pydantic import Field, ValidationError, field_serializer, model_validator
 from tailfault import redaction
 from tailfault.settings import InputPath, SettingError, Settings
 from tailfault.sim.settings import SimulatorSettings
+from tailfault.workloads.fields import Headers, Text, Url, Variable
 from tailfault.workloads.pipeline.stage import PipelineStage
-from tailfault.workloads.workload import Headers, Text, Url, Variable, Workload
+from tailfault.workloads.workload import Workload
 
 Aimed = TypeVar("Aimed", bound=Workload)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from tailfault.settings import ONE_OR_MORE, SettingError, Settings
-from tailfault.workloads.workload import Text, as_json
+from tailfault.workloads.fields import Text, as_json
 
 
 def _is_a_field(path: str) -> str:

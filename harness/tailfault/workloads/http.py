@@ -15,10 +15,11 @@ from tailfault.inputs.files import InputFile
 from tailfault.settings import InputPath, SettingError
 from tailfault.workloads.arrivals import Arrivals, random_stream
 from tailfault.workloads.expect_body import ExpectBody
+from tailfault.workloads.fields import TOKEN, as_json, whole_number
 from tailfault.workloads.pacing import Paced
 from tailfault.workloads.script import FixedScript, with_body
 from tailfault.workloads.traffic import Grid, Traffic, column
-from tailfault.workloads.workload import MAX_BODY_BYTES, TOKEN, as_json, whole_number
+from tailfault.workloads.workload import MAX_BODY_BYTES
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -43,7 +44,7 @@ class Http(Paced):
     """What the answer's body must hold to count as a success."""
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
-        beats = self.beats(name, load, grid, random_stream(seed, name))
+        timing = self.timing(name, load, grid, random_stream(seed, name))
         hidden = redaction.json_secrets(self.body)
         body, content_type = self._content(
             redaction.with_variables(self.body, f"workloads.{name}.body", hidden)
@@ -57,14 +58,13 @@ class Http(Paced):
         has_length = content_type or method in ("POST", "PUT", "PATCH")
         message = with_body(envelope.head, body) if has_length else envelope.head + b"\r\n"
         shown_path = (path or self._own_path or "/").partition("?")[0]
-        rhythm = beats.rhythm.removeprefix("with ")
         return Traffic(
             name=name,
-            description=f"{method} {shown_path} at {self.rates(load).offered_rps:,.6g}/s, {rhythm}",
-            peak_note=beats.peak_note,
-            notes=(*beats.notes, *self._body_notes(body, content_type)),
+            description=f"{method} {shown_path} at {self.rates(load).offered_rps:,.6g}/s, {timing.pattern}",
+            peak_note=timing.peak_note,
+            notes=(*timing.notes, *self._body_notes(body, content_type)),
             duration_s=grid.duration_s,
-            due_s=beats.due_s,
+            due_s=timing.due_s,
             request_bytes=len(message),
             envelope=replace(envelope, secrets=(*envelope.secrets, *hidden)),
             script=FixedScript((message,), column([0])),

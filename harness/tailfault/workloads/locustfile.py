@@ -14,9 +14,10 @@ from pydantic import Field, field_validator, model_validator
 
 from tailfault.errors import BadInput
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
+from tailfault.workloads.fields import whole_number
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Grid, Rates, Traffic
-from tailfault.workloads.workload import SIMULATOR_URL, Workload, whole_number
+from tailfault.workloads.workload import SIMULATOR_URL, Workload
 
 MAX_USERS = 20_000
 MAX_FILE_BYTES = 10_000_000
@@ -26,7 +27,7 @@ _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Crowd(Traffic):
+class LocustTraffic(Traffic):
     """Traffic that Locust users make up as they go."""
 
     file: Path
@@ -69,7 +70,7 @@ class Locustfile(Workload):
         if self.other_hosts:
             notes.append(f"Its users may also load {', '.join(self.other_hosts)}.")
         nothing = FixedScript((), array("I"))
-        return Crowd(
+        return LocustTraffic(
             name=name,
             description=f"{users:,} {'user' if users == 1 else 'users'} of {self.file.name}, closed loop",
             peak_note="its users set the rate, so it is known only after the run",

@@ -13,10 +13,11 @@ from tailfault.inputs.columns import Columns
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
 from tailfault.units import TimeUnit
 from tailfault.workloads.arrivals import DEFAULT_BURSTINESS, Arrivals, Ramp, arrive, check_volume
+from tailfault.workloads.fields import whole_number
 from tailfault.workloads.prompt_files import MAX_TOKENS
 from tailfault.workloads.traces.playback import FailedRows, Mode, Playback, coarse_notes, excerpt
 from tailfault.workloads.traffic import Counts, Grid, PrefixBlocks, Rates, Times
-from tailfault.workloads.workload import Workload, whole_number
+from tailfault.workloads.workload import Workload
 
 DEFAULT_PEAK_WINDOW_S = 60.0
 DEFAULT_BLOCK_TOKENS = 512
@@ -47,7 +48,7 @@ _IntoTrace = Annotated[
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TraceRows:
     """The rows of a trace that a run draws on, in order of time. None stands for a column that it lacks."""
 
     count: int
@@ -63,15 +64,22 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Beats:
+class Timing:
     due_s: Times
     turns: Counts
     """A running number per request. Slots that play the same slice of a trace have the same numbers."""
-    rhythm: str
-    """Follows a rate in a description: "with poisson arrivals", "from a trace"."""
+    pattern: str
+    """Follows a rate in a description: "poisson arrivals", "from a trace"."""
     peak_note: str
     notes: tuple[str, ...] = ()
-    rows: Rows | None = None
+    rows: TraceRows | None = None
+    is_steady: bool = False
+    """At one rate, with neither a ramp nor a trace."""
+
+    @property
+    def after_a_rate(self) -> str:
+        """The pattern, for a description that has no comma before it."""
+        return f"with {self.pattern}" if self.is_steady else self.pattern
 
 
 class Paced(Workload):
@@ -119,7 +127,7 @@ class Paced(Workload):
         peak_rps = self.rate or self.default_rate
         return Rates(peak_rps, peak_rps * load)
 
-    def beats(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Beats:
+    def timing(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Timing:
         """Raises BadInput past the limit on requests."""
         if self.trace:
             return self._from_trace(self._playback(self.trace), name, load, grid, random)
@@ -129,7 +137,7 @@ class Paced(Workload):
         check_volume(name, offered_rps, grid.duration_s)
         due_s = self._arrive(offered_rps, grid.duration_s, random)
         peak_note = f"the rate as given, {peak_rps:,.6g}/s"
-        return Beats(due_s, np.arange(len(due_s)), self._spacing(), peak_note)
+        return Timing(due_s, np.arange(len(due_s)), self._spacing(), peak_note, is_steady=True)
 
     @property
     def _arrivals(self) -> Arrivals:
@@ -142,18 +150,18 @@ class Paced(Workload):
         shape = (
             f" of burstiness {self.burstiness or DEFAULT_BURSTINESS:g}" if self._arrivals == "gamma" else ""
         )
-        return f"with {self._arrivals} arrivals{shape}"
+        return f"{self._arrivals} arrivals{shape}"
 
-    def _on_ramp(self, ramp: Ramp, name: str, load: float, grid: Grid, random: np.random.Generator) -> Beats:
+    def _on_ramp(self, ramp: Ramp, name: str, load: float, grid: Grid, random: np.random.Generator) -> Timing:
         requests = ramp.requests(grid.duration_s)
         check_volume(name, ramp.highest * load, requests / ramp.highest)
         due_s = ramp.instants(self._arrive(load, requests, random), grid.duration_s)
-        rhythm = (
+        pattern = (
             f"{'after' if ramp.holds else 'on average, in'} a ramp from {ramp.first * load:,.6g}/s "
-            f"to {ramp.last * load:,.6g}/s over {ramp.over or grid.duration_s:,.6g} s, {self._spacing()}"
+            f"to {ramp.last * load:,.6g}/s over {ramp.over or grid.duration_s:,.6g} s, with {self._spacing()}"
         )
         peak_note = f"the ramp's highest rate, {ramp.highest:,.6g}/s"
-        return Beats(due_s, np.arange(len(due_s)), rhythm, peak_note, tuple(_ramp_notes(ramp, load, grid)))
+        return Timing(due_s, np.arange(len(due_s)), pattern, peak_note, tuple(_ramp_notes(ramp, load, grid)))
 
     def _playback(self, path: Path) -> Playback:
         from tailfault.workloads.traces.trace import read_trace  # only a trace needs Arrow
@@ -164,9 +172,9 @@ class Paced(Workload):
 
     def _from_trace(
         self, playback: Playback, name: str, load: float, grid: Grid, random: np.random.Generator
-    ) -> Beats:
+    ) -> Timing:
         (due_s, turns), played, choice, notes = playback.play(name, load, grid, random)
-        rows = Rows(
+        rows = TraceRows(
             count=len(played.at_ns),
             noun="trace rows in the peak stretch" if playback.mode == "peak" else "trace rows in the run",
             prompt_tokens=None if played.prompt_tokens is None else played.prompt_tokens.astype(np.int64),
@@ -176,10 +184,10 @@ class Paced(Workload):
             choice=choice,
         )
         notes += (*coarse_notes(played), *_block_notes(rows))
-        return Beats(due_s, turns, _FROM_A_TRACE[playback.mode], playback.peak_note(), notes, rows)
+        return Timing(due_s, turns, _FROM_A_TRACE[playback.mode], playback.peak_note(), notes, rows)
 
     @model_validator(mode="after")
-    def _has_one_rhythm(self) -> Self:
+    def _has_one_source_of_times(self) -> Self:
         for key in _RATE_KEYS if self.trace else ():
             if getattr(self, key) is not None:
                 raise ValueError(
@@ -214,7 +222,7 @@ def _ramp_notes(ramp: Ramp, load: float, grid: Grid) -> Iterator[str]:
         )
 
 
-def _block_notes(rows: Rows) -> Iterator[str]:
+def _block_notes(rows: TraceRows) -> Iterator[str]:
     if rows.prefix_blocks is None or rows.prompt_tokens is None:
         return
     blocks, size = np.diff(rows.prefix_blocks.offsets), rows.prefix_blocks.block_tokens

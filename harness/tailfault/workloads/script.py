@@ -66,7 +66,7 @@ class Messages(NamedTuple):
     opening: "array[int]"
 
 
-class Requests(NamedTuple):
+class RequestColumns(NamedTuple):
     message: "array[int]"
     previous: "array[int]"
     """The number of its conversation's turn before, plus one; 0 on a first turn."""
@@ -99,7 +99,7 @@ class ChatScript:
     """Stands in for an answer where there is no other."""
     images: tuple[bytes, ...]
     messages: Messages
-    requests: Requests
+    requests: RequestColumns
     form: Form
 
     def request(self, index: int, salt: int = 0, answers: Mapping[int, bytes] | None = None) -> bytes:
@@ -208,6 +208,6 @@ def script_from_message(message: dict[str, Any]) -> Script:
         filler=filler,
         images=tuple(image.encode() for image in message["images"]),
         messages=Messages(*map(to_column, message["messages"])),
-        requests=Requests(*map(to_column, message["requests"])),
+        requests=RequestColumns(*map(to_column, message["requests"])),
         form=Form(*message["form"]),
     )

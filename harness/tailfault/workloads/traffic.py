@@ -2,16 +2,14 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tailfault.workloads.certificates import Certificates
+from tailfault.workloads.expect_body import ExpectBody
 from tailfault.workloads.script import Script
-
-if TYPE_CHECKING:
-    from tailfault.workloads.expect_body import ExpectBody
 
 Times = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -99,7 +97,7 @@ class Traffic:
     """What an answer that is not streamed must hold, in OpenAI's format."""
     statuses: tuple[int, ...] = tuple(range(200, 300))
     """The HTTP statuses that count as success."""
-    expect_body: "ExpectBody | None" = None
+    expect_body: ExpectBody | None = None
     """None judges an answer by its status alone."""
     needs_result: bool = False
     """An answer is a model's result: never empty or a web page, and in the form that earlier ones had."""

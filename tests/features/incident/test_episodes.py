@@ -7,8 +7,8 @@ import pytest
 
 from tailfault.analysis.stats.arrays import Span
 from tailfault.features.incident.change_points import is_sawtooth
-from tailfault.features.incident.episode import Episode, Rows
-from tailfault.features.incident.evidence import Event, Series
+from tailfault.features.incident.episode import Episode, ReplayRows
+from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 from tailfault.features.incident.merging import merge
 from tailfault.features.incident.run_clock import RunClock
 from tailfault.features.incident.segmentation import from_event, segment
@@ -28,7 +28,7 @@ def during(start_s, end_s):
 
 
 def found(values, quantity="rtt_ms"):
-    return sorted(segment(Series(quantity, AT_S, values)).episodes, key=lambda each: each.span)
+    return sorted(segment(MeasuredSeries(quantity, AT_S, values)).episodes, key=lambda each: each.span)
 
 
 @pytest.mark.parametrize("noise", [*NOISES, "wild"])
@@ -39,7 +39,9 @@ def test_noise_and_scattered_loss_give_no_episode(noise, count, step_s):
         values = NOISES.get(noise, lambda random, count: random.lognormal(3, 0.8, count))(random, count)
         values[random.random(count) < 0.005] = np.inf
 
-        assert segment(Series("rtt_ms", np.arange(count) * float(step_s), values)).episodes == (), seed
+        assert segment(MeasuredSeries("rtt_ms", np.arange(count) * float(step_s), values)).episodes == (), (
+            seed
+        )
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -86,7 +88,7 @@ def test_a_link_that_flaps_under_slow_pings_has_outages_and_no_loss(down_s, ever
     at_s = np.arange(600.0)
     is_down = (at_s >= 120) & (at_s < 240) & (at_s % every_s < down_s)
 
-    episodes = segment(Series("rtt_ms", at_s, np.where(is_down, np.inf, 20))).episodes
+    episodes = segment(MeasuredSeries("rtt_ms", at_s, np.where(is_down, np.inf, 20))).episodes
 
     assert [(each.kind, each.length_s) for each in episodes] == [("outage", down_s)] * (120 // every_s)
 
@@ -99,14 +101,14 @@ def test_probes_that_were_held_and_came_back_together_are_one_outage(step_s, kep
     late_ms = np.where((kept[0] <= since_s) & (since_s < kept[1]), 20 + 1e3 * (23 - at_s), np.inf)
     values = np.where((since_s >= 0) & (since_s < 3), late_ms, 20)
 
-    (outage,) = segment(Series("rtt_ms", at_s, values)).episodes
+    (outage,) = segment(MeasuredSeries("rtt_ms", at_s, values)).episodes
 
     assert (outage.kind, outage.span) == ("outage", pytest.approx((20, 23), abs=0.51 * step_s))
 
 
 def test_a_queue_that_drains_and_a_batch_of_answers_are_no_outage():
     draining = 20 + np.interp(AT_S, [20, 40, 42], [0, 2000, 0])
-    batched = Series("rtt_ms", AT_S, 20 + 1e3 * (1 - AT_S.round(1) % 1))
+    batched = MeasuredSeries("rtt_ms", AT_S, 20 + 1e3 * (1 - AT_S.round(1) % 1))
 
     assert "outage" not in [each.kind for each in found(draining)]
     assert "outage" not in [each.kind for each in segment(batched, of_requests=True).episodes]
@@ -163,7 +165,7 @@ def pinged(kind, start_s, end_s, size=0.0):
 
 
 def captured(*event, **more):
-    return replace(from_event(Event(*event, **more), True), files=("pcap",), series=(1, -1))
+    return replace(from_event(PathEvent(*event, **more), True), files=("pcap",), series=(1, -1))
 
 
 def test_pings_time_an_outage_and_the_resending_after_it_is_no_loss():
@@ -191,7 +193,7 @@ def test_slow_answers_in_traffic_count_only_where_no_probe_says_otherwise():
 
 def test_quiet_spells_are_cut_from_times_and_rows_alike():
     clock = RunClock((Span(1000, 2000),)).without_quiet([Span(1100, 1102), Span(1500, 1510)])
-    rows = Rows(np.arange(1000.0, 2000), {"loss": np.arange(1000.0)})
+    rows = ReplayRows(np.arange(1000.0, 2000), {"loss": np.arange(1000.0)})
 
     played = clock.played(Episode("recorded", 1000, 2000, rows=rows))
 

@@ -34,7 +34,7 @@ class Level(NamedTuple):
     """The share of readings that are high all the same."""
 
 
-class Piece(NamedTuple):
+class FittedLine(NamedTuple):
     """A straight line over some readings."""
 
     rows: slice
@@ -107,7 +107,9 @@ def unbroken(lost: Flags, least_chance: float) -> list[slice]:
     return [run for run, sure in zip(found, is_sure, strict=True) if sure]
 
 
-def pieces(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int = 2) -> list[Piece] | None:
+def pieces(
+    at_s: Floats, values: Floats, level: Level, rows: slice, splits: int = 2
+) -> list[FittedLine] | None:
     """The readings as a level, a line or a few of those; None if they have no such shape."""
     times, heights = at_s[rows] - at_s[rows.start], values[rows] - level.value
     middle = float(np.median(heights))
@@ -121,7 +123,7 @@ def pieces(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int 
 
     is_sloped = abs(last - first) > 1.5 * allowed
     if not is_sloped and fits(middle):
-        return [Piece(rows, middle, middle)]
+        return [FittedLine(rows, middle, middle)]
     parts = _in_two(at_s, values, level, rows, splits) if splits else None
     if parts and len(parts) == 2 and all(part.first == part.last for part in parts):
         stairs = np.repeat([part.first for part in parts], [len(values[part.rows]) for part in parts])
@@ -131,7 +133,7 @@ def pieces(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int 
         ):
             return parts
     if is_sloped and fits(np.interp(times, times[[0, -1]], [first, last])):
-        return [Piece(rows, first, last)]
+        return [FittedLine(rows, first, last)]
     return parts
 
 
@@ -146,7 +148,7 @@ def is_sawtooth(heights: Floats, least_tooth: float) -> bool:
     return bool((rims - smooth).max() > max(least_tooth, _TOOTH_SHARE * float(np.median(heights))))
 
 
-def _in_two(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int) -> list[Piece] | None:
+def _in_two(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int) -> list[FittedLine] | None:
     """Cut where the two sides' means differ most surely."""
     smooth = _rolling_median(values[rows], _FEWEST_IN_A_LEVEL)
     before = np.arange(_FEWEST_IN_A_LEVEL, len(smooth) - _FEWEST_IN_A_LEVEL + 1)

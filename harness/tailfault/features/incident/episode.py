@@ -24,7 +24,7 @@ Kind = Literal[
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ReplayRows:
     """What a `replay` fault plays: each value holds from its time until the next."""
 
     at_s: Floats
@@ -49,7 +49,7 @@ class Episode:
     """Which file and which of its series it was first seen in."""
     indirect: bool = False
     """Read from how TCP or a service behaved, and not measured by a probe."""
-    rows: Rows | None = field(default=None, repr=False)
+    rows: ReplayRows | None = field(default=None, repr=False)
     remark: str = ""
 
     @property

@@ -10,7 +10,7 @@ Quantity = Literal["rtt_ms", "loss", "bits_per_s"]
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class MeasuredSeries:
     """Readings in order of time. A round trip stands at the time when its probe was sent."""
 
     quantity: Quantity
@@ -22,7 +22,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Event:
+class PathEvent:
     kind: Literal["outage", "retransmissions", "too_big", "black_hole"]
     start_s: float
     end_s: float
@@ -61,8 +61,8 @@ class Evidence:
     """Its times are seconds since 1970. Else they are seconds since its own start."""
     start_s: float
     end_s: float
-    series: tuple[Series, ...] = ()
-    events: tuple[Event, ...] = ()
+    series: tuple[MeasuredSeries, ...] = ()
+    events: tuple[PathEvent, ...] = ()
     facts: str = ""
     """What it holds, in a sentence."""
     notes: tuple[str, ...] = ()

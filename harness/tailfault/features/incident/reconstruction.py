@@ -8,7 +8,7 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, within
 from tailfault.errors import BadInput
 from tailfault.features.incident.episode import Episode
-from tailfault.features.incident.evidence import Series
+from tailfault.features.incident.evidence import MeasuredSeries
 from tailfault.features.incident.merging import merge
 from tailfault.features.incident.queues import with_queues
 from tailfault.features.incident.run_clock import RunClock
@@ -26,7 +26,7 @@ _FEWEST_REPLIES = 3
 
 
 @dataclass(frozen=True)
-class Choices:
+class PlayOptions:
     drop_quiet: bool = False
     as_recorded: bool = False
     baseline: bool | None = None
@@ -34,7 +34,7 @@ class Choices:
 
 
 @dataclass(frozen=True, eq=False)
-class Requests:
+class LoggedRequests:
     start_s: Floats
     latency_ms: Floats
     ok: Flags
@@ -52,8 +52,8 @@ class Incident:
     """When something was found wrong. A series that is played whole covers quiet times too."""
     usual_ms: float
     """The round trip that the lab has outside the episodes."""
-    requests: Requests | None
-    pings: Series | None
+    requests: LoggedRequests | None
+    pings: MeasuredSeries | None
     notes: tuple[str, ...]
     """They quote nothing from a file but its name."""
 
@@ -62,7 +62,7 @@ class Incident:
         return ~within(at_s, spans)
 
 
-def reconstruct(sources: Sequence[Source], span: Span, choices: Choices) -> Incident:
+def reconstruct(sources: Sequence[Source], span: Span, choices: PlayOptions) -> Incident:
     """`sources` are aligned, and `span` is on their clock. Raises BadInput."""
     witnesses = [source for source in sources if not source.log] or list(sources)
     probed = {each.name: each.span for each, _ in _all_series(witnesses, "rtt_ms") if not each.is_indirect}
@@ -200,13 +200,13 @@ def _named(episodes: Sequence[Episode]) -> dict[str, Episode]:
     }
 
 
-def _on_the_run(source: Source, series: Series, clock: RunClock) -> Series | None:
+def _on_the_run(source: Source, series: MeasuredSeries, clock: RunClock) -> MeasuredSeries | None:
     at_s = series.at_s + source.shift_s
     kept = clock.keeps(at_s)
     return replace(series, at_s=clock.in_run(at_s[kept]), values=series.values[kept]) if kept.any() else None
 
 
-def _requests(sources: Sequence[Source], clock: RunClock) -> Requests | None:
+def _requests(sources: Sequence[Source], clock: RunClock) -> LoggedRequests | None:
     logs = [(source.span.start_s, source.log) for source in sources if source.log]
     if not logs:
         return None
@@ -215,7 +215,7 @@ def _requests(sources: Sequence[Source], clock: RunClock) -> Requests | None:
     order = order[clock.keeps(at_s[order])]
     if len(order) < 2 or at_s[order[0]] == at_s[order[-1]]:
         raise BadInput(f"{logs[0][1].path}: too few of its requests fall in the time that is played")
-    return Requests(
+    return LoggedRequests(
         clock.in_run(at_s[order]),
         np.concatenate([log.latency_ms for _, log in logs])[order],
         np.concatenate([log.ok for _, log in logs])[order],
@@ -224,7 +224,7 @@ def _requests(sources: Sequence[Source], clock: RunClock) -> Requests | None:
 
 
 def _cautions(
-    witnesses: Sequence[Source], clock: RunClock, played: Sequence[Episode], found: int, choices: Choices
+    witnesses: Sequence[Source], clock: RunClock, played: Sequence[Episode], found: int, choices: PlayOptions
 ) -> Iterator[str]:
     if not played:
         yield "No episode was found, so the scenario has no fault. --as-recorded plays a series as it is."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, within
-from tailfault.features.incident.episode import Episode, Rows
+from tailfault.features.incident.episode import Episode, ReplayRows
 
 QUIET_KEPT_S = 5.0
 """On each side of an episode."""
@@ -55,5 +55,5 @@ class RunClock:
             holds = (np.diff(at_s, append=np.inf) > 0) & (at_s < end_s - start_s)
             if not holds.any():
                 return None
-            rows = Rows(at_s[holds], {name: values[holds] for name, values in rows.columns.items()})
+            rows = ReplayRows(at_s[holds], {name: values[holds] for name, values in rows.columns.items()})
         return replace(episode, start_s=start_s, end_s=end_s, rows=rows)

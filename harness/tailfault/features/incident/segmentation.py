@@ -8,9 +8,17 @@ import numpy as np
 import pandas as pd
 
 from tailfault.analysis.stats.arrays import Flags, Floats
-from tailfault.features.incident.change_points import Level, Piece, dense, pieces, runs, unbroken, usual_level
-from tailfault.features.incident.episode import Episode, Kind, Rows
-from tailfault.features.incident.evidence import Event, Series
+from tailfault.features.incident.change_points import (
+    FittedLine,
+    Level,
+    dense,
+    pieces,
+    runs,
+    unbroken,
+    usual_level,
+)
+from tailfault.features.incident.episode import Episode, Kind, ReplayRows
+from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 from tailfault.wording import counted, duration, percent
 
 LEAST_DELAY_MS = 2.0
@@ -33,7 +41,7 @@ _LEAST_USUAL_MTU, _ETHERNET_MTU = 1280, 1500
 
 
 @dataclass(frozen=True)
-class Findings:
+class Segmentation:
     episodes: tuple[Episode, ...] = ()
     usual_ms: float | None = None
     """The round trip while nothing is wrong."""
@@ -49,7 +57,7 @@ class _Readings:
     step_s: float
 
     @classmethod
-    def of(cls, series: Series) -> "_Readings":
+    def of(cls, series: MeasuredSeries) -> "_Readings":
         gaps = np.diff(series.at_s)
         return cls(series.at_s, series.values, float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0)
 
@@ -63,7 +71,9 @@ class _Readings:
         return Episode(kind, start_s, end_s, size, start_blur_s=before_s, end_blur_s=after_s, **more)
 
     def recorded(self, rows: slice, **columns: Floats) -> Episode:
-        played = Rows(self.at_s[rows] - self.step_s / 2, {name: each[rows] for name, each in columns.items()})
+        played = ReplayRows(
+            self.at_s[rows] - self.step_s / 2, {name: each[rows] for name, each in columns.items()}
+        )
         return replace(self.episode("recorded", rows), rows=played)
 
     def raised(self, level: Level) -> list[slice]:
@@ -76,24 +86,24 @@ class _Readings:
         return float(gap_s if gap_s <= longest_s else self.step_s) / 2
 
 
-def segment(series: Series, of_requests: bool = False) -> Findings:
+def segment(series: MeasuredSeries, of_requests: bool = False) -> Segmentation:
     """Requests, unlike probes, also end together where a server answers them as a batch."""
     if not len(series.at_s):
-        return Findings()
+        return Segmentation()
     readings = _Readings.of(series)
     if series.quantity == "bits_per_s":
-        return Findings(tuple(_rate_dips(readings)))
+        return Segmentation(tuple(_rate_dips(readings)))
     if series.quantity == "loss":
         if np.isin(series.values, (0, 1)).all():
             return _lost_probes(readings, series.values == 1)
-        return Findings(tuple(_lost_shares(readings)))
+        return Segmentation(tuple(_lost_shares(readings)))
     held = np.zeros(len(series.values), bool) if of_requests else _held(readings)
     lost = np.isinf(series.values) | held
     losses, delays = _lost_probes(readings, lost, held), _delays(readings.only(~lost))
-    return Findings(losses.episodes + delays.episodes, delays.usual_ms, losses.left_out + delays.left_out)
+    return Segmentation(losses.episodes + delays.episodes, delays.usual_ms, losses.left_out + delays.left_out)
 
 
-def as_recorded(series: Series, with_loss: bool = True) -> Episode:
+def as_recorded(series: MeasuredSeries, with_loss: bool = True) -> Episode:
     """All of a series, its usual level included. A lone lost probe is a share, not an outage."""
     readings, everything = _Readings.of(series), slice(0, len(series.at_s))
     if series.quantity == "bits_per_s":
@@ -110,7 +120,7 @@ def as_recorded(series: Series, with_loss: bool = True) -> Episode:
     return readings.recorded(everything, **columns)
 
 
-def from_event(event: Event, seen_in_traffic: bool) -> Episode:
+def from_event(event: PathEvent, seen_in_traffic: bool) -> Episode:
     """An end that was noticed late is put in the middle of the time in which it may have come."""
     in_whole_seconds = event.start_s % 1 == 0 and event.end_s % 1 == 0
     blur_s = 0.1 if seen_in_traffic else 0.5 if in_whole_seconds else 0.01
@@ -136,7 +146,7 @@ def from_event(event: Event, seen_in_traffic: bool) -> Episode:
     return episode
 
 
-def _hidden_mtu(event: Event) -> dict[str, Any]:
+def _hidden_mtu(event: PathEvent) -> dict[str, Any]:
     """The middle of what it can be. Hardly any path is below IPv6's least MTU."""
     passed, lost = event.mtu or 0, event.mtu_below or max(_ETHERNET_MTU, (event.mtu or 0) + 1)
     lowest = max(passed, _LEAST_USUAL_MTU) if lost > _LEAST_USUAL_MTU else passed
@@ -147,9 +157,9 @@ def _hidden_mtu(event: Event) -> dict[str, Any]:
     }
 
 
-def _delays(readings: _Readings) -> Findings:
+def _delays(readings: _Readings) -> Segmentation:
     if not len(readings.values):
-        return Findings()
+        return Segmentation()
     level = usual_level(readings.values, LEAST_DELAY_MS, 0.05)
     found, episodes = readings.raised(level), []
     for rows in found:
@@ -161,20 +171,20 @@ def _delays(readings: _Readings) -> Findings:
     spikes = others[others > level.value + 5 * level.margin]
     left_out = f"{counted(len(spikes), 'scattered slow reading')}, up to {duration(spikes.max(initial=0))}"
     episodes = [each for each in episodes if each.rows or each.size >= LEAST_DELAY_MS / 2]
-    return Findings(tuple(episodes), level.value, (left_out,) if len(spikes) else ())
+    return Segmentation(tuple(episodes), level.value, (left_out,) if len(spikes) else ())
 
 
-def _delay(readings: _Readings, piece: Piece, level: Level) -> Episode:
+def _delay(readings: _Readings, piece: FittedLine, level: Level) -> Episode:
     if piece.first == piece.last:
         return readings.episode("delay", piece.rows, piece.first)
     ramp = _to_its_foot(readings.episode("ramp", piece.rows, max(piece.first, piece.last)), piece, level)
     edges_s = np.linspace(ramp.start_s, ramp.end_s, _RAMP_STAIRS + 1)
     ends = [0 if end < 2 * level.margin else end for end in (piece.first, piece.last)]
     heights = np.interp((edges_s[:-1] + edges_s[1:]) / 2, ramp.span, ends)
-    return replace(ramp, rows=Rows(edges_s[:-1], {"delay_ms": heights}))
+    return replace(ramp, rows=ReplayRows(edges_s[:-1], {"delay_ms": heights}))
 
 
-def _to_its_foot(ramp: Episode, piece: Piece, level: Level) -> Episode:
+def _to_its_foot(ramp: Episode, piece: FittedLine, level: Level) -> Episode:
     """A slope is noticed only once it has left the noise."""
     low = min(piece.first, piece.last)
     if not 0 < low < 2 * level.margin:
@@ -208,7 +218,7 @@ def _held(readings: _Readings) -> Flags:
     return held
 
 
-def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) -> Findings:
+def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) -> Segmentation:
     outages = _outages(readings, lost)
     if held is not None and held.any():
         is_sure = held | _marked(len(lost), outages)
@@ -217,7 +227,7 @@ def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) ->
     is_up = ~_marked(len(lost), outages)
     readings, lost = readings.only(is_up), lost[is_up]
     if not lost.any():
-        return Findings(tuple(episodes))
+        return Segmentation(tuple(episodes))
     others = lost
     for _ in range(3):
         bursts = dense(lost, max(_share(others), 0.003), _BURST_SHARES)
@@ -228,7 +238,7 @@ def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) ->
     if steady:
         episodes.append(readings.episode("loss", slice(0, len(lost)), steady, remark=THROUGHOUT))
     left_out = f"{counted(int(others.sum()), 'scattered lost probe')} ({percent(_share(others))})"
-    return Findings(tuple(episodes), None, (left_out,) if others.any() and not steady else ())
+    return Segmentation(tuple(episodes), None, (left_out,) if others.any() and not steady else ())
 
 
 def _burst(readings: _Readings, lost: Flags, rows: slice, steady: float) -> Episode:
@@ -255,7 +265,7 @@ def _lost_shares(readings: _Readings) -> Iterator[Episode]:
         yield readings.episode("loss", everything, level.value, remark=THROUGHOUT)
     for rows in readings.raised(level):
         match pieces(readings.at_s, readings.values, level, rows):
-            case [Piece(_, first, last) as piece] if first < min(last, 2 * level.margin):
+            case [FittedLine(_, first, last) as piece] if first < min(last, 2 * level.margin):
                 yield _to_its_foot(readings.episode("rising-loss", rows, min(last, 1)), piece, level)
             case [*shape] if all(piece.first == piece.last > 0 for piece in shape):
                 yield from (readings.episode("loss", piece.rows, piece.first) for piece in shape)

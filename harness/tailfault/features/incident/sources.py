@@ -11,9 +11,9 @@ from tailfault.analysis.stats.arrays import Span
 from tailfault.errors import BadInput
 from tailfault.features.incident.capture.reader import read_capture
 from tailfault.features.incident.episode import Episode
-from tailfault.features.incident.evidence import Evidence, Hints, Series
+from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries
 from tailfault.features.incident.readers.text_files import read_text_evidence
-from tailfault.features.incident.segmentation import Findings, as_recorded, from_event, segment
+from tailfault.features.incident.segmentation import Segmentation, as_recorded, from_event, segment
 from tailfault.importers.log_cells import HTTP_ERROR
 from tailfault.importers.request_log import RequestLog, UnknownKind, read_request_log
 from tailfault.inputs.cells import PER_SECOND
@@ -33,7 +33,7 @@ class Source:
     """What the scenario calls it."""
     is_capture: bool = False
     log: RequestLog | None = None
-    findings: tuple[Findings, ...] = ()
+    findings: tuple[Segmentation, ...] = ()
     """One for each series, on the file's own clock."""
     number: int = 0
     shift_s: float = 0.0
@@ -87,7 +87,7 @@ def read_source(path: Path, name: str, hints: Hints, progress: Callable[[float],
 def segmented(source: Source) -> Source:
     series = source.evidence.series
     if source.evidence.is_capacity:
-        return replace(source, findings=tuple(Findings((as_recorded(each),)) for each in series))
+        return replace(source, findings=tuple(Segmentation((as_recorded(each),)) for each in series))
     return replace(source, findings=tuple(segment(each, source.log is not None) for each in series))
 
 
@@ -104,7 +104,7 @@ def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:
             f"The server itself failed {counted(refusals, 'request')} with an error status. No episode "
             "plays that, so a replay will fail fewer.",
         )
-    latencies = Series(
+    latencies = MeasuredSeries(
         "rtt_ms", start_s + log.start_s[crossed], np.where(log.ok, log.latency_ms, np.inf)[crossed]
     )
     return Evidence(

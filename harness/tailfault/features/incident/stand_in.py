@@ -9,7 +9,7 @@ import numpy as np
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, counts
 from tailfault.features.incident.evidence import Load
-from tailfault.features.incident.reconstruction import Incident, Requests
+from tailfault.features.incident.reconstruction import Incident, LoggedRequests
 from tailfault.wording import duration, listed
 
 LAB_BITS_PER_S = 100e6
@@ -47,19 +47,19 @@ class StandIn:
     notes: tuple[str, ...]
 
 
-def stand_in(incident: Incident, wishes: TrafficOptions) -> StandIn:
+def stand_in(incident: Incident, options: TrafficOptions) -> StandIn:
     requests, notes = incident.requests, []
     captured = next(filter(None, (source.evidence.load for source in incident.sources)), None)
     captured_rps = float(f"{captured.per_s:.2g}") if captured else None
-    rps = wishes.rps or (None if requests else min(captured_rps or _USUAL_RPS, _MOST_RPS))
+    rps = options.rps or (None if requests else min(captured_rps or _USUAL_RPS, _MOST_RPS))
     mean_rps = rps or (len(requests.start_s) / incident.clock.duration_s if requests else _USUAL_RPS)
-    size_bytes = round(wishes.size_bytes or _size(incident, mean_rps, wishes, captured))
-    timeout_s = wishes.timeout_s or (requests and _logged_timeout_s(requests))
+    size_bytes = round(options.size_bytes or _size(incident, mean_rps, options, captured))
+    timeout_s = options.timeout_s or (requests and _logged_timeout_s(requests))
     guesses: list[str] = []
     seen: list[str] = []
-    if not (requests or wishes.rps):
+    if not (requests or options.rps):
         (seen if rps == captured_rps else guesses).append(f"{rps:g} requests a second (--rate)")
-    if size_bytes and not wishes.size_bytes:
+    if size_bytes and not options.size_bytes:
         is_seen = captured and captured.size_bytes == size_bytes
         (seen if is_seen else guesses).append(f"{units.SIZE.format(size_bytes, 2)} in each (--size)")
     if seen:
@@ -80,14 +80,14 @@ def stand_in(incident: Incident, wishes: TrafficOptions) -> StandIn:
         usual_ms, tail_ms = np.percentile(requests.latency_ms[quiet], [50, 95]).tolist()
         failed = float(1 - requests.ok[incident.is_quiet(requests.start_s)].mean())
         expected_ms = tail_ms
-        if not wishes.url:
+        if not options.url:
             arrivals_s = np.arange(500) / rps if rps else requests.start_s[:2000]
             service_ms, waits_ms = _fit_service(
                 arrivals_s * 1e3, max(usual_ms - incident.usual_ms - _LAB_MS, 1)
             )
             expected_ms = max(tail_ms, float(np.percentile(waits_ms, 95)) + incident.usual_ms)
             notes.append(f"The simulated server is set to the log's quiet median of {duration(usual_ms)}.")
-    elif wishes.url:
+    elif options.url:
         expected_ms = timeout_s * 1e3 / 3
         notes.append("Nothing shows how fast the server is when all is well: set the SLO to your own.")
     elif requests:
@@ -96,7 +96,7 @@ def stand_in(incident: Incident, wishes: TrafficOptions) -> StandIn:
         )
     slo_ms = _round_up(max(1.5 * expected_ms, expected_ms + _SLACK_MS))
     slo_failed = min(_round_up(max(0.05, 2 * failed)), 1)
-    return StandIn(wishes.url, rps, size_bytes, timeout_s, service_ms, slo_ms, slo_failed, tuple(notes))
+    return StandIn(options.url, rps, size_bytes, timeout_s, service_ms, slo_ms, slo_failed, tuple(notes))
 
 
 def inference_body(size_bytes: int) -> str:
@@ -115,7 +115,7 @@ def lab_rate(bits_per_s: float, usual: float) -> float:
     return bits_per_s if bits_per_s < 0.95 * LAB_BITS_PER_S else LAB_BITS_PER_S * bits_per_s / usual
 
 
-def _unmet(incident: Incident, requests: Requests) -> list[str]:
+def _unmet(incident: Incident, requests: LoggedRequests) -> list[str]:
     held = counts(requests.start_s, [each.span for each in incident.episodes.values()])
     names = [name for name, count in zip(incident.episodes, held, strict=True) if not count]
     if not names:
@@ -126,11 +126,11 @@ def _unmet(incident: Incident, requests: Requests) -> list[str]:
     ]
 
 
-def _size(incident: Incident, rps: float, wishes: TrafficOptions, captured: Load | None) -> float:
+def _size(incident: Incident, rps: float, options: TrafficOptions, captured: Load | None) -> float:
     """Over any MTU. As captured; or else enough to queue in a dip, and well within a recorded rate."""
     episodes = incident.episodes.values()
     least = _OVER_ANY_MTU_BYTES if any(each.family == "mtu" for each in episodes) else 0
-    if wishes.url:
+    if options.url:
         return least
     if captured:
         return max(min(captured.size_bytes, MOST_BYTES, 0.8 * LAB_BITS_PER_S / 8 / rps), least)
@@ -145,7 +145,7 @@ def _size(incident: Incident, rps: float, wishes: TrafficOptions, captured: Load
     return max(float(f"{size:.2g}"), least, _LEAST_BYTES)
 
 
-def _logged_timeout_s(requests: Requests) -> float | None:
+def _logged_timeout_s(requests: LoggedRequests) -> float | None:
     """Failures that all take as long, and longer than the successes, are timeouts too."""
     known = ~np.isnan(requests.latency_ms)
     lengths_ms = requests.latency_ms[requests.timed_out & known]

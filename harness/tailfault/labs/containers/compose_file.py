@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
-from tailfault.labs.foreign_file import Entry, parse, read_text
+from tailfault.labs.foreign_file import YamlEntry, parse, read_text
 from tailfault.labs.variables import with_dotenv
 
 PROJECT_NAME = r"^[a-z0-9][a-z0-9_-]*$"
@@ -15,7 +15,7 @@ PROJECT_NAME = r"^[a-z0-9][a-z0-9_-]*$"
 _MOST_REPLICAS = 100
 _DEEPEST = 10
 
-Layers = list[Entry]
+Layers = list[YamlEntry]
 """Each place that defines one service. A later one overrides an earlier."""
 
 
@@ -90,7 +90,7 @@ def _variables(files: Sequence[Path], outer: Mapping[str, str]) -> dict[str, str
     return variables
 
 
-def _project_name(roots: Sequence[Entry], variables: Mapping[str, str]) -> str:
+def _project_name(roots: Sequence[YamlEntry], variables: Mapping[str, str]) -> str:
     if chosen := variables.get("COMPOSE_PROJECT_NAME"):
         if not re.match(PROJECT_NAME, chosen):
             raise BadInput(f'COMPOSE_PROJECT_NAME: "{chosen}" may hold only a-z, 0-9, - and _')
@@ -102,7 +102,7 @@ def _project_name(roots: Sequence[Entry], variables: Mapping[str, str]) -> str:
     return plain.lstrip("_-")
 
 
-def _services(root: Entry, depth: int) -> Iterator[tuple[str, Layers]]:
+def _services(root: YamlEntry, depth: int) -> Iterator[tuple[str, Layers]]:
     for included in root["include"].sequence():
         paths = included["path"] if included.is_mapping else included
         for path in [paths] if paths.is_text else paths.sequence():
@@ -111,7 +111,7 @@ def _services(root: Entry, depth: int) -> Iterator[tuple[str, Layers]]:
         yield name, _with_bases(service, root, depth)
 
 
-def _with_bases(service: Entry, root: Entry, depth: int) -> Layers:
+def _with_bases(service: YamlEntry, root: YamlEntry, depth: int) -> Layers:
     extends = service["extends"]
     if not extends.is_given:
         return [service]
@@ -126,7 +126,7 @@ def _with_bases(service: Entry, root: Entry, depth: int) -> Layers:
     return [*_with_bases(bases[name], root, depth + 1), service]
 
 
-def _beside(reference: Entry, depth: int, with_its_dotenv: bool) -> Entry:
+def _beside(reference: YamlEntry, depth: int, with_its_dotenv: bool) -> YamlEntry:
     path = reference.path.parent / reference.text()
     if depth > _DEEPEST:
         raise reference.error("these files refer to each other in a circle")
@@ -136,9 +136,9 @@ def _beside(reference: Entry, depth: int, with_its_dotenv: bool) -> Entry:
     return parse(path, read_text(path), _variables(env_files, reference.variables or {}))
 
 
-def _merged(layers: Layers, key: str) -> list[Entry]:
+def _merged(layers: Layers, key: str) -> list[YamlEntry]:
     """The values of a key that count: !reset and !override discard those before them."""
-    values: list[Entry] = []
+    values: list[YamlEntry] = []
     for value in (layer[key] for layer in layers):
         if value.tag in ("!reset", "!override"):
             values.clear()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
-from tailfault.labs.foreign_file import Entry, parse, read_text
+from tailfault.labs.foreign_file import YamlEntry, parse, read_text
 from tailfault.labs.variables import expand
 
 _SR_LINUX = ("srl", "nokia_srlinux")
@@ -128,7 +128,7 @@ def _expanded(path: Path) -> str:
     return "\n".join(lines)
 
 
-def _device(node: Entry, topology: Entry) -> TopologyNode:
+def _device(node: YamlEntry, topology: YamlEntry) -> TopologyNode:
     defaults = topology["defaults"]
     group, usual_group = (topology["groups"][each["group"].text()] for each in (node, defaults))
     kinds = [kind for layer in (node, group, usual_group, defaults) if (kind := layer["kind"].text())]
@@ -141,7 +141,7 @@ def _device(node: Entry, topology: Entry) -> TopologyNode:
     return TopologyNode(kinds[0], addresses)
 
 
-def _cable(link: Entry, devices: Mapping[str, TopologyNode]) -> tuple[CableEnd, ...]:
+def _cable(link: YamlEntry, devices: Mapping[str, TopologyNode]) -> tuple[CableEnd, ...]:
     ends = [link["endpoint"]] if link["endpoint"].is_given else link["endpoints"].sequence()
     if not link["endpoint"].is_given and len(ends) != 2:
         raise link.error("needs two `endpoints`, or one `endpoint`")

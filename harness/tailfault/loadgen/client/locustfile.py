@@ -11,7 +11,7 @@ from tailfault.loadgen.client.records import Tally
 from tailfault.loadgen.client.worker import MAX_SILENCE_S, SET_UP_S, WorkerClient
 from tailfault.nodes.node import Node
 from tailfault.records import Outcome
-from tailfault.workloads.locustfile import Crowd
+from tailfault.workloads.locustfile import LocustTraffic
 
 _WORKER = "tailfault.loadgen.worker.locustfile"
 
@@ -31,7 +31,7 @@ def start(node: Node, job: Job) -> WorkerClient:
 def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None) -> Preflight:
     """Raises BadInput if the file cannot be run. `port_share` is its number, and the number of shares."""
     crowd = job.traffic
-    assert isinstance(crowd, Crowd)
+    assert isinstance(crowd, LocustTraffic)
     order = {
         "file": str(crowd.file),
         "url": crowd.url,

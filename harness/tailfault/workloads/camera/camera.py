@@ -30,9 +30,10 @@ from tailfault.workloads.camera.frames import (
 )
 from tailfault.workloads.camera.requests import FrameRequests, Protocol
 from tailfault.workloads.expect_body import ExpectBody
+from tailfault.workloads.fields import Text, whole_number
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Envelope, Grid, Rates, Times, Traffic, column
-from tailfault.workloads.workload import Text, Workload, whole_number
+from tailfault.workloads.workload import Workload
 
 DEFAULT_FRAME_BYTES = 12_000
 MAX_MEMORY_BYTES = 1_000_000_000

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tailfault.errors import BadInput
 from tailfault.inputs.files import InputFile
-from tailfault.inputs.pcap import MAGIC, Reading, read_ip_packets
+from tailfault.inputs.pcap import MAGIC, CaptureStatus, read_ip_packets
 
 _TCP, _UDP = 6, 17
 
@@ -37,7 +37,7 @@ class Payloads:
 
 
 def read_payloads(path: Path) -> Payloads:
-    found, reading = Payloads(), Reading()
+    found, reading = Payloads(), CaptureStatus()
     flows: dict[bytes, list[tuple[int, bytes]]] = {}
     for _, packet, _ in read_ip_packets(path, reading):
         try:
@@ -82,7 +82,7 @@ def _reassembled(segments: list[tuple[int, bytes]]) -> Iterator[bytes]:
     yield bytes(stretch)
 
 
-class Recording(NamedTuple):
+class CapturedVideo(NamedTuple):
     pictures: list[tuple[int, bytes]]
     """Each one's time in ticks of the RTP clock, and its units in Annex B form."""
     notes: tuple[str, ...]
@@ -98,7 +98,7 @@ def is_capture(opening: bytes) -> bool:
     return opening.startswith(MAGIC)
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(path: Path) -> CapturedVideo:
     InputFile.at(path, MAX_CAPTURE_BYTES)
     payloads = read_payloads(path)
     sources = _sources(payloads)
@@ -123,7 +123,7 @@ def read_recording(path: Path) -> Recording:
         notes.append(f"RTP packets missing from {path.name}: {missing:,}.")
     if payloads.cut_packets:
         notes.append(f"Packets cut short in {path.name}, and left out: {payloads.cut_packets:,}.")
-    return Recording(pictures, tuple(notes))
+    return CapturedVideo(pictures, tuple(notes))
 
 
 def _sources(payloads: Payloads) -> list[dict[int, _Packet]]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.workloads.llm.conversations import Manner, Threads, thread_by_session, thread_by_time
+from tailfault.workloads.llm.conversations import Threads, TurnRules, thread_by_session, thread_by_time
 from tailfault.workloads.llm.prompts import (
     Prompts,
     Vocabulary,
@@ -16,7 +16,7 @@ from tailfault.workloads.llm.prompts import (
     prompts_from_blocks,
     prompts_from_file,
 )
-from tailfault.workloads.pacing import Beats, Rows
+from tailfault.workloads.pacing import Timing, TraceRows
 from tailfault.workloads.prompt_files import PromptFile, read_prompt_file
 from tailfault.workloads.traffic import Counts, Grid, PromptSizes
 
@@ -64,35 +64,35 @@ class Chats:
 class ChatPlanner:
     def __init__(
         self,
-        wishes: ChatOptions,
+        options: ChatOptions,
         vocabulary: Vocabulary,
-        beats: Beats,
+        timing: Timing,
         grid: Grid,
         random: np.random.Generator,
     ) -> None:
-        self._wishes = wishes
+        self._options = options
         self._vocabulary = vocabulary
-        self._beats = beats
+        self._timing = timing
         self._grid = grid
         self._random = random
-        self._context = wishes.context_tokens or 2**62
+        self._context = options.context_tokens or 2**62
         self._notes: list[str] = []
 
     def plan(self) -> Chats:
-        wishes, rows = self._wishes, self._beats.rows
+        options, rows = self._options, self._timing.rows
         has_blocks = rows is not None and rows.prefix_blocks is not None and rows.prompt_tokens is not None
-        if wishes.reuse == "trace" and not has_blocks:
+        if options.reuse == "trace" and not has_blocks:
             raise self._refusal("`prefix_reuse: trace` needs a trace with `hash_ids` and prompt sizes")
-        if wishes.prompts:
-            chats = self._from_file(read_prompt_file(wishes.prompts))
+        if options.prompts:
+            chats = self._from_file(read_prompt_file(options.prompts))
         elif rows is not None and rows.prompt_tokens is not None:
             chats = self._to_the_trace(rows, rows.prompt_tokens)
         else:
             chats = self._to_a_size()
-        if wishes.turns > 1:
+        if options.turns > 1:
             self._note_the_turns(chats.threads)
         sizes = chats.sizes
-        if chats.tags_in_words and (alike := (sizes.prompt_tokens <= wishes.shared_prefix).sum()):
+        if chats.tags_in_words and (alike := (sizes.prompt_tokens <= options.shared_prefix).sum()):
             self._notes.append(
                 f"{alike:,} of the {len(sizes.prompt_tokens):,} {sizes.noun} are no longer than "
                 "`shared_prefix`, so a cache can answer all of each."
@@ -100,16 +100,16 @@ class ChatPlanner:
         return replace(chats, notes=tuple(self._notes))
 
     def _from_file(self, file: PromptFile) -> Chats:
-        wishes = self._wishes
-        if other := {dialogue.api for dialogue in file.dialogues} - {None, wishes.api}:
-            raise self._refusal(f"{file.path.name} has requests for `api: {other.pop()}`, not {wishes.api}")
-        if wishes.api != "chat" and any(dialogue.preamble for dialogue in file.dialogues):
+        options = self._options
+        if other := {dialogue.api for dialogue in file.dialogues} - {None, options.api}:
+            raise self._refusal(f"{file.path.name} has requests for `api: {other.pop()}`, not {options.api}")
+        if options.api != "chat" and any(dialogue.preamble for dialogue in file.dialogues):
             raise self._refusal(f"{file.path.name} has system messages, which only `api: chat` can send")
         self._notes += file.notes
-        prompts = prompts_from_file(file, self._vocabulary, wishes.turns)
-        tag_tokens = 0 if wishes.reuse == "all" else _LONGEST_TAG_TOKENS
-        added = wishes.template_tokens + wishes.shared_prefix + tag_tokens
-        fits = prompts.tokens[prompts.openers] + added + (wishes.api != "embeddings") <= self._context
+        prompts = prompts_from_file(file, self._vocabulary, options.turns)
+        tag_tokens = 0 if options.reuse == "all" else _LONGEST_TAG_TOKENS
+        added = options.template_tokens + options.shared_prefix + tag_tokens
+        fits = prompts.tokens[prompts.openers] + added + (options.api != "embeddings") <= self._context
         if not fits.any():
             raise self._refusal(f"no prompt in {file.path.name} fits `context_tokens`; raise it")
         if not fits.all():
@@ -117,33 +117,33 @@ class ChatPlanner:
         return self._in_shuffled_order(replace(prompts, openers=prompts.openers[fits]), added)
 
     def _to_a_size(self) -> Chats:
-        wishes = self._wishes
-        if wishes.turns == ALL_TURNS:
+        options = self._options
+        if options.turns == ALL_TURNS:
             raise self._refusal("`turns: all` needs `prompts` or a trace with sessions; write a number")
-        spread = np.linspace(1 - wishes.prompt_spread, 1 + wishes.prompt_spread, _GENERATED_PROMPTS)
-        sizes = np.ceil(spread * (wishes.prompt_tokens or DEFAULT_PROMPT_TOKENS)).astype(np.int64)
+        spread = np.linspace(1 - options.prompt_spread, 1 + options.prompt_spread, _GENERATED_PROMPTS)
+        sizes = np.ceil(spread * (options.prompt_tokens or DEFAULT_PROMPT_TOKENS)).astype(np.int64)
         outputs = np.full(len(sizes), self._outputs().max(initial=0))
-        added = self._wishes.template_tokens
+        added = self._options.template_tokens
         sizes, _ = self._clamped(sizes, outputs, "prompts")
         prompts = generate_prompts(self._filler_sizes(sizes - added), self._vocabulary, self._random)
         return replace(self._in_shuffled_order(prompts, added), tags_in_words=self._is_sized_whole)
 
-    def _to_the_trace(self, rows: Rows, row_sizes: Counts) -> Chats:
-        wishes, vocabulary, random = self._wishes, self._vocabulary, self._random
-        if wishes.prompt_tokens:
+    def _to_the_trace(self, rows: TraceRows, row_sizes: Counts) -> Chats:
+        options, vocabulary, random = self._options, self._vocabulary, self._random
+        if options.prompt_tokens:
             raise self._refusal("has both `prompt_tokens` and `trace`, which each size the prompts; keep one")
         if vocabulary.tokenizer is None:
             self._notes.append(
                 "Prompts are filler at one short word a token, so their token counts are approximate."
             )
         sizes, outputs = self._clamped(np.maximum(row_sizes, 1), self._row_outputs(rows), rows.noun)
-        if wishes.turns > 1:
+        if options.turns > 1:
             return self._in_sessions(rows, sizes, outputs)
 
-        added = self._wishes.template_tokens
+        added = self._options.template_tokens
         own = self._filler_sizes(sizes - added)
-        follows_trace = wishes.reuse in (None, "trace")
-        if rows.prefix_blocks is not None and wishes.reuse != "none":
+        follows_trace = options.reuse in (None, "trace")
+        if rows.prefix_blocks is not None and options.reuse != "none":
             prompts = prompts_from_blocks(own, rows.prefix_blocks, vocabulary, random)
         else:
             prompts, follows_trace = generate_prompts(own, vocabulary, random), False
@@ -154,12 +154,12 @@ class ChatPlanner:
             prompts, threads, outputs[rows.choice], tags, PromptSizes(rows.noun, own, outputs), in_words
         )
 
-    def _in_sessions(self, rows: Rows, sizes: Counts, outputs: Counts) -> Chats:
+    def _in_sessions(self, rows: TraceRows, sizes: Counts, outputs: Counts) -> Chats:
         if rows.sessions is None:
             raise self._refusal("`turns` needs `prompts`, since the trace names no sessions")
-        choice, added = rows.choice, self._wishes.template_tokens
+        choice, added = rows.choice, self._options.template_tokens
         threads, own = thread_by_session(
-            rows.sessions[choice], self._passes(rows), sizes[choice], outputs[choice], self._manner(added)
+            rows.sessions[choice], self._passes(rows), sizes[choice], outputs[choice], self._turn_rules(added)
         )
         # The rows follow the requests' own messages, so that the preflight can send the longest whole.
         own = np.concatenate((self._filler_sizes(own), np.maximum(sizes - added, 1)))
@@ -170,17 +170,17 @@ class ChatPlanner:
 
     def _in_shuffled_order(self, prompts: Prompts, added: int) -> Chats:
         """Every prompt is used once before any comes again."""
-        wishes, beats = self._wishes, self._beats
+        options, timing = self._options, self._timing
         order = self._random.permutation(prompts.openers)
         outputs = self._outputs()
-        if wishes.turns > 1:
-            threads = thread_by_time(beats.due_s, outputs, prompts, order, self._manner(added))
+        if options.turns > 1:
+            threads = thread_by_time(timing.due_s, outputs, prompts, order, self._turn_rules(added))
         else:
-            choice = order[beats.turns % len(order)]
+            choice = order[timing.turns % len(order)]
             threads = Threads(choice, np.full(len(choice), -1), prompts.tokens[choice] + added)
-        if beats.rows is None or beats.rows.output_tokens is None:
+        if timing.rows is None or timing.rows.output_tokens is None:
             asked = prompts.max_tokens[threads.choice]
-            outputs = np.where(asked > 0, np.clip(asked, None, wishes.max_tokens or 2**62), outputs)
+            outputs = np.where(asked > 0, np.clip(asked, None, options.max_tokens or 2**62), outputs)
         room = self._context - threads.tokens
         if shortened := (outputs > room).sum():
             self._note_the_clamp(shortened, len(outputs), "requests ask for a shorter answer")
@@ -193,36 +193,36 @@ class ChatPlanner:
     @property
     def _is_sized_whole(self) -> bool:
         """Whether filler's size has to include its tag."""
-        wishes = self._wishes
-        return self._vocabulary.tokenizer is not None or bool(wishes.shared_prefix or wishes.context_tokens)
+        options = self._options
+        return self._vocabulary.tokenizer is not None or bool(options.shared_prefix or options.context_tokens)
 
     @property
     def _usual_output(self) -> int:
         return (
             0
-            if self._wishes.api == "embeddings"
-            else self._wishes.max_tokens or self._wishes.default_max_tokens
+            if self._options.api == "embeddings"
+            else self._options.max_tokens or self._options.default_max_tokens
         )
 
-    def _manner(self, added: int) -> Manner:
-        wishes = self._wishes
-        return Manner(wishes.turns, wishes.turn_gap_s, self._context, added, wishes.template_tokens)
+    def _turn_rules(self, added: int) -> TurnRules:
+        options = self._options
+        return TurnRules(options.turns, options.turn_gap_s, self._context, added, options.template_tokens)
 
     def _outputs(self) -> Counts:
-        rows = self._beats.rows
+        rows = self._timing.rows
         if rows is None:
-            return np.full(len(self._beats.due_s), self._usual_output)
+            return np.full(len(self._timing.due_s), self._usual_output)
         return self._row_outputs(rows)[rows.choice]
 
-    def _row_outputs(self, rows: Rows) -> Counts:
-        if rows.output_tokens is None or self._wishes.api == "embeddings":
+    def _row_outputs(self, rows: TraceRows) -> Counts:
+        if rows.output_tokens is None or self._options.api == "embeddings":
             return np.full(rows.count, self._usual_output)
-        return np.clip(rows.output_tokens, 1, self._wishes.max_tokens)
+        return np.clip(rows.output_tokens, 1, self._options.max_tokens)
 
-    def _passes(self, rows: Rows) -> Counts:
+    def _passes(self, rows: TraceRows) -> Counts:
         """A new number for each lap of the trace and each slot, so that none finds an earlier one's cache."""
-        beats, grid = self._beats, self._grid
-        slots = np.floor((beats.due_s - grid.warmup_s) / (grid.slot_s or math.inf) + 1e-9)
+        timing, grid = self._timing, self._grid
+        slots = np.floor((timing.due_s - grid.warmup_s) / (grid.slot_s or math.inf) + 1e-9)
         begins = (np.diff(rows.choice, prepend=-1) <= 0) | (np.diff(slots, prepend=slots[:1]) != 0)
         return np.cumsum(begins)
 
@@ -231,13 +231,13 @@ class ChatPlanner:
         context = self._context
         if over := (sizes + outputs > context).sum():
             self._note_the_clamp(over, len(sizes), f"{noun} are shortened")
-        template = self._wishes.template_tokens
+        template = self._options.template_tokens
         spare = context - np.maximum(sizes, template + 1)
         outputs = np.minimum(outputs, np.maximum(spare, (context - template) // 2))
         return np.minimum(sizes, context - outputs), outputs
 
     def _filler_sizes(self, tokens: Counts) -> Counts:
-        if (small := (tokens < 1).sum()) and self._wishes.template_tokens:
+        if (small := (tokens < 1).sum()) and self._options.template_tokens:
             self._notes.append(
                 f"{small:,} of the {len(tokens):,} prompts are no longer than the template, and get one word."
             )
@@ -258,4 +258,4 @@ class ChatPlanner:
             self._note_the_clamp(threads.cut_short, len(threads.previous) - later, "conversations end early")
 
     def _refusal(self, cause: str) -> BadInput:
-        return BadInput(f"{self._wishes.where}: {cause}")
+        return BadInput(f"{self._options.where}: {cause}")

@@ -1,4 +1,4 @@
-"""Chat, completions and embeddings in OpenAI's protocol, at a rate or in the rhythm of a real trace."""
+"""Chat, completions and embeddings in OpenAI's protocol, at a rate or as a real trace says."""
 
 import base64
 import json
@@ -13,21 +13,15 @@ from tailfault.errors import BadInput
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, Seconds, Share
 from tailfault.workloads.arrivals import random_stream
 from tailfault.workloads.camera.frames import Frames, generate_frames, read_frames
+from tailfault.workloads.fields import Text, as_json, whole_number
 from tailfault.workloads.llm.chats import ALL_TURNS, ChatOptions, ChatPlanner, Chats, Reuse
 from tailfault.workloads.llm.conversations import lanes_of
 from tailfault.workloads.llm.prompts import Vocabulary, read_vocabulary
 from tailfault.workloads.pacing import Paced
 from tailfault.workloads.prompt_files import MAX_TOKENS, OWN_FIELDS
-from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, Requests
+from tailfault.workloads.script import WORD_BYTES, ChatScript, Form, RequestColumns
 from tailfault.workloads.traffic import Counts, Envelope, Grid, PromptSizes, Traffic, column
-from tailfault.workloads.workload import (
-    CHAT_TIMEOUT_S,
-    DEFAULT_MAX_TOKENS,
-    MAX_BODY_BYTES,
-    Text,
-    as_json,
-    whole_number,
-)
+from tailfault.workloads.workload import CHAT_TIMEOUT_S, DEFAULT_MAX_TOKENS, MAX_BODY_BYTES
 
 DEFAULT_TURN_GAP_S = 5.0
 DEFAULT_SPREAD = 0.5
@@ -102,13 +96,13 @@ class Llm(Paced):
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         random = random_stream(seed, name)
-        beats = self.beats(name, load, grid, random)
+        timing = self.timing(name, load, grid, random)
         vocabulary = read_vocabulary(self.tokenizer)
-        chats = ChatPlanner(self._wishes(name, vocabulary), vocabulary, beats, grid, random).plan()
+        chats = ChatPlanner(self._options(name, vocabulary), vocabulary, timing, grid, random).plan()
         frames = self._frames()
         self._require_sendable(name, chats, frames)
         envelope = self._envelope_for(name, chats)
-        script = self._script(envelope.head, chats, frames, beats.turns, vocabulary, random)
+        script = self._script(envelope.head, chats, frames, timing.turns, vocabulary, random)
         converses = bool((chats.threads.previous >= 0).any())
         preflight, sizes = _longest_prompt(script, chats), chats.sizes
         if converses and chats.threads.tokens.max() > sizes.prompt_tokens.max():
@@ -116,15 +110,16 @@ class Llm(Paced):
             sizes = PromptSizes("requests", chats.threads.tokens, chats.max_tokens)
         whole_answer: Literal["completion", "embedding"]
         whole_answer = "embedding" if self.api == "embeddings" else "completion"
+        pace = f"{self.rates(load).offered_rps:,.4g}/s {timing.after_a_rate}"
         return Traffic(
             name=name,
-            description=self._description(f"{self.rates(load).offered_rps:,.4g}/s {beats.rhythm}", chats),
-            peak_note=beats.peak_note,
-            notes=(*beats.notes, *chats.notes, *frames.notes),
+            description=self._description(pace, chats),
+            peak_note=timing.peak_note,
+            notes=(*timing.notes, *chats.notes, *frames.notes),
             duration_s=grid.duration_s,
-            due_s=beats.due_s,
+            due_s=timing.due_s,
             lanes=lanes_of(chats.threads.previous) if converses else None,
-            request_bytes=_mean_bytes(script if len(beats.due_s) else preflight, random),
+            request_bytes=_mean_bytes(script if len(timing.due_s) else preflight, random),
             envelope=envelope,
             script=script,
             preflight=preflight,
@@ -151,7 +146,7 @@ class Llm(Paced):
     def _images_each(self) -> int:
         return self.frames_per_request or int(bool(self.frames or self.frame_size))
 
-    def _wishes(self, name: str, vocabulary: Vocabulary) -> ChatOptions:
+    def _options(self, name: str, vocabulary: Vocabulary) -> ChatOptions:
         usual_template = 0 if self.api == "chat" else vocabulary.special_tokens
         template_tokens = usual_template if self.template_tokens is None else self.template_tokens
         if self.context_tokens and self.context_tokens < template_tokens + 2:
@@ -222,7 +217,7 @@ class Llm(Paced):
             filler=vocabulary.filler(int(chats.max_tokens.max(initial=0)) if self.turns else 0, random),
             images=tuple(map(_image_part, frames.images)),
             messages=chats.prompts.messages,
-            requests=Requests(*map(column, columns)),
+            requests=RequestColumns(*map(column, columns)),
             form=form,
         )
 
@@ -310,7 +305,7 @@ def _image_part(image: bytes) -> bytes:
 def _longest_prompt(script: ChatScript, chats: Chats) -> ChatScript:
     longest = int(np.argmax(chats.sizes.prompt_tokens))
     row = (chats.prompts.openers[longest], 0, chats.sizes.output_tokens[longest], 0, 0)
-    return replace(script, requests=Requests(*(column([value]) for value in row)))
+    return replace(script, requests=RequestColumns(*(column([value]) for value in row)))
 
 
 def _longest_conversation(script: ChatScript, chats: Chats) -> ChatScript:
@@ -318,7 +313,7 @@ def _longest_conversation(script: ChatScript, chats: Chats) -> ChatScript:
     turns = [int(np.argmax(chats.threads.tokens))]
     while (earlier := int(chats.threads.previous[turns[-1]])) >= 0:
         turns.append(earlier)
-    requests = Requests(*(column([values[turn] for turn in turns]) for values in script.requests))
+    requests = RequestColumns(*(column([values[turn] for turn in turns]) for values in script.requests))
     return replace(script, requests=requests._replace(previous=column([*range(2, len(turns) + 1), 0])))
 
 

@@ -49,9 +49,9 @@ class Pipeline(Paced):
 
     def traffic(self, name: str, load: float, grid: Grid, seed: int) -> Traffic:
         random = random_stream(seed, name)
-        beats = self.beats(name, load, grid, random)
+        timing = self.timing(name, load, grid, random)
         prompts, notes = self._prompts()
-        choice = random.permutation(len(prompts))[beats.turns % len(prompts)]
+        choice = random.permutation(len(prompts))[timing.turns % len(prompts)]
         stages = tuple(
             Stage(
                 stage,
@@ -62,15 +62,15 @@ class Pipeline(Paced):
             )
             for stage, settings in self.stages.items()
         )
-        rate = self.rates(load).offered_rps
+        pace = f"{self.rates(load).offered_rps:,.4g}/s {timing.after_a_rate}"
         return replace(
             stages[0].call,
             name=name,
-            description=f"a pipeline of {', '.join(map(_in_words, stages))}, at {rate:,.4g}/s {beats.rhythm}",
-            peak_note=beats.peak_note,
-            notes=(*beats.notes, *notes),
+            description=f"a pipeline of {', '.join(map(_in_words, stages))}, at {pace}",
+            peak_note=timing.peak_note,
+            notes=(*timing.notes, *notes),
             duration_s=grid.duration_s,
-            due_s=beats.due_s,
+            due_s=timing.due_s,
             request_bytes=sum(stage.copies * stage.call.request_bytes for stage in stages),
             timeout_s=self.timeout,
             streams=self.streams,

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from tailfault.settings import ONE_OR_MORE, SettingError
+from tailfault.workloads.fields import Text, whole_number
 from tailfault.workloads.http import Http
 from tailfault.workloads.pacing import Paced
 from tailfault.workloads.pipeline.placeholders import PLACEHOLDER, marked, marked_json
 from tailfault.workloads.traffic import Grid, Traffic
-from tailfault.workloads.workload import CHAT_TIMEOUT_S, DEFAULT_MAX_TOKENS, Text, Workload, whole_number
+from tailfault.workloads.workload import CHAT_TIMEOUT_S, DEFAULT_MAX_TOKENS, Workload
 
 _OF_THE_WHOLE = {*(Paced.model_fields.keys() - Workload.model_fields.keys()), "deadline", "kind"}
 _OF_A_REQUEST = ("method", "body", "body_file", "expect", "expect_body")

@@ -20,7 +20,7 @@ _TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class TraceStretch:
     rows: slice
     began_s: float
     """How far into the trace the stretch lies."""
@@ -32,18 +32,18 @@ class Stretch:
         return len(self.offsets_s) / self.length_s
 
 
-class Replay(NamedTuple):
+class TraceSchedule(NamedTuple):
     due_s: Times
     turns: Counts
     """Each request's place in the endless loop: its row of the stretch is this modulo the stretch's rows."""
 
 
-def whole(trace: Trace) -> Stretch:
-    return Stretch(slice(0, len(trace.at_ns)), trace.began_s, trace.length_ns / 1e9, trace.at_ns / 1e9)
+def whole(trace: Trace) -> TraceStretch:
+    return TraceStretch(slice(0, len(trace.at_ns)), trace.began_s, trace.length_ns / 1e9, trace.at_ns / 1e9)
 
 
 @functools.lru_cache(maxsize=8)
-def find_peak(trace: Trace, window_s: float) -> Stretch:
+def find_peak(trace: Trace, window_s: float) -> TraceStretch:
     """The earliest of the busiest half-open windows, or the whole trace if that is shorter than one."""
     at_ns = trace.at_ns
     window_ns = max(1, round(window_s * 1e9))
@@ -52,12 +52,14 @@ def find_peak(trace: Trace, window_s: float) -> Stretch:
     ends = np.searchsorted(at_ns, at_ns + window_ns)
     first = int(np.argmax(ends - np.arange(len(at_ns))))
     rows = slice(first, int(ends[first]))
-    return Stretch(
+    return TraceStretch(
         rows, trace.began_s + int(at_ns[first]) / 1e9, window_s, (at_ns[rows] - at_ns[first]) / 1e9
     )
 
 
-def replay(name: str, stretch: Stretch, load: float, grid: Grid, random: np.random.Generator) -> Replay:
+def replay(
+    name: str, stretch: TraceStretch, load: float, grid: Grid, random: np.random.Generator
+) -> TraceSchedule:
     """In a switchback every slot of a block plays the same slice, so its windows differ only by condition."""
     check_volume(name, stretch.rate * load, grid.duration_s)
     loop = _Loop(stretch.offsets_s / load, stretch.length_s / load)
@@ -76,13 +78,13 @@ def replay(name: str, stretch: Stretch, load: float, grid: Grid, random: np.rand
         numbers = range(-math.ceil(grid.warmup_s / grid.slot_s), slots)
         parts = [slices[max(0, slot) // grid.slots_per_block] for slot in numbers]
         begins_s = grid.warmup_s + np.array(numbers) * grid.slot_s
-        played = Replay(
+        played = TraceSchedule(
             np.concatenate([part.due_s + begin_s for part, begin_s in zip(parts, begins_s, strict=True)]),
             np.concatenate([part.turns for part in parts]),
         )
     inside = (played.due_s >= 0) & (played.due_s < grid.duration_s)
     # Rounding can put the last request of one lap a hair after the first of the next.
-    return Replay(np.maximum.accumulate(played.due_s[inside]), played.turns[inside])
+    return TraceSchedule(np.maximum.accumulate(played.due_s[inside]), played.turns[inside])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +96,11 @@ class _Loop:
         laps, into_lap_s = np.divmod(times_s, self.period_s)
         return laps.astype(np.int64) * len(self.offsets_s) + np.searchsorted(self.offsets_s, into_lap_s)
 
-    def play(self, start_s: float, length_s: float) -> Replay:
+    def play(self, start_s: float, length_s: float) -> TraceSchedule:
         first, last = self.turns_before(np.array([start_s, start_s + length_s]))
         turns = np.arange(first, last)
         laps, rows = np.divmod(turns, len(self.offsets_s))
-        return Replay(laps * self.period_s + self.offsets_s[rows] - start_s, turns)
+        return TraceSchedule(laps * self.period_s + self.offsets_s[rows] - start_s, turns)
 
 
 def _choose_slices(

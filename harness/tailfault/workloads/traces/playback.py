@@ -12,7 +12,7 @@ import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.workloads.arrivals import check_volume
-from tailfault.workloads.traces.peak import Replay, find_peak, replay, whole
+from tailfault.workloads.traces.peak import TraceSchedule, find_peak, replay, whole
 from tailfault.workloads.traffic import Counts, Grid, Rates, Times
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ FailedRows = Literal["play", "skip"]
 _RATE_TOLERANCE = 0.1
 
 
-class Played(NamedTuple):
-    replay: Replay
+class PlayedRows(NamedTuple):
+    replay: TraceSchedule
     rows: Trace
     """Those that the run draws on. There is always one, even if the run is too short to send it."""
     choice: Counts
@@ -71,7 +71,7 @@ class Playback:
             stretch = f"the busiest {peak.length_s:,.6g} s of {name}, from {peak.began_s:,.1f} s in"
         return f"{len(peak.offsets_s):,} requests in {stretch}"
 
-    def play(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Played:
+    def play(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> PlayedRows:
         if self.mode == "once":
             return self._once(name, load, grid)
         if self.mode == "recorded" and not grid.slot_s:
@@ -87,7 +87,7 @@ class Playback:
                 f"{self._lap(load)}. The run of {grid.duration_s:,.6g} s plays {len(used):,} of them, "
                 + ("in slices that each block repeats." if grid.slot_s else "and starts again if they end.")
             )
-        return Played(played, rows, choice, tuple(notes))
+        return PlayedRows(played, rows, choice, tuple(notes))
 
     @property
     def _length_s(self) -> float:
@@ -97,15 +97,17 @@ class Playback:
         rows = len(self.trace.at_ns)
         return f"At load {load:g}x the trace's {rows:,} rows take {self._length_s / load:,.7g} s"
 
-    def _once(self, name: str, load: float, grid: Grid) -> Played:
+    def _once(self, name: str, load: float, grid: Grid) -> PlayedRows:
         due_s = self.trace.at_ns / (1e9 * load)
         count = int(np.searchsorted(due_s, grid.duration_s))
         check_volume(name, count / grid.duration_s, grid.duration_s)
         notes = [*self.trace.notes, *self._rate_notes(count, load, grid), *self._fit_notes(count, load, grid)]
         turns = np.arange(count)
-        return Played(Replay(due_s[:count], turns), self.trace.only(slice(count or 1)), turns, tuple(notes))
+        return PlayedRows(
+            TraceSchedule(due_s[:count], turns), self.trace.only(slice(count or 1)), turns, tuple(notes)
+        )
 
-    def _as_recorded(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Played:
+    def _as_recorded(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> PlayedRows:
         """The load changes how many requests come and not when, so that they still meet the same faults."""
         at_s = (self.trace.at_ns + self.trace.lead_ns) / 1e9
         first, last = np.searchsorted(at_s, [0, grid.duration_s]).tolist()
@@ -123,8 +125,8 @@ class Playback:
             change = "evenly leaves some out" if load < 1 else "adds others in the gaps between them"
             how += f"; load {load:g}x {change}, which makes {len(due_s):,} requests"
         note = f"The run plays {last - first:,} of the trace's {len(at_s):,} rows, {how}."
-        played = Replay(due_s, np.arange(len(due_s)))
-        return Played(played, self.trace.only(used), choice, (*self.trace.notes, note))
+        played = TraceSchedule(due_s, np.arange(len(due_s)))
+        return PlayedRows(played, self.trace.only(used), choice, (*self.trace.notes, note))
 
     def _fit_notes(self, count: int, load: float, grid: Grid) -> Iterator[str]:
         """How a single replay and the run differ in length."""

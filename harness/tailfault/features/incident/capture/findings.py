@@ -11,13 +11,13 @@ from tailfault.analysis.stats.arrays import Floats
 from tailfault.features.incident.capture.paths import (
     BIN_S,
     Counts,
+    HostLeg,
     HostPair,
-    Leg,
     Silence,
     Stall,
     lowest_of_each,
 )
-from tailfault.features.incident.evidence import Event, Series
+from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 
 _FEWEST_FAILURES, _BY_CHANCE = 3, 0.01
 _BURST_GAP_S, _FEWEST_RESENT, _LEAST_SHARE, _RECOVERY_S = 1.0, 5, 0.005, 0.5
@@ -29,7 +29,7 @@ _MARGIN, _MARGIN_MS, _STEADY_MS = 1.1, 0.2, 2.0
 _Readings = tuple[Floats, Floats]
 
 
-def findings(pair: HostPair, end_s: float) -> list[Event]:
+def findings(pair: HostPair, end_s: float) -> list[PathEvent]:
     silences = _merged(silence for leg in pair.legs for silence in leg.silences)
     sure = [silence for silence in silences if silence.has_small]
     holes = [hole for leg in pair.legs for hole in _black_holes(leg, sure, end_s)]
@@ -43,17 +43,21 @@ def findings(pair: HostPair, end_s: float) -> list[Event]:
         and (silence.has_small or not any(_overlap(silence, hole) for hole in events))
     ]
     for leg in pair.legs:
-        events += [Event("too_big", each.start_s, each.end_s, mtu=each.mtu or None) for each in leg.too_big]
+        events += [
+            PathEvent("too_big", each.start_s, each.end_s, mtu=each.mtu or None) for each in leg.too_big
+        ]
     events += _bursts(pair.counts, events, end_s)
     return sorted(events, key=lambda event: event.start_s)
 
 
-def _outage(silence: Silence) -> Event:
+def _outage(silence: Silence) -> PathEvent:
     label = "" if silence.has_small else "only large packets were tried"
-    return Event("outage", silence.start_s, silence.end_s, silence.end_s - silence.last_try_s, label=label)
+    return PathEvent(
+        "outage", silence.start_s, silence.end_s, silence.end_s - silence.last_try_s, label=label
+    )
 
 
-def _overlap(silence: Silence, event: Event) -> bool:
+def _overlap(silence: Silence, event: PathEvent) -> bool:
     return silence.start_s < event.end_s and event.start_s < silence.end_s
 
 
@@ -68,7 +72,7 @@ def _merged(silences: Iterable[Silence]) -> list[Silence]:
     return merged
 
 
-def _beyond_chance(counts: Counts, suspects: Sequence[Event]) -> int:
+def _beyond_chance(counts: Counts, suspects: Sequence[PathEvent]) -> int:
     """How many failures in a row the path's everyday loss is unlikely to bring about even once."""
     is_ordinary = ~_explained(np.array(counts.at_s), suspects)
     sent, resent = (float(np.array(each)[is_ordinary].sum()) for each in (counts.sent, counts.resent))
@@ -78,7 +82,7 @@ def _beyond_chance(counts: Counts, suspects: Sequence[Event]) -> int:
     return max(_FEWEST_FAILURES, math.ceil(math.log(_BY_CHANCE / sent) / math.log(loss)))
 
 
-def _explained(at_s: Floats, events: Iterable[Event]) -> "np.typing.NDArray[np.bool_]":
+def _explained(at_s: Floats, events: Iterable[PathEvent]) -> "np.typing.NDArray[np.bool_]":
     """A sender that backed off goes on resending for up to as long again as it was stuck."""
     is_explained = np.zeros(len(at_s), dtype=bool)
     for event in events:
@@ -103,7 +107,7 @@ class _Passed:
         return float(self.at_s[first + later[0]]) if len(later) else None
 
 
-def _black_holes(leg: Leg, outages: Sequence[Silence], end_s: float) -> Iterator[tuple[Event, int]]:
+def _black_holes(leg: HostLeg, outages: Sequence[Silence], end_s: float) -> Iterator[tuple[PathEvent, int]]:
     """Each with the number of failures that speak for it."""
     if not leg.stalls:
         return
@@ -129,7 +133,9 @@ def _black_holes(leg: Leg, outages: Sequence[Silence], end_s: float) -> Iterator
             over_s = passed.next_s(failed_s, smallest) or end_s
             label = "lost before the capture point" if all(stall.is_unseen for stall in group) else ""
             yield (
-                Event("black_hole", first.first_s, over_s, over_s - failed_s, largest, smallest, label=label),
+                PathEvent(
+                    "black_hole", first.first_s, over_s, over_s - failed_s, largest, smallest, label=label
+                ),
                 failures,
             )
 
@@ -156,7 +162,7 @@ def _uncontradicted(stalls: Iterable[Stall], passed: _Passed) -> Iterator[list[S
         yield group
 
 
-def _bursts(counts: Counts, others: Sequence[Event], end_s: float) -> list[Event]:
+def _bursts(counts: Counts, others: Sequence[PathEvent], end_s: float) -> list[PathEvent]:
     at_s, sent, resent = np.array(counts.at_s), np.array(counts.sent), np.array(counts.resent)
     lossy = np.flatnonzero((resent > 0) & ~_explained(at_s, others))
     breaks = np.flatnonzero(np.diff(at_s[lossy]) > _BURST_GAP_S + counts.width_s) + 1
@@ -166,11 +172,11 @@ def _bursts(counts: Counts, others: Sequence[Event], end_s: float) -> list[Event
             share = float(count / sent[run[0] : run[-1] + 1].sum())
             until_s = min(end_s, float(at_s[run[-1]]) + counts.width_s)
             if share >= _LEAST_SHARE:
-                bursts.append(Event("retransmissions", float(at_s[run[0]]), until_s, share=share))
+                bursts.append(PathEvent("retransmissions", float(at_s[run[0]]), until_s, share=share))
     return bursts
 
 
-def round_trips(pair: HostPair) -> tuple[Series | None, list[str]]:
+def round_trips(pair: HostPair) -> tuple[MeasuredSeries | None, list[str]]:
     """It stands on the far leg's readings. The near leg's are added, and are next to nothing at a host."""
     legs = sorted((leg for leg in pair.legs if leg.prompt_ms or leg.loose_ms), key=_distance)
     if not legs:
@@ -195,16 +201,16 @@ def round_trips(pair: HostPair) -> tuple[Series | None, list[str]]:
         values = values + _at(at_s, *_trusted(legs[0]))
     if (width_s := max(far.prompt_ms.width_s, far.loose_ms.width_s)) > _NEAR_S:
         notes.append(f"The capture is long, so it has one round trip for every {width_s:g} s.")
-    return Series("rtt_ms", at_s, values), notes
+    return MeasuredSeries("rtt_ms", at_s, values), notes
 
 
-def _distance(leg: Leg) -> tuple[bool, float]:
+def _distance(leg: HostLeg) -> tuple[bool, float]:
     """A host whose packets passed a router is further than one whose packets did not."""
     typical_ms = leg.prompt_ms.readings()[1].mean() if leg.prompt_ms else leg.loose_ms.readings()[1].min()
     return leg.hop_limit not in _UNROUTED, float(typical_ms)
 
 
-def _trusted(leg: Leg) -> _Readings:
+def _trusted(leg: HostLeg) -> _Readings:
     """The prompt readings, and each loose one that is as low as those on both sides of it."""
     at_s, values = leg.prompt_ms.readings()
     if not len(at_s):

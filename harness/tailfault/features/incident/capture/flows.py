@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tailfault.features.incident.capture.paths import SMALL_BYTES, HostPair, Leg, Stall
+from tailfault.features.incident.capture.paths import SMALL_BYTES, HostLeg, HostPair, Stall
 from tailfault.importers.packets import ACK, FIN, SYN, Packet, Tcp, ahead
 
 USUAL_MTU = 1500
@@ -23,13 +23,13 @@ class _Sent:
     ip_bytes: int
 
 
-class Flow:
+class TcpFlow:
     """Sequence numbers are unwrapped, so they compare as plain numbers.
 
     Every packet passes through `send` or `answer`, so their usual path makes few calls.
     """
 
-    def __init__(self, pair: HostPair, leg: Leg, packet: Packet, tcp: Tcp) -> None:
+    def __init__(self, pair: HostPair, leg: HostLeg, packet: Packet, tcp: Tcp) -> None:
         self.pair, self.leg = pair, leg
         self.first = tcp.sequence if tcp.flags & SYN else None
         self._opened_s = packet.at_s if tcp.flags & SYN else -math.inf

@@ -128,7 +128,7 @@ class TooBig:
 
 
 @dataclass(slots=True, eq=False)
-class Leg:
+class HostLeg:
     """From the capture point to one of the hosts, and back."""
 
     prompt_ms: Lows = field(default_factory=Lows)
@@ -192,7 +192,7 @@ class Leg:
 
 @dataclass(slots=True, eq=False)
 class HostPair:
-    legs: tuple[Leg, Leg] = field(default_factory=lambda: (Leg(), Leg()))
+    legs: tuple[HostLeg, HostLeg] = field(default_factory=lambda: (HostLeg(), HostLeg()))
     counts: Counts = field(default_factory=Counts)
     requests: Counter[int] = field(default_factory=Counter)
     """By size, to two digits. A request is what a client sends before its server speaks."""

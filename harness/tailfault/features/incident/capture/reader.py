@@ -8,11 +8,11 @@ import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.features.incident.capture.findings import findings, round_trips
-from tailfault.features.incident.capture.flows import USUAL_MTU, Flow
-from tailfault.features.incident.capture.paths import SMALL_BYTES, HostPair, Leg, TooBig
-from tailfault.features.incident.evidence import Carried, Event, Evidence, Load
+from tailfault.features.incident.capture.flows import USUAL_MTU, TcpFlow
+from tailfault.features.incident.capture.paths import SMALL_BYTES, HostLeg, HostPair, TooBig
+from tailfault.features.incident.evidence import Carried, Evidence, Load, PathEvent
 from tailfault.importers.packets import ACK, FIN, ICMP, ICMP6, RST, SYN, Icmp, Packet, Tcp, read_packets
-from tailfault.inputs.pcap import Reading
+from tailfault.inputs.pcap import CaptureStatus
 
 MOST_FLOWS, MOST_PAIRS, MOST_BINS, MOST_FINDINGS = 32_768, 4096, 3_000_000, 100_000
 
@@ -21,7 +21,7 @@ _ECHOES, _REPLIES = ((ICMP, 8), (ICMP6, 128)), ((ICMP, 0), (ICMP6, 129))
 _SAME_TOO_BIG_S = 5.0
 
 _Way = tuple[bytes, bytes, int, int]
-_Route = tuple[HostPair, Leg, Leg]
+_Route = tuple[HostPair, HostLeg, HostLeg]
 """A packet's pair of hosts, the leg to its destination, and the leg to its source."""
 
 _YEAR_1990_S, _YEAR_2200_S = 631_152_000, 7_258_118_400
@@ -35,13 +35,13 @@ _WORDS = {
 }
 
 
-class Traffic:
+class PacketTracker:
     """Packets must come in order of time."""
 
     def __init__(self) -> None:
         self._pairs: dict[tuple[bytes, bytes], HostPair] = {}
         self._routes: dict[tuple[bytes, bytes], _Route] = {}
-        self._flows: OrderedDict[_Way, Flow] = OrderedDict()
+        self._flows: OrderedDict[_Way, TcpFlow] = OrderedDict()
         self._echoes: OrderedDict[tuple[bytes, bytes, bytes], Packet] = OrderedDict()
         self.packets = self.forgotten_pairs = self.forgotten_flows = 0
         self.dropped_findings = False
@@ -95,7 +95,7 @@ class Traffic:
         return route
 
     def _segment(
-        self, packet: Packet, tcp: Tcp, ports: tuple[int, int], pair: HostPair, out: Leg, back: Leg
+        self, packet: Packet, tcp: Tcp, ports: tuple[int, int], pair: HostPair, out: HostLeg, back: HostLeg
     ) -> bool:
         now_s, flags, flows = packet.at_s, tcp.flags, self._flows
         if flags & RST:
@@ -118,12 +118,12 @@ class Traffic:
             elif len(flows) >= MOST_FLOWS:
                 flows.popitem(last=False)[1].close(now_s)
                 self.forgotten_flows += 1
-            flow = flows[way] = Flow(pair, out, packet, tcp)
+            flow = flows[way] = TcpFlow(pair, out, packet, tcp)
         flows.move_to_end(way)
         # A SYN-ACK answers a SYN, even when it is sent again.
         return flow.send(packet, tcp) or flags & (SYN | ACK) == SYN | ACK
 
-    def _echo(self, packet: Packet, icmp: Icmp, out: Leg, back: Leg) -> None:
+    def _echo(self, packet: Packet, icmp: Icmp, out: HostLeg, back: HostLeg) -> None:
         now_s = packet.at_s
         if (packet.protocol, icmp.kind) in _ECHOES:
             key = packet.source, packet.destination, icmp.echo
@@ -177,7 +177,7 @@ def _rank(pair: HostPair) -> tuple[bool, int]:
 
 def read_capture(path: Path, progress: Callable[[float], None] = lambda share: None) -> Evidence:
     """Follows the busiest pair of hosts. `progress` gets the share of the file that has been read."""
-    reading, traffic = Reading(progress), Traffic()
+    reading, traffic = CaptureStatus(progress), PacketTracker()
     start_s, now_s, misplaced = None, 0.0, 0
     for packet in read_packets(path, reading):
         if now_s <= packet.at_s < _YEAR_2200_S:
@@ -240,7 +240,7 @@ def _load(pair: HostPair) -> Load | None:
     return Load(sizes[np.searchsorted(np.cumsum(counts), count / 2, side="right")], count / length_s)
 
 
-def _file_notes(reading: Reading, traffic: Traffic, misplaced: int) -> Iterator[str]:
+def _file_notes(reading: CaptureStatus, traffic: PacketTracker, misplaced: int) -> Iterator[str]:
     if reading.ending == "cut":
         yield f"The file is truncated. The {reading.frames:,} whole packets before the cut were read."
     if misplaced:
@@ -251,7 +251,7 @@ def _file_notes(reading: Reading, traffic: Traffic, misplaced: int) -> Iterator[
         yield "It holds too many stalls and silences to keep, so later ones are missing. Cut it into parts."
 
 
-def _other_paths(pairs: Sequence[HostPair], traffic: Traffic, end_s: float) -> Iterator[str]:
+def _other_paths(pairs: Sequence[HostPair], traffic: PacketTracker, end_s: float) -> Iterator[str]:
     if len(pairs) == 1 and not traffic.forgotten_pairs:
         return
     others = f"at least {len(pairs):,}" if traffic.forgotten_pairs else f"{len(pairs):,}"
@@ -268,7 +268,7 @@ def _other_paths(pairs: Sequence[HostPair], traffic: Traffic, end_s: float) -> I
     yield note + " To follow another, keep only its packets: `tcpdump -r FILE -w NEW host ADDRESS`."
 
 
-def _doubts(pair: HostPair, events: Sequence[Event], start_s: float) -> Iterator[str]:
+def _doubts(pair: HostPair, events: Sequence[PathEvent], start_s: float) -> Iterator[str]:
     at_s, length_s = pair.pause
     if length_s and not any(event.start_s < at_s + length_s and at_s < event.end_s for event in events):
         yield (

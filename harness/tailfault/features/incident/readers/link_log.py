@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Event, Evidence, Hints
+from tailfault.features.incident.evidence import Evidence, Hints, PathEvent
 from tailfault.features.incident.readers.stamps import Stamp, Stamps, after_stamp
 from tailfault.features.incident.readers.text_lines import LINE_CHARACTERS, numbered_lines
 from tailfault.inputs.files import InputFile
@@ -49,22 +49,22 @@ _ADDRESS = re.compile(r"(?i)[\da-f]{12}|\d{1,3}(?:[.-]\d{1,3}){3}")
 _MOST_NAMED = 8
 
 
-class Change(NamedTuple):
+class LinkChange(NamedTuple):
     interface: str
     up: bool
 
 
-def change_in(text: str) -> Change | None:
+def change_in(text: str) -> LinkChange | None:
     if ": <" in text and (found := _MONITOR.search(text)):
         flags = found["flags"].split(",")
-        return Change(
+        return LinkChange(
             found["name"], "LOWER_UP" in flags and "NO-CARRIER" not in flags and not found["deleted"]
         )
     lower = text.lower()
     if "link" in lower or "carrier" in lower or "interface " in lower:
         for message in _MESSAGES:
             if (found := message.search(text)) and not _NO_INTERFACE.fullmatch(found["name"]):
-                return Change(found["name"], found["state"].lower() in _UP)
+                return LinkChange(found["name"], found["state"].lower() in _UP)
     return None
 
 
@@ -108,7 +108,7 @@ def read_link_log(file: InputFile, hints: Hints) -> Evidence:
             unended += up_s is None
             over_s = max(end_s if up_s is None else up_s, down_s + least_s)
             unsure_s = least_s if log.whole_seconds and up_s == down_s else 0.0
-            events.append(Event("outage", down_s, over_s, unsure_s, label=label))
+            events.append(PathEvent("outage", down_s, over_s, unsure_s, label=label))
     events.sort(key=lambda event: event.start_s)
     end_s = max(end_s, start_s + least_s, *(event.end_s for event in events))
 

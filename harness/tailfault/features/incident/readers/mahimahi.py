@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Series
+from tailfault.features.incident.evidence import Evidence, MeasuredSeries
 from tailfault.features.incident.readers.text_lines import MAX_READINGS
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.units import BIT_RATE
@@ -46,7 +46,7 @@ def read_mahimahi(file: InputFile) -> Evidence:
     steps = max(last_ms // _STEP_MS, 1)
     packets[steps - 1] += packets[steps]
     edges_s = np.append(np.arange(steps) * _STEP_MS, last_ms) / 1000
-    series = Series("bits_per_s", edges_s[:-1], packets[:steps] * _PACKET_BITS / np.diff(edges_s))
+    series = MeasuredSeries("bits_per_s", edges_s[:-1], packets[:steps] * _PACKET_BITS / np.diff(edges_s))
     mean = BIT_RATE.format(lines * _PACKET_BITS * 1000 / last_ms, 3)
     facts = (
         f"{counted(lines, 'line')} over {figure(last_ms / 1000)} s: mean {mean}, "

@@ -6,8 +6,8 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Event, Evidence, Hints, Series
-from tailfault.features.incident.readers.ping_runs import PingLog, Run
+from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, PathEvent
+from tailfault.features.incident.readers.ping_runs import PingLog, PingRun
 from tailfault.features.incident.readers.stamps import Stamps
 from tailfault.features.incident.readers.text_lines import require_few_series
 from tailfault.inputs.files import InputFile
@@ -74,7 +74,7 @@ def _require_readable(log: PingLog, path: Path) -> None:
         )
 
 
-def _require_every_reply(run: Run, path: Path) -> None:
+def _require_every_reply(run: PingRun, path: Path) -> None:
     """With -q, -f or a filter, a missing line is no lost probe. One or two may be garbled."""
     shown = run.replies + run.unmarked
     if run.received is not None and run.received - shown > min(2, shown):
@@ -84,14 +84,14 @@ def _require_every_reply(run: Run, path: Path) -> None:
         )
 
 
-def _stamped(run: Run) -> tuple[Floats, Floats]:
+def _stamped(run: PingRun) -> tuple[Floats, Floats]:
     """The probes whose sending time a line shows, and those times."""
     sent_s = np.array(run.sent_s)
     probes = np.flatnonzero(np.isfinite(sent_s))
     return probes.astype(float), sent_s[probes]
 
 
-def _shown_interval(run: Run) -> float | None:
+def _shown_interval(run: PingRun) -> float | None:
     probes, sent_s = _stamped(run)
     if len(probes) > 1 and not run.whole_seconds:
         return float(np.median(np.diff(sent_s) / np.diff(probes)))
@@ -102,7 +102,7 @@ def _shown_interval(run: Run) -> float | None:
     return None
 
 
-def _interval(runs: list[Run], hints: Hints) -> tuple[float, list[str]]:
+def _interval(runs: list[PingRun], hints: Hints) -> tuple[float, list[str]]:
     if hints.interval_s and not any(run.sent_s for run in runs):
         return hints.interval_s, []
     if shown := [interval for interval in map(_shown_interval, runs) if interval and interval > 0]:
@@ -114,7 +114,7 @@ def _interval(runs: list[Run], hints: Hints) -> tuple[float, list[str]]:
     ]
 
 
-def _in_turn(runs: list[Run], interval_s: float, notes: list[str]) -> list[Floats]:
+def _in_turn(runs: list[PingRun], interval_s: float, notes: list[str]) -> list[Floats]:
     """Each run's sending times. One with no stamp stands right beside its neighbour."""
     placed = [_sending_times(run, interval_s) for run in runs]
     unplaced = sum(at_s is None for at_s in placed)
@@ -133,7 +133,7 @@ def _in_turn(runs: list[Run], interval_s: float, notes: list[str]) -> list[Float
     return times
 
 
-def _sending_times(run: Run, usual_interval_s: float) -> Floats | None:
+def _sending_times(run: PingRun, usual_interval_s: float) -> Floats | None:
     probes, sent_s = _stamped(run)
     every = np.arange(len(run.rtt_ms), dtype=float)
     if not len(probes):
@@ -147,7 +147,7 @@ def _sending_times(run: Run, usual_interval_s: float) -> Floats | None:
     return at_s
 
 
-def _series(runs: list[Run], times: list[Floats], path: Path) -> tuple[Series, ...]:
+def _series(runs: list[PingRun], times: list[Floats], path: Path) -> tuple[MeasuredSeries, ...]:
     by_target: dict[str, list[Floats]] = {}
     for run, at_s in zip(runs, times, strict=True):
         rtt_ms = np.array(run.rtt_ms)
@@ -164,11 +164,11 @@ def _series(runs: list[Run], times: list[Floats], path: Path) -> tuple[Series, .
         at_s, rtt_ms = np.concatenate(parts, axis=1)
         order = np.argsort(at_s, kind="stable")
         label = f"target {number}" if len(by_target) > 1 else ""
-        series.append(Series("rtt_ms", at_s[order], rtt_ms[order], label))
+        series.append(MeasuredSeries("rtt_ms", at_s[order], rtt_ms[order], label))
     return tuple(each for each in series if len(each.at_s))
 
 
-def _too_big(run: Run, at_s: Floats, interval_s: float) -> list[Event]:
+def _too_big(run: PingRun, at_s: Floats, interval_s: float) -> list[PathEvent]:
     """One event for each stretch of refusals that no reply interrupts."""
     if not run.too_big:
         return []
@@ -179,11 +179,13 @@ def _too_big(run: Run, at_s: Floats, interval_s: float) -> list[Event]:
     events = []
     for probes in stretches.values():
         mtu = min(filter(None, map(run.too_big.get, probes)), default=None)
-        events.append(Event("too_big", float(at_s[probes[0]]), float(at_s[probes[-1]]) + interval_s, mtu=mtu))
+        events.append(
+            PathEvent("too_big", float(at_s[probes[0]]), float(at_s[probes[-1]]) + interval_s, mtu=mtu)
+        )
     return events
 
 
-def _facts(log: PingLog, runs: list[Run], interval_s: float) -> str:
+def _facts(log: PingLog, runs: list[PingRun], interval_s: float) -> str:
     rtt_ms = np.concatenate([run.rtt_ms for run in runs])
     answered = rtt_ms[np.isfinite(rtt_ms)]
     parts = [f"{len(answered):,} {'reply' if len(answered) == 1 else 'replies'}"]

@@ -33,7 +33,7 @@ def looks_like_ping(text: str) -> bool:
 
 
 @dataclass
-class Run:
+class PingRun:
     """One start of ping. Probes are counted from 0."""
 
     line: int
@@ -54,7 +54,7 @@ class Run:
     interrupted: bool = False
     unmarked: int = 0
     """Replies to a probe that had one, with no DUP! on them. A summary may count them."""
-    follows: "Run | None" = None
+    follows: "PingRun | None" = None
     """The run in whose midst its numbers began again. They may yet prove to be that one's duplicates."""
 
     @property
@@ -87,12 +87,12 @@ class Run:
 
 class PingLog:
     def __init__(self, file: InputFile, stamps: Stamps) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[PingRun] = []
         self.seen: Counter[str] = Counter()
         self.first_unread = 0
         """The line of the first reply whose round trip could not be read."""
         self._path, self._stamps = file.path, stamps
-        self._open: Run | None = None
+        self._open: PingRun | None = None
         self._lone_stamp: Stamp | None = None
         self._probes = self._line = 0
         require_room(sum(piece.text.count(b" ms\n") for piece in file.pieces()), file.path)
@@ -131,7 +131,9 @@ class PingLog:
         target = _TARGET.search(text)
         # Only iputils counts from 1, and only it has no colon before the size.
         from_zero = "PING6" in text or re.search(r": \d{1,5} data bytes", text)
-        run = self._begin(Run(self._line, target[0] if target else "", 0 if from_zero else 1, headed=True))
+        run = self._begin(
+            PingRun(self._line, target[0] if target else "", 0 if from_zero else 1, headed=True)
+        )
         if stamp := self._stamp(text, run) or self._lone_stamp:
             run.began_s = stamp.at_s
         self._lone_stamp = None
@@ -141,7 +143,7 @@ class PingLog:
             self.seen["duplicates"] += 1
             return
         if self._open and self._open.starts_again(sequence):
-            self._begin(Run(self._line, self._open.target, follows=self._open))
+            self._begin(PingRun(self._line, self._open.target, follows=self._open))
         run, probe = self._reach(sequence)
         if probe < 0:
             self.seen["strays"] += 1
@@ -176,17 +178,17 @@ class PingLog:
             if elapsed := _ELAPSED.search(text):
                 run.elapsed_s = int(elapsed[1]) / 1000
 
-    def _stamp(self, text: str, run: Run) -> Stamp | None:
+    def _stamp(self, text: str, run: PingRun) -> Stamp | None:
         stamp = self._stamps.read(text, self._line)
         if stamp:
             run.whole_seconds = stamp.whole_seconds
         return stamp
 
-    def _sent(self, run: Run, probe: int, at_s: float) -> None:
+    def _sent(self, run: PingRun, probe: int, at_s: float) -> None:
         run.sent_s.extend([math.nan] * (probe + 1 - len(run.sent_s)))
         run.sent_s[probe] = at_s
 
-    def _reach(self, sequence: int) -> tuple[Run, int]:
+    def _reach(self, sequence: int) -> tuple[PingRun, int]:
         self._rejoin(sequence)
         run = self._current()
         probe = run.probe(sequence)
@@ -200,16 +202,16 @@ class PingLog:
             self.runs.pop()
             self._open = run.follows
 
-    def _grow(self, run: Run, probes: int) -> None:
+    def _grow(self, run: PingRun, probes: int) -> None:
         if (more := probes - len(run.rtt_ms)) > 0:
             self._probes += more
             require_room(self._probes, f"{self._path}:{self._line}")
             run.rtt_ms.extend([math.inf] * more)
 
-    def _current(self) -> Run:
-        return self._open or self._begin(Run(self._line, self.runs[-1].target if self.runs else ""))
+    def _current(self) -> PingRun:
+        return self._open or self._begin(PingRun(self._line, self.runs[-1].target if self.runs else ""))
 
-    def _begin(self, run: Run) -> Run:
+    def _begin(self, run: PingRun) -> PingRun:
         # A run costs about as much memory and time as twenty probes.
         self._probes += 20
         require_room(self._probes, f"{self._path}:{self._line}")

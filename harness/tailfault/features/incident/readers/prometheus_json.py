@@ -10,7 +10,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, Series
+from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries
 from tailfault.features.incident.readers import quantities
 from tailfault.features.incident.readers.text_lines import require_few_series, require_room
 from tailfault.inputs.files import InputFile
@@ -24,7 +24,7 @@ _LATEST_S = 1e10
 
 
 @dataclass(frozen=True, eq=False)
-class Answered:
+class RawSeries:
     """One series, before its meaning is known."""
 
     labels: dict[str, str]
@@ -44,7 +44,7 @@ def read_prometheus_file(file: InputFile, hints: Hints) -> Evidence:
     return evidence_from(answered, hints, file.path.name, notes)
 
 
-def parse_answer(text: bytes, place: str) -> tuple[list[Answered], list[str]]:
+def parse_answer(text: bytes, place: str) -> tuple[list[RawSeries], list[str]]:
     """Its series and notes. `promtool query range -o json` prints the bare list, which is read too."""
     try:
         answer = json.loads(text)
@@ -69,17 +69,17 @@ def parse_answer(text: bytes, place: str) -> tuple[list[Answered], list[str]]:
         raise BadInput(f"{place}: this is not the answer to a range query; {shape}") from error
 
 
-def _answered(result: Any, place: str) -> Answered:
+def _answered(result: Any, place: str) -> RawSeries:
     if "histograms" in result:
         raise BadInput(f"{place}: this holds whole histograms; query histogram_quantile() of them")
     points = np.array([(float(at_s), float(value)) for at_s, value in result["values"]]).reshape(-1, 2)
     if not ((points[:, 0] >= 0) & (points[:, 0] < _LATEST_S)).all():
         raise ValueError
-    return Answered({name: str(value) for name, value in result["metric"].items()}, points)
+    return RawSeries({name: str(value) for name, value in result["metric"].items()}, points)
 
 
 def evidence_from(
-    answered: Sequence[Answered], hints: Hints, place: str, notes: Sequence[str], query: str = ""
+    answered: Sequence[RawSeries], hints: Hints, place: str, notes: Sequence[str], query: str = ""
 ) -> Evidence:
     require_few_series(len(answered), place)
     require_room(sum(len(each.points) for each in answered), place)
@@ -100,7 +100,7 @@ def evidence_from(
     return quantities.evidence_of(place, "a Prometheus range query", True, series, notes)
 
 
-def _series(answered: Answered, hints: Hints, what: str, query: str, position: str) -> Series:
+def _series(answered: RawSeries, hints: Hints, what: str, query: str, position: str) -> MeasuredSeries:
     name = answered.labels.get("__name__", "")
     meaning = quantities.meaning_of(name) if name else quantities.meaning_of_query(query)
     if meaning is None:

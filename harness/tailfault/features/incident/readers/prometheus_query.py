@@ -19,7 +19,7 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.features.incident.evidence import Evidence, Hints
 from tailfault.features.incident.readers.prometheus_json import (
     MAX_ANSWER_BYTES,
-    Answered,
+    RawSeries,
     evidence_from,
     parse_answer,
 )
@@ -71,7 +71,7 @@ def query_range(
         require_room(sum(len(part) for each in parts.values() for part in each), _PLACE)
     if not parts:
         raise BadInput(f"{_PLACE}: the query matched nothing in that range; check its names, dates and zone")
-    whole = [Answered(dict(labels), np.concatenate(each)) for labels, each in parts.items()]
+    whole = [RawSeries(dict(labels), np.concatenate(each)) for labels, each in parts.items()]
     notes[f"It was read every {step_s:g} s; nothing shorter than the server's scrape interval shows."] = None
     return evidence_from(whole, hints, _PLACE, list(notes), query)
 

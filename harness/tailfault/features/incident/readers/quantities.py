@@ -9,7 +9,7 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import nearest_rank
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, Quantity, Series
+from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, Quantity
 from tailfault.units import BIT_RATE
 from tailfault.wording import counted, duration, figure, percent
 
@@ -19,7 +19,7 @@ class Unit(NamedTuple):
     factor: float
 
 
-class Meaning(NamedTuple):
+class NameMeaning(NamedTuple):
     """What a name says. It may give the quantity without the unit."""
 
     quantity: Quantity | None = None
@@ -75,15 +75,15 @@ def unit_named(written: str) -> Unit | None:
     return None
 
 
-def meaning_of(name: str) -> Meaning | None:
+def meaning_of(name: str) -> NameMeaning | None:
     """None for a name that is clearly of something else, such as a counter."""
     # Grafana names a column for its query, if it has no legend.
     return meaning_of_query(name) if _QUERY.search(name[:2000]) else _meaning_of_name(name)
 
 
-def _meaning_of_name(name: str) -> Meaning | None:
+def _meaning_of_name(name: str) -> NameMeaning | None:
     if _SUCCESS.match(name):
-        return Meaning("loss", Unit("loss", 1.0), of_success=True)
+        return NameMeaning("loss", Unit("loss", 1.0), of_success=True)
     name = re.sub(r"(?i)[ _]per[ _]s(?:ec(?:ond)?)?(?![a-z])", "/s", name.partition("{")[0][:200])
     name = re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", re.sub(r"(?i)(bits?|bytes?|bps)_s\b", r"\1/s", name))
     words = re.findall(r"%|[^\W_]+(?:/[sS](?:ec)?\b)?", name)
@@ -101,10 +101,10 @@ def _meaning_of_name(name: str) -> Meaning | None:
         quantity = "bits_per_s"
     if quantity is None and re.match(r"probe (?:icmp )?duration", plain):
         quantity = "rtt_ms"
-    return Meaning(quantity, next((unit for unit in units if quantity in (None, unit.quantity)), None))
+    return NameMeaning(quantity, next((unit for unit in units if quantity in (None, unit.quantity)), None))
 
 
-def meaning_of_query(query: str) -> Meaning:
+def meaning_of_query(query: str) -> NameMeaning:
     """Functions drop a metric's name. It still holds where they keep the unit, and arithmetic may not."""
     bare = re.sub(r'"[^"]*"', "", query[:2000])
     bare = re.sub(r"\{[^{}]*\}|\[[^\[\]]*\]|\b(?:by|without) ?\([^()]*\)", " ", bare)
@@ -112,17 +112,17 @@ def meaning_of_query(query: str) -> Meaning:
     metrics = re.findall(r"\b[A-Za-z_][\w:]*\b(?! *\()", bare)
     keeping = {f"{each}{over}" for each in ("avg", "min", "max", "quantile") for over in ("", "_over_time")}
     if len(metrics) != 1 or re.search(r"[-+*/%^<>=]", bare):
-        return Meaning()
+        return NameMeaning()
     if functions <= keeping:
-        return _meaning_of_name(metrics[0]) or Meaning()
+        return _meaning_of_name(metrics[0]) or NameMeaning()
     if metrics[0].endswith("_bytes_total") and functions <= {"rate", "irate", "sum", *keeping}:
-        return Meaning("bits_per_s", Unit("bits_per_s", 8.0))
+        return NameMeaning("bits_per_s", Unit("bits_per_s", 8.0))
     if "histogram_quantile" in functions and functions <= {"histogram_quantile", "rate", "sum"}:
-        return _meaning_of_name(metrics[0].removesuffix("_bucket")) or Meaning()
-    return Meaning()
+        return _meaning_of_name(metrics[0].removesuffix("_bucket")) or NameMeaning()
+    return NameMeaning()
 
 
-def settled(meaning: Meaning, hints: Hints, what: str) -> Unit:
+def settled(meaning: NameMeaning, hints: Hints, what: str) -> Unit:
     """The unit of bare numbers. `what` opens the message if there is none."""
     hinted = unit_named(hints.unit) if hints.unit else None
     if hints.unit and hinted is None:
@@ -161,13 +161,15 @@ def label_of(name: str, quantity: Quantity, position: str) -> str:
     return f"{' '.join([*kept, NOUNS[quantity]])} ({position})"
 
 
-def series_of(quantity: Quantity, at_s: Floats, values: Floats, label: str) -> Series:
+def series_of(quantity: Quantity, at_s: Floats, values: Floats, label: str) -> MeasuredSeries:
     known = np.flatnonzero(~np.isnan(values))
     order = known[np.argsort(at_s[known], kind="stable")]
-    return Series(quantity, at_s[order], values[order], label)
+    return MeasuredSeries(quantity, at_s[order], values[order], label)
 
 
-def evidence_of(file: str, kind: str, dated: bool, found: Sequence[Series], notes: Sequence[str]) -> Evidence:
+def evidence_of(
+    file: str, kind: str, dated: bool, found: Sequence[MeasuredSeries], notes: Sequence[str]
+) -> Evidence:
     series = tuple(each for each in found if len(each.at_s))
     if not series:
         raise BadInput(f"{file}: it holds no reading; check its time range")
@@ -179,7 +181,7 @@ def evidence_of(file: str, kind: str, dated: bool, found: Sequence[Series], note
     )
 
 
-def _gap_notes(series: Sequence[Series], start_s: float) -> list[str]:
+def _gap_notes(series: Sequence[MeasuredSeries], start_s: float) -> list[str]:
     """The outage may be just where a recorder wrote nothing."""
     gaps = [
         (float(each.at_s[row + 1] - each.at_s[row]), float(each.at_s[row]) - start_s)
@@ -195,12 +197,12 @@ def _gap_notes(series: Sequence[Series], start_s: float) -> list[str]:
     ]
 
 
-def _step_s(series: Series) -> float:
+def _step_s(series: MeasuredSeries) -> float:
     steps = np.diff(np.unique(series.at_s))
     return float(np.median(steps)) if len(steps) else 1.0
 
 
-def _facts(series: Series) -> str:
+def _facts(series: MeasuredSeries) -> str:
     ordered = np.sort(series.values[np.isfinite(series.values)])
     told = f"{counted(len(ordered), 'reading')} of {series.label or NOUNS[series.quantity]}"
     if lost := len(series.values) - len(ordered):

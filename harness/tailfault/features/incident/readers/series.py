@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, Quantity, Series
+from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, Quantity
 from tailfault.features.incident.readers import quantities
-from tailfault.features.incident.readers.quantities import OF_A_PATH, Meaning, meaning_of
+from tailfault.features.incident.readers.quantities import OF_A_PATH, NameMeaning, meaning_of
 from tailfault.features.incident.readers.stamps import LocalTimes, zone_notes
 from tailfault.features.incident.readers.text_lines import numbered_lines, require_few_series, require_room
 from tailfault.importers.log_cells import Sheet
-from tailfault.importers.log_clock import Zero, finish_times
+from tailfault.importers.log_clock import TimeZero, finish_times
 from tailfault.importers.log_columns import PLAIN, kind_of
 from tailfault.inputs.cells import NOTHING, BadCell, TimeColumn, numbers_in, require
 from tailfault.inputs.columns import ANY_UNIT, Role, plain_name
@@ -166,9 +166,9 @@ def _zero_is_no_reading(name: str, rtt_ms: Floats) -> bool:
     return bool((rtt_ms == 0).any() and (is_exported or not ((rtt_ms > 0) & (rtt_ms <= 1)).any()))
 
 
-def _from_zero(series: list[Series], dated: bool) -> list[Series]:
+def _from_zero(series: list[MeasuredSeries], dated: bool) -> list[MeasuredSeries]:
     first_s = 0.0 if dated else min((each.at_s[0] for each in series if len(each.at_s)), default=0.0)
-    return [Series(each.quantity, each.at_s - first_s, each.values, each.label) for each in series]
+    return [MeasuredSeries(each.quantity, each.at_s - first_s, each.values, each.label) for each in series]
 
 
 def _read_rows(file: InputFile, header: Header) -> Sheet:
@@ -223,7 +223,7 @@ def _times(table: Sheet, hints: Hints) -> tuple[Floats, bool, list[str]]:
     clock, notes = finish_times(column, table.path, name)
     if clock.at_ns.min() < 0:
         raise BadInput(f"{table.path}: the times under {name:.60} lie centuries apart; mend them")
-    basis, at_s = Zero.of(clock).basis, clock.at_ns / 1e9
+    basis, at_s = TimeZero.of(clock).basis, clock.at_ns / 1e9
     if is_time_of_day and "day" not in table:
         past_midnights_s = np.unwrap(at_s, period=86_400)
         return past_midnights_s, False, ["Its times have no date, so they count from its first row."]
@@ -255,7 +255,7 @@ def _columns(table: Sheet, header: Header) -> list[_Column]:
     return columns
 
 
-def _meaning(column: _Column) -> Meaning | None:
+def _meaning(column: _Column) -> NameMeaning | None:
     meaning = quantities.meaning_of(column.name)
     if meaning is None or meaning.quantity:
         return meaning
@@ -265,11 +265,11 @@ def _meaning(column: _Column) -> Meaning | None:
         return None
     unit = quantities.unit_named(pc.extract_regex(first, _WITH_UNIT).field("unit")[0].as_py() or "")
     # A percentage may as well be of a processor.
-    return Meaning(unit.quantity, meaning.unit) if unit and unit.quantity != "loss" else meaning
+    return NameMeaning(unit.quantity, meaning.unit) if unit and unit.quantity != "loss" else meaning
 
 
 def _values(
-    sheet: Sheet, cells: pa.Array, meaning: Meaning, hints: Hints, what: str
+    sheet: Sheet, cells: pa.Array, meaning: NameMeaning, hints: Hints, what: str
 ) -> tuple[Quantity, Floats]:
     lost, empty = (np.asarray(pc.match_substring_regex(cells, words)) for words in (_LOST, _EMPTY))
     parts = pc.extract_regex(cells, _WITH_UNIT)
@@ -285,7 +285,7 @@ def _values(
             unit = quantities.unit_named(word)
             if unit is None:
                 raise BadCell(int(rows.argmax()), "has an unknown unit; write one such as ms, % or Mb/s")
-            unit = quantities.settled(Meaning(quantity, unit), hints, what) if quantity is None else unit
+            unit = quantities.settled(NameMeaning(quantity, unit), hints, what) if quantity is None else unit
         elif (rows & ~np.isnan(numbers) & (numbers != 0)).any() or quantity is None:
             unit = quantities.settled(meaning._replace(quantity=quantity), hints, what)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Span, counts, cuts
 from tailfault.scenario.plan import Plan
-from tailfault.workloads.pacing import Beats, Paced
+from tailfault.workloads.pacing import Paced, Timing
 from tailfault.workloads.traces.playback import Mode
 
 _OF_THE_OLD_FILE = ("trace_from", "trace_to", "trace_columns", "time_unit", "failed_rows")
@@ -26,7 +26,7 @@ class TimelinePiece(NamedTuple):
 class RecordedArrivals:
     written: Mapping[str, Any]
     """Every workload, as the scenario has it."""
-    beats: Mapping[str, Beats]
+    beats: Mapping[str, Timing]
     """Of those whose requests have their own times in the incident, at load 1x."""
     notes: tuple[str, ...]
 
@@ -37,7 +37,7 @@ class RecordedArrivals:
             if not isinstance(workload, Paced):
                 continue
             if workload.replay == "recorded" or (workload.replay == "once" and scenario.outline.load == 1):
-                beats[name] = workload.beats(name, 1.0, plan.schedule.grid, np.random.default_rng(plan.seed))
+                beats[name] = workload.timing(name, 1.0, plan.schedule.grid, np.random.default_rng(plan.seed))
             elif workload.trace or workload.ramp:
                 notes.append(
                     f"The {'trace' if workload.trace else 'ramp'} of {name} starts anew in each run, so an "
@@ -72,7 +72,7 @@ def as_settings(written: Any) -> dict[str, Any]:
     return written if isinstance(written, dict) else {"preset": written}
 
 
-def _rows(beats: Beats, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
+def _rows(beats: Timing, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
     requests = [
         (request, float(beats.due_s[request]) + piece.shift_s)
         for piece, cut in zip(pieces, cuts(beats.due_s, [each.span for each in pieces]), strict=True)

@@ -17,8 +17,8 @@ from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.stats.arrays import Flags, Span, counts
 from tailfault.errors import BadInput
 from tailfault.importers.fault_list import FaultList, read_fault_list
-from tailfault.importers.foreign_windows import starved_faults, switchback_windows, timeline_windows
 from tailfault.importers.request_log import RequestLog, read_request_log
+from tailfault.importers.windows import starved_faults, switchback_windows, timeline_windows
 from tailfault.inputs.cells import TimeUnit
 from tailfault.records import CONTROL
 from tailfault.store.model import Ending, FaultInfo, Manifest, Origin, Window, WorkloadInfo
@@ -33,7 +33,7 @@ _NO_SCENARIO = "# Another tool made this run, so it has no scenario. `origin` in
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ImportOptions:
     """What the user brought, and what they say of it."""
 
     requests: Path
@@ -44,26 +44,26 @@ class Foreign:
     ttft: bool = False
 
     def command(self) -> tuple[str, ...]:
-        options = {
+        valued = {
             "--requests": self.requests,
             "--faults": self.faults,
             "--timeout": self.timeout_s and units.DURATION.format(self.timeout_s),
             "--unit": self.unit,
         }
-        words = [word for name, value in options.items() if value for word in (name, _text(value))]
+        words = [word for name, value in valued.items() if value for word in (name, _text(value))]
         flags = [name for name, on in (("--randomised", self.randomised), ("--ttft", self.ttft)) if on]
         return ("tailfault", "analyze", *words, *flags)
 
 
-def import_run(foreign: Foreign, folder: Path) -> None:
+def import_run(options: ImportOptions, folder: Path) -> None:
     """Bad input leaves nothing behind."""
     check_free(folder)
-    faults = read_fault_list(foreign.faults) if foreign.faults else None
-    log = read_request_log(foreign.requests, foreign.unit, foreign.timeout_s)
-    if foreign.ttft and "ttft_ms" not in log.other_ms:
+    faults = read_fault_list(options.faults) if options.faults else None
+    log = read_request_log(options.requests, options.unit, options.timeout_s)
+    if options.ttft and "ttft_ms" not in log.other_ms:
         raise BadInput(f"{log.path}: --ttft needs a ttft_ms column with times in it, and found none")
     faults, lead_s = _on_one_clock(faults, log)
-    manifest = _manifest(foreign, log, faults, lead_s)
+    manifest = _manifest(options, log, faults, lead_s)
     writer = RunWriter(folder, manifest, _NO_SCENARIO)
     try:
         for first in range(0, len(log.start_s), ROW_GROUP):
@@ -84,7 +84,7 @@ def _on_one_clock(faults: FaultList | None, log: RequestLog) -> tuple[FaultList 
     return replace(faults, zero=log.zero.later(-lead_s), windows=tuple(moved)), lead_s
 
 
-def _manifest(foreign: Foreign, log: RequestLog, faults: FaultList | None, lead_s: float) -> Manifest:
+def _manifest(options: ImportOptions, log: RequestLog, faults: FaultList | None, lead_s: float) -> Manifest:
     logged = Span(lead_s, lead_s + float(log.start_s[-1]) + _LAST_INSTANT_S)
     duration_s = max(logged.end_s, faults.end_s if faults else 0)
     if duration_s > MAX_SPAN_S:
@@ -94,17 +94,17 @@ def _manifest(foreign: Foreign, log: RequestLog, faults: FaultList | None, lead_
     if faults is None:
         whole = {"start_s": 0.0, "end_s": duration_s, "washout_end_s": duration_s}
         mode, windows = "steady", [Window(index=0, block=None, condition=CONTROL, faults=(), **whole)]
-    elif foreign.randomised:
+    elif options.randomised:
         mode, (windows, about_windows) = "switchback", switchback_windows(faults, log.blur_s)
     else:
         mode, windows = "timeline", timeline_windows(faults)
 
     workloads, about_workloads = {}, []
     for place, name in enumerate(log.workload_names):
-        workloads[name], said = _workload(foreign, log, place, windows, logged)
+        workloads[name], said = _workload(options, log, place, windows, logged)
         about_workloads += [f"{name}: {note}" if len(log.workload_names) > 1 else note for note in said]
     notes = [
-        *_provenance(foreign, log),
+        *_provenance(options, log),
         *(faults.notes if faults else ()),
         *log.notes,
         *_coverage(log, windows, lead_s),
@@ -132,18 +132,18 @@ def _manifest(foreign: Foreign, log: RequestLog, faults: FaultList | None, lead_
             tool=log.tool,
             requests_file=_text(log.path.name),
             faults_file=_text(faults.path.name) if faults else "",
-            randomised=foreign.randomised,
-            command=foreign.command(),
+            randomised=options.randomised,
+            command=options.command(),
         ),
     )
 
 
 def _workload(
-    foreign: Foreign, log: RequestLog, place: int, windows: Sequence[Window], logged: Span
+    options: ImportOptions, log: RequestLog, place: int, windows: Sequence[Window], logged: Span
 ) -> tuple[WorkloadInfo, list[str]]:
     own = log.workloads == place
     count = int(own.sum())
-    timeout_s, notes = _timeout(foreign, log, own)
+    timeout_s, notes = _timeout(options, log, own)
     starved = (
         [] if log.closed_loop else list(starved_faults(log.start_s[own] + logged.start_s, windows, logged))
     )
@@ -171,27 +171,27 @@ def _workload(
     return info, notes
 
 
-def _timeout(foreign: Foreign, log: RequestLog, own: Flags) -> tuple[float, list[str]]:
+def _timeout(options: ImportOptions, log: RequestLog, own: Flags) -> tuple[float, list[str]]:
     """A failure is scored as the timeout, which must be no faster than any success."""
-    considered = own & log.ok if foreign.timeout_s else own
+    considered = own & log.ok if options.timeout_s else own
     slowest_s = float(np.fmax.reduce(log.latency_ms[considered], initial=0)) / 1000
-    timeout_s = max(slowest_s, foreign.timeout_s or _USUAL_TIMEOUT_S)
+    timeout_s = max(slowest_s, options.timeout_s or _USUAL_TIMEOUT_S)
     scored = f"a failure is scored as {duration(1000 * timeout_s)}"
-    if foreign.timeout_s is None:
+    if options.timeout_s is None:
         return timeout_s, [f"No --timeout was given, so {scored}, which no request outlasted."]
-    if timeout_s > foreign.timeout_s:
+    if timeout_s > options.timeout_s:
         return timeout_s, [f"Some requests succeeded after --timeout. They stay successes, and {scored}."]
     return timeout_s, []
 
 
-def _provenance(foreign: Foreign, log: RequestLog) -> Iterator[str]:
+def _provenance(options: ImportOptions, log: RequestLog) -> Iterator[str]:
     yield f"These requests were read from {log.path.name} ({log.tool}); tailfault did not send them."
-    if foreign.faults:
+    if options.faults:
         yield (
-            f"The faults are as {foreign.faults.name} lists them. Nothing confirms that they were applied, "
+            f"The faults are as {options.faults.name} lists them. Nothing confirms that they were applied, "
             "that traffic met them, or that the two files' clocks agree."
         )
-    if foreign.randomised:
+    if options.randomised:
         yield "Blame rests on your word that the order of the windows was drawn at random."
     if log.closed_loop is None and "lag_ms" not in log.other_ms:
         yield "If the tool waited for each answer before sending more (a closed loop), tails are understated."
