@@ -14,7 +14,7 @@ from tailfault.analysis.diagnosis import tails
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues
 from tailfault.analysis.diagnosis.diagnose import diagnose
-from tailfault.analysis.diagnosis.sentences import explain
+from tailfault.analysis.diagnosis.sentences import explain, gist
 from tailfault.analysis.diagnosis.symptoms import (
     UNKNOWN,
     Difference,
@@ -746,6 +746,8 @@ def test_any_evidence_gives_words_without_a_hole_and_never_more_time_than_was_ad
         explain(seen, account).replace(".", " ").replace(":", " ").split()
     )
     assert all(clue.moved for clue in clues(seen, account) if clue.supports)
+    assert gist(seen, account) in explain(seen, account)
+    assert (" was spent " in gist(seen, account)) or account.mechanism not in account.parts_ms
 
 
 def test_uploads_that_were_never_acknowledged_are_no_longer_path():

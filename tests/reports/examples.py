@@ -236,6 +236,7 @@ def explained(analysis=None, text="router-a"):
     queued = {"mechanism": "queueing", "also": ("retransmit_timeouts",), "where": text, "clues": clues}
     queued |= {"explanation": f"290 ms of it waited at {text}. Retransmits rose 40-fold."}
     queued |= {
+        "gist": f"290 ms of it waited at {text}.",
         "remedy": f"Use fq_codel at {text}.",
         "recovery_s": 0.25,
         "missed_slo": 90,

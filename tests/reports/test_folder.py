@@ -24,7 +24,7 @@ def test_every_shape_of_run_gets_every_report(tmp_path, shape):
     write_reports(tmp_path, run, analysis)
     assert {path.name for path in tmp_path.iterdir()} == FILES
     saved = json.loads((tmp_path / "summary.json").read_bytes(), parse_constant=refuse)
-    assert Summary.model_validate(saved) == analysis.summary
+    assert Summary.model_validate(saved).model_dump() == analysis.summary.model_dump()
     junit = ElementTree.parse(tmp_path / "junit.xml").getroot()
     assert (junit.get("failures") == junit.get("errors") == "0") == (analysis.summary.verdict == "pass")
     assert (tmp_path / "report.html").stat().st_size < 2.5e6

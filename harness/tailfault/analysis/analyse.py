@@ -22,7 +22,7 @@ from tailfault.analysis.model.summary import Analysis, Attribution, SloResult, S
 from tailfault.analysis.replay import judge_replay, overlays
 from tailfault.analysis.verdicts.slos import judge_slos
 from tailfault.analysis.verdicts.timelines import attribute_timeline
-from tailfault.analysis.verdicts.validity import cautions, flaws, unjudged
+from tailfault.analysis.verdicts.validity import Flaw, cautions, flaws, unjudged
 from tailfault.store.run import Run
 
 _RANKING = ("blamed", "coincided", "inconclusive", "invalid", "not_coincided", "cleared")
@@ -60,7 +60,8 @@ def _summarise(
     rows, carry_over = _attribute(workloads, slos, schedule)
     rows.sort(key=_place)
     comparisons = compare(run, workloads, rows, slos, schedule)
-    found = [*flaws(workloads, rows, slos, schedule, run.ending), *unjudged(comparisons, workloads, schedule)]
+    found = list(flaws(workloads, rows, slos, schedule, run.ending))
+    found += map(Flaw, unjudged(comparisons, workloads, schedule))
     died = any(workload.stoppage and workload.stoppage.for_good for workload in workloads)
     worse = run.manifest.fail_if_worse and any(row.build and row.verdict == "worse" for row in comparisons)
     return Summary(
@@ -68,7 +69,7 @@ def _summarise(
         valid=not found,
         headline=headline(found, slos, rows, schedule, comparisons),
         warnings=(
-            *found,
+            *(flaw.sentence for flaw in found),
             *carry_over,
             *cautions(workloads, rows, slos, own_lag_ms, schedule, run.ending),
             *scrape_gaps(run),

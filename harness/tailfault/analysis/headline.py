@@ -6,38 +6,42 @@ from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
+from tailfault.analysis.verdicts.validity import Flaw
 from tailfault.records import CONTROL
 from tailfault.wording import counted, duration_or_failure, label, listed, percent, typical
 
 
 def headline(
-    flaws: Sequence[str],
+    flaws: Sequence[Flaw],
     slos: Sequence[SloResult],
     rows: Sequence[Attribution],
     schedule: PlayedSchedule,
     comparisons: Sequence[Comparison] = (),
 ) -> str:
     """`rows` are ranked. A run that is not valid leads with the reason, and claims no all-clear."""
-    manifest = schedule.manifest
-    discredited = any(row.verdict == "blamed" and schedule.is_placebo(row.fault) for row in rows)
-    sentences = [*flaws[:1], None if discredited else _harm(rows), _breach(slos)]
-    if not flaws:
-        sentences[0] = sentences[0] or _no_harm(rows)
-        sentences[1] = sentences[1] or _no_breach(slos)
-    if not discredited:
-        builds = [row for row in comparisons if row.build]
+    manifest, valid = schedule.manifest, not flaws
+    builds = [row for row in comparisons if row.build]
+    harm, breach = _harm(rows), _breach(slos)
+    on_builds = _builds(builds, next(iter(manifest.builds), ""), valid)
+    on_fixes = _fixes([row for row in comparisons if row.mitigation], valid)
+    if valid:
+        harm, breach = harm or _no_harm(rows), breach or _no_breach(slos)
+    if any(row.verdict == "blamed" and schedule.is_placebo(row.fault) for row in rows):
+        findings = [breach]  # no contrast of this run can be trusted
+    elif builds and builds[0].verdict == "worse":
         # Unless the scenario says so, a slower build fails no run, so it must not be missed.
-        place = len(flaws[:1]) if builds and builds[0].verdict == "worse" else len(sentences)
-        sentences.insert(place, _builds(builds, next(iter(manifest.builds), ""), valid=not flaws))
-        sentences.append(_fixes([row for row in comparisons if row.mitigation], valid=not flaws))
-    text = " ".join(filter(None, sentences)) or "The run completed, with no fault or SLO to judge."
+        findings = [on_builds, harm, breach, on_fixes]
+    else:
+        findings = [harm, breach, on_builds, on_fixes]
+    sentences = [*(flaw.sentence for flaw in flaws[:1]), *filter(None, findings)]
+    sentences = sentences or ["The run completed, with no fault or SLO to judge."]
     if closed := [name for name, info in manifest.workloads.items() if info.closed_loop]:
-        text += f" The load of {listed(closed)} was closed-loop."
+        sentences.append(f"The load of {listed(closed)} was closed-loop.")
     simulated = [name for name, info in manifest.workloads.items() if info.simulated]
-    if not simulated or "The simulated service" in text:
-        return text
-    whose = "" if len(simulated) == len(manifest.workloads) else f" behind {listed(simulated)}"
-    return f"{text} The server{whose} was simulated."
+    if simulated and (valid or not flaws[0].says_simulated):
+        whose = "" if len(simulated) == len(manifest.workloads) else f" behind {listed(simulated)}"
+        sentences.append(f"The server{whose} was simulated.")
+    return " ".join(sentences)
 
 
 def _harm(rows: Sequence[Attribution]) -> str | None:

@@ -1,6 +1,5 @@
 """What a review reads first: each fault that did harm, with how much, why, and what to do about it."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -37,12 +36,7 @@ class Harm:
 
     @property
     def gist(self) -> str:
-        """The explanation's sentence on the time that its mechanism took, or else its first."""
-        if self.diagnosis is None:
-            return ""
-        sentences = re.split(r"(?<=\.) (?=[A-Z\d])", self.diagnosis.explanation)
-        spent = [sentence for sentence in sentences if " was spent " in sentence]
-        return spent[0] if spent and self.diagnosis.mechanism in self.diagnosis.parts_ms else sentences[0]
+        return self.diagnosis.gist or self.diagnosis.explanation if self.diagnosis else ""
 
     @property
     def recovery(self) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from tailfault.analysis.diagnosis.account import account_for
 from tailfault.analysis.diagnosis.clues import clues, place
 from tailfault.analysis.diagnosis.examination import examine
-from tailfault.analysis.diagnosis.sentences import REMEDIES, explain
+from tailfault.analysis.diagnosis.sentences import REMEDIES, explain, gist
 from tailfault.analysis.diagnosis.symptoms import Difference, ReportedHarm, Wait
 from tailfault.analysis.diagnosis.tails import TailQuestion
 from tailfault.analysis.diagnosis.telemetry import SERIES, TelemetryView
@@ -126,6 +126,7 @@ def _of_workload(
             mechanism=account.mechanism,
             also=account.also,
             explanation=explain(seen, account) + _OVERLAPPED * _overlapped(row.fault, schedule),
+            gist=gist(seen, account),
             where=place(seen, account),
             clues=tuple(clues(seen, account)),
             remedy=REMEDIES[account.mechanism],

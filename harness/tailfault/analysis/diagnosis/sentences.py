@@ -67,6 +67,13 @@ def explain(seen: Symptoms, account: Account) -> str:
     return " ".join(_sentences(seen, account))
 
 
+def gist(seen: Symptoms, account: Account) -> str:
+    """The explanation's sentence on the time that its mechanism took, or else its first."""
+    if ms := account.parts_ms.get(account.mechanism):
+        return next(_FINDINGS[account.mechanism](_part(ms, account), seen, account))
+    return next(_sentences(seen, account), "")
+
+
 def _sentences(seen: Symptoms, account: Account) -> Iterator[str]:
     yield from _harm(seen, account)
     for mechanism in (account.mechanism, *account.also):
@@ -269,19 +276,18 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
     elif seen.proxied and seen.unanswered.fault <= SELDOM:
         yield "The server was holding no request that old: look at the proxy, and at its path to the server."
     elif account.path_or_server:
-        yield (
-            f"The round trip rose {_from_to(seen.rtt)}. A longer path does that, but so does a slower "
-            "server, whose ACKs wait for its answers."
-        )
+        yield f"The round trip rose {_from_to(seen.rtt)}."
+        yield "A longer path does that, but so does a slower server, whose ACKs wait for its answers."
     elif seen.rtt.gain > _STILL_SHARE * account.added_ms > 0 and not _DELAYS & {*account.parts_ms}:
         yield (
             f"{_TRIPS[seen.rtt_of].capitalize()} rose {_from_to(seen.rtt)}, but not for every request, "
             "as with jitter, pauses, or a brief queue that no agent saw."
         )
     elif seen.first_byte.gain + seen.after_first_byte.gain > account.added_ms / 2 > 0:
+        yield "The time went on waiting for the answer."
         yield (
-            "The time went on waiting for the answer. A slow server does that, but so does a network that "
-            "loses answers, or that is slow behind a proxy."
+            "A slow server does that, but so does a network that loses answers, or that is slow behind a "
+            "proxy."
         )
     lacking = {
         "each request's TCP figures": not seen.rtt.known,
@@ -289,9 +295,10 @@ def _unexplained(seen: Symptoms, account: Account) -> Iterator[str]:
         "the server's own time (a Server-Timing header)": not seen.server.known and not seen.in_mid_stream,
         "agents' readings of the queues on the path": not seen["queue_ms"].known,
     }
+    yield "The evidence does not say why."
     if seen.ended("other").gain > seen.harm.failed.gain / 2:
-        yield "The evidence does not say why. The errors' own words are with the workload's failures."
+        yield "The errors' own words are with the workload's failures."
     elif wanted := [what for what, lacks in lacking.items() if lacks]:
-        yield f"The evidence does not say why. What could settle it: {listed(wanted)}."
+        yield f"What could settle it: {listed(wanted)}."
     else:
-        yield "The evidence does not say why. A header capture could settle it."
+        yield "A header capture could settle it."

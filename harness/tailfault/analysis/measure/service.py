@@ -46,6 +46,8 @@ class ServiceState:
     collapsing: bool = False
     """It was overloaded, and its backlog was still growing at the end."""
     never_answered: bool = False
+    says_simulated: bool = False
+    """`problem` tells the reader that the server was simulated."""
 
     @property
     def overloaded(self) -> bool:
@@ -78,7 +80,8 @@ def judge_service(ledger: Ledger, schedule: PlayedSchedule) -> ServiceState:
     later = controls.troubled[len(controls.spans) // 2 :]
     lasting = later.mean() >= 0.75 and later[-1]
     symptom = _symptom(controls, ledger, best_ms)
-    service = "simulated service" if traffic.info.simulated else "service"
+    simulated = traffic.info.simulated
+    service = "simulated service" if simulated else "service"
     if (lasting or controls.failing.mean() > 0.5) and _unprovoked(schedule, wait, ledger, controls, best_ms):
         load = f"{traffic.name} at {figure(traffic.info.offered_rps)} requests/s"
         if traffic.info.closed_loop:
@@ -86,11 +89,13 @@ def judge_service(ledger: Ledger, schedule: PlayedSchedule) -> ServiceState:
         problem = f"The {service} cannot hold {load} even with no fault: {symptom}."
         if schedule.manifest.origin and len(traffic.rows) < FULL_WINDOW:  # too few to lay it on the load
             return ServiceState(f"With no fault on {traffic.name}, {symptom}.", overload=symptom)
-        return ServiceState(problem, overload=symptom, collapsing=_still_growing(wait, controls, best_ms))
+        collapsing = _still_growing(wait, controls, best_ms)
+        return ServiceState(problem, overload=symptom, collapsing=collapsing, says_simulated=simulated)
     if controls.troubled.mean() > 0.5 and not schedule.is_steady:
         return ServiceState(
             f"The {service} did not hold {traffic.name} even between the faults: {symptom}. It is overloaded "
             "or slow to recover; a run with no faults will tell which.",
+            says_simulated=simulated,
         )
     return ServiceState()
 

@@ -126,6 +126,8 @@ class Diagnosis(ResultModel):
     """Others that the evidence shows, in a lesser part."""
     explanation: str
     """A few sentences, with the numbers behind them."""
+    gist: str = Field("", exclude=True)
+    """The one of them to show where there is no room for all. It is not saved."""
     where: str | None
     clues: tuple[Clue, ...]
     remedy: str

@@ -26,22 +26,38 @@ _ENDINGS = {
 }
 
 
+class Flaw(NamedTuple):
+    """Something that makes the run invalid."""
+
+    sentence: str
+    says_simulated: bool = False
+
+
 def flaws(
     workloads: Sequence[MeasuredWorkload],
     rows: Sequence[Attribution],
     slos: Sequence[SloResult],
     schedule: PlayedSchedule,
     ending: Ending,
-) -> Iterator[str]:
-    """Each makes the run invalid. A service that fails with no fault comes first."""
+) -> Iterator[Flaw]:
+    """A service that fails with no fault comes first."""
     yield from (
-        workload.stoppage.sentence
+        Flaw(workload.stoppage.sentence)
         for workload in workloads
         if workload.stoppage and not workload.service.problem
     )
     for workload in sorted(workloads, key=lambda workload: not workload.service.fails_unaided):
         if workload.service.problem and not _overload_is_allowed(workload, slos, schedule):
-            yield workload.service.problem
+            yield Flaw(workload.service.problem, workload.service.says_simulated)
+    yield from map(Flaw, _flaws_of_the_experiment(workloads, rows, schedule, ending))
+
+
+def _flaws_of_the_experiment(
+    workloads: Sequence[MeasuredWorkload],
+    rows: Sequence[Attribution],
+    schedule: PlayedSchedule,
+    ending: Ending,
+) -> Iterator[str]:
     for placebo, names in _placebos("blamed", rows, schedule).items():
         yield (
             f"The placebo {placebo} was blamed on {listed(names)}, though it changes nothing, so no "
