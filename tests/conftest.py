@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.outputs.in_process import inspected  # noqa: F401 (a fixture)
 from tests.rigs.command import Tailfault
 from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import two_site_bench, users_site

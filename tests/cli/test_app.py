@@ -33,9 +33,7 @@ def test_help_loads_no_library_but_typer():
     assert set(ran.stderr.split()) - {"typer", "click"} == {"tailfault"}
 
 
-@pytest.mark.parametrize(
-    ("typed", "offered"), [("incident sh", "shrink"), ("run --se", "--seed"), ("run x", "")]
-)
+@pytest.mark.parametrize(("typed", "offered"), [("reco", "recover"), ("run --se", "--seed"), ("run x", "")])
 def test_bash_completes_commands_and_options_and_leaves_files_to_the_shell(monkeypatch, typed, offered):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 

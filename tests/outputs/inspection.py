@@ -20,6 +20,7 @@ SECRET = "hush4711"
 """Every secret begins with this."""
 ESCAPES = "\x1b]0;title\x07\x1b[5m\x9b2J\u202e\x00\r"
 """None of them is one that Rich writes."""
+BLINK = "\x1b[5m"
 
 _OWN_ESCAPES = re.compile(r"\x1b\[(?!5m)[\d;?]*[mhlAK]|\r(?=\x1b\[2K)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")

@@ -1,30 +1,20 @@
 """Through every command: a user's text stays text in each output, and no secret is in any."""
 
-import gc
 import json
-import sys
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
-from tailfault.cli.app import main
-from tailfault.features.check.report import print_check, write_check
-from tailfault.features.check.results import CheckResult
-from tailfault.features.search.budget.question import Options, ask
-from tailfault.features.search.budget.report import write_budget
 from tailfault.reports.folder import write_reports
 from tailfault.scenario.loading import load_scenario
-from tests.features.search.budget.test_search import hunt
 from tests.outputs.echo import careless_server
-from tests.outputs.inspection import ESCAPES, SECRET, awkward, faults_in_folder, faults_in_terminal
+from tests.outputs.in_process import written
+from tests.outputs.inspection import BLINK, ESCAPES, SECRET, awkward, faults_in_folder, faults_in_terminal
 from tests.reports import examples, runs
 from tests.reports.test_terminal import shown
 
-ENVIRONMENT = {name: SECRET + name.lower() for name in ("KEY", "SITE", "BODY", "SCRAPE", "CANARY")}
 API, CHAT, RAG, SLOW, JOB, NEAR, FAR = map(awkward, ("api", "chat", "rag", "slow", "job", "a", "b"))
 LINK = "wan"
-BLINK = "\x1b[5m"
 
 
 def scenario(url):
@@ -79,34 +69,8 @@ def scenario(url):
     }
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command line in this process, and checks what it prints. Gives the exit code and that text."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-
-    def run(*words):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["tailfault", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        output = "".join(capsys.readouterr())
-        assert faults_in_terminal(output) == [] and "Traceback" not in output
-        return ended.value.code or 0, output
-
-    return run
-
-
-def written(data, name="scenario.yaml"):
-    Path(name).write_text(data if isinstance(data, str) else json.dumps(data, indent=1))
-    return name
-
-
-def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, command, monkeypatch, namespaces):
-    out, history = tailfault.folder / awkward("out"), tailfault.folder / "history"
+def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, inspected, monkeypatch, namespaces):
+    out = tailfault.folder / awkward("out")
     with careless_server() as server, monkeypatch.context() as live:
         live.setenv("TTY_COMPATIBLE", "1")
         live.setenv("TTY_INTERACTIVE", "1")
@@ -120,9 +84,8 @@ def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, command, mon
     errors = json.loads((out / "summary.json").read_text())["workloads"][API]["errors"]
     assert any(awkward("error") in message and "REDACTED" in message for message in errors)
 
-    assert "secret" in command("plan", out)[1]
-    assert awkward("class") in command("gate", out, "--history", history, "--runner", awkward("class"))[1]
-    assert faults_in_folder(out) == faults_in_folder(history) == {}
+    assert "secret" in inspected("plan", out)[1]
+    assert faults_in_folder(out) == {}
 
 
 @pytest.mark.parametrize(
@@ -134,11 +97,11 @@ def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, command, mon
     ],
     ids=lambda settings: settings["kind"],
 )
-def test_a_refused_preflight(command, settings):
+def test_a_refused_preflight(inspected, settings):
     written({"password": f"{SECRET}file"}, "body.json")
     with careless_server() as server:
         refused = settings | {"url": f"{server.url}/refuses?token={SECRET}query"}
-        code, output = command("run", written({"lab": "none", "workloads": {API: refused}}), "--out", "out")
+        code, output = inspected("run", written({"lab": "none", "workloads": {API: refused}}), "--out", "out")
 
     assert code in (2, 4) and awkward("error") in output and output.count("REDACTED") >= 2
 
@@ -165,11 +128,11 @@ PLANS = {
 
 
 @pytest.mark.parametrize("case", PLANS)
-def test_a_plan(command, case):
-    code, output = command("plan", written(PLANS[case]))
+def test_a_plan(inspected, case):
+    code, output = inspected("plan", written(PLANS[case]))
     assert code == 0 and SLOW in output
 
-    code, output = command("plan", "scenario.yaml", "--json")
+    code, output = inspected("plan", "scenario.yaml", "--json")
     assert code == 0 and SLOW in json.loads(output)["faults"]
 
 
@@ -212,8 +175,8 @@ MISTAKES = [
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=lambda text: text.removeprefix(WORKLOAD))
-def test_a_mistake_is_named_without_its_secret(command, mistake):
-    code, output = command("plan", written(mistake.replace("KEY", SECRET)))
+def test_a_mistake_is_named_without_its_secret(inspected, mistake):
+    code, output = inspected("plan", written(mistake.replace("KEY", SECRET)))
 
     assert code == 2 and "scenario.yaml:" in output
 
@@ -224,56 +187,33 @@ def test_a_mistake_is_named_without_its_secret(command, mistake):
         ("init", "--url", f"http://me:{SECRET}@127.0.0.1"),
         ("plan", awkward("file") + BLINK),
         ("report", awkward("folder") + BLINK),
-        ("gate", awkward("folder") + BLINK, "--history", "history"),
         ("run", "--seed", BLINK, "scenario.yaml"),
         (BLINK,),
     ],
     ids=lambda words: ascii(words[0]),
 )
-def test_a_wrong_argument(command, words):
-    assert command(*words)[0] == 2
+def test_a_wrong_argument(inspected, words):
+    assert inspected(*words)[0] == 2
 
 
-@pytest.mark.parametrize(("login", "options"), [(f"me:{SECRET}@", ()), ("", ("--token-env", "KEY"))])
-def test_a_prometheus_that_refuses(command, login, options):
-    times = ("--from", "2030-01-01T00:00Z", "--to", "2030-01-01T01:00Z")
-    with careless_server() as server:
-        source = ("--prometheus", server.url.replace("//", f"//{login}") + "/refuses", "--query", "rtt_ms")
-        code, output = command("incident", "import", *source, *options, *times, "--out", "incident.yaml")
-
-    assert code in (2, 4) and "401" in output
-
-
-def test_the_command_that_mends_a_folder_can_be_pasted(command):
-    folder = Path("run $(id)")
-    folder.mkdir()
-    (folder / "summary.json").write_text("{")
-
-    assert "`tailfault report 'run $(id)'`" in command("gate", folder, "--history", "history")[1]
-
-
-def test_another_tools_log(command):
+def test_another_tools_log(inspected):
     workload, fault = (awkward(role).replace('"', '""') + BLINK for role in ("api", "slow"))
     rows = (f'{tick / 50},{90 if 200 <= tick < 400 else 10},true,"{workload}"' for tick in range(600))
     log = written("\n".join(["start,latency_ms,ok,workload", *rows]), awkward("log") + f"{BLINK}.csv")
     faults = written(f'fault,start,end\n"{fault}",4,8\n', awkward("faults") + ".csv")
 
-    code, output = command("analyze", "--requests", log, "--faults", faults)
+    code, output = inspected("analyze", "--requests", log, "--faults", faults)
 
     assert code == 0 and SLOW in output
     assert faults_in_folder(Path("runs")) == {}
 
 
-def test_the_scenarios_that_it_writes(command):
-    rows = (f"{tick / 10},{90 if 200 <= tick < 300 else 10 + tick % 3 / 10}" for tick in range(600))
-    series = written("\n".join(["time,rtt_ms", *rows]), awkward("series") + f"{BLINK}\nload: 9x.csv")
-    starter, incident = (Path("made", awkward(role) + ".yaml") for role in ("starter", "incident"))
+def test_the_scenario_that_init_writes(inspected):
+    starter = Path("made", awkward("starter") + ".yaml")
 
-    assert command("incident", "import", series, "--out", incident)[0] == 0
-    assert command("init", starter, "--url", "http://127.0.0.1:1", "--model", awkward("model"))[0] == 0
+    assert inspected("init", starter, "--url", "http://127.0.0.1:1", "--model", awkward("model"))[0] == 0
 
     assert faults_in_folder(Path("made")) == {}
-    assert load_scenario(incident).outline.load == 1
     assert [each.model for each in load_scenario(starter).workloads.values()] == [awkward("model")]
 
 
@@ -287,41 +227,3 @@ def test_a_report_with_every_section(tmp_path):
 
     assert faults_in_folder(tmp_path) == {}
     assert faults_in_terminal(shown(analysis, width=400)) == []
-
-
-def test_a_check_of_the_path(tmp_path):
-    text = awkward("text") + ESCAPES
-    end = {"node": text, "interface": text, "mtu": 1500}
-    mtu = {"direction": "forward", "hops": [text], "problem": text}
-    route = {"route": "working", "mtus": [mtu], "timings": [{"load": "idle", "problem": text}]}
-    path = dict.fromkeys(("name", "source", "target", "address"), text)
-    result = CheckResult(
-        **dict.fromkeys(("name", "lab", "fault"), text),
-        verdict="fail",
-        duration_s=1,
-        links=[{"name": text, "near": end, "far": end, "mismatch": False, "narrow": False}],
-        paths=[path | {"probes": "udp", "routes": [route], "outage": {"problem": text}}],
-        checks=[
-            dict.fromkeys(("path", "subject", "budget", "measured", "reason"), text) | {"verdict": "fail"}
-        ],
-        notes=[text],
-    )
-    screen = Console(record=True, width=400)
-
-    write_check(tmp_path, result)
-    print_check(screen, result)
-
-    output = screen.export_text()
-    assert faults_in_folder(tmp_path) == {}
-    assert faults_in_terminal(output) == [] and awkward("text") in output
-
-
-def test_a_budget(command, tmp_path):
-    slos = [{"workload": API, "latency": "41ms"}]
-    scenario = load_scenario(Path(written(SLOWED | {"name": awkward("run"), "slos": slos})))
-    budget = hunt(ask(scenario, Options(fault=SLOW, time="60s")), tmp_path)
-
-    write_budget(tmp_path / "out", budget)
-
-    assert faults_in_folder(tmp_path / "out") == {}
-    assert API in (tmp_path / "out" / "budget.json").read_text().replace('\\"', '"')

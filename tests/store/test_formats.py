@@ -52,11 +52,7 @@ def test_a_format_1_run_and_its_scenario_open(tailfault):
     assert summary["pipelines"][0]["hit"] == ["auth", "search"]
 
 
-def test_a_sealed_run_gives_its_figures_and_is_gated(tmp_path):
-    shutil.copytree(SEALED, tmp_path / "old")
-    gated = command("gate", tmp_path / "old", "--history", tmp_path / "history")
-    assert gated.exit_code == 1 and "504 ms" in gated.output
-
+def test_a_sealed_run_gives_its_figures(tmp_path):
     summary = reported(SEALED, tmp_path / "new")
 
     assert (summary["verdict"], summary["valid"]) == ("fail", True)
@@ -73,7 +69,7 @@ def test_a_sealed_run_gives_its_figures_and_is_gated(tmp_path):
     assert {row["mitigation"] for row in summary["comparisons"]} == {"hedging"}
 
 
-def test_a_killed_run_gives_its_figures_and_passes_no_gate(tmp_path):
+def test_a_killed_run_gives_its_figures(tmp_path):
     summary = reported(KILLED, tmp_path / "new")
 
     assert (summary["verdict"], summary["ending"]["how"]) == ("inconclusive", "killed")
@@ -84,7 +80,6 @@ def test_a_killed_run_gives_its_figures_and_passes_no_gate(tmp_path):
         "health": (16, 16, 0.8),
     }
     assert [row["fault"] for row in summary["attribution"] if row["verdict"] == "coincided"] == ["slow"] * 3
-    assert command("gate", tmp_path / "new", "--history", tmp_path / "history").exit_code == 3
 
 
 @pytest.mark.parametrize(("folder", "planned"), [(SEALED, [440, 165, 110]), (KILLED, [600, 240, 300])])
