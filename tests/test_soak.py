@@ -1,6 +1,6 @@
 """One trial of the soak for each kind of node and victim."""
 
-from benchmarks.soak import draw_trials, soak
+from benchmarks.lab.soak import draw_trials, soak
 
 
 def test_a_kill_at_a_random_moment_leaves_nothing(tmp_path, docker_engine):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.calibration import line
-from benchmarks.calibration_cells import CELLS
-from benchmarks.calibration_trials import Share
+from benchmarks.simulated.calibration import line
+from benchmarks.simulated.calibration_cells import CELLS
+from benchmarks.simulated.calibration_trials import Share
 from tailfault.analysis.analyse import analyse
 
 QUICK = {

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from benchmarks.gate import CHAT, on_a_host
+from benchmarks.features.gate import CHAT, on_a_host
 from tailfault.analysis.analyse import analyse
 from tailfault.features.gate.entries import Entry
 from tests.analysis.simulate import Fault, simulate

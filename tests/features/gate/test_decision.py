@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.gate import SERVICES, SMALLEST_POOL, measure, on_a_host, pools
+from benchmarks.features.gate import SERVICES, SMALLEST_POOL, measure, on_a_host, pools
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.totals import variant_medians

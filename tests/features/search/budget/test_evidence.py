@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.budget_trials import SERVICES, growing_share, trials
+from benchmarks.features.budget_trials import SERVICES, growing_share, trials
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.stats.arrays import within
 from tailfault.features.search import tallies as why

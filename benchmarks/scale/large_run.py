@@ -1,6 +1,6 @@
 """How long `tailfault report` takes over a large run, how much memory, and how large a page it writes.
 
-    python benchmarks/large_run.py [--rows N] [--keep DIR] [streams] [cameras] [mixed] [killed]
+    python -m benchmarks.scale.large_run [--rows N] [--keep DIR] [streams] [cameras] [mixed] [killed]
 
 Each run is made up from a seed: an hour's switchback of five faults, with telemetry and SLOs that fail.
 `streams` is one LLM workload with every column filled and a gap for each request; `cameras` is 200 cameras;
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from timing import apart, time_tailfault
 
+from benchmarks.scale.timing import apart, time_tailfault
 from tailfault.records import CONTROL, LAG_SERIES, Sample
 from tailfault.store.model import Delivery, Ending, FaultInfo, Manifest, Objective, Window, WorkloadInfo
 from tailfault.store.writer import RunWriter

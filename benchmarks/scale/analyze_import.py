@@ -1,6 +1,6 @@
 """How long `tailfault analyze` takes to import a large log, and in how much memory.
 
-python benchmarks/analyze_import.py [--rows 10000000]
+python -m benchmarks.scale.analyze_import [--rows 10000000]
 """
 
 import argparse
@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
-from timing import apart, time_step
 
+from benchmarks.scale.timing import apart, time_step
 from tailfault.importers.imported_run import ImportOptions, import_run
 from tailfault.importers.request_log import read_request_log
 

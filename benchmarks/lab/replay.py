@@ -1,6 +1,6 @@
 """Replays a series of round trips across the two-site lab, and measures it with the tests' own probe.
 
-python -m benchmarks.replay RTT.csv [--rate 50] [--seconds N]
+python -m benchmarks.lab.replay RTT.csv [--rate 50] [--seconds N]
 
 The file has `rtt_ms`, and `at_s` or `unix_time` for when each reply came. Exits 1 if p50 or p99 is over 10%
 away from the file's.

@@ -1,6 +1,6 @@
 """How often mitigations and builds are called better or worse, in seeded simulations whose truth is known.
 
-python -m benchmarks.comparisons [RUNS]
+python -m benchmarks.simulated.comparisons [RUNS]
 """
 
 import sys

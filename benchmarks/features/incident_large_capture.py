@@ -1,6 +1,6 @@
 """How long a large capture takes to read as evidence, and how much memory.
 
-    python benchmarks/large_capture.py [--megabytes N] [payloads] [headers] [crowd]
+    python -m benchmarks.features.incident_large_capture [--megabytes N] [payloads] [headers] [crowd]
 
 Each file is made up, and spans a day. A connection is a handshake, two full segments and an ACK.
 `payloads` keeps whole packets; `headers` keeps 54 bytes of each, so it has ten times as many;
@@ -14,8 +14,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import apart, time_step
 
+from benchmarks.scale.timing import apart, time_step
 from tailfault.features.incident.capture.reader import read_capture
 
 KINDS = ("payloads", "headers", "crowd")

@@ -1,6 +1,6 @@
 """How often runs of nothing but placebos blame one, on the real two-site lab beside a CPU hog.
 
-    python -m benchmarks.placebo [RUNS] [--at-once K] [--first-seed N]
+    python -m benchmarks.lab.placebo [RUNS] [--at-once K] [--first-seed N]
 
 It exits with 1 if over a tenth of the runs blame anything, or if a run could not have blamed anything.
 """
@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.calibration_trials import Share
+from benchmarks.simulated.calibration_trials import Share
 
 TARGET = 0.10
 SCENARIO = """\

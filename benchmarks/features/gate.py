@@ -1,6 +1,6 @@
 """How often the nightly gate cries wolf, how often it catches a slower build, and how far a creep gets.
 
-    python -m benchmarks.gate [--nights N] [--pool N] [--service chat|api]
+    python -m benchmarks.features.gate [--nights N] [--pool N] [--service chat|api]
 
 Runs come from the tests' noisy queueing model, through the real analysis and the real gate with its defaults.
 The analysis is the costly part, so nights draw from a pool of runs, each time on a new host.

@@ -1,6 +1,6 @@
 """How long `tailfault plan` takes over a large trace, and how much memory.
 
-    python benchmarks/trace_plan.py [--rows N] [azure] [burstgpt] [mooncake]
+    python -m benchmarks.scale.trace_plan [--rows N] [azure] [burstgpt] [mooncake]
 
 Each trace is made up from a seed in a temporary folder, and planned by a process of its own.
 """
@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from timing import time_tailfault
+
+from benchmarks.scale.timing import time_tailfault
 
 RATE = 50
 BATCH_ROWS = 50_000

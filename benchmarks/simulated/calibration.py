@@ -1,6 +1,6 @@
 """How often the analysis is right, over seeded simulated runs whose truth is known.
 
-    python -m benchmarks.calibration [--runs N] [--jobs N] [--first-seed N] [CELL ...]
+    python -m benchmarks.simulated.calibration [--runs N] [--jobs N] [--first-seed N] [CELL ...]
 
 It prints the table in docs/calibration.md, and exits with 1 if a target is missed.
 """
@@ -11,8 +11,8 @@ import os
 import sys
 from functools import partial
 
-from benchmarks.calibration_cells import CELLS
-from benchmarks.calibration_trials import Figure, Share
+from benchmarks.simulated.calibration_cells import CELLS
+from benchmarks.simulated.calibration_trials import Figure, Share
 
 
 def trial(name: str, seed: int):

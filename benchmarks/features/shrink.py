@@ -1,6 +1,6 @@
 """Whether `tailfault incident shrink` finds the one pair, of six episodes, that breaches an SLO.
 
-    python -m benchmarks.shrink [--runs 10] [--at-once 3] [--keep DIR]
+    python -m benchmarks.features.shrink [--runs 10] [--at-once 3] [--keep DIR]
 
 Each run shuffles the timeline: two delays of 60 ms overlap, against a limit of 100 ms. Two milder ones
 overlap too, one touches the pair, and one stands alone. It exits with 1 if under 9 in 10 return the pair.

@@ -1,6 +1,6 @@
 """How often the diagnosis names the right mechanism in real labs, with the faults' names and kinds hidden.
 
-    python benchmarks/diagnosis.py [--runs 10] [--seed 1] [--keep DIR] [--unwatched] [SUITE ...]
+    python -m benchmarks.lab.diagnosis [--runs 10] [--seed 1] [--keep DIR] [--unwatched] [SUITE ...]
 
 A run plays one suite of `diagnosis_cases.py`, for one to three minutes. With --keep, runs that DIR already
 holds are scored and not played.
@@ -16,10 +16,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
-from diagnosis_cases import SUITES, Suite
-
+from benchmarks.lab.diagnosis_cases import SUITES, Suite
 from tailfault.analysis.analyse import analyse
 from tailfault.store.model import FaultInfo
 from tailfault.store.reader import open_run

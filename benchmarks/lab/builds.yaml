@@ -1,4 +1,4 @@
-# Two simulated builds whose frames take 40 ms and 50 ms: `tailfault run benchmarks/builds.yaml`.
+# Two simulated builds whose frames take 40 ms and 50 ms: `tailfault run benchmarks/lab/builds.yaml`.
 version: 1
 lab: two-site
 workloads:

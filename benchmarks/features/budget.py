@@ -1,7 +1,7 @@
 """Whether `tailfault budget` brackets cliffs that are known by construction, within 10% and 5 minutes.
 
-    python -m benchmarks.budget [delay] [bandwidth] [--keep DIR]    on the real two-site lab
-    python -m benchmarks.budget --simulated SEARCHES                with seeded noise
+    python -m benchmarks.features.budget [delay] [bandwidth] [--keep DIR]    on the real two-site lab
+    python -m benchmarks.features.budget --simulated SEARCHES                with seeded noise
 
 On the real lab it exits with 1 if a bracket misses its cliff, is too wide, or comes too late.
 """
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.budget_trials import SERVICES, growing_share, trials
+from benchmarks.features.budget_trials import SERVICES, growing_share, trials
 
 PRECISION = 0.10
 WITHIN_S = 300.0

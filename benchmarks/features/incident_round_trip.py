@@ -1,6 +1,6 @@
 """Whether an incident survives being recorded, imported and played again, on the real two-site lab.
 
-    python -m benchmarks.round_trip [--keep DIR]
+    python -m benchmarks.features.incident_round_trip [--keep DIR]
 
 A hidden timeline is run while `ping` (iputils) and a capture watch. Only those two files are imported, with
 the workload's rate, size and timeout. It exits with 1 if an episode or a figure of the replay is off.

@@ -1,6 +1,6 @@
 """Measures the CPU time of each node's agent while it samples the two-site lab under load.
 
-python benchmarks/telemetry_cost.py [--seconds 30] [--rate 200] [--capture]
+python -m benchmarks.scale.telemetry_cost [--seconds 30] [--rate 200] [--capture]
 
 The routers have a whole agent with a placebo, and the two ends an observer. Exits 1 if any is over 3%.
 """

@@ -1,6 +1,6 @@
 """Kills the controller, the agent or the connection at seeded random moments, and looks at what is left.
 
-    sudo .venv/bin/python -m benchmarks.soak [TRIALS] [SEED]
+    sudo .venv/bin/python -m benchmarks.lab.soak [TRIALS] [SEED]
 
 A trial passes when, with no `recover`, the node's state and processes come to equal those from before it.
 """
@@ -83,11 +83,11 @@ def run_trial(trial, pair, bench):
     network = Path(f"/proc/{bench.watchers[0].pid}/ns/net").readlink()
     before = processes_in(network)
     order = json.dumps({"lab": pair.settings, "fault": trial.fault})
-    command = [sys.executable, "-m", "benchmarks.soak_controller", order]
+    command = [sys.executable, "-m", "benchmarks.lab.soak_controller", order]
     with (
         start_probe(pair.client, "ping", address=pair.address, port=PORT, rate=100, duration_s=60) as pings,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[1]
+            command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]
         ) as controller,
     ):
         print(time.monotonic(), file=pings.stdin, flush=True)

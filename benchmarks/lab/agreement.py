@@ -1,6 +1,6 @@
 """Whether each fault's figures agree with another client's log, on a real llama-server behind a router.
 
-    python -m benchmarks.agreement [FOLDER]
+    python -m benchmarks.lab.agreement [FOLDER]
 
 It needs root and `.ci/install-llama`, takes 11 minutes, and exits with 1 if a figure disagrees.
 """

@@ -1,6 +1,6 @@
 """The simulated runs whose truth is known, and what is counted in each. Faults are named a to e."""
 
-from benchmarks.calibration_trials import Cell, Figure
+from benchmarks.simulated.calibration_trials import Cell, Figure
 from tests.analysis.simulate import Batched, Cameras, Fault, Stream, Unary, slo
 
 HARMLESS = {name: Fault() for name in "abcde"}
