@@ -52,7 +52,7 @@ def test_start_up_noise_is_not_taken_for_the_cause_of_death():
 
     child.process.kill()
 
-    assert child.obituary() == "the agent on pod was killed by signal 9"
+    assert child.exit_reason() == "the agent on pod was killed by signal 9"
     child.close()
 
 

@@ -82,7 +82,7 @@ class Services:
             for message in child.drain():
                 samples += [sample for sample in _samples_in(message, role, own_zero) if sample.at_s >= 0]
             if child.gone:
-                raise EnvironmentFailure(child.obituary())
+                raise EnvironmentFailure(child.exit_reason())
         return samples
 
     def close(self) -> None:

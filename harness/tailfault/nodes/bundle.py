@@ -19,6 +19,8 @@ _NEVER_STALE = (1).to_bytes(4, "little") + bytes(8)
 def agent_bundle(compiled: bool) -> bytes:
     """`compiled` is for a node whose bytecode is the same as ours."""
     modules = dict(_modules(_PACKAGE / "agent", "tailfault/agent"))
+    modules.update(_modules(_PACKAGE / "wire", "tailfault/wire"))
+    del modules["tailfault/wire/child.py"]
     return _zip({"tailfault/__init__.py": _PACKAGE / "__init__.py", **modules}, compiled)
 
 

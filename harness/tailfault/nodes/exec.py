@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Child, Process
 from tailfault.nodes.remote import start_remotely
+from tailfault.wire.child import Child, Process
 
 
 @dataclass(frozen=True)

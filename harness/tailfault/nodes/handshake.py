@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from tailfault.nodes import bootstrap
-from tailfault.nodes.child import Message, Process, quoted
+from tailfault.nodes.child import Message
 from tailfault.nodes.deadline import Result, within
+from tailfault.wire.child import Process, quoted
 
 _MARK = bootstrap.MARK.encode()
 _PIECE_BYTES = 1 << 17

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Child
+from tailfault.wire.child import Child
 
 AGENT = "tailfault.agent"
 OBSERVER = "tailfault.agent.sampling.observer"

@@ -8,9 +8,10 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.nodes import libraries
 from tailfault.nodes.bootstrap import AT_THE_PROMPT
 from tailfault.nodes.bundle import agent_bundle, program_bundle
-from tailfault.nodes.child import Child, Message, Process
+from tailfault.nodes.child import Message
 from tailfault.nodes.handshake import Ended, Handshake, Refusal
 from tailfault.nodes.node import AGENT_MODULES, OBSERVER
+from tailfault.wire.child import Child, Process
 
 PATIENCE_S = 30.0
 

@@ -303,7 +303,7 @@ class Injector:
                 self._healed[name] = message["leftovers"]
                 return f"{child.name} undid its changes and ended, because {message['reason']}"
         if child.gone:
-            return child.obituary()
+            return child.exit_reason()
         if messages and name in self._heard:
             self._heard[name] = now
         if now - self._heard.get(name, now) > 2 * self._lease_s and not self._agents[name].is_healing:

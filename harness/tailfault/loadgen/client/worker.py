@@ -136,7 +136,7 @@ class WorkerClient:
             if message["type"] == "error":
                 return f"{self.child.name}: {message['message']}"
         if self.child.gone:
-            return self.child.obituary()
+            return self.child.exit_reason()
         now = time.monotonic()
         if messages or self._zero is None:
             self._silence_s = 0.0

@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 
 from tailfault import __version__
 from tailfault.errors import BadInput, EnvironmentFailure, suggest
-from tailfault.nodes.child import Child
 from tailfault.nodes.docker.engine import Container, Engine
 from tailfault.nodes.docker.settings import ContainerSettings, current_engine
 from tailfault.nodes.docker.sidecar import Order, SidecarProcess
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import AGENT, CAPTURER, PROBER, LocalNode, NodeGone
 from tailfault.nodes.remote import start_remotely
+from tailfault.wire.child import Child
 
 USUAL_IMAGE = f"tailfault:{__version__}"
 

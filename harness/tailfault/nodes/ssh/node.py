@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Child, Process
 from tailfault.nodes.deadline import within
 from tailfault.nodes.remote import PATIENCE_S, start_remotely
 from tailfault.nodes.ssh.settings import SshSettings
+from tailfault.wire.child import Child, Process
 
 if TYPE_CHECKING:
     from tailfault.nodes.ssh.route import Hop

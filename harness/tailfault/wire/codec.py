@@ -1,0 +1,141 @@
+"""A message's form on the wire: one line of JSON, an object whose `type` names its class.
+
+A field may hold what JSON does, bytes, enums, tuples, named tuples, dataclasses and other messages. Its
+annotation says what to make of it again. Plain values are taken as they come, since both ends are our code.
+"""
+
+from __future__ import annotations
+
+import binascii
+import functools
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any, get_args, get_origin
+
+from tailfault.wire.messages import Message, MessageType, field_annotations
+
+
+class BadMessage(ValueError):
+    """It never quotes a message's content, which may hold a secret."""
+
+
+def encode(message: Message) -> bytes:
+    """One line."""
+    return _ENCODER.encode(_flattened(message)).encode() + b"\n"
+
+
+def parse(line: bytes | bytearray) -> dict[str, Any]:
+    """A line's fields, for one who sorts messages before knowing their classes."""
+    try:
+        fields = json.loads(line)
+    except ValueError:
+        raise BadMessage("a line is not JSON") from None
+    if not isinstance(fields, dict) or not isinstance(fields.get("type"), str):
+        raise BadMessage("a line is not a message, since it has no type")
+    return fields
+
+
+def by_type(kinds: Iterable[type[MessageType]]) -> dict[str, type[MessageType]]:
+    return {kind.TYPE: kind for kind in kinds}
+
+
+def decode(fields: Mapping[str, Any], kinds: Mapping[str, type[MessageType]]) -> MessageType:
+    name = fields["type"]
+    if name not in kinds:
+        raise BadMessage(f'a message has the type "{name}", and not one of {", ".join(kinds)}')
+    try:
+        message: MessageType = _rebuilt(kinds[name], fields)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadMessage(f'a "{name}" message is malformed: {error}') from error
+    return message
+
+
+def _flattened(value: object) -> object:
+    """What stands for a value that JSON lacks."""
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
+    return {"type": _type_of(type(value)), **vars(value)}
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_flattened)
+_PLAIN = ("str", "int", "float", "bool")
+
+_Converter = Callable[[Any], Any]
+
+
+def _type_of(kind: type) -> str:
+    return kind.TYPE if issubclass(kind, Message) else kind.__name__
+
+
+def _rebuilt(declared: type, fields: Mapping[str, Any]) -> Any:
+    """A message or a dataclass. Its `type` may name a subclass of the one that was declared."""
+    values = dict(fields)
+    kind = _subclass(declared, values.pop("type", None))
+    for name, convert in _converters(kind).items():
+        if values.get(name) is not None:
+            values[name] = convert(values[name])
+    return kind(**values)
+
+
+def _subclass(declared: type, name: str | None) -> type:
+    family = [declared]
+    for kind in family:
+        if _type_of(kind) == name:
+            return kind
+        family += kind.__subclasses__()
+    raise ValueError(f'there is no {declared.__name__} called "{name}"')
+
+
+@functools.cache
+def _converters(kind: type) -> dict[str, _Converter]:
+    """For the fields that JSON does not give back as they were."""
+    found = {name: _converter(_evaluated(*written)) for name, written in field_annotations(kind).items()}
+    return {name: convert for name, convert in found.items() if convert}
+
+
+def _evaluated(hint: Any, module: str) -> Any:
+    """Not by `get_type_hints`, since Python 3.9 cannot evaluate `| None`. None passes everywhere anyway."""
+    hint = getattr(hint, "__forward_arg__", hint)
+    if not isinstance(hint, str):
+        return hint
+    text = hint.replace(" | None", "")
+    return object if text in _PLAIN else eval(text, vars(sys.modules[module]))
+
+
+def _converter(hint: Any) -> _Converter | None:
+    origin, members = get_origin(hint), [each for each in get_args(hint) if each is not type(None)]
+    if origin is None:
+        return _class_converter(hint) if isinstance(hint, type) else None
+    parts = [_converter(member) for member in members]
+    if origin is tuple and ... not in members:
+        return (lambda items: tuple(map(_applied, parts, items))) if any(parts) else tuple
+    if origin is tuple:
+        return lambda items: tuple(_applied(parts[0], item) for item in items)
+    if not any(parts):
+        return None
+    if origin in (dict, Mapping):
+        return lambda items: {key: _applied(parts[1], item) for key, item in items.items()}
+    if len(members) > 1:
+        raise TypeError(f"{hint} cannot be told apart on the wire; declare a class that they all derive from")
+    if type(None) in get_args(hint):
+        return parts[0]
+    return lambda items: [_applied(parts[0], item) for item in items]
+
+
+def _class_converter(kind: type) -> _Converter | None:
+    if kind is bytes:
+        return binascii.a2b_base64
+    if issubclass(kind, Enum):
+        return kind
+    if issubclass(kind, tuple):
+        names = list(field_annotations(kind))
+        return lambda items: kind(*map(_applied, map(_converters(kind).get, names), items))
+    if issubclass(kind, Message) or hasattr(kind, "__dataclass_fields__"):
+        return functools.partial(_rebuilt, kind)
+    return None
+
+
+def _applied(convert: _Converter | None, value: Any) -> Any:
+    return value if convert is None or value is None else convert(value)
