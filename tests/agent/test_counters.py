@@ -12,18 +12,18 @@ import pytest
 from pytest import approx
 
 from tailfault.agent.changes import Selector
-from tailfault.agent.kernel.links import Device
+from tailfault.agent.kernel.links import DeviceState
 from tailfault.agent.kernel.netlink import attribute
 from tailfault.agent.kernel.qdiscs import Qdisc
 from tailfault.agent.sampling import counters as card
 from tailfault.agent.sampling import counters as cpu_counters
 from tailfault.agent.sampling.counters import stack_readings
 from tailfault.agent.sampling.ports import PortState, port_readings
-from tailfault.agent.sampling.server_sockets import Connection, ServerSockets
+from tailfault.agent.sampling.server_sockets import ServerSockets, TcpInfo
 from tests.rigs.networks import users_site
 
 ROOT = 0xFFFFFFFF
-DEVICE = Device(2, "02:00:00:00:00:01", True, 0, 0, 0, 0)
+DEVICE = DeviceState(2, "02:00:00:00:00:01", True, 0, 0, 0, 0)
 
 
 def qdisc(kind, backlog=0, sent=0, drops=0, rate=None, parent=ROOT, own_stats=b""):
@@ -142,7 +142,7 @@ print(json.dumps(held))
     ],
 )
 def test_a_token_on_its_way_after_a_long_silence_is_not_overdue(changes, expected):
-    idle = Connection(*[0] * 10)._replace(sent_ms_ago=5, acked_ms_ago=800, least_rtt_us=20_000)
+    idle = TcpInfo(*[0] * 10)._replace(sent_ms_ago=5, acked_ms_ago=800, least_rtt_us=20_000)
 
     assert idle._replace(**changes).unacked_ms(at_most_ms=1000) == expected
 

@@ -1,4 +1,4 @@
-"""What the agent does ahead of an edge and to go first, and how the delay line owns up to being late."""
+"""What the agent does ahead of an edge and to go first, and how the delay line reports its lag."""
 
 import os
 import subprocess
@@ -14,16 +14,16 @@ from tailfault.agent.timeline import Timeline
 from tests.rigs.bench import PORT, await_deliveries, probe
 from tests.rigs.networks import SERVER
 
-FORESEEING = """
-from tailfault.agent.kernel.link_state import Forecast
+WATCHING = """
+from tailfault.agent.kernel.link_state import WatchedLinkState
 from tailfault.agent.kernel.network import Network
 network = Network()
-forecast = Forecast(network, "eth1")
-assert forecast.still_holds() or (forecast := Forecast(network, "eth1")).still_holds()
+watched = WatchedLinkState(network, "eth1")
+assert watched.still_holds() or (watched := WatchedLinkState(network, "eth1")).still_holds()
 network.add_detours(["10.72.0.0/16"], {server!r})
 try:
-    assert not forecast.still_holds()
-    assert "10.72.0.0/16" in str(Forecast(network, "eth1").outage.facts)
+    assert not watched.still_holds()
+    assert "10.72.0.0/16" in str(WatchedLinkState(network, "eth1").saved.facts)
 finally:
     network.delete_detours(["10.72.0.0/16"], {server!r})
 """
@@ -79,8 +79,8 @@ def test_real_time_is_given_up_by_a_process_that_does_not_pause():
     assert after == "0"
 
 
-def test_an_outage_that_was_foreseen_is_foreseen_again_once_a_route_is_added(site):
-    script = FORESEEING.format(server=SERVER)
+def test_a_links_saved_state_is_read_again_once_a_route_is_added(site):
+    script = WATCHING.format(server=SERVER)
     subprocess.run([*site.prefix("gw"), sys.executable, "-c", script], check=True)
 
 
@@ -92,7 +92,7 @@ def test_packets_that_a_stalled_delay_line_missed_void_that_window_and_show_as_l
     with router.injecting(steps) as (injector, _):
         injector.start(time.monotonic())
         (line,) = [
-            each for each in psutil.Process().children(True) if "agent.delay_line" in str(each.cmdline())
+            each for each in psutil.Process().children(True) if "helpers.delay_line" in str(each.cmdline())
         ]
         time.sleep(0.2)
         line.suspend()

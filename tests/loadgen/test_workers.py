@@ -16,9 +16,9 @@ import pytest
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.loadgen.client.generator import Generator, share_of
-from tailfault.nodes.exec import ExecNode
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
+from tailfault.nodes.remote import ExecNode
 from tests.loadgen.driving import job, run
 from tests.rigs.command import wait_until
 from tests.rigs.networks import missing_rig, opened

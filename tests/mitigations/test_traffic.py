@@ -169,7 +169,7 @@ def test_a_capped_route_never_grows_and_advertises_what_it_did(destination, devi
     route = routes.route_via(destination, destination.partition("/")[0] + "1" * (":" in destination))
     route = route._replace(fields={**route.fields, 4: struct.pack("=I", 7)})
 
-    capped = routes.Entry.decode(policy.capped(route, mtu, {7: device_mtu}).encode(100))
+    capped = routes.RouteEntry.decode(policy.capped(route, mtu, {7: device_mtu}).encode(100))
 
     metrics = {
         kind: struct.unpack("=I", value)[0] for kind, value in netlink.attributes(capped.fields[8]).items()

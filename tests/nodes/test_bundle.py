@@ -13,15 +13,14 @@ from pathlib import Path
 import pytest
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes import libraries
+from tailfault.nodes import bundle
 from tailfault.nodes.agent_client import AgentClient
-from tailfault.nodes.bundle import agent_bundle
-from tailfault.nodes.exec import ExecNode
 from tailfault.nodes.node import AGENT
+from tailfault.nodes.remote import ExecNode
 from tests.rigs.networks import SERVER
 
 SIMULATOR = "tailfault.sim"
-LIKE_OURS = libraries.Survey({}, importlib.machinery.EXTENSION_SUFFIXES[0], platform.libc_ver())
+LIKE_OURS = bundle.PythonSurvey({}, importlib.machinery.EXTENSION_SUFFIXES[0], platform.libc_ver())
 
 
 def find_python(version):
@@ -50,15 +49,15 @@ def test_the_agent_and_its_helpers_run(site, version):
 @pytest.mark.parametrize(("version", "compiled"), [("ours", True), ("3.9", False)])
 def test_every_module_of_the_agent_imports_from_the_bundle_alone(tmp_path, version, compiled):
     python = sys.executable if version == "ours" else find_python(version)
-    bundle = tmp_path / "agent.zip"
-    bundle.write_bytes(agent_bundle(compiled))
-    with zipfile.ZipFile(bundle) as archive:
+    zipped = tmp_path / "agent.zip"
+    zipped.write_bytes(bundle.agent_bundle(compiled))
+    with zipfile.ZipFile(zipped) as archive:
         ours = [Path(name) for name in archive.namelist() if name.startswith("tailfault/")]
     modules = [".".join(path.with_suffix("").parts) for path in ours if not path.name.startswith("__")]
     assert "tailfault.agent.serve" in modules
 
     code = f"import sys; sys.path.insert(0, sys.argv[1]); import {', '.join(modules)}"
-    subprocess.run([python, "-I", "-S", "-c", code, bundle], check=True)
+    subprocess.run([python, "-I", "-S", "-c", code, zipped], check=True)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,7 @@ def test_a_python_that_lacks_the_libraries_and_cannot_load_ours(tmp_path):
 def test_a_library_that_is_too_old_counts_as_lacking():
     versions = {"h2": "4.2.0", "httptools": "0.6.4", "prometheus-client": "0.21.0", "pydantic": "1.10.2"}
 
-    lacking = libraries.lacking(SIMULATOR, replace(LIKE_OURS, versions=versions))
+    lacking = bundle.lacking(SIMULATOR, replace(LIKE_OURS, versions=versions))
 
     assert [each.name for each in lacking] == ["pydantic"]
 
@@ -99,7 +98,7 @@ def test_a_node_needs_an_extras_library_only_if_we_have_it(monkeypatch, installe
     if not installed:
         monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [])
 
-    assert list(map(str, libraries.requirements(SIMULATOR))) == expected
+    assert list(map(str, bundle.requirements(SIMULATOR))) == expected
 
 
 @pytest.mark.skipif(LIKE_OURS.libc[0] != "glibc", reason="compares versions of glibc")
@@ -112,5 +111,5 @@ def test_a_node_needs_an_extras_library_only_if_we_have_it(monkeypatch, installe
     ],
 )
 def test_our_libraries_go_only_where_they_can_load(change, obstacle):
-    assert libraries.why_ours_cannot_load(SIMULATOR, LIKE_OURS) is None
-    assert obstacle in libraries.why_ours_cannot_load(SIMULATOR, replace(LIKE_OURS, **change))
+    assert bundle.why_ours_cannot_load(SIMULATOR, LIKE_OURS) is None
+    assert obstacle in bundle.why_ours_cannot_load(SIMULATOR, replace(LIKE_OURS, **change))

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 from pydantic import ValidationError
 
-from tailfault.sim.engine import Chat, ChatEngine, Job, PrefixCache, Prompt, VisionEngine
+from tailfault.sim.engine import Chat, ChatEngine, Inference, PrefixCache, Prompt, VisionEngine
 from tailfault.sim.settings import SimulatorSettings
 
 ROUND = {"decode_step": "10ms", "decode_step_per_request": "1ms", "prefill_speed": "10000/s"}
@@ -103,14 +103,14 @@ def test_the_cache_knows_only_shared_beginnings_and_forgets_the_oldest():
 
 
 def test_frames_that_wait_together_finish_together():
-    frames = [Job(arrived_s=0) for _ in range(4)]
+    frames = [Inference(arrived_s=0) for _ in range(4)]
     engine = VisionEngine(settings(vision_batch_time="10ms", vision_frame_time="1ms", vision_max_batch=2))
     assert list(play(engine, frames).values()) == [[11], [23], [23], [34]]
 
 
 def test_the_defaults_hold_cameras_and_short_chats():
     draw = random.Random(1)
-    frames = [Job(arrived_s=index / 200) for index in range(2000)]
+    frames = [Inference(arrived_s=index / 200) for index in range(2000)]
     waits = sorted(times[0] for times in play(VisionEngine(SimulatorSettings()), frames).values())
     assert len(waits) == 2000 and 20 < waits[1000] < 30 and waits[-1] < 35
 

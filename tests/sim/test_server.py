@@ -226,7 +226,7 @@ def test_a_full_queue_refuses_until_its_clients_go_away(engine, path, body, stat
         assert metric(port, "requests_running", engine=engine) == 0
 
 
-def test_it_confesses_a_stall_and_ends_when_its_input_closes():
+def test_it_reports_a_stall_and_ends_when_its_input_closes():
     with serving() as (child, _):
         assert child.expect("lag", 20)["at"] == pytest.approx(time.monotonic(), abs=20)
         child.process.send_signal(signal.SIGSTOP)

@@ -31,7 +31,7 @@ class Agent(Observer):
     def __init__(self) -> None:
         super().__init__()
         self._network = Network()
-        self._tenancy: NodeSession | None = None
+        self._session: NodeSession | None = None
         self._timeline: Timeline | None = None
         self._sink: Helper | None = None
         self._locks: list[socket.socket] = []
@@ -40,7 +40,7 @@ class Agent(Observer):
         if self._timeline:
             self._timeline.abandon()
         leave_real_time()
-        leftovers = self._tenancy.heal() if self._tenancy else []
+        leftovers = self._session.heal() if self._session else []
         if self._sink:
             self._sink.close()
         for lock in self._locks:
@@ -61,8 +61,8 @@ class Agent(Observer):
 
     def _sample(self, now: float) -> None:
         """The switches' message goes even if it is empty, as the sign that this loop is alive."""
-        if self._tenancy:
-            self._outbox.put({"type": "samples", "at": now, "readings": self._tenancy.sample()})
+        if self._session:
+            self._outbox.put({"type": "samples", "at": now, "readings": self._session.sample()})
         if self._to_edge_s() > QUIET_BEFORE_EDGE_S:
             super()._sample(now)
         with contextlib.suppress(ChangeError):  # a sink that has died leaves a gap
@@ -77,7 +77,7 @@ class Agent(Observer):
             self._sink.tell("tally")
 
     def _lanes(self) -> Mapping[Port, Sequence[str]]:
-        return self._tenancy.queue_lanes() if self._tenancy else {}
+        return self._session.queue_lanes() if self._session else {}
 
     def _on_hello(self, order: Message) -> Message:
         return {**super()._on_hello(order), "journals": str(journal.journal_folder())}
@@ -114,9 +114,9 @@ class Agent(Observer):
 
     def _on_prepare(self, order: Message) -> Message:
         _require_net_admin()
-        self._tenancy = NodeSession(self._network, order)
+        self._session = NodeSession(self._network, order)
         self._lease_s = order["lease_s"]
-        installed = self._tenancy.install()
+        installed = self._session.install()
         # Only now, so that the helpers (a CPU hog among them) do not inherit it.
         ask_for_priority()
         sys.setswitchinterval(_TURN_S)
@@ -124,14 +124,14 @@ class Agent(Observer):
         return {"type": "prepared", **installed}
 
     def _on_start(self, order: Message) -> None:
-        assert self._tenancy is not None
-        self._timeline = self._tenancy.timeline(order["zero"])
+        assert self._session is not None
+        self._timeline = self._session.timeline(order["zero"])
         self._next_sample = time.monotonic()
         ask_for_real_time(FOR_EDGES)
 
     def _on_watch(self, order: Message) -> None:
         super()._on_watch(order)
-        if self._tenancy:
+        if self._session:
             ask_for_priority()  # for the sampler's new thread
 
     def _on_cut_short(self, order: Message) -> None:

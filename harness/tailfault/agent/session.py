@@ -1,4 +1,4 @@
-"""One run's hold on a node: snapshot, journal, install; and in the end restore and compare."""
+"""One run's hold on a node: a switch for each change, snapshot, journal, install; in the end, restore."""
 
 from __future__ import annotations
 
@@ -6,15 +6,44 @@ import contextlib
 import socket
 from typing import Any
 
-from tailfault.agent import undo
-from tailfault.agent.changes import ChangeError, Port, PortChange, Selector, Step
+from tailfault.agent import changes, undo
+from tailfault.agent.changes import Change, ChangeError, Port, PortChange, Selector, Step
 from tailfault.agent.journal import Journal, JournalFile, take_snapshot
 from tailfault.agent.kernel.network import KERNEL_ERRORS, Network
 from tailfault.agent.kernel.nftables import Tables
 from tailfault.agent.lines import Message
-from tailfault.agent.switches.kinds import make_switches
-from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.switches import (
+    bottleneck,
+    bulk,
+    discipline,
+    filters,
+    impairment,
+    interface,
+    processes,
+    routing,
+)
+from tailfault.agent.switches.switch import Switch, SwitchContext
 from tailfault.agent.timeline import Timeline
+
+_SWITCHES: dict[type[Change], type[Switch[Any]]] = {
+    changes.Watch: filters.WatchSwitch,
+    changes.Drop: filters.DropSwitch,
+    changes.SizeLimit: filters.SizeLimitSwitch,
+    changes.Impair: impairment.ImpairSwitch,
+    changes.Queue: bottleneck.QueueSwitch,
+    changes.Discipline: discipline.DisciplineSwitch,
+    changes.Mtu: interface.MtuSwitch,
+    changes.LinkDown: interface.LinkDownSwitch,
+    changes.Reroute: interface.RerouteSwitch,
+    changes.ForgetPathMtu: interface.ForgetSwitch,
+    changes.Throttle: bulk.ThrottleSwitch,
+    changes.Divert: bulk.DivertSwitch,
+    changes.SegmentLimit: routing.SegmentLimitSwitch,
+    changes.Sysctl: routing.SysctlSwitch,
+    changes.Flood: processes.FloodSwitch,
+    changes.Spin: processes.SpinSwitch,
+    changes.Command: processes.CommandSwitch,
+}
 
 
 class NodeSession:
@@ -30,7 +59,7 @@ class NodeSession:
                 raise ChangeError(
                     f"{name} is {'down' if name in interfaces else 'gone'}, so no fault could bite"
                 )
-        self._site = Site(
+        self._context = SwitchContext(
             network=network,
             tables=Tables(f"tailfault_{token}"),
             token=token,
@@ -42,20 +71,20 @@ class NodeSession:
             control_addresses=orders["control_addresses"],
             journalled=orders["journal"],
         )
-        self._by_step = make_switches(self._site)
+        self._by_step = _make_switches(self._context)
         self._switches: list[Switch[Any]] = list(dict.fromkeys(self._by_step.values()))
         self._journal = self._plan_journal(names)
         self._file = JournalFile.create(token, self._journal) if orders["journal"] else None
 
     def _plan_journal(self, names: list[str]) -> Journal:
-        table = self._site.tables.name
+        table = self._context.tables.name
         undos = [undo.plan_undo(undo.delete_tables, f"delete the nftables table {table}", name=table)]
         undos += [step for switch in self._switches for step in switch.undos()]
         rerouted = sorted(
             {switch.first.port.interface for switch in self._switches if switch.disturbs_routes}
         )
         indexes = {name: socket.if_nametoindex(name) for name in names}
-        return Journal(undos, indexes, rerouted, take_snapshot(self._site.network, names, rerouted))
+        return Journal(undos, indexes, rerouted, take_snapshot(self._context.network, names, rerouted))
 
     def install(self) -> Message:
         """Returns what each fault that delays packets does it with, and what the user should know."""
@@ -65,13 +94,13 @@ class NodeSession:
             except KERNEL_ERRORS as error:
                 raise ChangeError(f"cannot set up {switch.fault}: {error}") from error
         mechanisms = {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
-        return {"mechanisms": mechanisms, "notes": self._site.notes}
+        return {"mechanisms": mechanisms, "notes": self._context.notes}
 
     def timeline(self, zero: float) -> Timeline:
-        return Timeline(self._site.steps, self._by_step, zero, self._journal.vanished)
+        return Timeline(self._context.steps, self._by_step, zero, self._journal.vanished)
 
     def queue_lanes(self) -> dict[Port, list[str]]:
-        return {port: sorted(lanes) for port, lanes in self._site.queue_lanes.items() if lanes}
+        return {port: sorted(lanes) for port, lanes in self._context.queue_lanes.items() if lanes}
 
     def sample(self) -> list[tuple[str, str, float]]:
         """The port, series and value of each reading. A switch that has failed says so when its step ends."""
@@ -85,9 +114,27 @@ class NodeSession:
 
     def heal(self) -> list[str]:
         """Returns what is left. Helpers end before the tables go, so that no held packet is lost."""
-        for helper in self._site.helpers:
+        for helper in self._context.helpers:
             helper.close()
         with contextlib.suppress(OSError):
-            self._site.tables.delete()
-        self._site.tables.close()
-        return (self._file or self._journal).restore(self._site.network)
+            self._context.tables.delete()
+        self._context.tables.close()
+        return (self._file or self._journal).restore(self._context.network)
+
+
+def _make_switches(context: SwitchContext) -> dict[int, Switch[Any]]:
+    """The switch for each step's number. A fault's steps of one kind at one port share one."""
+    groups: dict[object, list[Step]] = {}
+    for step in context.steps:
+        change = step.change
+        place = (change.port, change.scope) if isinstance(change, PortChange) else change
+        groups.setdefault((step.fault, type(change), place), []).append(step)
+    switches = {}
+    for steps in groups.values():
+        fault, kind = steps[0].fault, type(steps[0].change)
+        try:
+            switch = _SWITCHES[kind](context, fault, [step.change for step in steps])
+        except ChangeError as error:
+            raise ChangeError(f"cannot set up {fault}: {error}") from error
+        switches.update({step.number: switch for step in steps})
+    return switches

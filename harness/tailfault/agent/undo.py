@@ -40,7 +40,7 @@ def bring_up(network: Network, interface: str, marker: str) -> None:
     for draft in Path(marker).parent.glob(f"{glob.escape(Path(marker).stem)}.*.draft"):
         draft.unlink(missing_ok=True)
     with contextlib.suppress(FileNotFoundError):
-        link_state.Outage(**json.loads(Path(marker).read_text())).end(network)
+        link_state.SavedLinkState(**json.loads(Path(marker).read_text())).restore(network)
         Path(marker).unlink()
 
 

@@ -1,5 +1,10 @@
-"""The system calls for namespaces, which Python has only from 3.12. Light, because `enter` starts on them."""
+"""The system calls for namespaces, which Python has only from 3.12, and our own `nsenter` made of them.
 
+`python -m tailfault.nodes.namespaces FILE... -- COMMAND` runs a command in those namespaces, so that no tool
+has to be installed. Every process of a lab starts through it, so it imports next to nothing.
+"""
+
+import contextlib
 import ctypes
 import os
 import signal
@@ -48,4 +53,27 @@ def _stand_in_for(child: int) -> None:
 
 def enter_prefix(*namespace_files: str) -> tuple[str, ...]:
     """The command prefix that runs a command in these namespaces."""
-    return (sys.executable, "-P", "-m", "tailfault.nodes.enter", *namespace_files, "--")
+    return (sys.executable, "-P", "-m", "tailfault.nodes.namespaces", *namespace_files, "--")
+
+
+def _enter(arguments: list[str]) -> None:
+    split = arguments.index("--")
+    files, command = arguments[:split], arguments[split + 1 :]
+    folder = os.getcwd()  # noqa: PTH109  (pathlib is slow to load)
+    try:
+        # All are opened first, because joining a mount namespace changes what /proc shows.
+        for descriptor in [os.open(file, os.O_RDONLY) for file in files]:
+            join(descriptor)
+    except PermissionError:
+        sys.exit(f"entering {files[-1]} needs root; run tailfault with sudo")
+    except OSError as error:
+        sys.exit(f"cannot enter {files[-1]}: {error.strerror}")
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+    if any(file.endswith("/ns/pid") for file in files):
+        continue_in_child()
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    _enter(sys.argv[1:])

@@ -10,7 +10,7 @@ from tailfault.wire.child import Child
 AGENT = "tailfault.agent"
 OBSERVER = "tailfault.agent.sampling.observer"
 CAPTURER = "tailfault.agent.sampling.capturer"
-PROBER = "tailfault.agent.helpers.prober"
+PROBER = "tailfault.agent.prober"
 AGENT_MODULES = (AGENT, OBSERVER, CAPTURER, PROBER)
 """These must start with nothing installed on the node but Python 3.9. All but the observer need root."""
 
@@ -36,7 +36,7 @@ class Node(Protocol):
 
 
 @runtime_checkable
-class Visited(Protocol):
+class HasMainProcess(Protocol):
     """A node whose network our processes join while they belong somewhere else."""
 
     def main_process(self) -> int | None:

@@ -77,13 +77,15 @@ class NodeSettings(Settings):
     def open(self, name: str) -> Node:
         """Connects to nothing yet."""
         if self.container:
-            return self.container.open(name)
+            from tailfault.nodes.docker.node import ContainerNode
+
+            return ContainerNode(name, self.container)
         if self.ssh:
             from tailfault.nodes.ssh.node import SshNode
 
             return SshNode(name, self.ssh, self.python)
         if self.exec:
-            from tailfault.nodes.exec import ExecNode
+            from tailfault.nodes.remote import ExecNode
 
             return ExecNode(name, self.exec, self.python)
         if self.netns is None:

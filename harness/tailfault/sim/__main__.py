@@ -63,7 +63,7 @@ async def _serve(order: Order) -> int:
     due_s = asyncio.get_running_loop().time()
     reporter = asyncio.create_task(_report_state(simulator))
     while watcher.is_alive():
-        due_s = await _confess_lag(simulator.lateness, due_s)
+        due_s = await _report_lag(simulator.lateness, due_s)
     reporter.cancel()
     return Exit.PASS
 
@@ -77,7 +77,7 @@ async def _report_state(simulator: Simulator) -> None:
             _say({"type": "state", "at": clock(), "engines": engines})
 
 
-async def _confess_lag(lateness: Lateness, due_s: float) -> float:
+async def _report_lag(lateness: Lateness, due_s: float) -> float:
     """Returns when it is due again, by the same reading of the clock, so that no stall falls between two."""
     clock = asyncio.get_running_loop().time
     await asyncio.sleep(due_s - clock())

@@ -20,7 +20,7 @@ MAX_PIPELINED = 16
 _HTTP2_OPENING = b"PRI * HTTP/2.0"
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """Becomes an error response."""
 
     def __init__(self, status: int, message: str, code: str = "invalid_request") -> None:
@@ -52,9 +52,9 @@ def read_object(body: bytes | bytearray) -> dict[str, Any]:
     try:
         value = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"the body is not JSON: {error}") from error
+        raise RequestError(400, f"the body is not JSON: {error}") from error
     if not isinstance(value, dict):
-        raise Refusal(400, "the body must be a JSON object")
+        raise RequestError(400, "the body must be a JSON object")
     return value
 
 
@@ -66,7 +66,7 @@ def server_timing(queue_s: float, compute_s: float) -> str:
     return f"Server-Timing: {timing_metrics(queue_s, compute_s)}\r\n"
 
 
-class Reply:
+class Response:
     """The answer to one request: either one `send`, or a stream's head, frames and end."""
 
     def __init__(self, request: Request, transport: asyncio.Transport, on_end: Callable[[], None]) -> None:
@@ -108,7 +108,7 @@ class Reply:
         self._on_end()
 
 
-class Doorway(asyncio.Protocol):
+class ProtocolDetector(asyncio.Protocol):
     """Hands a connection to the protocol that its first bytes speak."""
 
     _transport: asyncio.BaseTransport
@@ -131,26 +131,26 @@ class Doorway(asyncio.Protocol):
         protocol.data_received(self._opening)
 
 
-class Connection(asyncio.Protocol):
+class Http1Connection(asyncio.Protocol):
     """Answers a connection's requests in order. asyncio sets TCP_NODELAY on every TCP transport."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, handle: Callable[[Request, Reply], None]) -> None:
+    def __init__(self, handle: Callable[[Request, Response], None]) -> None:
         self._handle = handle
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._incoming = Request()
         self._incoming_bytes = 0
         self._unanswered: deque[Request] = deque()
-        self._reply: Reply | None = None
+        self._response: Response | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._reply is not None and self._reply.on_abandoned is not None:
-            self._reply.on_abandoned()
-        self._reply = self._parser = None
+        if self._response is not None and self._response.on_abandoned is not None:
+            self._response.on_abandoned()
+        self._response = self._parser = None
 
     def data_received(self, data: bytes) -> None:
         assert self._parser is not None
@@ -179,7 +179,7 @@ class Connection(asyncio.Protocol):
         request.method = self._parser.get_method().decode()
         request.takes_chunks = self._parser.get_http_version() == "1.1"
         request.keep_alive = request.takes_chunks and self._parser.should_keep_alive()
-        if request.headers.get(b"expect", b"").lower() == b"100-continue" and self._reply is None:
+        if request.headers.get(b"expect", b"").lower() == b"100-continue" and self._response is None:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, body: bytes) -> None:
@@ -191,21 +191,21 @@ class Connection(asyncio.Protocol):
         self._incoming_bytes = 0
 
     def _answer_next(self) -> None:
-        if self._reply is not None or self._transport.is_closing():
+        if self._response is not None or self._transport.is_closing():
             return
         if not self._unanswered:
             self._transport.resume_reading()
             return
         request = self._unanswered.popleft()
-        self._reply = Reply(request, self._transport, self._answered)
-        self._handle(request, self._reply)
+        self._response = Response(request, self._transport, self._answered)
+        self._handle(request, self._response)
 
     def _answered(self) -> None:
-        self._reply = None
+        self._response = None
         if self._unanswered or not self._transport.is_reading():
             asyncio.get_running_loop().call_soon(self._answer_next)
 
     def _hang_up(self, status: int, message: str) -> None:
-        if self._reply is None:
-            Reply(Request(), self._transport, self._answered).send(status, compact({"error": message}))
+        if self._response is None:
+            Response(Request(), self._transport, self._answered).send(status, compact({"error": message}))
         self._transport.close()

@@ -60,7 +60,7 @@ class PrefixCache:
 
 
 @dataclass(eq=False, kw_only=True)
-class Job:
+class Inference:
     arrived_s: float
     started_s: float = 0.0
     progressed_s: float = 0.0
@@ -77,7 +77,7 @@ class Job:
 
 
 @dataclass(eq=False, kw_only=True)
-class Chat(Job):
+class Chat(Inference):
     prompt: Prompt
     answer_tokens: int
     cached_tokens: int = 0
@@ -85,10 +85,10 @@ class Chat(Job):
     written_tokens: int = 0
 
 
-J = TypeVar("J", bound=Job)
+J = TypeVar("J", bound=Inference)
 
 
-class Engine(ABC, Generic[J]):
+class BatchEngine(ABC, Generic[J]):
     """A bounded first-come queue in front of a batch. Dicts serve as ordered sets, to cancel in O(1)."""
 
     def __init__(self, max_batch: int, max_queue: int) -> None:
@@ -150,7 +150,7 @@ class Engine(ABC, Generic[J]):
     def _produce(self) -> list[J]: ...
 
 
-class VisionEngine(Engine[Job]):
+class VisionEngine(BatchEngine[Inference]):
     """Dynamic batching: whatever is waiting runs together and finishes together."""
 
     def __init__(self, settings: SimulatorSettings) -> None:
@@ -160,13 +160,13 @@ class VisionEngine(Engine[Job]):
     def _plan_step(self) -> float:
         return self._settings.vision_batch_time + self._settings.vision_frame_time * len(self.running)
 
-    def _produce(self) -> list[Job]:
+    def _produce(self) -> list[Inference]:
         for frame in self.running:
             frame.done = True
         return list(self.running)
 
 
-class ChatEngine(Engine[Chat]):
+class ChatEngine(BatchEngine[Chat]):
     """Continuous batching with chunked prefill: a step reads new prompts and adds a token to every answer."""
 
     def __init__(self, settings: SimulatorSettings) -> None:

@@ -12,8 +12,8 @@ from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 
 from tailfault.protobuf import MODEL_INFER, PREFIX_BYTES, framed
-from tailfault.sim.connection import MAX_REQUEST_BYTES, Refusal, Request, timing_metrics
-from tailfault.sim.engine import Job
+from tailfault.sim.connection import MAX_REQUEST_BYTES, Request, RequestError, timing_metrics
+from tailfault.sim.engine import Inference
 from tailfault.sim.kserve import VisionApi, grpc_answer
 
 _WINDOW_BYTES = 4 * 1024**2
@@ -29,7 +29,7 @@ class GrpcConnection(asyncio.Protocol):
         self._vision = vision
         self._session = H2Connection(H2Configuration(client_side=False))
         self._incoming: dict[int, Request] = {}
-        self._running: dict[int, Job] = {}
+        self._running: dict[int, Inference] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -62,20 +62,20 @@ class GrpcConnection(asyncio.Protocol):
         elif isinstance(event, events.StreamEnded) and event.stream_id in self._incoming:
             try:
                 self._infer(event.stream_id, self._incoming.pop(event.stream_id))
-            except Refusal as refusal:
-                status = ("grpc-status", _GRPC_STATUSES[refusal.status])
-                self._answer(event.stream_id, b"", status, ("grpc-message", quote(str(refusal))))
+            except RequestError as error:
+                status = ("grpc-status", _GRPC_STATUSES[error.status])
+                self._answer(event.stream_id, b"", status, ("grpc-message", quote(str(error))))
         elif isinstance(event, events.StreamReset):
             self._forget(event.stream_id)
 
     def _infer(self, stream_id: int, request: Request) -> None:
         if request.path != MODEL_INFER:
-            raise Refusal(404, f"the simulated server has only {MODEL_INFER}")
+            raise RequestError(404, f"the simulated server has only {MODEL_INFER}")
         if len(request.body) > MAX_REQUEST_BYTES:
-            raise Refusal(413, f"the request is over {MAX_REQUEST_BYTES} bytes")
+            raise RequestError(413, f"the request is over {MAX_REQUEST_BYTES} bytes")
         message = memoryview(request.body)[PREFIX_BYTES:]
         if request.body[:PREFIX_BYTES] != len(message).to_bytes(PREFIX_BYTES):
-            raise Refusal(400, "the request must be one whole message, uncompressed")
+            raise RequestError(400, "the request must be one whole message, uncompressed")
         answer = framed(grpc_answer(message))
 
         def on_done() -> None:
@@ -84,7 +84,7 @@ class GrpcConnection(asyncio.Protocol):
             self._answer(stream_id, answer, ("grpc-status", "0"), timing)
             self._flush()
 
-        frame = Job(arrived_s=time.monotonic())
+        frame = Inference(arrived_s=time.monotonic())
         self._vision.submit(frame, on_done)
         self._running[stream_id] = frame
 

@@ -6,7 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tailfault.sim.connection import SERVER, Refusal, Reply, Request, compact, read_object, server_timing
+from tailfault.sim.connection import (
+    SERVER,
+    Request,
+    RequestError,
+    Response,
+    compact,
+    read_object,
+    server_timing,
+)
 from tailfault.sim.engine import Chat, ChatEngine, Prompt
 from tailfault.sim.pacing import Lateness, PacedEngine
 from tailfault.sim.settings import SimulatorSettings
@@ -37,23 +45,23 @@ class ChatApi:
             ("GET", "/v1/models", self.list_models),
         ]
 
-    def list_models(self, request: Request, reply: Reply) -> None:
+    def list_models(self, request: Request, response: Response) -> None:
         model = {"id": MODEL, "object": "model", "created": 0, "owned_by": SERVER}
         listed = model | {"max_model_len": self._settings.context_limit}
-        reply.send(200, compact({"object": "list", "data": [listed]}))
+        response.send(200, compact({"object": "list", "data": [listed]}))
 
-    def complete(self, request: Request, reply: Reply) -> None:
+    def complete(self, request: Request, response: Response) -> None:
         body = read_object(request.body)
-        self._generate(body, Prompt.of(_prompt_text(body.get("messages"))), reply, is_chat=True)
+        self._generate(body, Prompt.of(_prompt_text(body.get("messages"))), response, is_chat=True)
 
-    def complete_text(self, request: Request, reply: Reply) -> None:
+    def complete_text(self, request: Request, response: Response) -> None:
         body = read_object(request.body)
         prompt, *others = _texts(body, "prompt")
         if others:
-            raise Refusal(400, "the simulated server completes one prompt at a time")
-        self._generate(body, Prompt.of(prompt), reply, is_chat=False)
+            raise RequestError(400, "the simulated server completes one prompt at a time")
+        self._generate(body, Prompt.of(prompt), response, is_chat=False)
 
-    def embed(self, request: Request, reply: Reply) -> None:
+    def embed(self, request: Request, response: Response) -> None:
         """An embedding costs one reading of its text, which no cache shortens."""
         body = read_object(request.body)
         texts = _texts(body, "input")
@@ -73,11 +81,11 @@ class ChatApi:
                 "data": data,
                 "usage": usage,
             }
-            reply.send(200, compact(answer), extra=server_timing(chat.queue_s, chat.compute_s))
+            response.send(200, compact(answer), extra=server_timing(chat.queue_s, chat.compute_s))
 
-        self._submit(chat, on_read, reply)
+        self._submit(chat, on_read, response)
 
-    def _generate(self, body: dict[str, Any], prompt: Prompt, reply: Reply, is_chat: bool) -> None:
+    def _generate(self, body: dict[str, Any], prompt: Prompt, response: Response, is_chat: bool) -> None:
         asked = _asked_tokens(body)
         tokens = self._answer_tokens(prompt, asked)
         chat = Chat(arrived_s=time.monotonic(), prompt=prompt, answer_tokens=tokens)
@@ -92,21 +100,21 @@ class ChatApi:
         if body.get("stream"):
             options = body.get("stream_options")
             with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-            answer = _Streamed(chat, reply, identity, finish_reason, with_usage)
+            answer = _Streamed(chat, response, identity, finish_reason, with_usage)
         else:
-            answer = _Whole(chat, reply, identity, finish_reason)
+            answer = _Whole(chat, response, identity, finish_reason)
 
         def on_token() -> None:
             self._count_token(chat)
             answer.on_token()
 
-        self._submit(chat, on_token, reply)
+        self._submit(chat, on_token, response)
 
-    def _submit(self, chat: Chat, on_token: Callable[[], None], reply: Reply) -> None:
+    def _submit(self, chat: Chat, on_token: Callable[[], None], response: Response) -> None:
         if not self.paced.submit(chat, on_token):
             message = f"the simulated server's queue of {self._settings.max_queue} chats is full"
-            raise Refusal(429, message, "queue_full")
-        reply.on_abandoned = lambda: self.paced.abandon(chat)
+            raise RequestError(429, message, "queue_full")
+        response.on_abandoned = lambda: self.paced.abandon(chat)
 
     def _answer_tokens(self, prompt: Prompt, asked: int | None) -> int:
         limit = self._settings.context_limit
@@ -116,7 +124,7 @@ class ChatApi:
                 f"{prompt.tokens} prompt tokens and {asked or 1} to answer exceed "
                 f"the simulated context limit of {limit} tokens"
             )
-            raise Refusal(400, message, "context_length_exceeded")
+            raise RequestError(400, message, "context_length_exceeded")
         return asked or min(self._settings.answer_tokens, room)
 
     def _count_token(self, chat: Chat) -> None:
@@ -127,9 +135,11 @@ class ChatApi:
 
 
 class _Whole:
-    def __init__(self, chat: Chat, reply: Reply, identity: dict[str, object], finish_reason: str) -> None:
+    def __init__(
+        self, chat: Chat, response: Response, identity: dict[str, object], finish_reason: str
+    ) -> None:
         self._chat = chat
-        self._reply = reply
+        self._response = response
         self._identity = identity
         self._finish_reason = finish_reason
 
@@ -145,17 +155,22 @@ class _Whole:
         )
         choice = {"index": 0, **said, "finish_reason": self._finish_reason}
         body = self._identity | {"choices": [choice], "usage": _usage(chat)}
-        self._reply.send(200, compact(body), extra=server_timing(chat.queue_s, chat.compute_s))
+        self._response.send(200, compact(body), extra=server_timing(chat.queue_s, chat.compute_s))
 
 
 class _Streamed:
     """Encodes its few distinct token chunks once. The head waits for the first token, to tell its timing."""
 
     def __init__(
-        self, chat: Chat, reply: Reply, identity: dict[str, object], finish_reason: str, with_usage: bool
+        self,
+        chat: Chat,
+        response: Response,
+        identity: dict[str, object],
+        finish_reason: str,
+        with_usage: bool,
     ) -> None:
         self._chat = chat
-        self._reply = reply
+        self._response = response
         self._finish_reason = finish_reason
         self._with_usage = with_usage
         self._is_chat = _is_chat(identity)
@@ -169,22 +184,22 @@ class _Streamed:
         chat = self._chat
         encoded = self._tokens[(chat.written_tokens - 1) % len(WORDS)]
         if chat.written_tokens == 1:
-            head = self._reply.stream_head(server_timing(chat.queue_s, chat.compute_s))
+            head = self._response.stream_head(server_timing(chat.queue_s, chat.compute_s))
             encoded = head + (self._event(_ROLE_CHOICE) if self._is_chat else b"") + encoded
         if chat.done:
-            self._reply.end_stream(encoded + self._closing())
+            self._response.end_stream(encoded + self._closing())
         else:
-            self._reply.write(encoded)
+            self._response.write(encoded)
 
     def _closing(self) -> bytes:
         nothing: dict[str, object] = {"delta": {}} if self._is_chat else {"text": ""}
         events = self._event(compact([{"index": 0, **nothing, "finish_reason": self._finish_reason}]))
         if self._with_usage:
             events += self._event(b"[]", b',"usage":' + compact(_usage(self._chat)))
-        return events + self._reply.frame(b"data: [DONE]\n\n")
+        return events + self._response.frame(b"data: [DONE]\n\n")
 
     def _event(self, choices: bytes, more: bytes = b"") -> bytes:
-        return self._reply.frame(b'data: %b,"choices":%b%b}\n\n' % (self._opening, choices, more))
+        return self._response.frame(b'data: %b,"choices":%b%b}\n\n' % (self._opening, choices, more))
 
 
 def _is_chat(identity: dict[str, object]) -> bool:
@@ -194,7 +209,7 @@ def _is_chat(identity: dict[str, object]) -> bool:
 def _texts(body: dict[str, Any], key: str) -> list[str]:
     texts: list[Any] = body[key] if isinstance(body.get(key), list) else [body.get(key)]
     if not texts or not all(isinstance(text, str) for text in texts):
-        raise Refusal(400, f"{key} must be text or a list of texts")
+        raise RequestError(400, f"{key} must be text or a list of texts")
     return texts
 
 
@@ -213,14 +228,14 @@ def _asked_tokens(body: dict[str, Any]) -> int | None:
         if asked is None:
             continue
         if type(asked) is not int or asked < 1:
-            raise Refusal(400, f"{key} must be a whole number, 1 or more")
+            raise RequestError(400, f"{key} must be a whole number, 1 or more")
         return asked
     return None
 
 
 def _prompt_text(messages: object) -> str:
     if not isinstance(messages, list) or not messages or not all(isinstance(each, dict) for each in messages):
-        raise Refusal(400, "messages must be a list of one or more objects")
+        raise RequestError(400, "messages must be a list of one or more objects")
     return "\n".join(_content_text(message.get("content")) for message in messages)
 
 
@@ -229,4 +244,4 @@ def _content_text(content: object) -> str:
         return "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
     if content is None or isinstance(content, str):
         return content or ""
-    raise Refusal(400, "a message's content must be text or a list of parts")
+    raise RequestError(400, "a message's content must be text or a list of parts")

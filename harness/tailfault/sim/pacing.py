@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Generic
 
-from tailfault.sim.engine import Engine, J
+from tailfault.sim.engine import BatchEngine, J
 
 
 class Lateness:
@@ -16,7 +16,7 @@ class Lateness:
 
 
 class PacedEngine(Generic[J]):
-    def __init__(self, engine: Engine[J], lateness: Lateness) -> None:
+    def __init__(self, engine: BatchEngine[J], lateness: Lateness) -> None:
         self.engine = engine
         self.rejected = 0
         self.abandoned = 0

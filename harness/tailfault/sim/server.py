@@ -1,4 +1,4 @@
-"""One simulated server: its two engines, its routes, and any number of ports that all lead to them."""
+"""One simulated server: its two engines, its routes and metrics, and the ports that lead to them."""
 
 import asyncio
 import re
@@ -11,14 +11,21 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tailfault.sim.connection import Connection, Doorway, Refusal, Reply, Request, compact
-from tailfault.sim.engine import Engine
+from tailfault.sim.connection import (
+    Http1Connection,
+    ProtocolDetector,
+    Request,
+    RequestError,
+    Response,
+    compact,
+)
+from tailfault.sim.engine import BatchEngine
 from tailfault.sim.kserve import VisionApi
 from tailfault.sim.openai_chat import ChatApi
 from tailfault.sim.pacing import Lateness, PacedEngine
 from tailfault.sim.settings import SimulatorSettings
 
-_GAUGES: dict[str, tuple[str, Callable[[Engine[Any]], int]]] = {
+_GAUGES: dict[str, tuple[str, Callable[[BatchEngine[Any]], int]]] = {
     "requests_running": ("Requests in the batch.", lambda engine: len(engine.running)),
     "requests_waiting": ("Requests in the queue.", lambda engine: len(engine.waiting)),
     "batch_size": ("Requests that the step under way began with.", lambda engine: engine.batch_size),
@@ -82,7 +89,7 @@ class Simulator:
         """Opens one more port, chosen by the kernel."""
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = await asyncio.get_running_loop().create_server(
-            self._doorway, host, 0, family=family, backlog=BACKLOG
+            self._detect_protocol, host, 0, family=family, backlog=BACKLOG
         )
         self._listeners.append(listener)
         return int(listener.sockets[0].getsockname()[1])
@@ -94,11 +101,11 @@ class Simulator:
             chat["server_tokens"] = self._chat.output_tokens
         return {name: series for name, series in (("chat", chat), ("vision", vision)) if series}
 
-    def _doorway(self) -> Doorway:
-        return Doorway(self._http1, self._http2)
+    def _detect_protocol(self) -> ProtocolDetector:
+        return ProtocolDetector(self._http1, self._http2)
 
     def _http1(self) -> asyncio.Protocol:
-        return Connection(self._handle)
+        return Http1Connection(self._handle)
 
     def _http2(self) -> asyncio.Protocol:
         """h2 is an extra. Without it, the client is told that only HTTP/1.1 is spoken."""
@@ -108,26 +115,26 @@ class Simulator:
             return self._http1()
         return GrpcConnection(self._vision)
 
-    def _handle(self, request: Request, reply: Reply) -> None:
+    def _handle(self, request: Request, response: Response) -> None:
         try:
-            self._route(request, reply)
-        except Refusal as refusal:
-            detail = {"message": str(refusal), "type": refusal.code, "code": refusal.code}
+            self._route(request, response)
+        except RequestError as error:
+            detail = {"message": str(error), "type": error.code, "code": error.code}
             speaks_kserve = request.path.startswith("/v2")
-            reply.send(refusal.status, compact({"error": str(refusal) if speaks_kserve else detail}))
+            response.send(error.status, compact({"error": str(error) if speaks_kserve else detail}))
 
-    def _route(self, request: Request, reply: Reply) -> None:
+    def _route(self, request: Request, response: Response) -> None:
         path = request.path
         for method, pattern, answer in self._routes:
             if match := pattern.fullmatch(path):
                 if method and method != request.method.replace("HEAD", "GET"):
-                    raise Refusal(405, f"{path} takes {method}, not {request.method}")
-                answer(request, reply, *map(unquote, match.groups()))
+                    raise RequestError(405, f"{path} takes {method}, not {request.method}")
+                answer(request, response, *map(unquote, match.groups()))
                 return
-        raise Refusal(404, f"the simulated server has no {path}; try /health", "not_found")
+        raise RequestError(404, f"the simulated server has no {path}; try /health", "not_found")
 
-    def _health(self, request: Request, reply: Reply) -> None:
-        reply.send(200, b'{"status":"ok","live":true,"ready":true,"simulated":true}')
+    def _health(self, request: Request, response: Response) -> None:
+        response.send(200, b'{"status":"ok","live":true,"ready":true,"simulated":true}')
 
-    def _metrics(self, request: Request, reply: Reply) -> None:
-        reply.send(200, generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")
+    def _metrics(self, request: Request, response: Response) -> None:
+        response.send(200, generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")

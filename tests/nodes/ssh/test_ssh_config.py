@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from tailfault.experiments.recover import OpenRun, RecoveryTarget, unsettled_runs
 from tailfault.nodes.settings import NodeSettings
 from tailfault.nodes.ssh.route import plan_route
-from tailfault.nodes.ssh.settings import Destination, SshSettings
+from tailfault.nodes.ssh.settings import SshDestination, SshSettings
 from tests.nodes.ssh.visits import refusal, written
 
 
@@ -94,7 +94,7 @@ def test_an_ssh_config_that_cannot_be_used(home, config, complaint):
     ],
 )
 def test_destinations(text, expected):
-    assert Destination.parse(text) == expected
+    assert SshDestination.parse(text) == expected
 
 
 @pytest.mark.parametrize(

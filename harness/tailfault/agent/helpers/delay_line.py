@@ -20,7 +20,7 @@ from tailfault.agent.kernel.processes import ask_for_real_time, go_first
 from tailfault.agent.lines import Message
 
 _WHOLE_PACKET = 0xFFFF
-_PULSE_S = 0.002
+_WAKE_S = 0.002
 """While it is on it wakes this often, so that it notices having been kept from its socket."""
 _LAST_READS_S = 0.5
 _NEARLY_FULL = 0.9 * MOST_HELD
@@ -80,8 +80,8 @@ class DelayLine(Work):
         self._admit()
         self._release()
         now = time.monotonic()
-        pulse = now + _PULSE_S if now < self._ends else float("inf")
-        self._should_wake = min(pulse, self._held[0][0]) if self._held else pulse
+        tick = now + _WAKE_S if now < self._ends else float("inf")
+        self._should_wake = min(tick, self._held[0][0]) if self._held else tick
         return None if self._should_wake == float("inf") else max(0.0, self._should_wake - now)
 
     def finish(self) -> None:

@@ -27,7 +27,7 @@ class FloodSource(Work):
         self._sink = (address, port)
         self._congestion_control = congestion_control
         self._flows: list[socket.socket] = []
-        self._dialled: list[socket.socket] = []
+        self._connected: list[socket.socket] = []
         self._datagrams_per_s = 0.0
         self._began = 0.0
         self._datagrams = self._sent_bytes = 0
@@ -43,16 +43,16 @@ class FloodSource(Work):
 
     def dial(self, flows: int) -> None:
         """Connects ahead of time: a cut that begins with the flood would cost each handshake a second."""
-        self._dialled += [self._connect() for _ in range(flows - len(self._dialled))]
+        self._connected += [self._connect() for _ in range(flows - len(self._connected))]
 
     def flood(self, flows: int, bits_per_s: float | None) -> None:
         self._began, self._datagrams, self._sent_bytes = time.monotonic(), 0, 0
         # A handshake that is still under way may have been lost, and a new one is quicker than its retry.
-        for flow in [flow for flow in self._dialled if self._congestion_control and not _is_open(flow)]:
-            self._dialled.remove(flow)
+        for flow in [flow for flow in self._connected if self._congestion_control and not _is_open(flow)]:
+            self._connected.remove(flow)
             flow.close()
         self.dial(flows)
-        self._flows, self._dialled = self._flows + self._dialled, []
+        self._flows, self._connected = self._flows + self._connected, []
         if not self._congestion_control:
             self._datagrams_per_s = (bits_per_s or 0) / _DATAGRAM_BITS
         elif bits_per_s:

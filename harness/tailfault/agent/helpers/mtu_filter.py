@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from tailfault.agent.helpers.checksum import checksum
+from tailfault.agent.checksum import checksum
 from tailfault.agent.helpers.helper import Selectable, Work, serve
 from tailfault.agent.kernel.packet_queue import PacketQueue, id_of, payload_of
 from tailfault.agent.kernel.processes import go_first

@@ -1,6 +1,6 @@
 """The classes beneath one of our tbfs, for a run in which a mitigation needs them.
 
-Swapping a qdisc drops what it holds, so the tree is planted before the warm-up and a window only changes its
+Swapping a qdisc drops what it holds, so the tree is built before the warm-up and a window only changes its
 filters and parameters. With no filter, all packets wait in one fifo with the tbf's limit, as with no tree.
 The tbf alone limits the rate: any class may borrow without end, so htb only decides whose packet is next.
 """
@@ -14,7 +14,15 @@ from collections.abc import Sequence
 from tailfault.agent.changes import ChangeError, Discipline
 from tailfault.agent.kernel import netlink, u32
 from tailfault.agent.kernel.netlink import attribute, attributes
-from tailfault.agent.kernel.qdiscs import NEW_QDISC, UNDER_TBF, Bottleneck, Order, Qdisc, Qdiscs, burst_bytes
+from tailfault.agent.kernel.qdiscs import (
+    NEW_QDISC,
+    UNDER_TBF,
+    Bottleneck,
+    Qdisc,
+    Qdiscs,
+    TcRequest,
+    burst_bytes,
+)
 
 _NEW_CLASS, _GET_CLASS, _NEW_FILTER, _DELETE_FILTER, _GET_FILTER = 40, 42, 44, 45, 46
 _HTB = 0x7F00 << 16
@@ -37,13 +45,13 @@ class ClassTree:
         self._rates: dict[int, int] = {}
         self._limits: dict[int, int] = {}
         self._fair: Discipline | None = None
-        self._matches: Sequence[u32.Match] = ()
+        self._matches: Sequence[u32.U32Match] = ()
 
-    def plant(self, change: Discipline, bottleneck: Bottleneck) -> None:
+    def add_classes(self, change: Discipline, bottleneck: Bottleneck) -> None:
         """Adds what this change will need, and tries its classifier."""
         if not self._leaves:
             start = attribute(_HTB_START, struct.pack("=5I", _HTB_VERSION, 10, _REST & 0xFFFF, 0, 0))
-            root = Order(NEW_QDISC, _HTB, UNDER_TBF, "htb", start)
+            root = TcRequest(NEW_QDISC, _HTB, UNDER_TBF, "htb", start)
             self._need("sch_htb", root, self._class(_LINK, _ENDLESS))
             self._add_leaf("sch_fifo", _fifo(_REST, bottleneck.limit_bytes), bottleneck)
             self._need("cls_u32", _filter(u32.EVERYTHING, _REST), _NO_FILTERS)
@@ -53,7 +61,7 @@ class ClassTree:
             self._add_leaf("sch_fq_codel", self._fq_codel(change), bottleneck)
 
     def arrange(
-        self, bottleneck: Bottleneck, change: Discipline | None, matches: Sequence[u32.Match]
+        self, bottleneck: Bottleneck, change: Discipline | None, matches: Sequence[u32.U32Match]
     ) -> None:
         """`matches` go to the change's class. What is waiting already stays where it is."""
         whole = bottleneck.bytes_per_s
@@ -63,16 +71,16 @@ class ClassTree:
             self._rates = {INFERENCE: max(1, int(change.share * whole))}
             self._rates[_REST] = max(1, whole - self._rates[INFERENCE])
         self._fair = change if change and change.target_s else None
-        orders = [self._class(*each) for each in self._rates.items()]
-        orders += [_fifo(*each) for each in self._limits.items()]
-        orders += [self._fq_codel(self._fair)] if self._fair else []
+        requests = [self._class(*each) for each in self._rates.items()]
+        requests += [_fifo(*each) for each in self._limits.items()]
+        requests += [self._fq_codel(self._fair)] if self._fair else []
         if matches != self._matches:
-            orders += [
+            requests += [
                 _NO_FILTERS,
                 *(_filter(match, _FAIR if self._fair else INFERENCE) for match in matches),
             ]
         self._matches = matches
-        self._qdiscs.give(self._device, orders)
+        self._qdiscs.send(self._device, requests)
 
     def check(self) -> None:
         leaves = self._read_leaves()
@@ -103,30 +111,30 @@ class ClassTree:
             if qdisc.index == index and qdisc.parent in self._leaves
         }
 
-    def _add_leaf(self, module: str, qdisc: Order, bottleneck: Bottleneck) -> None:
+    def _add_leaf(self, module: str, qdisc: TcRequest, bottleneck: Bottleneck) -> None:
         if qdisc.parent not in self._leaves:
             self._need(module, self._class(qdisc.parent, bottleneck.bytes_per_s), qdisc)
             self._leaves.add(qdisc.parent)
 
-    def _need(self, module: str, *orders: Order) -> None:
+    def _need(self, module: str, *requests: TcRequest) -> None:
         try:
-            self._qdiscs.give(self._device, orders)
+            self._qdiscs.send(self._device, requests)
         except FileNotFoundError:
             raise ChangeError(
                 f"this kernel has no {module.partition('_')[2]} (the module {module}), which it needs"
             ) from None
 
-    def _class(self, name: int, bytes_per_s: int) -> Order:
+    def _class(self, name: int, bytes_per_s: int) -> TcRequest:
         burst_ticks = min(_ENDLESS, int(burst_bytes(bytes_per_s, self._mtu) / bytes_per_s / _TICK_S))
         rates = (_ETHERNET, bytes_per_s, _ETHERNET, _ENDLESS, burst_ticks, int(0.1 / _TICK_S))
         parameters = _CLASS.pack(*rates, self._mtu + 14, int(name == _REST))
         parent = _HTB if name == _LINK else _LINK
-        return Order(_NEW_CLASS, name, parent, "htb", attribute(_HTB_PARAMETERS, parameters))
+        return TcRequest(_NEW_CLASS, name, parent, "htb", attribute(_HTB_PARAMETERS, parameters))
 
-    def _fq_codel(self, change: Discipline) -> Order:
+    def _fq_codel(self, change: Discipline) -> TcRequest:
         settings = {**_codel_settings(change), _QUANTUM: self._mtu + 14}
         options = b"".join(attribute(kind, _WORD.pack(value)) for kind, value in settings.items())
-        return Order(NEW_QDISC, _handle_under(_FAIR), _FAIR, "fq_codel", options)
+        return TcRequest(NEW_QDISC, _handle_under(_FAIR), _FAIR, "fq_codel", options)
 
 
 def buffer_bytes(change: Discipline, bytes_per_s: int, mtu: int) -> int:
@@ -134,18 +142,18 @@ def buffer_bytes(change: Discipline, bytes_per_s: int, mtu: int) -> int:
     return min(_ENDLESS, max(change.limit_bytes(bytes_per_s), burst_bytes(bytes_per_s, mtu)))
 
 
-_NO_FILTERS = Order(_DELETE_FILTER, 0, _HTB, flags=0)
+_NO_FILTERS = TcRequest(_DELETE_FILTER, 0, _HTB, flags=0)
 
 
-def _filter(match: u32.Match, leaf: int) -> Order:
+def _filter(match: u32.U32Match, leaf: int) -> TcRequest:
     options = attribute(_U32_CLASS, _WORD.pack(leaf)) + attribute(_U32_SELECTOR, match.encode())
     # One priority holds one EtherType, so that serves as its number.
     info = match.ethertype << 16 | socket.htons(match.ethertype)
-    return Order(_NEW_FILTER, 0, _HTB, "u32", options, info, netlink.CREATE | netlink.EXCLUSIVE)
+    return TcRequest(_NEW_FILTER, 0, _HTB, "u32", options, info, netlink.CREATE | netlink.EXCLUSIVE)
 
 
-def _fifo(leaf: int, limit_bytes: int) -> Order:
-    return Order(NEW_QDISC, _handle_under(leaf), leaf, "bfifo", _WORD.pack(limit_bytes))
+def _fifo(leaf: int, limit_bytes: int) -> TcRequest:
+    return TcRequest(NEW_QDISC, _handle_under(leaf), leaf, "bfifo", _WORD.pack(limit_bytes))
 
 
 def _handle_under(leaf: int) -> int:

@@ -30,20 +30,20 @@ _LINK_NAME, _LINK_PARENT, _LINK_PARENT_NETWORK = 3, 5, 37
 
 
 @dataclass(frozen=True)
-class Outage:
-    """What is needed to end one."""
+class SavedLinkState:
+    """What it takes to bring an interface back. A marker file holds these fields, so their names stay."""
 
     interface: str
     lost: list[tuple[int, str]]
     facts: list[str]
 
     @classmethod
-    def foresee(cls, network: Network, interface: str) -> Outage:
+    def read(cls, network: Network, interface: str) -> SavedLinkState:
         """Routes come and go, so this holds only for an outage that begins now."""
         lost = _lost_when_down(network.kernel, interface)
         return cls(interface, lost, network.addresses_and_routes(interface))
 
-    def end(self, network: Network) -> None:
+    def restore(self, network: Network) -> None:
         network.set_state(self.interface, is_up=True)
         _put_back(network.kernel, self.lost)
         time.sleep(_FOR_THE_CARRIER_S)
@@ -53,15 +53,15 @@ class Outage:
             raise ChangeError(f"it is no longer so that {'; '.join(missing)}")
 
 
-class Forecast:
-    """An outage foreseen ahead of its edge. It holds until the kernel tells of a change that matters."""
+class WatchedLinkState:
+    """The state, saved ahead of its edge. It holds until the kernel tells of a change that matters."""
 
     def __init__(self, network: Network, interface: str) -> None:
         self._news = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, netlink.ROUTE)
         self._news.bind((0, _NEWS_OF_STATE))
         self._proxies = _proxies(network.kernel)
         self._kernel = network.kernel
-        self.outage = Outage.foresee(network, interface)
+        self.saved = SavedLinkState.read(network, interface)
 
     def still_holds(self) -> bool:
         """Once it has said no, it must not be asked again. Proxy entries come and go unannounced."""
@@ -80,7 +80,7 @@ class Forecast:
     def _is_routine(self, news: bytes) -> bool:
         """Neighbours that were learned change all the time, and are learned again."""
         kind, row = netlink.HEADER.unpack_from(news)[1], news[netlink.HEADER.size :]
-        has_static = any(lost == _NEIGHBOUR for lost, _ in self.outage.lost)
+        has_static = any(lost == _NEIGHBOUR for lost, _ in self.saved.lost)
         return kind in (_NEIGHBOUR, _NEIGHBOUR + _DELETE) and not row[8] & _PERMANENT and not has_static
 
 

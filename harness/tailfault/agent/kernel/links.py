@@ -30,7 +30,7 @@ class Interface:
     """With their prefix lengths; link-local ones are left out."""
 
 
-class Device(NamedTuple):
+class DeviceState(NamedTuple):
     """An interface's state and counters at one instant."""
 
     number: int
@@ -66,7 +66,7 @@ def interfaces(route: Netlink) -> dict[str, Interface]:
     return found
 
 
-def device(route: Netlink, name: str) -> Device:
+def device(route: Netlink, name: str) -> DeviceState:
     row = route.get(_GET_LINK, bytes(_LINK.size) + text(_NAME, name))
     _, _, index, flags, _ = _LINK.unpack_from(row)
     fields = attributes(row[_LINK.size :])
@@ -77,7 +77,7 @@ def device(route: Netlink, name: str) -> Device:
     address = fields.get(_HARDWARE_ADDRESS, b"").hex(":")
     counters = (received, sent, bad_in + missed, bad_out + dropped_out)
     mtu, master = struct.unpack("=II", fields[_MTU] + fields.get(_MASTER, bytes(4)))
-    return Device(index, address, has_link, *counters, mtu, bool(flags & _UP), master)
+    return DeviceState(index, address, has_link, *counters, mtu, bool(flags & _UP), master)
 
 
 def set_state(route: Netlink, name: str, is_up: bool) -> None:

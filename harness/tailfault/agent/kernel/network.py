@@ -90,7 +90,7 @@ class Network:
             for route in self._routes_through(socket.if_nametoindex(name))
         ]
 
-    def _routes_through(self, index: int) -> list[routes.Entry]:
+    def _routes_through(self, index: int) -> list[routes.RouteEntry]:
         return [
             route
             for route in routes.listed(self.kernel)

@@ -23,7 +23,7 @@ from tailfault.agent.kernel.routes import (
     NUMBER,
     OUT_INTERFACE,
     TABLE,
-    Entry,
+    RouteEntry,
     listed,
     number_in,
 )
@@ -49,11 +49,11 @@ class PolicyTable:
     def close(self) -> None:
         self._socket.close()
 
-    def fill(self, routes: Sequence[Entry]) -> None:
+    def fill(self, routes: Sequence[RouteEntry]) -> None:
         for route in routes:
             self._socket.request(NEW_ROUTE, netlink.CREATE | netlink.APPEND, route.encode(self.number))
 
-    def lead_here(self, rules: Sequence[Entry]) -> None:
+    def lead_here(self, rules: Sequence[RouteEntry]) -> None:
         for rule in rules:
             self._socket.request(_NEW_RULE, netlink.CREATE, rule.encode(self.number))
 
@@ -71,19 +71,19 @@ class PolicyTable:
                 with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                     self._socket.request(deletion, 0, _bare(entry).encode(self.number))
 
-    def main_routes(self, families: Sequence[int]) -> list[Entry]:
+    def main_routes(self, families: Sequence[int]) -> list[RouteEntry]:
         """Those with no gateway come first, since the others are reached through them."""
         routes = [_bare(route) for route in self._entries(GET_ROUTE, MAIN_TABLE) if route.family in families]
         if len(routes) > _MOST_ROUTES:
             raise ChangeError(f"it has {len(routes):,} routes, and at most {_MOST_ROUTES} can be copied")
         return sorted(routes, key=lambda route: GATEWAY in route.fields)
 
-    def _entries(self, listing: int, table: int) -> list[Entry]:
+    def _entries(self, listing: int, table: int) -> list[RouteEntry]:
         entries = listed(self._socket, listing)
         return [each for each in entries if each.number(TABLE) == table and not each.flags & CLONED]
 
 
-def capped(route: Entry, mtu: int, device_mtus: dict[int, int]) -> Entry:
+def capped(route: RouteEntry, mtu: int, device_mtus: dict[int, int]) -> RouteEntry:
     """The route with at most this MTU.
 
     It goes on advertising the MSS that it did, since a peer would keep a smaller one for the connection's
@@ -100,13 +100,13 @@ def capped(route: Entry, mtu: int, device_mtus: dict[int, int]) -> Entry:
     return route._replace(fields={**route.fields, _METRICS: encoded})
 
 
-def rules_for(flows: Sequence[Selector], own_only: bool = False) -> list[Entry]:
+def rules_for(flows: Sequence[Selector], own_only: bool = False) -> list[RouteEntry]:
     """For packets to and from each flow's address and port; with `own_only`, those that this node makes."""
     servers = dict.fromkeys((flow.address, flow.port) for flow in flows)
     return [rule for address, port in servers for rule in _both_ways(address, port, own_only)]
 
 
-def _both_ways(address: str | None, port: int | None, own_only: bool) -> Iterator[Entry]:
+def _both_ways(address: str | None, port: int | None, own_only: bool) -> Iterator[RouteEntry]:
     network = ipaddress.ip_network(address or "0.0.0.0/0", strict=False)
     for at, ports in ((DESTINATION, _DESTINATION_PORTS), (_SOURCE, _SOURCE_PORTS)):
         fields = {_RULE_PRIORITY: NUMBER.pack(PRIORITY)}
@@ -117,10 +117,10 @@ def _both_ways(address: str | None, port: int | None, own_only: bool) -> Iterato
         if own_only:
             fields.update(attributes(text(_IN_NAME, "lo")))
         to_bits, from_bits = (network.prefixlen, 0) if at == DESTINATION else (0, network.prefixlen)
-        yield Entry(FAMILIES[network.version], to_bits, from_bits, 0, 0, 0, _LOOK_UP, 0, fields)
+        yield RouteEntry(FAMILIES[network.version], to_bits, from_bits, 0, 0, 0, _LOOK_UP, 0, fields)
 
 
-def _bare(entry: Entry) -> Entry:
+def _bare(entry: RouteEntry) -> RouteEntry:
     """Without its counters, and with its next hop spelled out only once."""
     kept = {kind: value for kind, value in entry.fields.items() if kind not in (_CACHE_INFO, _NEXTHOP_ID)}
     return entry._replace(fields=kept)

@@ -67,8 +67,8 @@ def ask_for_a_short_slice() -> None:
     call = _SCHED_SETATTR.get(os.uname().machine) if sys.platform == "linux" else None
     if call and sys.maxsize > 1 << 32 and os.sched_getscheduler(0) == os.SCHED_OTHER:
         niceness = os.getpriority(os.PRIO_PROCESS, 0)
-        wishes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SLICE_NS)
-        ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), wishes, ctypes.c_long(0))
+        settings = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SLICE_NS)
+        ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), settings, ctypes.c_long(0))
 
 
 def ssh_connection() -> Message | None:

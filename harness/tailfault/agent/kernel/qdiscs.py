@@ -67,7 +67,7 @@ class Bottleneck:
     limit_bytes: int
 
 
-class Order(NamedTuple):
+class TcRequest(NamedTuple):
     """A request about a qdisc, a class or a filter."""
 
     request: int
@@ -114,7 +114,7 @@ class Qdiscs:
         index = socket.if_nametoindex(device)
         for qdisc in self.all():
             if (qdisc.index, qdisc.parent) == (index, UNDER_TBF) and qdisc.handle:
-                self.give(device, [Order(_DELETE_QDISC, qdisc.handle, UNDER_TBF, flags=0)])
+                self.send(device, [TcRequest(_DELETE_QDISC, qdisc.handle, UNDER_TBF, flags=0)])
 
     def bottleneck(self, device: str) -> Bottleneck:
         *_, bytes_per_s, limit, _, _ = _TBF.unpack(attributes(self.root(device, "tbf").options)[1])
@@ -131,12 +131,12 @@ class Qdiscs:
         if not same_shares or any(found.get(kind) != value for kind, value in zip(*_netem_parts(change))):
             raise ChangeError(f"netem on {device} reads back other settings than were set")
 
-    def give(self, device: str, orders: Sequence[Order]) -> None:
+    def send(self, device: str, changes: Sequence[TcRequest]) -> None:
         index, requests = socket.if_nametoindex(device), []
-        for order in orders:
-            body = _TCMSG.pack(0, index, order.handle, order.parent, order.info)
-            body += text(_KIND, order.kind) + attribute(_OPTIONS, order.options) if order.kind else b""
-            requests.append((order.request, order.flags | netlink.ACK, body))
+        for change in changes:
+            body = _TCMSG.pack(0, index, change.handle, change.parent, change.info)
+            body += text(_KIND, change.kind) + attribute(_OPTIONS, change.options) if change.kind else b""
+            requests.append((change.request, change.flags | netlink.ACK, body))
         for first in range(0, len(requests), _MOST_AT_ONCE):
             self._socket.transact(requests[first : first + _MOST_AT_ONCE])
 
@@ -148,7 +148,7 @@ class Qdiscs:
         ]
 
     def _set(self, device: str, kind: str, options: bytes) -> None:
-        self.give(device, [Order(NEW_QDISC, _HANDLE, _ROOT, kind, options)])
+        self.send(device, [TcRequest(NEW_QDISC, _HANDLE, _ROOT, kind, options)])
 
 
 def burst_bytes(bytes_per_s: int, mtu: int) -> int:

@@ -22,7 +22,7 @@ _STATIC, _UNICAST, _ON_LINK = 4, 1, 4
 _HEADER = struct.Struct("=8BI")
 
 
-class Entry(NamedTuple):
+class RouteEntry(NamedTuple):
     """A route or a rule, whose headers are alike."""
 
     family: int
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
     fields: dict[int, bytes]
 
     @classmethod
-    def decode(cls, row: bytes) -> Entry:
+    def decode(cls, row: bytes) -> RouteEntry:
         family, to_bits, from_bits, tos, _, protocol, scope, kind, flags = _HEADER.unpack_from(row)
         return cls(
             family, to_bits, from_bits, tos, protocol, scope, kind, flags, attributes(row[_HEADER.size :])
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
         return socket.inet_ntop(self.family, self.fields[kind]) if kind in self.fields else None
 
 
-def listed(kernel: Netlink, listing: int = GET_ROUTE) -> list[Entry]:
+def listed(kernel: Netlink, listing: int = GET_ROUTE) -> list[RouteEntry]:
     """The routes, or the rules, of all tables. A kernel may lack IPv6, or rules."""
     entries = []
     for family in FAMILIES.values():
@@ -66,23 +66,23 @@ def listed(kernel: Netlink, listing: int = GET_ROUTE) -> list[Entry]:
             if error.errno not in (errno.EAFNOSUPPORT, errno.EOPNOTSUPP):
                 raise
         else:
-            entries += [entry for entry in map(Entry.decode, rows) if entry.family == family]
+            entries += [entry for entry in map(RouteEntry.decode, rows) if entry.family == family]
     return entries
 
 
-def way_to(kernel: Netlink, address: str) -> Entry:
+def way_to(kernel: Netlink, address: str) -> RouteEntry:
     """The route that a packet from this node would take. Raises if there is none."""
     target = ipaddress.ip_address(address)
     header = _HEADER.pack(FAMILIES[target.version], target.max_prefixlen, *bytes(7))
-    return Entry.decode(kernel.get(GET_ROUTE, header + attribute(DESTINATION, target.packed)))
+    return RouteEntry.decode(kernel.get(GET_ROUTE, header + attribute(DESTINATION, target.packed)))
 
 
-def route_via(destination: str, gateway: str, metric: int = 0) -> Entry:
+def route_via(destination: str, gateway: str, metric: int = 0) -> RouteEntry:
     network = ipaddress.ip_network(destination)
     fields = {DESTINATION: network.network_address.packed, GATEWAY: ipaddress.ip_address(gateway).packed}
     if metric:
         fields[METRIC] = NUMBER.pack(metric)
-    return Entry(FAMILIES[network.version], network.prefixlen, 0, 0, _STATIC, 0, _UNICAST, 0, fields)
+    return RouteEntry(FAMILIES[network.version], network.prefixlen, 0, 0, _STATIC, 0, _UNICAST, 0, fields)
 
 
 def number_in(fields: dict[int, bytes], kind: int) -> int:

@@ -24,7 +24,7 @@ class Key(NamedTuple):
     value: int
 
 
-class Match(NamedTuple):
+class U32Match(NamedTuple):
     """The frames of this EtherType in which every key is found."""
 
     ethertype: int
@@ -48,17 +48,17 @@ class _Header(NamedTuple):
 
 _HEADERS = {4: _Header(0x0800, 18, 8, 16, (12, 16), 20), 6: _Header(0x86DD, 22, 4, 8, (8, 24), 40)}
 
-EVERYTHING = Match(_ANY_ETHERTYPE, (Key(0, 0, 0),))
+EVERYTHING = U32Match(_ANY_ETHERTYPE, (Key(0, 0, 0),))
 
 
-def carrying(dscp: int) -> list[Match]:
+def carrying(dscp: int) -> list[U32Match]:
     return [
-        Match(header.ethertype, (Key(0, 0x3F << header.dscp_shift, dscp << header.dscp_shift),))
+        U32Match(header.ethertype, (Key(0, 0x3F << header.dscp_shift, dscp << header.dscp_shift),))
         for header in _HEADERS.values()
     ]
 
 
-def selected(selector: Selector) -> list[Match]:
+def selected(selector: Selector) -> list[U32Match]:
     """Matches of which any one selects a TCP or UDP packet, to or from what the selector names."""
     network = ipaddress.ip_network(selector.address, strict=False) if selector.address else None
     headers = [_HEADERS[network.version]] if network else _HEADERS.values()
@@ -71,7 +71,7 @@ def selected(selector: Selector) -> list[Match]:
                 header.protocol_offset, 0xFF << header.protocol_shift, number << header.protocol_shift
             )
             for ports in _ports(selector, side, header.ports_offset):
-                found.append(Match(header.ethertype, (ports, protocol, *address)))
+                found.append(U32Match(header.ethertype, (ports, protocol, *address)))
     return list(dict.fromkeys(found))
 
 

@@ -31,7 +31,7 @@ _FILE = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _MOST_HEADER_BYTES + 16,
 _RECORD, _COOKED, _TIME = struct.Struct("=4I"), struct.Struct(">HHH8sH"), struct.Struct("@ll")
 
 
-class Recorder:
+class PcapRecorder:
     def __init__(self, interface: str, program: bytes, most_bytes: int) -> None:
         self.pcap = bytearray(_FILE)
         self._most_bytes = most_bytes
@@ -100,7 +100,7 @@ class Capturer(Observer):
             interfaces = links.interfaces(route)
         name = order["interface"] or _interface_for(flows, interfaces, order["sends"])
         try:
-            self._recorder = Recorder(name, header_filter(flows, spared), order["most_bytes"])
+            self._recorder = PcapRecorder(name, header_filter(flows, spared), order["most_bytes"])
         except PermissionError:
             raise ChangeError("a capture needs root, or CAP_NET_RAW, on this node") from None
         self._lease_s = order["lease_s"]

@@ -15,7 +15,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from tailfault.agent.kernel.links import Device
+from tailfault.agent.kernel.links import DeviceState
 
 _SUMS = {
     "tcp_retransmits": ("TcpRetransSegs",),
@@ -124,7 +124,7 @@ def _cgroups(membership: str, mounts: str) -> Iterator[Path]:
 class Card:
     """Finds once which counters there are, so that a virtual device costs nothing afterwards."""
 
-    def __init__(self, name: str, device: Device, sysfs: Path = Path("/sys")) -> None:
+    def __init__(self, name: str, device: DeviceState, sysfs: Path = Path("/sys")) -> None:
         self._name = name
         folder = sysfs / "class/net" / name
         # /sys shows the network of whoever mounted it, where another device may have this name.

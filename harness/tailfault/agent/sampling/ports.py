@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfault.agent.kernel.class_tree import INFERENCE
-from tailfault.agent.kernel.links import Device
+from tailfault.agent.kernel.links import DeviceState
 from tailfault.agent.kernel.qdiscs import Qdisc
 
 
 @dataclass(frozen=True)
 class PortState:
     at_s: float
-    device: Device
+    device: DeviceState
     qdiscs: Sequence[Qdisc]
     """All of the device's, for its outgoing port."""
     lanes: Sequence[Qdisc]

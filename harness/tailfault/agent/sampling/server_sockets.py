@@ -22,7 +22,7 @@ _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 _REQUEST = struct.Struct("=BBBxI48x")
 _ENDS = struct.Struct(">4xHH16s20xQ20x")
 _UNREAD = struct.Struct("=56xI")
-# Of `struct tcp_info`, as of Linux 4.6: the fields of `Connection` but its last, in order.
+# Of `struct tcp_info`, as of Linux 4.6: the fields of `TcpInfo` but its last, in order.
 _TCP_INFO = struct.Struct("=2xB21xI16xI4xII8xI72xIIII")
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 _ACTIVE_MS = 200
@@ -30,7 +30,7 @@ _SURVEY_S = 1.0
 """Each IP version costs a walk of the kernel's whole table, so one not in use is read only so often."""
 
 
-class Connection(NamedTuple):
+class TcpInfo(NamedTuple):
     timeouts: int
     """In a row, since the last acknowledgement."""
     unacked_segments: int
@@ -75,20 +75,20 @@ class ServerSockets:
 
     def readings(self, now_s: float) -> list[tuple[str, str, float]]:
         """Of each workload that has had a connection here."""
-        found: dict[str, dict[int, Connection]] = {name: {} for name in self._served}
+        found: dict[str, dict[int, TcpInfo]] = {name: {} for name in self._served}
         surveying = not self._families or now_s - self._surveyed_s > _SURVEY_S
         if surveying:
             self._surveyed_s = now_s
         rows = (
             _sockets(_FAMILIES if surveying else self._families, bool(self._rest)) if self._workloads else []
         )
-        doors = {_ENDS.unpack_from(row)[0] for row in rows if row[1] == _LISTENING} - self._our_ports
+        listening = {_ENDS.unpack_from(row)[0] for row in rows if row[1] == _LISTENING} - self._our_ports
         for row in rows:
-            for name, cookie in self._owners(row, doors) if row[1] == _ESTABLISHED else ():
+            for name, cookie in self._owners(row, listening) if row[1] == _ESTABLISHED else ():
                 self._families.add(row[0])
                 info = netlink.attributes(row[_ENDS.size :]).get(_INFO, b"")
                 if len(info) >= _TCP_INFO.size:
-                    found.setdefault(name, {})[cookie] = Connection(
+                    found.setdefault(name, {})[cookie] = TcpInfo(
                         *_TCP_INFO.unpack_from(info), *_UNREAD.unpack_from(row)
                     )
         self._served.update(found)
@@ -101,7 +101,7 @@ class ServerSockets:
         self._read_s = now_s
         return [(name, *each) for name, own in found.items() for each in self._of_workload(own).items()]
 
-    def _of_workload(self, own: Mapping[int, Connection]) -> dict[str, float]:
+    def _of_workload(self, own: Mapping[int, TcpInfo]) -> dict[str, float]:
         unacked_ms = (
             each.unacked_ms(1e3 * (self._read_s - self._clear_s[cookie]))
             for cookie, each in own.items()
@@ -118,7 +118,7 @@ class ServerSockets:
             readings["server_rtt_ms"] = statistics.median(trips_us) / 1e3
         return readings
 
-    def _owners(self, row: bytes, doors: set[int]) -> list[tuple[str, int]]:
+    def _owners(self, row: bytes, listening: set[int]) -> list[tuple[str, int]]:
         port, client_port, address, cookie = _ENDS.unpack_from(row)
         if row[0] == socket.AF_INET:
             address = _IPV4_IN_IPV6 + address[:4]
@@ -128,7 +128,7 @@ class ServerSockets:
                 low, high = selector.client_ports or (0, 0xFFFF)
                 if low <= client_port <= high:
                     names.append(name)
-        return [(name, cookie) for name in names or (self._rest if port in doors else ())]
+        return [(name, cookie) for name in names or (self._rest if port in listening else ())]
 
 
 def _sockets(families: Iterable[int], listening_too: bool) -> list[bytes]:

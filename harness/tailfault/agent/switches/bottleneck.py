@@ -18,7 +18,7 @@ from tailfault.agent.kernel import matches, u32
 from tailfault.agent.kernel.class_tree import ClassTree, buffer_bytes
 from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.kernel.qdiscs import Bottleneck
-from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.switches.switch import SwitchContext, TapSwitch
 from tailfault.agent.switches.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo, restore_bottleneck
 
@@ -32,26 +32,26 @@ class Shaper:
     A mitigation's discipline wins over them all.
     """
 
-    def __init__(self, site: Site, first: Queue) -> None:
-        self._network = site.network
+    def __init__(self, context: SwitchContext, first: Queue) -> None:
+        self._network = context.network
         self._in_place = first.in_place
         self._port = first.port
-        self._mtu = site.network.mtu(first.port.interface)
-        self.device = first.port.interface if first.in_place else site.new_name()
-        self._idle = site.network.qdiscs.bottleneck(self.device) if first.in_place else None
+        self._mtu = context.network.mtu(first.port.interface)
+        self.device = first.port.interface if first.in_place else context.new_name()
+        self._idle = context.network.qdiscs.bottleneck(self.device) if first.in_place else None
         self.users = 0
         self.fillers: list[Helper] = []
-        self._wishes: dict[str, Queue] = {}
-        self._disciplines: dict[object, tuple[Discipline, Sequence[u32.Match]]] = {}
+        self._wanted: dict[str, Queue] = {}
+        self._disciplines: dict[object, tuple[Discipline, Sequence[u32.U32Match]]] = {}
         self._tree: ClassTree | None = None
         self._current = self._idle or _bottleneck([first])
 
     @classmethod
-    def serving(cls, site: Site, queue: Queue) -> Shaper:
+    def serving(cls, context: SwitchContext, queue: Queue) -> Shaper:
         key = (cls, queue.port, queue.scope, queue.in_place)
-        if key not in site.shared:
-            site.shared[key] = cls(site, queue)
-        shaper: Shaper = site.shared[key]
+        if key not in context.shared:
+            context.shared[key] = cls(context, queue)
+        shaper: Shaper = context.shared[key]
         return shaper
 
     def undo(self) -> Undo:
@@ -66,18 +66,20 @@ class Shaper:
                 self._network.add_lane(self.device)
                 self._network.qdiscs.set_bottleneck(self.device, self._current, self._mtu)
 
-    def plant(self, discipline: Discipline) -> None:
+    def add_classes(self, discipline: Discipline) -> None:
         self._tree = self._tree or ClassTree(self._network.qdiscs, self.device, self._mtu)
-        self._tree.plant(discipline, self._current)
+        self._tree.add_classes(discipline, self._current)
 
-    def wish(self, fault: str, change: Queue | None) -> None:
+    def set_queue(self, fault: str, change: Queue | None) -> None:
         if change is None:
-            self._wishes.pop(fault, None)
+            self._wanted.pop(fault, None)
         else:
-            self._wishes[fault] = change
+            self._wanted[fault] = change
         self._apply()
 
-    def impose(self, who: object, change: Discipline | None, members: Sequence[u32.Match] = ()) -> None:
+    def set_discipline(
+        self, who: object, change: Discipline | None, members: Sequence[u32.U32Match] = ()
+    ) -> None:
         """`members` go to the discipline's class. Where two windows touch, the later one's holds."""
         self._disciplines.pop(who, None)
         if change:
@@ -98,7 +100,7 @@ class Shaper:
             self._tree.check()
 
     def _apply(self) -> None:
-        wanted = _bottleneck(list(self._wishes.values())) if self._wishes else self._idle
+        wanted = _bottleneck(list(self._wanted.values())) if self._wanted else self._idle
         discipline, members = next(reversed(self._disciplines.values()), (None, ()))
         if wanted and discipline and not members:
             wanted = replace(wanted, limit_bytes=buffer_bytes(discipline, wanted.bytes_per_s, self._mtu))
@@ -109,9 +111,9 @@ class Shaper:
 
 
 class QueueSwitch(TapSwitch[Queue]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[Queue]) -> None:
-        super().__init__(site, fault, changes)
-        self._shaper = Shaper.serving(site, self.first)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Queue]) -> None:
+        super().__init__(context, fault, changes)
+        self._shaper = Shaper.serving(context, self.first)
         self._shaper.users += 1
         self._steering: Tap | None = None
         self._filler: Helper | None = None
@@ -125,12 +127,12 @@ class QueueSwitch(TapSwitch[Queue]):
         else:
             self._install_lane()
         if self.first.standing_bytes or self.first.burst_ratio:
-            self._filler = self.site.start_helper("the filler", "filler", device=self._shaper.device)
+            self._filler = self.context.start_helper("the filler", "filler", device=self._shaper.device)
             self._shaper.fillers.append(self._filler)
 
     def _install_lane(self) -> None:
         self._shaper.install()
-        self.site.queue_lanes.setdefault(self.port, set()).add(self._shaper.device)
+        self.context.queue_lanes.setdefault(self.port, set()).add(self._shaper.device)
         with _explained(self.port):
             lane = socket.if_nametoindex(self._shaper.device)
             self.install_tap(at_device(self.port), [matches.forward_to(lane)])
@@ -146,7 +148,7 @@ class QueueSwitch(TapSwitch[Queue]):
             self._steering.open()
 
     def retune(self, change: Queue, for_s: float) -> None:
-        self._shaper.wish(self.fault, change)
+        self._shaper.set_queue(self.fault, change)
         bytes_per_s, for_s = change.bits_per_s / 8, for_s - change.drain_s
         if self._filler and change.burst_ratio:
             rhythm = {"burst_s": change.burst_s, "period_s": change.burst_period_s}
@@ -166,7 +168,7 @@ class QueueSwitch(TapSwitch[Queue]):
         if self._steering:
             self._steering.close()
         super().release()
-        self._shaper.wish(self.fault, None)
+        self._shaper.set_queue(self.fault, None)
 
     def check_released(self) -> None:
         super().check_released()
@@ -190,6 +192,6 @@ def _explained(port: Port) -> Iterator[None]:
         ) from error
 
 
-def _bottleneck(wishes: Sequence[Queue]) -> Bottleneck:
-    bits_per_s = min(wish.bits_per_s for wish in wishes)
-    return Bottleneck(int(bits_per_s / 8), max(wish.limit_bytes for wish in wishes))
+def _bottleneck(queues: Sequence[Queue]) -> Bottleneck:
+    bits_per_s = min(each.bits_per_s for each in queues)
+    return Bottleneck(int(bits_per_s / 8), max(each.limit_bytes for each in queues))

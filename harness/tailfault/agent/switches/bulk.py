@@ -11,7 +11,7 @@ from tailfault.agent.kernel import policy
 from tailfault.agent.kernel.routes import route_via
 from tailfault.agent.switches.bottleneck import QueueSwitch, Shaper
 from tailfault.agent.switches.routing import Routing
-from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.switches.switch import SwitchContext, TapSwitch
 from tailfault.agent.switches.tap import Tap, at_port
 from tailfault.agent.undo import Undo
 
@@ -21,9 +21,9 @@ _BULK = "\0"  # no workload's name begins with it
 class ThrottleSwitch(TapSwitch[Throttle]):
     """Its own tap only counts, for the whole step. The queue is on for all of that, or once triggered."""
 
-    def __init__(self, site: Site, fault: str, changes: Sequence[Throttle]) -> None:
-        super().__init__(site, fault, changes)
-        self._queue = QueueSwitch(site, fault, changes)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Throttle]) -> None:
+        super().__init__(context, fault, changes)
+        self._queue = QueueSwitch(context, fault, changes)
         self._change = self.first
         self._on_until: float | None = None
 
@@ -33,8 +33,8 @@ class ThrottleSwitch(TapSwitch[Throttle]):
     def install(self) -> None:
         self._queue.install()
         # Only bulk traffic waits in it, so it is no part of the port's queue as telemetry shows that.
-        self.site.queue_lanes[self.port].discard(Shaper.serving(self.site, self.first).device)
-        self.tap = _meter(self.site, self.port, self.first.scope)
+        self.context.queue_lanes[self.port].discard(Shaper.serving(self.context, self.first).device)
+        self.tap = _meter(self.context, self.port, self.first.scope)
 
     def engage(self, change: Throttle, for_s: float) -> None:
         self._change = change
@@ -87,17 +87,17 @@ class ThrottleSwitch(TapSwitch[Throttle]):
 class DivertSwitch(TapSwitch[Divert]):
     """Counts on both paths, since a flow that began a moment before its rule leaves a few packets behind."""
 
-    def __init__(self, site: Site, fault: str, changes: Sequence[Divert]) -> None:
-        super().__init__(site, fault, changes)
-        self._routing = Routing(site)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Divert]) -> None:
+        super().__init__(context, fault, changes)
+        self._routing = Routing(context)
 
     def undos(self) -> list[Undo]:
         return [self._routing.undo()]
 
     def install(self) -> None:
         self._routing.require_support()
-        self.tap = _meter(self.site, self.port, self.first.scope)
-        self._usual = _meter(self.site, Port(self.first.instead_of), self.first.scope)
+        self.tap = _meter(self.context, self.port, self.first.scope)
+        self._usual = _meter(self.context, Port(self.first.instead_of), self.first.scope)
 
     def engage(self, change: Divert, for_s: float) -> None:
         routes = [route_via(destination, change.gateway) for destination in change.destinations]
@@ -132,10 +132,12 @@ class DivertSwitch(TapSwitch[Divert]):
         return _take_bulk(self.tap.totals())
 
 
-def _meter(site: Site, port: Port, bulk: Sequence[Selector]) -> Tap:
+def _meter(context: SwitchContext, port: Port, bulk: Sequence[Selector]) -> Tap:
     """Counts each workload's packets at a port, and the bulk traffic's."""
-    tap = site.new_tap(at_port(port))
-    tap.install((), site.spared, {**site.workloads, **{f"{_BULK}{n}": each for n, each in enumerate(bulk)}})
+    tap = context.new_tap(at_port(port))
+    tap.install(
+        (), context.spared, {**context.workloads, **{f"{_BULK}{n}": each for n, each in enumerate(bulk)}}
+    )
     return tap
 
 

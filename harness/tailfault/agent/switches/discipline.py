@@ -11,18 +11,18 @@ from tailfault.agent.kernel import matches, u32
 from tailfault.agent.kernel.matches import set_dscp
 from tailfault.agent.kernel.nftables import Hook
 from tailfault.agent.switches.bottleneck import Shaper
-from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.switches.switch import SwitchContext, TapSwitch
 from tailfault.agent.switches.tap import Tap, at_device, at_port
 from tailfault.agent.undo import Undo
 
 
 class DisciplineSwitch(TapSwitch[Discipline]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[Discipline]) -> None:
-        super().__init__(site, fault, changes)
-        queues = _queues_met(site, fault, self.port)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Discipline]) -> None:
+        super().__init__(context, fault, changes)
+        queues = _queues_met(context, fault, self.port)
         if any(change.in_place for change in changes):
             queues.append(Queue(self.port, in_place=True))
-        self._shapers = list(dict.fromkeys(Shaper.serving(site, queue) for queue in queues))
+        self._shapers = list(dict.fromkeys(Shaper.serving(context, queue) for queue in queues))
         self._matches = _members(self.first)
         self._markers: list[Tap] = []
         self._arrivals = 0
@@ -34,13 +34,15 @@ class DisciplineSwitch(TapSwitch[Discipline]):
         for shaper in self._shapers:
             shaper.install()
             if self._matches:
-                shaper.plant(self.first)
+                shaper.add_classes(self.first)
         place = _before_the_queue(self.port)
         self.install_tap(place)
         if self.first.mark and self.first.dscp is not None:
             for ethertype in (matches.IPV4, matches.IPV6):
-                marker = self.site.new_tap(place, matches.meta(matches.ETHERTYPE, ethertype))
-                marker.install(self.first.scope, self.site.spared, {}, [set_dscp(ethertype, self.first.dscp)])
+                marker = self.context.new_tap(place, matches.meta(matches.ETHERTYPE, ethertype))
+                marker.install(
+                    self.first.scope, self.context.spared, {}, [set_dscp(ethertype, self.first.dscp)]
+                )
                 self._markers.append(marker)
 
     def engage(self, change: Discipline, for_s: float) -> None:
@@ -51,7 +53,7 @@ class DisciplineSwitch(TapSwitch[Discipline]):
 
     def retune(self, change: Discipline, for_s: float) -> None:
         for shaper in self._shapers:
-            shaper.impose(self, change, self._matches)
+            shaper.set_discipline(self, change, self._matches)
 
     def check_engaged(self, change: Discipline) -> None:
         self._check(is_on=True)
@@ -60,7 +62,7 @@ class DisciplineSwitch(TapSwitch[Discipline]):
         for tap in (self.tap, *self._markers):
             tap.close()
         for shaper in self._shapers:
-            shaper.impose(self, None)
+            shaper.set_discipline(self, None)
 
     def check_released(self) -> None:
         self._check(is_on=False)
@@ -88,19 +90,19 @@ class DisciplineSwitch(TapSwitch[Discipline]):
             shaper.check()
 
 
-def _queues_met(site: Site, name: str, port: Port) -> list[Queue]:
+def _queues_met(context: SwitchContext, name: str, port: Port) -> list[Queue]:
     """Those at the port that are ever on while this mitigation is."""
-    spans = {(step.start_s, step.end_s) for step in site.steps if step.fault == name}
+    spans = {(step.start_s, step.end_s) for step in context.steps if step.fault == name}
     return [
         step.change
-        for step in site.steps
+        for step in context.steps
         if isinstance(step.change, Queue)
         and step.change.port == port
         and any(start_s < step.end_s and step.start_s < end_s for start_s, end_s in spans)
     ]
 
 
-def _members(change: Discipline) -> list[u32.Match]:
+def _members(change: Discipline) -> list[u32.U32Match]:
     """What goes to the change's class; nothing if it has none."""
     if change.target_s:
         return [u32.EVERYTHING]

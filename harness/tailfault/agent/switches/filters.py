@@ -18,12 +18,16 @@ _MOST_MISSED = 0.01
 
 class WatchSwitch(Switch[Watch]):
     def install(self) -> None:
-        watch, site = self.first, self.site
-        counted = {**site.workloads, _FLOOD: site.sinks[watch.flood_to]} if watch.flood_to else site.workloads
+        watch, context = self.first, self.context
+        counted = (
+            {**context.workloads, _FLOOD: context.sinks[watch.flood_to]}
+            if watch.flood_to
+            else context.workloads
+        )
         ports = [watch.port, *([replace(watch.port, interface=watch.standby)] if watch.standby else [])]
-        self._taps = [site.new_tap(at_port(port)) for port in ports]
+        self._taps = [context.new_tap(at_port(port)) for port in ports]
         for tap in self._taps:
-            tap.install(watch.scope, site.spared, counted, (matches.PASS,))
+            tap.install(watch.scope, context.spared, counted, (matches.PASS,))
 
     def engage(self, change: Watch, for_s: float) -> None:
         for tap in self._taps:
@@ -56,11 +60,11 @@ class DropSwitch(TapSwitch[Drop]):
 class SizeLimitSwitch(TapSwitch[SizeLimit]):
     def install(self) -> None:
         mtu = self.first.mtu
-        refuse_harmless_mtu(self.site.network, self.port.interface, mtu)
-        sieve = self.site.start_helper("the size limit", "mtu_filter", mtu=mtu, icmp=self.first.icmp)
-        self._tally = QueueTally(sieve)
+        refuse_harmless_mtu(self.context.network, self.port.interface, mtu)
+        helper = self.context.start_helper("the size limit", "mtu_filter", mtu=mtu, icmp=self.first.icmp)
+        self._tally = QueueTally(helper)
         self.install_tap(
-            at_port(self.port), matches.queue_to(sieve.greeting["queue"]), matches.longer_than(mtu)
+            at_port(self.port), matches.queue_to(helper.greeting["queue"]), matches.longer_than(mtu)
         )
 
     def take_counts(self) -> Counter[str]:

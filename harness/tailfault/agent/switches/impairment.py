@@ -14,7 +14,7 @@ from tailfault.agent.helpers.helper import Helper
 from tailfault.agent.kernel import matches
 from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.switches.filters import QueueTally
-from tailfault.agent.switches.switch import Site, TapSwitch
+from tailfault.agent.switches.switch import SwitchContext, TapSwitch
 from tailfault.agent.switches.tap import at_device, at_port
 from tailfault.agent.undo import Undo, delete_lane, plan_undo
 
@@ -22,9 +22,9 @@ _TOUCHING_S = 1e-6
 
 
 class ImpairSwitch(TapSwitch[Impair]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[Impair]) -> None:
-        super().__init__(site, fault, changes)
-        self._lane = site.new_name()
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Impair]) -> None:
+        super().__init__(context, fault, changes)
+        self._lane = context.new_name()
         self._line: Helper | None = None
 
     def undos(self) -> list[Undo]:
@@ -38,11 +38,11 @@ class ImpairSwitch(TapSwitch[Impair]):
             with contextlib.suppress(*KERNEL_ERRORS):
                 self._install_netem()
                 return
-            delete_lane(self.site.network, self._lane)
-        self._line = self.site.start_helper(
+            delete_lane(self.context.network, self._lane)
+        self._line = self.context.start_helper(
             "the delay line",
             "delay_line",
-            seed=f"{self.site.seed} {self.fault} {self.port}",
+            seed=f"{self.context.seed} {self.fault} {self.port}",
             copies=any(change.duplicate or change.corrupt for change in self.changes),
             segments=any(change.loss or change.reorder for change in self.changes),
             stamped=self.port.ingress and not self._shares_its_port(),
@@ -52,8 +52,8 @@ class ImpairSwitch(TapSwitch[Impair]):
         self.mechanism = "the NFQUEUE delay line"
 
     def _install_netem(self) -> None:
-        self.site.network.add_lane(self._lane)
-        self.site.network.qdiscs.set_netem(self._lane, self.first)
+        self.context.network.add_lane(self._lane)
+        self.context.network.qdiscs.set_netem(self._lane, self.first)
         self.install_tap(at_device(self.port), [matches.forward_to(socket.if_nametoindex(self._lane))])
         self.mechanism = "netem"
 
@@ -77,7 +77,7 @@ class ImpairSwitch(TapSwitch[Impair]):
         )
 
     def _lane_steps(self) -> list[Step]:
-        return sorted(filter(self._wants_a_lane_here, self.site.steps), key=lambda step: step.start_s)
+        return sorted(filter(self._wants_a_lane_here, self.context.steps), key=lambda step: step.start_s)
 
     def _is_mine(self, step: Step) -> bool:
         return step.fault == self.fault and isinstance(step.change, Impair)
@@ -96,12 +96,12 @@ class ImpairSwitch(TapSwitch[Impair]):
         if self._line:
             self._line.tell("tune", began=time.monotonic(), for_s=for_s, **_settings(change))
         else:
-            self.site.network.qdiscs.set_netem(self._lane, change)
+            self.context.network.qdiscs.set_netem(self._lane, change)
 
     def check_engaged(self, change: Impair) -> None:
         super().check_engaged(change)
         if self._line is None:
-            self.site.network.qdiscs.expect_netem(self._lane, change)
+            self.context.network.qdiscs.expect_netem(self._lane, change)
         elif self._line.ask("settings") != _settings(change):
             raise ChangeError("the delay line reads back other settings than were set")
 

@@ -13,7 +13,7 @@ from tailfault.agent.journal import journal_folder
 from tailfault.agent.kernel import link_state, matches
 from tailfault.agent.kernel.network import can_forget_path_mtus, forget_path_mtus
 from tailfault.agent.switches.filters import refuse_harmless_mtu
-from tailfault.agent.switches.switch import PortChangeType, Site, Switch, TapSwitch
+from tailfault.agent.switches.switch import PortChangeType, Switch, SwitchContext, TapSwitch
 from tailfault.agent.switches.tap import at_output, at_port, upstream_of
 from tailfault.agent.undo import Undo, plan_undo
 
@@ -28,13 +28,15 @@ class _RefusingSwitch(TapSwitch[PortChangeType]):
 
     def install_meters(self, only: bytes = b"") -> None:
         self.install_tap(upstream_of(self.port), only=only)
-        self._usual = self.site.new_tap(at_port(self.port))
-        self._usual.install((), (), self.site.workloads)
+        self._usual = self.context.new_tap(at_port(self.port))
+        self._usual.install((), (), self.context.workloads)
         self._usual.open()
 
     def held(self) -> dict[str, PortChangeType]:
         """The faults that have this kind of change on at this interface now."""
-        held: dict[str, PortChangeType] = self.site.shared.setdefault((type(self), self.port.interface), {})
+        held: dict[str, PortChangeType] = self.context.shared.setdefault(
+            (type(self), self.port.interface), {}
+        )
         return held
 
     def take_counts(self) -> Counter[str]:
@@ -45,10 +47,10 @@ class _RefusingSwitch(TapSwitch[PortChangeType]):
 class MtuSwitch(_RefusingSwitch[Mtu]):
     disturbs_routes = True
 
-    def __init__(self, site: Site, fault: str, changes: Sequence[Mtu]) -> None:
-        super().__init__(site, fault, changes)
-        refuse_harmless_mtu(site.network, self.port.interface, self.first.mtu)
-        self._usual_mtu = site.network.mtu(self.port.interface)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Mtu]) -> None:
+        super().__init__(context, fault, changes)
+        refuse_harmless_mtu(context.network, self.port.interface, self.first.mtu)
+        self._usual_mtu = context.network.mtu(self.port.interface)
 
     def undos(self) -> list[Undo]:
         interface, mtu = self.port.interface, self._usual_mtu
@@ -56,53 +58,53 @@ class MtuSwitch(_RefusingSwitch[Mtu]):
 
     def install(self) -> None:
         self.install_meters(only=matches.longer_than(self.first.mtu))
-        self._muzzle = self.site.new_tap(at_output(), only=matches.FRAGMENTATION_NEEDED)
-        self._muzzle.install((), (), {}, [matches.PASS if self.first.icmp else matches.DROP])
+        self._icmp_tap = self.context.new_tap(at_output(), only=matches.FRAGMENTATION_NEEDED)
+        self._icmp_tap.install((), (), {}, [matches.PASS if self.first.icmp else matches.DROP])
 
     def engage(self, change: Mtu, for_s: float) -> None:
-        self._muzzle.open()
+        self._icmp_tap.open()
         super().engage(change, for_s)
         self.held()[self.fault] = change
-        self.site.network.set_mtu(self.port.interface, self._wanted_mtu())
+        self.context.network.set_mtu(self.port.interface, self._wanted_mtu())
 
     def check_engaged(self, change: Mtu) -> None:
-        self._muzzle.expect(is_open=True)
+        self._icmp_tap.expect(is_open=True)
         self._check_mtu()
 
     def release(self) -> None:
         self.held().pop(self.fault, None)
-        self.site.network.set_mtu(self.port.interface, self._wanted_mtu())
+        self.context.network.set_mtu(self.port.interface, self._wanted_mtu())
         super().release()
-        self._muzzle.close()
+        self._icmp_tap.close()
 
     def check_released(self) -> None:
-        self._muzzle.expect(is_open=False)
+        self._icmp_tap.expect(is_open=False)
         self._check_mtu()
 
     def _wanted_mtu(self) -> int:
         return min((change.mtu for change in self.held().values()), default=self._usual_mtu)
 
     def _check_mtu(self) -> None:
-        found = self.site.network.mtu(self.port.interface)
+        found = self.context.network.mtu(self.port.interface)
         if found != self._wanted_mtu():
             raise ChangeError(f"{self.port.interface} reads back MTU {found}, not {self._wanted_mtu()}")
 
 
 class LinkDownSwitch(_RefusingSwitch[LinkDown]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[LinkDown]) -> None:
-        super().__init__(site, fault, changes)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[LinkDown]) -> None:
+        super().__init__(context, fault, changes)
         interface = self.port.interface
-        cut = [each for each in site.control_addresses if site.network.depends_on(each, interface)]
+        cut = [each for each in context.control_addresses if context.network.depends_on(each, interface)]
         if cut and not self.first.cut_control:
             raise ChangeError(
                 f"setting {interface} down would cut the control connection ({cut[0]}); leave out"
                 " admin_down to drop everything else, or allow it with cut_control: true"
             )
-        link_state.Outage.foresee(site.network, interface)  # refuses now what it could not restore
-        self._marker = journal_folder() / f"{site.token}-{interface}.down" if site.journalled else None
-        self._draft = journal_folder() / f"{site.token}-{interface}.{site.new_name()}.draft"
-        self._forecast: link_state.Forecast | None = None
-        self._lately: deque[Counter[str]] = deque(maxlen=_SAMPLES_OF_A_SECOND)
+        link_state.SavedLinkState.read(context.network, interface)  # refuses now what it could not restore
+        self._marker = journal_folder() / f"{context.token}-{interface}.down" if context.journalled else None
+        self._draft = journal_folder() / f"{context.token}-{interface}.{context.new_name()}.draft"
+        self._watched: link_state.WatchedLinkState | None = None
+        self._recent_totals: deque[Counter[str]] = deque(maxlen=_SAMPLES_OF_A_SECOND)
         self._just_before: Counter[str] = Counter()
 
     def undos(self) -> list[Undo]:
@@ -115,27 +117,29 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
 
     def get_ready(self, change: LinkDown) -> None:
         if not self.held():
-            self._foresee()
+            self._save_state()
 
     def engage(self, change: LinkDown, for_s: float) -> None:
         super().engage(change, for_s)
         if not self.held():
-            self.site.shared[link_state.Outage, self.port.interface] = self._foresee()
-            self._drop_forecast()
+            self.context.shared[link_state.SavedLinkState, self.port.interface] = self._save_state()
+            self._stop_watching()
             if self._marker:
                 self._draft.rename(self._marker)
         self.held()[self.fault] = change
-        self.site.network.set_state(self.port.interface, is_up=False)
+        self.context.network.set_state(self.port.interface, is_up=False)
 
     def check_engaged(self, change: LinkDown) -> None:
         self._check_state()
-        if self._lately:
-            self._just_before = self._usual.totals() - self._lately[0]
+        if self._recent_totals:
+            self._just_before = self._usual.totals() - self._recent_totals[0]
 
     def release(self) -> None:
         try:
             if self.held().pop(self.fault, None) and not self.held():
-                self.site.shared[link_state.Outage, self.port.interface].end(self.site.network)
+                self.context.shared[link_state.SavedLinkState, self.port.interface].restore(
+                    self.context.network
+                )
                 if self._marker:
                     self._marker.unlink()
         finally:
@@ -146,30 +150,30 @@ class LinkDownSwitch(_RefusingSwitch[LinkDown]):
         return super().take_counts() or self._just_before
 
     def sample(self) -> dict[str, float]:
-        if self.site.journalled:
-            self._lately.append(self._usual.totals())
+        if self.context.journalled:
+            self._recent_totals.append(self._usual.totals())
         return {}
 
     def check_released(self) -> None:
         self._check_state()
 
-    def _foresee(self) -> link_state.Outage:
+    def _save_state(self) -> link_state.SavedLinkState:
         """Leaves a draft of the marker that is true now. An earlier one serves if nothing has changed."""
-        if self._forecast is None or not self._forecast.still_holds():
-            self._drop_forecast()
-            forecast = link_state.Forecast(self.site.network, self.port.interface)
+        if self._watched is None or not self._watched.still_holds():
+            self._stop_watching()
+            watched = link_state.WatchedLinkState(self.context.network, self.port.interface)
             if self._marker:
-                self._draft.write_text(json.dumps(asdict(forecast.outage)))
-            self._forecast = forecast
-        return self._forecast.outage
+                self._draft.write_text(json.dumps(asdict(watched.saved)))
+            self._watched = watched
+        return self._watched.saved
 
-    def _drop_forecast(self) -> None:
-        if self._forecast:
-            self._forecast.close()
-        self._forecast = None
+    def _stop_watching(self) -> None:
+        if self._watched:
+            self._watched.close()
+        self._watched = None
 
     def _check_state(self) -> None:
-        if self.site.network.is_up(self.port.interface) == bool(self.held()):
+        if self.context.network.is_up(self.port.interface) == bool(self.held()):
             raise ChangeError(f"{self.port.interface} reads back as {'up' if self.held() else 'down'}")
 
 
@@ -186,14 +190,14 @@ class RerouteSwitch(TapSwitch[Reroute]):
 
     def engage(self, change: Reroute, for_s: float) -> None:
         super().engage(change, for_s)
-        self.site.network.add_detours(change.destinations, change.gateway)
+        self.context.network.add_detours(change.destinations, change.gateway)
 
     def check_engaged(self, change: Reroute) -> None:
         if not all(self._moved()):
             raise ChangeError(f"traffic is not routed via {change.gateway}")
 
     def release(self) -> None:
-        self.site.network.delete_detours(self.first.destinations, self.first.gateway)
+        self.context.network.delete_detours(self.first.destinations, self.first.gateway)
         super().release()
 
     def check_released(self) -> None:
@@ -202,15 +206,15 @@ class RerouteSwitch(TapSwitch[Reroute]):
 
     def _moved(self) -> list[bool]:
         addresses = [destination.partition("/")[0] for destination in self.first.destinations]
-        return [self.site.network.gateway_to(address) == self.first.gateway for address in addresses]
+        return [self.context.network.gateway_to(address) == self.first.gateway for address in addresses]
 
 
 class ForgetSwitch(Switch[ForgetPathMtu]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[ForgetPathMtu]) -> None:
-        super().__init__(site, fault, changes)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[ForgetPathMtu]) -> None:
+        super().__init__(context, fault, changes)
         self._can_forget = can_forget_path_mtus()
         if not self._can_forget:
-            site.notes.append(
+            context.notes.append(
                 f"its /proc/sys is read-only, so a path MTU learned under {fault} stays for about 10 minutes"
             )
 

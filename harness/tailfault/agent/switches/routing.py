@@ -11,8 +11,8 @@ from tailfault.agent.changes import ChangeError, SegmentLimit, Sysctl
 from tailfault.agent.kernel import policy
 from tailfault.agent.kernel.network import can_write_sysctl, read_sysctl, write_sysctl
 from tailfault.agent.kernel.policy import PolicyTable
-from tailfault.agent.kernel.routes import Entry
-from tailfault.agent.switches.switch import Site, Switch
+from tailfault.agent.kernel.routes import RouteEntry
+from tailfault.agent.switches.switch import Switch, SwitchContext
 from tailfault.agent.switches.tap import at_output
 from tailfault.agent.undo import Undo, plan_undo
 
@@ -23,8 +23,8 @@ _LEAST_IPV6_MTU = 1280
 class Routing:
     """One switch's table, and the rules that lead to it."""
 
-    def __init__(self, site: Site) -> None:
-        self.table = PolicyTable(site.new_table_number())
+    def __init__(self, context: SwitchContext) -> None:
+        self.table = PolicyTable(context.new_table_number())
         self._size = (0, 0)
         if self.table.size() != self._size:
             raise ChangeError(f"the routing table {self.table.number} is in use; run it again")
@@ -37,7 +37,7 @@ class Routing:
         if not self.table.has_rules():
             raise ChangeError("it takes policy routing, which this kernel does not offer")
 
-    def apply(self, routes: Sequence[Entry], rules: Sequence[Entry]) -> None:
+    def apply(self, routes: Sequence[RouteEntry], rules: Sequence[RouteEntry]) -> None:
         self._size = (len(routes), len(rules))
         self.table.fill(routes)
         self.table.lead_here(rules)
@@ -54,10 +54,10 @@ class Routing:
 class SegmentLimitSwitch(Switch[SegmentLimit]):
     """The flows use a copy of the main table with a smaller MTU, which open connections follow both ways."""
 
-    def __init__(self, site: Site, fault: str, changes: Sequence[SegmentLimit]) -> None:
-        super().__init__(site, fault, changes)
-        self._routing = Routing(site)
-        self._rules = policy.rules_for([*site.workloads.values(), *site.sinks.values()], own_only=True)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[SegmentLimit]) -> None:
+        super().__init__(context, fault, changes)
+        self._routing = Routing(context)
+        self._rules = policy.rules_for([*context.workloads.values(), *context.sinks.values()], own_only=True)
         self._families = [rule.family for rule in self._rules]
         self._routing.table.main_routes(self._families)  # refuses now a table that it could not copy
         if socket.AF_INET6 in self._families and self.first.mss + _IPV4_HEADER_BYTES < _LEAST_IPV6_MTU:
@@ -68,11 +68,11 @@ class SegmentLimitSwitch(Switch[SegmentLimit]):
 
     def install(self) -> None:
         self._routing.require_support()
-        self._meter = self.site.new_tap(at_output())
-        self._meter.install((), (), self.site.workloads)
+        self._meter = self.context.new_tap(at_output())
+        self._meter.install((), (), self.context.workloads)
 
     def engage(self, change: SegmentLimit, for_s: float) -> None:
-        mtus = {each.index: each.mtu for each in self.site.network.interfaces().values()}
+        mtus = {each.index: each.mtu for each in self.context.network.interfaces().values()}
         routes = self._routing.table.main_routes(self._families)
         mtu = change.mss + _IPV4_HEADER_BYTES
         self._routing.apply([policy.capped(route, mtu, mtus) for route in routes], self._rules)
@@ -93,16 +93,16 @@ class SegmentLimitSwitch(Switch[SegmentLimit]):
 
 
 class SysctlSwitch(Switch[Sysctl]):
-    def __init__(self, site: Site, fault: str, changes: Sequence[Sysctl]) -> None:
-        super().__init__(site, fault, changes)
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[Sysctl]) -> None:
+        super().__init__(context, fault, changes)
         self._name, value = self.first.name, self.first.value
         if not can_write_sysctl(self._name):
             raise ChangeError(f"it cannot write {self._name}; is its /proc/sys read-only?")
         self._usual = read_sysctl(self._name)
         # One window's change may go on just before another's goes off.
-        self._held: dict[str, int] = site.shared.setdefault((Sysctl, self._name), {})
+        self._held: dict[str, int] = context.shared.setdefault((Sysctl, self._name), {})
         if self._usual == value and self.first.is_the_remedy:
-            site.notes.append(f"{self._name} is {value} already, so {fault} changes nothing there")
+            context.notes.append(f"{self._name} is {value} already, so {fault} changes nothing there")
 
     def undos(self) -> list[Undo]:
         what = f"set {self._name} to {self._usual}"

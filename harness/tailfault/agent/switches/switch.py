@@ -27,7 +27,7 @@ class FatalChangeError(ChangeError):
 
 
 @dataclass
-class Site:
+class SwitchContext:
     """One run's share of one node."""
 
     network: Network
@@ -74,8 +74,8 @@ class Switch(Generic[ChangeType]):
     """What it delays packets with, if it does."""
     disturbs_routes = False
 
-    def __init__(self, site: Site, fault: str, changes: Sequence[ChangeType]) -> None:
-        self.site = site
+    def __init__(self, context: SwitchContext, fault: str, changes: Sequence[ChangeType]) -> None:
+        self.context = context
         self.fault = fault
         self.changes = changes
         self.first = changes[0]
@@ -136,8 +136,8 @@ class TapSwitch(Switch[PortChangeType]):
     def install_tap(
         self, place: tuple[Hook, bytes], actions: Sequence[bytes] = (matches.PASS,), only: bytes = b""
     ) -> None:
-        self.tap = self.site.new_tap(place, only)
-        self.tap.install(self.first.scope, self.site.spared, self.site.workloads, actions)
+        self.tap = self.context.new_tap(place, only)
+        self.tap.install(self.first.scope, self.context.spared, self.context.workloads, actions)
 
     def engage(self, change: PortChangeType, for_s: float) -> None:
         self.tap.open()

@@ -22,8 +22,8 @@ class Tap:
     def __init__(self, tables: nftables.Tables, name: str, hook: Hook, entry: bytes = b"") -> None:
         self._tables = tables
         self._hook = hook
-        self._gate, self._sieve, self._body = (f"{name}_{part}" for part in ("gate", "scope", "act"))
-        self._opening = [tables.new_rule(hook.family, self._gate, entry + matches.go_to(self._sieve))]
+        self._gate, self._scope, self._body = (f"{name}_{part}" for part in ("gate", "scope", "act"))
+        self._opening = [tables.new_rule(hook.family, self._gate, entry + matches.go_to(self._scope))]
         self._closing = [tables.flush(hook.family, self._gate)]
         self._counted: list[str] = []
         self._seen: Counter[str] = Counter()
@@ -40,13 +40,13 @@ class Tap:
         tables.open(family)
         commands = [
             tables.new_chain(family, self._gate, self._hook),
-            tables.new_chain(family, self._sieve),
+            tables.new_chain(family, self._scope),
             tables.new_chain(family, self._body),
         ]
         for match in (matches.NOT_IP, matches.NEIGHBOUR_DISCOVERY, *_any_of(spared)):
-            commands.append(tables.new_rule(family, self._sieve, match + matches.PASS))
+            commands.append(tables.new_rule(family, self._scope, match + matches.PASS))
         for match in _any_of(scope) or [b""]:
-            commands.append(tables.new_rule(family, self._sieve, match + matches.go_to(self._body)))
+            commands.append(tables.new_rule(family, self._scope, match + matches.go_to(self._body)))
         for name, selector in counted.items():
             for match in matches.selected(selector):
                 commands.append(tables.new_rule(family, self._body, match + matches.COUNT))

@@ -20,7 +20,7 @@ from tailfault.experiments.recover import OpenRun, RecoveryTarget
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
 from tailfault.nodes.child import Message
-from tailfault.nodes.node import AGENT, OBSERVER, Node, NodeGone, Visited
+from tailfault.nodes.node import AGENT, OBSERVER, HasMainProcess, Node, NodeGone
 from tailfault.records import Sample
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.telemetry import Telemetry
@@ -273,7 +273,7 @@ class Injector:
     def _watch(self, name: str, workloads: Mapping[str, Selector], sinks: Mapping[str, Selector]) -> Message:
         """A lab of our own has no CPU but the machine's, which one of its agents reads for all."""
         topology, node = self._lab.topology, self._agents[name].node
-        process = node.main_process() if isinstance(node, Visited) else 1
+        process = node.main_process() if isinstance(node, HasMainProcess) else 1
         return {
             "type": "watch",
             "ports": sampling.ports_at(name, topology, self.survey.interfaces()),

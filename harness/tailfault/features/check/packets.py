@@ -9,7 +9,7 @@ from scapy.layers.inet import ICMP, IP, UDP, IPerror
 from scapy.layers.inet6 import ICMPv6EchoRequest, ICMPv6PacketTooBig, IPv6
 from scapy.packet import Packet, Raw
 
-from tailfault.agent.helpers.prober import ASKING, BODY
+from tailfault.agent.prober import ASKING, BODY
 from tailfault.features.check.mtu import Probe, ProbeReply
 
 _UNREACHABLE, _FRAGMENTATION_NEEDED, _TIME_EXCEEDED = 3, 4, 11

@@ -12,7 +12,7 @@ from tailfault import __version__
 from tailfault.errors import BadInput, EnvironmentFailure, suggest
 from tailfault.nodes.docker.engine import Container, Engine
 from tailfault.nodes.docker.settings import ContainerSettings, current_engine
-from tailfault.nodes.docker.sidecar import Order, SidecarProcess
+from tailfault.nodes.docker.sidecar import SidecarProcess, SidecarSpec
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import AGENT, CAPTURER, PROBER, LocalNode, NodeGone
 from tailfault.nodes.remote import start_remotely
@@ -113,17 +113,17 @@ class ContainerNode:
                 f" build it in tailfault's source folder with: docker build --tag {self._image} ."
             )
 
-    def _sidecar(self, owner: Container, role: str, module: str) -> Order:
-        order = Order(self._engine.name, owner.id, role, self._image, _ENDING_S)
+    def _sidecar(self, owner: Container, role: str, module: str) -> SidecarSpec:
+        spec = SidecarSpec(self._engine.name, owner.id, role, self._image, _ENDING_S)
         if module in (CAPTURER, PROBER):
-            return replace(order, capabilities=["NET_RAW"])
+            return replace(spec, capabilities=["NET_RAW"])
         if module != AGENT:
-            return order
+            return spec
         own_folder = os.environ.get("TAILFAULT_JOURNALS")
         is_shared = own_folder and self._engine.is_on_this_machine()
         journals = Path(own_folder).resolve() if own_folder and is_shared else _JOURNALS
         return replace(
-            order,
+            spec,
             capabilities=["NET_ADMIN", "NET_RAW"],
             # Docker makes /proc/sys read-only. Wherever /proc/sys/net is mounted, it shows the network of the
             # process that looks, so this opens the target's network settings and nothing of the host's.

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from pydantic import field_validator, model_validator
 
-from tailfault.nodes.node import Node
 from tailfault.settings import Settings
 
 _USUAL_ENGINE = "unix:///var/run/docker.sock"
@@ -75,8 +74,3 @@ class ContainerSettings(ContainerOptions):
         if not name[:1].isalnum() or not all(sign.isalnum() or sign in "_.-" for sign in name):
             raise ValueError(f'"{name}" is not a container\'s name or id; `docker ps` lists them')
         return name
-
-    def open(self, name: str) -> Node:
-        from tailfault.nodes.docker.node import ContainerNode
-
-        return ContainerNode(name, self)

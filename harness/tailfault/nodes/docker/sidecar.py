@@ -1,4 +1,4 @@
-"""`python -m tailfault.nodes.docker.sidecar ORDER COMMAND...`: a container that looks like a local process.
+"""`python -m tailfault.nodes.docker.sidecar SPEC COMMAND...`: a container that looks like a local process.
 
 It creates the container, joins its own standard streams to the container's, and ends with it. As a process of
 its own it outlives a killed controller for long enough to remove what it had begun to create. If it is killed
@@ -32,7 +32,7 @@ _KILL_THE_CONTAINER = signal.SIGUSR1
 
 
 @dataclass(frozen=True)
-class Order:
+class SidecarSpec:
     engine: str
     target: str
     """The id of the container whose network it joins."""
@@ -48,14 +48,14 @@ class Order:
 class SidecarProcess(subprocess.Popen[bytes]):
     """The controller's end."""
 
-    def __init__(self, order: Order, command: Sequence[str]) -> None:
+    def __init__(self, spec: SidecarSpec, command: Sequence[str]) -> None:
         pipe = subprocess.PIPE
         words = [
             sys.executable,
             "-P",
             "-m",
             "tailfault.nodes.docker.sidecar",
-            json.dumps(asdict(order)),
+            json.dumps(asdict(spec)),
             *command,
         ]
         super().__init__(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
@@ -66,16 +66,16 @@ class SidecarProcess(subprocess.Popen[bytes]):
 
 
 class Sidecar:
-    def __init__(self, order: Order, command: list[str]) -> None:
-        self._order, self._command = order, command
-        self._doomed = threading.Event()
-        signal.signal(_KILL_THE_CONTAINER, lambda *_: self._doomed.set())
-        self._engine = Engine(order.engine)
+    def __init__(self, spec: SidecarSpec, command: list[str]) -> None:
+        self._spec, self._command = spec, command
+        self._must_die = threading.Event()
+        signal.signal(_KILL_THE_CONTAINER, lambda *_: self._must_die.set())
+        self._engine = Engine(spec.engine)
         self._id = ""
         self._status = 1
 
     def run(self) -> int:
-        self._remove_the_stillborn()
+        self._remove_never_started()
         with self._engine.asked_to("start a sidecar"), self._created():
             attached = self._engine.api.attach_socket(
                 self._id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
@@ -83,37 +83,37 @@ class Sidecar:
             stream = getattr(attached, "_sock", attached)
             stream.settimeout(None)
             self._engine.api.start(self._id)
-            undertaker = threading.Thread(target=self._await_removal, daemon=True)
-            undertaker.start()
+            removal = threading.Thread(target=self._await_removal, daemon=True)
+            removal.start()
             threading.Thread(target=self._pass_input, args=(stream,), daemon=True).start()
-            threading.Thread(target=self._kill_when_doomed, daemon=True).start()
+            threading.Thread(target=self._kill_when_told, daemon=True).start()
             _pass_output(stream)
-            undertaker.join(DEADLINE_S)
+            removal.join(DEADLINE_S)
         return self._status
 
     @contextlib.contextmanager
     def _created(self) -> Iterator[None]:
-        order, api = self._order, self._engine.api
+        spec, api = self._spec, self._engine.api
         host = api.create_host_config(
-            network_mode=f"container:{order.target}",
-            cap_add=order.capabilities,
+            network_mode=f"container:{spec.target}",
+            cap_add=spec.capabilities,
             security_opt=["no-new-privileges"],
-            binds=order.binds,
+            binds=spec.binds,
             auto_remove=True,
             init=True,
             log_config=LogConfig(type="none"),
         )
         self._id = api.create_container(
-            order.image,
+            spec.image,
             entrypoint=self._command,
             command=[],
             stdin_open=True,
             user="0",
-            environment=order.environment,
-            labels={SIDECAR_LABEL: order.role, OWNER_LABEL: f"{socket.gethostname()}:{os.getpid()}"},
+            environment=spec.environment,
+            labels={SIDECAR_LABEL: spec.role, OWNER_LABEL: f"{socket.gethostname()}:{os.getpid()}"},
             healthcheck={"test": ["NONE"]},
             stop_signal="SIGTERM",
-            stop_timeout=order.grace_s,
+            stop_timeout=spec.grace_s,
             use_config_proxy=False,
             host_config=host,
         )["Id"]
@@ -125,7 +125,7 @@ class Sidecar:
     def _await_removal(self) -> None:
         """The one call without a deadline: it lasts as long as the container, and `run` bounds the rest."""
         with contextlib.suppress(OSError, EnvironmentFailure):
-            self._status = Engine(self._order.engine).api.wait(self._id, condition="removed")["StatusCode"]
+            self._status = Engine(self._spec.engine).api.wait(self._id, condition="removed")["StatusCode"]
 
     def _pass_input(self, stream: Any) -> None:
         with contextlib.suppress(OSError):
@@ -133,11 +133,11 @@ class Sidecar:
                 stream.sendall(chunk)
         with contextlib.suppress(OSError):
             _finish_writing(stream)
-        self._doomed.wait(self._order.grace_s)
-        self._doomed.set()
+        self._must_die.wait(self._spec.grace_s)
+        self._must_die.set()
 
-    def _kill_when_doomed(self) -> None:
-        self._doomed.wait()
+    def _kill_when_told(self) -> None:
+        self._must_die.wait()
         self._remove(self._id)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -145,7 +145,7 @@ class Sidecar:
         with contextlib.suppress(APIError, OSError):  # as a rule, it has removed itself
             self._engine.api.remove_container(container, force=True, v=True)
 
-    def _remove_the_stillborn(self) -> None:
+    def _remove_never_started(self) -> None:
         """Docker removes only containers that have run, so one stays if its owner died before the start."""
         with self._engine.asked_to("list its containers"):
             rows = self._engine.api.containers(all=True, filters={"label": OWNER_LABEL, "status": "created"})
@@ -193,7 +193,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 def main() -> int:
     try:
-        return Sidecar(Order(**json.loads(sys.argv[1])), sys.argv[2:]).run()
+        return Sidecar(SidecarSpec(**json.loads(sys.argv[1])), sys.argv[2:]).run()
     except EnvironmentFailure as error:
         with contextlib.suppress(OSError):
             _write_all(2, f"{error}\n".encode())

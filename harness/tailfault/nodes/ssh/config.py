@@ -13,7 +13,7 @@ from typing import Any
 
 import paramiko
 
-from tailfault.nodes.ssh.settings import Destination
+from tailfault.nodes.ssh.settings import SshDestination
 
 _SYSTEM = Path("/etc/ssh")
 _SETTING = re.compile(r"(\w+)(?:\s*=\s*|\s+)(.+)")
@@ -29,7 +29,7 @@ class SshProblem(Exception):
     """Why a host cannot be used, and what to do about it."""
 
 
-def options_for(destination: Destination, config: Path | None) -> dict[str, Any]:
+def options_for(destination: SshDestination, config: Path | None) -> dict[str, Any]:
     """Keys are in lower case. As with `ssh -F`, a given file replaces both the user's and the system's."""
     personal = Path.home() / ".ssh"
     files = (
@@ -58,7 +58,7 @@ def options_for(destination: Destination, config: Path | None) -> dict[str, Any]
 class _Reading:
     """The files as one list of lines, because paramiko follows no `Include`."""
 
-    destination: Destination
+    destination: SshDestination
     unknown_holds: bool
     """What to make of a Match criterion that paramiko doesn't know, such as `localnetwork`."""
     unknown: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ from tailfault.nodes.deadline import Result, within
 from tailfault.nodes.ssh.config import SshProblem
 from tailfault.nodes.ssh.known_hosts import KnownHost
 from tailfault.nodes.ssh.login import log_in
-from tailfault.nodes.ssh.route import Hop
+from tailfault.nodes.ssh.route import SshHop
 
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 """What paramiko raises when a connection fails."""
@@ -37,8 +37,8 @@ class _Counting(Packetizer):
         return message
 
 
-class Connection:
-    def __init__(self, route: Sequence[Hop], check_host_key: bool, timeout_s: float) -> None:
+class SshConnection:
+    def __init__(self, route: Sequence[SshHop], check_host_key: bool, timeout_s: float) -> None:
         self.route, self.timeout_s = route, timeout_s
         self._check_host_key = check_host_key
         self._transports: list[paramiko.Transport] = []
@@ -83,7 +83,7 @@ class Connection:
                 with contextlib.suppress(*BROKEN):
                     self._closers.pop(0)()
 
-    def _enter(self, hop: Hop) -> None:
+    def _enter(self, hop: SshHop) -> None:
         link = self._step(hop, "connecting", functools.partial(self._reach, hop))
         transport = paramiko.Transport(link, packetizer_class=_Counting)
         # Ours is the deadline that counts, so paramiko's must not come first.
@@ -93,7 +93,7 @@ class Connection:
         self._step(hop, "the SSH greeting", functools.partial(self._identify, transport, hop))
         self._step(hop, "logging in", functools.partial(log_in, transport, hop))
 
-    def _step(self, hop: Hop, title: str, work: Callable[[], Result]) -> Result:
+    def _step(self, hop: SshHop, title: str, work: Callable[[], Result]) -> Result:
         try:
             return within(self.timeout_s, work)
         except TimeoutError:
@@ -105,12 +105,12 @@ class Connection:
             cause = f"{title} failed: {reason}{self._proxy_complaint()}"
         raise SshProblem(f"{'' if hop is self.route[-1] else 'jump host '}{hop}: {cause}")
 
-    def _reach(self, hop: Hop) -> socket.socket | paramiko.Channel:
+    def _reach(self, hop: SshHop) -> socket.socket | paramiko.Channel:
         if self._transports:
             return self._transports[-1].open_channel("direct-tcpip", (hop.host, hop.port), ("127.0.0.1", 0))
         if hop.proxy_command:
             return self._start_proxy(hop.proxy_command)
-        link = self._hold(_dial(hop, self.timeout_s))
+        link = self._hold(_connect(hop, self.timeout_s))
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return link
 
@@ -136,7 +136,7 @@ class Connection:
         )
         return f" (ProxyCommand said: {lines[-1]})" if lines else ""
 
-    def _identify(self, transport: paramiko.Transport, hop: Hop) -> None:
+    def _identify(self, transport: paramiko.Transport, hop: SshHop) -> None:
         known = KnownHost(hop)
         options = transport.get_security_options()
         options.key_types = known.known_first(options.key_types)
@@ -164,7 +164,7 @@ class Connection:
             self.close()
 
 
-def _dial(hop: Hop, timeout_s: float) -> socket.socket:
+def _connect(hop: SshHop, timeout_s: float) -> socket.socket:
     """A name's addresses share the time, so that one without a route leaves some for the next."""
     addresses = socket.getaddrinfo(hop.host, hop.port, type=socket.SOCK_STREAM)
     return socket.create_connection((hop.host, hop.port), timeout_s / len(addresses))

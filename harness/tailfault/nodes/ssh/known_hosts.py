@@ -11,7 +11,7 @@ from pathlib import Path
 import paramiko
 
 from tailfault.nodes.ssh.config import SshProblem
-from tailfault.nodes.ssh.route import Hop
+from tailfault.nodes.ssh.route import SshHop
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Entry:
 class KnownHost:
     """What the files say of one host. They are only ever read."""
 
-    def __init__(self, hop: Hop) -> None:
+    def __init__(self, hop: SshHop) -> None:
         self._hop = hop
         with_port = hop.host if hop.port == 22 else f"[{hop.host}]:{hop.port}"
         self._name = (hop.host_key_alias or with_port).lower()

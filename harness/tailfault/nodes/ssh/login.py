@@ -11,12 +11,12 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
 from tailfault.nodes.ssh.config import SshProblem
-from tailfault.nodes.ssh.route import Hop
+from tailfault.nodes.ssh.route import SshHop
 
 _AGENT_PATIENCE_S = 60.0
 
 
-def log_in(transport: paramiko.Transport, hop: Hop) -> None:
+def log_in(transport: paramiko.Transport, hop: SshHop) -> None:
     refused: list[str] = []
     unusable: list[str] = []
     with _agent_keys(hop) as held:
@@ -40,7 +40,7 @@ def log_in(transport: paramiko.Transport, hop: Hop) -> None:
 
 
 def _candidates(
-    hop: Hop, held: Sequence[paramiko.PKey], unusable: list[str]
+    hop: SshHop, held: Sequence[paramiko.PKey], unusable: list[str]
 ) -> Iterator[tuple[str, paramiko.PKey]]:
     """The named keys come first, because a server allows only a few tries."""
     others = {key.get_base64(): key for key in held}
@@ -74,7 +74,7 @@ def _public_half(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def _agent_keys(hop: Hop) -> Iterator[Sequence[paramiko.PKey]]:
+def _agent_keys(hop: SshHop) -> Iterator[Sequence[paramiko.PKey]]:
     """An agent that is absent or broken just has no keys."""
     with contextlib.ExitStack() as opened:
         keys: Sequence[paramiko.PKey] = ()

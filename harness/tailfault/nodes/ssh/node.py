@@ -14,7 +14,7 @@ from tailfault.nodes.ssh.settings import SshSettings
 from tailfault.wire.child import Child, Process
 
 if TYPE_CHECKING:
-    from tailfault.nodes.ssh.route import Hop
+    from tailfault.nodes.ssh.route import SshHop
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SshNode:
         return list(dict.fromkeys(endpoints))
 
     @functools.cached_property
-    def _route(self) -> "list[Hop]":
+    def _route(self) -> "list[SshHop]":
         from tailfault.nodes.ssh.config import SshProblem
         from tailfault.nodes.ssh.route import plan_route
 
@@ -53,10 +53,10 @@ class SshNode:
 
     def _launch(self, command: Sequence[str]) -> Process:
         from tailfault.nodes.ssh.config import SshProblem
-        from tailfault.nodes.ssh.connection import Connection
+        from tailfault.nodes.ssh.connection import SshConnection
         from tailfault.nodes.ssh.process import SshProcess
 
-        connection = Connection(self._route, self.settings.check_host_key, self.settings.timeout)
+        connection = SshConnection(self._route, self.settings.check_host_key, self.settings.timeout)
         try:
             # No word needs quoting, and the host's shell is meant to expand a `~` in `python`.
             return SshProcess(connection, " ".join(["exec", *command]))

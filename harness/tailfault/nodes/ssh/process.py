@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import IO, Any
 
-from tailfault.nodes.ssh.connection import BROKEN, Connection
+from tailfault.nodes.ssh.connection import BROKEN, SshConnection
 
 NO_STATUS = 255
 """As with `ssh`: the connection was lost, or a signal ended the command."""
@@ -18,12 +18,12 @@ _LAST_OUTPUT_S = 2.0
 
 
 class SshProcess:
-    def __init__(self, connection: Connection, command: str) -> None:
+    def __init__(self, connection: SshConnection, command: str) -> None:
         self._connection, self._command = connection, command
         self._channel = channel = connection.run(command)
         self._ended = threading.Event()
         self._status = NO_STATUS
-        self._epitaph = b""
+        self._exit_reason = b""
         self.stdin: IO[bytes] | None = io.BufferedWriter(_Input(channel.send, channel.shutdown_write))
         self.stdout: IO[bytes] | None = io.BufferedReader(_Output(channel.recv), 1 << 16)
         self.stderr: IO[bytes] | None = io.BufferedReader(_Output(self._read_errors))
@@ -48,11 +48,11 @@ class SshProcess:
         if channel.exit_status >= 0:
             self._status = channel.exit_status
         elif not answered:
-            self._epitaph = f"\n{host} was silent for {self._connection.timeout_s:g} s\n".encode()
+            self._exit_reason = f"\n{host} was silent for {self._connection.timeout_s:g} s\n".encode()
         elif channel.eof_received:
-            self._epitaph = f"\na signal ended it on {host}\n".encode()
+            self._exit_reason = f"\na signal ended it on {host}\n".encode()
         else:
-            self._epitaph = f"\nthe connection to {host} was lost\n".encode()
+            self._exit_reason = f"\nthe connection to {host} was lost\n".encode()
         self._connection.close()
         self._ended.set()
 
@@ -73,7 +73,7 @@ class SshProcess:
             if data := self._channel.recv_stderr(size):
                 return data
         self._ended.wait()
-        data, self._epitaph = self._epitaph[:size], self._epitaph[size:]
+        data, self._exit_reason = self._exit_reason[:size], self._exit_reason[size:]
         return data
 
 

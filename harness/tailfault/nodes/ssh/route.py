@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tailfault.nodes.ssh.config import SshProblem, options_for
-from tailfault.nodes.ssh.settings import Destination, SshSettings
+from tailfault.nodes.ssh.settings import SshDestination, SshSettings
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _DEFAULT_KNOWN_HOSTS = {
@@ -19,7 +19,7 @@ _MOST_JUMPS = 8
 
 
 @dataclass(frozen=True)
-class Hop:
+class SshHop:
     host: str
     port: int
     user: str
@@ -36,12 +36,14 @@ class Hop:
         return f"{self.user}@{host}:{self.port}"
 
 
-def plan_route(settings: SshSettings) -> list[Hop]:
+def plan_route(settings: SshSettings) -> list[SshHop]:
     """The jump hosts, then the host itself."""
     return _route_to(settings.destination, settings.jump, settings, depth=0)
 
 
-def _route_to(destination: Destination, jump: str | None, settings: SshSettings, depth: int) -> list[Hop]:
+def _route_to(
+    destination: SshDestination, jump: str | None, settings: SshSettings, depth: int
+) -> list[SshHop]:
     if depth > _MOST_JUMPS:
         raise SshProblem(f"ProxyJump goes in a circle at {destination.host}; give that host `ProxyJump none`")
     options = options_for(destination, settings.config)
@@ -55,13 +57,13 @@ def _route_to(destination: Destination, jump: str | None, settings: SshSettings,
         if jump is None or jump.lower() == "none":
             return [hop]
         earlier, _, last = jump.rpartition(",")
-        previous = Destination.parse(last)
+        previous = SshDestination.parse(last)
     except ValueError as error:
         raise SshProblem(f"cannot use what ssh_config says of {destination.host}: {error}") from error
     return [*_route_to(previous, earlier or None, settings, depth + 1), hop]
 
 
-def _hop(options: dict[str, Any], proxy_command: str | None, settings: SshSettings) -> Hop:
+def _hop(options: dict[str, Any], proxy_command: str | None, settings: SshSettings) -> SshHop:
     host, port = options["hostname"], int(options.get("port", 22))
     user = options.get("user") or getpass.getuser()
 
@@ -74,7 +76,7 @@ def _hop(options: dict[str, Any], proxy_command: str | None, settings: SshSettin
     listed = [shlex.split(options.get(keyword, usual)) for keyword, usual in _DEFAULT_KNOWN_HOSTS.items()]
     known_hosts = [expand(text) for files in listed for text in files if text != "none"]
     agent = options.get("identityagent", "SSH_AUTH_SOCK")
-    return Hop(
+    return SshHop(
         host,
         port,
         user,

@@ -23,13 +23,13 @@ _DESTINATION = re.compile(
 )
 
 
-class Destination(NamedTuple):
+class SshDestination(NamedTuple):
     host: str
     user: str | None = None
     port: int | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Destination":
+    def parse(cls, text: str) -> "SshDestination":
         """The message leaves the text out, in case it holds a password."""
         found = _DESTINATION.fullmatch(text.strip())
         if not found:
@@ -84,7 +84,7 @@ class SshSettings(Settings):
     @field_validator("host")
     @classmethod
     def _is_a_destination(cls, host: str) -> str:
-        Destination.parse(host)
+        SshDestination.parse(host)
         return host
 
     @field_validator("user")
@@ -98,10 +98,10 @@ class SshSettings(Settings):
     @classmethod
     def _is_a_chain(cls, jump: str | None) -> str | None:
         for hop in () if jump is None else jump.split(","):
-            Destination.parse(hop)
+            SshDestination.parse(hop)
         return jump
 
     @property
-    def destination(self) -> Destination:
-        host, user, port = Destination.parse(self.host)
-        return Destination(host, self.user or user, self.port or port)
+    def destination(self) -> SshDestination:
+        host, user, port = SshDestination.parse(self.host)
+        return SshDestination(host, self.user or user, self.port or port)

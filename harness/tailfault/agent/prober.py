@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
-from tailfault.agent.helpers.checksum import checksum
+from tailfault.agent.checksum import checksum
 from tailfault.agent.helpers.helper import Selectable
 from tailfault.agent.kernel import links, netlink
 from tailfault.agent.kernel.processes import ask_for_priority

@@ -1,4 +1,4 @@
-"""The Internet checksum, for the ICMP messages that we write ourselves."""
+"""The Internet checksum, for the ICMP messages that the prober and the MTU filter write themselves."""
 
 
 def checksum(data: bytes) -> int:
