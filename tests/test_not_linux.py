@@ -18,7 +18,7 @@ def test_load_alone_runs_and_is_reported(tailfault, started):
 
     assert tailfault.run({"lab": "none", "workloads": workloads, "schedule": {"duration": "1s"}}) in (0, 3)
     assert tailfault.summary["workloads"]["chat"]["ok"] == 20
-    assert "tailfault.loadgen.worker" in started.read_text() and "tailfault.sim" in started.read_text()
+    assert "tailfault.loadgen.locust.worker" in started.read_text() and "tailfault.sim" in started.read_text()
 
     (tailfault.out / "report.html").unlink()
     assert tailfault("report", tailfault.out) in (0, 3)

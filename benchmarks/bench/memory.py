@@ -12,7 +12,7 @@ from benchmarks.bench.rows import Row
 from benchmarks.bench.server import Timing, serving
 from benchmarks.bench.steady import failures_in, records_of
 
-_WORKER = "tailfault.loadgen.worker"
+_WORKER = "tailfault.loadgen.locust.worker"
 _OPEN_STREAMS = 10_000
 _FLAT = 0.10
 

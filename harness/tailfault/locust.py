@@ -23,11 +23,13 @@ from pydantic import ValidationError
 
 from tailfault.errors import BadInput
 from tailfault.loadgen.client.orders import Job, order_for
+from tailfault.loadgen.locust.users import announce
 from tailfault.loadgen.sockets import allow_all_descriptors
-from tailfault.loadgen.worker.cast import Cast, Unroutable
-from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.loadgen.worker.jobs import callers_for
+from tailfault.loadgen.worker.records import RecordBuffer
+from tailfault.loadgen.worker.routes import Router
 from tailfault.loadgen.worker.sender import Sender
-from tailfault.loadgen.worker.user import announce
+from tailfault.loadgen.worker.session import CannotLoad
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.workload import Grid, Workload
 
@@ -49,18 +51,18 @@ class OpenLoopUser(User):
     @task
     def keep_schedule(self) -> None:
         allow_all_descriptors()
-        cast, ledger = Cast(), Ledger()
+        router, records = Router(), RecordBuffer()
         senders: list[Sender] = []
         try:
-            sender = self._plan_lap(cast, ledger)
+            sender = self._plan_lap(router, records)
             zero = time.monotonic()
             while True:
                 sender.start(zero, (), partial(announce, self.environment, sender.order))
                 senders.append(sender)
                 # The next lap is made ready while this one runs, so that none begins late.
-                self._tidy_until(zero + _LAP_S / 2, senders, ledger)
-                sender, zero = self._plan_lap(cast, ledger), zero + _LAP_S
-        except (BadInput, Unroutable) as error:
+                self._tidy_until(zero + _LAP_S / 2, senders, records)
+                sender, zero = self._plan_lap(router, records), zero + _LAP_S
+        except (BadInput, CannotLoad) as error:
             logging.error("%s: %s", type(self).__name__, error)
             self.environment.process_exit_code = BadInput.exit_code
             gevent.spawn(self.environment.runner.quit)
@@ -69,22 +71,23 @@ class OpenLoopUser(User):
             for sender in senders:
                 sender.abandon()
 
-    def _plan_lap(self, cast: Cast, ledger: Ledger) -> Sender:
+    def _plan_lap(self, router: Router, records: RecordBuffer) -> Sender:
         workload = _workload(type(self), self.host)
         traffic = workload.traffic(type(self).__name__, 1.0, Grid(_LAP_S), secrets.randbits(32))
         if any(call.target is None for call in traffic.calls):
             raise BadInput("it has nowhere to send; give it a url in its settings, or run locust with --host")
         job = Job(traffic, stages=tuple(Job(stage.call) for stage in traffic.stages))
-        (caller,) = cast.callers([order_for(job, trial=False)], ledger)
-        sender = Sender(0, caller, ledger)
+        orders = [order_for(job, trial=False)]
+        (caller,) = callers_for(orders, router.routes_for(orders), records)
+        sender = Sender(0, caller, records)
         sender.extend(traffic.due_s.tolist(), range(len(traffic.due_s)), inf)
         return sender
 
-    def _tidy_until(self, instant: float, senders: list[Sender], ledger: Ledger) -> None:
+    def _tidy_until(self, instant: float, senders: list[Sender], records: RecordBuffer) -> None:
         """Locust keeps the figures, so our own records are thrown away."""
         while time.monotonic() < instant:
             gevent.sleep(_TIDY_S)
-            ledger.take_batch()
+            records.clear()
             for sender in [each for each in senders if each.unsettled_s == inf]:
                 senders.remove(sender)
                 sender.abandon()

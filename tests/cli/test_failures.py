@@ -128,8 +128,8 @@ def test_a_disk_that_is_full_from_the_start(tailfault, site, disk, monkeypatch):
 @pytest.mark.parametrize(
     ("part", "number", "said"),
     [
-        ("tailfault.loadgen.worker", signal.SIGKILL, "was killed by signal 9"),
-        ("tailfault.loadgen.worker", signal.SIGSTOP, "said nothing for 5 s"),
+        ("tailfault.loadgen.locust.worker", signal.SIGKILL, "was killed by signal 9"),
+        ("tailfault.loadgen.locust.worker", signal.SIGSTOP, "said nothing for 5 s"),
         ("-m\0tailfault.agent\0", signal.SIGKILL, "was killed by signal 9"),
         ("-m\0tailfault.agent\0", signal.SIGSTOP, "said nothing for 8 s"),
         ("tailfault.sim", signal.SIGSTOP, "the simulator said nothing for 10 s"),

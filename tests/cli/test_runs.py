@@ -164,7 +164,7 @@ def test_a_rate_beyond_the_generator_ends_and_is_invalid(tailfault):
     assert not tailfault.summary["valid"]
 
 
-@pytest.mark.parametrize("part", ["tailfault.loadgen.worker", "tailfault.sim"])
+@pytest.mark.parametrize("part", ["tailfault.loadgen.locust.worker", "tailfault.sim"])
 def test_a_killed_part_ends_the_run_with_a_partial_report(tailfault, part):
     controller = tailfault.start_run(steady(HEALTH, "200s"), until_s=1.5)
 

@@ -27,7 +27,7 @@ class Prober(HttpUser):
 def test_a_lost_worker_gives_a_partial_report(tailfault):
     scenario = {"lab": "none", "workers": 2, "workloads": {"gate": PROBE}, "schedule": {"duration": "60s"}}
     process = tailfault.start_run(scenario, until_s=1.5)
-    workers = set(tailfault.processes("tailfault.loadgen.worker\0"))
+    workers = set(tailfault.processes("tailfault.loadgen.locust.worker\0"))
     assert len(workers) == 2
     os.kill(max(workers), signal.SIGKILL)
     assert tailfault.finish(process) == 4

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tailfault.loadgen.client.orders import Job
-from tailfault.loadgen.client.records import Harvest
+from tailfault.loadgen.client.records import LoadUpdate
 from tailfault.nodes.child import Child
 from tailfault.records import Sample
 from tailfault.workloads.kinds import WORKLOAD_KINDS
@@ -40,20 +40,20 @@ class PreparedNode:
 class Result:
     zero: float
     took_s: float
-    harvests: list[Harvest]
+    updates: list[LoadUpdate]
 
     @property
     def requests(self) -> pd.DataFrame:
-        table = pa.concat_tables(harvest.requests for harvest in self.harvests)
+        table = pa.concat_tables(update.requests for update in self.updates)
         return table.to_pandas().sort_values("due_s", ignore_index=True)
 
     @property
     def gaps(self) -> pd.DataFrame:
-        return pa.concat_tables(harvest.gaps for harvest in self.harvests).to_pandas()
+        return pa.concat_tables(update.gaps for update in self.updates).to_pandas()
 
     @property
     def samples(self) -> list[Sample]:
-        return [sample for harvest in self.harvests for sample in harvest.samples]
+        return [sample for update in self.updates for sample in update.samples]
 
     def of(self, workload) -> pd.DataFrame:
         return self.requests.query("workload == @workload").reset_index(drop=True)
@@ -65,11 +65,11 @@ def run(generator, jobs, edges_s=(), actions=()):
     zero = time.monotonic() + 0.1
     generator.start(zero, edges_s)
     waiting = list(actions)
-    harvests = [generator.poll()]
-    while not harvests[-1].finished:
+    updates = [generator.poll()]
+    while not updates[-1].finished:
         assert time.monotonic() - zero < 40, "the run never finished"
         time.sleep(0.02)
         if waiting and time.monotonic() - zero >= waiting[0][0]:
             waiting.pop(0)[1]()
-        harvests.append(generator.poll())
-    return Result(zero, time.monotonic() - zero, harvests)
+        updates.append(generator.poll())
+    return Result(zero, time.monotonic() - zero, updates)

@@ -10,7 +10,6 @@ import time
 import numpy as np
 import pytest
 
-from tailfault.loadgen.client import generator as generator_module
 from tailfault.loadgen.client import worker
 from tailfault.records import LAG_SERIES
 from tailfault.store.tables import GAPS, REQUESTS
@@ -71,12 +70,12 @@ def test_requests_in_flight_at_the_end_each_get_one_outcome(serve, generator):
     assert requests.ttft_ms.isna().all() and requests.output_tokens.isna().all()
 
     handed_over = set()
-    for harvest in result.harvests:
-        assert (harvest.requests.schema, harvest.gaps.schema) == (REQUESTS, GAPS)
-        handed_over.update(harvest.requests["due_s"].to_pylist())
-        assert handed_over >= {due_s for due_s in planned.traffic.due_s if due_s < harvest.settled_s}
-    assert result.harvests[-1].settled_s >= 0.5
-    assert result.harvests[-1].failure is None
+    for update in result.updates:
+        assert (update.requests.schema, update.gaps.schema) == (REQUESTS, GAPS)
+        handed_over.update(update.requests["due_s"].to_pylist())
+        assert handed_over >= {due_s for due_s in planned.traffic.due_s if due_s < update.settled_s}
+    assert result.updates[-1].settled_s >= 0.5
+    assert result.updates[-1].failure is None
 
 
 def test_a_rate_beyond_the_generator_ends_on_time_and_says_what_was_not_sent(closed_port, generator):
@@ -137,17 +136,14 @@ def test_stop_interrupts_what_is_in_flight_and_sends_no_more(serve, generator):
     assert set(requests.outcome) == {"interrupted"}
     assert 10 <= len(requests) < 100
     assert np.array_equal(requests.due_s, planned.traffic.due_s[: len(requests)])
-    assert result.harvests[-1].settled_s <= requests.due_s[0]
-    assert result.harvests[-1].failure is None
+    assert result.updates[-1].settled_s <= requests.due_s[0]
+    assert result.updates[-1].failure is None
 
 
 @pytest.mark.parametrize(
     ("fatal", "said"), [(signal.SIGKILL, "killed by signal 9"), (signal.SIGSTOP, "said nothing")]
 )
-def test_a_lost_worker_is_noticed_and_its_requests_are_accounted_for(
-    serve, generator_on, monkeypatch, fatal, said
-):
-    monkeypatch.setattr(generator_module, "MAX_SILENCE_S", 1.5)
+def test_a_lost_worker_is_noticed_and_its_requests_are_accounted_for(serve, generator_on, fatal, said):
     node = PreparedNode()
     planned = job("probe", 30, url=serve(after(0.1)).url, rate="50/s")
     result = run(
@@ -155,13 +151,13 @@ def test_a_lost_worker_is_noticed_and_its_requests_are_accounted_for(
     )
 
     requests = result.requests
-    assert said in result.harvests[-1].failure
+    assert said in result.updates[-1].failure
     assert set(requests.outcome) == {"ok", "interrupted"}
     assert np.array_equal(requests.due_s, planned.traffic.due_s[: len(requests)])
     assert node.child.process.wait(5) == -signal.SIGKILL
 
 
-def test_a_worker_that_was_held_up_confesses_and_counts_from_the_schedule(serve, generator_on):
+def test_a_worker_that_was_held_up_reports_its_lag_and_counts_from_the_schedule(serve, generator_on):
     node = PreparedNode()
     pause = [
         (0.3, lambda: os.kill(node.child.process.pid, signal.SIGSTOP)),

@@ -5,7 +5,7 @@ import pytest
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.loadgen.client.preflight import context_note
-from tailfault.loadgen.protocols.complaints import complaint_in
+from tailfault.loadgen.protocols.judgement import error_message_in
 from tailfault.workloads.traffic import PromptSizes
 from tests.loadgen.driving import PreparedNode, job, run
 from tests.loadgen.server import DONE, FINISH, Call, delta, token, usage
@@ -93,13 +93,13 @@ def test_a_prompt_over_the_context_fails_and_the_rows_are_counted(serve, generat
 def test_llama_servers_refusal_is_understood(shared):
     body = (shared / "wire/llama-chat-overflow.response.raw").read_bytes().partition(b"\r\n\r\n")[2]
     assert "About 2 of the 5 trace rows won't fit the server's context of 2,048" in context_note(
-        complaint_in(body), SIZES
+        error_message_in(body), SIZES
     )
 
 
 def test_vllms_lower_bound_is_not_taken_for_its_count(shared):
     body = (shared / "wire/vllm-chat-overflow-prompt.response.raw").read_bytes().partition(b"\r\n\r\n")[2]
-    note = context_note(complaint_in(body), SIZES)
+    note = context_note(error_message_in(body), SIZES)
     assert note.startswith("About 4 of the 5 trace rows won't fit the server's context of 1,024")
 
 

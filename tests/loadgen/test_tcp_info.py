@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.loadgen.tcp_info import UNREAD, Meter, upload_time
+from tailfault.loadgen.tcp_info import UNREAD, TcpMeter, upload_time
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_INFO")
 
@@ -54,8 +54,8 @@ def test_what_an_older_kernel_does_not_tell_is_unknown():
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.create_connection(listener.getsockname()) as client,
     ):
-        linux_5, linux_3, nothing = (Meter(OlderKernel(client, size)).read(0.1) for size in (232, 104, 0))
-        unacknowledged = Meter(client)
+        linux_5, linux_3, nothing = (TcpMeter(OlderKernel(client, size)).read(0.1) for size in (232, 104, 0))
+        unacknowledged = TcpMeter(client)
         unacknowledged.written = 1
         assert unacknowledged.read(0.1).upload_s == math.inf
     assert (linux_5.retransmits, linux_5.timeouts) == (linux_3.retransmits, linux_3.timeouts) == (0, -1)

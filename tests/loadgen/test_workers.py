@@ -131,7 +131,8 @@ def test_workers_match_one_selector_and_the_web_page_only_watches(serve):
 
         def meddle():
             for path in ("/swarm", "/stop", "/stats/reset", "/user"):
-                assert ask(page + path, data=b"user_count=0&spawn_rate=1")[0] == ask(page + path)[0] == 403
+                assert ask(page + path, data=b"user_count=0&spawn_rate=1")[0] == 403
+                assert ask(page + path)[0] == 405  # Locust itself takes none of them on a GET
 
         result = run(generator, jobs, actions=[(0.1, meddle)])
         planned = sum(len(each.traffic.due_s) for each in jobs)

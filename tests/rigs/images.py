@@ -12,7 +12,8 @@ _SKIPPED = {"test", "tests", "site-packages", "idlelib", "tkinter", "ensurepip",
 
 _LIST_DEPENDENCIES = """
 import importlib, pkgutil, sys, sysconfig
-for package in map(importlib.import_module, ["tailfault.loadgen.worker", "tailfault.sim"]):
+for name in ("loadgen.locust", "loadgen.worker", "sim"):
+    package = importlib.import_module(f"tailfault.{name}")
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)

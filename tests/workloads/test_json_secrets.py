@@ -1,6 +1,6 @@
 import pytest
 
-from tailfault.loadgen.protocols.complaints import presentable
+from tailfault.loadgen.protocols.judgement import presentable
 from tailfault.redaction import command_without_secrets, json_secrets, json_without_secrets
 
 

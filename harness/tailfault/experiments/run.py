@@ -12,7 +12,7 @@ from tailfault.experiments.live.progress import ProgressTracker, UserInterface, 
 from tailfault.experiments.live.scrapers import Scrapers, scraping
 from tailfault.experiments.setup.manifest import manifest_of
 from tailfault.experiments.setup.prepare import PreparedRun, prepare_run
-from tailfault.loadgen.client.records import Harvest
+from tailfault.loadgen.client.records import LoadUpdate
 from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
@@ -123,7 +123,7 @@ class _Play:
     def gather_last_records(self) -> str | None:
         """Why they could not be saved, if they could not. The run's ending is still worth saving then."""
         try:
-            while not self._harvest().finished:
+            while not self._collect().finished:
                 time.sleep(_POLL_S / 5)
             self._writer.add_samples(self._prepared.injector.last_samples())
         except EnvironmentFailure as error:
@@ -142,15 +142,15 @@ class _Play:
         writer.add_samples([*samples, *from_services])
         now_s = self._now_s()
         silence = self._heartbeats.hear(now_s, from_services)
-        harvest = self._harvest()
-        if failure := failure or prepared.injector.failed_fault or harvest.failure or silence:
+        update = self._collect()
+        if failure := failure or prepared.injector.failed_fault or update.failure or silence:
             raise EnvironmentFailure(failure)
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s
             self._ui.show(self._tracker.progress(now_s))
         overdue = now_s > prepared.plan.schedule.grid.duration_s + _LAST_REPORTS_S
         return (self._heartbeats.confirmed.finished and prepared.injector.all_delivered) or (
-            harvest.finished and overdue
+            update.finished and overdue
         )
 
     def _now_s(self) -> float:
@@ -159,23 +159,23 @@ class _Play:
     def _offset_s(self, node: str | None) -> float:
         return self._prepared.injector.survey.clock_offset_s(node)
 
-    def _harvest(self) -> Harvest:
-        harvest = self._prepared.generator.poll()
-        self._writer.add_requests(harvest.requests)
-        self._writer.add_gaps(harvest.gaps)
-        self._writer.add_stages(harvest.stages)
-        self._writer.add_samples([*harvest.samples, *self._scrapers.poll(self._ui.say)])
+    def _collect(self) -> LoadUpdate:
+        update = self._prepared.generator.poll()
+        self._writer.add_requests(update.requests)
+        self._writer.add_gaps(update.gaps)
+        self._writer.add_stages(update.stages)
+        self._writer.add_samples([*update.samples, *self._scrapers.poll(self._ui.say)])
         now_s = self._now_s()
-        watermark = Watermark(harvest.settled_s, harvest.finished)
+        watermark = Watermark(update.settled_s, update.finished)
         self._heartbeats.add(now_s, watermark, self._prepared.injector.all_heard_s)
         self._writer.settle(self._heartbeats.confirmed.settled_s)
-        for notice in harvest.notices:
+        for notice in update.notices:
             self._ui.say(notice)
-        if not self.notes and harvest.lacked_descriptors:
+        if not self.notes and update.lacked_descriptors:
             self.notes.append(_NO_DESCRIPTORS)
             self._ui.say(_NO_DESCRIPTORS)
-        ended = by_workload(now_s, harvest.requests)
+        ended = by_workload(now_s, update.requests)
         self._tracker.add(now_s, ended)
         self._abort_watch.add(now_s, ended)
-        self._triggers.add(now_s, harvest.requests)
-        return harvest
+        self._triggers.add(now_s, update.requests)
+        return update

@@ -26,14 +26,17 @@ OUR_OWN_ERRORS = frozenset(
 
 READ_BYTES = 65536
 
+MOST_ADDRESSES = 4
+"""How many of a host's addresses a preflight tries."""
+
 LOCAL_PORTS = range(32768, 65536)
 LOCUSTFILE_PORTS = range(16384, 32768)
 _PORT_TRIES = 200
 
 
 @dataclass
-class Seat:
-    """What makes this process's packets match the selectors that the first worker's preflight found."""
+class Addressing:
+    """Where this process connects to and from, so that its packets match the first worker's selectors."""
 
     worker: int = 0
     workers: int = 1
@@ -43,7 +46,7 @@ class Seat:
     """For a workload with no range of its own, where the kernel's choice could be a locustfile's port."""
 
 
-SEAT = Seat()
+ADDRESSING = Addressing()
 
 
 def allow_all_descriptors() -> None:
@@ -56,10 +59,10 @@ def allow_all_descriptors() -> None:
 
 
 def resolve(host: str, port: int) -> list[Address]:
-    if (host, port) not in SEAT.addresses:
+    if (host, port) not in ADDRESSING.addresses:
         found = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)
-        SEAT.addresses[host, port] = list(dict.fromkeys(entry[4] for entry in found))
-    return SEAT.addresses[host, port]
+        ADDRESSING.addresses[host, port] = list(dict.fromkeys(entry[4] for entry in found))
+    return ADDRESSING.addresses[host, port]
 
 
 class PortRange:
@@ -71,7 +74,7 @@ class PortRange:
     def __init__(self, share: int, shares: int, among: range = LOCAL_PORTS) -> None:
         size = len(among) // shares
         self.ports = among[share * size : (share + 1) * size]
-        self._turns = cycle(self.ports[SEAT.worker :: SEAT.workers])
+        self._turns = cycle(self.ports[ADDRESSING.worker :: ADDRESSING.workers])
 
     def candidates(self) -> Iterator[int]:
         return islice(self._turns, _PORT_TRIES)
@@ -79,7 +82,7 @@ class PortRange:
 
 def begin_connecting(address: Address, ports: PortRange | None) -> Socket:
     """The socket becomes writable when the attempt is decided. Raises OSError."""
-    code, ports = errno.EADDRINUSE, ports or SEAT.usual_ports
+    code, ports = errno.EADDRINUSE, ports or ADDRESSING.usual_ports
     for port in ports.candidates() if ports else (None,):
         sock = Socket(_socket.AF_INET6 if ":" in address[0] else _socket.AF_INET, _socket.SOCK_STREAM)
         try:

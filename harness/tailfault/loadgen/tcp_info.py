@@ -25,7 +25,7 @@ ACK_DELAY_S = 0.040
 """How long a Linux peer holds an acknowledgement back, in the hope that an answer will carry it."""
 
 
-class Reading(NamedTuple):
+class TcpReading(NamedTuple):
     """What a socket went through for one request. As in a packed record, unknown is -1 or NaN."""
 
     retransmits: int = -1
@@ -35,10 +35,10 @@ class Reading(NamedTuple):
     """From the first write. Infinite if the peer has not acknowledged it all."""
 
 
-UNREAD = Reading()
+UNREAD = TcpReading()
 
 
-class Meter:
+class TcpMeter:
     """Turns one socket's running totals into each request's share."""
 
     __slots__ = ("_busy_us", "_retransmits", "_socket", "_timeouts", "written")
@@ -55,7 +55,7 @@ class Meter:
 
     def read(
         self, age_s: float | None = None, answered_s: float | None = None, server_s: float | None = None
-    ) -> Reading:
+    ) -> TcpReading:
         """Since the last reading. The request was written `age_s` ago, and answered `answered_s` after."""
         info = self._info()
         size = len(info)
@@ -81,7 +81,7 @@ class Meter:
         new_retransmits = (retransmits - self._retransmits) & 0x7FFFFFFF
         self._retransmits, self._timeouts, self._busy_us = retransmits, timeouts, busy_us
         # The class's own constructor costs as much as the system call.
-        return tuple.__new__(Reading, (new_retransmits, new_timeouts, rtt_us / 1e3 or nan, upload_s))
+        return tuple.__new__(TcpReading, (new_retransmits, new_timeouts, rtt_us / 1e3 or nan, upload_s))
 
     def _info(self) -> bytes:
         try:
@@ -90,11 +90,11 @@ class Meter:
             return b""
 
 
-class SharedMeter:
+class SharedTcpMeter:
     """For a connection that carries calls side by side. A resent segment may be any one's."""
 
     def __init__(self, sock: Socket) -> None:
-        self._meter = Meter(sock)
+        self._meter = TcpMeter(sock)
         self._sole: int | None = None
 
     def join(self, call: object, alone: bool, saw_handshake: bool) -> None:
@@ -102,10 +102,10 @@ class SharedMeter:
         if alone and not saw_handshake:
             self._meter.read()
 
-    def read(self, call: object) -> Reading:
+    def read(self, call: object) -> TcpReading:
         """Its counts are unknown unless the call had the connection to itself."""
         reading = self._meter.read()
-        return reading if id(call) == self._sole else Reading(rtt_ms=reading.rtt_ms)
+        return reading if id(call) == self._sole else TcpReading(rtt_ms=reading.rtt_ms)
 
 
 def upload_time(

@@ -27,8 +27,8 @@ _NEVER_STALE = (1).to_bytes(4, "little") + bytes(8)
 """The rest of a .pyc header that says: hash-based, and not to be checked against a source."""
 
 _NEEDED = {
-    "tailfault.loadgen.worker": ("h2", "httptools", "locust"),
-    "tailfault.loadgen.worker.locustfile": ("h2", "httptools", "locust"),
+    "tailfault.loadgen.locust.worker": ("h2", "httptools", "locust"),
+    "tailfault.loadgen.locust.locustfile": ("h2", "httptools", "locust"),
     "tailfault.sim": ("h2", "httptools", "prometheus-client", "pydantic"),
 }
 _ONLY_FOR_BUILDING = (".pyc", ".pyi", ".c", ".cpp", ".h", ".pyx", ".pxd", ".pth")

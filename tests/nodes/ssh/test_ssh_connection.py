@@ -128,10 +128,10 @@ def test_a_generator_and_a_simulator_run_there(host, has_libraries):
         pytest.skip("the system's Python cannot load our libraries")
     node = opened(host.ssh(), python=sys.executable) if has_libraries else opened(host.ssh(user=GUEST))
     simulator = node.start("the simulated server", "tailfault.sim")
-    generator = node.start("the generator", "tailfault.loadgen.worker")
+    generator = node.start("the generator", "tailfault.loadgen.locust.worker")
 
     simulator.send({"type": "serve", "host": SERVER, "listeners": 1, "settings": {}})
-    generator.send({"type": "preflight", "jobs": [], "most_addresses": 1})
+    generator.send({"type": "preflight", "jobs": []})
 
     socket.create_connection((SERVER, simulator.expect("serving", 60)["ports"][0]), 10).close()
     assert generator.expect("preflight", 60)["results"] == {}

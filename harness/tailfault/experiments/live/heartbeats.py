@@ -16,7 +16,7 @@ _LONGEST_POLL_S = 1.0
 
 
 class Watermark(NamedTuple):
-    """How far the workers' records go, as in a `Harvest`."""
+    """How far the workers' records go, as in a `LoadUpdate`."""
 
     settled_s: float = 0.0
     finished: bool = False

@@ -13,23 +13,20 @@ from numpy.typing import NDArray
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.loadgen.client import locustfile
-from tailfault.loadgen.client.master import Master
-from tailfault.loadgen.client.orders import Diversion, Job, order_for
-from tailfault.loadgen.client.preflight import Preflight, Selector, read_preflight
-from tailfault.loadgen.client.records import Harvest, Tally, merged
-from tailfault.loadgen.client.worker import MAX_SILENCE_S, SET_UP_S, Instalments, WorkerClient
-from tailfault.loadgen.sockets import LOCAL_PORTS
+from tailfault.loadgen.client.master import MasterClient
+from tailfault.loadgen.client.orders import Job, order_for
+from tailfault.loadgen.client.preflight import Preflight, read_preflight
+from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, merged
+from tailfault.loadgen.client.worker import SET_UP_S, ScheduleFeed, WorkerClient
+from tailfault.loadgen.sockets import LOCAL_PORTS, MOST_ADDRESSES
 from tailfault.nodes.child import Message
 from tailfault.nodes.node import Node
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.traffic import Traffic
 
-__all__ = ["MAX_SILENCE_S", "SOURCE", "Diversion", "Generator", "Harvest", "Job", "Preflight", "Selector"]
-
 SOURCE = "generator"
 
-_WORKER = "tailfault.loadgen.worker"
-_MOST_ADDRESSES = 4
+_WORKER = "tailfault.loadgen.locust.worker"
 _MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 
 
@@ -39,8 +36,8 @@ class Generator:
     def __init__(self, *nodes: Node) -> None:
         self._first_node = nodes[0]
         self._scheduled: list[WorkerClient] = []
-        self._crowds: dict[str, WorkerClient] = {}
-        self._master = Master() if len(nodes) > 1 else None
+        self._locustfiles: dict[str, WorkerClient] = {}
+        self._master = MasterClient() if len(nodes) > 1 else None
         try:
             self._launch(nodes)
         except BaseException:
@@ -49,7 +46,7 @@ class Generator:
 
     def show(self, port: int) -> str:
         """Serves Locust's web UI on loopback, and returns its URL. It must come before `load`."""
-        self._master = self._master or Master()
+        self._master = self._master or MasterClient()
         return self._master.show(port)
 
     def preflight(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
@@ -59,20 +56,20 @@ class Generator:
         and its host is only connected to.
         """
         scheduled, unscheduled = _by_loop(jobs)
-        crowded = locustfile.share_a_port(jobs)
+        shares_port = locustfile.share_a_port(jobs)
         for number, worker in enumerate(self._scheduled):
-            seat = {"worker": number, "workers": len(self._scheduled), "confined": crowded}
-            worker.child.send({"type": "seat", **seat})
+            addressing = {"worker": number, "workers": len(self._scheduled), "confined": shares_port}
+            worker.child.send({"type": "addressing", **addressing})
         for job in unscheduled:
-            self._crowds[job.traffic.name] = locustfile.start(self._first_node, job)
+            self._locustfiles[job.traffic.name] = locustfile.start(self._first_node, job)
         trials = {
             job.traffic.name: locustfile.preflight(
-                self._crowds[job.traffic.name], job, (number, len(unscheduled)) if crowded else None
+                self._locustfiles[job.traffic.name], job, (number, len(unscheduled)) if shares_port else None
             )
             for number, job in enumerate(unscheduled)
         }
         trials |= self._try(scheduled)
-        return {name: _confined(trial) for name, trial in trials.items()} if crowded else trials
+        return {name: _confined(trial) for name, trial in trials.items()} if shares_port else trials
 
     def load(self, jobs: Sequence[Job]) -> None:
         scheduled, unscheduled = _by_loop(jobs)
@@ -83,13 +80,13 @@ class Generator:
         if self._master:
             self._master.enrol(
                 [(worker.child, len(scheduled)) for worker in self._scheduled]
-                + [(worker.child, 0) for worker in self._crowds.values()]
+                + [(worker.child, 0) for worker in self._locustfiles.values()]
             )
         orders = [order_for(job, trial=False) for job in scheduled]
         for number, worker in enumerate(self._scheduled):
             self._hand_over(worker, number, scheduled, orders)
         for job in unscheduled:
-            locustfile.load(self._crowds[job.traffic.name], job, has_master=self._master is not None)
+            locustfile.load(self._locustfiles[job.traffic.name], job, has_master=self._master is not None)
         for worker in self._workers:
             worker.child.expect("ready", SET_UP_S)
         for worker in self._workers:
@@ -109,7 +106,7 @@ class Generator:
         for worker in self._workers:
             worker.start(zero, sorted(map(float, edges_s)))
 
-    def poll(self) -> Harvest:
+    def poll(self) -> LoadUpdate:
         """After one worker's failure the others go on, until they are stopped."""
         return merged([worker.poll() for worker in self._workers])
 
@@ -128,7 +125,7 @@ class Generator:
 
     @property
     def _workers(self) -> list[WorkerClient]:
-        return [*self._scheduled, *self._crowds.values()]
+        return [*self._scheduled, *self._locustfiles.values()]
 
     def _launch(self, nodes: Sequence[Node]) -> None:
         """All at once, since reaching a remote node takes several round trips."""
@@ -147,13 +144,13 @@ class Generator:
     def _try(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
         first, *others = self._scheduled
         orders = [order_for(job, trial=True) for job in jobs]
-        first.child.send({"type": "preflight", "jobs": orders, "most_addresses": _MOST_ADDRESSES})
+        first.child.send({"type": "preflight", "jobs": orders})
         longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
-        answer = first.child.expect("preflight", SET_UP_S + _MOST_ADDRESSES * longest_s)
+        answer = first.child.expect("preflight", SET_UP_S + MOST_ADDRESSES * longest_s)
         routes = [route.traffic for job in jobs for route in job.routes]
         calls = {each.name: each for route in routes for each in (route, *route.calls)}
         trials = {name: read_preflight(result, calls[name]) for name, result in answer["results"].items()}
-        _lead(others, answer["addresses"], trials)
+        _share_addresses(others, answer["addresses"], trials)
         return trials
 
     def _hand_over(
@@ -164,8 +161,8 @@ class Generator:
         jobs = [order | {"duration_s": each.duration_s} for order, each in zip(orders, traffic, strict=True)]
         worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
         may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
-        worker.tally = Tally(traffic, shares, may_copy)
-        worker.instalments = Instalments(traffic, shares)
+        worker.decoder = RecordDecoder(traffic, shares, may_copy)
+        worker.feed = ScheduleFeed(traffic, shares)
         worker.top_up()
 
 
@@ -181,23 +178,25 @@ def _by_loop(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
     return scheduled, [job for job in jobs if job.traffic.closed_loop]
 
 
-def _lead(followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]) -> None:
+def _share_addresses(
+    followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]
+) -> None:
     """Gives the other workers the addresses that answered the first, and checks that they can connect too."""
-    doors = {
+    endpoints = {
         name: trial.selector[:2]
         for name, trial in trials.items()
         if trial.selector and trial.outcome is not Outcome.CONNECT_ERROR and trial.message != NEVER_CONNECTED
     }
     ordered = [
-        (host, port, sorted(found, key=lambda address: tuple(address[:2]) not in doors.values()))
+        (host, port, sorted(found, key=lambda address: tuple(address[:2]) not in endpoints.values()))
         for host, port, found in addresses
     ]
     for worker in followers:
-        worker.child.send({"type": "follow", "addresses": ordered, "doors": doors})
+        worker.child.send({"type": "follow", "addresses": ordered, "endpoints": endpoints})
     for worker in followers:
         for name, problem in worker.child.expect("followed", SET_UP_S)["problems"].items():
             if problem:
-                host, port = doors[name]
+                host, port = endpoints[name]
                 raise EnvironmentFailure(
                     f"{name}: {worker.child.name} cannot reach {host} port {port}, as the first worker can:"
                     f" {problem}; every worker needs a route to that address"

@@ -6,14 +6,14 @@ import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.loadgen.client.orders import Job
-from tailfault.loadgen.client.preflight import Preflight, Selector
-from tailfault.loadgen.client.records import Tally
+from tailfault.loadgen.client.preflight import Preflight, WorkloadSelector
+from tailfault.loadgen.client.records import RecordDecoder
 from tailfault.loadgen.client.worker import MAX_SILENCE_S, SET_UP_S, WorkerClient
 from tailfault.nodes.node import Node
 from tailfault.records import Outcome
 from tailfault.workloads.locustfile import LocustTraffic
 
-_WORKER = "tailfault.loadgen.worker.locustfile"
+_WORKER = "tailfault.loadgen.locust.locustfile"
 
 
 def share_a_port(jobs: Sequence[Job]) -> bool:
@@ -30,20 +30,20 @@ def start(node: Node, job: Job) -> WorkerClient:
 
 def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None) -> Preflight:
     """Raises BadInput if the file cannot be run. `port_share` is its number, and the number of shares."""
-    crowd = job.traffic
-    assert isinstance(crowd, LocustTraffic)
+    traffic = job.traffic
+    assert isinstance(traffic, LocustTraffic)
     order = {
-        "file": str(crowd.file),
-        "url": crowd.url,
+        "file": str(traffic.file),
+        "url": traffic.url,
         "address": _address(job),
         "port_share": port_share,
-        "users": crowd.users,
-        "spawn_rate": crowd.spawn_rate,
-        "timeout_s": crowd.timeout_s,
-        "secrets": crowd.envelope.secrets,
-        "other_hosts": crowd.other_hosts,
-        "count_only": crowd.count_only,
-        "name": crowd.name,
+        "users": traffic.users,
+        "spawn_rate": traffic.spawn_rate,
+        "timeout_s": traffic.timeout_s,
+        "secrets": traffic.envelope.secrets,
+        "other_hosts": traffic.other_hosts,
+        "count_only": traffic.count_only,
+        "name": traffic.name,
     }
     worker.child.send({"type": "preflight", **order})
     answer = worker.child.expect("preflight", 2 * SET_UP_S)
@@ -57,13 +57,13 @@ def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None
         latency_s=0.0,
         ttft_s=None,
         notes=tuple(answer["notes"]),
-        selector=address and Selector(address[0], address[1], ports and (ports[0], ports[1])),
+        selector=address and WorkloadSelector(address[0], address[1], ports and (ports[0], ports[1])),
     )
 
 
 def load(worker: WorkerClient, job: Job, has_master: bool) -> None:
     worker.child.send({"type": "load", "duration_s": job.traffic.duration_s, "has_master": has_master})
-    worker.tally = Tally([job.traffic], [np.empty(0, np.uint32)])
+    worker.decoder = RecordDecoder([job.traffic], [np.empty(0, np.uint32)])
 
 
 def _address(job: Job) -> tuple[str, int]:

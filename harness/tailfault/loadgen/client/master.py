@@ -1,4 +1,4 @@
-"""The controller's handle on Locust's master, and the exchange between it and the workers."""
+"""The controller's handle on Locust's master, which also passes messages between it and the workers."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from tailfault.errors import BadInput
 from tailfault.nodes.child import Child
 from tailfault.nodes.node import LocalNode
 
-_MASTER = "tailfault.loadgen.worker.master"
+_MASTER = "tailfault.loadgen.locust.master"
 _START_S = 60.0
 
 
-class Master:
+class MasterClient:
     """It runs in the user's own network, whatever the lab, so that a browser can reach it."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailfault.loadgen.protocols.chat_stream import RAN_OUT_UNSEEN
+from tailfault.loadgen.protocols.completions import RAN_OUT_UNSEEN
 from tailfault.records import Outcome
 from tailfault.workloads.traffic import PromptSizes, Traffic
 
@@ -26,7 +26,7 @@ _LEAST_SHARE_COUNTED = 0.9
 _SMALLEST_CONTEXT = 100
 
 
-class Selector(NamedTuple):
+class WorkloadSelector(NamedTuple):
     """Tells one workload's packets from all others."""
 
     address: str
@@ -43,7 +43,7 @@ class Preflight:
     latency_s: float
     ttft_s: float | None
     notes: tuple[str, ...]
-    selector: Selector | None
+    selector: WorkloadSelector | None
     """None only when the host's name could not be resolved."""
     mistake: str | None = None
     """Why a run would not measure the workload as it is written."""
@@ -60,7 +60,9 @@ def read_preflight(result: Mapping[str, Any], traffic: Traffic) -> Preflight:
     selector = None
     if result["address"]:
         ports = result["source_ports"]
-        selector = Selector(result["address"][0], result["address"][1], ports and (ports[0], ports[1]))
+        selector = WorkloadSelector(
+            result["address"][0], result["address"][1], ports and (ports[0], ports[1])
+        )
     return Preflight(
         outcome=outcome,
         status=result["status"],

@@ -29,7 +29,7 @@ _REQUEST = _layout(packed.REQUEST_FIELDS)
 _GAP = _layout(packed.GAP_FIELDS)
 
 
-class Tally:
+class RecordDecoder:
     def __init__(
         self,
         traffic: Sequence[Traffic],
@@ -67,7 +67,7 @@ class Tally:
         return self._table(GAPS, records, {})
 
     def lost(self, until_s: float, reason: str) -> pa.Table:
-        """A record for every request due so far that a worker took to its grave."""
+        """A record for every request due so far that a lost worker had not reported."""
         parts = [np.empty(0, _REQUEST)]
         for workload, traffic in enumerate(self._traffic):
             owed = np.flatnonzero(self._owed[workload] & (traffic.due_s < until_s))
@@ -116,7 +116,9 @@ def _bare_records(workload: int, indexes: Records, outcome: Outcome, error: int)
 
 
 @dataclass(frozen=True)
-class Harvest:
+class LoadUpdate:
+    """What the workers have reported since the last poll."""
+
     requests: pa.Table
     gaps: pa.Table
     stages: pa.Table
@@ -154,14 +156,14 @@ def joined(tables: Iterable[pa.Table], name: str) -> pa.Table:
     return pa.concat_tables(filled) if filled else _empty(name)
 
 
-def merged(harvests: Sequence[Harvest]) -> Harvest:
-    return Harvest(
-        requests=joined((each.requests for each in harvests), "requests"),
-        gaps=joined((each.gaps for each in harvests), "gaps"),
-        stages=joined((each.stages for each in harvests), "stages"),
-        samples=[sample for each in harvests for sample in each.samples],
-        settled_s=min((each.settled_s for each in harvests), default=0.0),
-        finished=all(each.finished for each in harvests),
-        failure=next((each.failure for each in harvests if each.failure), None),
-        notices=tuple(notice for each in harvests for notice in each.notices),
+def merged(updates: Sequence[LoadUpdate]) -> LoadUpdate:
+    return LoadUpdate(
+        requests=joined((each.requests for each in updates), "requests"),
+        gaps=joined((each.gaps for each in updates), "gaps"),
+        stages=joined((each.stages for each in updates), "stages"),
+        samples=[sample for each in updates for sample in each.samples],
+        settled_s=min((each.settled_s for each in updates), default=0.0),
+        finished=all(each.finished for each in updates),
+        failure=next((each.failure for each in updates if each.failure), None),
+        notices=tuple(notice for each in updates for notice in each.notices),
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailfault.loadgen.client.records import Harvest, Tally, joined
+from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, joined
 from tailfault.nodes.child import Child, Message
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.store.tables import STAGES
@@ -27,7 +27,9 @@ _CLOCK_PATIENCE_S = 1.0
 _LEAST_CLOCK_TRIPS = 8
 
 
-class Instalments:
+class ScheduleFeed:
+    """Gives a worker its schedule a little ahead, so that its memory does not grow with the run."""
+
     def __init__(self, traffic: Sequence[Traffic], shares: Sequence[NDArray[np.uint32]]) -> None:
         """`shares` holds, for each workload, the numbers of the requests that are this worker's to send."""
         self._workloads = list(zip(traffic, shares, strict=True))
@@ -54,8 +56,8 @@ class WorkerClient:
     def __init__(self, child: Child, source: str, patience_s: float = MAX_SILENCE_S) -> None:
         """`source` names its lag in the telemetry. It is lost after `patience_s` of silence."""
         self.child = child
-        self.tally = Tally((), ())
-        self.instalments = Instalments((), ())
+        self.decoder = RecordDecoder((), ())
+        self.feed = ScheduleFeed((), ())
         self.clock_offset_s = 0.0
         """What to add to our monotonic clock to get the worker's."""
         self.clock_error_s = inf
@@ -91,18 +93,18 @@ class WorkerClient:
 
     def top_up(self) -> None:
         now_s = 0.0 if self._zero is None else time.monotonic() - self._zero
-        if not self._finished and (instalment := self.instalments.owed_at(now_s)):
-            self.child.send(instalment)
+        if not self._finished and (part := self.feed.owed_at(now_s)):
+            self.child.send(part)
 
-    def poll(self) -> Harvest:
+    def poll(self) -> LoadUpdate:
         self.top_up()
         requests, gaps, stages = [], [], []
         samples: list[Sample] = []
         messages = [] if self._finished else self.child.drain()
         for batch in (message for message in messages if message["type"] == "batch"):
-            requests.append(self.tally.requests(batch))
+            requests.append(self.decoder.requests(batch))
             if batch["gaps"]:
-                gaps.append(self.tally.gaps(batch))
+                gaps.append(self.decoder.gaps(batch))
             if batch["stages"]:
                 stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
             samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
@@ -111,9 +113,9 @@ class WorkerClient:
             self._failure, self._finished = failure, True
             self.child.process.kill()
             if self._zero is not None:
-                requests.append(self.tally.lost(time.monotonic() - self._zero, failure))
+                requests.append(self.decoder.lost(time.monotonic() - self._zero, failure))
         notices = tuple(message["text"] for message in messages if message["type"] == "notice")
-        return Harvest(
+        return LoadUpdate(
             requests=joined(requests, "requests"),
             gaps=joined(gaps, "gaps"),
             stages=joined(stages, "stages"),

@@ -4,18 +4,18 @@ import httptools
 
 from tailfault.loadgen.protocols import body_check, server_time
 from tailfault.loadgen.protocols.body_check import BodyCheck
-from tailfault.loadgen.protocols.chat_stream import ChatStream, Verdict
-from tailfault.loadgen.protocols.complaints import complaint_in
+from tailfault.loadgen.protocols.completions import ChatStream
+from tailfault.loadgen.protocols.judgement import Judgement, error_message_in
 from tailfault.records import Outcome
 
 MAX_ANSWER_BYTES = 64_000_000
 MAX_HEAD_BYTES = 256_000
 _KEPT_BYTES = 16_000
-_OK = Verdict(Outcome.OK)
+_OK = Judgement(Outcome.OK)
 
 
 class Answer:
-    """`verdict` is None until it is over. The `on_` methods are for httptools."""
+    """`judgement` is None until it is over. The `on_` methods are for httptools."""
 
     __slots__ = (
         "_at_s",
@@ -28,13 +28,13 @@ class Answer:
         "_reports",
         "_statuses",
         "began_s",
+        "judgement",
         "kept_bytes",
         "received",
         "reusable",
         "server_ms",
         "status",
         "stream",
-        "verdict",
     )
 
     def __init__(
@@ -47,7 +47,7 @@ class Answer:
         """When its first byte came."""
         self.server_ms: float | None = None
         """The server's own time, by its headers."""
-        self.verdict: Verdict | None = None
+        self.judgement: Judgement | None = None
         self.reusable = False
         """The answer ended cleanly, and the server will take another request on its connection."""
         self.kept_bytes = _KEPT_BYTES
@@ -88,19 +88,19 @@ class Answer:
         if self.status is None:
             self.abandon(Outcome.CONNECTION_LOST, problem or "the server closed the connection unanswered")
         elif problem is None and not self._framed:
-            self.verdict = self.verdict or self._judge()
+            self.judgement = self.judgement or self._judge()
         else:
             outcome = self.stream.when_cut if self.stream else Outcome.CONNECTION_LOST
             self.abandon(outcome, problem or "the server closed the connection in the middle of its answer")
 
     def abandon(self, outcome: Outcome, message: str) -> None:
         """Ends it with this outcome, unless the server has already shown how it ends."""
-        if self.verdict:
+        if self.judgement:
             return
         if self.status is not None and self.status not in self._statuses:
-            self.verdict = self._judge()
+            self.judgement = self._judge()
         else:
-            self.verdict = (self.stream and self.stream.verdict) or Verdict(outcome, message)
+            self.judgement = (self.stream and self.stream.judgement) or Judgement(outcome, message)
 
     def release(self) -> None:
         """The parser points back here, and a worker runs with no collector of cycles."""
@@ -129,7 +129,7 @@ class Answer:
                 self.on_message_complete()
 
     def on_body(self, body: bytes) -> None:
-        if self.verdict:
+        if self.judgement:
             self.reusable = False
             return
         stream = self.stream
@@ -143,15 +143,15 @@ class Answer:
             self._body += body
 
     def on_message_complete(self) -> None:
-        if self.status is not None and self.verdict is None:
-            self.verdict = self._judge()
+        if self.status is not None and self.judgement is None:
+            self.judgement = self._judge()
             self.reusable = self._parser.should_keep_alive()
 
-    def _judge(self) -> Verdict:
+    def _judge(self) -> Judgement:
         if self.status not in self._statuses:
-            said = complaint_in(self.body[:_KEPT_BYTES]).strip()
-            return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
+            said = error_message_in(self.body[:_KEPT_BYTES]).strip()
+            return Judgement(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
         if self.stream:
-            return self.stream.verdict_at_end(self.body)
+            return self.stream.judgement_at_end(self.body)
         problem = self._check and self._check.problem_with(self.body, self.status, self._content_headers)
-        return Verdict(Outcome.BAD_RESPONSE, problem) if problem else _OK
+        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else _OK

@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailfault.loadgen.protocols.chat_stream import failure_in
-from tailfault.loadgen.protocols.complaints import complaint_in
+from tailfault.loadgen.protocols.judgement import error_message_in, failure_in
 from tailfault.workloads.pipeline.placeholders import field_at
 
 _TYPE, _ENCODING, _JSON_LENGTH = b"content-type", b"content-encoding", b"inference-header-content-length"
@@ -98,7 +97,7 @@ class BodyCheck:
         if binary_at is not None or len(body) <= _ALWAYS_PARSED_BYTES or not self._passes_unparsed(body):
             answer = _parsed(body[:binary_at])
             if status < 300 and self._is_an_error(answer):
-                raise _Wrong(f"the answer is an error: {complaint_in(json.dumps(answer).encode())}")
+                raise _Wrong(f"the answer is an error: {error_message_in(json.dumps(answer).encode())}")
             if binary_at is not None:
                 _check_tensors(answer, len(body) - binary_at)
             self._check_fields(answer)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from tailfault.loadgen.protocols import server_time
-from tailfault.loadgen.protocols.chat_stream import Verdict
+from tailfault.loadgen.protocols.judgement import Judgement
 from tailfault.protobuf import PREFIX_BYTES
 from tailfault.records import Outcome
 
@@ -56,19 +56,19 @@ class GrpcAnswer:
         self._prefix += data[: PREFIX_BYTES - len(self._prefix)]
         self._data_bytes += len(data)
 
-    def verdict_at_end(self) -> Verdict:
+    def judgement_at_end(self) -> Judgement:
         if failure := self._failure:
             said = unquote(self._headers.get(b"grpc-message", b""))
-            return Verdict(Outcome.HTTP_ERROR, f"gRPC {failure[0]}" + (f": {said}" if said else ""))
+            return Judgement(Outcome.HTTP_ERROR, f"gRPC {failure[0]}" + (f": {said}" if said else ""))
         if self.http_status != 200:
-            return Verdict(Outcome.HTTP_ERROR, f"HTTP {self.http_status}")
+            return Judgement(Outcome.HTTP_ERROR, f"HTTP {self.http_status}")
         if b"grpc-status" not in self._headers:
-            return Verdict(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
+            return Judgement(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
         if self._data_bytes != PREFIX_BYTES + int.from_bytes(self._prefix[1:]):
-            return Verdict(Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message")
+            return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message")
         if self._data_bytes == PREFIX_BYTES:
-            return Verdict(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
-        return Verdict(Outcome.OK)
+            return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
+        return Judgement(Outcome.OK)
 
     @property
     def _failure(self) -> tuple[str, int] | None:

@@ -29,7 +29,7 @@ class Gap(NamedTuple):
     fatal: bool
 
 
-class Flow(NamedTuple):
+class TokenFlow(NamedTuple):
     """The tokens whose waits belong to one stretch: from the token before the first of them to the last."""
 
     since_s: float
@@ -80,7 +80,7 @@ class TokenTimes:
         if self.chunks:
             self._waited(at_s, fatal=True)
 
-    def flows(self, tpot_s: float | None, together: int) -> Iterator[Flow]:
+    def flows(self, tpot_s: float | None, together: int) -> Iterator[TokenFlow]:
         """One for each gap. A chunk may hold several tokens, and the whole stream's TPOT says how many.
 
         The chunks that came `together` with the first were not waited for, so they count in no stretch.
@@ -88,7 +88,7 @@ class TokenTimes:
         span_s = self.last_s - self.first_s
         per_chunk = span_s / tpot_s / (self.chunks - together) if span_s and tpot_s else nan
         for (since_s, before), (until_s, chunks) in pairwise([*self._entered, (self.last_s, self.chunks)]):
-            yield Flow(since_s, until_s, (max(chunks, together) - max(before, together)) * per_chunk)
+            yield TokenFlow(since_s, until_s, (max(chunks, together) - max(before, together)) * per_chunk)
 
     def _waited(self, until_s: float, fatal: bool) -> None:
         length_s = until_s - self.last_s

@@ -7,9 +7,8 @@ from typing import Any, Protocol, Self
 
 from tailfault.loadgen.protocols.answer import Answer
 from tailfault.loadgen.protocols.body_check import BodyCheck
-from tailfault.loadgen.protocols.chat_stream import ChatStream, Verdict
-from tailfault.loadgen.protocols.complaints import presentable
-from tailfault.loadgen.protocols.completion import WholeCompletion
+from tailfault.loadgen.protocols.completions import ChatStream, WholeCompletion
+from tailfault.loadgen.protocols.judgement import Judgement, presentable
 from tailfault.loadgen.tcp_info import UNREAD
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script, script_from_message
@@ -24,7 +23,7 @@ _TOGETHER_S = 0.001
 
 
 @dataclass(frozen=True, repr=False)
-class Order:
+class RequestOrder:
     """What the controller has said about one workload's requests."""
 
     name: str
@@ -84,7 +83,7 @@ class Exchange:
 
     def __init__(
         self,
-        order: Order,
+        order: RequestOrder,
         index: int,
         request: bytes,
         due: float,
@@ -121,16 +120,16 @@ class Exchange:
         self.end(now)
 
     def end(self, now: float) -> None:
-        """Call it once the answer has a verdict."""
-        verdict, stream = self.answer.verdict, self.answer.stream
-        assert verdict is not None
-        self.ended = stream.ended_s if stream and stream.verdict else now
-        if self.ended - self.due > self._order.timeout_s and verdict.outcome is Outcome.OK:
-            verdict = Verdict(Outcome.TIMEOUT, "the answer ended just after the timeout")
-        self.outcome = verdict.outcome
-        if verdict.message is not None:
-            self.message = presentable(verdict.message, self._order.secrets)
-        if stream and verdict.outcome not in (Outcome.OK, Outcome.INTERRUPTED):
+        """Call it once the answer has a judgement."""
+        judgement, stream = self.answer.judgement, self.answer.stream
+        assert judgement is not None
+        self.ended = stream.ended_s if stream and stream.judgement else now
+        if self.ended - self.due > self._order.timeout_s and judgement.outcome is Outcome.OK:
+            judgement = Judgement(Outcome.TIMEOUT, "the answer ended just after the timeout")
+        self.outcome = judgement.outcome
+        if judgement.message is not None:
+            self.message = presentable(judgement.message, self._order.secrets)
+        if stream and judgement.outcome not in (Outcome.OK, Outcome.INTERRUPTED):
             stream.times.failed(self.ended)
         self.carrier = None
         self.answer.release()

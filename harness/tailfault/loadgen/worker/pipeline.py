@@ -7,15 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from math import isnan, nan
+from typing import Any, NamedTuple
 
 import gevent
 
-from tailfault.loadgen.protocols.chat_stream import ChatStream, Verdict
-from tailfault.loadgen.worker.caller import OnEnd
-from tailfault.loadgen.worker.critical_path import CriticalPath
-from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Order, Phases
-from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.loadgen.protocols.completions import ChatStream
+from tailfault.loadgen.protocols.judgement import Judgement
+from tailfault.loadgen.tcp_info import TcpReading
+from tailfault.loadgen.worker.callers import OnEnd
+from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Phases, RequestOrder
+from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.records import Outcome
 from tailfault.workloads.pipeline.placeholders import Unfilled, filled, sources_in
 
@@ -23,11 +25,11 @@ KEPT_BYTES = 4_000_000
 
 
 @dataclass(frozen=True)
-class Step:
+class PipelineStep:
     """One stage, as the worker knows it."""
 
     name: str
-    order: Order
+    order: RequestOrder
     send: Callable[[Exchange], None]
     after: frozenset[str]
     copies: int
@@ -52,7 +54,9 @@ def in_our_own_words(outcome: Outcome, status: int | None, message: str | None) 
 
 
 class PipelineCaller:
-    def __init__(self, name: str, timeout_s: float, steps: Sequence[Step], ledger: Ledger) -> None:
+    def __init__(
+        self, name: str, timeout_s: float, steps: Sequence[PipelineStep], records: RecordBuffer
+    ) -> None:
         hidden = tuple(secret for step in steps for secret in step.order.secrets)
         self.order = replace(
             steps[0].order, name=name, method="PIPELINE", timeout_s=timeout_s, secrets=hidden
@@ -60,18 +64,18 @@ class PipelineCaller:
         self.steps = steps
         self.quoted = {source for step in steps for source in sources_in(step.order.script.request(0))}
         """The stages from whose answers a later one takes something."""
-        self.ledger = ledger
+        self.records = records
         self.salt = secrets.token_hex(3)
 
     def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
-        return Journey(self, index, due, now, edges, on_end)
+        return PipelineExchange(self, index, due, now, edges, on_end)
 
     def send(self, exchange: Exchange) -> None:
-        assert isinstance(exchange, Journey)
+        assert isinstance(exchange, PipelineExchange)
         exchange.advance()
 
 
-class Journey(Exchange):
+class PipelineExchange(Exchange):
     """One request through all the stages. It ends with the last of them, or with the first that gives up."""
 
     def __init__(
@@ -90,12 +94,12 @@ class Journey(Exchange):
         self._owed = Counter({step.name: step.copies for step in caller.steps})
         self._answers: dict[str, list[Any]] = {}
         self._sources: dict[str, Any] = {"request": f"{index:x}{caller.salt}"}
-        self._calls: dict[Exchange, tuple[Step, Any]] = {}
-        self._path = CriticalPath()
+        self._calls: dict[Exchange, tuple[PipelineStep, Any]] = {}
+        self._path = _CriticalPath()
         self._over = False
 
     def advance(self) -> None:
-        """A call can end, and so end the journey, while it is still being sent."""
+        """A call can end, and so end the request, while it is still being sent."""
         while not self._over and (step := next(filter(self._may_start, self._waiting), None)):
             self._waiting.remove(step)
             self._answers[step.name] = [None] * step.copies
@@ -104,7 +108,7 @@ class Journey(Exchange):
                     self._attempt(step, copy, 0)
         if not self._over and not self._owed.total():
             self._over = True
-            self.answer.verdict = Verdict(Outcome.OK)
+            self.answer.judgement = Judgement(Outcome.OK)
             self.end(time.monotonic())
 
     def phases(self) -> Phases:
@@ -123,13 +127,13 @@ class Journey(Exchange):
         self._over = True
         for call in list(self._calls):
             call.fail(others, message, now)
-        self.answer.verdict = Verdict(outcome, message)
+        self.answer.judgement = Judgement(outcome, message)
         self.end(now)
 
-    def _may_start(self, step: Step) -> bool:
+    def _may_start(self, step: PipelineStep) -> bool:
         return not any(self._owed[earlier] for earlier in step.after)
 
-    def _attempt(self, step: Step, copy: int, attempt: int) -> None:
+    def _attempt(self, step: PipelineStep, copy: int, attempt: int) -> None:
         order, now = step.order, time.monotonic()
         try:
             request = filled(order.script.request(self.index), {**self._sources, "copy": copy})
@@ -148,7 +152,7 @@ class Journey(Exchange):
         self._calls[call] = (step, timer)
         step.send(call)
 
-    def _ended(self, copy: int, attempt: int, before: CriticalPath, call: Exchange) -> None:
+    def _ended(self, copy: int, attempt: int, before: "_CriticalPath", call: Exchange) -> None:
         step, timer = self._calls.pop(call)
         timer.close()
         self._record(step, copy, attempt, call)
@@ -168,7 +172,7 @@ class Journey(Exchange):
             self.answer.status = call.answer.status
             self.fail(call.outcome, f"{step.name}: {message}", call.ended)
 
-    def _take_answer(self, step: Step, copy: int, call: Exchange) -> None:
+    def _take_answer(self, step: PipelineStep, copy: int, call: Exchange) -> None:
         self._owed[step.name] -= 1
         self.answer.status = call.answer.status
         if step.name in self._caller.quoted:
@@ -176,14 +180,14 @@ class Journey(Exchange):
             answers[copy] = answer_in(call.answer.body)
             self._sources[step.name] = answers if step.copies > 1 else answers[0]
 
-    def _record(self, step: Step, copy: int, attempt: int, call: Exchange) -> None:
+    def _record(self, step: PipelineStep, copy: int, attempt: int, call: Exchange) -> None:
         self.sent += call.sent
         self.answer.received += call.answer.received
-        ledger = self._caller.ledger
-        ledger.stages.append(
+        records = self._caller.records
+        records.stages.append(
             {
                 "workload": self._caller.order.name,
-                "due_s": round(self.due - ledger.zero, 7),
+                "due_s": round(self.due - records.zero, 7),
                 "stage": step.name,
                 "copy": copy,
                 "attempt": attempt,
@@ -193,3 +197,52 @@ class Journey(Exchange):
                 "status": call.answer.status,
             }
         )
+
+
+class _CriticalPath(NamedTuple):
+    """The sum of the evidence of the calls that a request waited for, one after another.
+
+    A call starts when another ends, so each has one chain behind it, and calls beside it are left out.
+    """
+
+    connect_ms: float = nan
+    upload_ms: float = nan
+    wait_ms: float = nan
+    server_ms: float = 0.0
+    retransmits: int = 0
+    timeouts: int = 0
+    ended: float | None = None
+
+    def then(self, call: Exchange) -> "_CriticalPath":
+        """The server's time and the counts are unknown if any call's are."""
+        if call.outcome is Outcome.NOT_SENT:
+            return self
+        connect_ms, upload_ms, wait_ms, _, server_ms = call.phases()
+        return _CriticalPath(
+            _plus(self.connect_ms, connect_ms),
+            _plus(self.upload_ms, upload_ms),
+            _plus(self.wait_ms, wait_ms),
+            self.server_ms + server_ms,
+            _count(self.retransmits, call.tcp.retransmits),
+            _count(self.timeouts, call.tcp.timeouts),
+            call.ended,
+        )
+
+    def phases(self, whole_ms: float) -> Phases:
+        """Receiving takes in the time to read an answer and make the next call from it."""
+        before = (self.connect_ms, self.upload_ms, self.wait_ms)
+        receive_ms = max(0.0, whole_ms - sum(each for each in before if not isnan(each)))
+        return (*before, receive_ms, self.server_ms)
+
+    @property
+    def tcp(self) -> TcpReading:
+        """Calls to different hosts have no one round trip."""
+        return TcpReading(self.retransmits, self.timeouts)
+
+
+def _plus(so_far: float, more: float) -> float:
+    return more if isnan(so_far) else so_far if isnan(more) else so_far + more
+
+
+def _count(so_far: int, more: int) -> int:
+    return -1 if so_far < 0 or more < 0 else so_far + more

@@ -9,7 +9,7 @@ import gevent
 
 from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.loadgen.protocols.tokens import TokenTimes
-from tailfault.loadgen.worker.caller import DirectCaller, OnEnd
+from tailfault.loadgen.worker.callers import DirectCaller, OnEnd
 from tailfault.loadgen.worker.exchange import Exchange, Phases
 from tailfault.records import Outcome
 

@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from tailfault.loadgen.worker.alarm import make_alarm
-from tailfault.loadgen.worker.caller import Caller
+from tailfault.loadgen.worker.callers import Caller
 from tailfault.loadgen.worker.exchange import Exchange
-from tailfault.loadgen.worker.ledger import Ledger
+from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.records import MAX_IN_FLIGHT, Outcome
 
 MAX_LAG_S = 1.0
@@ -24,7 +24,7 @@ _TOO_MANY = f"the generator already had {MAX_IN_FLIGHT:,} of these requests in f
 
 
 class Sender:
-    def __init__(self, number: int, caller: Caller, ledger: Ledger) -> None:
+    def __init__(self, number: int, caller: Caller, records: RecordBuffer) -> None:
         self.order = order = caller.order
         self.worst_lag_s = 0.0
         """How late a request has been, at worst, since this was last reset."""
@@ -36,7 +36,7 @@ class Sender:
         self._forgotten = 0
         """How many requests of the share came before those in the arrays."""
         self._caller = caller
-        self._ledger = ledger
+        self._records = records
         # A request sent later than this would time out through our fault and be held against the service.
         self._patience_s = min(MAX_LAG_S, order.timeout_s / 2)
         self._next = 0
@@ -53,7 +53,7 @@ class Sender:
         return self._due_s[earliest] if earliest < len(self._due_s) else self._told_until_s
 
     def extend(self, due_s: Sequence[float], indexes: Sequence[int], until_s: float) -> None:
-        """Takes the rest of what is due before `until_s`, which is infinite for the last instalment."""
+        """Takes the rest of what is due before `until_s`, which is infinite for the last part."""
         settled = self._earliest_open()
         del self._due_s[:settled], self._indexes[:settled]
         self._forgotten += settled
@@ -114,7 +114,7 @@ class Sender:
         stop = bisect_left(self._due_s, instant - self._zero, self._next)
         if stop > self._next:
             skipped = range(self._forgotten + self._next, self._forgotten + stop)
-            self._ledger.record_unsent(self._number, skipped, outcome, message, now)
+            self._records.record_unsent(self._number, skipped, outcome, message, now)
             self._next = stop
 
     def _set_alarm(self, now: float) -> None:
@@ -130,5 +130,5 @@ class Sender:
 
     def _ended(self, exchange: Exchange) -> None:
         del self._in_flight[exchange.index]
-        self._ledger.record(self._number, exchange)
+        self._records.record(self._number, exchange)
         self._announce(exchange)

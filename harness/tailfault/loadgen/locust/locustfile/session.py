@@ -1,0 +1,95 @@
+"""A locustfile's worker: its preflight settles the route and imports the file, and sends no request."""
+
+import os
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tailfault.loadgen import sockets
+from tailfault.loadgen.locust.locustfile.connections import allow_only, redirect
+from tailfault.loadgen.locust.locustfile.loading import Unusable, environment_of
+from tailfault.loadgen.locust.locustfile.redactor import Redactor
+from tailfault.loadgen.locust.locustfile.run import LocustfileRun
+from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.worker.session import CannotLoad, Load, WorkerSession, try_connecting
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def main() -> None:
+    sockets.allow_all_descriptors()
+    LocustfileSession().serve()
+
+
+class LocustfileSession(WorkerSession):
+    def __init__(self) -> None:
+        super().__init__(_private_pipe())
+        self._imported: LocustfileRun | None = None
+
+    def _preflight(self, order: Message) -> Message:
+        route = _route(order)
+        pinned = route["address"] or order["address"]
+        allow_only([_host(order), pinned[0], *order["other_hosts"]])
+        redactor = Redactor(order["secrets"])
+        try:
+            environment, notes = environment_of(
+                Path(order["file"]), order["url"], order["users"], order["spawn_rate"]
+            )
+        except Unusable as error:
+            redactor.read_environment()
+            place, colon, cause = str(error).partition(": ")
+            return {"refusal": place + colon + redactor.safe(cause)}
+        redactor.read_environment()  # the file may have added to it, as from a .env
+        self._imported = LocustfileRun(environment, order, self._pipe, redactor)
+        return {"notes": notes, **route}
+
+    def _load(self, message: Message) -> Load:
+        if self._imported is None:
+            raise CannotLoad("it was given a load before its file was imported")
+        self._imported.load(message["duration_s"], message["has_master"])
+        return self._imported
+
+
+def _private_pipe() -> Pipe:
+    """The locustfile gets an empty input, and what it prints goes to the error stream."""
+    source, sink = os.dup(0), os.dup(1)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return Pipe(_leave, source, sink)
+
+
+def _leave() -> None:
+    """At once: a user's code may catch SystemExit, or have threads that Python would wait for."""
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _host(order: Message) -> str:
+    host: str = urlsplit(order["url"]).hostname or ""
+    return host.encode("idna").decode()
+
+
+def _route(order: Message) -> Message:
+    """Pins the host to one address that takes connections, so that the agents know its packets."""
+    host, port = order["address"]
+    try:
+        addresses = sockets.resolve(host, port)[: sockets.MOST_ADDRESSES]
+    except OSError as error:
+        return {
+            "problem": f"could not resolve {host}: {error.strerror}",
+            "address": None,
+            "source_ports": None,
+        }
+    for address in addresses:
+        if not (problem := try_connecting(*address[:2])):
+            break
+    share = order["port_share"]
+    ports = sockets.PortRange(share[0], share[1], sockets.LOCUSTFILE_PORTS) if share else None
+    url = urlsplit(order["url"])
+    redirect(_host(order), url.port or _DEFAULT_PORTS[url.scheme], address, ports)
+    return {
+        "problem": problem,
+        "address": address[:2],
+        "source_ports": ports and (ports.ports[0], ports.ports[-1]),
+    }

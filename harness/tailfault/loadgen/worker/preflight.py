@@ -1,0 +1,131 @@
+"""Tries each job with a single request before the run, and settles on the address that answers."""
+
+import secrets
+import time
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import gevent
+from gevent.event import Event
+
+from tailfault.loadgen.protocols.completions import ChatStream
+from tailfault.loadgen.sockets import MOST_ADDRESSES
+from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
+from tailfault.loadgen.worker.pipe import Message
+from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in, in_our_own_words
+from tailfault.loadgen.worker.routes import AnyPool, Route, with_diversions
+from tailfault.records import Outcome
+from tailfault.workloads.pipeline.placeholders import Unfilled, filled
+from tailfault.workloads.script import FixedScript
+
+
+def try_jobs(jobs: Sequence[Message], routes: Mapping[str, Route]) -> dict[str, Message]:
+    """All at once. There is a result for each job, each of its diversions and each stage, by name."""
+    trials = [gevent.spawn(_try_job, job, routes) for job in with_diversions(jobs)]
+    return {name: result for trial in trials for name, result in trial.get().items()}
+
+
+def _try_job(job: Message, routes: Mapping[str, Route]) -> dict[str, Message]:
+    if "stages" in job:
+        return _try_pipeline(job, routes)
+    return {job["name"]: _try_call(RequestOrder.from_message(job), routes[job["name"]])}
+
+
+def _try_call(
+    order: RequestOrder, route: Route, before_sending: Callable[[Exchange], None] = lambda _: None
+) -> dict[str, Any]:
+    """Moves on to a host's next address only while the request has not left, so a server sees it once."""
+    pool = route.pool
+    if pool is None:
+        unknown = dict.fromkeys(("status", "ttft_s", "tokens", "address", "source_ports"))
+        return {"outcome": Outcome.CONNECT_ERROR, "message": route.problem, "latency_s": 0.0, **unknown}
+
+    failures = []
+    for pool.address in route.addresses[:MOST_ADDRESSES]:
+        exchange = _try_once(order, pool, before_sending)
+        if exchange.sent or exchange.outcome is Outcome.TLS_ERROR:
+            break
+        failures.append(exchange)
+    else:
+        pool.address, exchange = route.addresses[0], failures[0]
+
+    stream = exchange.answer.stream
+    first_token = stream.first_token_s if stream else None
+    return {
+        "outcome": exchange.outcome,
+        "status": exchange.answer.status,
+        "message": exchange.message,
+        "latency_s": exchange.ended - exchange.due,
+        "ttft_s": None if first_token is None else first_token - exchange.due,
+        "tokens": stream and _tokens_of(stream),
+        "address": pool.address[:2],
+        "source_ports": (pool.ports.ports[0], pool.ports.ports[-1]) if pool.ports else None,
+    }
+
+
+def _try_once(order: RequestOrder, pool: AnyPool, before_sending: Callable[[Exchange], None]) -> Exchange:
+    over = Event()
+    request = order.script.request(0, secrets.randbits(32))
+    now = time.monotonic()
+    stream = ChatStream() if order.streams else None
+    exchange = Exchange(order, 0, request, now, now, stream, lambda _: over.set())
+    before_sending(exchange)
+    pool.send(exchange)
+    over.wait(order.timeout_s)
+    if exchange.answer.judgement is None:
+        exchange.time_out(time.monotonic())
+    return exchange
+
+
+def _tokens_of(stream: ChatStream) -> dict[str, Any]:
+    return {
+        "input": stream.input_tokens,
+        "cached": stream.cached_tokens,
+        "output": stream.counted_tokens,
+        "chunks": stream.times.chunks,
+        "has_pace": stream.tpot_s is not None,
+        "ran_out_unseen": stream.ran_out_unseen,
+    }
+
+
+class _Blank(dict[str, Any]):
+    """Stands for an answer that never came, so that the later stages' routes are still tried."""
+
+    def __missing__(self, key: str) -> "_Blank":
+        return self
+
+
+def _try_pipeline(job: Message, routes: Mapping[str, Route]) -> dict[str, Message]:
+    """Sends one request to each stage in turn, with real answers handed on.
+
+    Gives each stage's result, and the whole's, which fails only for a placeholder that no answer fills.
+    """
+    results: dict[str, Message] = {}
+    sources: dict[str, Any] = {"request": "preflight", "copy": 0}
+    mistake, waited_s = None, 0.0
+    sent: list[Exchange] = []
+
+    def keep_answer(exchange: Exchange) -> None:
+        exchange.answer.kept_bytes = KEPT_BYTES
+        sent.append(exchange)
+
+    for stage in job["stages"]:
+        order, route = RequestOrder.from_message(stage), routes[stage["name"]]
+        try:
+            request = filled(order.script.request(0), sources)
+        except Unfilled as error:
+            mistake = mistake or f"{stage['stage']} can't be filled in: {error}"
+            request = filled(order.script.request(0), dict.fromkeys(sources, _Blank()))
+        order = replace(order, script=FixedScript((request,), array("I", [0])))
+        result = results[stage["name"]] = _try_call(order, route, keep_answer)
+        result["message"] = in_our_own_words(result["outcome"], result["status"], result["message"])
+        if not all(each["outcome"] is Outcome.OK for each in results.values() if each is not result):
+            result["status"] = None  # it was sent blanks, so its refusal shows no mistake of the user's
+        answer = answer_in(sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
+        sources[stage["stage"]] = [answer] * stage["copies"] if stage["copies"] > 1 else answer
+        waited_s += result["ttft_s"] or result["latency_s"]
+    outcome = Outcome.BAD_RESPONSE if mistake else Outcome.OK
+    whole = {"outcome": outcome, "message": mistake or "", "latency_s": waited_s, "ttft_s": None}
+    return {job["name"]: {**result, **whole, "address": None, "tokens": None}, **results}

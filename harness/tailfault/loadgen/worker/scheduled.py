@@ -1,0 +1,139 @@
+"""A worker that keeps an open-loop schedule: it runs a sender for each workload, and reports in batches.
+
+The batches also say how late its own loop ran, since that lag is part of every latency that it measures.
+"""
+
+import gc
+import sys
+import time
+from collections.abc import Callable, Sequence
+from math import inf
+
+import gevent
+
+from tailfault.agent.kernel.processes import ask_for_a_short_slice
+from tailfault.loadgen.sockets import ADDRESSING, PortRange, allow_all_descriptors
+from tailfault.loadgen.worker.alarm import make_alarm
+from tailfault.loadgen.worker.jobs import callers_for
+from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.worker.preflight import try_jobs
+from tailfault.loadgen.worker.records import RecordBuffer
+from tailfault.loadgen.worker.routes import Router
+from tailfault.loadgen.worker.sender import Sender
+from tailfault.loadgen.worker.session import BATCH_S, BEAT_S, Load, WorkerSession, try_connecting
+from tailfault.workloads.script import to_column
+
+SpawnUsers = Callable[[Sequence[Sender], Pipe | None], Load]
+"""Makes the Locust users that start the senders. It gets the pipe if there is a master to report to."""
+
+
+def serve(spawn_users: SpawnUsers) -> None:
+    allow_all_descriptors()
+    ask_for_a_short_slice()
+    # gevent would print a callback's error and carry on, a record short. This makes it end the worker.
+    gevent.get_hub().SYSTEM_ERROR += (Exception,)
+    ScheduledSession(spawn_users).serve()
+
+
+class ScheduledSession(WorkerSession):
+    def __init__(self, spawn_users: SpawnUsers) -> None:
+        super().__init__(Pipe(on_hang_up=sys.exit))
+        self._spawn_users = spawn_users
+        self._router = Router()
+        self._senders: list[Sender] = []
+
+    def _obey(self, message: Message) -> None:
+        if message["type"] == "addressing":
+            ADDRESSING.worker, ADDRESSING.workers = message["worker"], message["workers"]
+            ADDRESSING.usual_ports = PortRange(0, 1) if message["confined"] else None
+        elif message["type"] == "follow":
+            self._follow(message)
+        elif message["type"] == "schedule" and self._run:
+            for sender, part in zip(self._senders, message["workloads"], strict=True):
+                sender.extend(to_column(part["due_s"], "d"), to_column(part["indexes"]), message["until_s"])
+        else:
+            super()._obey(message)
+
+    def _preflight(self, message: Message) -> Message:
+        results = try_jobs(message["jobs"], self._router.routes_for(message["jobs"]))
+        addresses = [[*named, found] for named, found in ADDRESSING.addresses.items()]
+        return {"results": results, "addresses": addresses}
+
+    def _follow(self, message: Message) -> None:
+        """Takes the first worker's routes, and tries them without sending a request."""
+        for host, port, found in message["addresses"]:
+            ADDRESSING.addresses[host, port] = [tuple(address) for address in found]
+        tries = {name: gevent.spawn(try_connecting, *to) for name, to in message["endpoints"].items()}
+        self._pipe.send({"type": "followed", "problems": {name: each.get() for name, each in tries.items()}})
+
+    def _load(self, message: Message) -> Load:
+        jobs, records = message["jobs"], RecordBuffer()
+        callers = callers_for(jobs, self._router.routes_for(jobs), records)
+        self._senders = [Sender(number, caller, records) for number, caller in enumerate(callers)]
+        users = self._spawn_users(self._senders, self._pipe if message["has_master"] else None)
+        duration_s = max(job["duration_s"] for job in jobs)
+        return ScheduledRun(self._senders, users, records, duration_s, self._pipe)
+
+
+class ScheduledRun:
+    def __init__(
+        self, senders: Sequence[Sender], users: Load, records: RecordBuffer, duration_s: float, pipe: Pipe
+    ) -> None:
+        self._senders = senders
+        self._users = users
+        self._records = records
+        self._duration_s = duration_s
+        self._pipe = pipe
+        self._alarm = make_alarm(self._beat)
+        self._next_beat = 0.0
+        self._next_batch = 0.0
+        self._worst_lag_s = 0.0
+        self._over = False
+        # A collection would stall the loop for milliseconds, so requests are built to need none.
+        gc.collect()
+        gc.disable()
+
+    def start(self, zero: float, edges_s: Sequence[float]) -> None:
+        self._records.zero = zero
+        self._next_beat = self._next_batch = time.monotonic()
+        self._alarm.set(self._next_beat)
+        self._users.start(zero, edges_s)
+
+    def stop(self) -> None:
+        if self._over:
+            return
+        now = time.monotonic()
+        settled_s = self._settled_s(now)
+        self._over = True
+        self._alarm.close()
+        for sender in self._senders:
+            sender.stop(now)
+        self._report(now, settled_s)
+        self._users.stop()
+
+    def _beat(self) -> None:
+        """Measures the loop's lag even when no request is due, since answers are stamped on the same loop."""
+        now = time.monotonic()
+        if now >= self._records.zero:
+            self._worst_lag_s = max(self._worst_lag_s, now - max(self._next_beat, self._records.zero))
+        elapsed = now - self._records.zero >= self._duration_s
+        if elapsed and all(sender.unsettled_s == inf for sender in self._senders):
+            self.stop()
+            return
+        self._next_beat = now + BEAT_S
+        self._alarm.set(self._next_beat)
+        if now >= self._next_batch:
+            self._next_batch = now + BATCH_S
+            self._report(now, self._settled_s(now))
+
+    def _settled_s(self, now: float) -> float:
+        return max(0.0, min(now - self._records.zero, *(sender.unsettled_s for sender in self._senders)))
+
+    def _report(self, now: float, settled_s: float) -> None:
+        lag_s = max(self._worst_lag_s, *(sender.worst_lag_s for sender in self._senders))
+        self._worst_lag_s = 0.0
+        for sender in self._senders:
+            sender.worst_lag_s = 0.0
+        at_s = now - self._records.zero
+        lags = [(at_s, lag_s * 1000)] if at_s >= 0 else []
+        self._pipe.send(self._records.take_batch(settled_s, self._over, lags))
