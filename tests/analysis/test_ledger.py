@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tailfault.analysis.analyse import analyse
-from tailfault.reports import rows
-from tailfault.reports.junit import junit_xml
+from tailfault.reports.run_report import report_junit
+from tailfault.reports.sections.faults import fault_rows
 from tests.analysis.simulate import Fault, Fix, Stream, Unary, recorded, simulate, slo
 
 CHAT = Stream(rate=6, length_s=2.5, longest_s=12.5)
@@ -99,7 +99,7 @@ def test_streams_that_a_dying_replica_cuts_fail_under_its_fault():
     cut = summary.workloads["api"].conditions["dies"].failed
     assert cut == summary.workloads["api"].failed > 20
     assert verdicts(summary) == {"control": "pass", "dies": "fail"}
-    (row,) = rows.fault_rows(summary)
+    (row,) = fault_rows(summary)
     assert row.figures.endpoint == "failed share" and row.figures.faulted == row.failed
 
 
@@ -214,7 +214,7 @@ def test_a_burst_of_refusals_has_one_failed_share():
     table = summary.workloads["api"].conditions["burst"]
     assert table.failed / table.judged == summary.slos[1].value == row_of(summary, "burst").fault_failed_share
     assert summary.slos[1].value == pytest.approx(0.9, abs=0.06)
-    assert rows.fault_rows(summary)[0].failed in summary.diagnoses[0].explanation
+    assert fault_rows(summary)[0].failed in summary.diagnoses[0].explanation
 
 
 @pytest.mark.parametrize(("timeline", "under"), [([("flap", 33, 38)], "under flap"), (None, "no fault on")])
@@ -227,7 +227,7 @@ def test_a_server_that_stops_for_good_fails_a_run_with_no_slos(timeline, under):
 
     summary = analyse(replace(run, requests=requests)).summary
 
-    assert summary.verdict == "fail" and b'failures="1"' in junit_xml(summary)
+    assert summary.verdict == "fail" and b'failures="1"' in report_junit(summary)
     assert "stopped answering api at 35" in summary.headline and under in summary.headline
 
 
@@ -253,7 +253,7 @@ def test_slower_tokens_are_blamed_on_tpot_though_the_longest_gap_stays():
 @pytest.mark.parametrize(("rate", "percentile"), [(6, 95), (20, 99), (100, 99.9)])
 def test_a_clearance_names_the_percentile_that_its_sample_speaks_for(rate, percentile):
     summary = summary_of(Stream(rate=rate, service_ms=1), {"placebo": Fault()}, window_s=5)
-    assert [row.verdict for row in rows.fault_rows(summary)] == [f"cleared to p{percentile}"]
+    assert [row.verdict for row in fault_rows(summary)] == [f"cleared to p{percentile}"]
 
 
 @pytest.mark.parametrize(("fail_if_worse", "verdict"), [(False, "pass"), (True, "fail")])
@@ -291,7 +291,7 @@ def test_a_timelines_figure_is_called_the_worst_only_if_it_is():
     timeline = [("lossy", 20, 40), ("delay", 20, 40)]
     summary = summary_of(Unary(rate=25), lossy, duration_s=60, timeline=timeline)
 
-    assert {row.figures.endpoint.split()[0] for row in rows.fault_rows(summary)} == {"typical"}
+    assert {row.figures.endpoint.split()[0] for row in fault_rows(summary)} == {"typical"}
 
 
 def test_unsent_requests_are_unsent_everywhere():

@@ -10,9 +10,8 @@ from rich.console import Console
 
 from tailfault.analysis.analyse import analyse
 from tailfault.errors import BadInput
-from tailfault.reports.markdown import report_markdown
 from tailfault.reports.page import report_html
-from tailfault.reports.terminal import print_summary
+from tailfault.reports.run_report import print_summary, report_markdown
 from tailfault.store.reader import open_run
 from tailfault.store.recording import RECORDED, Recording
 from tailfault.store.writer import RunWriter

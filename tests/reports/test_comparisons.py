@@ -9,9 +9,9 @@ from rich.console import Console
 
 from tailfault.analysis.analyse import analyse
 from tailfault.cli.plan_view import plan_as_data, print_plan
-from tailfault.reports.findings import findings
 from tailfault.reports.folder import write_reports
-from tailfault.reports.terminal import print_summary
+from tailfault.reports.run_report import print_summary
+from tailfault.reports.sections.findings import harmful_faults
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tests.analysis.simulate import Fault, Fix, Unary, simulate, slo
@@ -56,7 +56,7 @@ def test_a_worse_build_is_flagged_beside_the_verdict(written):
 
 def test_a_tested_fix_is_what_to_do_and_its_commands_stay_text(written):
     summary, files = written
-    assert findings(summary)[0].proven.startswith("Use <b>classes, which worked on api")
+    assert harmful_faults(summary)[0].proven.startswith("Use <b>classes, which worked on api")
     page = files["report.html"]
     assert "Use &lt;b&gt;classes" in page[page.index('id="findings"') : page.index('id="builds"')]
     assert "tc qdisc add dev wan root &lt;b&gt;classes" in page

@@ -5,9 +5,10 @@ import io
 import shlex
 from pathlib import Path
 
-from tailfault.reports import markdown, rows
-from tailfault.reports.findings import standings
-from tailfault.reports.markdown import report_markdown
+from tailfault.reports.allowance import MOST_MARKDOWN_BYTES
+from tailfault.reports.run_report import report_markdown
+from tailfault.reports.sections.findings import gravest_verdicts
+from tailfault.reports.sections.verdict import repeat_command
 from tailfault.reports.sheets import attribution_csv, percentiles_csv, slos_csv
 from tests.reports import examples
 from tests.reports.test_junit import suite_of
@@ -48,12 +49,12 @@ def test_markdown_leaves_out_empty_sections_and_keeps_names_text():
 
 def test_markdown_of_a_huge_run_fits_a_comment_and_says_what_it_left_out():
     text = report_markdown(examples.huge().summary)
-    assert len(text.encode()) < markdown.MOST_BYTES
+    assert len(text.encode()) < MOST_MARKDOWN_BYTES
     assert "of 2,000 verdicts; see attribution.csv" in text
 
 
 def test_the_command_that_repeats_a_run_survives_a_shell():
-    command = rows.repeat_command(examples.manifest(), Path("-it's $(here)"))
+    command = repeat_command(examples.manifest(), Path("-it's $(here)"))
     assert shlex.split(command) == ["tailfault", "run", "./-it's $(here)"]
 
 
@@ -98,4 +99,4 @@ def test_an_imported_run_claims_no_packets_and_no_confirmation():
 def test_a_fault_is_cleared_only_if_it_is_on_every_workload():
     both = (examples.attribution("a", "slow", "cleared"), examples.attribution("b", "slow", "inconclusive"))
     summary = examples.with_summary(examples.every_verdict(), attribution=both).summary
-    assert standings(summary) == {"slow": "inconclusive"}
+    assert gravest_verdicts(summary) == {"slow": "inconclusive"}

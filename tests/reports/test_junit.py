@@ -2,13 +2,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tailfault.reports.junit import junit_xml
+from tailfault.reports.run_report import report_junit
 from tailfault.store.model import Ending
 from tests.reports import examples, runs
 
 
 def suite_of(analysis):
-    return ElementTree.fromstring(junit_xml(analysis.summary)).find("testsuite")
+    return ElementTree.fromstring(report_junit(analysis.summary)).find("testsuite")
 
 
 def problems(suite):

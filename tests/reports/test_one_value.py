@@ -14,7 +14,7 @@ from rich.console import Console
 
 from tailfault.analysis.analyse import analyse
 from tailfault.reports.folder import write_reports
-from tailfault.reports.terminal import print_summary
+from tailfault.reports.run_report import print_summary
 from tests.analysis.simulate import Fault, Stream, simulate, slo
 
 WINDOW_S = 2

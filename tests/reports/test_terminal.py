@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from tailfault.analysis.analyse import analyse
-from tailfault.reports.terminal import print_summary
+from tailfault.reports.run_report import print_summary
 from tailfault.store.model import Ending
 from tests.analysis.simulate import recorded, slo
 from tests.reports import examples, runs

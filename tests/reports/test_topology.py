@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailfault.reports.topology import picture
+from tailfault.reports.plots.topology import picture
 from tailfault.store.model import LayoutInfo, LinkInfo
 from tests.reports.examples import TWO_SITES
 

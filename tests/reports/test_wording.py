@@ -4,8 +4,9 @@ import pytest
 
 from tailfault import wording
 from tailfault.analysis.model.measurements import Percentile
-from tailfault.reports import cells, rows
-from tailfault.reports.stage_rows import TimeCells
+from tailfault.reports import cells
+from tailfault.reports.sections import faults
+from tailfault.reports.sections.stages import TimeCells
 from tailfault.store.model import Objective
 from tests.reports import examples
 
@@ -70,7 +71,7 @@ def test_a_judged_value_can_be_told_from_its_limit(value, written):
 def test_a_row_about_failures_speaks_in_shares():
     row = examples.attribution("cameras", "hole", "blamed", endpoint="failed", fault_failed_share=0.025)
     summary = examples.with_summary(examples.every_verdict(), attribution=(row,)).summary
-    assert rows.fault_rows(summary)[0].figures == rows.EffectRow(
+    assert faults.fault_rows(summary)[0].figures == faults.EffectRow(
         "failed share", "0%", "2.5%", "+2.5 points", ""
     )
 

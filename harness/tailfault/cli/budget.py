@@ -50,7 +50,7 @@ def budget(
     from tailfault.cli.live import LiveView
     from tailfault.cli.screen import console, say
     from tailfault.features.search.budget.question import Options, ask
-    from tailfault.features.search.budget.report import PAGE, opening, summary_lines, write_budget
+    from tailfault.features.search.budget.report import PAGE, opening, print_budget, write_budget
     from tailfault.features.search.budget.search import find_budget
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
@@ -64,8 +64,7 @@ def budget(
     say(screen, f"{opening(question.setting)} Seed {seed}. Ctrl-C heals and reports.")
     with LiveView(screen, yes) as view:
         found = find_budget(question, seed, folder, view, partial(say, screen))
-    for line, style in summary_lines(found):
-        say(screen, line, style)
+    print_budget(screen, found)
     write_budget(folder, found)
     say(screen, f"\nReport: {folder / PAGE}")
     raise typer.Exit(_BY_ENDING.get(found.ending) or Exit[found.verdict.upper()])

@@ -1,6 +1,5 @@
 """`tailfault report`, which is also how every run ends."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -37,7 +36,7 @@ def judge_folder(folder: Path) -> Judged:
     from tailfault.analysis.analyse import analyse
     from tailfault.cli.screen import console, say
     from tailfault.reports.folder import PAGE, write_reports
-    from tailfault.reports.terminal import print_summary
+    from tailfault.reports.run_report import print_summary
     from tailfault.store.reader import open_run
     from tailfault.store.spool import is_running
     from tailfault.wording import command_on
@@ -46,8 +45,7 @@ def judge_folder(folder: Path) -> Judged:
     run = open_run(folder)
     analysis = analyse(run)
     screen = console()
-    with contextlib.suppress(OSError):  # after SIGHUP there is no terminal, and the reports are still wanted
-        print_summary(screen, analysis.summary)
+    print_summary(screen, analysis.summary)
     if running:
         elsewhere = f"`{command_on(folder, 'report')} --out DIR` draws the reports so far on a copy"
         say(screen, f"\nThe run is still running, so nothing was written into its folder; {elsewhere}.")

@@ -4,20 +4,33 @@ from collections.abc import Mapping
 
 from tailfault import wording
 from tailfault.analysis.model.measurements import Distribution, Percentile
+from tailfault.analysis.model.summary import Summary
 from tailfault.store.model import Objective
 
 
-def percentile(figure: Percentile, samples: int, outcomes: Mapping[str, int]) -> str:
+def mark(figure: Percentile, samples: int, outcomes: Mapping[str, int] | None) -> str:
+    """Why the figure is no plain time, or nothing. `outcomes` is None where failures have no kinds."""
     if figure.censored:
-        return wording.censored(outcomes)
+        return wording.FAILED if outcomes is None else wording.censored(outcomes)
     if figure.ms is None:
         return wording.TOO_FEW if samples else wording.NO_DATA
-    return (wording.ROUGH if figure.rough else "") + wording.duration(figure.ms)
+    return wording.ROUGH if figure.rough else ""
 
 
-def stage_percentile(time: Distribution, name: str) -> str:
-    figure = time.percentiles[name]
-    return wording.FAILED if figure.censored else percentile(figure, time.count, {})
+def percentile(figure: Percentile, samples: int, outcomes: Mapping[str, int] | None) -> str:
+    time = "" if figure.censored or figure.ms is None else wording.duration(figure.ms)
+    return mark(figure, samples, outcomes) + time
+
+
+def percentile_in(times: Distribution | None, name: str, outcomes: Mapping[str, int] | None) -> str:
+    if times is None or name not in times.percentiles:
+        return wording.NO_DATA
+    return percentile(times.percentiles[name], times.count, outcomes)
+
+
+def censored_under(summary: Summary, workload: str, condition: str) -> str:
+    whole = summary.workloads[workload]
+    return wording.censored(whole.conditions.get(condition, whole).outcomes)
 
 
 def measured(objective: Objective) -> str:

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from tailfault.analysis.model.summary import Analysis
 from tailfault.reports.hlog import hlog_lines
-from tailfault.reports.junit import junit_xml
-from tailfault.reports.markdown import report_markdown
 from tailfault.reports.page import report_html
+from tailfault.reports.run_report import report_junit, report_markdown
 from tailfault.reports.saving import json_text, save
 from tailfault.reports.sheets import attribution_csv, comparisons_csv, percentiles_csv, slos_csv
 from tailfault.store.run import Run
@@ -26,7 +25,7 @@ def write_reports(folder: Path, run: Run, analysis: Analysis) -> None:
     summary = analysis.summary
     advice = f"once that is mended, `{command_on(folder, 'report')}` draws the reports again"
     save(folder / SUMMARY, json_text(summary), advice)
-    save(folder / JUNIT, junit_xml(summary), advice)
+    save(folder / JUNIT, report_junit(summary), advice)
     save(folder / MARKDOWN, report_markdown(summary, folder), advice)
     for name, sheet in SHEETS.items():
         save(folder / name, sheet(summary), advice)

@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.analysis.model.summary import Analysis, Summary
-from tailfault.reports import cells, rows
-from tailfault.reports.camera_rows import fleets
-from tailfault.reports.comparison_rows import build_rows, fix_rows
-from tailfault.reports.deliveries import confirmations
-from tailfault.reports.findings import HARMFUL, findings, standings
+from tailfault.reports import cells
+from tailfault.reports.allowance import Allowance, conditions_by_need, fitted, workloads_by_need
 from tailfault.reports.frame import Frame
-from tailfault.reports.pattern_rows import efficiency_table, pair_rows
 from tailfault.reports.plots.gallery import MOST_COMPARISONS, Gallery
 from tailfault.reports.plots.phases import PHASES
 from tailfault.reports.plots.replay import PENS, replay_panels
-from tailfault.reports.replay_rows import COLUMNS, replay_tables
-from tailfault.reports.room import Room, conditions_by_need, fitted, workloads_by_need
-from tailfault.reports.stage_rows import pipeline_rows
-from tailfault.reports.topology import Picture, picture
+from tailfault.reports.plots.topology import Picture, picture
+from tailfault.reports.sections.cameras import fleets
+from tailfault.reports.sections.comparisons import build_rows, fix_rows
+from tailfault.reports.sections.faults import confirmations, fault_rows
+from tailfault.reports.sections.findings import HARMFUL, gravest_verdicts, harmful_faults
+from tailfault.reports.sections.pairs import pair_rows
+from tailfault.reports.sections.replay import COLUMNS, replay_tables
+from tailfault.reports.sections.slos import slo_rows
+from tailfault.reports.sections.stages import pipeline_rows
+from tailfault.reports.sections.verdict import is_closed_loop, is_simulated, provenance, repeat_command
+from tailfault.reports.sections.workloads import efficiency_table
 
 MOST_BYTES = 6_000_000
 MOST_CAMERAS = 10
@@ -38,58 +41,61 @@ class Mark:
 
 def report_html(analysis: Analysis, folder: Path = Path()) -> str:
     """`folder` is only named, in the command that repeats the run."""
-    return fitted(lambda room: _page(analysis, folder, room), MOST_BYTES)
+    return fitted(lambda allowance: _page(analysis, folder, allowance), MOST_BYTES)
 
 
-def _page(analysis: Analysis, folder: Path, room: Room) -> str:
+def _page(analysis: Analysis, folder: Path, allowance: Allowance) -> str:
     summary = analysis.summary
-    needed = room.take("page", workloads_by_need(summary), MOST_WORKLOADS, "workloads' plots and tables")
+    needed = allowance.take("page", workloads_by_need(summary), MOST_WORKLOADS, "workloads' plots and tables")
     workloads = [name for name in summary.workloads if name in needed]
-    conditions = room.take(
+    conditions = allowance.take(
         "page", conditions_by_need(summary), MOST_CONDITIONS, "conditions' plots and tables"
     )
-    ranked = standings(summary)
-    marks = _marks(summary, room)
+    ranked = gravest_verdicts(summary)
+    marks = _marks(summary, allowance)
     frame = Frame()
     return frame.render(
         "report.html.j2",
         summary=summary,
         run=summary.run,
-        room=room,
+        allowance=allowance,
         cells=cells,
         workloads=workloads,
         conditions=conditions,
-        provenance=rows.provenance(summary.run),
-        simulated=rows.is_simulated(summary),
-        closed_loop=rows.is_closed_loop(summary),
-        findings=room.take("findings", findings(summary), 12, "faults that did harm", "attribution.csv"),
+        provenance=provenance(summary.run),
+        simulated=is_simulated(summary),
+        closed_loop=is_closed_loop(summary),
+        findings=allowance.take(
+            "findings", harmful_faults(summary), 12, "faults that did harm", "attribution.csv"
+        ),
         unharmful={fault: verdict for fault, verdict in ranked.items() if verdict not in HARMFUL},
-        faults=room.take("ranking", rows.fault_rows(summary), 120, "verdicts", "attribution.csv"),
-        fixes=room.take("fixes", fix_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"),
-        builds=room.take("builds", build_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"),
-        slos=rows.slo_rows(summary),
-        pairs=room.take("pairs", pair_rows(summary), 30, "pairs"),
+        faults=allowance.take("ranking", fault_rows(summary), 120, "verdicts", "attribution.csv"),
+        fixes=allowance.take("fixes", fix_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"),
+        builds=allowance.take(
+            "builds", build_rows(summary), MOST_COMPARISONS, "comparisons", "comparisons.csv"
+        ),
+        slos=slo_rows(summary),
+        pairs=allowance.take("pairs", pair_rows(summary), 30, "pairs"),
         efficiency=efficiency_table(summary),
-        confirmations=room.take("deliveries", confirmations(analysis), 100, "faults", "windows.json"),
+        confirmations=allowance.take("deliveries", confirmations(analysis), 100, "faults", "windows.json"),
         fleets=[fleet for fleet in fleets(summary, MOST_CAMERAS) if fleet.workload in workloads],
-        pipelines=room.take("pipelines", pipeline_rows(summary), 30, "tables"),
+        pipelines=allowance.take("pipelines", pipeline_rows(summary), 30, "tables"),
         marks=marks,
-        pictures=_pictures(summary, marks, room),
-        gallery=Gallery(analysis, frame, room, workloads, conditions),
+        pictures=_pictures(summary, marks, allowance),
+        gallery=Gallery(analysis, frame, allowance, workloads, conditions),
         replays=replay_tables(summary.replay),
         replay_columns=COLUMNS,
         replay_panels=replay_panels(analysis, frame),
         replay_pens=PENS,
         phase_names=PHASES,
-        repeat=rows.repeat_command(summary.run, folder),
-        percentile_cell=rows.percentile_cell,
+        repeat=repeat_command(summary.run, folder),
     )
 
 
-def _marks(summary: Summary, room: Room) -> dict[str, list[Mark]]:
+def _marks(summary: Summary, allowance: Allowance) -> dict[str, list[Mark]]:
     """By link. A pair stands on its parts' links, so it has no mark of its own."""
-    ranked = standings(summary)
-    numbered = dict.fromkeys([*(finding.fault for finding in findings(summary)), *summary.run.faults])
+    ranked = gravest_verdicts(summary)
+    numbered = dict.fromkeys([*(finding.fault for finding in harmful_faults(summary)), *summary.run.faults])
     placed = [
         (fault.link, Mark(number, name, ranked.get(name)))
         for number, name in enumerate(numbered, 1)
@@ -98,19 +104,19 @@ def _marks(summary: Summary, room: Room) -> dict[str, list[Mark]]:
         and fault.link in summary.run.layout.links
     ]
     marks = defaultdict(list)
-    for link, mark in room.take("topology", placed, 40, "faults", "run.json"):
+    for link, mark in allowance.take("topology", placed, 40, "faults", "run.json"):
         marks[link].append(mark)
     return dict(marks)
 
 
-def _pictures(summary: Summary, marks: dict[str, list[Mark]], room: Room) -> list[Picture]:
+def _pictures(summary: Summary, marks: dict[str, list[Mark]], allowance: Allowance) -> list[Picture]:
     """One lying and one upright; none of a lab without links."""
     layout = summary.run.layout
     if not layout.links:
         return []
-    kept = room.take("topology", dict.fromkeys([*marks, *layout.links]), MOST_LINKS, "links", "run.json")
+    kept = allowance.take("topology", dict.fromkeys([*marks, *layout.links]), MOST_LINKS, "links", "run.json")
     links = [name for name in layout.links if name in kept]
     joined = {node for link in layout.links.values() for node in (link.near, link.far)}
     apart = (node for node in layout.nodes if node not in joined)
-    nodes = room.take("topology", apart, 4, "nodes without a link", "run.json")
+    nodes = allowance.take("topology", apart, 4, "nodes without a link", "run.json")
     return [picture(layout, links, nodes, upright) for upright in (False, True)]

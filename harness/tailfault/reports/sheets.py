@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tailfault.analysis.model.summary import Summary
-from tailfault.reports.tables import Cell, csv_table
+from tailfault.reports.tables import CsvCell, csv_table
 
 _VERDICT = ("workload", "fault", "baseline", "verdict", "endpoint", "percentile", "worst_request")
 _EFFECT = ("control_ms", "fault_ms", "effect", "lower_bound")
@@ -60,14 +60,14 @@ def percentiles_csv(summary: Summary) -> str:
     return csv_table(titles, _percentile_rows(summary))
 
 
-def _percentile_rows(summary: Summary) -> Iterator[list[Cell]]:
+def _percentile_rows(summary: Summary) -> Iterator[list[CsvCell]]:
     for workload, result in summary.workloads.items():
         for condition, measures in [(None, result), *result.conditions.items()]:
             for metric, spread in measures.metrics.items():
                 for name, figure in spread.percentiles.items():
-                    which: list[Cell] = [workload, condition, metric, spread.count, float(name[1:])]
+                    which: list[CsvCell] = [workload, condition, metric, spread.count, float(name[1:])]
                     yield [*which, figure.ms, figure.censored, figure.rough]
 
 
-def _cells(result: object, fields: tuple[str, ...]) -> list[Cell]:
+def _cells(result: object, fields: tuple[str, ...]) -> list[CsvCell]:
     return [None if result is None else getattr(result, field) for field in fields]

@@ -1,4 +1,4 @@
-"""Markdown and CSV in which a user's text stays text. Any command's tables can be written with these."""
+"""Writes a document as Markdown, and rows as CSV. In both, a user's text stays text."""
 
 import csv
 import io
@@ -6,9 +6,24 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from tailfault.reports.document import (
+    BlankLine,
+    Bullets,
+    Cell,
+    Code,
+    Document,
+    Heading,
+    Leaf,
+    Line,
+    Paragraph,
+    Styled,
+    Table,
+    TwoLines,
+    leaves,
+)
 from tailfault.wording import clipped, printable
 
-Cell = str | int | float | bool | None
+CsvCell = str | int | float | bool | None
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>|&~$@#]
@@ -21,12 +36,45 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _FORMULA_SIGNS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def markdown_text(text: str) -> str:
+def markdown(document: Document) -> str:
+    return "\n\n".join(filter(None, map(_markdown_block, leaves(document, "markdown")))) + "\n"
+
+
+def _markdown_block(block: Leaf) -> str:
+    match block:
+        case Heading(text, level, number):
+            return f"{'#' * level} {'' if number is None else f'{number}. '}{markdown_text(text)}"
+        case Paragraph(text, label):
+            return (f"**{markdown_text(label)}** " if label else "") + markdown_text(text)
+        case Bullets(sentences):
+            return markdown_list(sentences)
+        case Table(titles, rows, text_columns):
+            return markdown_table(titles, rows, text_columns)
+        case Code(lines):
+            return markdown_code(*lines)
+        case BlankLine():
+            return ""
+
+
+def markdown_text(text: Line | Cell) -> str:
     """Safe in a paragraph, a heading, a list item or a table's cell."""
-    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(clipped(text)).strip()))
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(_plain(text)).strip()))
 
 
-def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+def _plain(written: Line | Cell) -> str:
+    """Each span is clipped alone, so that a long name does not cut off what follows it."""
+    match written:
+        case str():
+            return clipped(written)
+        case Styled(text):
+            return clipped(text)
+        case TwoLines(upper, lower):
+            return f"{_plain(upper)} {_plain(lower)}"
+        case tuple():
+            return "".join(map(_plain, written))
+
+
+def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[Cell]], text_columns: int = 1) -> str:
     """Escapes every cell. The columns after the first `text_columns` hold figures, and are aligned right."""
     rule = ["---" if position < text_columns else "---:" for position in range(len(titles))]
     head, *body = ([markdown_text(cell) for cell in row] for row in (titles, *rows))
@@ -43,7 +91,7 @@ def markdown_code(*lines: str) -> str:
     return f"{fence}\n{code}\n{fence}"
 
 
-def csv_table(titles: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+def csv_table(titles: Sequence[str], rows: Iterable[Sequence[CsvCell]]) -> str:
     """No data is an empty cell. Text is quoted, and gets a leading `'` where it would run as a formula."""
     output = io.StringIO()
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -51,7 +99,7 @@ def csv_table(titles: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     return output.getvalue()
 
 
-def _csv_cell(cell: Cell) -> str | float:
+def _csv_cell(cell: CsvCell) -> str | float:
     if cell is None or (isinstance(cell, float) and not math.isfinite(cell)):
         return ""
     if isinstance(cell, bool):

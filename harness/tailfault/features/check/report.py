@@ -2,127 +2,100 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree.ElementTree import SubElement
 
 from rich.console import Console
-from rich.text import Text
 
 from tailfault.features.check.budgets import NOT_MEASURED, length_of, limit_of, size_of
 from tailfault.features.check.results import CheckResult, Judgement, LinkEnd, LinkMtus, PathResult, Timing
-from tailfault.reports.junit import element, finished, problem_element
-from tailfault.reports.printing import Printer, blank_table
+from tailfault.reports.document import (
+    BlankLine,
+    Block,
+    Bullets,
+    Cell,
+    Heading,
+    Paragraph,
+    Section,
+    Styled,
+    Table,
+    in_markdown,
+    in_terminal,
+    verdict_text,
+)
+from tailfault.reports.junit import Case, Suite, junit_xml
+from tailfault.reports.printing import print_document
 from tailfault.reports.saving import json_text, save
-from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
-from tailfault.wording import TOO_FEW, duration, percent, printable
-
-
-class _Section(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    remarks: list[str]
+from tailfault.reports.tables import markdown
+from tailfault.wording import TOO_FEW, duration, percent
 
 
 def print_check(console: Console, result: CheckResult) -> None:
-    printer = Printer(console)
-    for section in _sections(result):
-        printer.heading(section.title)
-        if section.rows:
-            table = blank_table(section.columns, text_columns=len(section.columns))
-            for row in section.rows:
-                table.add_row(*printer.cells(*row[:-1]), printer.verdict(row[-1]))
-            printer.show(table)
-        for remark in section.remarks:
-            printer.say_unwrapped(f"- {remark}")
-    printer.show(Text.assemble("\nVerdict: ", printer.verdict(result.verdict), f"; {_tally(result)}"))
+    print_document(console, _document(result), wrap=False)
 
 
 def write_check(folder: Path, result: CheckResult) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save(folder / "check.json", json_text(result, indent=1))
-    save(folder / "check.md", "\n\n".join(_markdown(result)) + "\n")
-    save(folder / "junit.xml", _junit(result))
+    save(folder / "check.md", markdown(_document(result)))
+    save(folder / "junit.xml", junit_xml(_suite(result)))
 
 
-def _markdown(result: CheckResult) -> Iterator[str]:
-    yield f"# Path check of {markdown_text(result.name)}: {result.verdict}"
-    yield markdown_text(f"{_tally(result)}. Lab: {result.lab}.")
-    for section in _sections(result):
-        yield f"## {markdown_text(section.title)}"
-        if section.rows:
-            yield markdown_table(section.columns, section.rows, len(section.columns))
-        if section.remarks:
-            yield markdown_list(section.remarks)
+def _document(result: CheckResult) -> Iterator[Block]:
+    yield in_markdown(
+        Heading(("Path check of ", result.name, f": {result.verdict}"), level=1),
+        Paragraph(f"{_tally(result)}. Lab: {result.lab}."),
+    )
+    links = list(map(_link_row, result.links))
+    yield Section("Links' MTUs", [Table(("Link", "One end", "Other end", ""), links, text_columns=4)])
+    for path in result.paths:
+        yield from _mtus(path)
+        yield from _round_trips(path)
+        yield _budgets(path, [each for each in result.checks if each.path == path.name])
+    yield Section("Notes", [Bullets(result.notes)])
+    yield in_terminal(
+        BlankLine(), Paragraph(("Verdict: ", verdict_text(result.verdict), f"; {_tally(result)}"))
+    )
 
 
-def _junit(result: CheckResult) -> bytes:
-    """CI systems show a skipped case as green, so whatever could not be decided is an error."""
-    root = element("testsuites", name=f"tailfault check {result.name}")
-    suite = element("testsuite", name=result.name, time=f"{result.duration_s:.3f}")
-    root.append(suite)
-    for check in result.checks:
-        name = f"{check.subject} ({check.budget})"
-        case = element("testcase", classname=f"tailfault.path.{check.path}", name=name)
-        if check.verdict != "pass":
-            tag = "failure" if check.verdict == "fail" else "error"
-            message = f"{check.measured}; budget: {check.budget}"
-            case.append(problem_element(tag, check.verdict, message, [check.reason]))
-        suite.append(case)
-    if not result.checks:
-        case = SubElement(suite, "testcase", classname="tailfault.path", name="a budget was judged")
-        case.append(problem_element("error", "inconclusive", "the scenario sets no budget", []))
-    SubElement(suite, "system-out").text = "\n".join(map(printable, result.notes))
-    return finished(root, suite)
+def _suite(result: CheckResult) -> Suite:
+    cases = [
+        Case(
+            classname=f"tailfault.path.{check.path}",
+            name=f"{check.subject} ({check.budget})",
+            verdict=check.verdict,
+            message="" if check.verdict == "pass" else f"{check.measured}; budget: {check.budget}",
+            details=[check.reason],
+        )
+        for check in result.checks
+    ]
+    cases = cases or [
+        Case("tailfault.path", "a budget was judged", "inconclusive", "the scenario sets no budget")
+    ]
+    return Suite(f"tailfault check {result.name}", result.name, cases, result.notes, result.duration_s)
 
 
 def _tally(result: CheckResult) -> str:
     return f"{sum(each.verdict == 'pass' for each in result.checks)} of {len(result.checks)} checks passed"
 
 
-def _sections(result: CheckResult) -> Iterator[_Section]:
-    if result.links:
-        yield _Section(
-            "Links' MTUs",
-            ("Link", "One end", "Other end", ""),
-            [_link_row(each) for each in result.links],
-            [],
-        )
-    for path in result.paths:
-        yield _mtu_section(path)
-        yield _timing_section(path)
-        if checks := [each for each in result.checks if each.path == path.name]:
-            rows: list[tuple[str, ...]] = [
-                (each.subject, each.measured, each.budget, each.verdict) for each in checks
-            ]
-            yield _Section(
-                f"Budgets, {path.name}", ("Check", "Measured", "Budget", "Verdict"), rows, _reasons(checks)
-            )
-    if result.notes:
-        yield _Section("Notes", (), [], list(result.notes))
-
-
-def _link_row(link: LinkMtus) -> tuple[str, ...]:
+def _link_row(link: LinkMtus) -> list[Cell]:
     def end(place: LinkEnd | None) -> str:
         return f"{place.node} {place.interface}: {place.mtu}" if place else "unknown"
 
-    remark = "mismatch" if link.mismatch else "narrow" if link.narrow else ""
-    return link.name or "-", end(link.near), end(link.far), remark
+    remark = Styled("mismatch", "fail") if link.mismatch else "narrow" if link.narrow else ""
+    return [link.name or "-", end(link.near), end(link.far), remark]
 
 
-def _mtu_section(path: PathResult) -> _Section:
+def _mtus(path: PathResult) -> Iterator[Block]:
     found = [(route.route, each) for route in path.routes for each in route.mtus]
-    rows: list[tuple[str, ...]] = [
-        (route, each.direction, size_of(each), limit_of(each)) for route, each in found
-    ]
+    address = "" if path.address in (None, path.target) else f" ({path.address})"
+    yield Heading(f"Path MTU, {path.name}{address}")
+    rows = [(route, each.direction, size_of(each), limit_of(each)) for route, each in found]
+    yield Table(("Path", "Direction", "MTU", "Limit"), rows, text_columns=4)
     ways = [", ".join(hop or "?" for hop in each.hops) for _, each in found[:1] if each.hops]
-    title = f"Path MTU, {path.name}" + (
-        f" ({path.address})" if path.address not in (None, path.target) else ""
-    )
-    return _Section(title, ("Path", "Direction", "MTU", "Limit"), rows, [f"Hops: {way}" for way in ways])
+    yield Bullets([f"Hops: {way}" for way in ways])
 
 
-def _timing_section(path: PathResult) -> _Section:
+def _round_trips(path: PathResult) -> Iterator[Block]:
     found = [(route.route, each) for route in path.routes for each in route.timings]
     rows = [(route, each.load, *_timing_cells(each)) for route, each in found if each.sent]
     problems: dict[str, list[str]] = {}
@@ -135,9 +108,9 @@ def _timing_section(path: PathResult) -> _Section:
         remarks.append(
             ": ".join(filter(None, ("Outage of a switch", length_of(path.outage), path.outage.problem)))
         )
-    return _Section(
-        f"Round trips, {path.name}", ("Path", "Load", "p50", "p99", "Jitter", "Loss", "Probes"), rows, remarks
-    )
+    yield Heading(f"Round trips, {path.name}")
+    yield Table(("Path", "Load", "p50", "p99", "Jitter", "Loss", "Probes"), rows, text_columns=7)
+    yield Bullets(remarks)
 
 
 def _timing_cells(timing: Timing) -> tuple[str, ...]:
@@ -149,6 +122,12 @@ def _timing_cells(timing: Timing) -> tuple[str, ...]:
     jitter = TOO_FEW if timing.jitter_ms is None else duration(timing.jitter_ms)
     loss = NOT_MEASURED if timing.loss is None else percent(timing.loss)
     return time(timing.p50_ms, 50), time(timing.p99_ms, 99), jitter, loss, f"{timing.sent:,}"
+
+
+def _budgets(path: PathResult, checks: list[Judgement]) -> Section:
+    rows = [(each.subject, each.measured, each.budget, verdict_text(each.verdict)) for each in checks]
+    table = Table(("Check", "Measured", "Budget", "Verdict"), rows, text_columns=4, verdict_column=3)
+    return Section(f"Budgets, {path.name}", [table, Bullets(_reasons(checks))])
 
 
 def _reasons(checks: list[Judgement]) -> list[str]:

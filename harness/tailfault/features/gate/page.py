@@ -10,26 +10,26 @@ from tailfault.features.gate import report
 from tailfault.features.gate.checks import Check
 from tailfault.features.gate.decision import Gated
 from tailfault.features.gate.entries import Entry
+from tailfault.reports.allowance import Allowance
 from tailfault.reports.frame import Frame
 from tailfault.reports.plots import look
-from tailfault.reports.room import Room
 
 MOST_RUNS = 60
 MOST_PLOTS = 18
 
 
 def trend_html(gated: Gated) -> str:
-    decision, frame, room = gated.decision, Frame(), Room()
+    decision, frame, allowance = gated.decision, Frame(), Allowance()
     runs = sorted([*gated.earlier[1 - MOST_RUNS :], gated.entry], key=lambda entry: entry.place)
     moving = (check for check in decision.checks if _ever_above_zero(check, runs))
-    plotted = room.take("trends", moving, MOST_PLOTS, "plots", "gate.csv")
+    plotted = allowance.take("trends", moving, MOST_PLOTS, "plots", "gate.csv")
     return frame.render(
         "gate.html.j2",
         decision=decision,
         rows=report,
-        room=room,
+        allowance=allowance,
         runs=runs,
-        checks=room.take("metrics", decision.checks, 300, "metrics", "gate.csv"),
+        checks=allowance.take("metrics", decision.checks, 300, "metrics", "gate.csv"),
         trends=[(frame.hang(_plot(check, runs, decision.id)), check) for check in plotted],
         version=__version__,
     )

@@ -3,31 +3,46 @@
 import typing
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
-from xml.etree.ElementTree import Element, SubElement
+from typing import Literal, NamedTuple
 
 from prometheus_client.core import CollectorRegistry, GaugeMetricFamily
 from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.registry import Collector
 from rich.console import Console
-from rich.table import Table
 
 from tailfault import wording
+from tailfault.analysis.model.measurements import Verdict
 from tailfault.errors import Exit
 from tailfault.features.gate.checks import Check, Status
 from tailfault.features.gate.decision import Decision
 from tailfault.features.gate.entries import ACCEPTED, Outcome
-from tailfault.reports.junit import element, finished, problem_element
-from tailfault.reports.markdown import MOST_BYTES
-from tailfault.reports.printing import STYLES, Printer, blank_table
-from tailfault.reports.room import Room, fitted
-from tailfault.reports.tables import csv_table, markdown_list, markdown_table, markdown_text
+from tailfault.reports.allowance import MOST_MARKDOWN_BYTES, Allowance, fitted
+from tailfault.reports.document import (
+    BlankLine,
+    Block,
+    Bullets,
+    Cell,
+    Heading,
+    Paragraph,
+    Section,
+    Styled,
+    Table,
+    bold,
+)
+from tailfault.reports.junit import Case, Suite, junit_xml
+from tailfault.reports.printing import print_document
+from tailfault.reports.tables import csv_table, markdown
 from tailfault.wording import printable
+
+Tone = Verdict | Literal["plain"]
 
 TITLES = ("Status", "Workload", "During", "Measure", "This run", "Usual", "Change", "Limit", "Runs")
 TEXT_COLUMNS = 4
+MOST_ROWS = 24
 
-_STATUSES: dict[Status, tuple[str, str]] = {
+_TERMINAL_TITLES = ("Status", "Workload", "During", "Measure", "This run", "Usual", "Limit")
+_BY_EXIT_CODE: dict[Exit, Verdict] = {Exit.PASS: "pass", Exit.FAIL: "fail"}
+_STATUSES: dict[Status, tuple[str, Tone]] = {
     "confirmed": ("regressed", "fail"),
     "over": ("over", "inconclusive"),
     "missing": ("no data", "inconclusive"),
@@ -35,9 +50,6 @@ _STATUSES: dict[Status, tuple[str, str]] = {
     "advisory": ("advisory", "plain"),
     "within": ("within", "pass"),
 }
-
-MOST_ROWS = 24
-
 _METRIC_FIELDS = ("workload", "condition", "endpoint", "percentile", "pooled")
 _CHECK_FIELDS = ("status", "value", "censored", "usual", "limit", "pinned", "runs")
 
@@ -81,15 +93,16 @@ def _change(check: Check) -> str:
     return wording.change(check.value / check.usual - 1)
 
 
-def check_tone(check: Check) -> str:
-    """One of a run's verdicts, or `plain`."""
+def check_tone(check: Check) -> Tone:
     return _STATUSES[check.status][1]
 
 
-def tone(decision: Decision) -> str:
-    if decision.ruling.outcome == "advisory":
-        return "plain"
-    return {Exit.PASS: "pass", Exit.FAIL: "fail"}.get(decision.exit_code, "inconclusive")
+def tone(decision: Decision) -> Tone:
+    return "plain" if decision.ruling.outcome == "advisory" else _verdict(decision)
+
+
+def _verdict(decision: Decision) -> Verdict:
+    return _BY_EXIT_CODE.get(decision.exit_code, "inconclusive")
 
 
 def outcome(decision: Decision) -> str:
@@ -111,74 +124,65 @@ def standing(decision: Decision) -> str:
 
 
 def print_decision(console: Console, decision: Decision) -> None:
-    printer = Printer(console)
-    say = printer.say_unwrapped
-    style = STYLES.get(tone(decision), "")
-    say(f"Gate: {outcome(decision)} (exit {int(decision.exit_code)})", style)
-    say(decision.headline, "bold")
-    say(standing(decision))
-    if decision.checks:
-        printer.show()
-        printer.show(_table(printer, decision))
+    print_document(console, _for_a_terminal(decision), wrap=False)
+
+
+def _for_a_terminal(decision: Decision) -> Iterator[Block]:
+    yield Paragraph(Styled(f"Gate: {outcome(decision)} (exit {int(decision.exit_code)})", tone(decision)))
+    yield from (Paragraph(bold(decision.headline)), Paragraph(standing(decision)))
+    if rows := list(map(_terminal_cells, decision.checks[:MOST_ROWS])):
+        yield from (BlankLine(), Table(_TERMINAL_TITLES, rows, TEXT_COLUMNS))
     if len(decision.checks) > MOST_ROWS:
-        say(f"The other {len(decision.checks) - MOST_ROWS:,} metrics are in gate.csv.")
-    for warning in decision.warnings:
-        say(f"Warning: {warning}", "yellow")
+        yield Paragraph(f"The other {len(decision.checks) - MOST_ROWS:,} metrics are in gate.csv.")
+    yield from (Paragraph(Styled(f"Warning: {warning}", "warning")) for warning in decision.warnings)
 
 
-def _table(printer: Printer, decision: Decision) -> Table:
-    titles = ["Status", "Workload", "During", "Measure", "This run", "Usual", "Limit"]
-    table = blank_table(titles, TEXT_COLUMNS)
-    for check in decision.checks[:MOST_ROWS]:
-        row = row_of(check)
-        cells = printer.cells(row.workload, row.condition, row.measured, row.value, row.usual, row.limit)
-        table.add_row(printer.verdict(check_tone(check), row.status), *cells)
-    return table
+def _terminal_cells(check: Check) -> list[Cell]:
+    row = row_of(check)
+    status = Styled(row.status, check_tone(check))
+    return [status, row.workload, row.condition, row.measured, row.value, row.usual, row.limit]
+
+
+def gate_markdown(decision: Decision) -> str:
+    return fitted(lambda allowance: markdown(_write_up(decision, allowance)), MOST_MARKDOWN_BYTES)
+
+
+def _write_up(decision: Decision, allowance: Allowance) -> Iterator[Block]:
+    yield Heading(("Gate on ", decision.name, f": {outcome(decision)}"), level=1)
+    yield from (Paragraph(decision.headline), Paragraph(standing(decision)))
+    checks = allowance.take("", decision.checks, 60, "metrics", "gate.csv")
+    yield Table(TITLES, list(map(row_of, checks)), TEXT_COLUMNS)
+    yield Section("Warnings", [Bullets(allowance.take("", decision.warnings, 20, "warnings", "gate.json"))])
+    yield from map(Paragraph, allowance.left_out[""])
 
 
 def gate_junit(decision: Decision) -> bytes:
     """It is red exactly when the exit code is not 0. A check that only advises is skipped."""
-    root = element("testsuites", name=f"tailfault gate {decision.name}")
-    suite = element("testsuite", name=f"{decision.name} gate")
-    root.append(suite)
-    whole = element("testcase", classname="tailfault.gate", name="the run passes the gate")
-    if decision.exit_code != Exit.PASS:
-        tag = "failure" if decision.exit_code == Exit.FAIL else "error"
-        whole.append(
-            problem_element(tag, decision.ruling.outcome, decision.headline, list(decision.warnings))
-        )
-    suite.extend([whole, *(_case(check, decision) for check in decision.checks)])
-    said = (decision.headline, standing(decision), *decision.warnings)
-    SubElement(suite, "system-out").text = "\n".join(map(printable, said))
-    return finished(root, suite)
+    verdict = _verdict(decision)
+    message = "" if verdict == "pass" else decision.headline
+    whole = Case(
+        "tailfault.gate",
+        "the run passes the gate",
+        verdict,
+        message,
+        decision.warnings,
+        decision.ruling.outcome,
+    )
+    cases = [whole, *(_case(check, decision) for check in decision.checks)]
+    output = [decision.headline, standing(decision), *decision.warnings]
+    return junit_xml(Suite(f"tailfault gate {decision.name}", f"{decision.name} gate", cases, output))
 
 
-def _case(check: Check, decision: Decision) -> Element:
+def _case(check: Check, decision: Decision) -> Case:
     row, tone = row_of(check), check_tone(check)
-    name = f"{row.measured} during {row.condition}"
-    case = element("testcase", classname=f"tailfault.gate.{row.workload}", name=name)
-    finding = f"{row.status}: {row.value}; limit: {row.limit or 'none'}; runs: {row.runs}"
-    if tone == "pass":
-        SubElement(case, "system-out").text = finding
-    elif tone == "plain" or decision.exit_code == Exit.PASS:
-        case.append(element("skipped", message=finding))
-    else:
-        case.append(problem_element("failure" if tone == "fail" else "error", check.status, finding, []))
-    return case
-
-
-def gate_markdown(decision: Decision) -> str:
-    return fitted(lambda room: "\n\n".join(_blocks(decision, room)) + "\n", MOST_BYTES)
-
-
-def _blocks(decision: Decision, room: Room) -> Iterator[str]:
-    yield f"# Gate on {markdown_text(decision.name)}: {outcome(decision)}"
-    yield from map(markdown_text, (decision.headline, standing(decision)))
-    if checks := room.take("", decision.checks, 60, "metrics", "gate.csv"):
-        yield markdown_table(TITLES, map(row_of, checks), TEXT_COLUMNS)
-    if warnings := room.take("", decision.warnings, 20, "warnings", "gate.json"):
-        yield from ("## Warnings", markdown_list(warnings))
-    yield from map(markdown_text, room.left_out[""])
+    excused = tone != "pass" and decision.exit_code == Exit.PASS
+    return Case(
+        classname=f"tailfault.gate.{row.workload}",
+        name=f"{row.measured} during {row.condition}",
+        verdict="skipped" if tone == "plain" or excused else tone,
+        message=f"{row.status}: {row.value}; limit: {row.limit or 'none'}; runs: {row.runs}",
+        kind=check.status,
+    )
 
 
 def gate_csv(decision: Decision) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from bokeh.models import ColumnDataSource, HoverTool, Plot, Range1d, Segment, VSpan
 
 from tailfault import wording
-from tailfault.reports.comparison_rows import ComparisonRow
 from tailfault.reports.plots import look
-from tailfault.reports.rows import FaultRow
+from tailfault.reports.sections.comparisons import ComparisonRow
+from tailfault.reports.sections.faults import FaultRow
 
 ROW_PX = 42
 SMALLEST_RATIO = 0.01

@@ -1,4 +1,4 @@
-"""Which plots a run gets, within the room that the page has for them."""
+"""Which plots a run gets, within the page's allowance."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from tailfault.analysis.model.findings import SlowestRequests, Stability
 from tailfault.analysis.model.measurements import TailCurve, TelemetryLine
 from tailfault.analysis.model.summary import Analysis
 from tailfault.records import CONTROL
-from tailfault.reports import gauges, rows
-from tailfault.reports.comparison_rows import ComparisonRow, build_rows, fix_rows
-from tailfault.reports.findings import HARMFUL
+from tailfault.reports.allowance import Allowance
 from tailfault.reports.frame import Frame, Panel
-from tailfault.reports.plots import effects, look, tails
+from tailfault.reports.plots import effects, gauges, look, tails
 from tailfault.reports.plots.phases import phase_plot
-from tailfault.reports.plots.stability import stability_plot
+from tailfault.reports.plots.tails import stability_plot
 from tailfault.reports.plots.timeline import TimeAxis
-from tailfault.reports.room import Room
+from tailfault.reports.sections import faults
+from tailfault.reports.sections.comparisons import ComparisonRow, build_rows, fix_rows
+from tailfault.reports.sections.findings import HARMFUL
 
 MOST_COMPARISONS = 60
 MOST_WINDOWS = 5000
@@ -26,7 +26,7 @@ MOST_SOURCES = 4
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class WorkloadPanel:
     panel: Panel
     workload: str
     metric: str = ""
@@ -48,11 +48,12 @@ class Gallery:
         self,
         analysis: Analysis,
         frame: Frame,
-        room: Room,
+        allowance: Allowance,
         workloads: Sequence[str],
         conditions: Sequence[str],
     ) -> None:
-        self._analysis, self._summary, self._hang, self._room = analysis, analysis.summary, frame.hang, room
+        self._analysis, self._summary = analysis, analysis.summary
+        self._hang, self._allowance = frame.hang, allowance
         self._workloads, self._conditions = workloads, conditions
         self.pens = look.pens(analysis.summary.run, conditions)
         self._curves = [
@@ -62,7 +63,7 @@ class Gallery:
         ]
         self.tail_conditions = {curve.condition for curve in self._curves}
         self.bin_s = {series.workload: series.bin_s for series in analysis.series}
-        ranked = [row for row in rows.fault_rows(self._summary) if row.result.fault in conditions]
+        ranked = [row for row in faults.fault_rows(self._summary) if row.result.fault in conditions]
         self.effects = self._effects([(row.result.workload, effects.fault_bar(row)) for row in ranked])
         self.fixes = self._compared("fixes", fix_rows(self._summary))
         self.builds = self._compared("builds", build_rows(self._summary))
@@ -70,8 +71,8 @@ class Gallery:
         self.phases = self._phases()
         self.stability = self._stability()
 
-        self.timelines: list[Exhibit] = []
-        self.telling: list[Track] = []
+        self.timelines: list[WorkloadPanel] = []
+        self.notable: list[Track] = []
         self.folded: dict[str, list[Track]] = {}
         """By the title of their group."""
         self.resting: list[gauges.Gauge] = []
@@ -79,25 +80,25 @@ class Gallery:
         """One to head the requests and one the telemetry."""
         self._over_time()
 
-    def _effects(self, bars: Sequence[tuple[str, effects.Bar]]) -> list[Exhibit]:
+    def _effects(self, bars: Sequence[tuple[str, effects.Bar]]) -> list[WorkloadPanel]:
         """Each bar comes with its workload."""
         bounds = effects.effect_bounds([bar for _, bar in bars])
-        exhibits = []
+        panels = []
         for workload in self._workloads:
             own = [bar for name, bar in bars if name == workload]
             if any(bar.effect is not None for bar in own):
-                exhibits.append(Exhibit(self._hang(effects.effect_plot(own, bounds)), workload))
-        return exhibits
+                panels.append(WorkloadPanel(self._hang(effects.effect_plot(own, bounds)), workload))
+        return panels
 
-    def _compared(self, section: str, compared: Sequence[ComparisonRow]) -> list[Exhibit]:
-        shown = self._room.take(section, compared, MOST_COMPARISONS, "comparisons", "comparisons.csv")
+    def _compared(self, section: str, compared: Sequence[ComparisonRow]) -> list[WorkloadPanel]:
+        shown = self._allowance.take(section, compared, MOST_COMPARISONS, "comparisons", "comparisons.csv")
         return self._effects([(row.result.workload, effects.comparison_bar(row)) for row in shown])
 
-    def _tails(self) -> list[Exhibit]:
+    def _tails(self) -> list[WorkloadPanel]:
         grouped: defaultdict[tuple[str, str], list[TailCurve]] = defaultdict(list)
         for curve in self._curves:
             grouped[curve.workload, curve.metric].append(curve)
-        exhibits = []
+        panels = []
         for (workload, metric), curves in grouped.items():
             limits = {
                 (objective.percentile, objective.limit): objective
@@ -105,9 +106,11 @@ class Gallery:
                 if (objective.workload, objective.metric) == (workload, metric)
                 and tails.FIRST <= (objective.percentile or 0) <= tails.LAST
             }
-            marked = self._room.take("tails", limits.values(), 12, "limits of a plot", "slos.csv")
-            exhibits.append(Exhibit(self._hang(tails.tail_plot(curves, marked, self.pens)), workload, metric))
-        return exhibits
+            marked = self._allowance.take("tails", limits.values(), 12, "limits of a plot", "slos.csv")
+            panels.append(
+                WorkloadPanel(self._hang(tails.tail_plot(curves, marked, self.pens)), workload, metric)
+            )
+        return panels
 
     def _phases(self) -> list[tuple[Panel, list[SlowestRequests]]]:
         timed = {
@@ -140,28 +143,30 @@ class Gallery:
             for window in self._summary.run.windows
             if window.condition != CONTROL and window.condition in self.pens and window.start_s < end_s
         )
-        axis = TimeAxis(self._room.take("timeline", faulted, MOST_WINDOWS, "fault windows"), end_s, self.pens)
+        axis = TimeAxis(
+            self._allowance.take("timeline", faulted, MOST_WINDOWS, "fault windows"), end_s, self.pens
+        )
         self.timelines = [
-            Exhibit(self._hang(axis.series_plot(each)), each.workload, each.metric) for each in filled
+            WorkloadPanel(self._hang(axis.series_plot(each)), each.workload, each.metric) for each in filled
         ]
         self._telemetry(axis, self._analysis.telemetry)
         if axis.lanes:
-            self.lanes = [self._hang(axis.lanes_plot()) for _ in range(2 if self.telling else 1)]
+            self.lanes = [self._hang(axis.lanes_plot()) for _ in range(2 if self.notable else 1)]
 
     def _telemetry(self, axis: TimeAxis, telemetry: Sequence[TelemetryLine]) -> None:
         harmful = {row.fault for row in self._summary.attribution if row.verdict in HARMFUL}
         ranked = gauges.gauges(telemetry, self._summary.run.windows, harmful)
         home = "telemetry.parquet"
         still = (gauge for gauge in ranked if not gauge.lines)
-        self.resting = self._room.take("telemetry", still, 40, "series that never moved", home)
+        self.resting = self._allowance.take("telemetry", still, 40, "series that never moved", home)
         cited = [clue.what for each in self._summary.diagnoses for clue in each.clues if clue.supports]
-        first = {gauge.series: gauge for gauge in gauges.telling(ranked, cited)}
+        first = {gauge.series: gauge for gauge in gauges.notable(ranked, cited)}
         moved = first | {gauge.series: gauge for gauge in ranked if gauge.lines}
-        shown = self._room.take("telemetry", moved.values(), MOST_GAUGES, "series", home)
+        shown = self._allowance.take("telemetry", moved.values(), MOST_GAUGES, "series", home)
         tracks = [self._track(axis, gauge) for gauge in shown]
-        self.telling = [track for track in tracks if track.gauge.series in first]
+        self.notable = [track for track in tracks if track.gauge.series in first]
         for group, title in gauges.GROUPS.items():
-            if own := [each for each in tracks[len(self.telling) :] if each.gauge.meaning.group == group]:
+            if own := [each for each in tracks[len(self.notable) :] if each.gauge.meaning.group == group]:
                 self.folded[title] = own
 
     def _track(self, axis: TimeAxis, gauge: gauges.Gauge) -> Track:

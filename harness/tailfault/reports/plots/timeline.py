@@ -20,8 +20,8 @@ from bokeh.models.renderers.renderer import DataRenderer
 
 from tailfault import wording
 from tailfault.analysis.model.measurements import MetricSeries, TelemetryLine
-from tailfault.reports.gauges import Gauge, readings
 from tailfault.reports.plots import look
+from tailfault.reports.plots.gauges import Gauge, readings
 from tailfault.store.model import Window
 
 LANE_PX = 15

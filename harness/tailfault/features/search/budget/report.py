@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bokeh.models import ColumnDataSource, HoverTool, HSpan, Line, Plot, Range1d, Segment, VSpan, VStrip
+from rich.console import Console
 
 from tailfault import wording
 from tailfault.features.search.budget.evidence import limit_in_words
@@ -19,11 +20,21 @@ from tailfault.features.search.budget.results import (
     level_in_words,
 )
 from tailfault.reports import cells
+from tailfault.reports.document import (
+    BlankLine,
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Section,
+    Styled,
+    Table,
+)
 from tailfault.reports.frame import Frame
 from tailfault.reports.plots import look
-from tailfault.reports.printing import STYLES
+from tailfault.reports.printing import print_document
 from tailfault.reports.saving import json_text, save
-from tailfault.reports.tables import markdown_list, markdown_table, markdown_text
+from tailfault.reports.tables import markdown
 from tailfault.wording import counted, percent
 
 _MARKS = {
@@ -118,35 +129,33 @@ def opening(setting: Setting) -> str:
     return f"The range is {mildest} to {harshest}. {setting.applied}"
 
 
-def summary_lines(budget: Budget) -> Iterator[tuple[str, str | None]]:
-    """Each with its style."""
-    yield f"\n{budget.verdict.upper()}: {budget.overall.sentence}", f"bold {STYLES[budget.verdict]}"
-    yield from ((f"  {sentence}", None) for sentence in _answers(budget))
-    yield from ((note, "yellow") for note in _notes(budget))
-    yield _effort(budget), None
+def print_budget(console: Console, budget: Budget) -> None:
+    document: list[Block] = [
+        BlankLine(),
+        Paragraph(Styled(f"{budget.verdict.upper()}: {budget.overall.sentence}", budget.verdict, "bold")),
+        *(Paragraph(f"  {sentence}") for sentence in _answers(budget)),
+        *(Paragraph(Styled(note, "warning")) for note in _notes(budget)),
+        Paragraph(_effort(budget)),
+    ]
+    print_document(console, document, wrap=False)
 
 
 def write_budget(folder: Path, budget: Budget) -> None:
     """The smallest come first, so that a disk that fills up still holds the result."""
     folder.mkdir(parents=True, exist_ok=True)
     save(folder / SUMMARY, json_text(budget))
-    save(folder / MARKDOWN, budget_markdown(budget))
+    save(folder / MARKDOWN, markdown(_write_up(budget)))
     save(folder / PAGE, budget_html(budget))
 
 
-def budget_markdown(budget: Budget) -> str:
-    blocks = [
-        f"# {markdown_text(budget.name)}: {budget.setting.name} budget, {budget.verdict}",
-        markdown_text(budget.overall.sentence),
-        markdown_list(_answers(budget)),
-        markdown_text(f"{opening(budget.setting)} {_effort(budget)}"),
-    ]
-    if notes := _notes(budget):
-        blocks += ["## Notes", markdown_list(notes)]
+def _write_up(budget: Budget) -> Iterator[Block]:
+    yield Heading((budget.name, f": {budget.setting.name} budget, {budget.verdict}"), level=1)
+    yield Paragraph(budget.overall.sentence)
+    yield Bullets(list(_answers(budget)))
+    yield Paragraph(f"{opening(budget.setting)} {_effort(budget)}")
+    yield Section("Notes", [Bullets(_notes(budget))])
     for curve in budget.curves:
-        table = markdown_table(_TITLES, _rows(budget.setting, curve), text_columns=2)
-        blocks += [f"## {markdown_text(limit_in_words(curve.objective))}", table]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+        yield Section(limit_in_words(curve.objective), [Table(_TITLES, _rows(budget.setting, curve), 2)])
 
 
 def budget_html(budget: Budget) -> str:

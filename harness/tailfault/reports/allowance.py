@@ -1,4 +1,4 @@
-"""Keeps a report's size from growing with its run, and remembers what that cost, so that it can be said."""
+"""Keeps a report's size from growing with its run, and remembers what was left out, so as to say so."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -6,29 +6,33 @@ from typing import TypeVar
 
 from tailfault.analysis.model.summary import Summary
 from tailfault.records import CONTROL
+from tailfault.reports.document import (
+    Bullets,
+    Section,
+)
 
 T = TypeVar("T")
+
+MOST_MARKDOWN_BYTES = 60_000
+"""A report then fits a comment on GitHub."""
 
 _SHARES = (1, 1 / 3, 1 / 10, 0)
 
 
-class Room:
-    """`share` shrinks every allowance, though never below one item."""
+class Allowance:
+    """How much of each list a report may show: `share` of the usual most, and all of it with None."""
 
-    def __init__(self, share: float = 1) -> None:
+    def __init__(self, share: float | None = 1) -> None:
         self._share = share
         self.left_out: defaultdict[str, list[str]] = defaultdict(list)
         """Sentences, by section."""
 
-    def allowance(self, most: int) -> int:
-        return max(1, int(most * self._share))
-
     def take(
         self, section: str, items: Iterable[T], most: int, plural: str, home: str = "summary.json"
     ) -> list[T]:
-        """The first of `items`. `home` is the file that holds them all."""
+        """The first of `items`, and never none of them. `home` is the file that holds them all."""
         offered = list(items)
-        taken = offered[: self.allowance(most)]
+        taken = offered if self._share is None else offered[: max(1, int(most * self._share))]
         sentence = (
             f"Left out for size: {len(offered) - len(taken):,} of {len(offered):,} {plural}; see {home}."
         )
@@ -37,13 +41,20 @@ class Room:
         return taken
 
 
-def fitted(write: Callable[[Room], str], most_bytes: int) -> str:
-    """What `write` makes of the most room in which it stays under `most_bytes`."""
+UNLIMITED = Allowance(None)
+
+
+def fitted(write: Callable[[Allowance], str], most_bytes: int) -> str:
+    """What `write` makes of the largest allowance with which it stays under `most_bytes`."""
     for share in _SHARES:
-        text = write(Room(share))
+        text = write(Allowance(share))
         if len(text.encode()) < most_bytes:
             break
     return text
+
+
+def bullet_section(title: str, sentences: Iterable[str], allowance: Allowance) -> Section:
+    return Section(title, [Bullets(allowance.take(title, sentences, 30, "lines"))])
 
 
 def workloads_by_need(summary: Summary) -> list[str]:

@@ -24,9 +24,9 @@ GROUPS: dict[Group, str] = {
     "gpu": "GPU",
     "own": "Your own series",
 }
-MOST_TELLING = 7
+MOST_NOTABLE = 7
 
-_TELLING_FROM = 0.3
+_NOTABLE_FROM = 0.3
 _SAID_BETTER_BY = {"backlog_bytes": "queue_ms", "sent_bytes": "link_use"}
 
 
@@ -74,7 +74,7 @@ def gauges(
     return sorted(found, key=lambda gauge: -gauge.movement)
 
 
-def telling(ranked: Sequence[Gauge], cited: Sequence[str] = ()) -> list[Gauge]:
+def notable(ranked: Sequence[Gauge], cited: Sequence[str] = ()) -> list[Gauge]:
     """Those whose labels are `cited` or that are the user's own, and then others that moved.
 
     The best of each group goes before the second best of any. The result is in the groups' order.
@@ -85,11 +85,11 @@ def telling(ranked: Sequence[Gauge], cited: Sequence[str] = ()) -> list[Gauge]:
     candidates = []
     for gauge in sorted(ranked, key=lambda gauge: order.get(gauge.meaning.label, len(order))):
         label, _, group, _ = gauge.meaning
-        moved = gauge.lines and (label in order or gauge.movement >= _TELLING_FROM)
+        moved = gauge.lines and (label in order or gauge.movement >= _NOTABLE_FROM)
         if moved and _SAID_BETTER_BY.get(gauge.series) not in present:
             places[group] += 1
             candidates.append(((label not in order and group != "own", places[group]), gauge))
-    chosen = [gauge for _, gauge in sorted(candidates, key=lambda each: each[0])[:MOST_TELLING]]
+    chosen = [gauge for _, gauge in sorted(candidates, key=lambda each: each[0])[:MOST_NOTABLE]]
     return sorted(chosen, key=lambda gauge: get_args(Group).index(gauge.meaning.group))
 
 

@@ -1,10 +1,14 @@
-"""Cameras and their blind spells in words, cut to a length that does not grow with the fleet."""
+"""Cameras and their blind spells, cut to a length that does not grow with the fleet."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tailfault import wording
 from tailfault.analysis.model.measurements import BlindSpell, CameraResult
 from tailfault.analysis.model.summary import Summary
+from tailfault.reports.document import Block, Bullets, Paragraph, Section, Table, dim
+
+_TITLES = ("Camera", "Under", "Longest blind", "Began at", "Missed frames")
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,21 @@ def fleets(summary: Summary, most: int) -> list[Fleet]:
             )
         )
     return found
+
+
+def blind_spells(summary: Summary, most: int = 3) -> Iterator[Section]:
+    """One for each fleet, with its `most` worst cameras."""
+    for fleet in fleets(summary, most):
+        rows = [
+            [row.spell.camera, row.spell.under, row.spell.length, row.spell.began, row.missed]
+            for row in fleet.worst
+        ]
+        blocks: list[Block] = [Paragraph(fleet.finding), Table(_TITLES, rows, text_columns=2)]
+        if fleet.left_out:
+            blocks.append(Paragraph(dim(f"and {fleet.left_out:,} more in summary.json")))
+        if longest := [f"{when} {row.spell.length}" for when, row in fleet.conditions.items()]:
+            blocks.append(Bullets([f"Longest by condition: {', '.join(longest)}"]))
+        yield Section(f"Blind spells of {fleet.workload}", blocks)
 
 
 def _longest_first(under: tuple[str, BlindSpell | None]) -> float:

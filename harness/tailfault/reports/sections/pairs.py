@@ -1,10 +1,14 @@
-"""Pairs of faults, and energy and cost, as tables of finished words."""
+"""Two faults alone and together: whether they do more or less than the sum of their parts."""
 
 from dataclasses import dataclass
 
 from tailfault import wording
 from tailfault.analysis.model.findings import PairEffect
 from tailfault.analysis.model.summary import Summary
+from tailfault.reports.allowance import UNLIMITED, Allowance, bullet_section
+from tailfault.reports.document import (
+    Section,
+)
 
 
 @dataclass(frozen=True)
@@ -29,26 +33,8 @@ def pair_rows(summary: Summary) -> list[PairRow]:
     return [_pair_row(pair) for pair in sorted(summary.pairs, key=lambda pair: pair.verdict != "compound")]
 
 
-def efficiency_table(summary: Summary) -> list[list[str]]:
-    """The titles and then the rows, with no column that is empty throughout; nothing if there are no rows."""
-    if not summary.efficiency:
-        return []
-    price = summary.run.price
-    cost = "Cost per million good tokens" + (f" ({price.currency})" if price else "")
-    rows = [
-        [
-            "whole run" if each.condition is None else wording.condition(each.condition),
-            wording.count(each.output_tokens),
-            wording.count(each.good_tokens),
-            wording.quantity(each.mean_watts, "W"),
-            wording.quantity(each.joules_per_token, "J"),
-            wording.figure(each.cost_per_million_good_tokens),
-        ]
-        for each in summary.efficiency
-    ]
-    titles = ["Condition", "Output tokens", "Good tokens", "Mean power", "Energy per token", cost]
-    filled = [at for at in range(len(titles)) if any(row[at] != wording.NO_DATA for row in rows)]
-    return [[row[at] for at in filled] for row in (titles, *rows)]
+def together(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
+    return bullet_section("Faults together", [row.sentence for row in pair_rows(summary)], allowance)
 
 
 def _pair_row(pair: PairEffect) -> PairRow:

@@ -2,9 +2,9 @@
 
 import re
 
-from tailfault.reports import gauges
+from tailfault.reports.allowance import fitted
 from tailfault.reports.page import report_html
-from tailfault.reports.room import fitted
+from tailfault.reports.plots import gauges
 from tests.reports import examples
 
 
@@ -16,8 +16,8 @@ def test_a_huge_run_stays_under_6_mb_and_says_what_it_left_out():
 
 
 def test_allowances_shrink_until_the_text_fits():
-    def write(room):
-        return "".join(room.take("words", ["x" * 100] * 900, 300, "words") + room.left_out["words"])
+    def write(allowance):
+        return "".join(allowance.take("words", ["x" * 100] * 900, 300, "words") + allowance.left_out["words"])
 
     text = fitted(write, 5000)
     assert text == "x" * 3000 + "Left out for size: 870 of 900 words; see summary.json."
@@ -26,14 +26,14 @@ def test_allowances_shrink_until_the_text_fits():
 def test_telemetry_that_moved_under_a_harmful_fault_comes_first():
     analysis = examples.explained()
     ranked = gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"hole"})
-    (queue,) = gauges.telling(ranked)
+    (queue,) = gauges.notable(ranked)
     assert (queue.series, [line.source for line in queue.lines], queue.resting) == (
         "queue_ms",
         ["router-a"],
         1,
     )
     assert [gauge.series for gauge in ranked if not gauge.lines] == ["fragments"]
-    cited = gauges.telling(ranked, ["time waiting for a CPU", "IP fragments"])
+    cited = gauges.notable(ranked, ["time waiting for a CPU", "IP fragments"])
     assert [gauge.series for gauge in cited] == ["queue_ms", "cpu_waiting_ms"]
     assert "gpu_use" not in [gauge.series for gauge in ranked]
-    assert gauges.telling(gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"slow"})) == []
+    assert gauges.notable(gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"slow"})) == []

@@ -1,19 +1,39 @@
-"""Mitigations and builds as rows of finished words, for every kind of report."""
+"""Mitigations and builds, each against the same faults without it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tailfault import units, wording
 from tailfault.analysis.model.findings import Comparison, ComparisonSide
 from tailfault.analysis.model.summary import Summary
 from tailfault.reports import cells
-from tailfault.reports.rows import censored_under
+from tailfault.reports.allowance import UNLIMITED, Allowance
+from tailfault.reports.document import (
+    Block,
+    Bullets,
+    Cell,
+    Code,
+    Paragraph,
+    Section,
+    Styled,
+    Table,
+    TwoLines,
+    bold,
+    dim,
+    in_markdown,
+    in_terminal,
+)
 from tailfault.wording import typical
 
-FIXES = "Which fix works?"
-BUILDS = "Builds"
-
+_FIXES = "Which fix works?"
+_BUILDS = "Builds"
+_TERMINAL_TITLES = (
+    "Condition\n workload",
+    "Verdict\n endpoint",
+    "With it\nvs without",
+    "Change\n95% interval",
+)
 _SLOS = {"pass": "SLOs hold", "fail": "an SLO still fails", "inconclusive": "SLOs undecided"}
 
 
@@ -25,8 +45,8 @@ class ComparisonRow:
     after: str
     effect: str
     interval: str
-    pooled: tuple[tuple[str, str, str], ...]
-    """Each percentile's name, and its value before and after."""
+    tails: str
+    """The pooled percentiles that both sides have, in words."""
 
     @property
     def verdict(self) -> str:
@@ -74,15 +94,10 @@ class ComparisonRow:
         return "; ".join(said)
 
     @property
-    def tails(self) -> str:
-        known = (each for each in self.pooled if {wording.TOO_FEW, wording.NO_DATA}.isdisjoint(each))
-        return "; ".join(f"pooled {name} from {before} to {after}" for name, before, after in known)
-
-    @property
     def details(self) -> str:
         """A sentence of what a table of the figures has no room for, or nothing."""
         said = "; ".join(filter(None, (self.outcome, self.tails, self.cost)))
-        return f"{said[0].upper()}{said[1:]}." if said and self.result.verdict != "invalid" else ""
+        return "" if self.result.verdict == "invalid" else wording.sentence(said)
 
     @property
     def remark(self) -> str:
@@ -94,21 +109,6 @@ class ComparisonRow:
         return f"{self.subject}: {self.verdict}. {self.result.reason} {self.details}".rstrip()
 
 
-def remarks(compared: Iterable[ComparisonRow]) -> list[str]:
-    """Each said once."""
-    subjects = defaultdict(list)
-    for row in compared:
-        if row.remark:
-            subjects[row.remark].append(row.subject)
-    return [f"{'; '.join(alike)}: {remark}" for remark, alike in subjects.items()]
-
-
-def comparison_sections(summary: Summary) -> dict[str, list[ComparisonRow]]:
-    """By title, and only those with rows."""
-    sections = {BUILDS: build_rows(summary), FIXES: fix_rows(summary)}
-    return {title: own for title, own in sections.items() if own}
-
-
 def fix_rows(summary: Summary) -> list[ComparisonRow]:
     """Those that work come first, the best at the top."""
     ranked = sorted(summary.comparisons, key=lambda row: row.verdict != "better")
@@ -118,6 +118,58 @@ def fix_rows(summary: Summary) -> list[ComparisonRow]:
 def build_rows(summary: Summary) -> list[ComparisonRow]:
     """Worst first."""
     return [_row(summary, row) for row in summary.comparisons if row.build]
+
+
+def builds(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
+    shown = allowance.take(_BUILDS, build_rows(summary), 40, "comparisons", "comparisons.csv")
+    return Section(_BUILDS, _compared(shown, "Build", "First build", "This build"))
+
+
+def fixes(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
+    shown = allowance.take(_FIXES, fix_rows(summary), 40, "comparisons", "comparisons.csv")
+    commands = in_markdown(*_commands(summary, allowance))
+    return Section(_FIXES, [*_compared(shown, "Fix", "Without", "With"), commands])
+
+
+def _compared(rows: Sequence[ComparisonRow], candidate: str, before: str, after: str) -> list[Block]:
+    """The last three are titles of columns."""
+    titles = [candidate, "Under", "Workload", "Verdict", "Endpoint", before, after, "Change", "95% interval"]
+    narrow = Table(_TERMINAL_TITLES, list(map(_terminal_cells, rows)), text_columns=2, verdict_column=1)
+    wide = Table(titles, list(map(_cells, rows)), text_columns=5)
+    return [in_terminal(narrow), in_markdown(wide), Bullets(_remarks(rows))]
+
+
+def _cells(row: ComparisonRow) -> list[Cell]:
+    names = [row.result.candidate, row.under, row.result.workload]
+    return [*names, row.verdict, row.endpoint, row.before, row.after, row.effect, row.interval]
+
+
+def _terminal_cells(row: ComparisonRow) -> list[Cell]:
+    result = row.result
+    return [
+        TwoLines(bold(result.after.condition), f" {result.workload}"),
+        TwoLines(Styled(row.verdict, result.verdict), dim(f" {row.endpoint}")),
+        TwoLines(row.after, dim(f"vs {row.before}")),
+        TwoLines(row.effect, dim(row.interval)),
+    ]
+
+
+def _remarks(rows: Sequence[ComparisonRow]) -> list[str]:
+    """Each said once."""
+    subjects = defaultdict(list)
+    for row in rows:
+        if row.remark:
+            subjects[row.remark].append(row.subject)
+    return [f"{'; '.join(alike)}: {remark}" for remark, alike in subjects.items()]
+
+
+def _commands(summary: Summary, allowance: Allowance) -> Iterator[Block]:
+    """What each mitigation does, and the commands that would do the same."""
+    for name, fix in allowance.take(_FIXES, summary.run.mitigations.items(), 12, "mitigations", "run.json"):
+        yield Paragraph(f"{name}: {fix.description.rstrip('.')}.")
+        script = "\n".join(line for node, own in fix.commands.items() for line in (f"# on {node}", *own))
+        if script:
+            yield Code(allowance.take(_FIXES, script.split("\n"), 30, "lines of a mitigation", "run.json"))
 
 
 def proven_remedy(summary: Summary, fault: str, workload: str) -> str | None:
@@ -146,13 +198,20 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
         if row.endpoint == "failed":
             return wording.percent(side.failed_share, 3)
         if side.censored:
-            return censored_under(summary, row.workload, side.condition)
+            return cells.censored_under(summary, row.workload, side.condition)
         return wording.duration(side.ms)
 
     def pooled(side: ComparisonSide, name: str) -> str:
         outcomes = whole.conditions.get(side.condition, whole).outcomes
         return cells.percentile(side.pooled[name], side.samples, outcomes)
 
+    known = [
+        name
+        for name in row.after.pooled
+        if all(
+            side.pooled[name].censored or side.pooled[name].ms is not None for side in (row.before, row.after)
+        )
+    ]
     return ComparisonRow(
         result=row,
         endpoint=typical(row.endpoint, row.percentile, row.worst_request),
@@ -160,7 +219,9 @@ def _row(summary: Summary, row: Comparison) -> ComparisonRow:
         after=figure(row.after),
         effect=_effect(row),
         interval=wording.interval(row.interval),
-        pooled=tuple((name, pooled(row.before, name), pooled(row.after, name)) for name in row.after.pooled),
+        tails="; ".join(
+            f"pooled {name} from {pooled(row.before, name)} to {pooled(row.after, name)}" for name in known
+        ),
     )
 
 

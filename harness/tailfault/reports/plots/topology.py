@@ -18,7 +18,7 @@ _Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Box:
+class NodeBox:
     name: str | None
     role: str
     x: float
@@ -26,7 +26,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Wire:
+class LinkLine:
     name: str
     rate: str
     standby: bool
@@ -40,8 +40,8 @@ class Wire:
 class Picture:
     view: tuple[float, float, float, float]
     """Left, top, width and height."""
-    boxes: tuple[Box, ...]
-    wires: tuple[Wire, ...]
+    boxes: tuple[NodeBox, ...]
+    wires: tuple[LinkLine, ...]
 
 
 def picture(layout: LayoutInfo, links: Sequence[str], nodes: Sequence[str], upright: bool) -> Picture:
@@ -58,7 +58,7 @@ def picture(layout: LayoutInfo, links: Sequence[str], nodes: Sequence[str], upri
     }
     wires = _wires(layout, ends, places, spread=150 if upright else 84)
     boxes = tuple(
-        Box(name if kind == "node" else None, _role(name, layout), *place)
+        NodeBox(name if kind == "node" else None, _role(name, layout), *place)
         for (kind, name), place in places.items()
     )
     xs, ys = zip(*places.values(), *((wire.x, wire.y) for wire in wires), strict=True)
@@ -96,7 +96,7 @@ def _ranks(neighbours: Mapping[_Key, Sequence[_Key]], layout: LayoutInfo) -> dic
 
 def _wires(
     layout: LayoutInfo, ends: Mapping[str, tuple[_Key, _Key]], places: Mapping[_Key, Point], spread: float
-) -> tuple[Wire, ...]:
+) -> tuple[LinkLine, ...]:
     bundles = defaultdict(list)
     for name, pair in ends.items():
         bundles[min(pair), max(pair)].append(name)
@@ -113,7 +113,9 @@ def _wires(
             taken.append(label)
             rate = layout.links[name].bits_per_s
             path = "M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}".format(*start, *control, *end)
-            wires.append(Wire(name, BIT_RATE.format(rate, 3) if rate else "", name in standby, path, *label))
+            wires.append(
+                LinkLine(name, BIT_RATE.format(rate, 3) if rate else "", name in standby, path, *label)
+            )
     return tuple(wires)
 
 

@@ -1,13 +1,23 @@
-"""A replay's figures in words, the same on the page, in Markdown and in the terminal."""
+"""A replay against its recording: the percentiles, the failures and the course over time."""
 
 from dataclasses import dataclass
 
 from tailfault import wording
 from tailfault.analysis.model.findings import OverTime, PercentileMatch, ReplayResult
 from tailfault.analysis.model.measurements import Percentile
+from tailfault.analysis.model.summary import Summary
+from tailfault.reports.document import (
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Section,
+    Table,
+    in_terminal,
+)
 from tailfault.wording import label
 
-TITLE = "Replay against the recording"
+_TITLE = "Replay against the recording"
 COLUMNS = ("Measure", "Recorded", "Reproduced", "Difference", "Close")
 
 _CLOSE = {True: "yes", False: "no", None: "not judged"}
@@ -23,6 +33,15 @@ class ReplayTable:
 
 def replay_tables(replay: ReplayResult | None) -> list[ReplayTable]:
     return [_table(replay), *replay_tables(replay.probes)] if replay else []
+
+
+def comparison(summary: Summary) -> Section:
+    blocks: list[Block] = []
+    for table in replay_tables(summary.replay):
+        if blocks:
+            blocks.append(in_terminal(Heading(_TITLE)))
+        blocks += [Paragraph(table.result.reason), Table(COLUMNS, table.rows), Bullets(table.remarks)]
+    return Section(_TITLE, blocks)
 
 
 def _table(replay: ReplayResult) -> ReplayTable:

@@ -1,10 +1,19 @@
-"""What each fault did to a pipeline's stages, in words."""
+"""What each fault did to a pipeline's stages, and to its time from end to end."""
 
 from dataclasses import dataclass
 
 from tailfault import wording
 from tailfault.analysis.model.findings import AddedTime, Amplification, PipelineEffect, StageEffect
 from tailfault.analysis.model.summary import Summary
+from tailfault.reports.document import (
+    Block,
+    Bullets,
+    Cell,
+    Section,
+    Styled,
+    Table,
+    dim,
+)
 
 _VERDICTS = {"hit": "hit", "knock_on": "knock-on", "not_shown": "not shown", "untested": "untested"}
 
@@ -31,10 +40,7 @@ class StageRow:
     """In control and under the fault, as is `failed`."""
     failed: tuple[str, str]
     met: str
-
-    @property
-    def harmed(self) -> bool:
-        return self.verdict in (_VERDICTS["hit"], _VERDICTS["knock_on"])
+    harmed: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,38 @@ class PipelineRow:
 
 def pipeline_rows(summary: Summary) -> list[PipelineRow]:
     return list(map(_pipeline_row, summary.pipelines))
+
+
+def pipelines(summary: Summary) -> Section:
+    blocks: list[Block] = []
+    for row in pipeline_rows(summary):
+        effect = row.result
+        blocks.append(Bullets([f"{effect.fault} on {effect.workload}: {effect.reason}{_amplification(row)}"]))
+        if row.harmed:
+            blocks.append(_table(row))
+    return Section("Pipeline stages", blocks)
+
+
+def _table(row: PipelineRow) -> Table:
+    titles = ["Stage", "Verdict", *(f"{name} added" for name in row.percentiles), "Retries", "Failed", "Met"]
+    whole = [row.whole, "", *(each.added_alone for each in row.whole_times)]
+    return Table(titles, [*map(_cells, row.stages), whole], text_columns=2, verdict_column=1, indented=True)
+
+
+def _cells(stage: StageRow) -> list[Cell]:
+    verdict = Styled(stage.verdict, "blamed") if stage.harmed else dim(stage.verdict)
+    times = (each.added_alone for each in stage.times)
+    return [stage.name, verdict, *times, stage.retries[1], stage.failed[1], stage.met]
+
+
+def _amplification(row: PipelineRow) -> str:
+    if not row.factors:
+        return ""
+    factors = ", ".join(
+        f"{name} {factor}" + (f" ({interval})" if interval else "")
+        for name, (factor, interval) in row.factors.items()
+    )
+    return f" Amplification of its {wording.duration(row.result.injected_ms)}: {factors}."
 
 
 def _pipeline_row(effect: PipelineEffect) -> PipelineRow:
@@ -90,6 +128,7 @@ def _stage_row(stage: StageEffect) -> StageRow:
         retries=(wording.figure(stage.control_retries, 2), wording.figure(stage.fault_retries, 2)),
         failed=(wording.percent(stage.control_failed_share), wording.percent(stage.fault_failed_share)),
         met=wording.NO_DATA if stage.packets is None else "yes" if stage.packets else "no",
+        harmed=stage.verdict in ("hit", "knock_on"),
     )
 
 
