@@ -2,19 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo quick test lint bench
 
 demo: $(VENV)/.installed
 	@$(BIN)/tailfault demo
 
-# Most tests wait on a real network, so three at a time suit even two cores.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+
+# Many tests wait on real time, so more workers than cores finish sooner.
+quick: $(VENV)/.installed-test
+	$(PYTEST) --numprocesses 4 -m 'not rig' $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(PYTEST) --brief $(ARGS)
-
-test-all: $(VENV)/.installed-test
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --numprocesses 4 $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

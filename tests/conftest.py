@@ -1,58 +1,50 @@
-import inspect
+"""The fixtures that all tests share, and how the tests are divided into tiers and among workers.
+
+A test that needs a network lab, another program or a browser gets it from a fixture that depends on `rig`.
+That gives the test the marker `rig`, and `make quick` runs all the others.
+"""
+
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tailfault.labs.namespaces import NamespacesLab
 from tests.outputs.in_process import inspected  # noqa: F401 (a fixture)
-from tests.rigs.command import Tailfault
+from tests.rigs.command import NO_LAB, Tailfault
 from tests.rigs.dockerd import dockerd
-from tests.rigs.networks import two_site_bench, users_site
-from tests.rigs.steal import measure_again_if_robbed
+from tests.rigs.networks import opened, two_site_bench, users_site
 from tests.rigs.wheel import install_wheel
-from tests.thorough import is_thorough
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
-# Files of one group share a rig, and so a worker. The longest go first, so that none ends the run alone.
-GROUPS = {
-    "test_fidelity": "guest",
-    "test_netem": "guest",
-    "test_contract": "docker",
-    "test_compose": "docker",
-    "test_container": "docker",
-    "test_containerlab": "docker",
-    "test_soak": "docker",
-    "test_runs": "runs",
-    "test_install": "runs",
-    "test_effects": "effects",
-    "test_healing": "healing",
-}
-
-
-def pytest_addoption(parser):
-    parser.addoption("--brief", action="store_true", help="Leave out the tests that tests/thorough.py lists.")
+def needs_a_rig(item):
+    return "rig" in item.fixturenames
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("brief"):
-        config.hook.pytest_deselected(items=[item for item in items if is_thorough(item)])
-        items[:] = [item for item in items if not is_thorough(item)]
+def pytest_collection_modifyitems(items):
+    """A file's tests share its fixtures, and so a worker. The quick ones come last, to fill the gaps."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, item.path.stem)))
-    items.sort(key=lambda item: [*GROUPS, item.path.stem].index(item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+        if needs_a_rig(item):
+            item.add_marker(pytest.mark.rig)
 
 
-def pytest_pyfunc_call(pyfuncitem):
-    """The tests of faults' effects time real packets, and leave their bench as they found it."""
-    if pyfuncitem.path.stem not in ("test_effects", "test_more_effects"):
-        return None
-    names = inspect.signature(pyfuncitem.obj).parameters
-    measure_again_if_robbed(lambda: pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names}))
-    return True
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A lab is the one rig that a test could make without a fixture, so a test that has none is stopped."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not needs_a_rig(item):
+            patch.setattr(NamespacesLab, "open", lambda _: pytest.fail(NO_LAB))
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def rig():
+    """Keeps a test out of `make quick`."""
 
 
 @pytest.fixture(scope="session")
@@ -74,27 +66,27 @@ def private_state(tmp_path_factory):
 
 
 @pytest.fixture
-def tailfault(tmp_path, tmp_path_factory, monkeypatch):
+def tailfault(request, tmp_path, tmp_path_factory, monkeypatch):
     """With a ledger of its own, so that `recover` does not follow up other tests' killed runs."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    command = Tailfault(tmp_path)
+    command = Tailfault(tmp_path, may_make_a_lab=needs_a_rig(request.node))
     yield command
     command.close()
 
 
 @pytest.fixture(scope="session")
-def installed_wheel(tmp_path_factory):
+def installed_wheel(rig, tmp_path_factory):
     return install_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="module")
-def two_site():
+def two_site(rig):
     with two_site_bench() as bench:
         yield bench
 
 
 @pytest.fixture(scope="module")
-def site():
+def site(rig):
     with users_site() as site:
         yield site
 
@@ -107,13 +99,14 @@ def router(site):
 
 
 @pytest.fixture(scope="session")
-def docker_engine():
+def docker_engine(rig):
     with dockerd() as engine:
         yield engine
 
 
 @pytest.fixture(scope="session")
-def namespaces():
-    """For tests whose command makes a lab of its own."""
-    with users_site():
+def namespaces(rig):
+    """For tests that make a lab of their own, or whose command does."""
+    lab = {"nodes": ["a", "b"], "links": {"ab": {"from": "a", "to": "b"}}, "generators": "a", "services": "b"}
+    with opened(NamespacesLab.model_validate(lab)):
         pass

@@ -106,7 +106,7 @@ def test_a_request_is_unanswered_until_the_server_writes_and_only_for_its_own_wo
             assert unanswered() == {"ours": 0}
 
 
-def test_behind_a_proxy_a_node_reads_what_it_accepted_but_not_what_it_opened_or_is_ours():
+def test_behind_a_proxy_a_node_reads_what_it_accepted_but_not_what_it_opened_or_is_ours(namespaces):
     with users_site() as site:
         program = [*site.prefix("client"), sys.executable, "-c", ACCEPTING]
         read = subprocess.run(program, capture_output=True, check=True).stdout

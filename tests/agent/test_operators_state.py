@@ -32,7 +32,7 @@ runpy.run_module("tailfault.agent", run_name="__main__")
 
 
 @pytest.fixture
-def site():
+def site(rig):
     with users_site() as site:
         yield site
 

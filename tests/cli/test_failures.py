@@ -68,7 +68,7 @@ def assert_little_is_missing(folder, struck_s):
     assert len(answered) >= 20 * (struck_s - MOST_MISSING_S)
 
 
-def test_a_command_that_fails_ends_the_run_with_its_last_words(tailfault, monkeypatch):
+def test_a_command_that_fails_ends_the_run_with_its_last_words(tailfault, namespaces, monkeypatch):
     monkeypatch.setenv("OF_THE_NODE", "hunter2-variable")
     start = 'TOKEN=hunter2-own; echo "no GPU for $TOKEN or $OF_THE_NODE" >&2; exit 1'
     failing = {"slow": {"kind": "command", "link": "wan", "start": start}}

@@ -40,7 +40,7 @@ def test_a_lost_worker_gives_a_partial_report(tailfault):
     assert {"clock of worker 1 on this machine", "clock of worker 2 on this machine"} <= set(facts)
 
 
-def test_a_fault_meets_a_locustfile_and_workers_on_two_nodes(tailfault):
+def test_a_fault_meets_a_locustfile_and_workers_on_two_nodes(tailfault, namespaces):
     tailfault.write(USERS, "users.py")
     scenario = {
         "load": "2x",

@@ -10,7 +10,7 @@ from tests.rigs.bench import probe
 
 
 @pytest.fixture(params=["two_site", "router"])
-def bench(request):
+def bench(rig, request):
     return request.getfixturevalue(request.param)
 
 

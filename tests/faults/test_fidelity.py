@@ -48,7 +48,7 @@ def mechanism(request):
 
 
 @pytest.fixture(scope="module")
-def outcomes(mechanism, request):
+def outcomes(rig, mechanism, request):
     if mechanism == NETEM:
         return request.getfixturevalue("guest").call(on_guests_site, play_trials, TRIALS)
     site = request.getfixturevalue("site")

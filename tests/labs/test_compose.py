@@ -62,10 +62,14 @@ def no_compose_variables(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.fixture
-def engine(docker_engine, monkeypatch):
-    """No test may leave a container or a network."""
+@pytest.fixture(scope="module")
+def compose_program(rig):
     require_compose()
+
+
+@pytest.fixture
+def engine(docker_engine, compose_program, monkeypatch):
+    """No test may leave a container or a network."""
     monkeypatch.setenv("DOCKER_HOST", docker_engine.address)
     before = docker_engine.names(), len(docker_engine.api.networks())
     yield docker_engine
@@ -117,8 +121,9 @@ def test_services_that_share_a_network_have_a_link(tmp_path):
         ("2", {"compose.yaml": 'services: {web: {image: x, scale: "${COMPOSE_PROJECT_NAME}"}}'}, {}),
     ],
 )
-def test_the_project_is_what_compose_makes_of_it(tmp_path, monkeypatch, folder, files, variables):
-    require_compose()
+def test_the_project_is_what_compose_makes_of_it(
+    compose_program, tmp_path, monkeypatch, folder, files, variables
+):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     (tmp_path / folder).mkdir()
@@ -138,8 +143,7 @@ def test_the_project_is_what_compose_makes_of_it(tmp_path, monkeypatch, folder, 
     assert topology.description.startswith(f"the Compose project {theirs['name']}:")
 
 
-def test_a_file_that_is_a_symbolic_link_belongs_to_the_folder_of_the_link(tmp_path):
-    require_compose()
+def test_a_file_that_is_a_symbolic_link_belongs_to_the_folder_of_the_link(compose_program, tmp_path):
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop/compose.yaml").symlink_to("stages/live.yaml")
 

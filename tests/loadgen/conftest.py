@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tailfault.loadgen.client.generator import Generator
-from tailfault.nodes.node import LocalNode
+from tests.loadgen.driving import PreparedNode
 from tests.loadgen.server import Server
 
 
@@ -30,4 +30,4 @@ def generator_on():
 
 @pytest.fixture
 def generator(generator_on):
-    return generator_on(LocalNode())
+    return generator_on(PreparedNode())

@@ -1,6 +1,5 @@
 """Drives a real worker process as the controller does."""
 
-import sys
 import time
 from dataclasses import dataclass
 
@@ -13,6 +12,9 @@ from tailfault.nodes.child import Child
 from tailfault.records import Sample
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.workload import Grid
+from tests.rigs.forks import ForkServer
+
+_WITH_LOCUST = ForkServer("locust")
 
 
 def job(name, duration_s=1.0, address=None, kind="http", **settings):
@@ -23,16 +25,21 @@ def job(name, duration_s=1.0, address=None, kind="http", **settings):
 
 
 class PreparedNode:
-    """Runs some Python in the worker's process before the worker itself, and keeps hold of that process."""
+    """Runs some Python in the worker's process before the worker itself, and keeps hold of that process.
+
+    Locust is imported by then, unless the `server` is one that has imported nothing.
+    """
 
     name = "a test node"
 
-    def __init__(self, preamble=""):
+    def __init__(self, preamble="", server=_WITH_LOCUST):
         self._preamble = preamble
+        self._server = server
 
     def start(self, role, module):
-        code = f"{self._preamble}\nimport runpy\nrunpy.run_module({module!r}, run_name='__main__')"
-        self.child = Child.spawn(role, [sys.executable, "-P", "-c", code])
+        main = f"import runpy\nrunpy.run_module({module!r}, run_name='__main__')"
+        after_fork = "import sys\nif 'gevent' in sys.modules: sys.modules['gevent'].reinit()"
+        self.child = Child(role, self._server.start(f"{after_fork}\n{self._preamble}\n{main}"))
         return self.child
 
 

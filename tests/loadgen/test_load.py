@@ -15,6 +15,7 @@ from tailfault.records import LAG_SERIES
 from tailfault.store.tables import GAPS, REQUESTS
 from tests.loadgen.driving import PreparedNode, job, run
 from tests.loadgen.server import DONE, FINISH, Call, token
+from tests.rigs.forks import ForkServer
 
 
 def after(seconds):
@@ -197,7 +198,9 @@ def test_the_worker_ends_mid_run_when_its_input_closes(serve, generator_on):
 )
 def test_timing_holds_when(serve, generator_on, preamble):
     server = serve(after(0.05))
-    result = run(generator_on(PreparedNode(preamble)), [job("probe", 0.5, url=server.url, rate="40/s")])
+    result = run(
+        generator_on(PreparedNode(preamble, ForkServer())), [job("probe", 0.5, url=server.url, rate="40/s")]
+    )
 
     requests = result.requests
     assert list(requests.outcome) == ["ok"] * 20

@@ -53,7 +53,7 @@ while True:
 """
 
 
-def test_three_namespaces_and_two_clocks_send_the_single_workers_schedule():
+def test_three_namespaces_and_two_clocks_send_the_single_workers_schedule(namespaces):
     if os.geteuid() != 0:
         missing_rig("a time namespace needs root")
     links = {f"from-{name}": {"from": name, "to": "server"} for name in "abc"}
@@ -153,7 +153,7 @@ def test_workers_match_one_selector_and_the_web_page_only_watches(serve):
         assert lowest <= call.peer_port <= highest
 
 
-def test_a_worker_without_a_route_stops_the_run_before_it_begins(serve):
+def test_a_worker_without_a_route_stops_the_run_before_it_begins(namespaces, serve):
     server = serve(lambda call: call.reply())
     settings = {
         "nodes": [*"ab"],

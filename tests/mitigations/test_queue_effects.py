@@ -45,7 +45,7 @@ def on_a_router(router):
 
 
 @pytest.fixture(params=["in_the_lab", "on_a_router"])
-def windows(request):
+def windows(rig, request):
     return request.getfixturevalue(request.param)
 
 

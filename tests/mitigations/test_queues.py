@@ -129,7 +129,7 @@ def test_a_workloads_port_is_printed_where_it_is_known():
     assert "<port of cameras>" in lines
 
 
-def test_tc_accepts_the_printed_lines():
+def test_tc_accepts_the_printed_lines(namespaces):
     if not (tc := shutil.which("tc") or shutil.which("tc", path="/usr/sbin:/sbin")):
         missing_rig("tc is not installed")
     common = {"bits_per_s": 20e6, "buffer_s": 0.02}

@@ -163,7 +163,7 @@ def test_a_trigger_holds_for_its_time_and_a_throttle_that_met_nothing_is_not_con
 
 
 @pytest.mark.parametrize(("lab", "address"), [("two_site", None), ("router", SERVER_V6)])
-def test_a_clamp_acts_on_open_connections_and_ends_with_its_window(request, lab, address):
+def test_a_clamp_acts_on_open_connections_and_ends_with_its_window(rig, request, lab, address):
     older, younger, other = talk(
         request.getfixturevalue(lab),
         {"kind": "mss_clamp"},

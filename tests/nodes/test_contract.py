@@ -62,7 +62,7 @@ CONTRACT = {
 
 
 @pytest.fixture(scope="module", params=KINDS)
-def pair(request, tmp_path_factory):
+def pair(rig, request, tmp_path_factory):
     engine = request.getfixturevalue("docker_engine") if request.param in ("enter", "sidecar") else None
     with pair_of(request.param, tmp_path_factory.mktemp("rig"), engine) as pair:
         pair.kind = request.param
@@ -143,7 +143,7 @@ def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
         assert not ours.series.astype(str).str.startswith("cpu").any()
 
 
-def test_setting_down_the_control_connections_interface_must_be_allowed_and_heals_on_time(tmp_path):
+def test_setting_down_the_control_connections_interface_must_be_allowed_and_heals_on_time(rig, tmp_path):
     flap = {"kind": "link_flap", "down": "1s", "admin_down": True}
     with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
         with pytest.raises(EnvironmentFailure, match="would cut the control connection"):
@@ -155,7 +155,7 @@ def test_setting_down_the_control_connections_interface_must_be_allowed_and_heal
     assert played.echoes.outages() == [approx((0, 1), abs=0.15)]
 
 
-def test_a_partition_longer_than_the_lease_spares_the_control_connection(tmp_path):
+def test_a_partition_longer_than_the_lease_spares_the_control_connection(rig, tmp_path):
     with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
         played = bench.play({"kind": "partition"}, window_s=5.5, pings=[{"rate": 50}])
 

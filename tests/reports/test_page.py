@@ -44,7 +44,7 @@ TIME_RANGES = """Bokeh.documents[0].roots()
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(rig):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from tests.rigs.forks import ForkServer
+
 # Becomes an ordinary user without any capability, while keeping access to the checkout.
 _DROP_ROOT = """
 import ctypes, os, pathlib, sys
@@ -23,6 +25,21 @@ os.execvp(sys.argv[2], sys.argv[2:])
 UNPRIVILEGED = (sys.executable, "-c", _DROP_ROOT, "100")
 WITHOUT_USER_NAMESPACES = (sys.executable, "-c", _DROP_ROOT, "0")
 
+FRESH = (sys.executable, "-m", "tailfault")
+"""A `program` for a test that is about what a new interpreter does."""
+
+_WARM = ForkServer(
+    "tailfault.cli.app", "tailfault.experiments.run", "tailfault.analysis.analyse", "tailfault.reports.folder"
+)
+_MAIN = "from tailfault.cli.app import main; main()"
+NO_LAB = "this test makes a lab, so it must ask for a rig's fixture, such as `namespaces`"
+_FORBID_LABS = f"""
+from tailfault.labs.namespaces import NamespacesLab
+def refuse(lab):
+    raise AssertionError({NO_LAB!r})
+NamespacesLab.open = refuse
+"""
+
 
 def wait_until(condition, within_s, what):
     deadline = time.monotonic() + within_s
@@ -33,11 +50,14 @@ def wait_until(condition, within_s, what):
 
 
 class Tailfault:
-    def __init__(self, folder):
+    """Each command is forked from a warm process, unless the test sets a `prefix` or a `program`."""
+
+    def __init__(self, folder, may_make_a_lab=True):
         self.folder = folder
         self.out = folder / "out"
         self.prefix = ()
-        self.program = (sys.executable, "-m", "tailfault")
+        self.program = ()
+        self._code = _MAIN if may_make_a_lab else _FORBID_LABS + _MAIN
         self._mark = uuid.uuid4().hex
         self._started = []
 
@@ -48,23 +68,23 @@ class Tailfault:
         return name
 
     def start(self, *arguments):
-        process = subprocess.Popen(
-            [*self.prefix, *self.program, *map(str, arguments)],
-            cwd=self.folder,
-            env={**os.environ, "STARTED_BY_TEST": self._mark},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        words = list(map(str, arguments))
+        env = {**os.environ, "STARTED_BY_TEST": self._mark}
+        options = {"cwd": self.folder, "env": env, "stderr": subprocess.STDOUT, "text": True}
+        if self.prefix or self.program:
+            command = [*self.prefix, *(self.program or FRESH), *words]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
+        else:
+            process = _WARM.start(self._code, words, **options)
+        process.stdin.close()
         self._started.append(process)
         return process
 
     def finish(self, process):
-        self.output = process.communicate(timeout=280)[0]
+        self.output = process.stdout.read()
         print(self.output)
         assert "Traceback" not in self.output
-        return process.returncode
+        return process.wait()
 
     def __call__(self, *arguments):
         return self.finish(self.start(*arguments))
@@ -82,15 +102,16 @@ class Tailfault:
 
     def processes(self, containing=""):
         """The ids of the live processes that descend from this object's commands."""
-        found = []
+        # A fork shows the command line and the environment of the process that it came from.
+        found = {each.pid for each in self._started if each.poll() is None and not containing}
         for folder in Path("/proc").glob("[0-9]*"):
             try:
                 is_ours = self._mark.encode() in (folder / "environ").read_bytes()
                 if is_ours and containing.encode() in (folder / "cmdline").read_bytes():
-                    found.append(int(folder.name))
+                    found.add(int(folder.name))
             except OSError:
                 continue
-        return found
+        return sorted(found)
 
     def close(self):
         for process in self._started:

@@ -132,7 +132,7 @@ def test_a_host_outside_the_lab_is_probed_only_with_consent(site, check):
     assert [each.verdict for each in result.checks] == ["inconclusive"] * 2
 
 
-def test_echoes_vouch_for_the_way_back_only_if_their_replies_come_whole(check):
+def test_echoes_vouch_for_the_way_back_only_if_their_replies_come_whole(namespaces, check):
     with users_site() as site:
         lab, workloads = by_echoes(site)
         whole = check(lab, User(agrees=True), workloads=workloads)

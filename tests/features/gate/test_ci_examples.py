@@ -25,7 +25,7 @@ exit "$1"
 """Takes `tailfault`'s place: each call exits with the next of $CODES."""
 
 
-def test_actionlint_accepts_the_workflow():
+def test_actionlint_accepts_the_workflow(rig):
     path = f"{os.environ['PATH']}:{RIG}"
     if not shutil.which("actionlint", path=path) and not os.environ.get("CI"):
         pytest.skip("actionlint is missing; .ci/install-actionlint fetches it")

@@ -98,7 +98,7 @@ def test_the_phase_in_which_a_request_stalls_holds_its_time(generator, serve, un
     assert result.of("rag").wait_ms.median() > 400
 
 
-def test_a_shaped_link_shows_as_upload_and_a_slow_server_as_wait(generator_on, tmp_path):
+def test_a_shaped_link_shows_as_upload_and_a_slow_server_as_wait(namespaces, generator_on, tmp_path):
     """Each upload fits the socket's buffer, and overflows the link's."""
     (tmp_path / "frame").write_bytes(b"\xff\xd8\xff" + bytes(50_000))
     links = {"wan": {"from": "edge", "to": "router"}, "thin": {"from": "router", "to": "core"}}
