@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.command import undecided
+
 
 @pytest.fixture
 def started(tmp_path, monkeypatch):
@@ -16,12 +18,13 @@ def started(tmp_path, monkeypatch):
 def test_load_alone_runs_and_is_reported(tailfault, started):
     workloads = {"chat": {"kind": "llm", "rate": "20/s", "arrivals": "constant", "max_tokens": 4}}
 
-    assert tailfault.run({"lab": "none", "workloads": workloads, "schedule": {"duration": "1s"}}) in (0, 3)
+    scenario = undecided({"lab": "none", "workloads": workloads, "schedule": {"duration": "1s"}})
+    assert tailfault.run(scenario) == 3
     assert tailfault.summary["workloads"]["chat"]["ok"] == 20
     assert "tailfault.loadgen.locust.worker" in started.read_text() and "tailfault.sim" in started.read_text()
 
     (tailfault.out / "report.html").unlink()
-    assert tailfault("report", tailfault.out) in (0, 3)
+    assert tailfault("report", tailfault.out) == 0
     assert (tailfault.out / "report.html").exists()
 
 

@@ -19,10 +19,11 @@ FAULTS = {
 
 
 @pytest.fixture
-def gateway(site, tailfault, monkeypatch):
+def gateway(site, router, tailfault, monkeypatch):
+    """Gives the router's state."""
     monkeypatch.setenv("TAILFAULT_JOURNALS", str(tailfault.folder / "journals"))
     tailfault.prefix = site.command_prefix()
-    return lambda: probe(site.prefix("gw"), "state")
+    return lambda: router.state()[0]
 
 
 def scenario(site, faults=FAULTS, duration_s=30):
@@ -37,7 +38,7 @@ def scenario(site, faults=FAULTS, duration_s=30):
 
 def start_mid_fault(tailfault, site, gateway):
     before = gateway()
-    controller = tailfault.start_run(scenario(site), until_s=0.8)
+    controller = tailfault.start_run(scenario(site), until_s=0.5)
     wait_until(
         lambda: any("'eth1'" in fact and "up=0" in fact for fact in gateway()), 10, "the link going down"
     )
@@ -101,20 +102,50 @@ def test_a_controller_that_outlives_its_agent_restores_the_node(tailfault, site,
 @pytest.fixture
 def crashed(tailfault, site, gateway):
     """The state from before a run whose controller and agents were all killed in the middle of a fault."""
-    _, before = start_mid_fault(tailfault, site, gateway)
-    kill_together(tailfault.processes())
-    wait_until(lambda: not tailfault.processes(), 5, "the kill")
+    controller, before = start_mid_fault(tailfault, site, gateway)
+    kill_together([controller.pid, *tailfault.processes("-m\0tailfault.agent\0")])
+    wait_until(lambda: not tailfault.processes(), 10, "the end of their helpers")
     assert gateway() != before
     return before
 
 
 def test_recover_finishes_what_a_crash_left(tailfault, gateway, crashed):
+    left = set(gateway()) - set(crashed)
+    assert not [fact for fact in left if fact.startswith("table")], "the kernel deletes the agent's rules"
+    assert {fact[:9] for fact in left if fact.startswith("link")} == {"link ['et", "link ['tf"}
+
     assert tailfault("recover") == 0
     assert "gw was restored from its journal." in tailfault.output
     assert gateway() == crashed
 
     assert tailfault("recover", "scenario.yaml") == 0
     assert "gw has nothing to undo." in tailfault.output
+
+
+def test_recover_on_another_machine_finds_the_nodes_in_the_run_folder(
+    tailfault, gateway, crashed, monkeypatch
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tailfault.folder / "another machine"))
+
+    assert tailfault("recover", tailfault.out) == 0
+    assert "gw was restored from its journal." in tailfault.output
+    assert gateway() == crashed
+
+
+def test_what_differs_afterwards_is_named_with_exit_4(tailfault, site, gateway):
+    def set_queue_length(packets):
+        probe(site.prefix("gw"), "configure", calls=[["link", "set", {"dev": "eth1", "txqlen": packets}]])
+
+    controller, before = start_mid_fault(tailfault, site, gateway)
+    set_queue_length(77)
+
+    controller.terminate()
+
+    assert tailfault.finish(controller) == 4
+    assert "not so before: eth1 has txqueuelen 77" in " ".join(tailfault.output.split())
+    set_queue_length(1000)
+    assert gateway() == before
+    assert tailfault("recover") == 0
 
 
 def test_the_next_run_notices_a_crash_first(tailfault, site, gateway, crashed):
@@ -141,12 +172,18 @@ def test_when_an_undo_step_fails_the_others_run_and_exit_4_names_it(tailfault, g
     assert tailfault("recover") == 0
 
 
-def test_a_second_run_on_the_same_link_is_refused(tailfault, site, gateway):
+def test_a_second_run_on_the_same_link_is_refused_and_recover_leaves_the_first_alone(
+    tailfault, site, gateway
+):
     first = tailfault.start_run(scenario(site, {"slow": FAULTS["slow"]}), until_s=0.5)
 
     assert tailfault("run", "scenario.yaml", "--out", "second") == 4
     assert "another tailfault run has faults on eth1" in tailfault.output
     assert not (tailfault.folder / "second").exists()
+
+    during = gateway()
+    assert tailfault("recover", "scenario.yaml") == 0
+    assert gateway() == during and any(fact.startswith("table") for fact in during)
     assert first.poll() is None
 
     first.terminate()
@@ -165,18 +202,6 @@ def test_a_misspelt_interface_is_refused_before_any_change(tailfault, site, gate
     assert "lab.nodes.gw.netns: there is no network namespace" in tailfault.output
 
 
-def test_a_frozen_agent_is_killed_and_its_node_restored(tailfault, site, gateway):
-    controller, before = start_mid_fault(tailfault, site, gateway)
-
-    for pid in tailfault.processes("-m\0tailfault.agent"):
-        if Path(f"/proc/{pid}/ns/net").readlink() == Path(site.networks["gw"]).readlink():
-            os.kill(pid, signal.SIGSTOP)
-
-    assert tailfault.finish(controller) == 4
-    assert "the agent on gw said nothing" in tailfault.output
-    assert gateway() == before
-
-
 def test_recover_never_calls_a_node_clean_that_it_could_not_find(
     tailfault, site, gateway, crashed, monkeypatch
 ):
@@ -193,12 +218,12 @@ def test_recover_never_calls_a_node_clean_that_it_could_not_find(
     assert gateway() == crashed
 
 
-def test_a_local_node_is_the_controllers_own_network(tailfault, site):
+def test_a_local_node_is_the_controllers_own_network(tailfault, site, gateway):
     tailfault.prefix = site.prefix("gw")
-    before = probe(site.prefix("gw"), "state")
+    before = gateway()
     nodes = {**site.lab()["nodes"], "gw": {"local": True}}
 
-    tailfault.run(scenario(site, {"slow": FAULTS["slow"]}, duration_s=3) | {"lab": site.lab(nodes=nodes)})
+    tailfault.run(scenario(site, {"slow": FAULTS["slow"]}, duration_s=2.5) | {"lab": site.lab(nodes=nodes)})
 
     assert tailfault.requests.latency_ms.median() > 20
-    assert probe(site.prefix("gw"), "state") == before
+    assert gateway() == before

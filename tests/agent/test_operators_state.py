@@ -1,9 +1,11 @@
 """What an operator has set up is restored exactly, or the fault is refused before any change."""
 
+import os
 import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +13,8 @@ from tailfault.agent.kernel import netlink
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
 from tailfault.nodes.node import LocalNode
-from tests.rigs.bench import PORT, await_deliveries, probe
+from tailfault.scenario.telemetry import Telemetry
+from tests.rigs.bench import OTHER_PORT, PORT, await_deliveries, probe
 from tests.rigs.networks import SERVER, SERVER_V6, users_site
 
 DOWN = {"kind": "link_flap", "down": "100ms", "admin_down": True}
@@ -29,6 +32,19 @@ def fail(self):
 Qdiscs.all = fail
 runpy.run_module("tailfault.agent", run_name="__main__")
 """
+WITHOUT_IFB = """
+import runpy
+from tailfault.agent.kernel import links
+def fail(*_):
+    raise OSError(95, "Operation not supported")
+links.add = fail
+runpy.run_module("tailfault.agent", run_name="__main__")
+"""
+
+
+class Unreachable(LocalNode):
+    def start(self, role, module):
+        raise EnvironmentFailure("it is out of reach")
 
 
 @pytest.fixture
@@ -91,16 +107,70 @@ def test_what_cannot_be_restored_is_refused(site, what):
         assert bench.state() == bench.pristine
 
 
-def test_a_failed_read_stops_before_any_change(site):
-    class Unreadable(LocalNode):
+@pytest.mark.parametrize(
+    ("agent", "said"),
+    [(FAILING_READ, "Input/output error"), (WITHOUT_IFB, "it takes the kernel modules ifb")],
+    ids=["a failed read", "no ifb"],
+)
+def test_a_kernel_that_lets_the_agent_down_is_left_unchanged(site, agent, said):
+    class Lacking(LocalNode):
         def command(self, module):
-            return [*self.prefix, sys.executable, "-c", FAILING_READ]
+            return [*self.prefix, sys.executable, "-c", agent]
 
     with site.bench() as bench:
-        bench.lab.nodes["gw"] = Unreadable("gw", site.prefix("gw"))
-        with pytest.raises(EnvironmentFailure, match="Input/output error"):
+        bench.lab.nodes["gw"] = Lacking("gw", site.prefix("gw"))
+        with pytest.raises(EnvironmentFailure, match=said):
             bench.play({"kind": "queue_bloat"}, DOWN)
         assert bench.state() == bench.pristine
+
+
+def test_a_fault_only_adds_a_table_and_devices_of_its_own_and_runs_no_tool(site, tmp_path, monkeypatch):
+    for tool in ("tc", "ip", "nft", "iptables"):
+        (tmp_path / tool).write_text(f'#!/bin/sh\n: > "{tmp_path}/ran"\n')
+        (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    faults = {kind: {"kind": kind} for kind in ("queue_bloat", "delay", "partition", "mtu_mismatch")}
+
+    with site.bench() as bench, bench.injecting(bench.steps(faults, 60, start_s=0)) as (injector, _):
+        injector.start(time.monotonic())
+        time.sleep(0.3)
+        (before,), (during,) = bench.pristine, bench.state()
+
+    added = set(during) - set(before)
+    assert set(before) <= set(during) and not (tmp_path / "ran").exists()
+    assert {fact[:9] for fact in added if fact.startswith("link")} == {"link ['tf"}
+    assert {fact.split()[0] for fact in added} == {"link", "qdisc", "table"}
+
+
+def test_the_ssh_session_that_an_agent_finds_itself_in_is_spared(site):
+    session = f"SSH_CONNECTION=198.18.1.1 40000 {SERVER} {OTHER_PORT}"
+    fetches = [{"times_s": [0.2], "port": port} for port in (OTHER_PORT, PORT)]
+    with site.bench(links={"wan": {"node": "server", "interface": "eth1"}}) as bench:
+        bench.lab.nodes["server"] = LocalNode("server", (*site.prefix("server"), "env", session))
+        (spared,), (cut,) = bench.play({"kind": "partition"}, fetches=fetches).measured[1:]
+
+    assert spared is not None and cut is None
+
+
+def test_a_node_that_is_out_of_reach_once_its_agent_is_lost_is_never_called_clean(site):
+    with site.bench() as bench:
+        injector = Injector(bench.lab, steps := bench.steps({"cut": {"kind": "partition"}}, 60))
+        injector.launch()
+        injector.greet()
+        injector.prepare(steps, {}, seed=0)
+        bench.lab.nodes["gw"] = Unreachable()
+        injector.survey.agents["gw"].child.process.kill()
+
+        assert injector.heal() == ["gw: its state is unknown, because it is out of reach"]
+
+
+def test_a_node_that_is_only_sampled_is_left_out_with_a_note_if_nothing_can_start_there(two_site):
+    lab = replace(two_site.lab, nodes={**two_site.lab.nodes, "core": Unreachable()})
+    injector = Injector(lab, [], telemetry=Telemetry())
+
+    injector.launch()
+
+    assert (injector.notes, injector.heal()) == (["core is not sampled: it is out of reach"], [])
 
 
 def test_routes_that_the_operator_changes_during_a_run_stay_as_changed(site):

@@ -1,5 +1,6 @@
 """docs/failures.md: whatever lets a run down, it ends, says why, heals, and keeps its records."""
 
+import contextlib
 import json
 import os
 import signal
@@ -10,7 +11,6 @@ import pandas as pd
 import pytest
 
 from tests.loadgen.server import STREAM_HEAD, Server, token
-from tests.rigs.bench import probe
 from tests.rigs.command import UNPRIVILEGED, wait_until
 from tests.rigs.disk import small_disk
 from tests.rigs.web import web_server
@@ -35,14 +35,14 @@ def with_few_descriptors(most):
 
 
 @pytest.fixture
-def gateway(site, tailfault, monkeypatch):
+def gateway(site, router, tailfault, monkeypatch):
     """Checks that a user's router ends as it began, and that no process is left."""
     monkeypatch.setenv("TAILFAULT_JOURNALS", str(tailfault.folder / "journals"))
     tailfault.prefix = site.command_prefix()
-    before = probe(site.prefix("gw"), "state")
+    before = router.state()
     yield
     wait_until(lambda: not tailfault.processes(), 10, "every process ending")
-    assert probe(site.prefix("gw"), "state") == before
+    assert router.state() == before
 
 
 @pytest.fixture
@@ -54,7 +54,11 @@ def disk(tailfault, gateway):
 def under_way(tailfault, site):
     """The controller, and about when its load began."""
     slos = [{"workload": "api", "failed": "10%"}]
-    controller = tailfault.start_run(with_a_fault(lab=site.lab(), slos=slos), until_s=0)
+    scenario = with_a_fault(lab=site.lab(), slos=slos)
+    # Its ifb outlasts a lost agent, so only the journal can restore the router.
+    scenario["faults"]["deep"] = {"kind": "queue_bloat", "link": "wan", "filler": False}
+    scenario["schedule"]["timeline"].append({"fault": "deep", "at": "0.3s", "for": "59s"})
+    controller = tailfault.start_run(scenario, until_s=0)
     began = (tailfault.out / "run.json").stat().st_mtime + 0.3
     time.sleep(2.5)
     return controller, began
@@ -68,17 +72,19 @@ def assert_little_is_missing(folder, struck_s):
     assert len(answered) >= 20 * (struck_s - MOST_MISSING_S)
 
 
-def test_a_command_that_fails_ends_the_run_with_its_last_words(tailfault, namespaces, monkeypatch):
+@pytest.mark.parametrize("edge", ["start", "stop"])
+def test_a_command_that_fails_ends_the_run_with_its_last_words(tailfault, namespaces, monkeypatch, edge):
     monkeypatch.setenv("OF_THE_NODE", "hunter2-variable")
-    start = 'TOKEN=hunter2-own; echo "no GPU for $TOKEN or $OF_THE_NODE" >&2; exit 1'
-    failing = {"slow": {"kind": "command", "link": "wan", "start": start}}
+    script = 'TOKEN=hunter2-own; echo "no GPU for $TOKEN or $OF_THE_NODE" >&2; exit 1'
+    failing = {"slow": {"kind": "command", "link": "wan", "start": "true", edge: script}}
+    schedule = {"duration": "60s", "timeline": [{"fault": "slow", "at": "0.3s", "for": "1s"}]}
 
-    assert tailfault.run(with_a_fault(faults=failing)) == 4
+    assert tailfault.run(with_a_fault(faults=failing, schedule=schedule)) == 4
 
     reason = tailfault.summary["ending"]["reason"]
     assert reason.startswith("the fault slow failed on ") and reason in tailfault.output
-    assert reason.endswith("`start` ended with status 1: no GPU for REDACTED or $OF_THE_NODE")
-    assert len(tailfault.requests) < 600  # its window holds 1,190
+    assert reason.endswith(f"`{edge}` ended with status 1: no GPU for REDACTED or $OF_THE_NODE")
+    assert len(tailfault.requests) < 600  # of 1,200
     assert not [path for path in tailfault.out.iterdir() if b"hunter2" in path.read_bytes()]
 
 
@@ -132,9 +138,17 @@ def test_a_disk_that_is_full_from_the_start(tailfault, site, disk, monkeypatch):
         ("tailfault.loadgen.locust.worker", signal.SIGSTOP, "said nothing for 5 s"),
         ("-m\0tailfault.agent\0", signal.SIGKILL, "was killed by signal 9"),
         ("-m\0tailfault.agent\0", signal.SIGSTOP, "said nothing for 8 s"),
+        ("tailfault.sim", signal.SIGKILL, "was killed by signal 9"),
         ("tailfault.sim", signal.SIGSTOP, "the simulator said nothing for 10 s"),
     ],
-    ids=["killed worker", "frozen worker", "killed agent", "frozen agent", "frozen simulator"],
+    ids=[
+        "killed worker",
+        "frozen worker",
+        "killed agent",
+        "frozen agent",
+        "killed simulator",
+        "frozen simulator",
+    ],
 )
 def test_a_part_that_is_lost(tailfault, site, gateway, part, number, said):
     controller, began = under_way(tailfault, site)
@@ -145,22 +159,27 @@ def test_a_part_that_is_lost(tailfault, site, gateway, part, number, said):
 
     assert tailfault.finish(controller) == 4
     print(f"it ended after {time.time() - began - struck_s:.1f} s")
-    assert said in tailfault.output
+    assert said in tailfault.summary["headline"] and said in " ".join(tailfault.output.split())
     assert tailfault.summary["verdict"] == "inconclusive"
     assert_little_is_missing(tailfault.out, struck_s)
 
 
-def test_a_frozen_relays_timeouts_are_not_held_against_the_server(tailfault, namespaces):
+@pytest.mark.parametrize(
+    ("number", "said"),
+    [(signal.SIGKILL, "was killed by signal 9"), (signal.SIGSTOP, "the relay said nothing for 10 s")],
+    ids=["killed", "frozen"],
+)
+def test_a_lost_relays_failures_are_not_held_against_the_server(tailfault, namespaces, number, said):
     with web_server() as server:
         workloads = {"api": {**API, "url": f"http://127.0.0.1:{server.port}/"}}
         scenario = with_a_fault(5, workloads=workloads, slos=[{"workload": "api", "failed": "10%"}])
         controller = tailfault.start_run(scenario, until_s=1.5)
 
         for pid in tailfault.processes("tailfault.labs.relay"):
-            os.kill(pid, signal.SIGSTOP)
+            os.kill(pid, number)
 
         assert tailfault.finish(controller) == 4
-    assert "the relay said nothing for 10 s" in tailfault.output
+    assert said in tailfault.summary["headline"] and "the relay" in tailfault.summary["headline"]
     assert tailfault.summary["verdict"] == "inconclusive" and not tailfault.processes()
 
 
@@ -210,6 +229,14 @@ def test_servers_that_never_answer_never_stop_or_talk_nonsense(tailfault, namesp
         name: {outcome} for name, (_, _, outcome) in cases.items()
     }
     assert "\x1b" not in tailfault.output and not tailfault.processes()
+
+
+def test_a_server_that_never_answers_is_tried_once_and_its_last_requests_wait_one_timeout(tailfault):
+    with contextlib.closing(Server(lambda call: call.wait_for_close())) as server:
+        workloads = {"api": {**API, "url": server.url, "timeout": "0.3s"}}
+        tailfault.run({"lab": "none", "workloads": workloads, "schedule": {"duration": "0.5s"}})
+
+    assert list(tailfault.requests.outcome) == ["timeout"] * 10 and len(server.calls) == 1 + 10
 
 
 def test_too_few_descriptors_to_start(tailfault, site, gateway):

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from PIL import Image
 
+from tests.rigs.command import undecided
 from tests.rigs.kserve import GRPC_PORT, HTTP_PORT, kserve
 from tests.rigs.networks import SERVER
 
@@ -45,7 +46,7 @@ def test_kserve_decodes_every_form_through_a_fault(site, tailfault, tmp_path):
         lost = {"lost": camera("lost", "grpc", model="absent")}
         assert tailfault.run(scenario | {"workloads": lost}, "--yes") == 2
         assert "gRPC NOT_FOUND: Model with name absent does not exist." in tailfault.output
-        assert tailfault.run(scenario, "--yes") in (0, 3)
+        assert tailfault.run(undecided(scenario), "--yes") == 3
     requests = tailfault.requests
     decoded = defaultdict(list)
     for name, digest in map(str.split, seen.read_text().splitlines()):

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 
+from tests.rigs.command import undecided
 from tests.rigs.llama import installed, llama_server
 
 TEMPLATE_TOKENS = 30
@@ -51,7 +52,7 @@ def test_our_token_counts_are_the_servers_own(tailfault, namespaces):
                 "price": {"per_hour": 3.6},
             },
         }
-        assert tailfault.run(scenario) in (0, 3)
+        assert tailfault.run(undecided(scenario)) == 3
         metrics = server.metrics()
 
     requests = tailfault.requests.sort_values("due_s")

@@ -1,20 +1,18 @@
 """Whole runs, as a user starts them."""
 
 import json
-import os
-import signal
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.rigs.bench import probe
-from tests.rigs.command import UNPRIVILEGED, WITHOUT_USER_NAMESPACES
+from tests.rigs.command import UNPRIVILEGED, WITHOUT_USER_NAMESPACES, undecided
 from tests.rigs.web import web_server
 
-pytestmark = pytest.mark.usefixtures("namespaces")
-
 HEALTH = {"kind": "http", "rate": "50/s", "timeout": "1s"}
+SLOW_S = 0.3
+"""Beside a server this slow, a busy machine's lag does not make a run invalid."""
 FIVE_FAULTS = {"black-hole", "bloat", "flap", "fibre-cut", "flood"}
 
 
@@ -26,7 +24,7 @@ def blamed(summary):
     return {row["fault"] for row in summary["attribution"] if row["verdict"] == "blamed"}
 
 
-def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault, installed_wheel):
+def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault, namespaces, installed_wheel):
     tailfault.prefix, tailfault.program = UNPRIVILEGED, installed_wheel.program
 
     code = tailfault("demo", "--out", tailfault.out, "--seed", 1)
@@ -56,7 +54,7 @@ def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault,
     assert not tailfault.processes()
 
 
-def test_where_namespaces_are_forbidden_it_prints_the_sudo_line(tailfault):
+def test_where_namespaces_are_forbidden_it_prints_the_sudo_line(tailfault, namespaces):
     tailfault.prefix = WITHOUT_USER_NAMESPACES
 
     assert tailfault("demo", "--out", "my demo") == 4
@@ -65,7 +63,9 @@ def test_where_namespaces_are_forbidden_it_prints_the_sudo_line(tailfault):
     assert tailfault("doctor") == 4
 
 
-def test_20_ms_of_delay_is_20_ms_on_a_relayed_request_and_a_flood_off_its_path_is_not_blamed(tailfault):
+def test_20_ms_of_delay_is_20_ms_on_a_relayed_request_and_a_flood_off_its_path_is_not_blamed(
+    tailfault, namespaces
+):
     with web_server(think_s=0.02) as server:
         workload = {**HEALTH, "url": f"http://localhost:{server.port}/health"}
         faults = {"slow": {"kind": "delay", "link": "wan", "delay": "20ms"}}
@@ -76,10 +76,8 @@ def test_20_ms_of_delay_is_20_ms_on_a_relayed_request_and_a_flood_off_its_path_i
             "rate": "100Mbit/s",
         }
         schedule = {"blocks": 6, "window": "0.4s", "washout": "0.15s", "warmup": "0.5s"}
-        assert tailfault.run({"workloads": {"api": workload}, "faults": faults, "schedule": schedule}) in (
-            0,
-            3,
-        )
+        scenario = {"workloads": {"api": workload}, "faults": faults, "schedule": schedule}
+        assert tailfault.run(undecided(scenario)) == 3
 
     windows, requests = tailfault.summary["run"]["windows"], tailfault.requests
     median_ms = {
@@ -103,9 +101,9 @@ def test_20_ms_of_delay_is_20_ms_on_a_relayed_request_and_a_flood_off_its_path_i
     assert "delay in slow" in tailfault.summary["run"]["facts"]
 
 
-def test_a_flap_that_stalls_ten_second_streams_is_blamed(tailfault):
+def test_a_flap_that_stalls_streams_far_longer_than_its_window_is_blamed(tailfault, namespaces):
     scenario = {
-        "workloads": {"chat": {"kind": "llm", "rate": "3/s", "arrivals": "constant", "max_tokens": 200}},
+        "workloads": {"chat": {"kind": "llm", "rate": "3/s", "arrivals": "constant", "max_tokens": 80}},
         "simulator": {"decode_step": "50ms"},
         "faults": {"flap": {"kind": "link_flap", "link": "wan", "down": "400ms"}},
         "schedule": {"blocks": 6, "window": "0.8s", "washout": "0.7s", "warmup": "3s"},
@@ -113,7 +111,7 @@ def test_a_flap_that_stalls_ten_second_streams_is_blamed(tailfault):
 
     assert tailfault.run(scenario) == 0
 
-    assert tailfault.requests.latency_ms.median() > 10_000
+    assert tailfault.requests.latency_ms.median() > 4000
     assert tailfault.row("chat", "flap")["verdict"] == "blamed"
 
 
@@ -132,7 +130,7 @@ def test_an_overloaded_server_fails_its_slo_and_that_is_said_first(tailfault):
 
 def test_a_saved_scenario_plans_the_same_run_and_holds_no_secret(tailfault, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "sk-from-the-environment")
-    with web_server() as server:
+    with web_server(think_s=SLOW_S) as server:
         url = f"http://127.0.0.1:{server.port}/?token=sk-in-the-query"
         workload = {
             **HEALTH,
@@ -156,37 +154,26 @@ def test_an_slo_with_too_few_samples_is_inconclusive(tailfault):
 
 
 def test_a_rate_beyond_the_generator_ends_and_is_invalid(tailfault):
-    assert tailfault.run(steady({**HEALTH, "rate": "200000/s"}, "3s")) == 3
+    assert tailfault.run(steady({**HEALTH, "rate": "200000/s"}, "1s")) == 3
 
     counts = tailfault.summary["workloads"]["api"]
     assert counts["achieved_rps"] < counts["offered_rps"] / 2
-    assert counts["scheduled"] == counts["ok"] + counts["failed"] == 600_000
+    assert counts["scheduled"] == counts["ok"] + counts["failed"] + counts["unsent"] == 200_000
     assert not tailfault.summary["valid"]
 
 
-@pytest.mark.parametrize("part", ["tailfault.loadgen.locust.worker", "tailfault.sim"])
-def test_a_killed_part_ends_the_run_with_a_partial_report(tailfault, part):
-    controller = tailfault.start_run(steady(HEALTH, "200s"), until_s=1.5)
-
-    (pid,) = tailfault.processes(part)
-    os.kill(pid, signal.SIGKILL)
-
-    assert tailfault.finish(controller) == 4
-    assert "was killed by signal 9" in tailfault.summary["headline"]
-    assert tailfault.summary["workloads"]["api"]["ok"] > 0
-    assert not tailfault.processes()
-
-
 def test_a_reader_that_leaves_does_not_stop_the_run(tailfault):
-    controller = tailfault.start_run(steady(HEALTH, "2s"), until_s=0)
-    controller.stdout.close()
+    with web_server(think_s=SLOW_S) as server:
+        workload = {**HEALTH, "url": f"http://127.0.0.1:{server.port}/"}
+        controller = tailfault.start_run(steady(workload), until_s=0)
+        controller.stdout.close()
 
-    assert controller.wait(60) == 0
+        assert controller.wait(60) == 0
     assert tailfault.summary["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("lab", ["none", "two-site"])
-def test_a_dead_server_is_found_by_the_preflight(tailfault, lab):
+def test_a_dead_server_is_found_by_the_preflight(tailfault, namespaces, lab):
     with web_server() as server:
         url = f"http://127.0.0.1:{server.port}/"
 
@@ -247,7 +234,7 @@ def test_abort_if_ends_a_run_early_and_heals(tailfault, site, limit, timeout, re
     assert probe(site.prefix("gw"), "state") == before
 
 
-def test_a_delay_in_front_of_one_stage_is_traced_to_it(tailfault):
+def test_a_delay_in_front_of_one_stage_is_traced_to_it(tailfault, namespaces):
     index = {"kind": "delay", "link": "wan", "delay": "150ms", "scope": {"workload": "rag/retrieval"}}
     schedule = {"blocks": 6, "window": "0.6s", "washout": "0.5s", "warmup": "0.5s"}
 

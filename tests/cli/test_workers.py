@@ -10,6 +10,7 @@ from tailfault.cli.app import app
 from tailfault.errors import BadInput
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
+from tests.rigs.command import undecided
 
 PROBE = {"kind": "camera", "cameras": 4, "fps": 10}
 USERS = """
@@ -49,7 +50,7 @@ def test_a_fault_meets_a_locustfile_and_workers_on_two_nodes(tailfault, namespac
         "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "100ms"}},
         "schedule": {"duration": "3s", "timeline": [{"fault": "slow", "at": "1.5s", "for": "1s"}]},
     }
-    assert tailfault.run(scenario) in (0, 3)
+    assert tailfault.run(undecided(scenario)) == 3
     manifest = json.loads((tailfault.out / "run.json").read_text())
     assert manifest["workloads"]["mine"]["description"].startswith("4 users")
     faulted = tailfault.requests.query("1.7 < due_s < 2.3")
@@ -78,7 +79,7 @@ def test_abort_if_watches_a_closed_loop(tailfault):
         "schedule": {"duration": "60s"},
         "abort_if": {"latency": {"p50": "1us"}, "over": "1s"},
     }
-    tailfault.run(scenario)
+    assert tailfault.run(scenario) == 3
     assert "requests of mine took over 1us" in " ".join(tailfault.output.split())
 
 

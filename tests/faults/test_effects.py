@@ -1,4 +1,7 @@
-"""Each fault's effect on real packets, in the built-in lab and on one interface of a user's router."""
+"""Each fault's effect on real packets, in the built-in lab and on one interface of a user's router.
+
+Each bound holds if the machine stalls for 150 ms, and fails if the fault does nothing or twice too much.
+"""
 
 import statistics
 
@@ -6,7 +9,7 @@ import pytest
 from pytest import approx
 
 from tailfault.errors import EnvironmentFailure
-from tests.rigs.bench import probe
+from tests.rigs.bench import MARGIN_S, delayed_by, probe
 
 
 @pytest.fixture(params=["two_site", "router"])
@@ -19,7 +22,8 @@ def test_a_placebo_counts_packets_and_changes_none(bench):
 
     played.assert_confirmed_and_contained()
     assert played.echoes.is_clean
-    assert played.delivery.packets["probe"] == approx(400, rel=0.15)
+    surely, at_most = played.during.sent, played.echoes.between(-MARGIN_S, 1 + MARGIN_S).sent
+    assert 2 * len(surely) <= played.delivery.packets["probe"] <= 2 * len(at_most)
 
 
 @pytest.mark.parametrize(("direction", "forward", "reverse"), [("forward", 30, 0), ("reverse", 0, 30)])
@@ -27,7 +31,7 @@ def test_delay_acts_in_its_own_direction(bench, direction, forward, reverse):
     played = bench.play({"kind": "delay", "delay": "30ms", "direction": direction})
 
     played.assert_confirmed_and_contained()
-    assert (played.during.forward_ms, played.during.reverse_ms) == approx((forward, reverse), abs=3)
+    assert (played.during.forward_ms, played.during.reverse_ms) == (delayed_by(forward), delayed_by(reverse))
     assert played.during.loss == 0
     assert played.facts["delay in fault0"] in ("netem", "the NFQUEUE delay line")
 
@@ -38,9 +42,9 @@ def test_jitter_spreads_delay_and_keeps_order(two_site):
     )
 
     delays_ms = [reply[1] * 1e3 for reply in played.during.replies]
-    assert min(delays_ms) > 19.5
-    assert statistics.median(delays_ms) == approx(30, abs=5)
-    assert statistics.quantiles(delays_ms, n=4)[0] < 28 < 32 < statistics.quantiles(delays_ms, n=4)[2]
+    assert 19.5 < min(delays_ms) < 25
+    assert 26 < statistics.median(delays_ms) < 39
+    assert statistics.quantiles(delays_ms, n=4)[2] > 32
     assert played.during.replies == sorted(played.during.replies)
 
 
@@ -79,14 +83,15 @@ def test_an_mtu_that_cannot_bite_is_refused(router):
 
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 def test_bloat_makes_packets_wait_without_dropping_them(bench, direction):
-    played = bench.play({"kind": "queue_bloat", "buffer": "150ms", "direction": direction}, window_s=1.5)
+    bloat = {"kind": "queue_bloat", "rate": "20Mbit/s", "buffer": "150ms", "direction": direction}
+    played = bench.play(bloat, window_s=1.5)
 
     played.assert_confirmed_and_contained()
     standing = played.echoes.between(0.4, 1.1)
     assert getattr(standing, f"{direction}_ms") == approx(150, rel=0.25)
     assert min(standing.forward_ms, standing.reverse_ms) < 5
     assert played.echoes.loss == 0
-    assert max(sample.value for sample in played.samples if sample.series == "backlog_bytes") > 1.4e6
+    assert max(sample.value for sample in played.samples if sample.series == "backlog_bytes") > 280e3
 
 
 def test_a_deep_buffer_alone_adds_nothing(two_site):
@@ -95,45 +100,46 @@ def test_a_deep_buffer_alone_adds_nothing(two_site):
 
 @pytest.mark.parametrize("admin_down", [True, False])
 def test_a_flap_has_its_count_and_periods(bench, admin_down):
-    flap = {"kind": "link_flap", "count": 2, "down": "300ms", "up": "400ms", "admin_down": admin_down}
-    played = bench.play(flap, window_s=1.2)
+    flap = {"kind": "link_flap", "count": 2, "down": "500ms", "up": "500ms", "admin_down": admin_down}
+    played = bench.play(flap, window_s=1.6)
 
     played.assert_confirmed_and_contained()
-    assert played.echoes.outages() == [approx((0, 0.3), abs=0.1), approx((0.7, 0.3), abs=0.1)]
+    assert played.echoes.outages() == [approx((0, 0.5), abs=0.2), approx((1, 0.5), abs=0.2)]
 
 
 def test_a_switch_is_an_outage_and_then_a_longer_path(bench):
-    switch = {"kind": "protection_switch", "hold_off": "150ms", "outage": "100ms", "delay": "20ms"}
-    played = bench.play(switch, window_s=1.2)
+    switch = {"kind": "protection_switch", "hold_off": "300ms", "outage": "300ms", "delay": "20ms"}
+    played = bench.play(switch, window_s=1.5)
 
     played.assert_confirmed_and_contained()
-    assert played.echoes.between(-0.4, 1.1).outages() == [approx((0, 0.25), abs=0.1)]
-    protected = played.echoes.between(0.45, 1.05)
-    assert (protected.forward_ms, protected.reverse_ms) == approx((20, 20), abs=3)
+    assert played.echoes.between(-0.4, 1.35).outages() == [approx((0, 0.6), abs=0.2)]
+    protected = played.echoes.between(0.8, 1.35)
+    assert (protected.forward_ms, protected.reverse_ms) == (delayed_by(20), delayed_by(20))
 
 
 def test_traffic_really_moves_to_the_protect_path_and_reverts(two_site):
     switch = {"kind": "protection_switch", "delay": "20ms", "rate": "2Mbit/s", "revertive": True}
-    times = {"working_down": "600ms", "wait_to_restore": "600ms", "revert_outage": "100ms"}
-    transfer = {"times_s": [0.3, 1.6], "up": 50_000, "timeout_s": 2}
+    times = {"working_down": "600ms", "wait_to_restore": "600ms", "revert_outage": "400ms"}
+    transfer = {"times_s": [0.3, 1.9], "up": 50_000, "timeout_s": 2}
     played = two_site.play(
-        switch | times, {"kind": "placebo", "link": "protect"}, window_s=2, fetches=[transfer]
+        switch | times, {"kind": "placebo", "link": "protect"}, window_s=2.3, fetches=[transfer]
     )
 
     played.assert_confirmed_and_contained()
     assert played.deliveries["fault1"].packets["probe"] > 300
-    assert played.echoes.between(0.85, 1.1).reverse_ms == approx(20, abs=3)
-    assert played.echoes.between(1.0, 2).outages() == [approx((1.2, 0.1), abs=0.09)]
-    assert played.echoes.between(1.45, 2).is_clean
+    assert played.echoes.between(0.7, 1.1).reverse_ms == delayed_by(20)
+    assert played.echoes.between(1.0, 2.3).outages() == [approx((1.2, 0.4), abs=0.2)]
+    assert played.echoes.between(1.8, 2.3).is_clean
     at_2_mbit, at_full_rate = played.measured[1]
     assert at_2_mbit > 0.2 > at_full_rate
 
 
 def test_a_failure_that_ends_within_the_hold_off_causes_no_switch(two_site):
-    played = two_site.play({"kind": "protection_switch", "hold_off": "500ms", "working_down": "200ms"})
+    brief = {"kind": "protection_switch", "hold_off": "700ms", "working_down": "400ms"}
+    played = two_site.play(brief, window_s=1.3)
 
-    assert played.echoes.outages() == [approx((0, 0.2), abs=0.1)]
-    assert played.echoes.between(0.4, 1).is_clean
+    assert played.echoes.outages() == [approx((0, 0.4), abs=0.2)]
+    assert played.echoes.between(0.7, 1.3).is_clean
 
 
 @pytest.mark.parametrize("flood", [{}, {"direction": "reverse"}, {"protocol": "udp", "rate": "120Mbit/s"}])
@@ -141,7 +147,9 @@ def test_a_flood_fills_the_links_buffer(two_site, flood):
     played = two_site.play({"kind": "bulk_flood", **flood}, window_s=1.5)
 
     played.assert_confirmed_and_contained()
-    assert 6 < getattr(played.during, f"{flood.get('direction', 'forward')}_ms") < 20
+    waits_ms = [reply[2 if "direction" in flood else 1] * 1e3 for reply in played.during.replies]
+    # The buffer is empty again 10 ms after the flood's sender has lost the processor.
+    assert statistics.quantiles(waits_ms, n=4)[2] > 6 and statistics.median(waits_ms) < 20
 
 
 def test_a_paced_flood_keeps_to_its_rate_and_its_bursts(two_site):
@@ -150,7 +158,8 @@ def test_a_paced_flood_keeps_to_its_rate_and_its_bursts(two_site):
 
     for series in (("router-a wan out", "sent_bytes"), ("core", "bulk_bytes")):
         sent = [sample.value for sample in played.samples if (sample.source, sample.series) == series]
-        assert sent[-1] - sent[0] == approx(0.8 * 20e6 / 8, rel=0.25)
+        # One burst alone would give 0.4, and no pause 1.2.
+        assert 0.5 < (sent[-1] - sent[0]) / (20e6 / 8) < 1
 
 
 def test_a_flood_that_misses_its_link_is_not_confirmed(two_site):

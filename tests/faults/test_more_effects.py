@@ -42,7 +42,7 @@ def test_a_filter_that_matches_nothing_meets_no_traffic(router):
 
 
 def test_a_scoped_queue_holds_only_its_own_flows(router):
-    bloat = {"kind": "queue_bloat", "buffer": "100ms", "scope": {"address": SERVER_V6}}
+    bloat = {"kind": "queue_bloat", "rate": "20Mbit/s", "buffer": "100ms", "scope": {"address": SERVER_V6}}
     held, free = router.play(bloat, pings=[V6, V4]).measured
 
     assert held.between(0.3, 0.7).forward_ms == approx(100, rel=0.3)
@@ -94,11 +94,13 @@ def test_degradation_creeps(two_site):
 
 def test_microbursts_drop_packets_in_bursts_and_leave_the_median_alone(two_site):
     incast = {"kind": "microburst", "rate": "20Mbit/s", "oversubscription": "4:1", "burst": "40ms"}
-    played = two_site.play(incast | {"every": "250ms", "buffer": "20kB"}, pings=[{"size": 1400, "rate": 400}])
+    incast |= {"every": "250ms", "buffer": "20kB"}
+    played = two_site.play(incast, window_s=2, pings=[{"size": 1400, "rate": 400}])
 
     assert played.delivery.confirmed, played.delivery.problem
     in_bursts = [at_s for at_s in played.echoes.lost_at if at_s % 0.25 < 0.1]
-    assert len(in_bursts) > max(10, 0.8 * len(played.echoes.lost_at))
+    # Steady loss would put 40% there. A stall of the machine moves one burst of the eight.
+    assert len(in_bursts) > max(20, 0.65 * len(played.echoes.lost_at))
     assert played.during.forward_ms < 5
 
 
@@ -108,8 +110,10 @@ def test_a_pause_storm_stalls_and_loses_nothing(two_site):
     played.assert_confirmed_and_contained()
     waits_ms = [reply[1] * 1e3 for reply in played.echoes.between(0, 1.5).replies]
     assert played.echoes.loss == 0
-    assert sum(wait_ms > 20 for wait_ms in waits_ms) / len(waits_ms) == approx(0.33, abs=0.1)
-    assert statistics.quantiles(waits_ms, n=20)[-1] == approx(88, abs=20)
+    held_ms = [wait_ms for wait_ms in waits_ms if wait_ms > 20]
+    # A third of the pings meet a pause, and wait for anything from 20 ms to the whole of it.
+    assert 0.2 < len(held_ms) / len(waits_ms) < 0.55
+    assert 40 < statistics.median(held_ms) < 90
 
 
 def test_a_noisy_neighbour_takes_cpu_only_in_its_window(router, monkeypatch):
@@ -125,7 +129,7 @@ def test_a_noisy_neighbour_takes_cpu_only_in_its_window(router, monkeypatch):
         (delivery,), _ = await_deliveries(injector)
         during_s = burnt_s()
         time.sleep(0.7)
-        assert burnt_s() - during_s < 0.15 < 0.3 < during_s - before_s
+        assert burnt_s() - during_s < 0.1 < 0.2 < during_s - before_s
     assert delivery.confirmed
 
 

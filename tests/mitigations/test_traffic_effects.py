@@ -200,7 +200,7 @@ def test_after_a_killed_agent_the_journal_takes_back_rules_routes_and_sysctls(ro
     steps = steps_of(router, [HOLE], {"kind": "mss_clamp"}, 30)[-2:]
     for node, window, step in steps_of(router, [], {"kind": "mtu_probing", "base_mss": 900}, 30):
         steps.append(PlannedStep(node, window, Step(100 + step.number, "probing", step.change, 0, 30)))
-    before = settings_of(router)
+    before, (own,) = settings_of(router), router.pristine
 
     with router.injecting(steps) as (injector, _):
         injector.start(time.monotonic() - BEFORE_S)
@@ -209,6 +209,9 @@ def test_after_a_killed_agent_the_journal_takes_back_rules_routes_and_sysctls(ro
             10,
             "on",
         )
+        assert set(own) <= set(router.state()[0]), "the node's own routes are not touched"
+        for was, now in zip(before, settings_of(router), strict=True):
+            assert {line for line in was.splitlines() if line.startswith("rule")} <= set(now.splitlines())
         for agent in injector._agents.values():
             agent.child.process.kill()
             agent.child.process.wait()

@@ -12,7 +12,8 @@ from tailfault.errors import EnvironmentFailure
 from tailfault.faults.kinds import FAULT_KINDS
 from tailfault.importers.packets import read_packets
 from tailfault.scenario.plan import PlannedStep
-from tests.rigs.bench import PORT, Echoes, await_deliveries, start_probe
+from tests.rigs.bench import PORT, Echoes, await_deliveries, delayed_by, start_probe
+from tests.rigs.command import undecided
 from tests.rigs.node_kinds import CLOCK_OFFSET_S, KINDS, pair_of
 
 WINDOW_S, SLOT_S = 0.8, 1.1
@@ -45,7 +46,7 @@ CONTRACT = {
     "link_flap": ({"down": "400ms"}, lambda during: 0.2 < during.loss < 0.8),
     "protection_switch": (
         {"outage": "300ms", "delay": "20ms"},
-        lambda during: during.loss > 0.1 and during.reverse_ms == approx(20, abs=4),
+        lambda during: during.loss > 0.1 and during.reverse_ms == delayed_by(20),
     ),
     "queue_bloat": ({"buffer": "100ms"}, lambda during: during.reverse_ms == approx(100, rel=0.35)),
     "bandwidth": ({"rate": "1Mbit/s"}, lambda during: during.reverse_ms > 30),
@@ -128,7 +129,7 @@ def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
         "telemetry": {"capture": True},
     }
 
-    assert tailfault.run(scenario) in (0, 3)
+    assert tailfault.run(undecided(scenario)) == 3
 
     requests = tailfault.requests
     assert (requests.outcome == "ok").sum() == 150
@@ -144,20 +145,23 @@ def test_load_starts_and_a_flood_ends_on_it(pair, tailfault):
 
 
 def test_setting_down_the_control_connections_interface_must_be_allowed_and_heals_on_time(rig, tmp_path):
-    flap = {"kind": "link_flap", "down": "1s", "admin_down": True}
+    """The outage is longer than the usual lease."""
+    flap = {"kind": "link_flap", "down": "4.5s", "admin_down": True}
     with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
         with pytest.raises(EnvironmentFailure, match="would cut the control connection"):
-            bench.play(flap)
+            bench.play(flap, window_s=4.7)
 
-        played = bench.play(flap | {"cut_control": True}, window_s=1.2)
+        played = bench.play(flap | {"cut_control": True}, window_s=4.7, pings=[{"rate": 50}])
 
     assert played.delivery.confirmed
-    assert played.echoes.outages() == [approx((0, 1), abs=0.15)]
+    assert played.echoes.outages() == [approx((0, 4.5), abs=0.3)]
 
 
-def test_a_partition_longer_than_the_lease_spares_the_control_connection(rig, tmp_path):
+def test_a_partition_longer_than_the_lease_spares_the_control_connection_and_a_rescuers(rig, tmp_path):
+    banner = {"port": 22, "times_s": [1], "up": 0, "down": 8, "timeout_s": 3}
     with pair_of("ssh", tmp_path) as pair, pair.bench() as bench:
-        played = bench.play({"kind": "partition"}, window_s=5.5, pings=[{"rate": 50}])
+        played = bench.play({"kind": "partition"}, window_s=5.5, pings=[{"rate": 50}], fetches=[banner])
 
     played.assert_confirmed_and_contained()
     assert played.during.loss == 1
+    assert played.measured[1] != [None]

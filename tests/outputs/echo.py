@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +24,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.heard += [self.path, body, *credentials]
         self.server.seen[path] += 1
         fails = path.startswith("/refuses") or self.server.seen[path] % 4 == 0
+        if path == "/api":
+            time.sleep(0.3)  # beside which a busy machine's lag leaves its SLO decided
         complaint = " ".join([awkward("error"), ESCAPES, *credentials, self.path, body[-90:]])
         if path.endswith("/completions"):
             event = {"error": {"message": complaint}} if fails else _WORD

@@ -74,7 +74,7 @@ def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, inspected, m
     with careless_server() as server, monkeypatch.context() as live:
         live.setenv("TTY_COMPATIBLE", "1")
         live.setenv("TTY_INTERACTIVE", "1")
-        assert tailfault("run", tailfault.write(scenario(server.url)), "--out", out) in (1, 3)
+        assert tailfault("run", tailfault.write(scenario(server.url)), "--out", out) == 1
 
     sent = " ".join(server.heard)
     for place in ("header", "cookie", "query", "json", "body", "site", "key", "stage", "issued", "scrape"):

@@ -1,5 +1,6 @@
 """Plays faults on a live lab while the probe measures what they really do."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -10,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest import approx
+
 from tailfault.agent.changes import Selector, Step
 from tailfault.experiments.agents.injector import Injector
 from tailfault.faults.kinds import FAULT_KINDS
@@ -19,6 +22,11 @@ PROBE = Path(__file__).with_name("probe.py")
 PORT, OTHER_PORT = 7000, 7001
 BEFORE_S, AFTER_S = 0.5, 0.7
 MARGIN_S = 0.15
+
+
+def delayed_by(ms):
+    """For a median to equal. A busy machine only adds; `test_fidelity.py` holds delays to a millisecond."""
+    return approx(ms + 4, abs=5)
 
 
 def start_probe(prefix, do, **order):
@@ -73,13 +81,10 @@ class Echoes:
 
     def outages(self):
         """The start and length of each stretch of lost pings."""
-        stretches = []
-        for at_s in self.lost_at:
-            if stretches and at_s - stretches[-1][1] < 0.05:
-                stretches[-1][1] = at_s
-            else:
-                stretches.append([at_s, at_s])
-        return [(start_s, end_s - start_s) for start_s, end_s in stretches]
+        answered = {reply[0] for reply in self.replies}
+        runs = itertools.groupby(self.sent, answered.__contains__)
+        stretches = [[self.sent[number] for number in run] for is_answered, run in runs if not is_answered]
+        return [(times_s[0], times_s[-1] - times_s[0]) for times_s in stretches]
 
 
 @dataclass

@@ -49,6 +49,15 @@ def wait_until(condition, within_s, what):
     return found
 
 
+def undecided(scenario):
+    """With an SLO that no short run has the samples for, so that a run which completes exits 3.
+
+    Without one it exits 0 on an idle machine and 3 on a busy one, where its own lag makes it invalid.
+    """
+    slo = {"workload": next(iter(scenario["workloads"])), "latency": {"p99.99": "1h"}}
+    return {**scenario, "slos": [slo]}
+
+
 class Tailfault:
     """Each command is forked from a warm process, unless the test sets a `prefix` or a `program`."""
 

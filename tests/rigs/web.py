@@ -23,7 +23,10 @@ def web_server(status=200, think_s=0.0):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128  # past it, a new connection waits a second
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         server.port, server.arrivals, server.hosts = server.server_address[1], [], set()
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -10,6 +10,7 @@ from tailfault.scenario.identity import inputs_of
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import NO_COPIES, copy_inputs, open_scenario
 from tailfault.scenario.secrets import left_out
+from tests.rigs.command import undecided
 
 FORMAT_1 = Path(__file__).parents[1] / "store/format_1"
 
@@ -156,9 +157,10 @@ def test_imported_runs_and_other_folders_are_refused(tmp_path):
 def test_a_real_run_is_repeated_from_its_folder_alone(tailfault):
     (trace := tailfault.folder / "trace.csv").write_text("time_s\n0\n0.11\n0.15\n0.4\n0.42\n")
     workloads = {"api": {"kind": "http", "trace": "trace.csv"}}
-    assert tailfault.run({"lab": "none", "workloads": workloads, "schedule": {"duration": "1s"}}) in (0, 3)
+    scenario = undecided({"lab": "none", "workloads": workloads, "schedule": {"duration": "1s"}})
+    assert tailfault.run(scenario) == 3
     first = tailfault.requests.due_s.tolist()
     trace.unlink()
-    assert tailfault("run", tailfault.out.rename(tailfault.folder / "sent"), "--out", tailfault.out) in (0, 3)
+    assert tailfault("run", tailfault.out.rename(tailfault.folder / "sent"), "--out", tailfault.out) == 3
     assert first and tailfault.requests.due_s.tolist() == first
     assert tailfault.summary["run"]["seed"] == 7
