@@ -201,15 +201,15 @@ def scenario_schema() -> JsonSchemaValue:
         return definitions[references[model, "validation"]["$ref"].removeprefix(_DEFINITIONS)]
 
     outline = shape_of(Outline)
-    sections = outline["properties"]
+    keys = outline["properties"]
     for section, kinds in sections.items():
         shapes = {name: _kind(model, shape_of(model)) for name, model in kinds.items()}
         entry = _entry(section, shapes)
-        sections["lab" if section == "labs" else section] |= (
+        keys["lab" if section == "labs" else section] |= (
             entry if section == "labs" else {"additionalProperties": entry}
         )
-    for key in sections.keys() - {"lab", *outline["required"]}:
-        sections[key] = _or_empty(sections[key])
+    for key in keys.keys() - {"lab", *outline["required"]}:
+        keys[key] = _or_empty(keys[key])
     root = {**outline, "type": "object", "description": f"A scenario, as tailfault {__version__} reads it."}
     return {"$schema": _DRAFT, **root, "definitions": _only_used(definitions, root)}
 
