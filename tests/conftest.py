@@ -4,6 +4,7 @@ A test that needs a network lab, another program or a browser gets it from a fix
 That gives the test the marker `rig`, and `make quick` runs all the others.
 """
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ from tests.rigs.wheel import install_wheel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# As in the command itself: at its usual pace the collector spends its time walking imported modules.
+gc.set_threshold(100_000, 20, 20)
 
 
 def needs_a_rig(item):
@@ -31,6 +34,10 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
         if needs_a_rig(item):
             item.add_marker(pytest.mark.rig)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

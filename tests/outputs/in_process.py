@@ -1,6 +1,5 @@
 """The command line in the test's own process, with everything that it prints inspected."""
 
-import gc
 import json
 import sys
 from pathlib import Path
@@ -18,7 +17,6 @@ def inspected(tmp_path, monkeypatch, capsys):
     """Runs the command line in this process, and checks what it prints. Gives the exit code and that text."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
 
