@@ -149,7 +149,7 @@ def test_on_a_users_router_lanes_and_ipv6_show_and_a_full_capture_says_so(router
 
 def test_a_fault_outlives_an_observer_and_a_capture_that_die(two_site, tmp_path):
     def kill(injector):
-        for client in (injector.survey.agents["core"], injector._capturing._client):
+        for client in (injector.survey.agents["core"], injector._capturer._client):
             os.killpg(client.child.process.pid, signal.SIGKILL)
 
     run = sampled(two_site, {"delay": {"kind": "delay"}}, tmp_path, {"capture": True}, meanwhile=kill)

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from tailfault.labs.messages import RelayOutward
 from tailfault.nodes.node import LocalNode
 
 RELAY = "tailfault.labs.relay"
@@ -18,9 +19,8 @@ def relayed():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(20)
         relay = LocalNode().start("the relay", RELAY)
-        order = {"upstreams": [listener.getsockname()], "enter": [sys.executable, "-m", RELAY]}
-        relay.send({"type": "serve", "host": "127.0.0.1", **order})
-        (port,) = relay.expect("serving", 20)["ports"]
+        order = RelayOutward([listener.getsockname()], "127.0.0.1", [sys.executable, "-m", RELAY])
+        (port,) = relay.ask(order, 20).ports
         listener.accept()[0].close()
         yield listener, port
         relay.close()

@@ -1,5 +1,6 @@
 """The simulator's completions and embeddings, as a worker reads them."""
 
+from tailfault.sim.messages import EngineState
 from tests.loadgen.driving import job, run
 from tests.sim.test_server import serving
 
@@ -16,7 +17,7 @@ def test_the_simulator_answers_every_api_with_its_usage(generator):
         address = ("127.0.0.1", ports[0])
         result = run(generator, [job(name, 1, address, "llm", **sized, **own) for name, own in kinds.items()])
         child.drain()
-        engines = child.expect("state", 20)["engines"]
+        engines = child.expect(EngineState, 20).engines
 
     requests = result.requests
     assert list(requests.outcome) == ["ok"] * 8

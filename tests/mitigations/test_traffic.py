@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailfault.agent.changes import Port, SegmentLimit, Step
+from tailfault.agent.changes import Port, SegmentLimit
 from tailfault.agent.kernel import netlink, policy, routes
 from tailfault.errors import BadInput
 from tailfault.experiments.live.limits import Triggers
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tailfault.store.tables import REQUESTS
+from tests.wire.carrying import as_an_agent_gets
 
 FAULTS = {"flood": {"kind": "bulk_flood", "link": "wan"}, "hole": {"kind": "mtu_mismatch", "link": "wan"}}
 SLO = {"workload": "api", "latency": {"p90": "50ms"}}
@@ -66,7 +67,7 @@ def test_a_preset_is_tried_where_it_suits_and_survives_being_written_down(
 
     assert {each.faults for each in planned.schedule.windows if each.mitigation} == {(against,)}
     assert line in "\n".join(planned.mitigations["fix"].commands[node])
-    assert all(Step.decode(json.loads(json.dumps(step.encode()))) == step for *_, step in planned.steps)
+    assert all(as_an_agent_gets(step) == step for *_, step in planned.steps)
     (tmp_path / "again.yaml").write_text(planned.resolved_yaml())
     assert make_plan(load_scenario(tmp_path / "again.yaml"), 1).steps == planned.steps
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tailfault.agent.messages import Listen
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes import bundle
 from tailfault.nodes.agent_client import AgentClient
@@ -42,7 +43,7 @@ def test_the_agent_and_its_helpers_run(site, version):
 
     agent.greet()
 
-    assert agent.ask("listen", "listening", address=SERVER, token="0123456789ab")["port"] > 0
+    assert agent.child.ask(Listen(SERVER, "0123456789ab")).port > 0
     assert agent.await_healing() == []
 
 

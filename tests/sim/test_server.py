@@ -16,7 +16,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Child
+from tailfault.sim.messages import Lag, Serve
+from tailfault.wire.child import Child
 
 COMMAND = [sys.executable, "-m", "tailfault.sim"]
 CHAT = "/v1/chat/completions"
@@ -24,16 +25,11 @@ INFER = "/v2/models/cars/infer"
 TENSOR = {"name": "image", "shape": [1], "datatype": "BYTES"}
 
 
-def order(**settings):
-    return {"type": "serve", "host": "127.0.0.1", "listeners": 2, "settings": settings}
-
-
 @contextlib.contextmanager
 def serving(**settings):
     child = Child.spawn("the simulator", COMMAND)
     try:
-        child.send(order(**settings))
-        yield child, child.expect("serving", 60)["ports"]
+        yield child, child.ask(Serve("127.0.0.1", 2, settings)).ports
     finally:
         child.close()
 
@@ -228,11 +224,11 @@ def test_a_full_queue_refuses_until_its_clients_go_away(engine, path, body, stat
 
 def test_it_reports_a_stall_and_ends_when_its_input_closes():
     with serving() as (child, _):
-        assert child.expect("lag", 20)["at"] == pytest.approx(time.monotonic(), abs=20)
+        assert child.expect(Lag, 20).at == pytest.approx(time.monotonic(), abs=20)
         child.process.send_signal(signal.SIGSTOP)
         time.sleep(0.6)
         child.process.send_signal(signal.SIGCONT)
-        eventually(lambda: child.expect("lag", 20)["lag_ms"] > 300)
+        eventually(lambda: child.expect(Lag, 20).lag_ms > 300)
         child.hang_up()
         assert child.process.wait(20) == 0
 
@@ -242,7 +238,7 @@ def test_it_keeps_serving_when_nobody_reads_its_output():
     reading, writing = os.pipe()
     size = fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
     with subprocess.Popen(COMMAND, stdin=subprocess.PIPE, stdout=writing) as process:
-        process.stdin.write(json.dumps(order()).encode() + b"\n")
+        process.stdin.write(b'{"type":"serve","host":"127.0.0.1","listeners":2,"settings":{}}\n')
         process.stdin.flush()
         port = json.loads(os.read(reading, size).splitlines()[0])["ports"][0]
         os.set_blocking(writing, False)

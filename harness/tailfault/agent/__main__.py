@@ -1,4 +1,4 @@
-"""`python -m tailfault.agent`: speaks JSON lines on its standard streams."""
+"""`python -m tailfault.agent`: takes the orders of `messages.py` on its standard input."""
 
 import gc
 

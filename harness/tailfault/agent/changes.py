@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 
 class ChangeError(Exception):
@@ -42,16 +41,10 @@ class Selector:
         parts = (self.protocol, self.port and f"port {self.port}", self.workload or self.peer or self.address)
         return " ".join(str(part) for part in parts if part)
 
-    @classmethod
-    def decode(cls, fields: dict[str, Any]) -> Selector:
-        ports = fields["client_ports"]
-        return cls(**{**fields, "client_ports": tuple(ports) if ports else None})
-
 
 @dataclass(frozen=True)
 class Change:
-    def encode(self) -> dict[str, Any]:
-        return {"change": type(self).__name__, **asdict(self)}
+    """The agent has a switch for each of its subclasses."""
 
 
 @dataclass(frozen=True)
@@ -255,20 +248,3 @@ class Step:
     change: Change
     start_s: float
     end_s: float
-
-    def encode(self) -> dict[str, Any]:
-        return {**vars(self), "change": self.change.encode()}
-
-    @classmethod
-    def decode(cls, fields: dict[str, Any]) -> Step:
-        return cls(**{**fields, "change": _decode_change(fields["change"])})
-
-
-def _decode_change(encoded: dict[str, Any]) -> Change:
-    kinds = {kind.__name__: kind for base in (Change, PortChange, Queue) for kind in base.__subclasses__()}
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in encoded.items()}
-    if "port" in fields:
-        fields["port"] = Port(**encoded["port"])
-        fields["scope"] = tuple(Selector.decode(selector) for selector in encoded["scope"])
-    del fields["change"]
-    return kinds[encoded["change"]](**fields)

@@ -17,13 +17,16 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tailfault.agent.checksum import checksum
-from tailfault.agent.helpers.helper import Selectable
 from tailfault.agent.kernel import links, netlink
 from tailfault.agent.kernel.processes import ask_for_priority
-from tailfault.agent.lines import LineReader, Message, write_line
+from tailfault.agent.messages import Heartbeat, Hello, NodeFacts
+from tailfault.wire.clock import ReadClock, read_clock
+from tailfault.wire.lines import Reader, send
+from tailfault.wire.messages import Failure, Handlers, Message, Order
 
 BODY = struct.Struct(">8sBxHId")
 """The token, ASKING or ANSWERING, the train (0 in a volley), the number, and how long the far end held it."""
@@ -41,6 +44,103 @@ _STAMP, _SIZE = struct.Struct("@ll"), struct.Struct("@i")
 _VOLLEY_GAP_S = 0.0005
 _MOST_HEARD = 2000
 _MOST_KEPT_BYTES = 256
+
+
+class Located(Message):
+    address: str
+    source: str
+    """Our own address on the way to it."""
+
+
+class Locate(Order[Located]):
+    """Nothing is sent to the host."""
+
+    host: str
+
+
+class Opened(Message):
+    port: int
+    raw: bool
+    """Whether it can send volleys."""
+    icmp: bool
+    """Whether it can send echoes."""
+
+
+class OpenSockets(Order[Opened]):
+    address: str
+    token: bytes
+
+
+class Aimed(Message):
+    address: str
+    port: int
+    """0 for ICMP."""
+
+
+class Aim(Order[Aimed]):
+    address: str
+    port: int = 0
+    """Without one, trains are ICMP echoes."""
+
+
+class AimBack(Order[Aimed]):
+    """At the other prober as it is seen from here: behind a NAT, its own address may be a stranger's."""
+
+
+class HeardPacket(NamedTuple):
+    data: bytes
+    sender: str
+    is_answer: bool = False
+    """To a probe. Anything else is an ICMP message that quotes the target's address."""
+    crossed_bytes: int = 0
+    """The largest piece in which an echo's reply came, or 0 if that is unknown."""
+
+
+class VolleyHeard(Message):
+    heard: list[HeardPacket]
+    too_big: list[int]
+    """The positions of the packets that this node itself refused."""
+
+
+class SendVolley(Order[VolleyHeard]):
+    packets: list[bytes]
+    patience_s: float
+    first: bool
+    """Unless it is the first of a search, late answers to earlier volleys are returned too."""
+
+
+class SendTrain(Order[None]):
+    """Several may run at once. A `TrainTimes` follows when it is over."""
+
+    number: int
+    start: float
+    for_s: float
+    per_s: float
+    patience_s: float
+
+
+class TrainTimes(Message):
+    number: int
+    sent: list[float]
+    trips_s: list[float | None]
+
+
+class ReceivedBytes(Message):
+    at: float
+    total: int
+
+
+class CountReceived(Order[ReceivedBytes]):
+    interface: str
+
+
+class Overflow(Message):
+    packets: int
+    """That arrived, and that it was too slow to take."""
+
+
+class CountOverflow(Order[Overflow]):
+    pass
 
 
 @dataclass
@@ -61,59 +161,68 @@ class Prober:
         self._icmp: socket.socket | None = None
         self._raw: socket.socket | None = None
         self._trains: dict[int, _Train] = {}
-        self._heard: list[Message] = []
+        self._heard: list[HeardPacket] = []
         self._packed = b""
         self._asker = ("", 0)
         self._sees_fragments = False
 
     def serve(self) -> None:
-        orders = LineReader(0)
+        handlers = self._handlers()
+        orders = Reader(handlers)
         while True:
             waits = [max(0.0, self._next_event(train) - time.monotonic()) for train in self._trains.values()]
-            watched: list[Selectable] = [orders, *self._listening]
+            watched: list[Reader[Message] | socket.socket] = [orders, *self._listening]
             ready = select.select(watched, [], [], min(waits, default=None))[0]
             self._receive()
             self._drive_trains()
             for order in orders.read() if orders in ready else ():
-                kind = order.pop("type")
                 try:
-                    answer = getattr(self, f"_on_{kind}")(**order)
+                    answer = handlers[type(order)](order)
                 except OSError as error:
-                    answer = {"problem": error.strerror or str(error)}
-                if answer is not None:
-                    write_line(1, {"type": kind, **answer})
+                    answer = Failure(error.strerror or str(error))
+                if answer:
+                    send(answer)
 
-    def _on_heartbeat(self) -> None:
-        pass
+    def _handlers(self) -> Handlers:
+        return dict(
+            [
+                Hello.handled_by(self._on_hello),
+                ReadClock.handled_by(read_clock),
+                Heartbeat.handled_by(lambda _: None),
+                Locate.handled_by(self._on_locate),
+                OpenSockets.handled_by(self._on_open),
+                Aim.handled_by(self._on_aim),
+                AimBack.handled_by(self._on_aim_back),
+                SendVolley.handled_by(self._on_volley),
+                SendTrain.handled_by(self._on_train),
+                CountReceived.handled_by(self._on_count_received),
+                CountOverflow.handled_by(self._on_count_overflow),
+            ]
+        )
 
-    def _on_clock(self) -> Message:
-        return {"now": time.monotonic()}
+    def _on_hello(self, order: Hello) -> NodeFacts:
+        return NodeFacts(os.uname().release, list(links.interfaces(self._route).values()))
 
-    def _on_hello(self) -> Message:
-        found = [asdict(each) for each in links.interfaces(self._route).values()]
-        return {"kernel": os.uname().release, "journals": "", "ssh": None, "interfaces": found}
+    def _on_count_received(self, order: CountReceived) -> ReceivedBytes:
+        total = links.device(self._route, order.interface).received_bytes
+        return ReceivedBytes(time.monotonic(), total)
 
-    def _on_received(self, interface: str) -> Message:
-        return {"bytes": links.device(self._route, interface).received_bytes, "at": time.monotonic()}
+    def _on_count_overflow(self, order: CountOverflow) -> Overflow:
+        return Overflow(sum(map(netlink.drops, self._listening)))
 
-    def _on_overflow(self) -> Message:
-        """Packets that arrived, and that we were too slow to take."""
-        return {"packets": sum(map(netlink.drops, self._listening))}
-
-    def _on_locate(self, host: str) -> Message:
-        """The host's address, and ours on the way to it. Nothing is sent to it."""
+    def _on_locate(self, order: Locate) -> Located:
         failure = OSError("it has no address")
-        for family, kind, _, _, address in socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM):
+        for family, kind, _, _, address in socket.getaddrinfo(order.host, 9, type=socket.SOCK_DGRAM):
             try:
                 with socket.socket(family, kind) as trial:
                     trial.connect(address)
-                    return {"address": address[0], "source": trial.getsockname()[0]}
+                    return Located(str(address[0]), trial.getsockname()[0])
             except OSError as error:
                 failure = error
         raise failure
 
-    def _on_open(self, address: str, token: str) -> Message:
-        self._token = bytes.fromhex(token)
+    def _on_open(self, order: OpenSockets) -> Opened:
+        address, self._token = order.address, order.token
         self._family = family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._udp = self._listen(socket.SOCK_DGRAM, 0, address)
         try:
@@ -127,40 +236,38 @@ class Prober:
         except PermissionError:
             with contextlib.suppress(OSError):  # a ping socket, which many systems allow to everyone
                 self._icmp = self._listen(socket.SOCK_DGRAM, _ECHO[family][0], address)
-        return {"port": self._udp.getsockname()[1], "raw": bool(self._raw), "icmp": bool(self._icmp)}
+        return Opened(self._udp.getsockname()[1], raw=bool(self._raw), icmp=bool(self._icmp))
 
-    def _on_aim(self, address: str, port: int | None) -> Message:
-        """Without a port, trains are ICMP echoes."""
-        self._address, self._port = address, port
-        self._packed = socket.inet_pton(self._family, address)
-        return {}
+    def _on_aim(self, order: Aim) -> Aimed:
+        self._address, self._port = order.address, order.port
+        self._packed = socket.inet_pton(self._family, order.address)
+        return Aimed(self._address, self._port)
 
-    def _on_aim_back(self) -> Message:
-        """At the other prober as it is seen from here: behind a NAT, its own address may be a stranger's."""
-        self._on_aim(*self._asker[:2])
-        return {"address": self._address, "port": self._port}
+    def _on_aim_back(self, order: AimBack) -> Aimed:
+        return self._on_aim(Aim(*self._asker[:2]))
 
-    def _on_volley(self, packets: list[str], patience_s: float, first: bool) -> Message:
-        """Unless it is the `first` of a search, it also returns late answers to earlier volleys."""
+    def _on_volley(self, order: SendVolley) -> VolleyHeard:
         assert self._raw is not None
-        if first:
+        if order.first:
             self._heard.clear()
         too_big = []
-        for position, packet in enumerate(packets):
+        for position, packet in enumerate(order.packets):
             try:
-                self._raw.sendto(bytes.fromhex(packet), (self._address, 0))
+                self._raw.sendto(packet, (self._address, 0))
             except OSError as error:
                 if error.errno == errno.EMSGSIZE:
                     too_big.append(position)
             self._linger(_VOLLEY_GAP_S)
-        deadline = time.monotonic() + patience_s
-        while len(self._heard) + len(too_big) < len(packets) and time.monotonic() < deadline:
+        deadline = time.monotonic() + order.patience_s
+        while len(self._heard) + len(too_big) < len(order.packets) and time.monotonic() < deadline:
             self._linger(0.002)
         heard, self._heard = self._heard, []
-        return {"heard": heard, "too_big": too_big}
+        return VolleyHeard(heard, too_big)
 
-    def _on_train(self, number: int, start: float, for_s: float, per_s: float, patience_s: float) -> None:
-        self._trains[number] = _Train(start, start + for_s, 1 / per_s, patience_s)
+    def _on_train(self, order: SendTrain) -> None:
+        self._trains[order.number] = _Train(
+            order.start, order.start + order.for_s, 1 / order.per_s, order.patience_s
+        )
 
     def _listen(self, kind: int, protocol: int, address: str) -> socket.socket:
         listener = socket.socket(self._family, kind, protocol)
@@ -193,7 +300,7 @@ class Prober:
                 del self._trains[number]
                 trips_s = [train.trips_s.get(each) for each in range(len(train.sent))]
                 sent = [at for at, _ in train.sent]
-                write_line(1, {"type": f"train {number}", "sent": sent, "trips_s": trips_s})
+                send(TrainTimes(number, sent, trips_s))
                 continue
             if now < train.end:
                 self._send(BODY.pack(self._token, ASKING, number, len(train.sent), 0), train)
@@ -209,7 +316,7 @@ class Prober:
             body = struct.pack(">BxH", request, checksum(bytes([request, 0]) + rest)) + rest
         train.sent.append((time.monotonic(), time.time()))
         with contextlib.suppress(OSError):  # no route, or a full queue: it is lost like any other
-            sender.sendto(body, (self._address, self._port or 0))
+            sender.sendto(body, (self._address, self._port))
 
     def _receive(self) -> None:
         for listener in self._listening:
@@ -224,7 +331,7 @@ class Prober:
                 if data[:1] == bytes([_ECHO[self._family][2]]):
                     self._take_answer(data[8:], sender[0], arrived, crossed_bytes)
                 elif self._packed and self._packed in data and data[0] != _ECHO[self._family][1]:
-                    self._keep("icmp", data, sender[0])
+                    self._keep(HeardPacket(data[:_MOST_KEPT_BYTES], sender[0]))
 
     def _take_datagram(self, data: bytes, sender: tuple[str, int], arrived: float) -> None:
         if len(data) < BODY.size or not data.startswith(self._token):
@@ -243,12 +350,12 @@ class Prober:
         _, _, train_number, number, held_s = BODY.unpack_from(body)
         train = self._trains.get(train_number)
         if train_number == 0:
-            self._keep("answer", body[: BODY.size], sender, size=crossed_bytes)
+            self._keep(HeardPacket(body[: BODY.size], sender, True, crossed_bytes))
         elif train and number < len(train.sent):
             train.trips_s.setdefault(number, max(0.0, arrived - train.sent[number][1] - held_s))
 
-    def _keep(self, kind: str, data: bytes, sender: str, **more: int) -> None:
-        self._heard.append({"kind": kind, "from": sender, "bytes": data[:_MOST_KEPT_BYTES].hex(), **more})
+    def _keep(self, packet: HeardPacket) -> None:
+        self._heard.append(packet)
         del self._heard[:-_MOST_HEARD]
 
 

@@ -13,14 +13,31 @@ from pathlib import Path
 from tailfault.agent import journal
 from tailfault.agent.changes import ChangeError, Port
 from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.helpers.messages import ByteCount, CountBytes, StartSink
 from tailfault.agent.kernel.network import Network
 from tailfault.agent.kernel.nftables import Tables
 from tailfault.agent.kernel.processes import FOR_EDGES, ask_for_priority, ask_for_real_time, leave_real_time
-from tailfault.agent.lines import Message
+from tailfault.agent.messages import (
+    NODE,
+    CutShort,
+    Listen,
+    Listening,
+    Lock,
+    Locked,
+    Prepare,
+    Prepared,
+    Recover,
+    Recovered,
+    Samples,
+    StartSampling,
+    StartSteps,
+    Trigger,
+)
 from tailfault.agent.sampling.observer import Observer
-from tailfault.agent.sampling.sampler import NODE, QUIET_BEFORE_EDGE_S
+from tailfault.agent.sampling.sampler import QUIET_BEFORE_EDGE_S
 from tailfault.agent.session import NodeSession
 from tailfault.agent.timeline import Timeline
+from tailfault.wire.messages import Handlers
 
 _WINDING_DOWN_S = 0.05
 _TURN_S = 0.0002
@@ -35,6 +52,19 @@ class Agent(Observer):
         self._timeline: Timeline | None = None
         self._sink: Helper | None = None
         self._locks: list[socket.socket] = []
+
+    def _handlers(self) -> Handlers:
+        return super()._handlers() | dict(
+            [
+                Recover.handled_by(self._on_recover),
+                Listen.handled_by(self._on_listen),
+                Lock.handled_by(self._on_lock),
+                Prepare.handled_by(self._on_prepare),
+                StartSteps.handled_by(self._on_start_steps),
+                Trigger.handled_by(self._on_trigger),
+                CutShort.handled_by(self._on_cut_short),
+            ]
+        )
 
     def _heal(self) -> list[str]:
         if self._timeline:
@@ -62,7 +92,7 @@ class Agent(Observer):
     def _sample(self, now: float) -> None:
         """The switches' message goes even if it is empty, as the sign that this loop is alive."""
         if self._session:
-            self._outbox.put({"type": "samples", "at": now, "readings": self._session.sample()})
+            self._outbox.put(Samples(now, self._session.sample()))
         if self._to_edge_s() > QUIET_BEFORE_EDGE_S:
             super()._sample(now)
         with contextlib.suppress(ChangeError):  # a sink that has died leaves a gap
@@ -71,28 +101,22 @@ class Agent(Observer):
     def _sample_sink(self) -> None:
         """Passes on its last answer and asks again, so that a busy sink holds up no edge."""
         if self._sink and not self._sink.is_busy():
-            if tally := self._sink.wait():
-                readings = [(NODE, "bulk_bytes", tally["bytes"])]
-                self._outbox.put({"type": "samples", "at": tally["at"], "readings": readings})
-            self._sink.tell("tally")
+            if isinstance(count := self._sink.wait(), ByteCount):
+                self._outbox.put(Samples(count.at, [(NODE, "bulk_bytes", count.payload_bytes)]))
+            self._sink.tell(CountBytes())
 
     def _lanes(self) -> Mapping[Port, Sequence[str]]:
         return self._session.queue_lanes() if self._session else {}
 
-    def _on_hello(self, order: Message) -> Message:
-        return {**super()._on_hello(order), "journals": str(journal.journal_folder())}
+    def _journal_folder(self) -> str:
+        return str(journal.journal_folder())
 
-    def _on_recover(self, order: Message) -> Message:
-        """`after` names a run whose agent may be alive yet, cut off and waiting out its lease."""
-        deadline = time.monotonic() + order["patience_s"]
-        folder = Path(order["folder"] or journal.journal_folder())
-        while order["after"] and journal.is_held(folder, order["after"]):
+    def _on_recover(self, order: Recover) -> Recovered:
+        deadline = time.monotonic() + order.patience_s
+        folder = Path(order.folder or journal.journal_folder())
+        while order.after and journal.is_held(folder, order.after):
             if time.monotonic() > deadline:
-                return {
-                    "type": "recovered",
-                    "journals": 0,
-                    "leftovers": ["its agent is alive and has not healed"],
-                }
+                return Recovered(0, ["its agent is alive and has not healed"])
             time.sleep(0.1)
         restored, leftovers = 0, []
         for found in journal.abandoned(folder):
@@ -100,47 +124,47 @@ class Agent(Observer):
             left = found.restore(self._network)
             if left:
                 leftovers += [*left, f"once that is mended or meant to stay, delete {found.path}"]
-        return {"type": "recovered", "journals": restored, "leftovers": leftovers}
+        return Recovered(restored, leftovers)
 
-    def _on_lock(self, order: Message) -> Message:
-        self._locks += [_lock(interface) for interface in order["interfaces"]]
-        return {"type": "locked"}
+    def _on_lock(self, order: Lock) -> Locked:
+        self._locks += [_lock(interface) for interface in order.interfaces]
+        return Locked()
 
-    def _on_listen(self, order: Message) -> Message:
-        self._sink = Helper(
-            "the sink", "tailfault.agent.helpers.flood_sink", address=order["address"], token=order["token"]
-        )
-        return {"type": "listening", "port": self._sink.greeting["port"]}
+    def _on_listen(self, order: Listen) -> Listening:
+        sink = Helper("the sink", "flood_sink")
+        port = sink.start(StartSink(order.address, order.token)).port
+        self._sink = sink
+        return Listening(port)
 
-    def _on_prepare(self, order: Message) -> Message:
+    def _on_prepare(self, order: Prepare) -> Prepared:
         _require_net_admin()
         self._session = NodeSession(self._network, order)
-        self._lease_s = order["lease_s"]
-        installed = self._session.install()
+        self._lease_s = order.lease_s
+        prepared = self._session.install()
         # Only now, so that the helpers (a CPU hog among them) do not inherit it.
         ask_for_priority()
         sys.setswitchinterval(_TURN_S)
         gc.freeze()
-        return {"type": "prepared", **installed}
+        return prepared
 
-    def _on_start(self, order: Message) -> None:
+    def _on_start_steps(self, order: StartSteps) -> None:
         assert self._session is not None
-        self._timeline = self._session.timeline(order["zero"])
+        self._timeline = self._session.timeline(order.zero)
         self._next_sample = time.monotonic()
         ask_for_real_time(FOR_EDGES)
 
-    def _on_watch(self, order: Message) -> None:
-        super()._on_watch(order)
+    def _on_start_sampling(self, order: StartSampling) -> None:
+        super()._on_start_sampling(order)
         if self._session:
             ask_for_priority()  # for the sampler's new thread
 
-    def _on_cut_short(self, order: Message) -> None:
+    def _on_cut_short(self, order: CutShort) -> None:
         for report in self._timeline.cut_short() if self._timeline else ():
             self._outbox.put(report)
 
-    def _on_trigger(self, order: Message) -> None:
+    def _on_trigger(self, order: Trigger) -> None:
         if self._timeline:
-            self._timeline.trigger(order["number"])
+            self._timeline.trigger(order.number)
 
 
 def _lock(interface: str) -> socket.socket:

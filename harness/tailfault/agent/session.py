@@ -7,11 +7,11 @@ import socket
 from typing import Any
 
 from tailfault.agent import changes, undo
-from tailfault.agent.changes import Change, ChangeError, Port, PortChange, Selector, Step
+from tailfault.agent.changes import Change, ChangeError, Port, PortChange, Step
 from tailfault.agent.journal import Journal, JournalFile, take_snapshot
 from tailfault.agent.kernel.network import KERNEL_ERRORS, Network
 from tailfault.agent.kernel.nftables import Tables
-from tailfault.agent.lines import Message
+from tailfault.agent.messages import Prepare, Prepared, Reading
 from tailfault.agent.switches import (
     bottleneck,
     bulk,
@@ -49,9 +49,8 @@ _SWITCHES: dict[type[Change], type[Switch[Any]]] = {
 class NodeSession:
     """The constructor only reads, so a failure in it leaves nothing to undo."""
 
-    def __init__(self, network: Network, orders: Message) -> None:
-        token = orders["token"]
-        steps = [Step.decode(step) for step in orders["steps"]]
+    def __init__(self, network: Network, order: Prepare) -> None:
+        token, steps = order.token, order.steps
         names = sorted({step.change.port.interface for step in steps if isinstance(step.change, PortChange)})
         interfaces = network.interfaces()
         for name in names:
@@ -63,18 +62,18 @@ class NodeSession:
             network=network,
             tables=Tables(f"tailfault_{token}"),
             token=token,
-            seed=orders["seed"],
+            seed=order.seed,
             steps=steps,
-            workloads={name: Selector.decode(fields) for name, fields in orders["workloads"].items()},
-            spared=[Selector.decode(fields) for fields in orders["spared"]],
-            sinks={name: Selector.decode(fields) for name, fields in orders["sinks"].items()},
-            control_addresses=orders["control_addresses"],
-            journalled=orders["journal"],
+            workloads=order.workloads,
+            spared=order.spared,
+            sinks=order.sinks,
+            control_addresses=order.control_addresses,
+            journalled=order.journalled,
         )
         self._by_step = _make_switches(self._context)
         self._switches: list[Switch[Any]] = list(dict.fromkeys(self._by_step.values()))
         self._journal = self._plan_journal(names)
-        self._file = JournalFile.create(token, self._journal) if orders["journal"] else None
+        self._file = JournalFile.create(token, self._journal) if order.journalled else None
 
     def _plan_journal(self, names: list[str]) -> Journal:
         table = self._context.tables.name
@@ -86,15 +85,14 @@ class NodeSession:
         indexes = {name: socket.if_nametoindex(name) for name in names}
         return Journal(undos, indexes, rerouted, take_snapshot(self._context.network, names, rerouted))
 
-    def install(self) -> Message:
-        """Returns what each fault that delays packets does it with, and what the user should know."""
+    def install(self) -> Prepared:
         for switch in self._switches:
             try:
                 switch.install()
             except KERNEL_ERRORS as error:
                 raise ChangeError(f"cannot set up {switch.fault}: {error}") from error
         mechanisms = {switch.fault: switch.mechanism for switch in self._switches if switch.mechanism}
-        return {"mechanisms": mechanisms, "notes": self._context.notes}
+        return Prepared(mechanisms, self._context.notes)
 
     def timeline(self, zero: float) -> Timeline:
         return Timeline(self._context.steps, self._by_step, zero, self._journal.vanished)
@@ -102,8 +100,8 @@ class NodeSession:
     def queue_lanes(self) -> dict[Port, list[str]]:
         return {port: sorted(lanes) for port, lanes in self._context.queue_lanes.items() if lanes}
 
-    def sample(self) -> list[tuple[str, str, float]]:
-        """The port, series and value of each reading. A switch that has failed says so when its step ends."""
+    def sample(self) -> list[Reading]:
+        """A switch that has failed says so when its step ends."""
         readings: dict[tuple[str, str], float] = {}
         for switch in self._switches:
             with contextlib.suppress(*KERNEL_ERRORS):

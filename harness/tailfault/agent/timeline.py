@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tailfault.agent.changes import Step
 from tailfault.agent.kernel.network import KERNEL_ERRORS
-from tailfault.agent.lines import Message
+from tailfault.agent.messages import StepFailed, StepReport
 from tailfault.agent.switches.switch import FatalChangeError, Switch
 
 _SAME_INSTANT_S = 1e-6
@@ -50,12 +50,12 @@ class Timeline:
         self._zero = zero
         self._edges = deque(_edges(steps, switches))
         self._progress: dict[int, _Progress] = {}
-        self._alarms: list[Message] = []
+        self._failures: list[StepFailed] = []
 
     def next_edge(self) -> float | None:
         return self._zero + self._edges[0].at_s if self._edges else None
 
-    def play(self) -> list[Message]:
+    def play(self) -> list[StepFailed | StepReport]:
         """Does what is due. Returns word of any fatal error, and the reports of the steps that are over."""
         if self._edges and self._edges[0].at_s <= self._now_s():
             self._flip_together()
@@ -63,8 +63,8 @@ class Timeline:
             self._try(step, self._switches[step.number].keep_time)
         reports = self._reports()
         self._give_notice()
-        alarms, self._alarms = self._alarms, []
-        return [*alarms, *reports]
+        failures, self._failures = self._failures, []
+        return [*failures, *reports]
 
     def trigger(self, number: int) -> None:
         """A word that comes too late for its step does nothing."""
@@ -72,18 +72,17 @@ class Timeline:
             if step.number == number:
                 self._try(step, self._switches[number].trigger)
 
-    def cut_short(self) -> list[Message]:
+    def cut_short(self) -> list[StepReport]:
         """Makes whatever is on due to end now. Returns the reports of the steps that will never begin."""
         now_s, edges = self._now_s(), self._edges
         on = [edge.leaving for edge in edges if edge.leaving and edge.leaving.number in self._progress]
         self._edges = deque(_Edge(now_s, step, None) for step in on)
-        unplayed = {"type": "step", "began_s": now_s, "ended_s": now_s, "problem": None, "packets": {}}
-        return [{**unplayed, "number": edge.entering.number} for edge in edges if edge.entering]
+        return [StepReport(edge.entering.number, now_s, now_s, None, {}) for edge in edges if edge.entering]
 
     def _on(self) -> list[Step]:
         return [each.step for each in self._progress.values() if self._now_s() < each.step.end_s]
 
-    def _reports(self) -> list[Message]:
+    def _reports(self) -> list[StepReport]:
         ended, self._ended, reports = self._ended, [], []
         for step, edge, ended_s in ended:
             if self._try(step, self._switches[step.number].is_winding_down):
@@ -139,21 +138,15 @@ class Timeline:
             self._try(edge.leaving, self._switches[edge.leaving.number].release)
         return self._now_s()
 
-    def _report(self, step: Step, edge: _Edge, ended_s: float) -> Message:
+    def _report(self, step: Step, edge: _Edge, ended_s: float) -> StepReport:
         switch = self._switches[step.number]
         if edge.entering is None:
             self._try(step, switch.check_released)
         packets = self._try(step, switch.take_counts) or {}
         progress = self._progress.pop(step.number)
         progress.problems[:0] = [f"{name} is gone; was the node restarted?" for name in self._vanished()]
-        return {
-            "type": "step",
-            "number": step.number,
-            "began_s": progress.began_s,
-            "ended_s": ended_s,
-            "problem": next(iter(progress.problems), None),
-            "packets": dict(packets),
-        }
+        problem = next(iter(progress.problems), None)
+        return StepReport(step.number, progress.began_s, ended_s, problem, dict(packets))
 
     def _try(self, step: Step, action: Callable[..., Any], *arguments: object) -> Any:
         try:
@@ -161,7 +154,7 @@ class Timeline:
         except KERNEL_ERRORS as error:
             self._progress[step.number].problems.append(str(error))
             if isinstance(error, FatalChangeError):
-                self._alarms.append({"type": "fatal", "number": step.number, "problem": str(error)})
+                self._failures.append(StepFailed(step.number, str(error)))
             return None
 
     def _now_s(self) -> float:

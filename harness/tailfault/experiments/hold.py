@@ -1,7 +1,6 @@
 """One fault, kept on while somebody else's code runs, with none of our own load."""
 
 import socket
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,12 +13,15 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
 from tailfault.experiments.agents.survey import Unbound, bind
 from tailfault.labs.lab import LiveLab
+from tailfault.labs.messages import RelayInward
 from tailfault.labs.services import Address, Services
-from tailfault.nodes.child import Child
 from tailfault.nodes.node import LocalNode
 from tailfault.scenario.plan import Plan
 from tailfault.settings import SettingError
+from tailfault.sim.messages import Serving
 from tailfault.store.model import Delivery
+from tailfault.wire.child import Child
+from tailfault.wire.clock import ReadClock
 
 _POLL_S = 0.05
 _LAST_REPORTS_S = 20.0
@@ -98,21 +100,13 @@ def _way_in(plan: Plan, lab: LiveLab, url: str | None, stack: ExitStack) -> tupl
 
 @contextmanager
 def _door(lab: LiveLab, inside: Address) -> Iterator[int]:
-    node, pipe = lab.node(lab.topology.generators), subprocess.PIPE
+    node = lab.node(lab.topology.generators)
     assert isinstance(node, LocalNode)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = subprocess.Popen(
-            node.command("tailfault.labs.relay"),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-        child = Child("the lab's door", process)
-        child.send({"type": "serve", "upstreams": [inside], "listeners": [listener.fileno()]})
+        child = Child.spawn("the lab's door", node.command("tailfault.labs.relay"), [listener.fileno()])
+        child.send(RelayInward([inside], [listener.fileno()]))
     try:
-        yield child.expect("serving", 60)["ports"][0]
+        yield child.expect(Serving).ports[0]
     finally:
         child.close()
 
@@ -121,7 +115,7 @@ def _await_first_edges(injector: Injector) -> None:
     """An agent plays what is due after each order, so its second answer follows the first edge."""
     for _ in range(2):
         for agent in injector.survey.agents.values():
-            agent.ask("clock", "clock")
+            agent.child.ask(ReadClock())
 
 
 class _Listener:

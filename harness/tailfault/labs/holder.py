@@ -1,13 +1,14 @@
 """The process that a namespace lab lives in. It is PID 1 there, so when it ends the kernel ends the rest."""
 
-import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
+from tailfault.labs.messages import BuildLab, LabBuilt
 from tailfault.nodes import namespaces
 from tailfault.nodes.namespaces import MOUNT, NETWORK, PID, USER
+from tailfault.wire.lines import Reader, send
+from tailfault.wire.messages import Failure
 
 _PRIVATE_THROUGHOUT = 0x44000
 _NO_SUID_DEV_EXEC = 0xE
@@ -33,34 +34,26 @@ def isolate() -> list[str]:
     return [f"/proc/{outer_pid}/ns/{kind}" for kind in kinds]
 
 
-def build(order: dict[str, Any]) -> dict[str, Any]:
+def build(order: BuildLab) -> LabBuilt | Failure:
     try:
         shared = isolate()
     except OSError as error:
-        return {"type": "built", "forbidden": error.strerror}
+        return LabBuilt((), {}, "", forbidden=error.strerror)
 
     # Only a process with one thread can make a user namespace, so nothing more is imported before it is made.
     from tailfault.agent.kernel.network import KERNEL_ERRORS
     from tailfault.labs.builder import Builder
-    from tailfault.labs.wiring import Cable
 
     try:
-        builder = Builder(order["nodes"], order["congestion_control"])
-        builder.wire([Cable(**{**cable, "ends": tuple(cable["ends"])}) for cable in order["cables"]])
+        builder = Builder(order.nodes, order.congestion_control)
+        builder.wire(order.cables)
     except KERNEL_ERRORS as error:
-        return {
-            "type": "error",
-            "message": f"cannot be built ({error}); it needs the modules veth and sch_tbf",
-        }
+        return Failure(f"cannot be built ({error}); it needs the modules veth and sch_tbf")
     process = Path(shared[0]).parents[1]
-    return {
-        "type": "built",
-        "shared": shared,
-        "networks": {node: f"{process}/fd/{descriptor}" for node, descriptor in builder.networks.items()},
-        "congestion_control": builder.congestion_control,
-    }
+    networks = {node: f"{process}/fd/{descriptor}" for node, descriptor in builder.networks.items()}
+    return LabBuilt(shared, networks, builder.congestion_control)
 
 
 if __name__ == "__main__":
-    print(json.dumps(build(json.loads(sys.stdin.readline()))), flush=True)
+    send(build(Reader([BuildLab]).receive()))
     sys.stdin.read()

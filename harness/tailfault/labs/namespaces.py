@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,6 +13,7 @@ from pydantic import Field, model_validator
 from tailfault.errors import EnvironmentFailure, suggest
 from tailfault.labs import wiring
 from tailfault.labs.lab import Between, Lab, LiveLab, require_node
+from tailfault.labs.messages import BuildLab
 from tailfault.labs.wiring import Cable
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
@@ -124,17 +124,14 @@ class NamespacesLab(Lab):
             raise EnvironmentFailure(f"the {self.name} lab needs Linux; `lab: none` runs load alone anywhere")
         holder = LocalNode().start("the lab", "tailfault.labs.holder")
         try:
-            cables = [asdict(cable) for cable in self._cables()]
-            order = {"nodes": self.nodes, "cables": cables, "congestion_control": self.congestion_control}
-            holder.send({"type": "build", **order})
-            built = holder.expect("built", 60)
-            if "forbidden" in built:
-                raise NamespacesForbidden(built["forbidden"])
+            built = holder.ask(BuildLab(self.nodes, self._cables(), self.congestion_control))
+            if built.forbidden:
+                raise NamespacesForbidden(built.forbidden)
             nodes = {
-                name: LocalNode(name, enter_prefix(*built["shared"], network))
-                for name, network in built["networks"].items()
+                name: LocalNode(name, enter_prefix(*built.shared, network))
+                for name, network in built.networks.items()
             }
-            facts = {"congestion control": built["congestion_control"]}
+            facts = {"congestion control": built.congestion_control}
             yield LiveLab(self.topology(), nodes, facts=facts)
         finally:
             holder.close()

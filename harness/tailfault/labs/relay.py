@@ -6,7 +6,6 @@ Host and SNI stay the real ones. Each connection has one upstream, and closes an
 
 import asyncio
 import contextlib
-import json
 import os
 import resource
 import socket
@@ -14,8 +13,14 @@ import struct
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
+from typing import cast
+
+from tailfault.labs.messages import RelayInward, RelayOutward
+from tailfault.sim.messages import Lag, Serving
+from tailfault.wire.lines import INPUT, OUTPUT, Reader, offer
+from tailfault.wire.messages import Failure
 
 _BUFFER_BYTES = 1 << 16
 _LAG_TICK_S = 0.02
@@ -77,7 +82,7 @@ class Downstream(Side):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.transport.pause_reading()
-        self._dialling = asyncio.create_task(self._dial())
+        self._connecting = asyncio.create_task(self._connect())
 
     def data_received(self, data: bytes) -> None:
         """In early Python 3.11 a pause in `connection_made` does not hold, so bytes can come first."""
@@ -90,7 +95,7 @@ class Downstream(Side):
         """One that comes early is read again when reading resumes."""
         return self.other is None or super().eof_received()
 
-    async def _dial(self) -> None:
+    async def _connect(self) -> None:
         upstream = Side()
         upstream.other = self
         try:
@@ -106,7 +111,7 @@ class Downstream(Side):
         self._early.clear()
 
 
-def _listen_inside(enter: list[str], address: str, count: int) -> list[socket.socket]:
+def _listen_inside(enter: Sequence[str], address: str, count: int) -> list[socket.socket]:
     """A socket belongs for life to the network in which it was made, whoever holds it afterwards."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -127,38 +132,33 @@ def _answering_address(host: str, port: int) -> tuple[str, int]:
         with socket.create_connection((host, port), timeout=10) as probe:
             return probe.getpeername()[0], port
     except OSError as error:
-        _say({"type": "error", "message": f"cannot reach {host}:{port} ({error}); is the server running?"})
+        offer(Failure(f"cannot reach {host}:{port} ({error}); is the server running?"))
         sys.exit(1)
 
 
-def _say(message: dict[str, Any]) -> None:
-    with contextlib.suppress(BlockingIOError, BrokenPipeError):
-        os.write(1, json.dumps(message).encode() + b"\n")
-
-
-async def _confess_lag() -> None:
+async def _report_lag() -> None:
     while True:
         worst_s = 0.0
         for _ in range(_LAG_TICKS):
             due = time.monotonic() + _LAG_TICK_S
             await asyncio.sleep(_LAG_TICK_S)
             worst_s = max(worst_s, time.monotonic() - due)
-        _say({"type": "lag", "at": time.monotonic(), "lag_ms": worst_s * 1e3})
+        offer(Lag(time.monotonic(), worst_s * 1e3))
 
 
-async def _serve(order: dict[str, Any]) -> None:
+async def _serve(order: RelayInward | RelayOutward) -> None:
     loop = asyncio.get_running_loop()
-    upstreams = [_answering_address(host, port) for host, port in order["upstreams"]]
-    if "listeners" in order:  # it runs inside the lab, as its door, on sockets that were made outside
-        listeners = [socket.socket(fileno=descriptor) for descriptor in order["listeners"]]
+    upstreams = [_answering_address(host, port) for host, port in order.upstreams]
+    if isinstance(order, RelayInward):
+        listeners = [socket.socket(fileno=descriptor) for descriptor in order.listeners]
     else:
-        listeners = _listen_inside(order["enter"], order["host"], len(upstreams))
+        listeners = _listen_inside(order.enter, order.host, len(upstreams))
     for listener, upstream in zip(listeners, upstreams, strict=True):
         await loop.create_server(partial(Downstream, upstream), sock=listener, backlog=4096)
-    _say({"type": "serving", "ports": [listener.getsockname()[1] for listener in listeners]})
-    os.set_blocking(1, False)
-    loop.add_reader(0, os._exit, 0)  # nothing more is ever sent, so readable means closed
-    await _confess_lag()
+    offer(Serving([listener.getsockname()[1] for listener in listeners]))
+    os.set_blocking(OUTPUT, False)
+    loop.add_reader(INPUT, os._exit, 0)  # nothing more is ever sent, so readable means closed
+    await _report_lag()
 
 
 if __name__ == "__main__":
@@ -167,4 +167,4 @@ if __name__ == "__main__":
     else:
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        asyncio.run(_serve(json.loads(sys.stdin.readline())))
+        asyncio.run(_serve(Reader[RelayInward | RelayOutward]([RelayInward, RelayOutward]).receive()))

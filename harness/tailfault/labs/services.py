@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.lab import LiveLab
-from tailfault.nodes.child import Child, Message
+from tailfault.labs.messages import RelayOutward
 from tailfault.nodes.node import LocalNode, Node
 from tailfault.records import LAG_SERIES, Sample
+from tailfault.sim.messages import EngineState, Lag, Serve, Serving
 from tailfault.sim.settings import SimulatorSettings
+from tailfault.wire.child import Child
+from tailfault.wire.messages import Message
 
 Address = tuple[str, int]
 
@@ -59,19 +62,17 @@ class Services:
         if names := [name for name, target in targets.items() if target is None]:
             child = self._children[f"simulator{site.label}"]
             self._skews_s[f"simulator{site.label}"] = site.skew_s
-            settings = simulator.model_dump(mode="json")
-            child.send({"type": "serve", "host": host, "listeners": len(names), "settings": settings})
+            child.send(Serve(host, len(names), simulator.model_dump(mode="json")))
             served.append((child, names))
         if names := [name for name, target in targets.items() if target and topology.disposable]:
             assert isinstance(node, LocalNode)
             child = self._children[f"relay{site.label}"]
-            upstreams = [targets[name] for name in names]
-            child.send({"type": "serve", "host": host, "upstreams": upstreams, "enter": node.command(_RELAY)})
+            child.send(RelayOutward(list(filter(None, targets.values())), host, node.command(_RELAY)))
             served.append((child, names))
         return {
             name: (host, port)
             for child, names in served
-            for name, port in zip(names, child.expect("serving", 60)["ports"], strict=True)
+            for name, port in zip(names, child.expect(Serving).ports, strict=True)
         }
 
     def poll(self, zero: float) -> list[Sample]:
@@ -79,7 +80,7 @@ class Services:
         samples = []
         for role, child in self._children.items():
             own_zero = zero + self._skews_s.get(role, 0.0)
-            for message in child.drain():
+            for message in child.drain(Lag, EngineState):
                 samples += [sample for sample in _samples_in(message, role, own_zero) if sample.at_s >= 0]
             if child.gone:
                 raise EnvironmentFailure(child.exit_reason())
@@ -95,12 +96,12 @@ class Services:
 
 
 def _samples_in(message: Message, role: str, zero: float) -> list[Sample]:
-    if message["type"] == "lag":
-        return [Sample(message["at"] - zero, role, LAG_SERIES, message["lag_ms"])]
-    if message["type"] == "state":
+    if isinstance(message, Lag):
+        return [Sample(message.at - zero, role, LAG_SERIES, message.lag_ms)]
+    if isinstance(message, EngineState):
         return [
-            Sample(message["at"] - zero, f"{role} {engine}", series, value)
-            for engine, state in message["engines"].items()
+            Sample(message.at - zero, f"{role} {engine}", series, value)
+            for engine, state in message.engines.items()
             for series, value in state.items()
         ]
     return []

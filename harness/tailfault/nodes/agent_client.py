@@ -1,26 +1,17 @@
 """The controller's end of one agent."""
 
 import threading
-import time
-from dataclasses import dataclass
-from typing import Any
 
+from tailfault.agent.kernel.processes import SshSession
+from tailfault.agent.messages import Healed, Healing, Heartbeat, Hello, Recover, Recovered
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Message
 from tailfault.nodes.node import AGENT, Node
+from tailfault.wire.clock import ClockSync, sync_clock
 
 LEASE_S = 4.0
 
 _HEARTBEAT_S = 0.5
-_PATIENCE_S = 60.0
 _HEALING_S = 45.0
-_CLOCK_TRIPS = 8
-
-
-@dataclass(frozen=True)
-class Recovery:
-    journals: int
-    leftovers: list[str]
 
 
 class AgentClient:
@@ -32,32 +23,21 @@ class AgentClient:
         self.kernel = self.journal_folder = ""
         self.interfaces: dict[str, list[str]] = {}
         """Each interface's addresses, with their prefix lengths."""
-        self.ssh: Message | None = None
-        """The `client`, `server` and `port` of the SSH session that it runs in, if that is on its network."""
-        self.clock_offset_s = 0.0
-        """What to add to our monotonic clock to get the agent's."""
-        self.clock_error_s = 0.0
+        self.ssh: SshSession | None = None
+        self.clock = ClockSync()
         self.is_healing = False
         self._hung_up = threading.Event()
         threading.Thread(target=self._renew_lease, daemon=True).start()
 
-    def ask(self, order: str, answer: str, **fields: Any) -> Message:
-        self.child.send({"type": order, **fields})
-        return self.child.expect(answer, _PATIENCE_S)
-
     def greet(self) -> None:
-        hello = self.ask("hello", "hello")
-        self.kernel, self.journal_folder = hello["kernel"], hello["journals"]
-        self.interfaces = {interface["name"]: interface["addresses"] for interface in hello["interfaces"]}
-        self.ssh = hello["ssh"]
-        self.clock_error_s, offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
-        # An offset within its own error is what a shared clock looks like.
-        self.clock_offset_s = 0.0 if abs(offset_s) <= self.clock_error_s else offset_s
+        facts = self.child.ask(Hello())
+        self.kernel, self.journal_folder, self.ssh = facts.kernel, facts.journal_folder, facts.ssh
+        self.interfaces = {interface.name: list(interface.addresses) for interface in facts.interfaces}
+        self.clock = sync_clock(self.child.ask)
 
-    def recover(self, after: str | None = None, folder: str | None = None) -> Recovery:
+    def recover(self, after: str | None = None, folder: str | None = None) -> Recovered:
         """Finishes what dead agents left undone here, once the agent of the run named `after` has ended."""
-        answer = self.ask("recover", "recovered", after=after, folder=folder, patience_s=_HEALING_S)
-        return Recovery(answer["journals"], answer["leftovers"])
+        return self.child.ask(Recover(after, folder, _HEALING_S))
 
     def hang_up(self) -> None:
         """Makes it heal the node and end."""
@@ -69,26 +49,19 @@ class AgentClient:
         self.hang_up()
         try:
             if not self.is_healing:
-                self.child.expect("healing", 2 * lease_s)
-            leftovers: list[str] = self.child.expect("healed", _HEALING_S)["leftovers"]
+                self.child.expect(Healing, 2 * lease_s)
+            return self.child.expect(Healed, _HEALING_S).leftovers
         except EnvironmentFailure:
             return None
         finally:
             self.child.close()
-        return leftovers
-
-    def _clock_trip(self) -> tuple[float, float]:
-        sent = time.monotonic()
-        theirs: float = self.ask("clock", "clock")["now"]
-        half_trip_s = (time.monotonic() - sent) / 2
-        return half_trip_s, theirs - sent - half_trip_s
 
     def _renew_lease(self) -> None:
         while not self._hung_up.wait(_HEARTBEAT_S):
-            self.child.send({"type": "heartbeat"})
+            self.child.send(Heartbeat())
 
 
-def recover_node(node: Node, after: str | None, folder: str | None) -> Recovery:
+def recover_node(node: Node, after: str | None, folder: str | None) -> Recovered:
     agent = AgentClient(node)
     try:
         return agent.recover(after, folder)

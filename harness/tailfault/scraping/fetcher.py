@@ -6,7 +6,6 @@ proxy. Its messages never repeat a request or an answer, either of which may hol
 
 import contextlib
 import http.client
-import json
 import os
 import queue
 import re
@@ -19,7 +18,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
-from tailfault.agent.lines import Message, write_line
+from tailfault.wire.clock import ReadClock, read_clock
+from tailfault.wire.codec import BadMessage
+from tailfault.wire.lines import Reader, send
+from tailfault.wire.messages import Message, Order
 from tailfault.workloads.certificates import Certificates
 
 MAX_PAGE_BYTES = 32_000_000
@@ -30,6 +32,31 @@ PART_OF_A_HISTOGRAM = re.compile(r"_(sum|count|bucket)$")
 
 Wanted = Mapping[str, Sequence[Sequence[str]]]
 """For each metric, alternatives; a line is wanted if it holds every text of one of them."""
+
+
+class Scraped(Message):
+    at: float
+    lines: Sequence[str] = ()
+    problem: str | None = None
+    status: int | None = None
+    """The HTTP status, if that is the problem."""
+
+
+class OpenEndpoint(Order[Scraped]):
+    """Its first order, which it answers with one scrape. Any number of `ReadClock`s may follow."""
+
+    address: tuple[str, int]
+    tls_name: str | None
+    certificates: Certificates
+    request: str
+    timeout_s: float
+    wanted: Wanted
+
+
+class StartScraping(Order[None]):
+    """Its last order. A `Scraped` follows for each beat."""
+
+    interval_s: float
 
 
 class Unreadable(Exception):
@@ -57,37 +84,33 @@ def wanted_lines(page: bytes, wanted: Wanted) -> list[str]:
 
 
 class Fetcher:
-    def __init__(self, order: Message) -> None:
+    def __init__(self, order: OpenEndpoint) -> None:
         self._order = order
-        self._tls = Certificates(**order["certificates"]).context() if order["tls_name"] else None
+        self._tls = order.certificates.context() if order.tls_name else None
         self._socket: socket.socket | None = None
 
-    def scrape(self) -> Message:
+    def scrape(self) -> Scraped:
         try:
             at, page = self._fetch()
-            return {"at": at, "lines": wanted_lines(page, self._order["wanted"])}
+            return Scraped(at, wanted_lines(page, self._order.wanted))
         except (Unreadable, OSError, http.client.HTTPException, ValueError) as error:
             self._disconnect()
-            return {
-                "at": time.monotonic(),
-                "problem": _cause(error),
-                "status": getattr(error, "status", None),
-            }
+            return Scraped(time.monotonic(), problem=_cause(error), status=getattr(error, "status", None))
 
     def _fetch(self) -> tuple[float, bytes]:
-        with _within(self._order["timeout_s"]):
+        with _within(self._order.timeout_s):
             if self._socket:
                 # The server may have closed a connection that lay idle.
                 with contextlib.suppress(ConnectionError, ssl.SSLError):
                     return self._ask(self._socket)
                 self._disconnect()
-            self._socket = socket.create_connection(tuple(self._order["address"]))
+            self._socket = socket.create_connection(self._order.address)
             if self._tls:
-                self._socket = self._tls.wrap_socket(self._socket, server_hostname=self._order["tls_name"])
+                self._socket = self._tls.wrap_socket(self._socket, server_hostname=self._order.tls_name)
             return self._ask(self._socket)
 
     def _ask(self, connection: socket.socket) -> tuple[float, bytes]:
-        connection.sendall(self._order["request"].encode())
+        connection.sendall(self._order.request.encode())
         with http.client.HTTPResponse(connection, method="GET") as answer:
             answer.begin()
             at = time.monotonic()
@@ -140,25 +163,32 @@ def _within(limit_s: float) -> Iterator[None]:
 def _listen(orders: queue.SimpleQueue[Message]) -> NoReturn:
     """Ends the process when its input closes, even in the middle of a scrape."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
-    with contextlib.suppress(OSError):
-        for line in sys.stdin.buffer:
-            orders.put(json.loads(line))
-    os._exit(0)
+    reader: Reader[Message] = Reader([OpenEndpoint, ReadClock, StartScraping])
+    try:
+        while True:
+            orders.put(reader.receive())
+    except (EOFError, OSError):
+        os._exit(0)
+    except BadMessage as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def main() -> None:
     orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
-    output = sys.stdout.fileno()
-    fetcher = Fetcher(orders.get())
-    write_line(output, {"type": "first_page", **fetcher.scrape()})
-    while (order := orders.get())["type"] == "clock":
-        write_line(output, {"type": "clock", "now": time.monotonic()})
+    order = orders.get()
+    assert isinstance(order, OpenEndpoint)
+    fetcher = Fetcher(order)
+    send(fetcher.scrape())
+    while isinstance(order := orders.get(), ReadClock):
+        send(read_clock(order))
+    assert isinstance(order, StartScraping)
     while True:
         began = time.monotonic()
-        write_line(output, {"type": "page", **fetcher.scrape()})
+        send(fetcher.scrape())
         # A slow scrape skips beats, and so a struggling server is never asked twice in a row.
-        time.sleep(order["interval_s"] - (time.monotonic() - began) % order["interval_s"])
+        time.sleep(order.interval_s - (time.monotonic() - began) % order.interval_s)
 
 
 if __name__ == "__main__":

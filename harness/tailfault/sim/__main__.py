@@ -16,16 +16,20 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from tailfault.errors import Exit
-from tailfault.sim.connection import compact
+from tailfault.sim.messages import EngineState, Lag, Serving
 from tailfault.sim.pacing import Lateness
 from tailfault.sim.server import Simulator
 from tailfault.sim.settings import SimulatorSettings
+from tailfault.wire.lines import OUTPUT, offer
+from tailfault.wire.messages import Failure
 
 LAG_PERIOD_S = 0.2
 STATE_PERIOD_S = 0.1
 
 
-class Order(BaseModel):
+class _CheckedServe(BaseModel):
+    """A `Serve`. Users may write one themselves, so every value is checked."""
+
     type: Literal["serve"]
     host: str = Field(min_length=1)
     listeners: int = Field(ge=1)
@@ -37,27 +41,27 @@ def main() -> int:
     if not line:
         return Exit.PASS
     try:
-        order = Order.model_validate_json(line)
+        order = _CheckedServe.model_validate_json(line)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "the first message"
-        _say({"type": "error", "message": f"{where}: {problem['msg']}"})
+        offer(Failure(f"{where}: {problem['msg']}"))
         return Exit.BAD_INPUT
     _allow_many_sockets()
     return asyncio.run(_serve(order))
 
 
-async def _serve(order: Order) -> int:
+async def _serve(order: _CheckedServe) -> int:
     simulator = Simulator(order.settings)
     try:
         ports = [await simulator.listen(order.host) for _ in range(order.listeners)]
     except OSError as error:
-        _say({"type": "error", "message": f"could not listen on {order.host}: {error}"})
+        offer(Failure(f"could not listen on {order.host}: {error}"))
         return Exit.ENVIRONMENT
     gc.freeze()  # a full collection would walk every imported module, and stall the streams meanwhile
     gc.enable()
-    _say({"type": "serving", "ports": ports})
-    os.set_blocking(sys.stdout.fileno(), False)
+    offer(Serving(ports))
+    os.set_blocking(OUTPUT, False)
     watcher = threading.Thread(target=_wait_for_hang_up, daemon=True)
     watcher.start()
     due_s = asyncio.get_running_loop().time()
@@ -74,7 +78,7 @@ async def _report_state(simulator: Simulator) -> None:
     while True:
         await asyncio.sleep(STATE_PERIOD_S * jitter.uniform(0.8, 1.2))
         if engines := simulator.state():
-            _say({"type": "state", "at": clock(), "engines": engines})
+            offer(EngineState(clock(), engines))
 
 
 async def _report_lag(lateness: Lateness, due_s: float) -> float:
@@ -83,18 +87,9 @@ async def _report_lag(lateness: Lateness, due_s: float) -> float:
     await asyncio.sleep(due_s - clock())
     now_s = clock()
     lateness.note(now_s - due_s)
-    if _say({"type": "lag", "at": now_s, "lag_ms": round(lateness.worst_s * 1e3, 3)}):
+    if offer(Lag(now_s, round(lateness.worst_s * 1e3, 3))):
         lateness.worst_s = 0.0
     return now_s + LAG_PERIOD_S
-
-
-def _say(message: dict[str, object]) -> bool:
-    """A pipe takes a short line whole or not at all, so a full one never garbles a message."""
-    try:
-        os.write(sys.stdout.fileno(), compact(message) + b"\n")
-    except (BlockingIOError, BrokenPipeError):
-        return False
-    return True
 
 
 def _wait_for_hang_up() -> None:

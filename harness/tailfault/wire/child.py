@@ -123,7 +123,7 @@ class Child:
                 raise EnvironmentFailure(f"{self.name} did not answer within {patience_s:g} s")
 
     @overload
-    def drain(self) -> list[_Fields]: ...  # type: ignore[overload-overlap]
+    def drain(self) -> list[_Fields]: ...
     @overload
     def drain(self, *kinds: type[MessageType]) -> list[MessageType]: ...
     def drain(self, *kinds: Any) -> Any:

@@ -56,6 +56,8 @@ def _flattened(value: object) -> object:
     """What stands for a value that JSON lacks."""
     if isinstance(value, bytes):
         return binascii.b2a_base64(value, newline=False).decode()
+    if isinstance(value, Mapping):
+        return dict(value)
     return {"type": _type_of(type(value)), **vars(value)}
 
 

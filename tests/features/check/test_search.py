@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scapy.layers.inet import ICMP, IP
 
 from tailfault.agent.kernel.links import Interface
+from tailfault.agent.prober import HeardPacket
 from tailfault.features.check import budgets
 from tailfault.features.check.hops import InterfaceMap
 from tailfault.features.check.mtu import Probe, ProbeReply, Unmeasured, find_mtu
@@ -122,7 +123,7 @@ def test_a_router_that_quotes_only_the_headers_is_understood():
     error = bytes(ICMP(type=3, code=4, nexthopmtu=1400)) + packet[:28]
 
     assert (len(packet), IP(packet).flags) == (1401, "DF")
-    heard = {"kind": "icmp", "from": "10.0.0.2", "bytes": error.hex()}
+    heard = HeardPacket(error, "10.0.0.2")
     assert flow.dissect(heard) == ProbeReply(Probe(1401), "too_big", "10.0.0.2", 1400)
 
 
@@ -130,7 +131,7 @@ def test_a_router_that_quotes_only_the_headers_is_understood():
 def test_other_peoples_icmp_is_ignored(data, target):
     flow = ProbeFlow(target, target, None, b"8 bytes!")
 
-    assert flow.dissect({"kind": "icmp", "from": target, "bytes": data.hex()}) is None
+    assert flow.dissect(HeardPacket(data, target)) is None
 
 
 def train(*stretches):

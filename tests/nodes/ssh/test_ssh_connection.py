@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tailfault.agent.messages import Healed
 from tailfault.errors import EnvironmentFailure
 from tailfault.nodes.node import AGENT
 from tailfault.nodes.settings import NodeSettings
+from tailfault.sim.messages import Serve, Serving
 from tests.nodes.ssh.visits import GATEWAY, assert_reaches_the_server, greeted, opened, refusal, written
 from tests.rigs.command import wait_until
 from tests.rigs.networks import SERVER, SERVER_V6
@@ -105,7 +107,7 @@ def test_an_end_in_mid_run_is_noticed_and_explained(host, victim, number, cause)
     host.signal(number, victim)
 
     with pytest.raises(EnvironmentFailure, match=cause):
-        agent.child.expect("healed", 30)
+        agent.child.expect(Healed, 30)
     assert agent.await_healing() is None
     host.signal(signal.SIGCONT)
 
@@ -130,10 +132,10 @@ def test_a_generator_and_a_simulator_run_there(host, has_libraries):
     simulator = node.start("the simulated server", "tailfault.sim")
     generator = node.start("the generator", "tailfault.loadgen.locust.worker")
 
-    simulator.send({"type": "serve", "host": SERVER, "listeners": 1, "settings": {}})
     generator.send({"type": "preflight", "jobs": []})
+    simulator.send(Serve(SERVER, 1, {}))
 
-    socket.create_connection((SERVER, simulator.expect("serving", 60)["ports"][0]), 10).close()
+    socket.create_connection((SERVER, simulator.expect(Serving).ports[0]), 10).close()
     assert generator.expect("preflight", 60)["results"] == {}
     commands = "".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in host.processes("runpy"))
     uploads = [Path(word) for word in commands.split("'") if word.startswith("/tmp/tailfault-")]

@@ -14,13 +14,15 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.helpers.helper import Work, serve
+from tailfault.agent.helpers.messages import CheckCommand, HaltCommand, RunCommand, StartRunner
 from tailfault.agent.kernel.processes import carrying
-from tailfault.agent.lines import Message
+from tailfault.wire.messages import Handlers
 
 STOP_PATIENCE_S = 30.0
 
@@ -65,34 +67,44 @@ class _ErrorStream:
 
 
 class CommandRunner(Work):
-    def __init__(self, start: list[str], stop: list[str], tag: str, marker: str | None) -> None:
-        for command in filter(None, (start, stop)):
+    def __init__(self, order: StartRunner) -> None:
+        for command in filter(None, (order.start, order.stop)):
             if shutil.which(command[0]) is None:
                 raise ChangeError(f'there is no program "{command[0]}" on this node')
-        self._start, self._stop, self._tag = start, stop, tag
-        self._marker = Path(marker) if marker else None
+        self._start, self._stop, self._tag = order.start, order.stop, order.tag
+        self._marker = Path(order.marker) if order.marker else None
         self._lock: IO[str] | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._errors = _ErrorStream()
 
-    def run(self) -> None:
+    def handlers(self) -> Handlers:
+        return dict(
+            [
+                RunCommand.handled_by(self._on_run),
+                CheckCommand.handled_by(self._on_check),
+                HaltCommand.handled_by(self._on_halt),
+            ]
+        )
+
+    def _on_run(self, order: RunCommand) -> None:
         self._errors.take()
         if self._marker:
             self._lock = self._marker.open("w")
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._process = _spawn(self._start, self._tag, self._errors.writer)
 
-    def check(self) -> None:
-        """Raises if `start` has failed."""
-        if self._process and (status := self._process.poll()):
-            raise self._explained(f"`start` ended with status {status}")
+    def _on_check(self, order: CheckCommand) -> None:
+        self._check()
 
-    def halt(self) -> Message:
+    def _on_halt(self, order: HaltCommand) -> None:
         try:
-            self.check()
+            self._check()
         finally:
             self._halt()
-        return {}
+
+    def _check(self) -> None:
+        if self._process and (status := self._process.poll()):
+            raise self._explained(f"`start` ended with status {status}")
 
     def _halt(self) -> None:
         process, self._process = self._process, None
@@ -119,7 +131,7 @@ class CommandRunner(Work):
             self._halt()
 
 
-def finish_abandoned(stop: list[str], tag: str, marker: Path) -> None:
+def finish_abandoned(stop: Sequence[str], tag: str, marker: Path) -> None:
     """Waits for a runner that is still winding down, and does its work if it died."""
     with contextlib.suppress(FileNotFoundError), marker.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -128,7 +140,7 @@ def finish_abandoned(stop: list[str], tag: str, marker: Path) -> None:
             marker.unlink()
 
 
-def _wind_down(stop: list[str], tag: str, started: subprocess.Popen[bytes] | None, errors: int) -> None:
+def _wind_down(stop: Sequence[str], tag: str, started: subprocess.Popen[bytes] | None, errors: int) -> None:
     try:
         status = _spawn(stop, tag, errors).wait(STOP_PATIENCE_S) if stop else 0
     except subprocess.TimeoutExpired:
@@ -154,7 +166,7 @@ def _end_all(tag: str, started: subprocess.Popen[bytes] | None) -> None:
         started.wait()
 
 
-def _spawn(command: list[str], tag: str, errors: int) -> subprocess.Popen[bytes]:
+def _spawn(command: Sequence[str], tag: str, errors: int) -> subprocess.Popen[bytes]:
     nowhere = subprocess.DEVNULL
     environment = {**os.environ, _TAG: tag}
     return subprocess.Popen(
@@ -163,4 +175,4 @@ def _spawn(command: list[str], tag: str, errors: int) -> subprocess.Popen[bytes]
 
 
 if __name__ == "__main__":
-    serve(CommandRunner)
+    serve(StartRunner, CommandRunner)

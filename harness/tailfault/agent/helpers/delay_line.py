@@ -15,9 +15,20 @@ from collections.abc import Iterator, Sequence
 
 from tailfault.agent.changes import Impair, Port
 from tailfault.agent.helpers.helper import Selectable, Work, serve
+from tailfault.agent.helpers.messages import (
+    CountPackets,
+    PacketCounts,
+    QueueNumber,
+    ReadTuning,
+    StartDelayLine,
+    TakeLag,
+    Tune,
+    Tuning,
+    WorstLag,
+)
 from tailfault.agent.kernel.packet_queue import MOST_HELD, Arrivals, PacketQueue, age_of, id_of, payload_of
 from tailfault.agent.kernel.processes import ask_for_real_time, go_first
-from tailfault.agent.lines import Message
+from tailfault.wire.messages import Handlers
 
 _WHOLE_PACKET = 0xFFFF
 _WAKE_S = 0.002
@@ -27,51 +38,56 @@ _NEARLY_FULL = 0.9 * MOST_HELD
 
 
 class DelayLine(Work):
-    def __init__(self, seed: str, copies: bool, segments: bool, stamped: bool) -> None:
-        """With `segments`, a chance is drawn for each packet on the wire and not for each GSO packet.
-
-        With `stamped`, packets come straight from the device, so a delay can run from the kernel's stamp.
-        """
-        self._queue = PacketQueue(_WHOLE_PACKET if copies else int(segments))
-        self._draw = random.Random(seed).random
+    def __init__(self, order: StartDelayLine) -> None:
+        self._queue = PacketQueue(_WHOLE_PACKET if order.copies else int(order.segments))
+        self._draw = random.Random(order.seed).random
         self._held: deque[tuple[float, bytes, int]] = deque()
         """For each run of packets that are due together: when, the last one's id, and how many they are."""
         self._packets_held = self._overflows = 0
-        self._asked: Message = {}
         self._change = Impair(Port(""))
         self._is_steady = True
-        self._stamped = stamped
+        self._stamped = order.stamped
         self._began = self._ends = self._worst_lag_s = 0.0
         self._should_wake = float("inf")
         self._losing = False
         self._copies_out: deque[bytes] = deque(maxlen=64)
         self._senders: dict[int, socket.socket] = {}
-        if stamped:
+        if order.stamped:
             self._queue.ask_for_stamps()
         go_first()
         ask_for_real_time()
         gc.disable()
 
-    def greeting(self) -> Message:
-        return {"queue": self._queue.number}
+    def greeting(self) -> QueueNumber:
+        return QueueNumber(self._queue.number)
 
-    def tune(self, began: float, for_s: float, **asked: float) -> None:
-        self._asked, self._change = asked, Impair(Port(""), (), **asked)
-        self._is_steady = self._change == Impair(Port(""), delay_s=self._change.delay_s)
-        self._began, self._ends = began, began + for_s
-        self._should_wake = min(self._should_wake, began)
+    def handlers(self) -> Handlers:
+        return dict(
+            [
+                Tune.handled_by(self._on_tune),
+                ReadTuning.handled_by(self._on_read_tuning),
+                TakeLag.handled_by(self._on_take_lag),
+                CountPackets.handled_by(self._on_count),
+            ]
+        )
+
+    def _on_tune(self, order: Tune) -> None:
+        self._change = change = order.change
+        self._is_steady = change == Impair(change.port, change.scope, delay_s=change.delay_s)
+        self._began, self._ends = order.began, order.began + order.for_s
+        self._should_wake = min(self._should_wake, order.began)
         ask_for_real_time()
 
-    def settings(self) -> Message:
-        return self._asked
+    def _on_read_tuning(self, order: ReadTuning) -> Tuning:
+        return Tuning(self._change)
 
-    def lag(self) -> Message:
+    def _on_take_lag(self, order: TakeLag) -> WorstLag:
         self.advance()  # or else a stall that ends with this question would be in the next answer
         worst_s, self._worst_lag_s = self._worst_lag_s, 0.0
-        return {"lag_ms": worst_s * 1e3}
+        return WorstLag(worst_s * 1e3)
 
-    def tally(self) -> Message:
-        return {**self._queue.tally(), "overflows": self._overflows}
+    def _on_count(self, order: CountPackets) -> PacketCounts:
+        return PacketCounts(*self._queue.counts(), overflows=self._overflows)
 
     def readable(self) -> Sequence[Selectable]:
         return (self._queue,)
@@ -189,4 +205,4 @@ class DelayLine(Work):
 
 
 if __name__ == "__main__":
-    serve(DelayLine)
+    serve(StartDelayLine, DelayLine)

@@ -11,8 +11,9 @@ import time
 from collections.abc import Iterator
 
 from tailfault.agent.helpers.helper import Work, serve
+from tailfault.agent.helpers.messages import Achieved, Burst, Fill, HeedLosses, Rest, StartFiller
 from tailfault.agent.kernel.qdiscs import Qdiscs
-from tailfault.agent.lines import Message
+from tailfault.wire.messages import Handlers
 
 _FRAME = bytes.fromhex("020000000000 020000000000 88b5") + bytes(1200)
 _TOP_UP_S = 0.004
@@ -22,28 +23,36 @@ _BACK_OFF = 0.7  # as CUBIC's
 
 
 class Filler(Work):
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, order: StartFiller) -> None:
+        self._device = order.device
         self._qdiscs = Qdiscs()
         self._sockets = [self._open()]
         self._work: Iterator[float] = iter(())
         self._achieved = 0.0
         self._heeds_losses = False
 
-    def heed_losses(self, heeds: bool) -> None:
-        """For when a mitigation drops packets before the queue is as deep as was asked."""
-        self._heeds_losses = heeds
+    def handlers(self) -> Handlers:
+        return dict(
+            [
+                Fill.handled_by(self._on_fill),
+                Burst.handled_by(self._on_burst),
+                HeedLosses.handled_by(self._on_heed_losses),
+                Rest.handled_by(self._on_rest),
+            ]
+        )
 
-    def fill(self, standing_bytes: int, bytes_per_s: float, for_s: float) -> None:
-        self._work = self._stand(standing_bytes, bytes_per_s, for_s)
+    def _on_fill(self, order: Fill) -> None:
+        self._work = self._stand(order.standing_bytes, order.bytes_per_s, order.for_s)
 
-    def burst(self, bytes_per_s: float, burst_s: float, period_s: float, for_s: float) -> None:
-        self._work = self._burst(bytes_per_s / len(_FRAME), burst_s, period_s, for_s)
+    def _on_burst(self, order: Burst) -> None:
+        self._work = self._burst(order.bytes_per_s / len(_FRAME), order.burst_s, order.period_s, order.for_s)
 
-    def rest(self) -> Message:
-        """`achieved` is the share of the depth, or of the bursts' frames, that it managed."""
+    def _on_heed_losses(self, order: HeedLosses) -> None:
+        self._heeds_losses = order.heeds
+
+    def _on_rest(self, order: Rest) -> Achieved:
         achieved, self._achieved, self._work = self._achieved, 0.0, iter(())
-        return {"achieved": achieved}
+        return Achieved(achieved)
 
     def advance(self) -> float | None:
         return next(self._work, None)
@@ -101,4 +110,4 @@ class Filler(Work):
 
 
 if __name__ == "__main__":
-    serve(Filler)
+    serve(StartFiller, Filler)

@@ -9,17 +9,18 @@ from collections.abc import Sequence
 
 from tailfault.agent.helpers.flood_source import DATAGRAM
 from tailfault.agent.helpers.helper import Selectable, Work, serve
+from tailfault.agent.helpers.messages import ByteCount, CountBytes, SinkPort, StartSink
 from tailfault.agent.kernel.netlink import drops
-from tailfault.agent.lines import Message
+from tailfault.wire.messages import Handlers
 
 _MOST_FLOWS = 512
 
 
 class FloodSink(Work):
-    def __init__(self, address: str, token: str) -> None:
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._token = token.encode()
-        self._listener = socket.create_server((address, 0), family=family, backlog=_MOST_FLOWS)
+    def __init__(self, order: StartSink) -> None:
+        family = socket.AF_INET6 if ":" in order.address else socket.AF_INET
+        self._token = order.token.encode()
+        self._listener = socket.create_server((order.address, 0), family=family, backlog=_MOST_FLOWS)
         self._listener.setblocking(False)
         # Its buffer is tiny and seldom read: the kernel discards datagrams for us, and counts them.
         self._datagrams = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -29,16 +30,18 @@ class FloodSink(Work):
         self._scratch = bytearray(1 << 20)
         self._read_bytes = 0
 
-    def greeting(self) -> Message:
-        return {"port": self._listener.getsockname()[1]}
+    def greeting(self) -> SinkPort:
+        return SinkPort(self._listener.getsockname()[1])
 
-    def tally(self) -> Message:
-        """The payload that has arrived since the sink began."""
+    def handlers(self) -> Handlers:
+        return dict([CountBytes.handled_by(self._on_count)])
+
+    def _on_count(self, order: CountBytes) -> ByteCount:
         with contextlib.suppress(OSError):
             while True:
                 self._read_bytes += self._datagrams.recv_into(self._scratch)
         discarded = drops(self._datagrams)
-        return {"at": time.monotonic(), "bytes": self._read_bytes + discarded * len(DATAGRAM)}
+        return ByteCount(time.monotonic(), self._read_bytes + discarded * len(DATAGRAM))
 
     def readable(self) -> Sequence[Selectable]:
         return (self._listener, *self._flows)
@@ -67,4 +70,4 @@ class FloodSink(Work):
 
 
 if __name__ == "__main__":
-    serve(FloodSink)
+    serve(StartSink, FloodSink)

@@ -10,7 +10,15 @@ from collections.abc import Sequence
 
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.helpers.helper import Selectable, Work, serve
-from tailfault.agent.lines import Message
+from tailfault.agent.helpers.messages import (
+    BeginFlood,
+    ByteCount,
+    ConnectFlows,
+    CountBytes,
+    EndFlood,
+    StartSource,
+)
+from tailfault.wire.messages import Handlers
 
 _CHUNK = bytes(1 << 17)
 DATAGRAM = bytes(1200)
@@ -22,16 +30,17 @@ _PACE_S = 0.001
 
 
 class FloodSource(Work):
-    def __init__(self, address: str, port: int, token: str, congestion_control: str | None) -> None:
+    def __init__(self, order: StartSource) -> None:
+        address, token = order.address, order.token
         self._family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._sink = (address, port)
-        self._congestion_control = congestion_control
+        self._sink = (address, order.port)
+        self._congestion_control = order.congestion_control
         self._flows: list[socket.socket] = []
         self._connected: list[socket.socket] = []
         self._datagrams_per_s = 0.0
         self._began = 0.0
         self._datagrams = self._sent_bytes = 0
-        with self._open_stream() if congestion_control else socket.socket(self._family) as probe:
+        with self._open_stream() if order.congestion_control else socket.socket(self._family) as probe:
             probe.settimeout(5)
             try:
                 probe.connect(self._sink)
@@ -41,17 +50,27 @@ class FloodSource(Work):
         if greeting != token.encode():
             raise ChangeError(f"what answers at {address} is not our sink, so nothing is sent there")
 
-    def dial(self, flows: int) -> None:
-        """Connects ahead of time: a cut that begins with the flood would cost each handshake a second."""
-        self._connected += [self._connect() for _ in range(flows - len(self._connected))]
+    def handlers(self) -> Handlers:
+        return dict(
+            [
+                ConnectFlows.handled_by(self._on_connect),
+                BeginFlood.handled_by(self._on_begin),
+                EndFlood.handled_by(self._on_end),
+                CountBytes.handled_by(self._on_count),
+            ]
+        )
 
-    def flood(self, flows: int, bits_per_s: float | None) -> None:
+    def _on_connect(self, order: ConnectFlows) -> None:
+        self._connect_up_to(order.flows)
+
+    def _on_begin(self, order: BeginFlood) -> None:
+        flows, bits_per_s = order.flows, order.bits_per_s
         self._began, self._datagrams, self._sent_bytes = time.monotonic(), 0, 0
         # A handshake that is still under way may have been lost, and a new one is quicker than its retry.
         for flow in [flow for flow in self._connected if self._congestion_control and not _is_open(flow)]:
             self._connected.remove(flow)
             flow.close()
-        self.dial(flows)
+        self._connect_up_to(flows)
         self._flows, self._connected = self._flows + self._connected, []
         if not self._congestion_control:
             self._datagrams_per_s = (bits_per_s or 0) / _DATAGRAM_BITS
@@ -60,13 +79,13 @@ class FloodSource(Work):
             for flow in self._flows:
                 flow.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, pace)
 
-    def rest(self) -> None:
+    def _on_end(self, order: EndFlood) -> None:
         for flow in self._flows:
             flow.close()
         self._flows, self._datagrams_per_s = [], 0.0
 
-    def tally(self) -> Message:
-        return {"sent_bytes": self._sent_bytes}
+    def _on_count(self, order: CountBytes) -> ByteCount:
+        return ByteCount(time.monotonic(), self._sent_bytes)
 
     def writable(self) -> Sequence[Selectable]:
         return self._flows if self._congestion_control else ()
@@ -91,6 +110,9 @@ class FloodSource(Work):
             with contextlib.suppress(OSError):
                 self._sent_bytes += self._flows[(self._datagrams + number) % len(self._flows)].send(DATAGRAM)
         self._datagrams += owed
+
+    def _connect_up_to(self, flows: int) -> None:
+        self._connected += [self._connect() for _ in range(flows - len(self._connected))]
 
     def _connect(self) -> socket.socket:
         is_tcp = bool(self._congestion_control)
@@ -123,4 +145,4 @@ def _is_open(flow: socket.socket) -> bool:
 
 
 if __name__ == "__main__":
-    serve(FloodSource)
+    serve(StartSource, FloodSource)

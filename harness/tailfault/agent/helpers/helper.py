@@ -1,6 +1,6 @@
 """Busy work gets a process of its own, so that the agent's timeline stays punctual.
 
-A helper answers each message with one message, and ends when its input closes: at once, if the agent dies.
+A helper answers each order with one message, and ends when its input closes: at once, if the agent dies.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from tailfault.agent.changes import ChangeError
-from tailfault.agent.lines import LineReader, Message, write_line
+from tailfault.agent.helpers.messages import ANSWERS, Done
+from tailfault.wire.lines import Reader, send
+from tailfault.wire.messages import Answer, Failure, Handlers, Message, MessageType, Order
 
 _PATIENCE_S = 2.0
 _START_PATIENCE_S = 20.0
@@ -24,46 +26,50 @@ _START_PATIENCE_S = 20.0
 class Helper:
     """The agent's end."""
 
-    def __init__(self, title: str, module: str, **settings: Any) -> None:
+    def __init__(self, title: str, module: str) -> None:
+        """`module` is one in this package."""
         self._title = title
         self.grace_s = 1.0
         # The agent may have been imported from a zip file, so its helpers get the same path.
         path = [*sys.path, str(Path(__file__).parents[3])]
+        module = f"tailfault.agent.helpers.{module}"
         launch = f"import runpy, sys; sys.path[:] = {path!r}; runpy.run_module({module!r}, None, '__main__')"
         pipe = subprocess.PIPE
         self._process = subprocess.Popen([sys.executable, "-I", "-S", "-c", launch], stdin=pipe, stdout=pipe)
         assert self._process.stdin is not None and self._process.stdout is not None
         self._input = self._process.stdin
-        self._answers = LineReader(self._process.stdout.fileno())
+        self._answers = Reader(ANSWERS, self._process.stdout.fileno())
         self._unanswered = 0
         self._collected: list[Message] = []
-        self.greeting = self.ask("start", _START_PATIENCE_S, **settings)
 
-    def tell(self, order: str, **settings: Any) -> None:
+    def start(self, order: Order[Answer]) -> Answer:
+        return self.ask(order, _START_PATIENCE_S)
+
+    def tell(self, order: Order[Any]) -> None:
         """Does not wait. If the order fails, the next `ask` or `wait` raises."""
         try:
-            write_line(self._input.fileno(), {"order": order, **settings})
+            send(order, self._input.fileno())
         except OSError as error:
             raise ChangeError(f"{self._title} has died") from error
         self._unanswered += 1
 
-    def ask(self, order: str, patience_s: float = _PATIENCE_S, **settings: Any) -> Message:
-        self.tell(order, **settings)
-        return self.wait(patience_s)
+    def ask(self, order: Order[Answer], patience_s: float = _PATIENCE_S) -> Answer:
+        self.tell(order)
+        return cast(Answer, self.wait(patience_s))
 
     def is_busy(self) -> bool:
         """Whether an order is still unanswered."""
         return not self._collect(0)
 
-    def wait(self, patience_s: float = _PATIENCE_S) -> Message:
-        """The answer to the last order. Raises if that or an earlier one failed."""
+    def wait(self, patience_s: float = _PATIENCE_S) -> Message | None:
+        """The answer to the last order, if it has one. Raises if that or an earlier one failed."""
         if not self._collect(patience_s):
             raise ChangeError(f"{self._title} did not answer within {patience_s:g} s")
         answers, self._collected = self._collected, []
         for answer in answers:
-            if "error" in answer:
-                raise ChangeError(f"{self._title}: {answer['error']}")
-        return answers[-1] if answers else {}
+            if isinstance(answer, Failure):
+                raise ChangeError(f"{self._title}: {answer.message}")
+        return answers[-1] if answers and not isinstance(answers[-1], Done) else None
 
     def _collect(self, patience_s: float) -> bool:
         deadline = time.monotonic() + patience_s
@@ -93,7 +99,10 @@ class Selectable(Protocol):
 
 
 class Work:
-    """The helper's end. Each order calls the method of its name; `start` calls the constructor."""
+    """The helper's end. Its constructor takes the order that starts it."""
+
+    def handlers(self) -> Handlers:
+        raise NotImplementedError
 
     def readable(self) -> Sequence[Selectable]:
         return ()
@@ -105,32 +114,38 @@ class Work:
         """Does what can be done now, and says in how many seconds there is more to do without any I/O."""
         raise NotImplementedError
 
-    def greeting(self) -> Message:
-        return {}
+    def greeting(self) -> Message | None:
+        """The answer to the order that started it."""
+        return None
 
     def finish(self) -> None:
         """Called once, when the agent has gone."""
 
 
-def serve(make: Callable[..., Work]) -> None:
-    orders = LineReader(0)
+def serve(start: type[MessageType], make: Callable[[MessageType], Work]) -> None:
     work: Work | None = None
-    wait_s: float | None = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        while True:
-            readable, writable = (work.readable(), work.writable()) if work else ((), ())
-            if orders in select.select([orders, *readable], writable, [], wait_s)[0]:
-                for settings in orders.read():
-                    order = settings.pop("order")
-                    try:
-                        if work is None:
-                            work = make(**settings)
-                            answer = work.greeting()
-                        else:
-                            answer = getattr(work, order)(**settings) or {}
-                    except (ChangeError, OSError) as error:
-                        answer = {"error": str(error)}
-                    write_line(1, answer)
-            wait_s = work.advance() if work else None
+        first = Reader([start]).receive()
+        try:
+            work = make(first)
+        except (ChangeError, OSError) as error:
+            send(Failure(str(error)))
+        else:
+            send(work.greeting() or Done())
+            _obey(work)
     if work:
         work.finish()
+
+
+def _obey(work: Work) -> None:
+    handlers = work.handlers()
+    orders = Reader(handlers)
+    while True:
+        wait_s = work.advance()
+        if orders in select.select([orders, *work.readable()], work.writable(), [], wait_s)[0]:
+            for order in orders.read():
+                try:
+                    answer = handlers[type(order)](order) or Done()
+                except (ChangeError, OSError) as error:
+                    answer = Failure(str(error))
+                send(answer)

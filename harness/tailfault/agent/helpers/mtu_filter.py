@@ -12,27 +12,31 @@ from collections.abc import Sequence
 
 from tailfault.agent.checksum import checksum
 from tailfault.agent.helpers.helper import Selectable, Work, serve
+from tailfault.agent.helpers.messages import CountPackets, PacketCounts, QueueNumber, StartMtuFilter
 from tailfault.agent.kernel.packet_queue import PacketQueue, id_of, payload_of
 from tailfault.agent.kernel.processes import go_first
-from tailfault.agent.lines import Message
+from tailfault.wire.messages import Handlers
 
 _QUOTED_BYTES = 128
 _DONT_FRAGMENT = 0x40
 
 
 class MtuFilter(Work):
-    def __init__(self, mtu: int, icmp: bool) -> None:
+    def __init__(self, order: StartMtuFilter) -> None:
         self._queue = PacketQueue(copy_bytes=_QUOTED_BYTES)
-        self._mtu, self._icmp = mtu, icmp
+        self._mtu, self._icmp = order.mtu, order.icmp
         self._dropped = 0
         self._answerers: dict[int, socket.socket] = {}
         go_first()
 
-    def greeting(self) -> Message:
-        return {"queue": self._queue.number}
+    def greeting(self) -> QueueNumber:
+        return QueueNumber(self._queue.number)
 
-    def tally(self) -> Message:
-        return {**self._queue.tally(), "dropped": self._dropped}
+    def handlers(self) -> Handlers:
+        return dict([CountPackets.handled_by(self._on_count)])
+
+    def _on_count(self, order: CountPackets) -> PacketCounts:
+        return PacketCounts(*self._queue.counts(), dropped=self._dropped)
 
     def readable(self) -> Sequence[Selectable]:
         return (self._queue,)
@@ -66,4 +70,4 @@ class MtuFilter(Work):
 
 
 if __name__ == "__main__":
-    serve(MtuFilter)
+    serve(StartMtuFilter, MtuFilter)

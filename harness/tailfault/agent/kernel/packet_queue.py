@@ -76,9 +76,10 @@ class PacketQueue:
         """Whether the last read left packets waiting."""
         return bool(self._markers)
 
-    def tally(self) -> dict[str, int]:
+    def counts(self) -> tuple[int, int]:
+        """The packets that were sent to it, and those of them that found its socket full."""
         missed = netlink.drops(self._socket)
-        return {"seen": self._read + missed, "missed": missed}
+        return self._read + missed, missed
 
     def ask_for_stamps(self) -> None:
         """The kernel stamps what it receives only while some socket wants that."""

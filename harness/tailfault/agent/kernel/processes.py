@@ -1,4 +1,4 @@
-"""The node's processes: finding them by their environments, and asking for real-time priority."""
+"""The node's processes: asking for priority for ours, and finding others by their environments."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ import struct
 import sys
 import threading
 from pathlib import Path
-
-from tailfault.agent.lines import Message
+from typing import NamedTuple
 
 FOR_PACKETS, FOR_EDGES = 1, 2
 """The two lowest real-time priorities. A busy delay line must not hold up the edge that ends its work."""
@@ -71,14 +70,20 @@ def ask_for_a_short_slice() -> None:
         ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), settings, ctypes.c_long(0))
 
 
-def ssh_connection() -> Message | None:
+class SshSession(NamedTuple):
+    client: str
+    server: str
+    port: int
+
+
+def ssh_session() -> SshSession | None:
     """The SSH session that we run in. sudo hides it from us, but our ancestors still have it."""
     pid = os.getpid()
     with contextlib.suppress(OSError, ValueError):
         while pid > 1:
             if session := _variable(pid, "SSH_CONNECTION"):
                 client, _, server, port = session.split()
-                return {"client": _bare(client), "server": _bare(server), "port": int(port)}
+                return SshSession(_bare(client), _bare(server), int(port))
             pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     return None
 

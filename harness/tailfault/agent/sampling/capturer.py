@@ -6,7 +6,6 @@ So a capture writes nothing on the node, and adds nothing to the traffic that th
 from __future__ import annotations
 
 import array
-import base64
 import contextlib
 import errno
 import ipaddress
@@ -14,12 +13,21 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Sequence
 
 from tailfault.agent.changes import ChangeError, Selector
 from tailfault.agent.kernel import links, netlink
-from tailfault.agent.lines import Message
+from tailfault.agent.messages import (
+    BeginCapture,
+    CaptureBegun,
+    CaptureChunk,
+    CaptureStopped,
+    FetchCapture,
+    StopCapture,
+)
 from tailfault.agent.sampling.header_filter import header_filter, only_ip
 from tailfault.agent.sampling.observer import Observer
+from tailfault.wire.messages import Handlers
 
 _SOL_PACKET, _STATISTICS, _AUXDATA = 263, 6, 8
 _ATTACH_FILTER, _RCVBUF_FORCE, _TIMESTAMP = 26, 33, 29
@@ -49,13 +57,12 @@ class PcapRecorder:
         self._thread = threading.Thread(target=self._record, daemon=True)
         self._thread.start()
 
-    def stop(self) -> Message:
-        """`cut` says why it ended before it was told to, and `until` is by the wall clock."""
+    def stop(self) -> CaptureStopped:
         now = time.time()
         self._stopping.set()
         self._thread.join()
         cut, until = self._cut or (None, now)
-        return {"cut": cut, "until": until, "missed": self._missed, "bytes": len(self.pcap)}
+        return CaptureStopped(cut, until, self._missed, len(self.pcap))
 
     def _record(self) -> None:
         """Closes the socket as it ends, so that a full capture costs the node's packets nothing more."""
@@ -94,25 +101,31 @@ class PcapRecorder:
 
 
 class Capturer(Observer):
-    def _on_capture(self, order: Message) -> Message:
-        flows, spared = ([Selector.decode(each) for each in order[key]] for key in ("flows", "spared"))
+    def _handlers(self) -> Handlers:
+        return super()._handlers() | dict(
+            [
+                BeginCapture.handled_by(self._on_begin),
+                StopCapture.handled_by(self._on_stop),
+                FetchCapture.handled_by(self._on_fetch),
+            ]
+        )
+
+    def _on_begin(self, order: BeginCapture) -> CaptureBegun:
         with contextlib.closing(netlink.Netlink(netlink.ROUTE)) as route:
             interfaces = links.interfaces(route)
-        name = order["interface"] or _interface_for(flows, interfaces, order["sends"])
+        name = order.interface or _interface_for(order.flows, interfaces, order.sends)
         try:
-            self._recorder = PcapRecorder(name, header_filter(flows, spared), order["most_bytes"])
+            self._recorder = PcapRecorder(name, header_filter(order.flows, order.spared), order.most_bytes)
         except PermissionError:
             raise ChangeError("a capture needs root, or CAP_NET_RAW, on this node") from None
-        self._lease_s = order["lease_s"]
-        wall_s = time.time() - time.monotonic()
-        return {"type": "capturing", "interface": name, "mtu": interfaces[name].mtu, "wall_s": wall_s}
+        self._lease_s = order.lease_s
+        return CaptureBegun(name, interfaces[name].mtu, wall_s=time.time() - time.monotonic())
 
-    def _on_stop(self, order: Message) -> Message:
-        return {"type": "stopped", **self._recorder.stop()}
+    def _on_stop(self, order: StopCapture) -> CaptureStopped:
+        return self._recorder.stop()
 
-    def _on_fetch(self, order: Message) -> Message:
-        chunk = self._recorder.pcap[order["offset"] : order["offset"] + _CHUNK_BYTES]
-        return {"type": "chunk", "data": base64.b64encode(chunk).decode()}
+    def _on_fetch(self, order: FetchCapture) -> CaptureChunk:
+        return CaptureChunk(bytes(self._recorder.pcap[order.offset : order.offset + _CHUNK_BYTES]))
 
 
 def attach(receiver: socket.socket, program: bytes) -> None:
@@ -121,7 +134,7 @@ def attach(receiver: socket.socket, program: bytes) -> None:
     receiver.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, described)
 
 
-def _interface_for(flows: list[Selector], interfaces: dict[str, links.Interface], sends: bool) -> str:
+def _interface_for(flows: Sequence[Selector], interfaces: dict[str, links.Interface], sends: bool) -> str:
     """The one on the way to the first workload's server; on that server, the one that has its address."""
     for server in [flow.address for flow in flows if flow.address]:
         family = socket.AF_INET6 if ":" in server else socket.AF_INET

@@ -12,21 +12,21 @@ import socket
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 from tailfault.agent.changes import ChangeError, Port
 from tailfault.agent.kernel import links, netlink
-from tailfault.agent.kernel.processes import ssh_connection
-from tailfault.agent.lines import LineReader, Message, write_line
+from tailfault.agent.kernel.processes import ssh_session
+from tailfault.agent.messages import Healed, Healing, Heartbeat, Hello, NodeFacts, StartSampling
 from tailfault.agent.sampling.sampler import QUIET_BEFORE_EDGE_S, Sampler
+from tailfault.wire.clock import ReadClock, read_clock
+from tailfault.wire.lines import Reader, send
+from tailfault.wire.messages import Failure, Handlers, Message
 
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _SAMPLE_S = 0.1
 
 
 class Observer:
-    """Each order calls the method `_on_TYPE`."""
-
     def __init__(self) -> None:
         self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, daemon=True)
@@ -40,13 +40,25 @@ class Observer:
         try:
             reason = self._serve()
         finally:
-            self._outbox.put({"type": "healing"})
-            self._outbox.put({"type": "healed", "reason": reason, "leftovers": self._heal()})
+            self._outbox.put(Healing())
+            self._outbox.put(Healed(reason, self._heal()))
             self._outbox.put(None)
             self._writer.join(1)
 
+    def _handlers(self) -> Handlers:
+        return dict(
+            [
+                Hello.handled_by(self._on_hello),
+                ReadClock.handled_by(read_clock),
+                Heartbeat.handled_by(lambda _: None),
+                StartSampling.handled_by(self._on_start_sampling),
+            ]
+        )
+
     def _serve(self) -> str:
-        orders, signals = LineReader(0), _signals()
+        """Returns why it ends."""
+        handlers = self._handlers()
+        orders, signals = Reader(handlers), _signals()
         while True:
             ready = select.select([orders.fileno(), signals.fileno()], [], [], self._idle_s())[0]
             if signals.fileno() in ready and _ENDING & set(signals.recv(256)):
@@ -54,7 +66,7 @@ class Observer:
             if orders.fileno() in ready:
                 try:
                     for order in orders.read():
-                        self._obey(order)
+                        self._obey(order, handlers)
                 except (EOFError, OSError):
                     return "the controller hung up"
                 self._heard = time.monotonic()
@@ -88,35 +100,27 @@ class Observer:
     def _heal(self) -> list[str]:
         return []
 
-    def _obey(self, order: Message) -> None:
+    def _obey(self, order: Message, handlers: Handlers) -> None:
         try:
-            answer = getattr(self, f"_on_{order['type']}")(order)
+            answer = handlers[type(order)](order)
         except (OSError, ChangeError) as error:
-            answer = {"type": "error", "message": str(error)}
+            answer = Failure(str(error))
         if answer:
             self._outbox.put(answer)
 
-    def _on_hello(self, order: Message) -> Message:
-        ssh = ssh_connection()
+    def _journal_folder(self) -> str:
+        return ""
+
+    def _on_hello(self, order: Hello) -> NodeFacts:
+        ssh = ssh_session()
         with contextlib.closing(netlink.Netlink(netlink.ROUTE)) as route:
-            interfaces = links.interfaces(route).values()
+            interfaces = list(links.interfaces(route).values())
         held = [address.partition("/")[0] for interface in interfaces for address in interface.addresses]
-        return {
-            "type": "hello",
-            "kernel": os.uname().release,
-            "journals": "",
-            "interfaces": [asdict(interface) for interface in interfaces],
-            "ssh": ssh if ssh and ssh["server"] in held else None,
-        }
+        own_ssh = ssh if ssh and ssh.server in held else None
+        return NodeFacts(os.uname().release, interfaces, own_ssh, self._journal_folder())
 
-    def _on_clock(self, order: Message) -> Message:
-        return {"type": "clock", "now": time.monotonic()}
-
-    def _on_heartbeat(self, order: Message) -> None:
-        """Any message renews the lease."""
-
-    def _on_watch(self, order: Message) -> None:
-        self._lease_s = min(self._lease_s, order["lease_s"])
+    def _on_start_sampling(self, order: StartSampling) -> None:
+        self._lease_s = min(self._lease_s, order.lease_s)
         self._next_sample = time.monotonic()
         with contextlib.suppress(RuntimeError):  # no thread can be had
             self._sampler = Sampler(order, self._lanes(), self._outbox.put)
@@ -125,7 +129,7 @@ class Observer:
         """On a thread of its own: a controller that has stopped reading must not hold up the healing."""
         with contextlib.suppress(OSError):
             while (message := self._outbox.get()) is not None:
-                write_line(1, message)
+                send(message)
 
 
 def _signals() -> socket.socket:

@@ -7,20 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from tailfault.agent.changes import Port, Selector
+from tailfault.agent.changes import Port
 from tailfault.agent.kernel import links, netlink
 from tailfault.agent.kernel.qdiscs import Qdisc, Qdiscs
-from tailfault.agent.lines import Message
+from tailfault.agent.messages import MACHINE, NODE, Reading, Samples, StartSampling
 from tailfault.agent.sampling import counters
 from tailfault.agent.sampling.counters import Card, stack_readings
 from tailfault.agent.sampling.ports import PortState, port_readings
 from tailfault.agent.sampling.server_sockets import ServerSockets
-
-NODE, MACHINE = "", "machine"
-"""The places that are not ports. A machine's CPU is shared by all the namespaces on it."""
-
-Reading = tuple[str, str, float]
-"""A place, a series and a value."""
 
 QUIET_BEFORE_EDGE_S = 0.01
 
@@ -31,17 +25,15 @@ _CPU_SHARE, _CPU_CREDIT_S = 0.02, 0.1
 
 class Sampler:
     def __init__(
-        self, orders: Message, lanes: Mapping[Port, Sequence[str]], send: Callable[[Message], None]
+        self, order: StartSampling, lanes: Mapping[Port, Sequence[str]], send: Callable[[Samples], None]
     ) -> None:
-        self._orders, self._lanes, self._send = orders, lanes, send
+        self._order, self._lanes, self._send = order, lanes, send
         self._rates: dict[Port, float | None] = dict.fromkeys(lanes)
-        self._rates.update({Port(name, ingress): rate for name, ingress, rate in orders["ports"]})
+        self._rates.update({Port(name, ingress): rate for name, ingress, rate in order.ports})
         self._states: dict[Port, PortState] = {}
         self._cards: dict[str, Card] = {}
         self._cards_read = self._sockets_due = 0.0
-        self._sockets = ServerSockets(
-            {name: Selector.decode(each) for name, each in orders["served"].items()}, orders["our_ports"]
-        )
+        self._sockets = ServerSockets(order.served, order.our_ports)
         self._edge = float("inf")
         self._wanted = threading.Event()
         threading.Thread(target=self._work, daemon=True).start()
@@ -69,9 +61,9 @@ class Sampler:
         ]
         self._cpu_files = {}
         with contextlib.suppress(ValueError):
-            process = self._orders["process"]
+            process = self._order.process
             self._cpu_files[NODE] = counters.node_files(process) if process else []
-        self._cpu_files[MACHINE] = counters.machine_files() if self._orders["machine"] else []
+        self._cpu_files[MACHINE] = counters.machine_files() if self._order.machine else []
         paid_until = 0.0
         while self._wanted.wait():
             self._wanted.clear()
@@ -83,7 +75,7 @@ class Sampler:
                 self._give_way()
                 with contextlib.suppress(Exception):  # whatever one part cannot read, the others still can
                     readings += part()
-            self._send({"type": "samples", "at": now, "readings": readings})
+            self._send(Samples(now, readings))
             paid_until = max(paid_until, now) + (time.thread_time() - used_s) / _CPU_SHARE
 
     def _served(self) -> list[Reading]:

@@ -14,6 +14,7 @@ from dataclasses import asdict, replace
 
 from tailfault.agent.changes import ChangeError, Discipline, Port, Queue
 from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.helpers.messages import Burst, Fill, HeedLosses, Rest, StartFiller
 from tailfault.agent.kernel import matches, u32
 from tailfault.agent.kernel.class_tree import ClassTree, buffer_bytes
 from tailfault.agent.kernel.network import KERNEL_ERRORS
@@ -88,7 +89,7 @@ class Shaper:
         # A separate class leaves the filler its deep buffer; the other disciplines take that away.
         heeds = any(not each.share for each, _ in self._disciplines.values())
         for filler in self.fillers:
-            filler.tell("heed_losses", heeds=heeds)
+            filler.tell(HeedLosses(heeds))
 
     def arrivals(self, discipline: Discipline) -> int:
         return self._tree.arrivals(discipline) if self._tree else 0
@@ -127,7 +128,8 @@ class QueueSwitch(TapSwitch[Queue]):
         else:
             self._install_lane()
         if self.first.standing_bytes or self.first.burst_ratio:
-            self._filler = self.context.start_helper("the filler", "filler", device=self._shaper.device)
+            self._filler = self.context.new_helper("the filler", "filler")
+            self._filler.start(StartFiller(self._shaper.device))
             self._shaper.fillers.append(self._filler)
 
     def _install_lane(self) -> None:
@@ -151,12 +153,11 @@ class QueueSwitch(TapSwitch[Queue]):
         self._shaper.set_queue(self.fault, change)
         bytes_per_s, for_s = change.bits_per_s / 8, for_s - change.drain_s
         if self._filler and change.burst_ratio:
-            rhythm = {"burst_s": change.burst_s, "period_s": change.burst_period_s}
-            self._filler.tell("burst", bytes_per_s=change.burst_ratio * bytes_per_s, for_s=for_s, **rhythm)
-        elif self._filler:
             self._filler.tell(
-                "fill", standing_bytes=change.standing_bytes, bytes_per_s=bytes_per_s, for_s=for_s
+                Burst(change.burst_ratio * bytes_per_s, change.burst_s, change.burst_period_s, for_s)
             )
+        elif self._filler:
+            self._filler.tell(Fill(change.standing_bytes, bytes_per_s, for_s))
 
     def check_engaged(self, change: Queue) -> None:
         super().check_engaged(change)
@@ -176,7 +177,7 @@ class QueueSwitch(TapSwitch[Queue]):
 
     def take_counts(self) -> Counter[str]:
         counts = super().take_counts()
-        if self._filler and (achieved := self._filler.ask("rest")["achieved"]) < 0.5:
+        if self._filler and (achieved := self._filler.ask(Rest()).share) < 0.5:
             raise ChangeError(f"the filler managed only {achieved:.0%} of what it was asked; lower the rate")
         return counts
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tailfault.agent.changes import ChangeError, Drop, SizeLimit, Watch
 from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.helpers.messages import CountPackets, PacketCounts, StartMtuFilter
 from tailfault.agent.kernel import matches
 from tailfault.agent.kernel.network import Network
 from tailfault.agent.switches.switch import Switch, TapSwitch
@@ -61,15 +62,14 @@ class SizeLimitSwitch(TapSwitch[SizeLimit]):
     def install(self) -> None:
         mtu = self.first.mtu
         refuse_harmless_mtu(self.context.network, self.port.interface, mtu)
-        helper = self.context.start_helper("the size limit", "mtu_filter", mtu=mtu, icmp=self.first.icmp)
+        helper = self.context.new_helper("the size limit", "mtu_filter")
+        queue = helper.start(StartMtuFilter(mtu, self.first.icmp)).number
         self._tally = QueueTally(helper)
-        self.install_tap(
-            at_port(self.port), matches.queue_to(helper.greeting["queue"]), matches.longer_than(mtu)
-        )
+        self.install_tap(at_port(self.port), matches.queue_to(queue), matches.longer_than(mtu))
 
     def take_counts(self) -> Counter[str]:
         counts = super().take_counts()
-        return counts if self._tally.take()["dropped"] else Counter()
+        return counts if self._tally.take() else Counter()
 
 
 class QueueTally:
@@ -77,18 +77,18 @@ class QueueTally:
 
     def __init__(self, helper: Helper) -> None:
         self._helper = helper
-        self._before: Counter[str] = Counter()
+        self._counts = PacketCounts()
 
-    def take(self) -> Counter[str]:
-        before, self._before = self._before, Counter(self._helper.ask("tally"))
-        fresh = self._before - before
-        if fresh["missed"] > _MOST_MISSED * fresh["seen"]:
-            raise ChangeError(
-                f"it could not keep up, and {fresh['missed']} of {fresh['seen']} packets passed untouched"
-            )
-        if fresh["overflows"]:
+    def take(self) -> int:
+        """Checks the packets since the last call, and returns how many of them it dropped for their size."""
+        before, now = self._counts, self._helper.ask(CountPackets())
+        self._counts = now
+        missed, seen = now.missed - before.missed, now.seen - before.seen
+        if missed > _MOST_MISSED * seen:
+            raise ChangeError(f"it could not keep up, and {missed} of {seen} packets passed untouched")
+        if now.overflows > before.overflows:
             raise ChangeError("it had to hold a million packets at once, so some may have passed untouched")
-        return fresh
+        return now.dropped - before.dropped
 
 
 def refuse_harmless_mtu(network: Network, interface: str, mtu: int) -> None:

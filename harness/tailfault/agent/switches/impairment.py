@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tailfault.agent.changes import ChangeError, Impair, Queue, Step
 from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.helpers.messages import ReadTuning, StartDelayLine, TakeLag, Tune
 from tailfault.agent.kernel import matches
 from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.switches.filters import QueueTally
@@ -39,16 +40,16 @@ class ImpairSwitch(TapSwitch[Impair]):
                 self._install_netem()
                 return
             delete_lane(self.context.network, self._lane)
-        self._line = self.context.start_helper(
-            "the delay line",
-            "delay_line",
+        self._line = self.context.new_helper("the delay line", "delay_line")
+        order = StartDelayLine(
             seed=f"{self.context.seed} {self.fault} {self.port}",
             copies=any(change.duplicate or change.corrupt for change in self.changes),
             segments=any(change.loss or change.reorder for change in self.changes),
             stamped=self.port.ingress and not self._shares_its_port(),
         )
+        queue = self._line.start(order).number
         self._tally = QueueTally(self._line)
-        self.install_tap(at_port(self.port), matches.queue_to(self._line.greeting["queue"]))
+        self.install_tap(at_port(self.port), matches.queue_to(queue))
         self.mechanism = "the NFQUEUE delay line"
 
     def _install_netem(self) -> None:
@@ -94,7 +95,7 @@ class ImpairSwitch(TapSwitch[Impair]):
 
     def retune(self, change: Impair, for_s: float) -> None:
         if self._line:
-            self._line.tell("tune", began=time.monotonic(), for_s=for_s, **_settings(change))
+            self._line.tell(Tune(change, time.monotonic(), for_s))
         else:
             self.context.network.qdiscs.set_netem(self._lane, change)
 
@@ -102,7 +103,7 @@ class ImpairSwitch(TapSwitch[Impair]):
         super().check_engaged(change)
         if self._line is None:
             self.context.network.qdiscs.expect_netem(self._lane, change)
-        elif self._line.ask("settings") != _settings(change):
+        elif self._line.ask(ReadTuning()).change != change:
             raise ChangeError("the delay line reads back other settings than were set")
 
     def take_counts(self) -> Counter[str]:
@@ -112,8 +113,4 @@ class ImpairSwitch(TapSwitch[Impair]):
         return counts
 
     def sample(self) -> dict[str, float]:
-        return {"lag_ms": self._line.ask("lag")["lag_ms"]} if self._line else {}
-
-
-def _settings(change: Impair) -> dict[str, float]:
-    return {key: value for key, value in vars(change).items() if key not in ("port", "scope")}
+        return {"lag_ms": self._line.ask(TakeLag()).lag_ms} if self._line else {}

@@ -8,6 +8,22 @@ from collections.abc import Sequence
 
 from tailfault.agent.changes import ChangeError, Command, Flood, Spin
 from tailfault.agent.helpers.command_runner import STOP_PATIENCE_S
+from tailfault.agent.helpers.helper import Helper
+from tailfault.agent.helpers.messages import (
+    Achieved,
+    BeginFlood,
+    Burn,
+    CheckCommand,
+    ConnectFlows,
+    CountBytes,
+    EndFlood,
+    HaltCommand,
+    Rest,
+    RunCommand,
+    StartCpuHog,
+    StartRunner,
+    StartSource,
+)
 from tailfault.agent.journal import journal_folder
 from tailfault.agent.switches.switch import FatalChangeError, Switch, SwitchContext
 from tailfault.agent.undo import Undo, plan_undo, stop_command
@@ -18,21 +34,25 @@ _LEAST_OF_A_CORE = 0.1
 class SpinSwitch(Switch[Spin]):
     def install(self) -> None:
         workers = self.first.workers or len(os.sched_getaffinity(0))
-        self._hogs = [self.context.start_helper("the CPU hog", "cpu_hog") for _ in range(workers)]
+        self._hogs: list[Helper] = []
+        for _ in range(workers):
+            self._hogs.append(self.context.new_helper("the CPU hog", "cpu_hog"))
+            self._hogs[-1].start(StartCpuHog())
 
     def engage(self, change: Spin, for_s: float) -> None:
         for hog in self._hogs:
-            hog.tell("spin", duty=change.duty)
+            hog.tell(Burn(change.duty))
 
     def release(self) -> None:
         for hog in self._hogs:
-            hog.tell("rest")
+            hog.tell(Rest())
 
     def is_winding_down(self) -> bool:
         return any(hog.is_busy() for hog in self._hogs)
 
     def take_counts(self) -> Counter[str]:
-        if sum(hog.wait().get("achieved", 0) for hog in self._hogs) < _LEAST_OF_A_CORE:
+        answers = [hog.wait() for hog in self._hogs]
+        if sum(each.share for each in answers if isinstance(each, Achieved)) < _LEAST_OF_A_CORE:
             raise ChangeError("the CPU hog got almost no CPU")
         return Counter()
 
@@ -50,25 +70,23 @@ class CommandSwitch(Switch[Command]):
         return [plan_undo(stop_command, what, stop=self.first.stop, tag=self._tag, marker=self._marker)]
 
     def install(self) -> None:
-        commands = {"start": self.first.start, "stop": self.first.stop}
-        self._runner = self.context.start_helper(
-            "the command", "command_runner", tag=self._tag, marker=self._marker, **commands
-        )
+        self._runner = self.context.new_helper("the command", "command_runner")
+        self._runner.start(StartRunner(self.first.start, self.first.stop, self._tag, self._marker))
         self._runner.grace_s = STOP_PATIENCE_S + 5
 
     def engage(self, change: Command, for_s: float) -> None:
         was_busy = self._runner.is_busy()
-        self._runner.tell("run")
+        self._runner.tell(RunCommand())
         if was_busy:
             raise ChangeError("its last `stop` was still running; lengthen the washout")
 
     def keep_time(self) -> None:
         if not self._runner.is_busy():
             self._check_runner()
-            self._runner.tell("check")
+            self._runner.tell(CheckCommand())
 
     def release(self) -> None:
-        self._runner.tell("halt")
+        self._runner.tell(HaltCommand())
 
     def is_winding_down(self) -> bool:
         return self._runner.is_busy()
@@ -89,28 +107,24 @@ class FloodSwitch(Switch[Flood]):
 
     def install(self) -> None:
         sink = self.context.sinks[self.first.to]
-        self._source = self.context.start_helper(
-            "the flood",
-            "flood_source",
-            address=sink.address,
-            port=sink.port,
-            token=self.context.token,
-            congestion_control=self.first.congestion_control if self.first.protocol == "tcp" else None,
-        )
+        assert sink.address and sink.port
+        congestion_control = self.first.congestion_control if self.first.protocol == "tcp" else None
+        self._source = self.context.new_helper("the flood", "flood_source")
+        self._source.start(StartSource(sink.address, sink.port, self.context.token, congestion_control))
 
     def get_ready(self, change: Flood) -> None:
         if not self._has_connected:
             self._has_connected = True
-            self._source.tell("dial", flows=change.flows)
+            self._source.tell(ConnectFlows(change.flows))
 
     def engage(self, change: Flood, for_s: float) -> None:
         self._has_connected = False
-        self._source.tell("flood", flows=change.flows, bits_per_s=change.bits_per_s)
+        self._source.tell(BeginFlood(change.flows, change.bits_per_s))
 
     def release(self) -> None:
-        self._source.tell("rest")
+        self._source.tell(EndFlood())
 
     def take_counts(self) -> Counter[str]:
-        if not self._source.ask("tally")["sent_bytes"]:
+        if not self._source.ask(CountBytes()).payload_bytes:
             raise ChangeError(f"the flood to {self.first.to} sent nothing")
         return Counter()

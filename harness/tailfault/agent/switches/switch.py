@@ -59,8 +59,8 @@ class SwitchContext:
         """Far above those that people and routing daemons use."""
         return _FIRST_TABLE + (int(self.token[:4], 16) << 12) + next(self._numbers)
 
-    def start_helper(self, title: str, module: str, **settings: Any) -> Helper:
-        self.helpers.append(Helper(title, f"tailfault.agent.helpers.{module}", **settings))
+    def new_helper(self, title: str, module: str) -> Helper:
+        self.helpers.append(Helper(title, module))
         return self.helpers[-1]
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from tailfault.agent.changes import Change, Command, PortChange
-from tailfault.nodes.child import Message
+from tailfault.agent.messages import StepFailed, StepReport
 from tailfault.redaction import output_without_secrets
 from tailfault.scenario.plan import PlannedStep
 from tailfault.store.model import Delivery
@@ -19,15 +19,15 @@ class Deliveries:
         self._steps = {planned.step.number: planned for planned in steps}
         self._workloads = workloads
         self._expected = Counter((planned.window, planned.step.fault) for planned in steps)
-        self._reports: dict[tuple[int, str], list[Message]] = defaultdict(list)
+        self._reports: dict[tuple[int, str], list[StepReport]] = defaultdict(list)
 
     @property
     def all_in(self) -> bool:
         return not self._expected
 
-    def add(self, report: Message) -> Delivery | None:
+    def add(self, report: StepReport) -> Delivery | None:
         """The delivery that this report completes, if it does."""
-        planned = self._steps[report["number"]]
+        planned = self._steps[report.number]
         key = (planned.window, planned.step.fault)
         self._reports[key].append(report)
         if len(self._reports[key]) < self._expected[key]:
@@ -40,30 +40,35 @@ class Deliveries:
             fault=planned.step.fault,
             confirmed=problem is None,
             problem=problem,
-            began_s=min(each["began_s"] for each in reports),
-            ended_s=max(each["ended_s"] for each in reports),
+            began_s=min(each.began_s for each in reports),
+            ended_s=max(each.ended_s for each in reports),
             packets={name: self._packets(reports, calls) for name, calls in self._workloads.items()},
         )
 
-    def failure(self, alarm: Message) -> str:
+    def failure(self, failed: StepFailed) -> str:
         """An agent's word of a fatal error, as the reason why the run ends."""
-        return f"the fault {self._steps[alarm['number']].step.fault} failed {self._problem(alarm)}"
+        fault = self._steps[failed.number].step.fault
+        return f"the fault {fault} failed {self._placed(failed.number, failed.problem)}"
 
-    def _packets(self, reports: Sequence[Message], calls: Sequence[str]) -> int:
+    def _packets(self, reports: Sequence[StepReport], calls: Sequence[str]) -> int:
         """Two changes at one port see the same packets, so only the one that saw more counts."""
         seen: dict[object, Counter[type[Change]]] = defaultdict(Counter)
         for report in reports:
-            node, _, step = self._steps[report["number"]]
+            node, _, step = self._steps[report.number]
             port = step.change.port if isinstance(step.change, PortChange) else None
-            seen[node, port][type(step.change)] += sum(report["packets"].get(call, 0) for call in calls)
+            seen[node, port][type(step.change)] += sum(report.packets.get(call, 0) for call in calls)
         return sum(max(by_kind.values()) for by_kind in seen.values())
 
-    def _problem(self, report: Message) -> str | None:
-        node, _, step = self._steps[report["number"]]
-        if report["problem"]:
-            words = (*step.change.start, *step.change.stop) if isinstance(step.change, Command) else ()
-            return f"on {node}, {output_without_secrets(report['problem'], words)}"
-        late_s = max(report["began_s"] - step.start_s, report["ended_s"] - step.end_s)
+    def _problem(self, report: StepReport) -> str | None:
+        if report.problem:
+            return self._placed(report.number, report.problem)
+        node, _, step = self._steps[report.number]
+        late_s = max(report.began_s - step.start_s, report.ended_s - step.end_s)
         if late_s > max(_LATE_S, _LATE_SHARE * (step.end_s - step.start_s)):
             return f"on {node}, it was switched {late_s * 1e3:.0f} ms late"
         return None
+
+    def _placed(self, number: int, problem: str) -> str:
+        node, _, step = self._steps[number]
+        words = (*step.change.start, *step.change.stop) if isinstance(step.change, Command) else ()
+        return f"on {node}, {output_without_secrets(problem, words)}"

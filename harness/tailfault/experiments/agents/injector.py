@@ -1,34 +1,52 @@
-"""A run's agents, together: started, given their steps, listened to, and in the end held to account."""
+"""A run's agents, together: started, given their steps, listened to, and in the end made to heal."""
 
 import contextlib
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from math import inf
 from pathlib import Path
 
 from tailfault.agent.changes import Flood, LinkDown, Selector
+from tailfault.agent.messages import (
+    CutShort,
+    Healed,
+    Healing,
+    Listen,
+    Lock,
+    Prepare,
+    Samples,
+    StartSampling,
+    StartSteps,
+    StepFailed,
+    StepReport,
+    Trigger,
+)
 from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.agents import survey
-from tailfault.experiments.agents import telemetry as sampling
 from tailfault.experiments.agents.deliveries import Deliveries
 from tailfault.experiments.agents.survey import Survey
-from tailfault.experiments.agents.telemetry import Capturing
+from tailfault.experiments.agents.telemetry import (
+    CaptureClient,
+    ports_at,
+    samples_in,
+    served_at,
+    watched_nodes,
+)
 from tailfault.experiments.recover import OpenRun, RecoveryTarget
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import LEASE_S, AgentClient, recover_node
-from tailfault.nodes.child import Message
 from tailfault.nodes.node import AGENT, OBSERVER, HasMainProcess, Node, NodeGone
 from tailfault.records import Sample
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.series import THIS_MACHINE
 from tailfault.store.model import Delivery
+from tailfault.wire.child import MOST_AT_ONCE
+from tailfault.wire.messages import Message
 
-_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
-_WATCHERS_LEASE_S = 60.0
+_OBSERVERS_LEASE_S = 60.0
 
 
 class Injector:
@@ -43,7 +61,8 @@ class Injector:
         self._lab = lab
         self._token = secrets.token_hex(6)
         self._agents: dict[str, AgentClient] = {}
-        self._entrusted: list[str] = []
+        self._changing: list[str] = []
+        """The nodes whose agents were given steps."""
         self._heard: dict[str, float] = {}
         self._healed: dict[str, list[str]] = {}
         self._open_run: OpenRun | None = None
@@ -65,7 +84,7 @@ class Injector:
             )
         )
         self._capture = telemetry.capture if telemetry else None
-        self._capturing: Capturing | None = None
+        self._capturer: CaptureClient | None = None
         node, self._capture_at = self._capture.place(lab.topology, workers) if self._capture else (None, None)
         self._capture_on = node or THIS_MACHINE
         self._capturer_sends = node in (workers or [lab.topology.generators])
@@ -73,20 +92,20 @@ class Injector:
             *(telemetry.nodes if telemetry else ()),
             *([self._capture_on] if self._capture else ()),
         ]
-        watched = sampling.watched_nodes(lab.topology, workers, self._asked_for) if telemetry else []
+        watched = watched_nodes(lab.topology, workers, self._asked_for) if telemetry else []
         self._observers = [name for name in watched if name not in self._names]
-        self._watches: dict[str, Message] = {}
+        self._sampling: dict[str, StartSampling] = {}
         self._unsampled: list[str] = []
 
     @property
     def late_notes(self) -> list[str]:
         """What the user should know of the telemetry, found out after the run began."""
-        return [*self._unsampled, *(self._capturing.notes if self._capturing else ())]
+        return [*self._unsampled, *(self._capturer.notes if self._capturer else ())]
 
     def launch(self) -> None:
         """All at once, since reaching a remote node takes several round trips."""
         modules = {**dict.fromkeys(self._names, AGENT), **dict.fromkeys(self._observers, OBSERVER)}
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
             starting = {name: pool.submit(AgentClient, self._node(name), modules[name]) for name in modules}
         self._agents.update({name: each.result() for name, each in starting.items() if not each.exception()})
         for name, each in starting.items():
@@ -106,7 +125,9 @@ class Injector:
                 self._capture_at = survey.interface_named(
                     "", name, self._capture_at, self.survey.interfaces()
                 )
-            self._capturing = Capturing(name, self._node(name), self._capture.max_size, self._capturer_sends)
+            self._capturer = CaptureClient(
+                name, self._node(name), self._capture.max_size, self._capturer_sends
+            )
 
     def _node(self, name: str) -> Node:
         return self._lab.node(name if name in self._lab.nodes or name != THIS_MACHINE else None)
@@ -155,21 +176,13 @@ class Injector:
         self._deliveries = Deliveries(steps, parts)
         self._lease_s = _lease_s(steps)
         self._lock_links()
-        self._watches = {name: self._watch(name, workloads, sinks) for name in self._agents}
-        if self._capturing:
-            lease_s = self._lease_s + _WATCHERS_LEASE_S
-            self._capturing.begin(
+        self._sampling = {name: self._sampling_order(name, workloads, sinks) for name in self._agents}
+        if self._capturer:
+            lease_s = self._lease_s + _OBSERVERS_LEASE_S
+            self._capturer.begin(
                 self._capture_at, list(workloads.values()), self.survey.control_flows(), lease_s
             )
-        orders = {
-            "token": self._token,
-            "seed": seed,
-            "lease_s": self._lease_s,
-            "workloads": {workload: asdict(selector) for workload, selector in workloads.items()},
-            "spared": [asdict(flow) for flow in self.survey.control_flows()],
-            "control_addresses": self.survey.control_addresses(),
-            "sinks": {node: asdict(sink) for node, sink in sinks.items()},
-        }
+        spared, control_addresses = self.survey.control_flows(), self.survey.control_addresses()
         nodes = list(dict.fromkeys(planned.node for planned in steps))
         lasting = {
             name: RecoveryTarget(node=self._lab.ways_back[name], journals=self._agents[name].journal_folder)
@@ -179,13 +192,21 @@ class Injector:
         self._open_run = OpenRun.create(self._token, lasting) if lasting else None
         mechanisms: dict[str, set[str]] = {}
         for name in nodes:
-            self._entrusted.append(name)
-            own = [planned.step.encode() for planned in steps if planned.node == name]
-            answer = self._agents[name].ask(
-                "prepare", "prepared", journal=name in lasting, steps=own, **orders
+            self._changing.append(name)
+            order = Prepare(
+                token=self._token,
+                seed=seed,
+                lease_s=self._lease_s,
+                journalled=name in lasting,
+                steps=[planned.step for planned in steps if planned.node == name],
+                workloads=workloads,
+                spared=spared,
+                sinks=sinks,
+                control_addresses=control_addresses,
             )
-            self.notes += [f"On {name}, {note}." for note in answer["notes"]]
-            for fault, mechanism in answer["mechanisms"].items():
+            prepared = self._agents[name].child.ask(order)
+            self.notes += [f"On {name}, {note}." for note in prepared.notes]
+            for fault, mechanism in prepared.mechanisms.items():
                 mechanisms.setdefault(fault, set()).add(mechanism)
         facts = {f"delay in {fault}": " and ".join(sorted(used)) for fault, used in mechanisms.items()}
         kernels = ", ".join(sorted({agent.kernel for agent in self._agents.values()}))
@@ -193,18 +214,18 @@ class Injector:
 
     def start(self, zero: float, folder: Path | None = None) -> None:
         self._zero = zero
-        for name in self._entrusted:
+        for name in self._changing:
             agent = self._agents[name]
-            agent.child.send({"type": "start", "zero": zero + agent.clock_offset_s})
+            agent.child.send(StartSteps(zero + agent.clock.offset_s))
             self._heard[name] = time.monotonic()
-        for name, watch in self._watches.items():
-            self._agents[name].child.send(watch)
-        if self._capturing:
-            self._capturing.start(zero, folder)
+        for name, order in self._sampling.items():
+            self._agents[name].child.send(order)
+        if self._capturer:
+            self._capturer.start(zero, folder)
 
     def trigger(self, planned: PlannedStep) -> None:
         """Turns on a change that waits for it. The agent turns it off."""
-        self._agents[planned.node].child.send({"type": "trigger", "number": planned.step.number})
+        self._agents[planned.node].child.send(Trigger(planned.step.number))
 
     @property
     def all_delivered(self) -> bool:
@@ -219,30 +240,30 @@ class Injector:
         """What the agents have said, and why the run cannot go on if one of them is lost."""
         deliveries, samples, failures = [], [], []
         for name, agent in self._agents.items():
-            messages = agent.child.drain()
+            messages = agent.child.drain(StepReport, StepFailed, Samples, Healing, Healed)
             for message in messages:
-                if message["type"] == "step" and (delivery := self._deliveries.add(message)):
+                if isinstance(message, StepReport) and (delivery := self._deliveries.add(message)):
                     deliveries.append(delivery)
-                elif message["type"] == "fatal":
+                elif isinstance(message, StepFailed):
                     self.failed_fault = self.failed_fault or self._deliveries.failure(message)
-                elif message["type"] == "samples":
-                    samples += sampling.samples_in(message, name, self._zero + agent.clock_offset_s)
-            loss = self._loss_of(name, messages) if name in self._watches else None
+                elif isinstance(message, Samples):
+                    samples += samples_in(message, name, self._zero + agent.clock.offset_s)
+            loss = self._loss_of(name, messages) if name in self._sampling else None
             if name in self._names:
                 failures.append(loss)
             elif loss:
-                del self._watches[name]
+                del self._sampling[name]
                 self._unsampled.append(f"{name} was not sampled to the end: {loss}")
         return deliveries, samples, next(filter(None, failures), None)
 
     def last_samples(self) -> list[Sample]:
         """What can be read only once the agents have ended."""
-        return self._capturing.samples() if self._capturing else []
+        return self._capturer.samples() if self._capturer else []
 
     def cut_short(self) -> None:
         """Ends every change now, and has it read back and reported as if its time had come."""
-        for name in self._entrusted:
-            self._agents[name].child.send({"type": "cut_short"})
+        for name in self._changing:
+            self._agents[name].child.send(CutShort())
 
     def heal_or_raise(self) -> None:
         if leftovers := self.heal():
@@ -255,34 +276,35 @@ class Injector:
         for agent in agents.values():
             agent.hang_up()
         # All at once, so that no node stays changed while we wait for another's frozen agent.
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
             leftovers = [what for left in pool.map(self._left_on, agents, agents.values()) for what in left]
         if self._open_run:
             self._open_run.close(settled=not leftovers)
             self._open_run = None
-        if self._capturing:
-            self._capturing.end()
+        if self._capturer:
+            self._capturer.end()
         return leftovers
 
     def _left_on(self, name: str, agent: AgentClient) -> list[str]:
         left = self._healed.get(name, agent.await_healing(self._lease_s))
-        if name not in self._entrusted or name not in self._lab.ways_back:
+        if name not in self._changing or name not in self._lab.ways_back:
             return []
         return [f"{name}: {what}" for what in (self._recover(name, agent) if left is None else left)]
 
-    def _watch(self, name: str, workloads: Mapping[str, Selector], sinks: Mapping[str, Selector]) -> Message:
+    def _sampling_order(
+        self, name: str, workloads: Mapping[str, Selector], sinks: Mapping[str, Selector]
+    ) -> StartSampling:
         """A lab of our own has no CPU but the machine's, which one of its agents reads for all."""
         topology, node = self._lab.topology, self._agents[name].node
         process = node.main_process() if isinstance(node, HasMainProcess) else 1
-        return {
-            "type": "watch",
-            "ports": sampling.ports_at(name, topology, self.survey.interfaces()),
-            "served": sampling.served_at(name, topology, workloads, self.survey.interfaces()),
-            "our_ports": [each.port for each in (*self.survey.control_flows(), *sinks.values())],
-            "process": None if topology.disposable else process,
-            "machine": topology.disposable and name == next(iter(self._agents)),
-            "lease_s": self._lease_s + _WATCHERS_LEASE_S,
-        }
+        return StartSampling(
+            ports=ports_at(name, topology, self.survey.interfaces()),
+            served=served_at(name, topology, workloads, self.survey.interfaces()),
+            our_ports=[each.port for each in (*self.survey.control_flows(), *sinks.values()) if each.port],
+            process=None if topology.disposable else process,
+            machine=topology.disposable and name == next(iter(self._agents)),
+            lease_s=self._lease_s + _OBSERVERS_LEASE_S,
+        )
 
     def _lock_links(self) -> None:
         names: dict[str, set[str]] = {}
@@ -292,16 +314,16 @@ class Injector:
                 found = survey.interface_named(fault, end.node, end.interface, self.survey.interfaces())
                 names.setdefault(end.node, set()).add(found)
         for node, interfaces in names.items():
-            self._agents[node].ask("lock", "locked", interfaces=sorted(interfaces))
+            self._agents[node].child.ask(Lock(sorted(interfaces)))
 
     def _loss_of(self, name: str, messages: list[Message]) -> str | None:
         child, now = self._agents[name].child, time.monotonic()
         for message in messages:
-            if message["type"] == "healing":
+            if isinstance(message, Healing):
                 self._agents[name].is_healing = True
-            elif message["type"] == "healed":
-                self._healed[name] = message["leftovers"]
-                return f"{child.name} undid its changes and ended, because {message['reason']}"
+            elif isinstance(message, Healed):
+                self._healed[name] = message.leftovers
+                return f"{child.name} undid its changes and ended, because {message.reason}"
         if child.gone:
             return child.exit_reason()
         if messages and name in self._heard:
@@ -324,7 +346,7 @@ class Injector:
         sinks = {}
         for node, source in sources.items():
             address = self.survey.address_of(node, source)
-            port = self._agents[node].ask("listen", "listening", address=address, token=self._token)["port"]
+            port = self._agents[node].child.ask(Listen(address, self._token)).port
             sinks[node] = Selector(address, port)
         return sinks
 

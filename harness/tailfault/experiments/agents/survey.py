@@ -138,22 +138,22 @@ class Survey:
         )
 
     def clock_offset_s(self, node: str | None) -> float:
-        return self.agents[node].clock_offset_s if node and node in self.agents else 0.0
+        return self.agents[node].clock.offset_s if node and node in self.agents else 0.0
 
     def clock_facts(self) -> dict[str, str]:
         return {
-            f"clock of {name}": f"{agent.clock_offset_s:+.4f} s, to within {agent.clock_error_s * 1e3:.2f} ms"
+            f"clock of {name}": f"{agent.clock.offset_s:+.4f} s, to within {agent.clock.error_s * 1e3:.2f} ms"
             for name, agent in self.agents.items()
-            if agent.clock_offset_s
+            if agent.clock.offset_s
         }
 
     def control_flows(self) -> list[Selector]:
         """Every SSH connection to these servers, not only ours, so that a rescuer can get in as well."""
         servers = [endpoint for agent in self.agents.values() for endpoint in agent.node.control_endpoints()]
-        servers += [(agent.ssh["server"], agent.ssh["port"]) for agent in self.agents.values() if agent.ssh]
+        servers += [(agent.ssh.server, agent.ssh.port) for agent in self.agents.values() if agent.ssh]
         return [Selector(address, port, "tcp") for address, port in dict.fromkeys(servers)]
 
     def control_addresses(self) -> list[str]:
-        clients = [agent.ssh["client"] for agent in self.agents.values() if agent.ssh]
+        clients = [agent.ssh.client for agent in self.agents.values() if agent.ssh]
         ends = dict.fromkeys([*clients, *(flow.address for flow in self.control_flows())])
         return [address for address in ends if address and not ipaddress.ip_address(address).is_loopback]

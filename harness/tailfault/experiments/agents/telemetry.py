@@ -1,29 +1,24 @@
 """What the agents read during a run: which nodes and ports they sample, and the capture of headers."""
 
-import base64
 import contextlib
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from tailfault.agent.changes import Selector
-from tailfault.agent.sampling.sampler import MACHINE
+from tailfault.agent.messages import MACHINE, BeginCapture, CaptureStopped, FetchCapture, Samples, StopCapture
 from tailfault.errors import TailfaultError
 from tailfault.experiments.agents import survey
 from tailfault.importers.capture_events import capture_series
 from tailfault.importers.packets import read_packets
 from tailfault.nodes.agent_client import AgentClient
-from tailfault.nodes.child import Message
 from tailfault.nodes.node import CAPTURER, Node
 from tailfault.nodes.topology import Topology
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.series import ACCEPTED, CAPTURE, SERVING, THIS_MACHINE
 
 _MOST_UNNAMED_INTERFACES = 4
-
-FILE, NOTES_FILE = "capture.pcap", "capture.txt"
-
+_FILE, _NOTES_FILE = "capture.pcap", "capture.txt"
 _EMPTY_BYTES = 24
 
 
@@ -55,7 +50,7 @@ def ports_at(
 
 def served_at(
     node: str, topology: Topology, workloads: Mapping[str, Selector], nodes: Mapping[str, survey.Interfaces]
-) -> dict[str, Message]:
+) -> dict[str, Selector]:
     """The workloads that connect to an address of this node, each by the place that its readings get.
 
     Others reach the server's node from a proxy or through NAT, so there the rest of its clients are read too.
@@ -64,10 +59,10 @@ def served_at(
     served = {f"{SERVING} {name}": each for name, each in workloads.items() if each.address in held}
     if node == topology.services and len(served) < len(workloads):
         served[ACCEPTED] = Selector()
-    return {place: asdict(selector) for place, selector in served.items()}
+    return served
 
 
-def samples_in(message: Message, node: str, zero: float) -> list[Sample]:
+def samples_in(message: Samples, node: str, zero: float) -> list[Sample]:
     """`zero` is the run's start on the node's clock."""
 
     def source(place: str, series: str) -> str:
@@ -75,18 +70,18 @@ def samples_in(message: Message, node: str, zero: float) -> list[Sample]:
             return "delay line"
         return THIS_MACHINE if place == MACHINE else f"{node} {place}".rstrip()
 
-    at_s = message["at"] - zero
-    return [Sample(at_s, source(place, name), name, value) for place, name, value in message["readings"]]
+    at_s = message.at - zero
+    return [Sample(at_s, source(place, name), name, value) for place, name, value in message.readings]
 
 
-class Capturing:
+class CaptureClient:
     """Once it has begun, whatever goes wrong with it becomes a note, and costs the run nothing else."""
 
     def __init__(self, name: str, node: Node, most_bytes: float, sends: bool) -> None:
         self._name, self._most_bytes, self._sends = name, int(most_bytes), sends
         self._client: AgentClient | None = AgentClient(node, CAPTURER, "the capture")
         self._folder: Path | None = None
-        self._stopped: Message | None = None
+        self._stopped: CaptureStopped | None = None
         self.notes: list[str] = []
 
     def begin(
@@ -94,20 +89,12 @@ class Capturing:
     ) -> None:
         assert self._client is not None
         self._client.greet()
-        self._begun = self._client.ask(
-            "capture",
-            "capturing",
-            interface=interface,
-            sends=self._sends,
-            flows=[asdict(flow) for flow in flows],
-            spared=[asdict(flow) for flow in spared],
-            most_bytes=self._most_bytes,
-            lease_s=lease_s,
-        )
+        order = BeginCapture(interface, self._sends, flows, spared, self._most_bytes, lease_s)
+        self._begun = self._client.child.ask(order)
 
     def start(self, zero: float, folder: Path | None) -> None:
         assert self._client is not None
-        self._zero_s = zero + self._client.clock_offset_s + self._begun["wall_s"]
+        self._zero_s = zero + self._client.clock.offset_s + self._begun.wall_s
         self._folder = folder
 
     def end(self) -> None:
@@ -126,34 +113,34 @@ class Capturing:
     def samples(self) -> list[Sample]:
         if not (self._folder and self._stopped):
             return []
-        packets = read_packets(self._folder / FILE)
-        source = f"{CAPTURE} {self._name} {self._begun['interface']}"
+        packets = read_packets(self._folder / _FILE)
+        source = f"{CAPTURE} {self._name} {self._begun.interface}"
         try:
-            return capture_series(packets, source, self._zero_s, self._stopped["until"], self._begun["mtu"])
+            return capture_series(packets, source, self._zero_s, self._stopped.until, self._begun.mtu)
         except TailfaultError as error:
             self._note(f"The capture could not be read: {error}")
             return []
 
     def _fetch(self, client: AgentClient, folder: Path) -> None:
-        stopped = client.ask("stop", "stopped")
-        with (folder / FILE).open("wb") as file:
-            while file.tell() < stopped["bytes"]:
-                file.write(base64.b64decode(client.ask("fetch", "chunk", offset=file.tell())["data"]))
-        title, until_s = f"The capture on {self._name}", stopped["until"] - self._zero_s
-        if stopped["cut"] == "full":
+        stopped = client.child.ask(StopCapture())
+        with (folder / _FILE).open("wb") as file:
+            while file.tell() < stopped.pcap_bytes:
+                file.write(client.child.ask(FetchCapture(file.tell())).data)
+        title, until_s = f"The capture on {self._name}", stopped.until - self._zero_s
+        if stopped.cut == "full":
             size = f"{self._most_bytes / 1e6:g} MB"
             self._note(f"{title} reached its max_size of {size} at {until_s:.1f} s, and holds nothing later.")
-        elif stopped["cut"]:
-            self._note(f"{title} failed at {until_s:.1f} s ({stopped['cut']}), and holds nothing later.")
-        if stopped["missed"]:
-            self._note(f"{title} missed {stopped['missed']:,} packets, so its counts may be too low.")
-        if stopped["bytes"] > _EMPTY_BYTES:
+        elif stopped.cut:
+            self._note(f"{title} failed at {until_s:.1f} s ({stopped.cut}), and holds nothing later.")
+        if stopped.missed:
+            self._note(f"{title} missed {stopped.missed:,} packets, so its counts may be too low.")
+        if stopped.pcap_bytes > _EMPTY_BYTES:
             self._stopped = stopped
         else:
-            self._note(f"{title} is empty: no workload's packet crossed {self._begun['interface']}.")
+            self._note(f"{title} is empty: no workload's packet crossed {self._begun.interface}.")
 
     def _note(self, note: str) -> None:
         self.notes.append(note)
         with contextlib.suppress(OSError):
             if self._folder:
-                (self._folder / NOTES_FILE).write_text("".join(f"{each}\n" for each in self.notes))
+                (self._folder / _NOTES_FILE).write_text("".join(f"{each}\n" for each in self.notes))

@@ -4,18 +4,19 @@ import queue
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 
 from tailfault.errors import EnvironmentFailure
 from tailfault.labs.lab import LiveLab
-from tailfault.nodes.child import Child, Message
 from tailfault.records import Sample
 from tailfault.scenario.listing import Scrape
 from tailfault.scenario.scenario import Scenario
+from tailfault.scraping.fetcher import OpenEndpoint, Scraped, StartScraping
 from tailfault.scraping.page import Page
 from tailfault.scraping.series import POWER, Missing, SeriesReader, WantedSeries
 from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import SettingError
+from tailfault.wire.child import Child
+from tailfault.wire.clock import sync_clock
 from tailfault.wording import counted, listed
 
 _FETCHER = "tailfault.scraping.fetcher"
@@ -45,44 +46,36 @@ class _Scraper:
         self.child: Child = lab.node(scrape.endpoint.node).start(f"the scraper of {self.name}", _FETCHER)
         self.child.send(self._order(lab.hosts if scrape.endpoint.node else {}))
 
-    def _order(self, hosts: Mapping[str, str]) -> Message:
+    def _order(self, hosts: Mapping[str, str]) -> OpenEndpoint:
         envelope, target = self._scrape.envelope, self._scrape.target
-        return {
-            "type": "fetch",
-            "address": [hosts.get(target.host, target.host), target.port],
-            "tls_name": target.host if target.scheme == "https" else None,
-            "certificates": asdict(envelope.certificates),
-            "request": f"{envelope.head.decode()}\r\n",
-            "timeout_s": self._scrape.endpoint.timeout,
-            "wanted": self._wanted.line_filter(),
-        }
+        return OpenEndpoint(
+            address=(hosts.get(target.host, target.host), target.port),
+            tls_name=target.host if target.scheme == "https" else None,
+            certificates=envelope.certificates,
+            request=f"{envelope.head.decode()}\r\n",
+            timeout_s=self._scrape.endpoint.timeout,
+            wanted=self._wanted.line_filter(),
+        )
 
     def first_page(self) -> Page:
         """Settles what is watched. Raises SettingError for what the scenario got wrong."""
         endpoint = self._scrape.endpoint
-        first = self.child.expect("first_page", _START_PATIENCE_S + endpoint.timeout)
-        if "problem" in first:
-            failure = f"cannot read {endpoint.shown_url} from {self._scrape.origin}: {first['problem']}"
-            if advice := _MISADDRESSED.get(first["status"]):
+        first = self.child.expect(Scraped, _START_PATIENCE_S + endpoint.timeout)
+        if first.problem:
+            failure = f"cannot read {endpoint.shown_url} from {self._scrape.origin}: {first.problem}"
+            if advice := _MISADDRESSED.get(first.status or 0):
                 raise SettingError(f"{failure}; {advice}", "url")
             raise EnvironmentFailure(f"telemetry.prometheus.{self.name}: {failure}")
-        page = Page.of(first["lines"])
+        page = Page.of(first.lines)
         self.readers = {name: SeriesReader(name, each) for name, each in self._wanted.found_on(page).items()}
-        _, self._offset_s = min(self._clock_trip() for _ in range(_CLOCK_TRIPS))
+        # Its node may have no agent, whose clock we would know.
+        self._offset_s = sync_clock(self.child.ask, _CLOCK_TRIPS).offset_s
         return page
-
-    def _clock_trip(self) -> tuple[float, float]:
-        """Its node may have no agent, whose clock we would know."""
-        sent = time.monotonic()
-        self.child.send({"type": "clock"})
-        theirs: float = self.child.expect("clock", _START_PATIENCE_S)["now"]
-        half_trip_s = (time.monotonic() - sent) / 2
-        return half_trip_s, theirs - sent - half_trip_s
 
     def start(self, zero: float) -> None:
         self._zero = zero
-        self.child.divert("page", self._read)
-        self.child.send({"type": "start", "interval_s": self._scrape.endpoint.interval})
+        self.child.divert(Scraped, self._read)
+        self.child.send(StartScraping(self._scrape.endpoint.interval))
 
     def poll(self) -> list[Sample | str]:
         """Samples, and sentences for the user."""
@@ -95,9 +88,9 @@ class _Scraper:
             )
         return [self._news.get() for _ in range(self._news.qsize())]
 
-    def _read(self, message: Message) -> None:
-        at_s = message["at"] - self._offset_s - self._zero
-        page, missing = Page.of(message.get("lines", ())), []
+    def _read(self, message: Scraped) -> None:
+        at_s = message.at - self._offset_s - self._zero
+        page, missing = Page.of(message.lines), []
         for name, reader in self.readers.items():
             try:
                 for model, (read_s, value) in reader.readings(at_s, page).items():
@@ -106,7 +99,7 @@ class _Scraper:
                     )
             except Missing:
                 missing.append(name)
-        problem = message.get("problem") or (missing and f"its page no longer gives {listed(missing)}")
+        problem = message.problem or (missing and f"its page no longer gives {listed(missing)}")
         self._news.put(Sample(at_s, self.name, SCRAPE_FAILED, float(bool(problem))))
         if problem and not self._has_complained:
             self._has_complained = True

@@ -1,15 +1,13 @@
 """Crafts don't-fragment probes and dissects what comes back, with scapy. Nodes handle only their bytes."""
 
 import random
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from scapy.layers.inet import ICMP, IP, UDP, IPerror
 from scapy.layers.inet6 import ICMPv6EchoRequest, ICMPv6PacketTooBig, IPv6
 from scapy.packet import Packet, Raw
 
-from tailfault.agent.prober import ASKING, BODY
+from tailfault.agent.prober import ASKING, BODY, HeardPacket
 from tailfault.features.check.mtu import Probe, ProbeReply
 
 _UNREACHABLE, _FRAGMENTATION_NEEDED, _TIME_EXCEEDED = 3, 4, 11
@@ -45,12 +43,12 @@ class ProbeFlow:
             return bytes(network / ICMPv6EchoRequest(id=identifier, seq=self._number, data=body))
         return bytes(network / ICMP(id=identifier, seq=self._number) / Raw(body))
 
-    def dissect(self, heard: Mapping[str, Any]) -> ProbeReply | None:
+    def dissect(self, heard: HeardPacket) -> ProbeReply | None:
         """None for whatever is not about one of this flow's probes."""
-        data, sender = bytes.fromhex(heard["bytes"]), heard["from"]
-        if heard["kind"] == "answer":
+        data, sender = heard.data, heard.sender
+        if heard.is_answer:
             probe = self._quoted(data)
-            return probe and ProbeReply(probe, "arrived", self.target, returned=heard["size"])
+            return probe and ProbeReply(probe, "arrived", self.target, returned=heard.crossed_bytes)
         if len(data) < _LEAST_ERROR_BYTES:
             return None
         return self._dissect_v6(data, sender) if ":" in self.target else self._dissect_v4(data, sender)

@@ -9,6 +9,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tailfault.agent.changes import Selector
+from tailfault.agent.prober import (
+    Aim,
+    AimBack,
+    CountOverflow,
+    Locate,
+    Opened,
+    OpenSockets,
+    SendTrain,
+    SendVolley,
+)
 from tailfault.features.check.budgets import NEEDS_A_PROBER
 from tailfault.features.check.hops import InterfaceMap
 from tailfault.features.check.mtu import Probe, ProbeReply, Unmeasured, find_mtu
@@ -69,20 +79,20 @@ class ProbedPath:
         """UDP to our own prober where that gets through, and else ICMP echoes."""
         ends, near, token = self.ends, probers.take(self.ends.source), probers.token
         try:
-            found = near.order("locate", host=host)
-            source, address = found["source"], found["address"]
+            found = near.ask(Locate(host))
+            source, address = found.source, found.address
             self.address = address
             if "%" in address or address.lower().startswith("fe80:"):
                 raise Refused("link-local addresses cannot be probed; give the node another `address`")
-            own = near.order("open", address=source, token=token.hex())
+            own = near.ask(OpenSockets(source, token))
         except Refused as error:
             self.problem = f"{host} cannot be probed: {error}"
             return
         if ends.is_node and self._pair(near, probers.take(ends.target), source, own, token):
             return
-        near.order("aim", address=address, port=None)
-        self._near = _Side(ends.source_name, near, ProbeFlow(source, address, None, token), own["raw"])
-        if not own["icmp"]:
+        near.ask(Aim(address))
+        self._near = _Side(ends.source_name, near, ProbeFlow(source, address, None, token), own.raw)
+        if not own.icmp:
             self.problem = f"ICMP probes need root or CAP_NET_RAW on {ends.source_name}"
         elif not self._answers():
             self.problem = (
@@ -103,39 +113,34 @@ class ProbedPath:
         assert self._near is not None
         self._trains += 1
         prober = self._near.prober
-        timing = {"start": start + prober.clock_offset_s, "for_s": for_s, "per_s": per_s}
         patience_s = _LOST_AFTER_S + 2 * (self.trip_s + added_s)
-        prober.child.send({"type": "train", "number": self._trains, "patience_s": patience_s, **timing})
+        prober.child.send(SendTrain(self._trains, start + prober.clock.offset_s, for_s, per_s, patience_s))
         return self._trains
 
     def await_train(self, number: int) -> Train:
         assert self._near is not None
-        answer = self._near.prober.child.expect(f"train {number}", 300)
-        trips_ms = [np.inf if each is None else each * 1e3 for each in answer["trips_s"]]
-        return Train(np.array(answer["sent"], float), np.array(trips_ms, float))
+        answer = self._near.prober.await_train(number)
+        trips_ms = [np.inf if each is None else each * 1e3 for each in answer.trips_s]
+        return Train(np.array(answer.sent, float), np.array(trips_ms, float))
 
     def overflow(self) -> int:
         """How many packets the probers themselves have lost."""
-        return sum(side.prober.order("overflow")["packets"] for side in (self._near, self._far) if side)
+        return sum(side.prober.ask(CountOverflow()).packets for side in (self._near, self._far) if side)
 
-    def _pair(
-        self, near: ProberClient, far: ProberClient, source: str, own: dict[str, int], token: bytes
-    ) -> bool:
+    def _pair(self, near: ProberClient, far: ProberClient, source: str, own: Opened, token: bytes) -> bool:
         address = str(self.address)
         try:
-            theirs = far.order("open", address=address, token=token.hex())
+            theirs = far.ask(OpenSockets(address, token))
         except Refused:  # the address is a NAT's, and not the node's own
             return False
-        ports = (own["port"], theirs["port"])
-        near.order("aim", address=address, port=ports[1])
-        self._near = _Side(
-            self.ends.source_name, near, ProbeFlow(source, address, ports, token), bool(own["raw"])
-        )
+        ports = (own.port, theirs.port)
+        near.ask(Aim(address, ports[1]))
+        self._near = _Side(self.ends.source_name, near, ProbeFlow(source, address, ports, token), own.raw)
         if not self._answers():
             return False
-        seen = far.order("aim_back")
-        back = ProbeFlow(address, seen["address"], (ports[1], seen["port"]), token)
-        self._far = _Side(self.ends.target, far, back, bool(theirs["raw"]))
+        seen = far.ask(AimBack())
+        back = ProbeFlow(address, seen.address, (ports[1], seen.port), token)
+        self._far = _Side(self.ends.target, far, back, theirs.raw)
         return True
 
     def _answers(self) -> bool:
@@ -161,13 +166,13 @@ class ProbedPath:
 
         def send(probes: Sequence[Probe]) -> Iterator[ProbeReply]:
             nonlocal volleys
-            packets = [side.flow.craft(probe).hex() for probe in probes]
+            packets = [side.flow.craft(probe) for probe in probes]
             if time.monotonic() + patience_s > deadline:
                 raise Unmeasured("the search ran out of time; raise probe_for")
-            answer = side.prober.order("volley", packets=packets, patience_s=patience_s, first=not volleys)
+            answer = side.prober.ask(SendVolley(packets, patience_s, first=not volleys))
             volleys += 1
-            yield from (ProbeReply(probes[position], "unsent") for position in answer["too_big"])
-            yield from filter(None, map(side.flow.dissect, answer["heard"]))
+            yield from (ProbeReply(probes[position], "unsent") for position in answer.too_big)
+            yield from filter(None, map(side.flow.dissect, answer.heard))
 
         known = {
             each.mtu for interfaces in interface_map.nodes.values() for each in interfaces if each.addresses

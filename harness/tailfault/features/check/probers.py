@@ -4,21 +4,23 @@ import contextlib
 import secrets
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tailfault.agent.kernel.links import Interface
+from tailfault.agent.messages import Hello
+from tailfault.agent.prober import TrainTimes
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents import survey
 from tailfault.experiments.agents.survey import Survey
 from tailfault.features.check.hops import InterfaceMap, Place
 from tailfault.labs.lab import LiveLab
 from tailfault.nodes.agent_client import AgentClient
-from tailfault.nodes.child import Message
 from tailfault.nodes.node import PROBER, Node
 from tailfault.nodes.topology import End
 from tailfault.series import THIS_MACHINE
+from tailfault.wire.child import MOST_AT_ONCE, ReportedFailure
+from tailfault.wire.messages import MessageType, Order
 
-_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
+_TRAIN_PATIENCE_S = 300.0
 
 
 class Refused(EnvironmentFailure):
@@ -28,15 +30,23 @@ class Refused(EnvironmentFailure):
 class ProberClient(AgentClient):
     def __init__(self, node: Node) -> None:
         super().__init__(node, PROBER, "the prober")
+        self._trains: dict[int, TrainTimes] = {}
 
-    def order(self, kind: str, **fields: Any) -> Message:
-        answer = self.ask(kind, kind, **fields)
-        if "problem" in answer:
-            raise Refused(f"on {self.node.name}: {answer['problem']}")
-        return answer
+    def ask(self, order: Order[MessageType]) -> MessageType:
+        try:
+            return self.child.ask(order)
+        except ReportedFailure as failure:
+            raise Refused(f"on {self.node.name}: {failure.problem}") from None
+
+    def await_train(self, number: int) -> TrainTimes:
+        """Trains may end in any order."""
+        while number not in self._trains:
+            times = self.child.expect(TrainTimes, _TRAIN_PATIENCE_S)
+            self._trains[times.number] = times
+        return self._trains.pop(number)
 
     def read_interfaces(self) -> list[Interface]:
-        return [Interface(**each) for each in self.order("hello")["interfaces"] if each["name"] != "lo"]
+        return [each for each in self.ask(Hello()).interfaces if each.name != "lo"]
 
 
 class Probers:
@@ -53,7 +63,7 @@ class Probers:
     def launch(self, needed: Iterable[str | None]) -> None:
         """A check goes on without a node that only lies on the way."""
         ends = list(needed)
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
             starting = {node: pool.submit(self._start, node) for node in {*ends, *self.lab.topology.nodes}}
         for node in dict.fromkeys([*self.lab.topology.nodes, *ends]):
             try:

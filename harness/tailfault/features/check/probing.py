@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from tailfault.agent.changes import PortChange, Watch
+from tailfault.agent.prober import CountReceived
 from tailfault.analysis.stats.percentiles import count_failed
 from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
@@ -116,11 +117,11 @@ class Probing:
         ends, bits_per_s = self.disturbances.load
         reader = self.probers.reader(ends.target)
         names = [name for name, addresses in reader.interfaces.items() if addresses and name != "lo"]
-        before = [reader.order("received", interface=name) for name in names]
+        before = [reader.ask(CountReceived(name)) for name in names]
         self._wait(zero + slot.end_s - 2 * _POLL_S)
-        after = [reader.order("received", interface=name) for name in names]
+        after = [reader.ask(CountReceived(name)) for name in names]
         arrived = sum(
-            8 * (last["bytes"] - first["bytes"]) / (last["at"] - first["at"])
+            8 * (last.total - first.total) / (last.at - first.at)
             for first, last in zip(before, after, strict=True)
         )
         if arrived < _ENOUGH_OF_THE_LOAD * bits_per_s:

@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import IO
 
 from tailfault.errors import EnvironmentFailure
-from tailfault.nodes.child import Child
+from tailfault.labs.messages import BroughtUp, TakeDown, TakenDown
+from tailfault.wire.child import Child
+from tailfault.wire.lines import Reader, offer
 
 _DOWN_S = 120.0
 _TURN_S = 30.0
@@ -68,24 +70,15 @@ def _try_to_lock(lock: IO[bytes]) -> bool:
 
 @contextlib.contextmanager
 def brought_up(commands: Commands, lock: IO[bytes], within_s: float) -> Iterator[None]:
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "tailfault.labs.containers.keeper", json.dumps(asdict(commands))],
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        pass_fds=[lock.fileno()],
-        start_new_session=True,
-    )
-    keeper = Child(f"`{shlex.join(commands.up)}`", process)
+    command = [sys.executable, "-P", "-m", "tailfault.labs.containers.keeper", json.dumps(asdict(commands))]
+    keeper = Child.spawn(f"`{shlex.join(commands.up)}`", command, [lock.fileno()])
     try:
-        if problem := keeper.expect("up", within_s)["problem"]:
+        if problem := keeper.expect(BroughtUp, within_s).problem:
             raise EnvironmentFailure(f"the lab did not come up: {keeper.name} {problem}")
         yield
     finally:
-        keeper.send({"type": "down"})
         try:
-            problem = keeper.expect("down", _DOWN_S + 20)["problem"]
+            problem = keeper.ask(TakeDown(), _DOWN_S + 20).problem
         except EnvironmentFailure:
             problem = "did not report back"
         keeper.close()
@@ -95,11 +88,13 @@ def brought_up(commands: Commands, lock: IO[bytes], within_s: float) -> Iterator
 
 def _keep(commands: Commands) -> None:
     environment = os.environ | commands.variables
-    _report("up", _run(commands.up, environment, until=_is_called_off))
-    if not sys.stdin.buffer.readline():
+    offer(BroughtUp(_run(commands.up, environment, until=_is_called_off)))
+    try:
+        Reader([TakeDown]).receive()
+    except EOFError:
         time.sleep(_HEALING_S)  # the controller was killed, and its agents are only now putting things back
     deadline = time.monotonic() + _DOWN_S
-    _report("down", _run(commands.down, environment, until=lambda: time.monotonic() > deadline))
+    offer(TakenDown(_run(commands.down, environment, until=lambda: time.monotonic() > deadline)))
 
 
 def _is_called_off() -> bool:
@@ -133,11 +128,6 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         process.wait(10)
     except subprocess.TimeoutExpired:
         process.kill()
-
-
-def _report(stage: str, problem: str | None) -> None:
-    with contextlib.suppress(OSError):
-        os.write(1, json.dumps({"type": stage, "problem": problem}).encode() + b"\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,203 @@
+"""All that the agent can be told, and all that it says. Times are on its own monotonic clock.
+
+The observer and the capturer are parts of it that run alone, and take the first section's orders too. Each
+also takes `ReadClock`, answers an order that it cannot carry out with a `Failure`, and heals its node and
+ends when its input closes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tailfault.agent.changes import Selector, Step
+from tailfault.agent.kernel.links import Interface
+from tailfault.agent.kernel.processes import SshSession
+from tailfault.wire.messages import Message, Order
+
+NODE, MACHINE = "", "machine"
+"""The places that are not ports. A machine's CPU is shared by all the namespaces on it."""
+
+Reading = tuple[str, str, float]
+"""A place, a series and a value."""
+
+# Reading a node: all that the observer does.
+
+
+class NodeFacts(Message):
+    kernel: str
+    interfaces: Sequence[Interface]
+    ssh: SshSession | None = None
+    """The session that it runs in, if that is on its network."""
+    journal_folder: str = ""
+
+
+class Hello(Order[NodeFacts]):
+    pass
+
+
+class Heartbeat(Order[None]):
+    """Only renews the lease, as every order does."""
+
+
+class StartSampling(Order[None]):
+    ports: Sequence[tuple[str, bool, float | None]]
+    """Each one's interface, whether it is the incoming one, and its rate in bytes if the lab gives one."""
+    served: Mapping[str, Selector]
+    """The connections to read, by the place that their readings get."""
+    our_ports: Sequence[int]
+    """Listening ports that are no workload's."""
+    process: int | None
+    """The one whose cgroup is the node's."""
+    machine: bool
+    """Whether to read the whole machine's CPU too."""
+    lease_s: float
+
+
+class Samples(Message):
+    at: float
+    readings: Sequence[Reading]
+
+
+class Healing(Message):
+    pass
+
+
+class Healed(Message):
+    """Its last word."""
+
+    reason: str
+    """Why it ended."""
+    leftovers: list[str]
+
+
+# Changing a node, in the order of a run.
+
+
+class Recovered(Message):
+    journals: int
+    leftovers: list[str]
+
+
+class Recover(Order[Recovered]):
+    """Finishes what dead agents left undone."""
+
+    after: str | None
+    """The token of a run whose agent may be alive yet, cut off and waiting out its lease."""
+    folder: str | None
+    patience_s: float
+
+
+class Listening(Message):
+    port: int
+
+
+class Listen(Order[Listening]):
+    """Opens the sink that floods to this node end at."""
+
+    address: str
+    token: str
+
+
+class Locked(Message):
+    pass
+
+
+class Lock(Order[Locked]):
+    """Keeps other runs off these interfaces."""
+
+    interfaces: Sequence[str]
+
+
+class Prepared(Message):
+    mechanisms: Mapping[str, str]
+    """What each fault that delays packets does it with."""
+    notes: Sequence[str]
+    """What the user should know."""
+
+
+class Prepare(Order[Prepared]):
+    """Takes a snapshot, writes the journal and installs the switches, all off."""
+
+    token: str
+    seed: int
+    lease_s: float
+    journalled: bool
+    steps: Sequence[Step]
+    workloads: Mapping[str, Selector]
+    spared: Sequence[Selector]
+    sinks: Mapping[str, Selector]
+    control_addresses: Sequence[str]
+
+
+class StartSteps(Order[None]):
+    zero: float
+
+
+class Trigger(Order[None]):
+    """Turns on the change of a step that waits for it."""
+
+    number: int
+
+
+class CutShort(Order[None]):
+    """Ends every step now."""
+
+
+class StepReport(Message):
+    """One for each step, once it is over. Its times are from the run's zero."""
+
+    number: int
+    began_s: float
+    ended_s: float
+    problem: str | None
+    packets: Mapping[str, int]
+    """By workload."""
+
+
+class StepFailed(Message):
+    """Sent at once, for a problem after which no later window can be trusted."""
+
+    number: int
+    problem: str
+
+
+# Capturing headers: the capturer's own.
+
+
+class CaptureBegun(Message):
+    interface: str
+    mtu: int
+    wall_s: float
+    """What to add to its monotonic clock to get that of the packets' stamps."""
+
+
+class BeginCapture(Order[CaptureBegun]):
+    interface: str | None
+    """None for the one that the flows cross."""
+    sends: bool
+    """Whether this node sends the load."""
+    flows: Sequence[Selector]
+    spared: Sequence[Selector]
+    most_bytes: int
+    lease_s: float
+
+
+class CaptureStopped(Message):
+    cut: str | None
+    """Why it ended before it was told to: "full", or an error."""
+    until: float
+    """By the wall clock."""
+    missed: int
+    pcap_bytes: int
+
+
+class StopCapture(Order[CaptureStopped]):
+    pass
+
+
+class CaptureChunk(Message):
+    data: bytes
+
+
+class FetchCapture(Order[CaptureChunk]):
+    offset: int

@@ -1,0 +1,29 @@
+"""What the simulator is told, and what it says. The manual shows these lines, so their names stay."""
+
+from typing import Any
+
+from tailfault.wire.messages import Message, Order
+
+
+class Serving(Message, type="serving"):
+    ports: list[int]
+
+
+class Serve(Order[Serving], type="serve"):
+    host: str
+    listeners: int
+    settings: dict[str, Any]
+    """As under a scenario's `simulator:` key."""
+
+
+class Lag(Message, type="lag"):
+    """The worst lateness of its timers since the last one."""
+
+    at: float
+    lag_ms: float
+
+
+class EngineState(Message, type="state"):
+    at: float
+    engines: dict[str, dict[str, int]]
+    """The telemetry series of each engine that is in use."""
