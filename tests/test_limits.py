@@ -17,7 +17,7 @@ from PIL import Image
 from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.faults import bulk_flood
-from tailfault.inputs import files, series_rows, yaml
+from tailfault.inputs import files, series, yaml
 from tailfault.scenario import warnings
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
@@ -174,7 +174,7 @@ def test_a_pipe_is_refused_without_waiting_for_a_writer(plan, tmp_path, settings
 @pytest.mark.parametrize("end", [b"\n", b"\r"])
 def test_too_many_rows_are_counted_before_any_is_read(plan, monkeypatch, end):
     monkeypatch.setattr(trace, "MAX_ROWS", 100)
-    monkeypatch.setattr(series_rows, "MAX_ROWS", 100)
+    monkeypatch.setattr(series, "MAX_ROWS", 100)
     bomb = gzip.compress(b"at_s,time,loss" + end + (b"no,no,no" + end) * 2000)
     for text in (
         workload("kind: http, trace: gz"),

@@ -33,7 +33,6 @@ def delays(fault, window_s):
     [
         PLAIN,
         "\ufeffExported series\r\n\r\nAt_S;Delay_MS\r\n0;10\r\n0,5;32,5\r\n1;5",
-        PLAIN.encode("utf-16"),
         gzip.compress(PLAIN.encode(), mtime=0),
         "delay_ms,note,at_s\n5,c,1\n10,a,0\n32.5,b,0.5\n,,0.7\n32.5,,0.8\n",
         "at_s,delay_ms\n1700000000,10\n1700000000.5,32.5\n1700000001,5\n",

@@ -8,8 +8,8 @@ import pytest
 
 from tailfault.errors import BadInput
 from tailfault.importers.fault_list import FaultList, ListedWindow, read_fault_list
-from tailfault.importers.log_clock import TimeZero
 from tailfault.importers.windows import form_blocks
+from tailfault.inputs.times import TimeZero
 from tests.importers.logs import EPOCH, experiment, write
 
 UTC, RELATIVE = TimeZero("utc", EPOCH * 10**9), TimeZero("relative", 0)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
-from tailfault.importers.log_cells import OUTCOMES
+from tailfault.importers.log_rows import OUTCOMES
 from tailfault.importers.request_log import read_request_log
 from tailfault.inputs import files
 from tests.importers.logs import EPOCH, write
@@ -68,10 +68,10 @@ def test_the_same_requests_in_every_form(read, form):
         ("", "this is empty"),
         ("words\n", "no start column"),
         (bytes(99), "only zeros"),
-        (bytes(range(250, 0, -1)), "binary data"),
+        (bytes(range(250, 0, -1)), "log:1: this is not UTF-8 text"),
         (lzma.compress(b"start,latency_ms\n1,2\n"), "compressed with xz"),
         (pcap([]), "a packet capture"),
-        ("Reply from 192.0.2.7: bytes=32 time=12ms TTL=57\r\n".encode("utf-16"), "Windows' ping"),
+        ("Reply from 192.0.2.7: bytes=32 time=12ms TTL=57\r\n", "Windows' ping"),
         ("12:00:00.000001 IP 192.0.2.1.80 > 192.0.2.7.4000: Flags [.]\n", "a listing of packets"),
         ('start,latency_ms\n1,"1,250"\n2,"2,100"\n', "log:2: .* between its thousands"),
         ("start;latency_ms\n1,5;1.250\n2,5;2.100\n", "log:2: .* between its thousands"),

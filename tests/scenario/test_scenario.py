@@ -98,10 +98,9 @@ def test_a_mistake_is_named_with_its_place(plan_of, text, complaint):
     assert complaint in str(raised.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_from_windows_reads_the_same(plan_of, encoding):
+def test_a_file_from_windows_reads_the_same(plan_of):
     text = FAULT + "{kind: delay, link: wan, delay: 20 MS}  # café\n"
-    assert plan_of(text.replace("\n", "\r\n").encode(encoding)).steps == plan_of(text).steps
+    assert plan_of(text.replace("\n", "\r\n").encode("utf-8-sig")).steps == plan_of(text).steps
 
 
 def test_presets_and_anchors_can_be_overridden(plan_of):

@@ -94,10 +94,8 @@ def records(key, wrap=lambda prompt: prompt, **style):
     [
         ("p.txt", "\n".join(PROMPTS).encode()),
         ("p.txt", "\r\n \r\n".join(PROMPTS).encode("utf-8-sig")),
-        ("p.txt", "\r".join(PROMPTS).encode("utf-16")),
-        ("p.txt", "\n".join(PROMPTS).encode("utf-16-be")),
-        ("p.txt", "\r\n".join(PROMPTS).encode("cp1252")),
-        ("p.jsonl", "\r\n\r\n".join(records("Prompt")).encode("utf-16")),
+        ("p.txt", "\r".join(PROMPTS).encode()),
+        ("p.jsonl", "\r\n\r\n".join(records("Prompt")).encode()),
         ("p.jsonl", "\n".join(records("turns", lambda prompt: [prompt, "And then?"])).encode()),
         ("p.jsonl", "\n".join(map(json.dumps, PROMPTS)).encode()),
         ("p.txt", "\n".join(records("text", ensure_ascii=False)).encode()),

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
 from tailfault.inputs import files
-from tailfault.inputs.columns import Columns
 from tailfault.workloads.traces import trace
+from tailfault.workloads.traces.columns import Columns
 from tailfault.workloads.traces.trace import read_trace
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
@@ -44,7 +44,7 @@ def saved(tmp_path, content):
     "content",
     [
         CLEAN.replace("\n", "\r\n").strip().encode("utf-8-sig"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", "\t"),
         CLEAN.replace("\n", "\r"),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("4808", "4.808"),
         CLEAN.replace(HEADER, " timestamp, Context Tokens, generated_tokens").replace(",", " , "),
@@ -187,7 +187,7 @@ SAVING = st.fixed_dictionaries(
         "dated": st.booleans(),
         "gap": st.sampled_from(["", "\n"]),
         "line_end": st.sampled_from(["\n", "\r\n", "\r"]),
-        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+        "encoding": st.sampled_from(["utf-8", "utf-8-sig"]),
         "piece_bytes": st.integers(1, 400),
     }
 )

@@ -14,7 +14,7 @@ from tailfault.errors import BadInput, Exit
 
 if TYPE_CHECKING:
     from tailfault.importers.histogram_log import HistogramLog, Value
-    from tailfault.inputs.cells import TimeUnit
+    from tailfault.units import TimeUnit
 
 PERCENTILES = "percentiles.json"
 

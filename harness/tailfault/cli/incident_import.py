@@ -1,7 +1,6 @@
 """`tailfault incident import`."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from enum import StrEnum
@@ -15,9 +14,8 @@ from tailfault.cli.options import optional_amount
 from tailfault.errors import BadInput
 
 if TYPE_CHECKING:
-    from tailfault.features.incident.evidence import Hints, Quantity
+    from tailfault.features.incident.evidence import Quantity
     from tailfault.features.incident.reconstruction import Incident
-    from tailfault.features.incident.sources import Source
 
 _BIG_FILE_BYTES = 20_000_000
 
@@ -81,22 +79,17 @@ def incident_import(
 ) -> None:
     """Write a scenario that plays an incident again, from the evidence that it left."""
     from tailfault.cli.screen import console, say
-    from tailfault.features.incident import alignment
-    from tailfault.features.incident.alignment import align, extent
     from tailfault.features.incident.evidence import Hints
-    from tailfault.features.incident.reconstruction import PlayOptions, reconstruct
-    from tailfault.features.incident.scenario_files import scenario_files
-    from tailfault.features.incident.stand_in import MOST_BYTES, TrafficOptions, stand_in
+    from tailfault.features.incident.importing import IncidentOptions, PrometheusQueries, import_incident
+    from tailfault.features.incident.reconstruction import PlayOptions
+    from tailfault.features.incident.stand_in import MOST_BYTES, TrafficOptions
 
     if bool(prometheus) != bool(query) or ((step or token_env) and not prometheus):
         raise BadInput("--prometheus and --query go together, and --step and --token-env go with them")
     if not files and not prometheus:
         raise BadInput("give the files of evidence, such as: tailfault incident import ping.log --out FILE")
-    _require_free([out])
-    files, query = list(dict.fromkeys(files or [])), query or []
-    where = None if zone is None else alignment.read_zone(zone)
     hints = Hints(
-        zone=where,
+        zone=_zone(zone),
         year=year,
         interval_s=optional_amount(units.DURATION, interval, "--interval"),
         quantity=_QUANTITIES[quantity] if quantity else None,
@@ -104,44 +97,41 @@ def incident_import(
         interface=interface,
         timeout_s=optional_amount(units.DURATION, timeout, "--timeout"),
     )
-    wishes = TrafficOptions(
+    traffic = TrafficOptions(
         url,
         optional_amount(units.EVENT_RATE, rate, "--rate"),
         optional_amount(units.SIZE, size, "--size", MOST_BYTES),
         hints.timeout_s,
     )
-    shifts_s = alignment.read_shifts(shift or [], [*map(str, files), *_query_names(query)])
     step_s = optional_amount(units.DURATION, step, "--step")
+    options = IncidentOptions(
+        files=files or [],
+        prometheus=PrometheusQueries(prometheus, query or [], step_s, token_env) if prometheus else None,
+        hints=hints,
+        first=first,
+        last=last,
+        shifts=shift or [],
+        play=PlayOptions(drop_quiet, as_recorded, baseline),
+        traffic=traffic,
+    )
 
-    sources = _read(files, hints)
-    if prometheus:
-        start_s, end_s = _time_to_ask(sources, shifts_s, first, last, where)
-        sources += _ask(prometheus, query, start_s, end_s, hints, step_s, token_env)
-    sources = align(sources, shifts_s)
-    dated = any(source.evidence.dated for source in sources)
-    span = alignment.read_range(first, last, extent(sources), dated, where)
-    incident = reconstruct(sources, span, PlayOptions(drop_quiet, as_recorded, baseline))
-    load = stand_in(incident, wishes)
-    texts = scenario_files(incident, load, out, where)
-    _save(texts, out)
+    imported = import_incident(options, out, _Progress)
 
     screen = console()
-    for line in _summary(incident, load.notes, where):
+    for line in _summary(imported.incident, imported.notes, hints.zone):
         say(screen, line.replace("\n", "\\n"))
-    beside = ", ".join(path.name for path in texts if path != out)
+    beside = ", ".join(path.name for path in imported.side_files)
     say(screen, f"\nWrote {out}" + (f", and beside it {beside}" if beside else ""))
     say(screen, f"Next: tailfault run {shlex.quote(str(out))}")
 
 
-def _read(files: Sequence[Path], hints: "Hints") -> "list[Source]":
-    """A file goes by its name, and by its folder's too if another has the same."""
-    from tailfault.features.incident.sources import read_source
+def _zone(written: str | None) -> tzinfo | None:
+    from tailfault.inputs.times import read_zone
 
-    names, sources = Counter(path.name for path in files), []
-    for path in files:
-        name = f"{path.absolute().parent.name}/{path.name}" if names[path.name] > 1 else path.name
-        sources.append(read_source(path, name, hints, _Progress(path)))
-    return sources
+    zone = None if written is None else read_zone(written)
+    if written is not None and zone is None:
+        raise BadInput(f'--zone: "{written}" is not a zone; write one such as Europe/Berlin, UTC or +02:00')
+    return zone
 
 
 class _Progress:
@@ -164,80 +154,7 @@ class _Progress:
             complain(f"Reading {self._name}{how_far}")
 
 
-def _query_names(queries: Sequence[str]) -> list[str]:
-    """A query's own text may hold addresses, which stay out of the scenario."""
-    return [f"query-{number}" for number in range(1, len(queries) + 1)]
-
-
-def _time_to_ask(
-    sources: "Sequence[Source]",
-    shifts_s: dict[int, float],
-    first: str | None,
-    last: str | None,
-    zone: tzinfo | None,
-) -> tuple[float, float]:
-    """The dates that were given, or else the time that the files cover."""
-    from tailfault.features.incident.alignment import align, extent, read_date
-
-    start_s, end_s = (None if each is None else read_date(each, zone) for each in (first, last))
-    if any(source.evidence.dated for source in sources):
-        whole = extent(align(sources, shifts_s))
-        start_s, end_s = start_s or whole.start_s, end_s or whole.end_s
-    if start_s is None or end_s is None or end_s <= start_s:
-        raise BadInput(
-            "--prometheus needs --from and a later --to as dates, such as 2025-03-01T14:00Z, "
-            "or a file with dates"
-        )
-    return start_s, end_s
-
-
-def _ask(
-    url: str,
-    queries: Sequence[str],
-    start_s: float,
-    end_s: float,
-    hints: "Hints",
-    step_s: float | None,
-    token_env: str | None,
-) -> "Iterator[Source]":
-    from tailfault.features.incident.readers.prometheus_query import query_range
-    from tailfault.features.incident.sources import Source, segmented
-
-    for name, query in zip(_query_names(queries), queries, strict=True):
-        yield segmented(Source(query_range(url, query, start_s, end_s, hints, step_s, token_env), name))
-
-
-def _require_free(paths: Sequence[Path]) -> None:
-    for path in paths:
-        if path.exists() or path.is_symlink():
-            raise BadInput(
-                f"{path} is already there, and nothing is overwritten; give --out a new file's name"
-            )
-
-
-def _save(texts: dict[Path, str], scenario: Path) -> None:
-    """All of them, once `plan` has accepted them, or none."""
-    from tailfault.scenario.loading import load_scenario
-    from tailfault.scenario.plan import make_plan
-
-    _require_free(list(texts))
-    made = []
-    try:
-        scenario.parent.mkdir(parents=True, exist_ok=True)
-        for path, text in texts.items():
-            with path.open("x", encoding="utf-8") as file:
-                made.append(path)
-                file.write(text)
-        make_plan(load_scenario(scenario), 0)
-    except BaseException as error:
-        for path in made:
-            path.unlink()
-        if isinstance(error, BadInput | OSError):
-            raise BadInput(f"no scenario was written: {error}") from error
-        raise
-
-
-def _summary(incident: "Incident", more_notes: Sequence[str], zone: tzinfo | None) -> Iterator[str]:
+def _summary(incident: "Incident", notes: Sequence[str], zone: tzinfo | None) -> Iterator[str]:
     from tailfault.features.incident.scenario_files import account, time_map
 
     for source in incident.sources:
@@ -248,4 +165,4 @@ def _summary(incident: "Incident", more_notes: Sequence[str], zone: tzinfo | Non
     for name, episode in incident.episodes.items():
         when = f"at {episode.start_s:6.2f} s for {episode.length_s:5.2f} s"
         yield f"  {name:<{width}}  {when}  {account(episode)}"
-    yield from ("", *(f"- {note}" for note in (*incident.notes, *more_notes)))
+    yield from ("", *(f"- {note}" for note in notes))

@@ -7,20 +7,29 @@ from pathlib import Path
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.importers.log_cells import name_key
-from tailfault.importers.log_clock import TimeZero, finish_times
-from tailfault.importers.log_columns import FAULTS
-from tailfault.importers.log_source import sheets_of
 from tailfault.importers.lookalikes import refuse_a_lookalike
-from tailfault.inputs.cells import TimeColumn, require
-from tailfault.inputs.columns import unit_in_name
-from tailfault.inputs.files import InputFile
+from tailfault.inputs.cells import require
+from tailfault.inputs.columns import CLOCK, START, UNIT, Naming, name_key, unit_in_name
+from tailfault.inputs.files import InputFile, require_within
 from tailfault.inputs.tables import open_table
+from tailfault.inputs.time_column import TimeColumn
+from tailfault.inputs.times import TimeZero
 from tailfault.records import CONTROL
 
 MAX_LIST_BYTES = 5_000_000
 MAX_WINDOWS = 10_000
 MAX_FAULTS = 100
+
+_COLUMNS = Naming(
+    {
+        "fault": ("fault(?:name)?", "condition", "name|label|event"),
+        "time": (START, f"from{UNIT}"),
+        "end": (f"(?:end|ended|stop|stopped|finish|finished){CLOCK}", f"(?:to|until){UNIT}"),
+        "block": ("block(?:id|no|number|index)?",),
+    },
+    {"fault": "fault", "time": "start", "end": "end"},
+    "a fault list is CSV with the header fault,start,end and, if it has blocks, block",
+)
 _NEAREST_ZONE_S = 15 * 60
 
 
@@ -88,34 +97,33 @@ class FaultList:
 def read_fault_list(path: Path) -> FaultList:
     file = InputFile.at(path, MAX_LIST_BYTES, unpack=True)
     try:
-        table = open_table(file, FAULTS)
+        table = open_table(file, _COLUMNS)
     except BadInput:
         refuse_a_lookalike(file)
         raise
     start, end = table.layout["time"], table.layout["end"]
     if (unit_in_name(start) or "s") != (unit_in_name(end) or "s"):
         raise BadInput(f"{path}: {start} and {end} name different units; give both the same")
-    times = TimeColumn()
+    time_column = TimeColumn()
     rows: list[tuple[int, str, str]] = []
     is_end: list[bool] = []
-    for sheet in sheets_of(table):
-        if len(rows) + len(sheet) > MAX_WINDOWS:
-            raise BadInput(f"{path}: this list is over the limit of {MAX_WINDOWS:,} windows; split it")
-        with sheet.reading("fault"):
-            require(sheet.matching("fault", r"\S"), "is not a name")
-            require(~sheet.matching("fault", "(?i)^(?:grand )?totals?:?$"), "is a row of totals; remove it")
+    for batch in table.batches():
+        require_within(MAX_WINDOWS, len(rows) + len(batch), "windows", path, "this list")
+        with batch.reading("fault"):
+            require(batch.matching("fault", r"\S"), "is not a name")
+            require(~batch.matching("fault", "(?i)^(?:grand )?totals?:?$"), "is a row of totals; remove it")
         for role in ("time", "end"):
-            with sheet.reading(role) as cells:
-                times.add(cells)
-            is_end += [role == "end"] * len(sheet)
-        names, blocks = (sheet.text(role).to_pylist() for role in ("fault", "block"))
-        rows += zip(sheet.batch.lines.tolist(), names, blocks, strict=True)
+            with batch.reading(role) as cells:
+                time_column.add(cells)
+            is_end += [role == "end"] * len(batch)
+        names, blocks = (batch.text(role).to_pylist() for role in ("fault", "block"))
+        rows += zip(batch.lines.tolist(), names, blocks, strict=True)
     if not rows:
         raise BadInput(f"{path}: this list holds no window; to see percentiles alone, leave --faults out")
 
-    clock, notes = finish_times(times, path, start)
+    times = time_column.finish_by_name(path, start)
     ends = np.array(is_end)
-    starts_s, ends_s = ((clock.at_ns[which] / 1e9).tolist() for which in (~ends, ends))
+    starts_s, ends_s = ((times.at_ns[which] / 1e9).tolist() for which in (~ends, ends))
     spellings = {CONTROL: CONTROL}
     windows = []
     for (line, name, block), start_s, end_s in zip(rows, starts_s, ends_s, strict=True):
@@ -126,7 +134,7 @@ def read_fault_list(path: Path) -> FaultList:
             ListedWindow(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None)
         )
     windows.sort(key=lambda window: window.start_s)
-    found = FaultList(path, TimeZero.of(clock), tuple(windows), tuple(notes))
+    found = FaultList(path, times.zero, tuple(windows), tuple(times.date_notes(path)))
     if not found.faults:
         raise BadInput(f"{path}: every window is a control, so there is no fault to judge")
     if len(found.faults) > MAX_FAULTS:

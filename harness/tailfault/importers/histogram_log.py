@@ -21,9 +21,11 @@ from tailfault.analysis.stats.percentiles import USUAL, rank
 from tailfault.analysis.stats.power import rough_below, sample_floor
 from tailfault.errors import BadInput
 from tailfault.importers.request_log import open_log
-from tailfault.inputs.cells import PER_SECOND, TimeUnit
+from tailfault.inputs.files import require_within
 from tailfault.inputs.tables import first_lines
+from tailfault.inputs.times import PER_SECOND
 from tailfault.store.model import Saved
+from tailfault.units import TimeUnit
 from tailfault.wording import label
 
 PERCENTILES = (*USUAL, 99.99)
@@ -81,7 +83,7 @@ class _Buckets(NamedTuple):
 
 def is_histogram_log(path: Path) -> bool:
     file = open_log(path)
-    opening = file.opening(4000).replace(b"\0", b"")
+    opening = file.opening(4000)
     if opening.startswith(b"PAR1") or not any(sign in opening for sign in _SIGNS):
         return False
     lines = (line.decode().strip() for line in itertools.islice(first_lines(file), 100))
@@ -108,8 +110,7 @@ def read_histogram_log(path: Path, unit: TimeUnit | None = None) -> HistogramLog
             places = np.flatnonzero(counts)
             held = tags.setdefault(unquote(tag) if ours and tag else tag, {}).setdefault(buckets, Counter())
             held.update(dict(zip(places.tolist(), counts[places].tolist(), strict=True)))
-            if len(tags) > MAX_TAGS:
-                raise BadInput(f"{path}:{number}: this log is over the limit of {MAX_TAGS:,} tags; split it")
+            require_within(MAX_TAGS, len(tags), "tags", f"{path}:{number}", "this log")
     if ours and unit not in (None, "ns"):
         raise BadInput(f"{path}: this log says that its values are nanoseconds; leave --unit out")
     unit = "ns" if ours else unit

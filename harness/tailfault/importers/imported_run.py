@@ -19,11 +19,11 @@ from tailfault.errors import BadInput
 from tailfault.importers.fault_list import FaultList, read_fault_list
 from tailfault.importers.request_log import RequestLog, read_request_log
 from tailfault.importers.windows import starved_faults, switchback_windows, timeline_windows
-from tailfault.inputs.cells import TimeUnit
 from tailfault.records import CONTROL
 from tailfault.store.model import Ending, FaultInfo, Manifest, Origin, Window, WorkloadInfo
 from tailfault.store.seal import ROW_GROUP
 from tailfault.store.writer import RunWriter, check_free
+from tailfault.units import TimeUnit
 from tailfault.wording import counted, duration, listed
 
 MAX_SPAN_S = 366 * 86_400

@@ -14,11 +14,22 @@ import pyarrow.json as arrow_json
 
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
-from tailfault.importers.log_cells import FAILED, HTTP_ERROR, OK, TIMEOUT, Sheet
-from tailfault.importers.log_columns import Naming, exactly
-from tailfault.importers.log_source import LONGEST, RequestRows, ToolLog, in_whole_groups, sheets_of
+from tailfault.importers.log_rows import (
+    FAILED,
+    HTTP_ERROR,
+    LONGEST,
+    OK,
+    TIMEOUT,
+    RequestRows,
+    ToolLog,
+    in_whole_groups,
+    read_milliseconds,
+    read_statuses,
+)
+from tailfault.inputs.cells import Batch
+from tailfault.inputs.columns import Naming, exactly
 from tailfault.inputs.files import InputFile, Piece
-from tailfault.inputs.tables import Batch, CsvTable, JsonTable, json_record
+from tailfault.inputs.tables import Table, json_record
 from tailfault.wording import counted
 
 _TAGS = {"ok": "expected_response", "status": "status", "error": "error", "workload": "scenario"}
@@ -39,34 +50,34 @@ _DIAL_TIMEOUT_MS = 30_000
 """k6 gives up connecting after this, however long the request's own timeout is."""
 
 
-def from_table(table: CsvTable | JsonTable) -> ToolLog:
-    return _source(sheets_of(table))
+def from_table(table: Table) -> ToolLog:
+    return _tool_log(table.batches())
 
 
 def from_json(file: InputFile) -> ToolLog:
-    return _source(_points(file, piece) for piece in file.pieces() if piece.text.strip())
+    return _tool_log(_points(file, piece) for piece in file.pieces() if piece.text.strip())
 
 
-def _source(sheets: Iterable[Sheet]) -> ToolLog:
+def _tool_log(batches: Iterable[Batch]) -> ToolLog:
     notes = [f"A request's latency is k6's {_DURATION} plus {_BLOCKED}, so that connecting counts."]
-    return ToolLog("k6", _requests(sheets, notes), notes, stamps_ends=True)
+    return ToolLog("k6", _requests(batches, notes), notes, stamps_ends=True)
 
 
-def _is(sheet: Sheet, *metrics: str) -> Flags:
-    return np.asarray(pc.is_in(sheet.text("metric"), pa.array(metrics)))
+def _is(batch: Batch, *metrics: str) -> Flags:
+    return np.asarray(pc.is_in(batch.text("metric"), pa.array(metrics)))
 
 
-def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[RequestRows]:
+def _requests(batches: Iterable[Batch], notes: list[str]) -> Iterator[RequestRows]:
     dropped = untimed = unpaired = 0
-    wanted = (sheet.only(_is(sheet, _DURATION, _BLOCKED, _DROPPED)) for sheet in sheets)
-    for sheet in in_whole_groups(wanted, lambda sheet: _is(sheet, _DURATION)):
-        values = sheet.milliseconds("value", "ms", needed=np.ones(len(sheet), bool))
-        dropped += int(values[_is(sheet, _DROPPED)].sum())
-        chosen = _is(sheet, _DURATION)
+    wanted = (batch.only(_is(batch, _DURATION, _BLOCKED, _DROPPED)) for batch in batches)
+    for batch in in_whole_groups(wanted, lambda batch: _is(batch, _DURATION)):
+        values = read_milliseconds(batch, "value", "ms", needed=np.ones(len(batch), bool))
+        dropped += int(values[_is(batch, _DROPPED)].sum())
+        chosen = _is(batch, _DURATION)
         if not chosen.any():
             continue
-        blocked_ms = np.append(np.where(_is(sheet, _BLOCKED), values, np.nan)[1:], np.nan)[chosen]
-        rows = _judged(sheet.only(chosen), values[chosen], np.nan_to_num(blocked_ms))
+        blocked_ms = np.append(np.where(_is(batch, _BLOCKED), values, np.nan)[1:], np.nan)[chosen]
+        rows = _judged(batch.only(chosen), values[chosen], np.nan_to_num(blocked_ms))
         unpaired += int(np.isnan(blocked_ms).sum())
         untimed += int((np.isnan(rows.latency_ms) & (rows.outcomes != TIMEOUT)).sum())
         yield rows
@@ -83,20 +94,20 @@ def _requests(sheets: Iterable[Sheet], notes: list[str]) -> Iterator[RequestRows
         )
 
 
-def _judged(sheet: Sheet, duration_ms: Floats, blocked_ms: Floats) -> RequestRows:
+def _judged(batch: Batch, duration_ms: Floats, blocked_ms: Floats) -> RequestRows:
     """As the script's own `expected_response` has it, and by the status where that tag is off."""
-    statuses, tagged = sheet.statuses(), sheet.matching("ok", ".")
-    by_status = (statuses >= 200) & (statuses < 400) if "status" in sheet else ~sheet.matching("error", ".")
-    ok = np.where(tagged, sheet.matching("ok", "(?i)^true$"), by_status)
-    kinds = [ok, statuses >= 400, sheet.matching("error", "timeout")]
+    statuses, tagged = read_statuses(batch), batch.matching("ok", ".")
+    by_status = (statuses >= 200) & (statuses < 400) if "status" in batch else ~batch.matching("error", ".")
+    ok = np.where(tagged, batch.matching("ok", "(?i)^true$"), by_status)
+    kinds = [ok, statuses >= 400, batch.matching("error", "timeout")]
     outcomes = np.select(kinds, [OK, HTTP_ERROR, TIMEOUT], FAILED).astype(np.int16)
     # The duration stays 0 until the last byte is written, however long connecting and uploading took.
     latency_ms = np.where(~ok & (duration_ms == 0), np.nan, duration_ms + blocked_ms)
-    longest_ms = np.where(sheet.matching("error", "^dial.*timeout"), _DIAL_TIMEOUT_MS, np.nan)
-    return RequestRows(sheet, latency_ms, outcomes, {LONGEST: longest_ms})
+    longest_ms = np.where(batch.matching("error", "^dial.*timeout"), _DIAL_TIMEOUT_MS, np.nan)
+    return RequestRows(batch, latency_ms, outcomes, {LONGEST: longest_ms})
 
 
-def _points(file: InputFile, piece: Piece) -> Sheet:
+def _points(file: InputFile, piece: Piece) -> Batch:
     try:
         table = arrow_json.read_json(
             pa.BufferReader(piece.text),
@@ -114,8 +125,8 @@ def _points(file: InputFile, piece: Piece) -> Sheet:
         lines = np.resize([line for line, _ in _filled_lines(piece)], table.num_rows)
     table = table.flatten().flatten()
     columns = {name.rpartition(".")[2]: table[name].combine_chunks() for name in table.column_names}
-    sheet = Sheet(file.path, _FIELDS, Batch(lines, {role: columns[name] for role, name in _FIELDS.items()}))
-    return sheet.only(np.asarray(pc.equal(columns["type"], "Point").fill_null(False)))
+    batch = Batch(file.path, _FIELDS, lines, {role: columns[name] for role, name in _FIELDS.items()})
+    return batch.only(np.asarray(pc.equal(columns["type"], "Point").fill_null(False)))
 
 
 def _filled_lines(piece: Piece) -> list[tuple[int, bytes]]:

@@ -74,9 +74,9 @@ def ahead(number: int, of: int) -> int:
     return (number - of + 0x8000_0000 & 0xFFFF_FFFF) - 0x8000_0000
 
 
-def read_packets(path: Path, reading: CaptureStatus | None = None) -> Iterator[Packet]:
+def read_packets(path: Path, status: CaptureStatus | None = None) -> Iterator[Packet]:
     """Skips frames that are not IP. A file that is cut short gives the packets before the cut."""
-    for at_s, data, wire_bytes in read_ip_packets(path, reading or CaptureStatus()):
+    for at_s, data, wire_bytes in read_ip_packets(path, status or CaptureStatus()):
         if packet := dissect(at_s, data, wire_bytes):
             yield packet
 

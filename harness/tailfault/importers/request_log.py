@@ -12,17 +12,16 @@ import pyarrow as pa
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.importers import jmeter, k6, plain_log, vegeta
-from tailfault.importers.log_cells import OK, OUTCOMES, TIMEOUT, Codes, Sheet, each_distinct, name_key
-from tailfault.importers.log_clock import TimeZero, finish_times
-from tailfault.importers.log_columns import PLAIN, Naming
-from tailfault.importers.log_source import LONGEST, ToolLog
+from tailfault.importers.log_rows import LONGEST, OK, OUTCOMES, TIMEOUT, ToolLog, read_statuses
 from tailfault.importers.lookalikes import refuse_a_lookalike
-from tailfault.inputs.cells import TimeColumn, TimeUnit
-from tailfault.inputs.columns import Layout, Role
-from tailfault.inputs.files import InputFile
+from tailfault.inputs.cells import Batch, Codes, Integers, each_distinct
+from tailfault.inputs.columns import Layout, Naming, Role, name_key
+from tailfault.inputs.files import InputFile, NotText, require_within
 from tailfault.inputs.tables import first_lines, open_table
+from tailfault.inputs.time_column import TimeColumn
+from tailfault.inputs.times import TimeZero
+from tailfault.units import TimeUnit
 from tailfault.wording import counted, duration
-from tailfault.workloads.traffic import Counts
 
 MAX_LOG_BYTES = 20_000_000_000
 MAX_REQUESTS = 50_000_000
@@ -102,31 +101,37 @@ def open_log(path: Path) -> InputFile:
 def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float | None = None) -> RequestLog:
     """`unit` is for latencies whose column names none. `timeout_s` places timeouts that have no start."""
     file = open_log(path)
-    source = _source(file, unit)
-    if source.is_a_line_each:
+    tool_log = _tool_log(file, unit)
+    if tool_log.is_a_line_each:
         file.require_few_rows(MAX_REQUESTS)
-    times, names = TimeColumn(), dict[str, int]()
+    time_column, names = TimeColumn(), dict[str, int]()
     parts: dict[str, list[Any]] = {}
     count, time_name = 0, ""
-    for sheet, latency_ms, outcomes, other_ms in source.rows:
-        if (count := count + len(sheet)) > MAX_REQUESTS:
-            raise BadInput(f"{path}: this log is over the limit of {MAX_REQUESTS:,} requests; split it")
-        with sheet.reading("time") as cells:
-            times.add(cells)
-        time_name = sheet.layout["time"]
-        columns = {"latency_ms": latency_ms, "outcomes": outcomes, "statuses": sheet.statuses(), **other_ms}
-        for name, column in {**columns, "workloads": _workloads(sheet, names)}.items():
+    for batch, latency_ms, outcomes, other_ms in tool_log.rows:
+        count += len(batch)
+        require_within(MAX_REQUESTS, count, "requests", path, "this log")
+        with batch.reading("time") as cells:
+            time_column.add(cells)
+        time_name = batch.layout["time"]
+        columns = {
+            "latency_ms": latency_ms,
+            "outcomes": outcomes,
+            "statuses": read_statuses(batch),
+            **other_ms,
+        }
+        for name, column in {**columns, "workloads": _workloads(batch, names)}.items():
             parts.setdefault(name, []).append(column)
     if not count:
-        what = "row of http_req_duration" if source.tool == "k6" else "request"
+        what = "row of http_req_duration" if tool_log.tool == "k6" else "request"
         raise BadInput(f"{path}: this log holds no {what}")
 
-    clock, assumed = finish_times(times, path, time_name)
+    times = time_column.finish_by_name(path, time_name)
+    assumed = times.date_notes(path)
     whole: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    blur_s = 0.5 if _in_whole_seconds(clock.at_ns, clock.earliest_ns, source) else 0.0
-    start_s = clock.at_ns / 1e9 + blur_s
+    blur_s = 0.5 if _in_whole_seconds(times.at_ns, times.earliest_ns, tool_log) else 0.0
+    start_s = times.at_ns / 1e9 + blur_s
     unplaced = 0
-    if source.stamps_ends:
+    if tool_log.stamps_ends:
         timed_out = whole["outcomes"] == TIMEOUT
         assumed += _fill_in_timeouts(whole["latency_ms"], timed_out, whole.pop(LONGEST), timeout_s)
         unplaced = int(np.isnan(whole["latency_ms"][timed_out]).sum())
@@ -138,8 +143,8 @@ def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float 
             whole[name] = whole[name][order]
     return RequestLog(
         path=path,
-        tool=source.tool,
-        zero=TimeZero.of(clock).later(float(start_s[0])),
+        tool=tool_log.tool,
+        zero=times.zero.later(float(start_s[0])),
         start_s=start_s - start_s[0],
         latency_ms=whole.pop("latency_ms"),
         outcomes=whole.pop("outcomes"),
@@ -148,8 +153,8 @@ def read_request_log(path: Path, unit: TimeUnit | None = None, timeout_s: float 
         workload_names=tuple(names),
         other_ms={name: ms for name, ms in whole.items() if not np.isnan(ms).all()},
         blur_s=blur_s,
-        closed_loop=source.closed_loop,
-        notes=(*source.notes, *assumed),
+        closed_loop=tool_log.closed_loop,
+        notes=(*tool_log.notes, *assumed),
         unplaced=unplaced,
     )
 
@@ -172,14 +177,14 @@ def _fill_in_timeouts(
     ]
 
 
-def _in_whole_seconds(at_ns: Counts, earliest_ns: int, source: ToolLog) -> bool:
+def _in_whole_seconds(at_ns: Integers, earliest_ns: int, tool_log: ToolLog) -> bool:
     """One request each second may be exact; several that share a whole second were rounded down to it."""
     if earliest_ns % 10**9 or (at_ns[:1000] % 10**9).any() or (at_ns % 10**9).any():
         return False
-    return source.stamps_ends or len(np.unique(at_ns)) < len(at_ns) / 2
+    return tool_log.stamps_ends or len(np.unique(at_ns)) < len(at_ns) / 2
 
 
-def _workloads(sheet: Sheet, known: dict[str, int]) -> Codes:
+def _workloads(batch: Batch, known: dict[str, int]) -> Codes:
     def usual_spelling(name: str) -> str:
         return next((each for each in known if name_key(each) == name_key(name)), name)
 
@@ -187,12 +192,12 @@ def _workloads(sheet: Sheet, known: dict[str, int]) -> Codes:
         found = known.setdefault(usual_spelling(name or UNNAMED), len(known))
         if found >= MAX_WORKLOADS:
             raise BadInput(
-                f"{sheet.path}: {sheet.layout['workload']} names over the limit of {MAX_WORKLOADS} "
+                f"{batch.path}: {batch.layout['workload']} names over the limit of {MAX_WORKLOADS} "
                 "workloads; group them, or remove the column"
             )
         return found
 
-    return each_distinct(sheet.text("workload"), place)
+    return each_distinct(batch.text("workload"), place)
 
 
 class _AnyTool:
@@ -205,20 +210,22 @@ class _AnyTool:
         return self._columns(names).layout(names, place)
 
     def _columns(self, names: list[str]) -> Naming:
-        return next((columns for columns, _ in _TOOLS if columns.fit(names)), PLAIN)
+        return next((columns for columns, _ in _TOOLS if columns.fits(names)), plain_log.COLUMNS)
 
 
-def _source(file: InputFile, unit: TimeUnit | None) -> ToolLog:
+def _tool_log(file: InputFile, unit: TimeUnit | None) -> ToolLog:
     if file.opening(4) == b"PAR1":
         return plain_log.from_parquet(file.path, unit)
     try:
-        return _text_source(file, unit)
+        return _text_log(file, unit)
     except BadInput as error:
         refuse_a_lookalike(file)
+        if isinstance(error, NotText):
+            raise
         raise UnknownKind(error) from error
 
 
-def _text_source(file: InputFile, unit: TimeUnit | None) -> ToolLog:
+def _text_log(file: InputFile, unit: TimeUnit | None) -> ToolLog:
     first = next((line for line in itertools.islice(first_lines(file), 50) if line.strip()), b"").lstrip()
     if _K6_JSON.match(first[:10_000]):
         return k6.from_json(file)
@@ -226,6 +233,6 @@ def _text_source(file: InputFile, unit: TimeUnit | None) -> ToolLog:
         return vegeta.from_table(headless)
     table = open_table(file, _AnyTool())
     for columns, reader in _TOOLS:
-        if columns.fit(list(table.layout.values())):
+        if columns.fits(list(table.layout.values())):
             return reader(table)
     return plain_log.from_table(table, unit)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailfault.importers.log_cells import OK
-from tailfault.importers.log_columns import Naming, exactly
-from tailfault.importers.log_source import RequestRows, ToolLog, sheets_of
+from tailfault.importers.log_rows import OK, RequestRows, ToolLog, read_milliseconds, read_outcomes
+from tailfault.inputs.columns import Naming, exactly
 from tailfault.inputs.files import InputFile
-from tailfault.inputs.tables import CsvTable, JsonTable
+from tailfault.inputs.tables import CsvTable, Table
 
 _LAYOUT = {
     "time": "timestamp",
@@ -33,16 +32,17 @@ def headless_table(file: InputFile, first_line: bytes) -> CsvTable | None:
         return None
     width = re.sub(rb'"[^"]*(?:"|$)', b"", first_line).count(match[1]) + 1
     names = [*_CSV_NAMES, *[""] * (width - len(_CSV_NAMES))]
-    return CsvTable(file, _LAYOUT, names, match[1].decode(), header_line=0)
+    positions = {role: names.index(name) for role, name in _LAYOUT.items()}
+    return CsvTable(file, positions, names, match[1].decode(), header_line=0)
 
 
-def from_table(table: CsvTable | JsonTable) -> ToolLog:
+def from_table(table: Table) -> ToolLog:
     return ToolLog("vegeta", _requests(table), closed_loop=False, is_a_line_each=True)
 
 
-def _requests(table: CsvTable | JsonTable) -> Iterator[RequestRows]:
-    for sheet in sheets_of(table):
+def _requests(table: Table) -> Iterator[RequestRows]:
+    for batch in table.batches():
         # An answer that breaks off in its body has an error, whatever its status.
-        by_error = sheet.outcomes("error")
-        outcomes = np.where(by_error == OK, sheet.outcomes("status"), by_error)
-        yield RequestRows(sheet, sheet.milliseconds("latency", "ns", outcomes == OK), outcomes, {})
+        by_error = read_outcomes(batch, "error")
+        outcomes = np.where(by_error == OK, read_outcomes(batch, "status"), by_error)
+        yield RequestRows(batch, read_milliseconds(batch, "latency", "ns", outcomes == OK), outcomes, {})

@@ -1,1 +1,1 @@
-"""Reading users' files: text, YAML, tables, column names, times and size limits."""
+"""Reading users' files: text, YAML, tables, column names, numbers, times, captures and size limits."""

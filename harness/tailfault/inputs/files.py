@@ -1,4 +1,8 @@
-"""Opens the user's input files as editors and spreadsheets save them, within a size limit."""
+"""Opens users' files within a size limit, and reads them as text.
+
+Text is UTF-8, with or without a byte order mark and with any line ending. No other encoding is guessed at,
+since a wrong guess garbles a file silently.
+"""
 
 import codecs
 import gzip
@@ -14,13 +18,6 @@ from typing import NamedTuple
 from tailfault import units
 from tailfault.errors import BadInput, reason
 
-# The UTF-32 mark begins with the UTF-16 one, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _GZIP = b"\x1f\x8b"
 LFS_POINTER = b"version https://git-lfs"
 ZIP = b"PK\x03\x04"
@@ -39,11 +36,32 @@ NOT_TEXT = {
     b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
     LFS_POINTER: "a Git LFS pointer; fetch the real file with `git lfs pull`",
 }
-_UNFINISHED_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
+_HOW_TO_CONVERT = (
+    "convert it with `iconv -f ENCODING -t UTF-8` (ENCODING is often UTF-16 or WINDOWS-1252), "
+    'or in Excel save it as "CSV UTF-8"'
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _LINES_BESIDE_ROWS = 1000
 
 PIECE_BYTES = 4_000_000
 MAX_LINE_BYTES = 32_000_000
+
+
+class NotText(BadInput):
+    """The file is of a binary format, or is not UTF-8."""
+
+
+def require_within(
+    limit: int, count: int, things: str, place: Path | str, subject: str = "this", advice: str = "split it"
+) -> None:
+    """The rule for every limit on how many rows, readings or the like a file may hold."""
+    if count > limit:
+        raise BadInput(f"{place}: {subject} is over the limit of {limit:,} {things}; {advice}")
+
+
+def as_typed(text: str) -> str:
+    """Without a terminal's colours, or the no-break spaces that text gains in a chat or a wiki."""
+    return _COLOUR.sub("", text).replace("\u00a0", " ")
 
 
 class Piece(NamedTuple):
@@ -88,77 +106,59 @@ class InputFile(NamedTuple):
         except OSError as error:
             raise BadInput(f"{self.path}: {reason(error)}") from error
 
-    def read_as_utf8(self) -> bytes:
-        """Its text in UTF-8 with no byte order mark, and with every line ended by a line feed alone."""
-        data = self.read()
-        self._require_text(data)
-        return self._cleaned(data, _encoding_of(data), first_line=1)
+    def read_text(self) -> str:
+        """Its text, with every line ended by a line feed alone."""
+        self._refuse_binary_formats()
+        return self._as_utf8(self.read(), first_line=1).decode()
 
-    def start_as_utf8(self, most_bytes: int) -> bytes:
-        """The same, unpacked, of about its first `most_bytes`. The rest is never read."""
+    def read_start(self, most_bytes: int) -> bytes:
+        """About the first `most_bytes` of that text, in UTF-8. The rest is never read."""
+        self._refuse_binary_formats()
         data = bytearray()
-        for block in self._narrow_blocks():
+        for block in self._blocks():
             data += block
             if len(data) > most_bytes:
                 del data[most_bytes:]
-                data[-3:] = _UNFINISHED_CHARACTER.sub(b"", data[-3:])
-                break
-        return self._cleaned(bytes(data), "utf-8", first_line=1)
-
-    def require_few_rows(self, most_rows: int) -> None:
-        """By counting line ends, which is many times quicker than reading rows until there are too many."""
-        most_lines, lines = most_rows + _LINES_BESIDE_ROWS, 0
-        with self._opened() as stream:
-            for block in self._blocks(stream):
-                if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > most_lines:
-                    raise BadInput(
-                        f"{self.path}: this file is over the limit of {most_rows:,} rows; split it"
-                    )
+                return self._as_utf8(bytes(data), first_line=1, is_cut=True)
+        return self._as_utf8(bytes(data), first_line=1)
 
     def pieces(self) -> Iterator[Piece]:
-        """The same text a few megabytes at a time, for a file that is too large to hold."""
+        """That text in UTF-8, a few megabytes at a time, for a file that is too large to hold."""
+        self._refuse_binary_formats()
         line, rest = 1, b""
-        for data in self._narrow_blocks():
+        for data in self._blocks():
             data = rest + data
             # A closing carriage return may be half of a pair, so it waits for the next block.
             end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
             rest = data[end:]
             if end:
-                text = self._cleaned(data[:end], "utf-8", line)
+                text = self._as_utf8(data[:end], line)
                 piece = Piece(line, text.count(b"\n"), text)
                 line += piece.lines
                 yield piece
             if len(rest) > MAX_LINE_BYTES:
                 limit = units.SIZE.format(MAX_LINE_BYTES)
                 raise BadInput(f"{self.path}:{line}: this line is over the limit of {limit}")
-        if text := self._cleaned(rest, "utf-8", line):
+        if text := self._as_utf8(rest, line):
             text = text.removesuffix(b"\n") + b"\n"
             yield Piece(line, text.count(b"\n"), text)
 
-    def _narrow_blocks(self) -> Iterator[bytes]:
-        """Its bytes, with UTF-16 and UTF-32 turned into UTF-8, so that a line's end is one byte."""
-        try:
-            with self._opened() as stream:
-                opening = stream.read(100)
-                self._require_text(opening)
-                encoding = _encoding_of(opening)
-                stream.seek(0)
-                blocks = self._blocks(stream)
-                if encoding == "utf-8":
-                    yield from blocks
-                else:
-                    yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
-        except UnicodeError as error:
-            raise BadInput(f"{self.path}: this is not {encoding.upper()}; save the file as UTF-8") from error
+    def require_few_rows(self, most_rows: int) -> None:
+        """By counting line ends, which is many times quicker than reading rows until there are too many."""
+        rows = -_LINES_BESIDE_ROWS
+        for block in self._blocks():
+            rows += block.count(b"\n") or block.count(b"\r")
+            require_within(most_rows, rows, "rows", self.path, "this file")
 
-    def _blocks(self, stream: BufferedIOBase) -> Iterator[bytes]:
-        while block := stream.read(PIECE_BYTES):
-            if 0 < self.unpack_up_to < stream.tell():
-                limit = units.SIZE.format(self.unpack_up_to)
-                raise BadInput(
-                    f"{self.path}: unpacked, it is over the limit of {limit} for this kind of file"
-                )
-            yield block
+    def _blocks(self) -> Iterator[bytes]:
+        with self._opened() as stream:
+            while block := stream.read(PIECE_BYTES):
+                if 0 < self.unpack_up_to < stream.tell():
+                    limit = units.SIZE.format(self.unpack_up_to)
+                    raise BadInput(
+                        f"{self.path}: unpacked, it is over the limit of {limit} for this kind of file"
+                    )
+                yield block
 
     @contextmanager
     def _opened(self) -> Iterator[BufferedIOBase]:
@@ -171,43 +171,32 @@ class InputFile(NamedTuple):
         except OSError as error:
             raise BadInput(f"{self.path}: {reason(error)}") from error
 
-    def _require_text(self, opening: bytes) -> None:
-        for magic, what in NOT_TEXT.items():
-            if opening.startswith(magic):
-                raise BadInput(f"{self.path}: this is {what}")
+    def _refuse_binary_formats(self) -> None:
+        if what := binary_format(self.opening(100)):
+            raise NotText(f"{self.path}: this is {what}")
 
-    def _cleaned(self, data: bytes, encoding: str, first_line: int) -> bytes:
-        if not data.isascii() or b"\0" in data:
-            data = self._decode(data, encoding, first_line).replace("\ufeff", "").encode()
-        if b"\0" in data:
-            line = data.count(b"\n", 0, data.index(b"\0")) + first_line
-            raise BadInput(
-                f"{self.path}: this is not a text file; save it as UTF-8, with no NUL on line {line}"
-            )
+    def _as_utf8(self, data: bytes, first_line: int, is_cut: bool = False) -> bytes:
+        """Checked, and with line feeds alone. Data that `is_cut` may end in the middle of a character."""
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not data.isascii():
+            try:
+                text = codecs.getincrementaldecoder("utf-8-sig")().decode(data, final=not is_cut)
+            except UnicodeDecodeError as error:
+                line = first_line + error.object.count(b"\n", 0, error.start)
+                raise NotText(f"{self.path}:{line}: this is not UTF-8 text; {_HOW_TO_CONVERT}") from error
+            # Files that were joined with `cat` have a mark wherever one of them began.
+            data = text.replace("\ufeff", "").encode()
+        if b"\0" in data:
+            line = first_line + data.count(b"\n", 0, data.index(b"\0"))
+            raise NotText(
+                f"{self.path}:{line}: this is not UTF-8 text, since it holds a NUL. If a crash left that, "
+                f"remove it; else {_HOW_TO_CONVERT}"
+            )
         # Ctrl-Z is how old Windows tools end a file.
         return data.removesuffix(b"\x1a")
 
-    def _decode(self, data: bytes, encoding: str, first_line: int) -> str:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + first_line
-            problem = BadInput(f"{self.path}:{line}: this is not {encoding.upper()}; save the file as UTF-8")
-            # Western Windows text is the usual reason, unless other parts of the file are good UTF-8.
-            if encoding != "utf-8" or not data.decode(errors="ignore").isascii():
-                raise problem from error
-        try:
-            return data.decode("cp1252")
-        except UnicodeDecodeError as error:
-            raise problem from error
 
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[0:3:2] == b"\0\0" else "utf-8"
+def binary_format(opening: bytes) -> str | None:
+    """What a file that begins with these bytes is, and what to do with it."""
+    return next((what for magic, what in NOT_TEXT.items() if opening.startswith(magic)), None)

@@ -84,11 +84,11 @@ def is_capture(path: Path) -> bool:
     return magic in MAGIC
 
 
-def read_ip_packets(path: Path, reading: CaptureStatus) -> Iterator[tuple[float, bytes, int]]:
+def read_ip_packets(path: Path, status: CaptureStatus) -> Iterator[tuple[float, bytes, int]]:
     """The time of each, its bytes from the IP header on, and how many of those there were on the wire."""
     unknown: set[int] = set()
     is_known = False
-    for at_s, link_type, frame, wire_bytes in _frames(path, reading):
+    for at_s, link_type, frame, wire_bytes in _frames(path, status):
         if (link := _LINKS.get(link_type)) is None:
             unknown.add(link_type)
             continue
@@ -106,8 +106,8 @@ def read_ip_packets(path: Path, reading: CaptureStatus) -> Iterator[tuple[float,
         )
 
 
-def _frames(path: Path, reading: CaptureStatus) -> Iterator[Frame]:
-    """Stops at a cut or at damage, and leaves it to `reading` to say which."""
+def _frames(path: Path, status: CaptureStatus) -> Iterator[Frame]:
+    """Stops at a cut or at damage, and leaves it to `status` to say which."""
     from scapy.error import Scapy_Exception
     from scapy.utils import RawPcapNgReader, RawPcapReader
 
@@ -125,16 +125,16 @@ def _frames(path: Path, reading: CaptureStatus) -> Iterator[Frame]:
             frames = _blocks if isinstance(reader, RawPcapNgReader) else _records
             try:
                 for frame in frames(reader, stream):
-                    reading.frames += 1
+                    status.frames += 1
                     if stream.position >= report_at and file.seekable():
                         report_at = stream.position + _PROGRESS_BYTES
-                        reading.progress(min(1.0, file.tell() / size))
+                        status.progress(min(1.0, file.tell() / size))
                     yield frame
             except (Scapy_Exception, struct.error, _Damage):
-                reading.ending = "damaged"
+                status.ending = "damaged"
             if stream.is_cut:
-                reading.ending = "cut"
-            reading.progress(1.0)
+                status.ending = "cut"
+            status.progress(1.0)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from error
 

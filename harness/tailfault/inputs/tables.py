@@ -6,12 +6,14 @@ line by line, which is slower, and says what is wrong and where.
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,66 +22,83 @@ import pyarrow.csv as arrow_csv
 import pyarrow.json as arrow_json
 
 from tailfault.errors import BadInput
+from tailfault.inputs.cells import Batch, Integers
 from tailfault.inputs.columns import Layout, Role
-from tailfault.inputs.files import MAX_LINE_BYTES, InputFile, Piece
-from tailfault.workloads.traffic import Counts
+from tailfault.inputs.files import MAX_LINE_BYTES, InputFile, Piece, as_typed
 
 _DELIMITERS = ",;\t|"
 _PADDING = ' \t\u00a0"'
 _TITLE_LINES = 50
 _SAMPLED_RECORDS = 1000
 _HEADER_BYTES = 100_000
+_LOOSE_CELL_CHARACTERS = 200
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+"""A spreadsheet's errors begin with the same mark."""
 
 
-class Batch(NamedTuple):
-    lines: Counts
-    cells: dict[Role, pa.Array]
-    folded: Sequence[int] = ()
-    """The first line of each row that goes on over several."""
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
 
 
-class Naming(Protocol):
-    """Which columns of a header play which roles."""
+class ColumnMatcher(Protocol):
+    """A `Naming`, or something that chooses among several."""
 
     def matches(self, names: list[str]) -> dict[Role, list[str]]: ...
 
     def layout(self, names: list[str], place: str) -> Layout: ...
 
 
-def open_table(file: InputFile, columns: Naming) -> "CsvTable | JsonTable":
+def open_table(file: InputFile, columns: ColumnMatcher) -> "Table":
     top = list(itertools.islice(first_lines(file), _SAMPLED_RECORDS))
     opening = b"".join(b"".join(top[:_TITLE_LINES])[:_HEADER_BYTES].split())
     if opening.startswith(b"[{"):
         raise BadInput(f"{file.path}: this is one JSON array; write an object a line, as `jq -c '.[]'` does")
     if opening.startswith(b"{") or any(text.startswith(b'{"') for text in top[:2]):
         return JsonTable.sampled(file, top, columns)
-    return CsvTable.headed(file, top[:_TITLE_LINES], columns)
+    return CsvTable.headed(file, top, columns)
 
 
 @dataclass(frozen=True, eq=False)
 class CsvTable:
     file: InputFile
-    layout: Layout
+    positions: dict[Role, int]
+    """Where each role's column is among `names`."""
     names: list[str]
     delimiter: str
     header_line: int
 
-    @classmethod
-    def headed(cls, file: InputFile, top: list[bytes], columns: Naming) -> "CsvTable":
-        """The header is the first of the lines that name the most columns that we know."""
-        best, best_score = cls(file, {}, [], ",", 1), (0, False)
-        for (line, text), delimiter in itertools.product(enumerate(top, 1), _DELIMITERS):
-            cells = next(csv.reader([text[:_HEADER_BYTES].decode(errors="replace")], delimiter=delimiter))
-            names = [cell.strip(_PADDING + "\n") for cell in cells]
-            score = len(columns.matches(names)), sum(map(bool, names)) > 1
-            if score > best_score or not best.names:
-                best, best_score = cls(file, {}, names, delimiter, line), score
-        layout = columns.layout(best.names, f"{file.path}:{best.header_line}")
-        return cls(file, layout, best.names, best.delimiter, best.header_line)
+    _skips_spaces: ClassVar[bool] = False
 
-    def batches(self, roles: Sequence[Role], wanted: Counts | None = None) -> Iterator[Batch]:
-        """Given `wanted` lines, in order, it may leave out batches that hold none of them."""
-        positions = {role: self.names.index(self.layout[role]) for role in ("time", *roles)}
+    @classmethod
+    def headed(cls, file: InputFile, top: list[bytes], columns: ColumnMatcher) -> "CsvTable":
+        """The header is the first of the lines that name the most columns that we know."""
+        best, best_score = Header(1, ",", []), (0, False)
+        for header in cls.possible_headers(text[:_HEADER_BYTES].decode(errors="replace") for text in top):
+            score = len(columns.matches(header.names)), sum(map(bool, header.names)) > 1
+            if score > best_score or not best.names:
+                best, best_score = header, score
+        layout = columns.layout(best.names, f"{file.path}:{best.line}")
+        positions = {role: best.names.index(name) for role, name in layout.items()}
+        return cls(file, positions, best.names, best.delimiter, best.line)
+
+    @classmethod
+    def possible_headers(cls, top: Iterable[str]) -> Iterator[Header]:
+        """Each of a file's first lines, split at each delimiter in turn, since titles may come first."""
+        for line, text in enumerate(itertools.islice(top, _TITLE_LINES), 1):
+            for delimiter in _DELIMITERS:
+                yield Header(line, delimiter, cls._names_in(text, delimiter))
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return {role: self.names[position] for role, position in self.positions.items()}
+
+    def batches(self, roles: Sequence[Role] | None = None, wanted: Integers | None = None) -> Iterator[Batch]:
+        """With the time and `roles`, or else all. It may leave out batches that hold no `wanted` line."""
+        positions = (
+            self.positions if roles is None else {role: self.positions[role] for role in ("time", *roles)}
+        )
         unfinished: Piece | None = None
         for piece in self.file.pieces():
             if unfinished:
@@ -93,10 +112,14 @@ class CsvTable:
             batch, unfinished = self._at_once(piece, positions), None
             if batch is None:
                 batch, unfinished = self._line_by_line(piece, positions)
-            if len(batch.lines):
+            if len(batch):
                 yield batch
         if unfinished:
             raise BadInput(f"{self.file.path}:{unfinished.first_line}: a quote in this row is never closed")
+
+    @staticmethod
+    def _names_in(text: str, delimiter: str) -> list[str]:
+        return [cell.strip(_PADDING + "\n") for cell in next(csv.reader([text], delimiter=delimiter))]
 
     def _at_once(self, piece: Piece, positions: dict[Role, int]) -> Batch | None:
         names = [str(position) for position in range(len(self.names))]
@@ -117,12 +140,13 @@ class CsvTable:
         cells = {role: _trimmed(table[str(at)].combine_chunks()[:-1]) for role, at in positions.items()}
         if pc.min(pc.binary_length(cells["time"])).as_py() == 0:
             return None
-        return Batch(np.arange(piece.lines) + piece.first_line, cells)
+        return Batch(self.file.path, self.layout, _lines_of(piece), cells, self.delimiter)
 
     def _line_by_line(self, piece: Piece, positions: dict[Role, int]) -> tuple[Batch, Piece | None]:
         """The batch, and the last lines if they stop inside a quoted cell."""
         csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
-        reader = csv.reader(io.StringIO(piece.text.decode() + "\n"), delimiter=self.delimiter)
+        text = io.StringIO(self._text_of(piece) + "\n")
+        reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=self._skips_spaces)
         lines: list[int] = []
         folded: list[int] = []
         cells: dict[Role, list[str]] = {role: [] for role in positions}
@@ -131,21 +155,66 @@ class CsvTable:
             line, next_line = next_line, piece.first_line + reader.line_num
             if reader.line_num > piece.lines and row:
                 unfinished = _from_line(piece, line)
-            elif "".join(row).strip(_PADDING + _DELIMITERS):
-                self._require_width(row, line)
+            elif self._holds_data(row):
+                if not self._fits_the_header(row):
+                    raise self._wrong_width(row, line)
                 lines.append(line)
                 if next_line > line + 1:
                     folded.append(line)
                 for role, position in positions.items():
                     cells[role].append(row[position])
-        arrays = {role: _trimmed(pa.array(column, pa.string())) for role, column in cells.items()}
-        return Batch(np.array(lines, np.int64), arrays, folded), unfinished
+        arrays = {role: self._as_array(column) for role, column in cells.items()}
+        batch = Batch(self.file.path, self.layout, np.array(lines, np.int64), arrays, self.delimiter, folded)
+        return batch, unfinished
 
-    def _require_width(self, row: list[str], line: int) -> None:
-        if len(row) != len(self.names):
-            cells = "1 cell" if len(row) == 1 else f"{len(row)} cells"
-            problem = f"this row has {cells} and the header has {len(self.names)}"
-            raise BadInput(f"{self.file.path}:{line}: {problem}; mend or remove it")
+    def _text_of(self, piece: Piece) -> str:
+        return piece.text.decode()
+
+    def _holds_data(self, row: list[str]) -> bool:
+        return bool("".join(row).strip(_PADDING + _DELIMITERS))
+
+    def _fits_the_header(self, row: list[str]) -> bool:
+        return len(row) == len(self.names)
+
+    def _as_array(self, cells: list[str]) -> pa.Array:
+        return _trimmed(pa.array(cells, pa.string()))
+
+    def _wrong_width(self, row: list[str], line: int) -> BadInput:
+        cells = "1 cell" if len(row) == 1 else f"{len(row)} cells"
+        problem = f"this row has {cells} and the header has {len(self.names)}"
+        return BadInput(f"{self.file.path}:{line}: {problem}; mend or remove it")
+
+
+class LooseCsvTable(CsvTable):
+    """CSV as a script appends to it, or as it is pasted from a terminal.
+
+    It may have comments, colours, its header again, spaces before quotes and empty cells at a row's end.
+    """
+
+    _skips_spaces = True
+
+    @staticmethod
+    def _names_in(text: str, delimiter: str) -> list[str]:
+        cells = next(csv.reader([text.lstrip("# ")], delimiter=delimiter, skipinitialspace=True))
+        return [cell.strip() for cell in cells]
+
+    def _at_once(self, piece: Piece, positions: dict[Role, int]) -> None:
+        """Arrow would take a comment or a repeated header for a row."""
+
+    def _text_of(self, piece: Piece) -> str:
+        return as_typed(piece.text.decode())
+
+    def _holds_data(self, row: list[str]) -> bool:
+        return bool("".join(row).strip()) and not _COMMENT.match(row[0]) and row != self.names
+
+    def _fits_the_header(self, row: list[str]) -> bool:
+        width = len(self.names)
+        return len(row) >= width and not any(map(str.strip, row[width:]))
+
+    def _as_array(self, cells: list[str]) -> pa.Array:
+        return pc.utf8_trim_whitespace(
+            pa.array([cell[:_LOOSE_CELL_CHARACTERS] for cell in cells], pa.string())
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +225,7 @@ class JsonTable:
     """The fields that the first records give as text, or as true and false."""
 
     @classmethod
-    def sampled(cls, file: InputFile, top: list[bytes], columns: Naming) -> "JsonTable":
+    def sampled(cls, file: InputFile, top: list[bytes], columns: ColumnMatcher) -> "JsonTable":
         records = [json_record(file, line, text) for line, text in enumerate(top, 1) if text.strip()]
         names = list(dict.fromkeys(itertools.chain.from_iterable(records)))
         values = [each for record in records for each in record.items()]
@@ -167,13 +236,13 @@ class JsonTable:
         kinds |= {name: pa.string() for name, value in values if isinstance(value, str)}
         return cls(file, layout, kinds)
 
-    def batches(self, roles: Sequence[Role], wanted: Counts | None = None) -> Iterator[Batch]:
-        """Given `wanted` lines, in order, it may leave out batches that hold none of them."""
-        fields = {role: self.layout[role] for role in ("time", *roles)}
+    def batches(self, roles: Sequence[Role] | None = None, wanted: Integers | None = None) -> Iterator[Batch]:
+        """As for CSV."""
+        fields = self.layout if roles is None else {role: self.layout[role] for role in ("time", *roles)}
         for piece in self.file.pieces():
             if _holds(piece, wanted) and not piece.text.isspace():
                 batch = self._at_once(piece, fields) or self._line_by_line(piece, fields)
-                if len(batch.lines):
+                if len(batch):
                     yield batch
 
     def _at_once(self, piece: Piece, fields: dict[Role, str]) -> Batch | None:
@@ -190,7 +259,7 @@ class JsonTable:
             table.validate(full=True)
             if table.num_rows == piece.lines:
                 cells = {role: _trimmed(table[name].combine_chunks()) for role, name in fields.items()}
-                return Batch(np.arange(piece.lines) + piece.first_line, cells)
+                return Batch(self.file.path, self.layout, _lines_of(piece), cells)
         return None
 
     def _line_by_line(self, piece: Piece, fields: dict[Role, str]) -> Batch:
@@ -203,7 +272,10 @@ class JsonTable:
                 for role, name in fields.items():
                     cells[role].append(_as_cell(record.get(name)))
         arrays = {role: _trimmed(pa.array(column, pa.string())) for role, column in cells.items()}
-        return Batch(np.array(lines, np.int64), arrays)
+        return Batch(self.file.path, self.layout, np.array(lines, np.int64), arrays)
+
+
+Table = CsvTable | JsonTable
 
 
 def json_record(file: InputFile, line: int, text: bytes) -> dict[str, Any]:
@@ -235,6 +307,10 @@ def first_lines(file: InputFile) -> Iterator[bytes]:
             return
 
 
+def _lines_of(piece: Piece) -> Integers:
+    return np.arange(piece.lines) + piece.first_line
+
+
 def _from_line(piece: Piece, line: int) -> Piece:
     skipped = min(line - piece.first_line, piece.lines)
     if skipped <= 0:
@@ -242,7 +318,7 @@ def _from_line(piece: Piece, line: int) -> Piece:
     return Piece(piece.first_line + skipped, piece.lines - skipped, piece.text.split(b"\n", skipped)[-1])
 
 
-def _holds(piece: Piece, wanted: Counts | None) -> bool:
+def _holds(piece: Piece, wanted: Integers | None) -> bool:
     if wanted is None:
         return True
     first, last = np.searchsorted(wanted, [piece.first_line, piece.first_line + piece.lines])

@@ -1,4 +1,4 @@
-"""A YAML file as plain data that remembers where each value was written, so that errors can point there."""
+"""Parses YAML within limits, into plain data that remembers where each value was written."""
 
 import re
 from collections.abc import Mapping
@@ -23,9 +23,9 @@ MAX_DIGITS = 100
 
 Keys = tuple[str | int, ...]
 
-_STANDARD_TAG = "tag:yaml.org,2002:"
+STANDARD_TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"this is nested deeper than the limit of {MAX_DEPTH}"
-_TOO_MANY = f"this takes the file past the limit of {MAX_VALUES:,} values"
+_TOO_MANY = "this takes the file past the limit of {:,} values"
 _LONGEST_MESSAGE = 2000
 _NAMING_KEYS = ("model", "model_version")
 _HINTS = {
@@ -33,7 +33,7 @@ _HINTS = {
     "'\\t'": "indent with spaces, not tabs",
     "mapping values are not allowed": "check the indentation, and quote any value that holds ': '",
     "'`'": "remove the ``` lines around it",
-    "another document": "keep one scenario in a file",
+    "another document": "keep one {noun} in a file",
 }
 
 
@@ -85,23 +85,8 @@ class Document:
 
 def read_document(path: Path, keys: Keys = ()) -> Document:
     """`keys` say where in the scenario the file's content belongs."""
-    text = InputFile.at(path, MAX_BYTES).read_as_utf8().decode()
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer = _BoundedComposer
-    try:
-        root = yaml.compose(text)
-    except _PastALimit as error:
-        raise BadInput(f"{path}:{error.problem_mark.line + 1}: {error.problem}") from None
-    except MarkedYAMLError as error:
-        if "\u00a0" in text:  # as pasted from a web page
-            line = text.count("\n", 0, text.index("\u00a0")) + 1
-            raise BadInput(f"{path}:{line}: this has a no-break space; type a plain one instead") from error
-        raise BadInput(_syntax_error(path, error)) from error
-    except YAMLError as error:
-        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        raise BadInput(f"{path}:{line}: this is not YAML: {str(error).splitlines()[0]}") from error
-    except (ValueError, OverflowError, AssertionError) as error:  # a wild \U escape or %YAML version
-        raise BadInput(f"{path}:{yaml.reader.line + 1}: this is not valid YAML: {error}") from error
+    root = _compose(yaml, path, InputFile.at(path, MAX_BYTES).read_text(), "scenario", MAX_VALUES)
     if not isinstance(root, MappingNode):
         raise BadInput(f"{path}:1: holds no `key: value` settings; `tailfault init` writes an example")
     reader = _Reader(path, yaml)
@@ -109,34 +94,70 @@ def read_document(path: Path, keys: Keys = ()) -> Document:
     return Document(reader.value(root, keys, 0), keys, reader.places)
 
 
-def _syntax_error(path: Path, error: MarkedYAMLError) -> str:
+def parse_nodes(path: Path, text: str, most_values: int) -> Node | None:
+    """For another tool's file, which may have tags of its own and parts that we never read."""
+    return _compose(YAML(typ="safe", pure=True), path, text, "document", most_values)
+
+
+def _compose(yaml: YAML, path: Path, text: str, noun: str, most_values: int) -> Node | None:
+    """`noun` is what the file should hold one of."""
+    yaml.Composer = _BoundedComposer
+    yaml.composer.most_values = most_values
+    try:
+        root: Node | None = yaml.compose(text)
+    except _Refused as error:
+        raise BadInput(f"{path}:{error.problem_mark.line + 1}: {error.problem}") from None
+    except MarkedYAMLError as error:
+        if "\u00a0" in text:  # as pasted from a web page
+            line = text.count("\n", 0, text.index("\u00a0")) + 1
+            raise BadInput(f"{path}:{line}: this has a no-break space; type a plain one instead") from error
+        raise BadInput(_syntax_error(path, error, noun)) from error
+    except YAMLError as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        raise BadInput(f"{path}:{line}: this is not YAML: {str(error).splitlines()[0]}") from error
+    except (ValueError, OverflowError, AssertionError) as error:  # a wild \U escape or %YAML version
+        raise BadInput(f"{path}:{yaml.reader.line + 1}: this is not valid YAML: {error}") from error
+    return root
+
+
+def _syntax_error(path: Path, error: MarkedYAMLError, noun: str) -> str:
     problem = re.sub("(?<=undefined alias) .*", "", str(error.problem))  # a password may begin with *
-    hint = next((hint for sign, hint in _HINTS.items() if sign in problem), None)
+    hint = next((hint.format(noun=noun) for sign, hint in _HINTS.items() if sign in problem), None)
     if hint is None and error.context_mark is not None:
         hint = f"look at what begins on line {error.context_mark.line + 1}"
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     return f"{path}:{line}: this is not valid YAML: {problem}" + (f"; {hint}" if hint else "")
 
 
-class _PastALimit(ComposerError):
+class _Refused(ComposerError):
     pass
 
 
 class _BoundedComposer(Composer):
     """Stops at a limit, where the library would first parse the whole file."""
 
+    most_values: int
     _nesting = 0
     _nodes = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_key = isinstance(parent, MappingNode) and index is None
         self._nodes += not is_key
-        if self._nesting > MAX_DEPTH or self._nodes > MAX_VALUES:
-            problem = _TOO_DEEP if self._nesting > MAX_DEPTH else _TOO_MANY
-            raise _PastALimit(problem=problem, problem_mark=self.parser.peek_event().start_mark)
+        if self._nesting > MAX_DEPTH or self._nodes > self.most_values:
+            problem = _TOO_DEEP if self._nesting > MAX_DEPTH else _TOO_MANY.format(self.most_values)
+            raise _Refused(problem=problem, problem_mark=self.parser.peek_event().start_mark)
         self._nesting += 1
         node = super().compose_node(parent, index)
         self._nesting -= 1
+        return node
+
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        node = super().compose_scalar_node(anchor)
+        try:  # JSON spells an emoji as two escapes, which the library leaves apart
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            problem = "a \\u escape here is only half of a character"
+            raise _Refused(problem=problem, problem_mark=node.start_mark) from None
         return node
 
 
@@ -153,7 +174,7 @@ class _Reader:
     def value(self, node: Node, keys: Keys, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
-            problem = _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY
+            problem = _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY.format(MAX_VALUES)
             raise self._error(node, f"with its aliases written out, {problem}")
         if isinstance(node, ScalarNode):
             return self._scalar(node, keys)
@@ -164,7 +185,7 @@ class _Reader:
         return [self.value(item, (*keys, position), depth + 1) for position, item in enumerate(node.value)]
 
     def _scalar(self, node: ScalarNode, keys: Keys) -> Any:
-        kind, text = str(node.tag).removeprefix(_STANDARD_TAG), self._text(node)
+        kind, text = str(node.tag).removeprefix(STANDARD_TAG), self._text(node)
         if kind in ("str", "timestamp", "value", "merge"):
             return text
         if kind not in ("int", "float", "bool", "null"):
@@ -187,10 +208,7 @@ class _Reader:
             raise self._error(
                 node, f"its aliases take the file past the limit of {MAX_CHARACTERS:,} characters"
             )
-        try:  # JSON spells an emoji as two escapes, which the library leaves apart
-            return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
-        except UnicodeDecodeError:
-            raise self._error(node, "a \\u escape here is only half of a character") from None
+        return str(node.value)
 
     def _mapping(self, node: MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
@@ -218,7 +236,7 @@ class _Reader:
 
 
 def _is_merge(key_node: Node) -> bool:
-    return str(key_node.tag) == f"{_STANDARD_TAG}merge"
+    return str(key_node.tag) == f"{STANDARD_TAG}merge"
 
 
 def _is_a_name(keys: Keys) -> bool:

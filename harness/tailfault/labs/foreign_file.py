@@ -4,16 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tailfault.errors import BadInput
 from tailfault.inputs.files import InputFile
+from tailfault.inputs.yaml import STANDARD_TAG, parse_nodes
 from tailfault.labs.variables import expand
 
 _MAX_BYTES = 1_000_000
-_STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class YamlEntry:
 
     @property
     def is_given(self) -> bool:
-        return self.node is not None and self.tag not in (f"{_STANDARD_TAG}null", "!reset")
+        return self.node is not None and self.tag not in (f"{STANDARD_TAG}null", "!reset")
 
     @property
     def tag(self) -> str:
@@ -92,14 +90,8 @@ class YamlEntry:
 
 
 def read_text(path: Path) -> str:
-    return InputFile.at(path, _MAX_BYTES).read_as_utf8().decode()
+    return InputFile.at(path, _MAX_BYTES).read_text()
 
 
 def parse(path: Path, text: str, variables: Mapping[str, str] | None = None) -> YamlEntry:
-    try:
-        return YamlEntry(path, YAML(typ="safe", pure=True).compose(text), 1, variables=variables)
-    except MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path}:{line}: this is not valid YAML: {error.problem}") from error
-    except (YAMLError, RecursionError) as error:
-        raise BadInput(f"{path}:1: this is not valid YAML: {str(error).splitlines()[0]}") from None
+    return YamlEntry(path, parse_nodes(path, text, most_values=_MAX_BYTES), 1, variables=variables)

@@ -66,8 +66,8 @@ def _read(kind: "Kind", path: Path, workload: str, duration_s: float) -> "Record
 
 
 def _requests(path: Path, workload: str) -> tuple[Floats, Floats]:
-    from tailfault.importers.log_cells import name_key
     from tailfault.importers.request_log import read_request_log
+    from tailfault.inputs.columns import name_key
 
     log = read_request_log(path)
     at_s = np.round(log.start_s + (log.zero.ns / 1e9 if log.zero.basis == "relative" else 0), 6)

@@ -79,9 +79,7 @@ def _blocks_in(path: Path, label: str) -> list[str]:
     file = InputFile.at(path, MAX_FILE_BYTES)
     if file.read().startswith(_STARTS_AS_DER):
         raise BadInput(f"{path}: this is DER or PKCS #12; convert it to PEM with openssl")
-    blocks = (
-        block for block in _PEM_BLOCK.finditer(file.read_as_utf8().decode()) if block[1].endswith(label)
-    )
+    blocks = (block for block in _PEM_BLOCK.finditer(file.read_text()) if block[1].endswith(label))
     return ["".join(f"{line.strip()}\n" for line in block[0].split("\n") if line.strip()) for block in blocks]
 
 

@@ -1,13 +1,14 @@
-"""The types of field that workloads' settings share: text, whole numbers, JSON, URLs and headers."""
+"""The fields that workloads' settings share: text, whole numbers, JSON, URLs, headers and `expect_body`."""
 
 import json
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from tailfault import redaction
+from tailfault.settings import ONE_OR_MORE, SettingError, Settings
 
 TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 """What HTTP allows in the name of a method or a header."""
@@ -85,3 +86,38 @@ def _names_a_variable(variable: str) -> str:
 Url = Annotated[str, AfterValidator(_usable_url)]
 Headers = Annotated[dict[str, Text], AfterValidator(_sendable_headers)]
 Variable = Annotated[str, AfterValidator(_names_a_variable)]
+
+
+def _is_a_field(path: str) -> str:
+    if not all(path.split(".")):
+        raise ValueError(f'"{path}" names no field; join keys and positions with dots, as in hits.0.id')
+    return path
+
+
+FieldPath = Annotated[Text, AfterValidator(_is_a_field)]
+
+
+class ExpectBody(Settings):
+    """What an answer must hold, besides an expected status."""
+
+    has: Annotated[tuple[FieldPath, ...], ONE_OR_MORE] | None = None
+    """The answer must be JSON in which this field, or each of a list, is present and not null. Dots join keys
+    and positions, as in `hits.0.id`."""
+    equals: dict[FieldPath, Annotated[Any, AfterValidator(as_json)]] | None = Field(default=None, repr=False)
+    """The answer must be JSON in which each of these fields has the given value. Naming `error` or `errors`
+    here replaces the usual check on them."""
+    contains: Annotated[str, StringConstraints(min_length=1)] | None = None
+    """The answer must hold this text, in UTF-8."""
+    ignore: bool | None = None
+    """`true` lets the status alone decide, as for a server whose good answer is an empty 200 typed as
+    JSON."""
+
+    @property
+    def names_content(self) -> bool:
+        return bool(self.has or self.equals or self.contains)
+
+    @model_validator(mode="after")
+    def _reads_or_ignores(self) -> Self:
+        if self.ignore and self.names_content:
+            raise SettingError("leaves the body unread, so it takes no other key beside it", "ignore")
+        return self

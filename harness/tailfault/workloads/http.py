@@ -14,8 +14,7 @@ from tailfault import redaction
 from tailfault.inputs.files import InputFile
 from tailfault.settings import InputPath, SettingError
 from tailfault.workloads.arrivals import Arrivals, random_stream
-from tailfault.workloads.expect_body import ExpectBody
-from tailfault.workloads.fields import TOKEN, as_json, whole_number
+from tailfault.workloads.fields import TOKEN, ExpectBody, as_json, whole_number
 from tailfault.workloads.pacing import Paced
 from tailfault.workloads.script import FixedScript, with_body
 from tailfault.workloads.traffic import Grid, Traffic, column

@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from tailfault import units
-from tailfault.inputs.columns import Columns
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
 from tailfault.units import TimeUnit
 from tailfault.workloads.arrivals import DEFAULT_BURSTINESS, Arrivals, Ramp, arrive, check_volume
 from tailfault.workloads.fields import whole_number
 from tailfault.workloads.prompt_files import MAX_TOKENS
+from tailfault.workloads.traces.columns import Columns
 from tailfault.workloads.traces.playback import FailedRows, Mode, Playback, coarse_notes, excerpt
 from tailfault.workloads.traffic import Counts, Grid, PrefixBlocks, Rates, Times
 from tailfault.workloads.workload import Workload

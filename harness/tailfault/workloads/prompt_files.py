@@ -81,7 +81,7 @@ def _read_prompt_file(file: InputFile) -> PromptFile:
     path, suffix = file.path, Path(file.path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".csv", ".tsv"):
         raise BadInput(f"{path}: prompts are not read from tables; use one a line in .txt or .jsonl")
-    data = file.start_as_utf8(MAX_USED_BYTES + 2 * MAX_RECORD_BYTES)
+    data = file.read_start(MAX_USED_BYTES + 2 * MAX_RECORD_BYTES)
     text, is_long = data.decode(), len(data) > MAX_USED_BYTES + MAX_RECORD_BYTES
     # In a long file, only the records that begin well before the cut are used.
     end = len(data[:MAX_USED_BYTES].decode(errors="ignore")) if is_long else len(text)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tailfault.workloads.certificates import Certificates
-from tailfault.workloads.expect_body import ExpectBody
+from tailfault.workloads.fields import ExpectBody
 from tailfault.workloads.script import Script
 
 Times = NDArray[np.float64]

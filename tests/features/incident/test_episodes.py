@@ -10,7 +10,7 @@ from tailfault.features.incident.change_points import is_sawtooth
 from tailfault.features.incident.episode import Episode, ReplayRows
 from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 from tailfault.features.incident.merging import merge
-from tailfault.features.incident.run_clock import RunClock
+from tailfault.features.incident.reconstruction import RunClock
 from tailfault.features.incident.segmentation import from_event, segment
 
 SEEDS = range(20)

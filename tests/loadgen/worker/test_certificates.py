@@ -42,7 +42,7 @@ def test_both_ends_are_verified_by_a_worker_that_has_no_files(keys, serve, gener
     both = (
         "Bag Attributes: caf\u00e9\n" + (keys / "client.key").read_text() + (keys / "client.pem").read_text()
     )
-    (keys / "both.pem").write_text(both, encoding="utf-16", newline="\r\n")
+    (keys / "both.pem").write_text(both, encoding="utf-8-sig", newline="\r\n")
     trust = {"ca_file": keys / "server.pem"}
     identity = {"client_cert": keys / "client.pem", "client_key": keys / "client.key"}
     cases = {

@@ -1,22 +1,24 @@
-"""Lays sources on one clock: dated ones by their dates, and the others by what they saw or at the start."""
+"""Lays all sources on one clock, and picks the part of it that --from and --to name.
+
+Dated sources go by their dates. The others go by an episode that they share with one, or else at the start.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from pathlib import Path
-from zoneinfo import ZoneInfo, available_timezones
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Span
 from tailfault.errors import BadInput
 from tailfault.features.incident.episode import Episode
 from tailfault.features.incident.sources import Source
+from tailfault.inputs.times import read_instant
 
 _LONGEST_GAP_S = 300.0
 _ZONE_STEP_S, _WIDEST_ZONE_S = 1800, 26 * 3600
 _AROUND_EVENTS_S = 5.0
-
 _SHORTEST_RUN_S = 1.0
 
 
@@ -31,7 +33,7 @@ def align(sources: Sequence[Source], shifts_s: Mapping[int, float]) -> list[Sour
     known = dated or [next((each for each in placed.values() if each.number not in shifts_s), placed[0])]
     start_s = extent(known).start_s
     for source in [each for each in placed.values() if each not in known]:
-        moved = None if source.number in shifts_s else _by_a_feature(source, known)
+        moved = None if source.number in shifts_s else _by_a_shared_episode(source, known)
         if moved is None:
             how = f"{source.shift_s:+g} s from" if source.shift_s else "at"
             moved = replace(
@@ -44,8 +46,8 @@ def align(sources: Sequence[Source], shifts_s: Mapping[int, float]) -> list[Sour
 
 
 def extent(sources: Sequence[Source]) -> Span:
-    """The time that was watched. A log of events may cover weeks, so it counts only by itself."""
-    spans = [source.span for source in sources if source.watches]
+    """The time that the evidence covers. A log of events may cover weeks, so it counts only by itself."""
+    spans = [source.span for source in sources if source.is_continuous]
     if not spans:
         spans = [each.span for source in sources for each in source.episodes()] or [sources[0].span]
         spans = [Span(start_s - _AROUND_EVENTS_S, end_s + _AROUND_EVENTS_S) for start_s, end_s in spans]
@@ -84,7 +86,7 @@ def _require_overlap(dated: Sequence[Source]) -> None:
         )
 
 
-def _by_a_feature(source: Source, known: Sequence[Source]) -> Source | None:
+def _by_a_shared_episode(source: Source, known: Sequence[Source]) -> Source | None:
     """Only if the episodes that both saw agree on one shift, better than on any other."""
     mine = _landmarks(source)
     for other in known:
@@ -109,7 +111,8 @@ def _landmarks(source: Source) -> list[Episode]:
     found = [
         each
         for each in source.episodes()
-        if each.kind in ("outage", "delay") and (each.start_s > source.span.start_s or not source.watches)
+        if each.kind in ("outage", "delay")
+        and (each.start_s > source.span.start_s or not source.is_continuous)
     ]
     return sorted(found, key=lambda each: -each.length_s)[:20]
 
@@ -121,18 +124,6 @@ def _are_alike(one: Episode, other: Episode) -> bool:
 
 def _leeway_s(*episodes: Episode) -> float:
     return 0.1 + sum(max(each.start_blur_s, each.end_blur_s) for each in episodes)
-
-
-def read_zone(written: str) -> tzinfo:
-    if written.upper() in ("UTC", "Z", "GMT"):
-        return UTC
-    if offset := re.fullmatch(r"(?i)(?:UTC|GMT)?([-+])(0?\d|1[0-4])(?::?([0-5]\d))?", written):
-        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(-ahead if offset[1] == "-" else ahead)
-    for name in available_timezones():
-        if name.lower() == written.lower():
-            return ZoneInfo(name)
-    raise BadInput(f'--zone: "{written}" is not a zone; write one such as Europe/Berlin, UTC or +02:00')
 
 
 def read_shifts(written: Sequence[str], files: Sequence[str]) -> dict[int, float]:
@@ -163,19 +154,8 @@ def read_range(first: str | None, last: str | None, whole: Span, dated: bool, zo
     return span
 
 
-def read_date(written: str, zone: tzinfo | None) -> float | None:
-    """ISO 8601, or seconds since 1970."""
-    if re.fullmatch(r"\d{9,10}(\.\d+)?", written):
-        return float(written)
-    try:
-        date = datetime.fromisoformat(re.sub(r" ?(?:UTC|GMT)$", "Z", written.upper()))
-        return date.replace(tzinfo=date.tzinfo or zone or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
-
-
 def _instant(written: str, option: str, whole: Span, dated: bool, zone: tzinfo | None) -> float:
-    at_s = read_date(written, zone)
+    at_s = read_instant(written, zone)
     clock = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", written)
     if at_s is None and not clock:
         after_s = _signed_s(written, option, " after the start, a time such as 14:05, or an ISO 8601 date")

@@ -50,6 +50,8 @@ class Episode:
     indirect: bool = False
     """Read from how TCP or a service behaved, and not measured by a probe."""
     rows: ReplayRows | None = field(default=None, repr=False)
+    is_throughout: bool = False
+    """It is the series' usual state, and has no edges."""
     remark: str = ""
 
     @property

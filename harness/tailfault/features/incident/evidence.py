@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import tzinfo
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tailfault.analysis.stats.arrays import Floats
+from tailfault.inputs.files import require_within
+
+MAX_READINGS = 2_000_000
+MAX_SERIES = 100
 
 Quantity = Literal["rtt_ms", "loss", "bits_per_s"]
 
@@ -90,3 +95,11 @@ class Hints:
     """Whose link events count."""
     timeout_s: float | None = None
     """It places the timeouts to which a request log gives no start."""
+
+
+def require_few_readings(count: int, place: Path | str) -> None:
+    require_within(MAX_READINGS, count, "readings", place, advice="cut it to the incident")
+
+
+def require_few_series(count: int, place: Path | str) -> None:
+    require_within(MAX_SERIES, count, "series", place, advice="keep those of one path")

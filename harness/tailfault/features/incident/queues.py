@@ -96,11 +96,11 @@ def _added_ms(span: Span, sources: Sequence[Source]) -> Iterator[Floats]:
     """Above the usual round trip, for each series of the path that rose then."""
     for source in (each for each in sources if not each.log):
         own = Span(span.start_s - source.shift_s, span.end_s - source.shift_s)
-        for series, findings in zip(source.evidence.series, source.findings, strict=True):
-            rose = any(each.family == "delay_ms" and each.overlap_s(own) > 0 for each in findings.episodes)
+        for series, segmented in zip(source.evidence.series, source.segmentations, strict=True):
+            rose = any(each.family == "delay_ms" and each.overlap_s(own) > 0 for each in segmented.episodes)
             within = (own.start_s <= series.at_s) & (series.at_s < own.end_s) & np.isfinite(series.values)
-            if rose and within.any() and findings.usual_ms is not None:
-                yield series.values[within] - findings.usual_ms
+            if rose and within.any() and segmented.usual_ms is not None:
+                yield series.values[within] - segmented.usual_ms
 
 
 def _swollen_rate(span: Span, everything: Sequence[Episode], source: Source) -> float:

@@ -7,14 +7,13 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, within
 from tailfault.errors import BadInput
-from tailfault.features.incident.episode import Episode
+from tailfault.features.incident.episode import Episode, ReplayRows
 from tailfault.features.incident.evidence import MeasuredSeries
 from tailfault.features.incident.merging import merge
 from tailfault.features.incident.queues import with_queues
-from tailfault.features.incident.run_clock import RunClock
-from tailfault.features.incident.segmentation import LEAST_DELAY_MS, THROUGHOUT, as_recorded
+from tailfault.features.incident.segmentation import LEAST_DELAY_MS, as_recorded
 from tailfault.features.incident.sources import Source
-from tailfault.importers.log_cells import TIMEOUT
+from tailfault.importers.log_rows import TIMEOUT
 from tailfault.settings import MAX_DURATION_S
 from tailfault.wording import counted, duration, listed
 
@@ -23,6 +22,9 @@ _LONG_RUN_S = 600
 _LITTLE_QUIET = 0.2
 _SETTLING_S = 1.0
 _FEWEST_REPLIES = 3
+_QUIET_KEPT_S = 5.0
+"""On each side of an episode."""
+_WORTH_CUTTING_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,53 @@ class PlayOptions:
     as_recorded: bool = False
     baseline: bool | None = None
     """Whether to play the usual round trip. None plays it if the run has hardly any quiet time to lose."""
+
+
+@dataclass(frozen=True)
+class RunClock:
+    """Which times of the evidence are played, and at which second of the run."""
+
+    kept: tuple[Span, ...]
+    """In order and apart. They play one straight after another."""
+
+    @property
+    def duration_s(self) -> float:
+        return sum(span.length_s for span in self.kept)
+
+    def without_quiet(self, busy: Sequence[Span]) -> "RunClock":
+        first_s, last_s = self.kept[0].start_s, self.kept[-1].end_s
+        kept: list[Span] = []
+        for start_s, end_s in sorted(busy):
+            span = Span(max(start_s - _QUIET_KEPT_S, first_s), min(end_s + _QUIET_KEPT_S, last_s))
+            if end_s <= first_s or start_s >= last_s:
+                continue
+            if kept and span.start_s - kept[-1].end_s < _WORTH_CUTTING_S:
+                kept[-1] = Span(kept[-1].start_s, max(kept[-1].end_s, span.end_s))
+            else:
+                kept.append(span)
+        return RunClock(tuple(kept)) if kept else self
+
+    def keeps(self, at_s: Floats) -> Flags:
+        return within(at_s, self.kept)
+
+    def in_run(self, at_s: Floats | Sequence[float]) -> Floats:
+        """A time that is cut falls where the cut is."""
+        ends_s = np.cumsum([0, *(span.length_s for span in self.kept)])
+        return np.asarray(np.interp(at_s, np.ravel(self.kept), np.repeat(ends_s, 2)[1:-1]))
+
+    def played(self, episode: Episode) -> Episode | None:
+        """In whole milliseconds of the run, with any rows counted from its own start."""
+        start_s, end_s = self.in_run(episode.span).round(3).tolist()
+        if end_s - start_s < 0.002:
+            return None
+        rows = episode.rows
+        if rows is not None:
+            at_s = (self.in_run(rows.at_s) - start_s).clip(min=0).round(3)
+            holds = (np.diff(at_s, append=np.inf) > 0) & (at_s < end_s - start_s)
+            if not holds.any():
+                return None
+            rows = ReplayRows(at_s[holds], {name: values[holds] for name, values in rows.columns.items()})
+        return replace(episode, start_s=start_s, end_s=end_s, rows=rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,26 +111,27 @@ class Incident:
         return ~within(at_s, spans)
 
 
-def reconstruct(sources: Sequence[Source], span: Span, choices: PlayOptions) -> Incident:
+def reconstruct(sources: Sequence[Source], span: Span, options: PlayOptions) -> Incident:
     """`sources` are aligned, and `span` is on their clock. Raises BadInput."""
-    witnesses = [source for source in sources if not source.log] or list(sources)
-    probed = {each.name: each.span for each, _ in _all_series(witnesses, "rtt_ms") if not each.is_indirect}
-    seen, elsewhere = _on_the_path(witnesses)
+    # A request log speaks for the path only where nothing else does.
+    path_sources = [source for source in sources if not source.log] or list(sources)
+    probed = {each.name: each.span for each, _ in _all_series(path_sources, "rtt_ms") if not each.is_indirect}
+    seen, elsewhere = _on_the_path(path_sources)
     found, doubted = merge(seen, probed)
-    found = [_with_unseen_edges(each, witnesses) for each in with_queues(found, witnesses)]
+    found = [_with_unseen_edges(each, path_sources) for each in with_queues(found, path_sources)]
     clock = RunClock((span,))
-    if choices.drop_quiet:
+    if options.drop_quiet:
         suffered = [each for source in sources if source.log for each in source.episodes()]
         clock = clock.without_quiet([each.span for each in found + suffered])
     if clock.duration_s > MAX_DURATION_S - 1:
         raise BadInput("the evidence covers more than the 7 days that a run can; give --from and --to")
 
-    round_trips = _best_series(witnesses, "rtt_ms")
-    chosen = _as_recorded(witnesses, found) if choices.as_recorded else found
+    round_trips = _best_series(path_sources, "rtt_ms")
+    chosen = _as_recorded(path_sources, found) if options.as_recorded else found
     played = [each for each in map(clock.played, chosen) if each]
     kept = sorted(played, key=lambda each: -each.length_s)[:MAX_EPISODES]
     notes = [
-        *_cautions(witnesses, clock, played, len(chosen), choices),
+        *_cautions(path_sources, clock, played, len(chosen), options),
         *_doubts(doubted, elsewhere, clock),
     ]
 
@@ -89,9 +139,9 @@ def reconstruct(sources: Sequence[Source], span: Span, choices: PlayOptions) -> 
     if round_trips and not round_trips[0].log:
         source, place = round_trips
         pings = _on_the_run(source, source.evidence.series[place], clock) if not source.is_indirect else None
-        usual_ms = source.findings[place].usual_ms or 0.0
-    if usual_ms >= LEAST_DELAY_MS / 2 and round_trips and not choices.as_recorded:
-        if _has_little_quiet(kept, clock) if choices.baseline is None else choices.baseline:
+        usual_ms = source.segmentations[place].usual_ms or 0.0
+    if usual_ms >= LEAST_DELAY_MS / 2 and round_trips and not options.as_recorded:
+        if _has_little_quiet(kept, clock) if options.baseline is None else options.baseline:
             files = (round_trips[0].name,)
             kept.append(Episode("baseline", 0, round(clock.duration_s, 3), usual_ms, files=files))
         else:
@@ -133,15 +183,15 @@ def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode
     elsewhere: list[Episode] = []
     for source in sources:
         for episode in source.episodes():
-            is_of_a_link = not source.watches and episode.kind == "outage"
+            is_of_a_link = not source.is_continuous and episode.kind == "outage"
             (elsewhere if is_of_a_link and was_passed(episode) else seen).append(episode)
     return seen, elsewhere
 
 
 def _with_unseen_edges(episode: Episode, sources: Sequence[Source]) -> Episode:
     """An edge that lies where the record begins or ends was not seen."""
-    spans = [source.span for source in sources if source.watches and source.name in episode.files]
-    if not spans or episode.rows or episode.remark == THROUGHOUT:
+    spans = [source.span for source in sources if source.is_continuous and source.name in episode.files]
+    if not spans or episode.rows or episode.is_throughout:
         return episode
     remarks = [episode.remark]
     if episode.start_s <= min(span.start_s for span in spans):
@@ -166,7 +216,7 @@ def _best_series(sources: Sequence[Source], quantity: str) -> tuple[Source, int]
     def worth(found: tuple[Source, int]) -> tuple[bool, bool, int]:
         source, place = found
         readings = len(source.evidence.series[place].at_s)
-        return not source.is_indirect, bool(source.findings[place].episodes), readings
+        return not source.is_indirect, bool(source.segmentations[place].episodes), readings
 
     return max(_all_series(sources, quantity), key=worth, default=None)
 
@@ -224,11 +274,15 @@ def _requests(sources: Sequence[Source], clock: RunClock) -> LoggedRequests | No
 
 
 def _cautions(
-    witnesses: Sequence[Source], clock: RunClock, played: Sequence[Episode], found: int, choices: PlayOptions
+    path_sources: Sequence[Source],
+    clock: RunClock,
+    played: Sequence[Episode],
+    found: int,
+    options: PlayOptions,
 ) -> Iterator[str]:
     if not played:
         yield "No episode was found, so the scenario has no fault. --as-recorded plays a series as it is."
-    elif witnesses[0].log:
+    elif path_sources[0].log:
         yield (
             "The episodes come from latencies alone, which cannot tell the network from the server. "
             "Add a ping log or a capture."
@@ -237,14 +291,14 @@ def _cautions(
         yield f"Left out: {counted(found - len(played), 'episode')} outside the time that is played."
     if len(played) > MAX_EPISODES:
         yield f"Left out: all but the longest {MAX_EPISODES} of {len(played):,} episodes; try --as-recorded."
-    for source in witnesses:
-        scattered = [each for findings in source.findings for each in findings.left_out]
-        if scattered and not choices.as_recorded:
+    for source in path_sources:
+        scattered = [each for segmented in source.segmentations for each in segmented.left_out]
+        if scattered and not options.as_recorded:
             yield f"Left out as noise in {source.name}: {listed(scattered[:4])}. --as-recorded plays them."
     if clock.duration_s > _LONG_RUN_S:
-        shorter = "--from and --to" if choices.drop_quiet else "--drop-quiet, or --from and --to,"
+        shorter = "--from and --to" if options.drop_quiet else "--drop-quiet, or --from and --to,"
         yield f"The run takes {clock.duration_s / 60:,.0f} minutes; {shorter} can shorten it."
-    seen_sizes = any(source.is_capture for source in witnesses)
+    seen_sizes = any(source.is_capture for source in path_sources)
     if played and not seen_sizes:
         yield "Without a capture, an MTU limit cannot be seen: small probes pass it."
     if played:

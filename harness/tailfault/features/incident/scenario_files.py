@@ -27,7 +27,7 @@ _MOST_DELAY_MS = 60_000
 _HIGHEST = {"delay_ms": _MOST_DELAY_MS, "loss": 1, "rate_mbit": MAX_BIT_RATE / 1e6}
 
 
-class _Beside:
+class _SideFiles:
     """Collects side files, named after the scenario."""
 
     def __init__(self, scenario: Path) -> None:
@@ -46,7 +46,7 @@ class _Beside:
 
 def scenario_files(incident: Incident, load: StandIn, path: Path, zone: tzinfo | None) -> dict[Path, str]:
     """Each file's text by its path, the scenario last."""
-    beside = _Beside(path)
+    side_files = _SideFiles(path)
     files = listed([f"{source.name} ({source.evidence.kind})" for source in incident.sources])
     notes = [*incident.notes, *load.notes]
     opening = [
@@ -60,17 +60,17 @@ def scenario_files(incident: Incident, load: StandIn, path: Path, zone: tzinfo |
             "latency_ms": requests.latency_ms,
             "ok": requests.ok.astype(float),
         }
-        recorded["requests"] = beside.table("requests", columns)
+        recorded["requests"] = side_files.table("requests", columns)
     elif pings := incident.pings:
-        recorded["rtt"] = beside.table("rtt", {"at_s": pings.at_s, "rtt_ms": pings.values})
+        recorded["rtt"] = side_files.table("rtt", {"at_s": pings.at_s, "rtt_ms": pings.values})
     lines = [
         *(line for text in opening for line in _comment(text)),
         *(["#"] if notes else []),
         *(line for note in notes for line in _comment(note, bullet=True)),
         "version: 1",
         "lab: two-site",
-        *_workload(load, recorded.get("requests"), beside),
-        *_faults(incident, beside),
+        *_workload(load, recorded.get("requests"), side_files),
+        *_faults(incident, side_files),
         *_schedule(incident),
         "",
         *_comment("A suggestion that the quiet times should meet. Put your own here."),
@@ -80,7 +80,7 @@ def scenario_files(incident: Incident, load: StandIn, path: Path, zone: tzinfo |
     ]
     if recorded:
         lines += ["", *_comment("What the report lays over the run."), f"recorded: {_flow(recorded)}"]
-    return {**beside.files, path: "\n".join(lines) + "\n"}
+    return {**side_files.files, path: "\n".join(lines) + "\n"}
 
 
 def time_map(incident: Incident, zone: tzinfo | None) -> Iterator[str]:
@@ -104,13 +104,13 @@ def account(episode: Episode) -> str:
     return text
 
 
-def _workload(load: StandIn, trace: str | None, beside: _Beside) -> Iterator[str]:
+def _workload(load: StandIn, trace: str | None, side_files: _SideFiles) -> Iterator[str]:
     keys = {"kind": "http"}
     keys |= {"url": _quoted(load.url)} if load.url else {"path": "/v2/models/model/infer"}
     if load.url and 0 < load.size_bytes <= _MOST_IN_A_HEADER:
         keys["headers"] = f"{{X-Padding: {'x' * load.size_bytes}}}"
     elif load.size_bytes:
-        keys["body_file"] = beside.add("body.json", inference_body(load.size_bytes))
+        keys["body_file"] = side_files.add("body.json", inference_body(load.size_bytes))
     if load.rps:
         keys["rate"] = units.EVENT_RATE.format(load.rps, 6)
     else:
@@ -127,19 +127,19 @@ def _workload(load: StandIn, trace: str | None, beside: _Beside) -> Iterator[str
         yield f"simulator: {_flow(speeds | {'vision_max_batch': '4096', 'vision_max_queue': '4096'})}"
 
 
-def _faults(incident: Incident, beside: _Beside) -> Iterator[str]:
+def _faults(incident: Incident, side_files: _SideFiles) -> Iterator[str]:
     if incident.episodes:
         yield from ("", "faults:")
     for name, episode in incident.episodes.items():
-        kind, keys = _fault(name, episode, beside)
+        kind, keys = _fault(name, episode, side_files)
         yield from _comment(account(episode), indent="  ")
         yield f"  {name}: {_flow({'kind': kind, 'link': 'wan', **keys})}"
 
 
-def _fault(name: str, episode: Episode, beside: _Beside) -> tuple[str, dict[str, str]]:
+def _fault(name: str, episode: Episode, side_files: _SideFiles) -> tuple[str, dict[str, str]]:
     if rows := episode.rows:
         columns = {key: values.clip(0, _HIGHEST[key]) for key, values in rows.columns.items()}
-        return "replay", {"series": beside.table(name, {"at_s": rows.at_s, **columns})}
+        return "replay", {"series": side_files.table(name, {"at_s": rows.at_s, **columns})}
     share = units.SHARE.format(min(episode.size, 1), 2)
     match episode.kind:
         case "outage":

@@ -24,7 +24,6 @@ from tailfault.wording import counted, duration, percent
 LEAST_DELAY_MS = 2.0
 STEADY_LOSS = 0.02
 """Loss below this, all through a series, is the path's ordinary state."""
-THROUGHOUT = "It is there throughout."
 
 _SHORTEST_S = 0.5
 _COARSE_S = 5.0
@@ -75,6 +74,10 @@ class _Readings:
             self.at_s[rows] - self.step_s / 2, {name: each[rows] for name, each in columns.items()}
         )
         return replace(self.episode("recorded", rows), rows=played)
+
+    def steady_loss(self, share: float) -> Episode:
+        everything = slice(0, len(self.values))
+        return self.episode("loss", everything, share, is_throughout=True, remark="It is there throughout.")
 
     def raised(self, level: Level) -> list[slice]:
         usual = max(level.strays, 0.001 if self.step_s >= _COARSE_S else 0.02)
@@ -236,7 +239,7 @@ def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) ->
     steady = _share(others) if surely_lost > STEADY_LOSS * len(others) else 0.0
     episodes += [_burst(readings, lost, rows, steady) for rows in bursts]
     if steady:
-        episodes.append(readings.episode("loss", slice(0, len(lost)), steady, remark=THROUGHOUT))
+        episodes.append(readings.steady_loss(steady))
     left_out = f"{counted(int(others.sum()), 'scattered lost probe')} ({percent(_share(others))})"
     return Segmentation(tuple(episodes), None, (left_out,) if others.any() and not steady else ())
 
@@ -261,8 +264,7 @@ def _lost_shares(readings: _Readings) -> Iterator[Episode]:
         return
     level = usual_level(readings.values, 0.005, 0.25)
     if level.value >= STEADY_LOSS:
-        everything = slice(0, len(readings.values))
-        yield readings.episode("loss", everything, level.value, remark=THROUGHOUT)
+        yield readings.steady_loss(level.value)
     for rows in readings.raised(level):
         match pieces(readings.at_s, readings.values, level, rows):
             case [FittedLine(_, first, last) as piece] if first < min(last, 2 * level.margin):

@@ -1,4 +1,4 @@
-"""Reads each file by what it holds, and finds its episodes."""
+"""Tells by its content which kind of evidence a file is, reads it, and finds its episodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,14 +12,31 @@ from tailfault.errors import BadInput
 from tailfault.features.incident.capture.reader import read_capture
 from tailfault.features.incident.episode import Episode
 from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries
-from tailfault.features.incident.readers.text_files import read_text_evidence
+from tailfault.features.incident.readers.link_log import looks_like_link_log, read_link_log
+from tailfault.features.incident.readers.mahimahi import MAX_TRACE_LINES, looks_like_mahimahi, read_mahimahi
+from tailfault.features.incident.readers.ping import read_ping
+from tailfault.features.incident.readers.ping_runs import looks_like_ping
+from tailfault.features.incident.readers.prometheus_json import (
+    MAX_ANSWER_BYTES,
+    looks_like_prometheus,
+    read_prometheus_file,
+)
+from tailfault.features.incident.readers.series import find_header, read_series_table
 from tailfault.features.incident.segmentation import Segmentation, as_recorded, from_event, segment
-from tailfault.importers.log_cells import HTTP_ERROR
+from tailfault.importers.log_rows import HTTP_ERROR
 from tailfault.importers.request_log import RequestLog, UnknownKind, read_request_log
-from tailfault.inputs.cells import PER_SECOND
+from tailfault.inputs.files import InputFile, NotText, as_typed
+from tailfault.inputs.log_lines import LINE_CHARACTERS
 from tailfault.inputs.pcap import is_capture
+from tailfault.inputs.times import PER_SECOND
 from tailfault.wording import counted
 
+MAX_TEXT_BYTES = 500_000_000
+MAX_LINES = 10_000_000
+
+_TOP_LINES = 200
+_HEADER_CHARACTERS = 50_000
+_ANY_SIZE = 2**62
 _KINDS = (
     "ping output, a CSV or Prometheus series, a capture, `ip monitor` or syslog lines, a Mahimahi trace "
     "or a request log"
@@ -33,7 +50,7 @@ class Source:
     """What the scenario calls it."""
     is_capture: bool = False
     log: RequestLog | None = None
-    findings: tuple[Segmentation, ...] = ()
+    segmentations: tuple[Segmentation, ...] = ()
     """One for each series, on the file's own clock."""
     number: int = 0
     shift_s: float = 0.0
@@ -50,12 +67,12 @@ class Source:
         return self.is_capture or self.log is not None
 
     @property
-    def watches(self) -> bool:
+    def is_continuous(self) -> bool:
         """Whether it covers a stretch of time, and does not only list moments."""
         return bool(self.evidence.series) or self.is_capture
 
     def episodes(self) -> list[Episode]:
-        found = [(place, each) for place, findings in enumerate(self.findings) for each in findings.episodes]
+        found = [(place, each) for place, part in enumerate(self.segmentations) for each in part.episodes]
         found += [(-1, from_event(event, self.is_capture)) for event in self.evidence.events]
         return [self.own(episode, place) for place, episode in found]
 
@@ -84,11 +101,44 @@ def read_source(path: Path, name: str, hints: Hints, progress: Callable[[float],
     return segmented(Source(_as_evidence(log, hints), name, log=log))
 
 
+def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
+    """None for any other kind of file, such as a request log."""
+    top = _top(InputFile.at(path, _ANY_SIZE, unpack=True))
+    starts = [text[:LINE_CHARACTERS] for text in top]
+
+    def file(most_lines: int = MAX_LINES) -> InputFile:
+        checked = InputFile.at(path, MAX_TEXT_BYTES, unpack=True)
+        checked.require_few_rows(most_lines)
+        return checked
+
+    if looks_like_prometheus(starts):
+        return read_prometheus_file(InputFile.at(path, MAX_ANSWER_BYTES, unpack=True), hints)
+    if any(map(looks_like_ping, starts)):
+        return read_ping(file(), hints)
+    if looks_like_mahimahi(starts):
+        return read_mahimahi(file(MAX_TRACE_LINES))
+    if header := find_header(top, hints):
+        return read_series_table(file(), header, hints)
+    if looks_like_link_log(starts):
+        return read_link_log(file(), hints)
+    return None
+
+
 def segmented(source: Source) -> Source:
     series = source.evidence.series
     if source.evidence.is_capacity:
-        return replace(source, findings=tuple(Segmentation((as_recorded(each),)) for each in series))
-    return replace(source, findings=tuple(segment(each, source.log is not None) for each in series))
+        return replace(source, segmentations=tuple(Segmentation((as_recorded(each),)) for each in series))
+    return replace(source, segmentations=tuple(segment(each, source.log is not None) for each in series))
+
+
+def _top(file: InputFile) -> list[str]:
+    """Its first lines; none if it is not text."""
+    try:
+        piece = next(file.pieces(), None)
+    except NotText:
+        return []
+    lines = piece.text.split(b"\n", _TOP_LINES)[:-1] if piece else []
+    return [as_typed(text.decode())[:_HEADER_CHARACTERS] for text in lines]
 
 
 def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:

@@ -29,8 +29,7 @@ from tailfault.workloads.camera.frames import (
     render_frames,
 )
 from tailfault.workloads.camera.requests import FrameRequests, Protocol
-from tailfault.workloads.expect_body import ExpectBody
-from tailfault.workloads.fields import Text, whole_number
+from tailfault.workloads.fields import ExpectBody, Text, whole_number
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Envelope, Grid, Rates, Times, Traffic, column
 from tailfault.workloads.workload import Workload

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from tailfault import units
-from tailfault.errors import BadInput
+from tailfault.errors import BadInput, reason
 from tailfault.inputs.files import COMPRESSED, LFS_POINTER, NOT_TEXT, ZIP, InputFile
 from tailfault.installation import needing
 
@@ -26,25 +26,20 @@ DEFAULT_QUALITY = 80
 MAX_SIDE = 8192
 MAX_TENSOR_VALUES = 25_000_000
 """A 4K frame in colour just fits."""
+MAX_FRAMES = 20_000
+MAX_FRAMES_BYTES = 128_000_000
+MAX_PIXELS = MAX_SIDE**2
+GENERATED_FRAMES = 6
 
 Layout = Literal["NCHW", "NHWC"]
 DEFAULT_SHAPES = {"NCHW": (1, 3, 224, 224), "NHWC": (1, 224, 224, 3)}
 
 _MODES = {1: "L", 3: "RGB"}
 _FLOATS = {"FP16": "<f2", "FP32": "<f4"}
-
-if TYPE_CHECKING:
-    from PIL import Image
-
-MAX_FRAMES = 20_000
-MAX_FRAMES_BYTES = 128_000_000
-MAX_PIXELS = MAX_SIDE**2
-GENERATED_FRAMES = 6
-
 _MAX_VIDEO_BYTES = 10**12
 _SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png")
 _OTHER_FORMATS = ((8, b"WEBP", "WebP"), (4, b"ftyp", "HEIC, AVIF or MP4"), (0, b"GIF8", "a GIF"))
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 @dataclass(frozen=True)
@@ -126,7 +121,7 @@ def read_frames(
 ) -> Frames:
     """From a folder, an image or a video. With no `rendering`, image files stay as they are."""
     if not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
-        return _filmed(InputFile.at(path, _MAX_VIDEO_BYTES), fps, rendering or Jpeg(), memory)
+        return _from_video(InputFile.at(path, _MAX_VIDEO_BYTES), fps, rendering or Jpeg(), memory)
     entries = _visible_entries(path) if path.is_dir() else [path]
     paths = [entry for entry in entries if entry.suffix.lower() in _SUFFIXES]
     if not paths:
@@ -182,12 +177,14 @@ def _visible_entries(folder: Path) -> list[Path]:
     try:
         entries = sorted(folder.iterdir(), key=counted)
     except OSError as error:
-        raise BadInput(f"{folder}: {error.strerror}") from error
-    return [path for path in entries if not path.name.startswith(".") and path.name.lower() not in _LITTER]
+        raise BadInput(f"{folder}: {reason(error)}") from error
+    return [
+        path for path in entries if not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FILES
+    ]
 
 
 @functools.lru_cache(maxsize=4)
-def _filmed(file: InputFile, fps: float, rendering: Rendering, memory: float) -> Frames:
+def _from_video(file: InputFile, fps: float, rendering: Rendering, memory: float) -> Frames:
     if file.opening(16).startswith((ZIP, *COMPRESSED)):
         raise BadInput(
             f"{file.path}: this is compressed; unpack it, and name the frames, video or capture in it"

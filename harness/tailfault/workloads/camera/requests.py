@@ -23,7 +23,7 @@ class FrameRequests:
     shape: tuple[int, ...]
 
     def carrying(self, frame: bytes) -> bytes:
-        """`frame` is an image file's bytes, or a tensor as `renderings.Tensor` writes it."""
+        """`frame` is an image file's bytes, or a tensor as `frames.Tensor` writes it."""
         write = {
             "json": self._json,
             "binary": self._binary,

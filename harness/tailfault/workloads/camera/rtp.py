@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 from tailfault.errors import BadInput
 from tailfault.inputs.files import InputFile
-from tailfault.inputs.pcap import MAGIC, CaptureStatus, read_ip_packets
-
-_TCP, _UDP = 6, 17
+from tailfault.inputs.pcap import CaptureStatus, read_ip_packets
 
 CLOCK_HZ = 90_000
 MAX_CAPTURE_BYTES = 256_000_000
 
+_TCP, _UDP = 6, 17
 _DYNAMIC_TYPES = range(96, 128)
 _AGGREGATE, _FRAGMENT = 24, 28
 _START_CODE = b"\0\0\0\1"
@@ -28,18 +27,58 @@ _PARAMETER_SETS = re.compile(rb"sprop-parameter-sets=([\w+/=,]+)")
 _OTHER_CODEC = re.compile(rb"a=rtpmap:\d+ (H265|MP4V-ES|VP8|VP9|AV1)/", re.IGNORECASE)
 
 
+class CapturedVideo(NamedTuple):
+    pictures: list[tuple[int, bytes]]
+    """Each one's time in ticks of the RTP clock, and its units in Annex B form."""
+    notes: tuple[str, ...]
+
+
+class _Packet(NamedTuple):
+    stamp: int
+    sequence: int
+    payload: bytes
+
+
 @dataclass
-class Payloads:
+class _Payloads:
     datagrams: list[bytes] = field(default_factory=list)
     streams: list[bytes] = field(default_factory=list)
     """Each unbroken stretch of each direction of each TCP connection."""
     cut_packets: int = 0
 
 
-def read_payloads(path: Path) -> Payloads:
-    found, reading = Payloads(), CaptureStatus()
+def read_recording(path: Path) -> CapturedVideo:
+    InputFile.at(path, MAX_CAPTURE_BYTES)
+    payloads = _read_payloads(path)
+    sources = _sources(payloads)
+    if not sources:
+        cut = ", and its packets are cut short; capture whole ones" if payloads.cut_packets else ""
+        raise BadInput(f"{path}: this capture holds no RTP video in the clear{cut}")
+    for stream in payloads.streams:
+        if (other := _OTHER_CODEC.search(stream)) and b" H264/" not in stream:
+            raise BadInput(f"{path}: its video is {other[1].decode()}, not H.264; record it to MKV instead")
+
+    largest = max(sources, key=lambda packets: sum(len(packet.payload) for packet in packets.values()))
+    packets = [largest[sequence] for sequence in sorted(largest)]
+    pictures = [(stamp, _units(list(group))) for stamp, group in groupby(packets, lambda each: each.stamp)]
+    pictures = [(stamp, units) for stamp, units in pictures if units]
+    if pictures:
+        pictures[0] = (pictures[0][0], _announced_parameter_sets(payloads.streams) + pictures[0][1])
+
+    notes = []
+    if len(sources) > 1:
+        notes.append(f"Of the {len(sources):,} RTP streams in {path.name}, the largest is played.")
+    if missing := packets[-1].sequence - packets[0].sequence + 1 - len(packets):
+        notes.append(f"RTP packets missing from {path.name}: {missing:,}.")
+    if payloads.cut_packets:
+        notes.append(f"Packets cut short in {path.name}, and left out: {payloads.cut_packets:,}.")
+    return CapturedVideo(pictures, tuple(notes))
+
+
+def _read_payloads(path: Path) -> _Payloads:
+    found, status = _Payloads(), CaptureStatus()
     flows: dict[bytes, list[tuple[int, bytes]]] = {}
-    for _, packet, _ in read_ip_packets(path, reading):
+    for _, packet, _ in read_ip_packets(path, status):
         try:
             protocol, addresses, segment = _transport(packet)
             if protocol == _UDP:
@@ -48,9 +87,9 @@ def read_payloads(path: Path) -> Payloads:
                 flows.setdefault(addresses + segment[:4], []).append((int.from_bytes(segment[4:8]), data))
         except IndexError:
             found.cut_packets += 1
-    if reading.ending == "damaged":
-        raise BadInput(f"{path}: this capture is damaged after packet {reading.frames:,}")
-    found.cut_packets += reading.ending == "cut"
+    if status.ending == "damaged":
+        raise BadInput(f"{path}: this capture is damaged after packet {status.frames:,}")
+    found.cut_packets += status.ending == "cut"
     found.streams = [stretch for segments in flows.values() for stretch in _reassembled(segments)]
     return found
 
@@ -82,51 +121,7 @@ def _reassembled(segments: list[tuple[int, bytes]]) -> Iterator[bytes]:
     yield bytes(stretch)
 
 
-class CapturedVideo(NamedTuple):
-    pictures: list[tuple[int, bytes]]
-    """Each one's time in ticks of the RTP clock, and its units in Annex B form."""
-    notes: tuple[str, ...]
-
-
-class _Packet(NamedTuple):
-    stamp: int
-    sequence: int
-    payload: bytes
-
-
-def is_capture(opening: bytes) -> bool:
-    return opening.startswith(MAGIC)
-
-
-def read_recording(path: Path) -> CapturedVideo:
-    InputFile.at(path, MAX_CAPTURE_BYTES)
-    payloads = read_payloads(path)
-    sources = _sources(payloads)
-    if not sources:
-        cut = ", and its packets are cut short; capture whole ones" if payloads.cut_packets else ""
-        raise BadInput(f"{path}: this capture holds no RTP video in the clear{cut}")
-    for stream in payloads.streams:
-        if (other := _OTHER_CODEC.search(stream)) and b" H264/" not in stream:
-            raise BadInput(f"{path}: its video is {other[1].decode()}, not H.264; record it to MKV instead")
-
-    largest = max(sources, key=lambda packets: sum(len(packet.payload) for packet in packets.values()))
-    packets = [largest[sequence] for sequence in sorted(largest)]
-    pictures = [(stamp, _units(list(group))) for stamp, group in groupby(packets, lambda each: each.stamp)]
-    pictures = [(stamp, units) for stamp, units in pictures if units]
-    if pictures:
-        pictures[0] = (pictures[0][0], _announced_parameter_sets(payloads.streams) + pictures[0][1])
-
-    notes = []
-    if len(sources) > 1:
-        notes.append(f"Of the {len(sources):,} RTP streams in {path.name}, the largest is played.")
-    if missing := packets[-1].sequence - packets[0].sequence + 1 - len(packets):
-        notes.append(f"RTP packets missing from {path.name}: {missing:,}.")
-    if payloads.cut_packets:
-        notes.append(f"Packets cut short in {path.name}, and left out: {payloads.cut_packets:,}.")
-    return CapturedVideo(pictures, tuple(notes))
-
-
-def _sources(payloads: Payloads) -> list[dict[int, _Packet]]:
+def _sources(payloads: _Payloads) -> list[dict[int, _Packet]]:
     """Each sender's packets by sequence number, with both of RTP's counters unwrapped."""
     sources: dict[int, dict[int, _Packet]] = {}
     latest: dict[int, _Packet] = {}

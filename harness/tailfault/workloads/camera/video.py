@@ -10,6 +10,8 @@ from av.container import InputContainer
 from PIL import Image
 
 from tailfault.errors import BadInput
+from tailfault.inputs import pcap
+from tailfault.inputs.files import LFS_POINTER, NOT_TEXT
 from tailfault.workloads.camera import rtp
 
 # FFmpeg also reads playlists and SDP files, which would have it open other files or connect to a camera.
@@ -85,7 +87,7 @@ class Video:
     def _frames(self, file: io.BufferedReader) -> Iterator[tuple[av.VideoFrame, float]]:
         if not file.peek(1):
             raise BadInput(f"{self._path}: this file is empty")
-        return self._captured() if rtp.is_capture(file.peek(4)) else self._contained(file)
+        return self._captured() if file.peek(4).startswith(pcap.MAGIC) else self._contained(file)
 
     def _contained(self, file: IO[bytes]) -> Iterator[tuple[av.VideoFrame, float]]:
         with av.open(file, "r", container_options=_SELF_CONTAINED, metadata_errors="ignore") as container:
@@ -132,8 +134,8 @@ class Video:
 def _why_unreadable(path: Path) -> str:
     with path.open("rb") as file:
         opening = file.read(64)
-    if opening.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer; fetch the real file with `git lfs pull`"
+    if opening.startswith(LFS_POINTER):
+        return f"this is {NOT_TEXT[LFS_POINTER]}"
     if opening.startswith((b"#EXTM3U", b"v=0", b"ffconcat")):
         return "this only points to a video, and tailfault follows no pointer; record the stream to one file"
     if opening[4:8] == b"ftyp":

@@ -30,7 +30,6 @@ _WORDS = (
 )
 _FEWEST_WORDS = 16
 _TEXTS_AT_ONCE = 1000
-
 _FILLER_STARTS = 4096
 
 
@@ -88,7 +87,7 @@ def _read_vocabulary(file: InputFile) -> Vocabulary:
 def _load_tokenizer(file: InputFile) -> "CompiledTokenizer":
     with needing("tokenizer", f"{file.path}: reading a tokenizer"):
         from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401 (older releases lack the first)
-    text = file.read_as_utf8().decode()
+    text = file.read_text()
     try:
         return Tokenizer.from_str(text).compile()
     except Exception as error:  # the library has no class of its own for a bad file

@@ -5,8 +5,8 @@ a second pass, for the rows that a run plays.
 """
 
 import functools
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,12 +16,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailfault.errors import BadInput
-from tailfault.inputs.cells import BadCell, Clock, TimeColumn, check_blocks, read_blocks, read_counts
-from tailfault.inputs.columns import Columns, Role, publisher, unit_in_name
-from tailfault.inputs.files import InputFile
-from tailfault.inputs.tables import Batch, CsvTable, JsonTable, open_table
+from tailfault.inputs.cells import BadCell, require
+from tailfault.inputs.columns import Role, unit_in_name
+from tailfault.inputs.files import InputFile, require_within
+from tailfault.inputs.numbers import read_counts
+from tailfault.inputs.tables import CsvTable, Table, open_table
+from tailfault.inputs.time_column import TimeColumn
 from tailfault.units import TimeUnit
 from tailfault.workloads.prompt_files import MAX_TOKENS
+from tailfault.workloads.traces.columns import Columns, publisher
 from tailfault.workloads.traffic import Counts, PrefixBlocks
 
 MAX_TRACE_BYTES = 2_000_000_000
@@ -29,7 +32,9 @@ MAX_ROWS = 50_000_000
 MAX_BLOCKS = 20_000_000
 
 _SIZES: tuple[Role, ...] = ("prompt_tokens", "output_tokens")
-_EARLIEST_DATE_NS = 10**17  # the year 1973
+_NOT_BLOCKS = "is not a list of whole numbers, such as [0, 1, 2]"
+_BLOCK = r'"?(-?\d{1,40})(?:\.0)?"?'
+_BLOCKS = rf"^(?:\[\s*(?:{_BLOCK}(?:\s*,\s*{_BLOCK})*)?\s*\])?$"
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 
 SmallCounts = NDArray[np.int32]
@@ -39,7 +44,7 @@ SmallCounts = NDArray[np.int32]
 class Trace:
     """Sorted by time. Whole nanoseconds keep a window's edges exact."""
 
-    table: CsvTable | JsonTable
+    table: Table
     at_ns: Counts
     lines: SmallCounts
     prompt_tokens: SmallCounts | None
@@ -76,7 +81,7 @@ class Trace:
             return None
         parts, ids = [], 0
         for cells in self._cells("prefix_blocks"):
-            parts.append(read_blocks(cells))
+            parts.append(_read_blocks(cells))
             if (ids := ids + len(parts[-1].flatten())) > MAX_BLOCKS:
                 raise BadInput(
                     f"{self.table.file.path}: the rows to play name over the limit of {MAX_BLOCKS:,} prefix "
@@ -102,27 +107,22 @@ def read_trace(path: Path, columns: Columns | None = None, unit: TimeUnit | None
     return _read_trace(InputFile.at(path, MAX_TRACE_BYTES, unpack=True), columns or Columns(), unit)
 
 
-def on_own_clock_ns(clock: Clock) -> int:
-    """The earliest row's time as written, if it is a plain number. Dates count from the earliest row."""
-    return clock.earliest_ns if clock.zoned is None and clock.earliest_ns < _EARLIEST_DATE_NS else 0
-
-
 @functools.lru_cache(maxsize=4)
 def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Trace:
-    table = open_table(file, columns)
+    table = open_table(file, columns.naming())
     file.require_few_rows(MAX_ROWS)
-    layout, times = table.layout, TimeColumn()
-    lines, sizes, folded = _read_rows(table, times)
+    layout, time_column = table.layout, TimeColumn()
+    lines, sizes, folded = _read_rows(table, time_column)
     usual: TimeUnit = "ms" if publisher(layout) == "Mooncake" else "s"
     try:
-        clock = times.clock(unit or unit_in_name(layout["time"]), usual)
+        times = time_column.finish(unit or unit_in_name(layout["time"]), usual, "set `time_unit`")
     except BadCell as bad:
         raise BadInput(f"{file.path}:{lines[bad.row]}: {layout['time']} {bad.cause}") from bad
-    at_ns = clock.at_ns
+    at_ns = times.at_ns
     if at_ns.max() == 0:
         raise BadInput(f"{file.path}: every row has the same {layout['time']}, so the trace has no rate")
 
-    notes = tuple(_reading_notes(table, clock.assumed_unit, folded))
+    notes = tuple(_reading_notes(table, times.assumed_unit, folded))
     prompt_tokens, output_tokens = map(sizes.get, _SIZES)
     trace = Trace(
         table,
@@ -132,14 +132,12 @@ def _read_trace(file: InputFile, columns: Columns, unit: TimeUnit | None) -> Tra
         output_tokens,
         int(at_ns.max()),
         notes,
-        lead_ns=on_own_clock_ns(clock),
+        lead_ns=times.lead_ns,
     )
     return trace if (at_ns[1:] >= at_ns[:-1]).all() else trace.only(np.argsort(at_ns, kind="stable"))
 
 
-def _read_rows(
-    table: CsvTable | JsonTable, times: TimeColumn
-) -> tuple[SmallCounts, dict[Role, SmallCounts], list[int]]:
+def _read_rows(table: Table, times: TimeColumn) -> tuple[SmallCounts, dict[Role, SmallCounts], list[int]]:
     """Checks every row and fills `times`. Gives the rows' lines and sizes, and where rows are folded."""
     path = table.file.path
     sizes: dict[Role, list[SmallCounts]] = {role: [] for role in _SIZES if role in table.layout}
@@ -147,35 +145,41 @@ def _read_rows(
     folded: list[int] = []
     rows = 0
     for batch in table.batches([role for role in table.layout if role != "session"]):
-        with naming_the_cell(table, batch, "time") as cells:
+        with batch.reading("time") as cells:
             times.add(cells)
         for role, parts in sizes.items():
-            with naming_the_cell(table, batch, role) as cells:
+            with batch.reading(role) as cells:
                 parts.append(read_counts(cells, MAX_TOKENS))
         if "prefix_blocks" in table.layout:
-            with naming_the_cell(table, batch, "prefix_blocks") as cells:
-                check_blocks(cells)
+            with batch.reading("prefix_blocks") as cells:
+                _check_blocks(cells)
         lines.append(batch.lines.astype(np.int32))
         folded += batch.folded
-        if (rows := rows + len(batch.lines)) > MAX_ROWS:
-            raise BadInput(f"{path}: this trace is over the limit of {MAX_ROWS:,} rows; split it")
+        rows += len(batch)
+        require_within(MAX_ROWS, rows, "rows", path, "this trace")
     if rows < 2:
         raise BadInput(f"{path}: a trace needs at least two rows to have a rate, and has {rows}")
     return np.concatenate(lines), {role: np.concatenate(parts) for role, parts in sizes.items()}, folded
 
 
-@contextmanager
-def naming_the_cell(table: CsvTable | JsonTable, batch: Batch, role: Role) -> Iterator[pa.Array]:
-    try:
-        yield batch.cells[role]
-    except BadCell as bad:
-        cell = batch.cells[role][bad.row].as_py()
-        shown = f"{cell:.15g}" if isinstance(cell, float) else str(cell)[:60]
-        problem = "is empty; fill it in or remove the row" if cell in ("", None) else f'"{shown}" {bad.cause}'
-        raise BadInput(f"{table.file.path}:{batch.lines[bad.row]}: {table.layout[role]} {problem}") from bad
+def _check_blocks(cells: pa.Array) -> None:
+    if cells.type == pa.string():
+        require(pc.match_substring_regex(cells, _BLOCKS), _NOT_BLOCKS)
+    elif (ids := cells.flatten()).null_count:
+        first = int(np.asarray(ids.is_valid()).argmin())
+        raise BadCell(pc.list_parent_indices(cells)[first].as_py(), _NOT_BLOCKS)
 
 
-def _reading_notes(table: CsvTable | JsonTable, unit: TimeUnit | None, folded: list[int]) -> Iterator[str]:
+def _read_blocks(cells: pa.Array) -> pa.Array:
+    """Checked cells as lists of 64-bit ids. A wider hash keeps its low bits."""
+    lists = pa.list_(pa.int64())
+    if cells.type != pa.string():
+        return cells.fill_null(pa.scalar([], lists))
+    written = (re.findall(_BLOCK, cell) for cell in cells.to_pylist())
+    return pa.array([[(int(each) + 2**63) % 2**64 - 2**63 for each in ids] for ids in written], lists)
+
+
+def _reading_notes(table: Table, unit: TimeUnit | None, folded: list[int]) -> Iterator[str]:
     """What was inferred, where a wrong guess would change the traffic."""
     name, layout = table.file.path.name, table.layout
     known = publisher(layout)

@@ -1,4 +1,8 @@
-"""Decides which silences were outages, which stalls were a black hole, and which resends were a burst."""
+"""What the traffic between two hosts shows of their path.
+
+That is its events (which silences were outages, which stalls a black hole, which resends a burst) and its
+round trips.
+"""
 
 import math
 from bisect import bisect_right
@@ -21,7 +25,6 @@ from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 
 _FEWEST_FAILURES, _BY_CHANCE = 3, 0.01
 _BURST_GAP_S, _FEWEST_RESENT, _LEAST_SHARE, _RECOVERY_S = 1.0, 5, 0.005, 0.5
-
 _UNROUTED = (64, 128, 255)
 _AMPLE_SHARE, _NEAR_S = 0.15, 0.25
 _MARGIN, _MARGIN_MS, _STEADY_MS = 1.1, 0.2, 2.0
@@ -29,7 +32,7 @@ _MARGIN, _MARGIN_MS, _STEADY_MS = 1.1, 0.2, 2.0
 _Readings = tuple[Floats, Floats]
 
 
-def findings(pair: HostPair, end_s: float) -> list[PathEvent]:
+def path_events(pair: HostPair, end_s: float) -> list[PathEvent]:
     silences = _merged(silence for leg in pair.legs for silence in leg.silences)
     sure = [silence for silence in silences if silence.has_small]
     holes = [hole for leg in pair.legs for hole in _black_holes(leg, sure, end_s)]

@@ -1,4 +1,4 @@
-"""A pcap or pcapng file as evidence: round trips, outages, resends and limits on packet size."""
+"""Reads a pcap or pcapng file in one pass and in bounded memory, sorting its packets by pair of hosts."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.capture.findings import findings, round_trips
+from tailfault.features.incident.capture.findings import path_events, round_trips
 from tailfault.features.incident.capture.flows import USUAL_MTU, TcpFlow
 from tailfault.features.incident.capture.paths import SMALL_BYTES, HostLeg, HostPair, TooBig
 from tailfault.features.incident.evidence import Carried, Evidence, Load, PathEvent
@@ -19,11 +19,6 @@ MOST_FLOWS, MOST_PAIRS, MOST_BINS, MOST_FINDINGS = 32_768, 4096, 3_000_000, 100_
 _MOST_ECHOES, _MOST_PORTS, _SWEEP_PACKETS = 16_384, 64, 50_000
 _ECHOES, _REPLIES = ((ICMP, 8), (ICMP6, 128)), ((ICMP, 0), (ICMP6, 129))
 _SAME_TOO_BIG_S = 5.0
-
-_Way = tuple[bytes, bytes, int, int]
-_Route = tuple[HostPair, HostLeg, HostLeg]
-"""A packet's pair of hosts, the leg to its destination, and the leg to its source."""
-
 _YEAR_1990_S, _YEAR_2200_S = 631_152_000, 7_258_118_400
 _MOST_DISORDER_S = 1.0
 _FEWEST_REQUESTS = 10
@@ -34,9 +29,13 @@ _WORDS = {
     "retransmissions": "bursts of resends",
 }
 
+_Way = tuple[bytes, bytes, int, int]
+_Route = tuple[HostPair, HostLeg, HostLeg]
+"""A packet's pair of hosts, the leg to its destination, and the leg to its source."""
+
 
 class PacketTracker:
-    """Packets must come in order of time."""
+    """Hands each packet to its pair of hosts and its connection. Packets must come in order of time."""
 
     def __init__(self) -> None:
         self._pairs: dict[tuple[bytes, bytes], HostPair] = {}
@@ -177,9 +176,9 @@ def _rank(pair: HostPair) -> tuple[bool, int]:
 
 def read_capture(path: Path, progress: Callable[[float], None] = lambda share: None) -> Evidence:
     """Follows the busiest pair of hosts. `progress` gets the share of the file that has been read."""
-    reading, traffic = CaptureStatus(progress), PacketTracker()
+    status, tracker = CaptureStatus(progress), PacketTracker()
     start_s, now_s, misplaced = None, 0.0, 0
-    for packet in read_packets(path, reading):
+    for packet in read_packets(path, status):
         if now_s <= packet.at_s < _YEAR_2200_S:
             now_s = packet.at_s
         elif now_s - _MOST_DISORDER_S <= packet.at_s < now_s:  # a network card's queues take turns
@@ -189,18 +188,18 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
             continue
         if start_s is None:
             start_s = now_s
-        traffic.add(packet)
-    if reading.ending == "damaged":
-        remedy = f"; `tcpdump -r FILE -c {reading.frames} -w NEW` keeps those" if reading.frames else ""
-        raise BadInput(f"{path}: this capture is damaged after {reading.frames:,} packets{remedy}")
-    if misplaced > traffic.packets:
+        tracker.add(packet)
+    if status.ending == "damaged":
+        remedy = f"; `tcpdump -r FILE -c {status.frames} -w NEW` keeps those" if status.frames else ""
+        raise BadInput(f"{path}: this capture is damaged after {status.frames:,} packets{remedy}")
+    if misplaced > tracker.packets:
         raise BadInput(f"{path}: most packets' times are out of order or impossible; `reordercap` sorts them")
-    pairs = traffic.finish(now_s)
+    pairs = tracker.finish(now_s)
     if start_s is None or not pairs:
-        cause = "is cut short before its first" if reading.ending == "cut" else "holds no usable"
+        cause = "is cut short before its first" if status.ending == "cut" else "holds no usable"
         raise BadInput(f"{path}: this capture {cause} IP packet")
     series, notes = round_trips(pairs[0])
-    events = findings(pairs[0], now_s)
+    events = path_events(pairs[0], now_s)
     return Evidence(
         file=path.name,
         kind="packet capture",
@@ -209,10 +208,10 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
         end_s=now_s,
         series=(series,) if series else (),
         events=tuple(events),
-        facts=f"{reading.frames:,} packets over {now_s - start_s:,.1f} s",
+        facts=f"{status.frames:,} packets over {now_s - start_s:,.1f} s",
         notes=(
-            *_file_notes(reading, traffic, misplaced),
-            *_other_paths(pairs, traffic, now_s),
+            *_file_notes(status, tracker, misplaced),
+            *_other_paths(pairs, tracker, now_s),
             *notes,
             *_doubts(pairs[0], events, start_s),
         ),
@@ -240,29 +239,29 @@ def _load(pair: HostPair) -> Load | None:
     return Load(sizes[np.searchsorted(np.cumsum(counts), count / 2, side="right")], count / length_s)
 
 
-def _file_notes(reading: CaptureStatus, traffic: PacketTracker, misplaced: int) -> Iterator[str]:
-    if reading.ending == "cut":
-        yield f"The file is truncated. The {reading.frames:,} whole packets before the cut were read."
+def _file_notes(status: CaptureStatus, tracker: PacketTracker, misplaced: int) -> Iterator[str]:
+    if status.ending == "cut":
+        yield f"The file is truncated. The {status.frames:,} whole packets before the cut were read."
     if misplaced:
         yield f"Packets skipped because their times are out of order or impossible: {misplaced:,}."
-    if traffic.forgotten_flows:
+    if tracker.forgotten_flows:
         yield f"Only the {MOST_FLOWS // 2:,} or so connections that were last active were followed at a time."
-    if traffic.dropped_findings:
+    if tracker.dropped_findings:
         yield "It holds too many stalls and silences to keep, so later ones are missing. Cut it into parts."
 
 
-def _other_paths(pairs: Sequence[HostPair], traffic: PacketTracker, end_s: float) -> Iterator[str]:
-    if len(pairs) == 1 and not traffic.forgotten_pairs:
+def _other_paths(pairs: Sequence[HostPair], tracker: PacketTracker, end_s: float) -> Iterator[str]:
+    if len(pairs) == 1 and not tracker.forgotten_pairs:
         return
-    others = f"at least {len(pairs):,}" if traffic.forgotten_pairs else f"{len(pairs):,}"
+    others = f"at least {len(pairs):,}" if tracker.forgotten_pairs else f"{len(pairs):,}"
     note = (
         f"Of {others} pairs of hosts, only the busiest was followed, which has "
-        f"{pairs[0].packets / traffic.packets:.0%} of the packets."
+        f"{pairs[0].packets / tracker.packets:.0%} of the packets."
     )
     timed = [series for pair in pairs[1:] if (series := round_trips(pair)[0])]
     if bases_ms := [series.values.min() for series in timed]:
         note += f" The others' lowest round trips run from {min(bases_ms):.1f} to {max(bases_ms):.1f} ms."
-    kinds = Counter(kind for pair in pairs[1:] for kind in {event.kind for event in findings(pair, end_s)})
+    kinds = Counter(kind for pair in pairs[1:] for kind in {event.kind for event in path_events(pair, end_s)})
     for kind, count in sorted(kinds.items()):
         note += f" Others with {_WORDS[kind]}: {count:,}."
     yield note + " To follow another, keep only its packets: `tcpdump -r FILE -w NEW host ADDRESS`."

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import Evidence, Hints, PathEvent
-from tailfault.features.incident.readers.stamps import Stamp, Stamps, after_stamp
-from tailfault.features.incident.readers.text_lines import LINE_CHARACTERS, numbered_lines
-from tailfault.inputs.files import InputFile
+from tailfault.inputs.files import InputFile, require_within
+from tailfault.inputs.log_lines import Stamp, Stamps, after_stamp, numbered_lines
 from tailfault.wording import counted, duration, listed
 
 _NAME = r"(?P<name>[A-Za-z][\w./:-]{0,60}?)"
@@ -92,7 +91,7 @@ def looks_like_link_log(top: Sequence[str]) -> bool:
 
 
 def read_link_log(file: InputFile, hints: Hints) -> Evidence:
-    stamps = Stamps(file.path, hints)
+    stamps = Stamps(file.path, hints.zone, hints.year)
     log = _read(file, stamps, hints.interface)
     if not log.by_link:
         raise BadInput(f"{file.path}: {_why_none(log, hints.interface)}")
@@ -148,9 +147,6 @@ def _read(file: InputFile, stamps: Stamps, wanted: str | None) -> _Log:
     heading: Stamp | None = None
     last = (0, "")
     for line, text in numbered_lines(file):
-        if not text:
-            continue
-        text = text[:LINE_CHARACTERS]
         # `ip -t monitor` puts the time on a line of its own.
         own_line = text.startswith("Timestamp: ")
         change = change_in(text)
@@ -163,10 +159,8 @@ def _read(file: InputFile, stamps: Stamps, wanted: str | None) -> _Log:
             last = (line, text)
         if change is None:
             continue
-        if (count := count + 1) > MAX_MESSAGES:
-            raise BadInput(
-                f"{file.path}:{line}: this is over the limit of {MAX_MESSAGES:,} link messages; cut it"
-            )
+        count += 1
+        require_within(MAX_MESSAGES, count, "link messages", f"{file.path}:{line}", advice="cut it")
         if wanted and change.interface.casefold() != wanted.partition("@")[0].casefold():
             log.others[change.interface] = None
             continue

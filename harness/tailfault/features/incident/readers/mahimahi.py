@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, MeasuredSeries
-from tailfault.features.incident.readers.text_lines import MAX_READINGS
+from tailfault.features.incident.evidence import MAX_READINGS, Evidence, MeasuredSeries
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.units import BIT_RATE
 from tailfault.wording import counted, figure
@@ -28,7 +27,6 @@ def looks_like_mahimahi(top: Sequence[str]) -> bool:
 
 
 def read_mahimahi(file: InputFile) -> Evidence:
-    file.require_few_rows(MAX_TRACE_LINES)
     packets = np.zeros(MAX_READINGS + 1)
     lines = last_ms = longest_gap_ms = 0
     for piece in file.pieces():

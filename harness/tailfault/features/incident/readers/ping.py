@@ -6,18 +6,23 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, PathEvent
+from tailfault.features.incident.evidence import (
+    Evidence,
+    Hints,
+    MeasuredSeries,
+    PathEvent,
+    require_few_series,
+)
 from tailfault.features.incident.readers.ping_runs import PingLog, PingRun
-from tailfault.features.incident.readers.stamps import Stamps
-from tailfault.features.incident.readers.text_lines import require_few_series
 from tailfault.inputs.files import InputFile
+from tailfault.inputs.log_lines import Stamps
 from tailfault.wording import counted, duration
 
 _USUAL_INTERVAL_S = 1.0
 
 
 def read_ping(file: InputFile, hints: Hints) -> Evidence:
-    stamps = Stamps(file.path, hints)
+    stamps = Stamps(file.path, hints.zone, hints.year)
     log = PingLog(file, stamps)
     runs = [run for run in log.runs if run.rtt_ms]
     _require_readable(log, file.path)

@@ -6,9 +6,9 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tailfault.features.incident.readers.stamps import Stamp, Stamps, after_stamp
-from tailfault.features.incident.readers.text_lines import LINE_CHARACTERS, numbered_lines, require_room
+from tailfault.features.incident.evidence import require_few_readings
 from tailfault.inputs.files import InputFile
+from tailfault.inputs.log_lines import Stamp, Stamps, after_stamp, numbered_lines
 
 _SEQUENCE = r"\b(?:icmp_[sr]eq|seq)[= ](\d{1,9})"
 _HEADER = re.compile(r"\bPING(?: |6\().{1,600}(?:bytes of data|data bytes|bytes\))")
@@ -95,10 +95,9 @@ class PingLog:
         self._open: PingRun | None = None
         self._lone_stamp: Stamp | None = None
         self._probes = self._line = 0
-        require_room(sum(piece.text.count(b" ms\n") for piece in file.pieces()), file.path)
+        require_few_readings(sum(piece.text.count(b" ms\n") for piece in file.pieces()), file.path)
         for self._line, text in numbered_lines(file):
-            if text:
-                self._take(text[:LINE_CHARACTERS])
+            self._take(text)
 
     def _take(self, text: str) -> None:
         if found := _REPLY.search(text):
@@ -205,7 +204,7 @@ class PingLog:
     def _grow(self, run: PingRun, probes: int) -> None:
         if (more := probes - len(run.rtt_ms)) > 0:
             self._probes += more
-            require_room(self._probes, f"{self._path}:{self._line}")
+            require_few_readings(self._probes, f"{self._path}:{self._line}")
             run.rtt_ms.extend([math.inf] * more)
 
     def _current(self) -> PingRun:
@@ -214,7 +213,7 @@ class PingLog:
     def _begin(self, run: PingRun) -> PingRun:
         # A run costs about as much memory and time as twenty probes.
         self._probes += 20
-        require_room(self._probes, f"{self._path}:{self._line}")
+        require_few_readings(self._probes, f"{self._path}:{self._line}")
         self.runs.append(run)
         self._open = run
         return run

@@ -10,9 +10,14 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries
+from tailfault.features.incident.evidence import (
+    Evidence,
+    Hints,
+    MeasuredSeries,
+    require_few_readings,
+    require_few_series,
+)
 from tailfault.features.incident.readers import quantities
-from tailfault.features.incident.readers.text_lines import require_few_series, require_room
 from tailfault.inputs.files import InputFile
 
 MAX_ANSWER_BYTES = 32_000_000
@@ -82,7 +87,7 @@ def evidence_from(
     answered: Sequence[RawSeries], hints: Hints, place: str, notes: Sequence[str], query: str = ""
 ) -> Evidence:
     require_few_series(len(answered), place)
-    require_room(sum(len(each.points) for each in answered), place)
+    require_few_readings(sum(len(each.points) for each in answered), place)
     notes = list(notes)
     # The blackbox exporter times three phases of a ping, and only one is the round trip.
     wanted = [each for each in answered if each.labels.get("phase") not in ("setup", "resolve")] or answered
@@ -105,7 +110,7 @@ def _series(answered: RawSeries, hints: Hints, what: str, query: str, position: 
     meaning = quantities.meaning_of(name) if name else quantities.meaning_of_query(query)
     if meaning is None:
         raise BadInput(f"{what} is a counter or the like, and no round trip, loss or rate; query its rate()")
-    unit = quantities.settled(meaning, hints, what)
+    unit = quantities.unit_for(meaning, hints, what)
     at_s, numbers = answered.points.T
     values = np.where(np.isfinite(numbers), np.clip(numbers, -1e18, 1e18), np.nan) * unit.factor
     if unit.quantity == "rtt_ms":

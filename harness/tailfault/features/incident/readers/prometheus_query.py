@@ -16,14 +16,13 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.features.incident.evidence import Evidence, Hints
+from tailfault.features.incident.evidence import Evidence, Hints, require_few_readings, require_few_series
 from tailfault.features.incident.readers.prometheus_json import (
     MAX_ANSWER_BYTES,
     RawSeries,
     evidence_from,
     parse_answer,
 )
-from tailfault.features.incident.readers.text_lines import require_few_series, require_room
 from tailfault.redaction import from_environment
 
 MAX_POINTS = 200_000
@@ -68,7 +67,7 @@ def query_range(
         for each in answered:
             parts.setdefault(tuple(sorted(each.labels.items())), []).append(each.points)
         require_few_series(len(parts), _PLACE)
-        require_room(sum(len(part) for each in parts.values() for part in each), _PLACE)
+        require_few_readings(sum(len(part) for each in parts.values() for part in each), _PLACE)
     if not parts:
         raise BadInput(f"{_PLACE}: the query matched nothing in that range; check its names, dates and zone")
     whole = [RawSeries(dict(labels), np.concatenate(each)) for labels, each in parts.items()]

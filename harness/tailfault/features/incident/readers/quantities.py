@@ -1,4 +1,4 @@
-"""What a column or a metric measures and in which unit, from its name, its cells or the user's word."""
+"""For CSV and Prometheus alike: what a series measures and in which unit, and the evidence it makes."""
 
 import re
 from collections.abc import Sequence
@@ -122,7 +122,7 @@ def meaning_of_query(query: str) -> NameMeaning:
     return NameMeaning()
 
 
-def settled(meaning: NameMeaning, hints: Hints, what: str) -> Unit:
+def unit_for(meaning: NameMeaning, hints: Hints, what: str) -> Unit:
     """The unit of bare numbers. `what` opens the message if there is none."""
     hinted = unit_named(hints.unit) if hints.unit else None
     if hints.unit and hinted is None:

@@ -1,9 +1,7 @@
 """CSV series of round trip, loss or rate: people's own, flent's, and Grafana's exports old and new."""
 
-import csv
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,91 +11,88 @@ import pyarrow.compute as pc
 
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, Quantity
+from tailfault.features.incident.evidence import (
+    Evidence,
+    Hints,
+    MeasuredSeries,
+    Quantity,
+    require_few_readings,
+    require_few_series,
+)
 from tailfault.features.incident.readers import quantities
 from tailfault.features.incident.readers.quantities import OF_A_PATH, NameMeaning, meaning_of
-from tailfault.features.incident.readers.stamps import LocalTimes, zone_notes
-from tailfault.features.incident.readers.text_lines import numbered_lines, require_few_series, require_room
-from tailfault.importers.log_cells import Sheet
-from tailfault.importers.log_clock import TimeZero, finish_times
-from tailfault.importers.log_columns import PLAIN, kind_of
-from tailfault.inputs.cells import NOTHING, BadCell, TimeColumn, numbers_in, require
-from tailfault.inputs.columns import ANY_UNIT, Role, plain_name
+from tailfault.importers import plain_log
+from tailfault.inputs.cells import NOTHING, BadCell, Batch, matching, require
+from tailfault.inputs.columns import UNIT, Naming, Role, exactly, kind_of, plain_name
 from tailfault.inputs.files import InputFile
-from tailfault.inputs.tables import Batch
+from tailfault.inputs.log_lines import zone_notes
+from tailfault.inputs.numbers import read_numbers
+from tailfault.inputs.tables import Header, LooseCsvTable
+from tailfault.inputs.time_column import TimeColumn
+from tailfault.inputs.times import LocalTimes
 from tailfault.wording import counted
 
-_TITLE_LINES = 50
-_TIME = re.compile(
+_TIME = (
     r"(?:unix|epoch|local|utc|sample)?(?:time(?:stamp)?|date(?:time)?|ts|t|at|epoch|unix|elapsed|seconds)"
-    rf"(?:utc|local|iso|unix|epoch)?(?:in)?(?:{ANY_UNIT})?"
+    rf"(?:utc|local|iso|unix|epoch)?{UNIT}"
 )
-_SEQUENCE = re.compile(r"(?:icmp)?seq(?:uence)?(?:no|num|number)?")
-_SERIES = re.compile(r"series|metric|host|target|instance")
+_KEYS = Naming(
+    {
+        "time": (_TIME,),
+        "sequence": ("(?:icmp)?seq(?:uence)?(?:no|num|number)?",),
+        "series": ("series|metric|host|target|instance",),
+    }
+)
+_DAY_AND_TIME = Naming(exactly(day="date", time="time"))
 _OF_REQUESTS = ("ok", "outcome", "failed", "status", "error", "timeout", "workload", "ttft")
 _LISTS_PACKETS = {"Source", "Destination", "Protocol"}
 _FORMATTED = re.compile(r"\d (?:[m\u00b5\u03bcn]?s|[kKMG]?i?[bB]/s)\b")
 
 _LOST = r"(?i)^(?:time[d ]*out|lost|unreachable|\+?inf(?:inity)?|\x{221e})$"
 _EMPTY = rf"{NOTHING}|^(?:undefined|no data)$"
-_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
-"""A spreadsheet's errors begin with the same mark."""
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _ANY_DAY = "2000-01-01"
 _WITH_UNIT = r"^(?P<number>.*?\d)[\s\x{a0}\x{202f}]*(?P<unit>[%\pL][\pL/]*)$"
-_BATCH_ROWS = 20_000
 _WRAP = 65_536
 _LONGEST_GAP_AT_WRAP = 5_000
 
 
 @dataclass(frozen=True)
-class Header:
-    """Columns are given by their positions."""
+class SeriesHeader:
+    """Columns are given by their positions, since two may have the same name."""
 
     line: int
     delimiter: str
     names: list[str]
-    time: int
+    keys: dict[Role, int]
+    """The "time", and any "sequence", "series", and "day" where the date has a column of its own."""
     values: tuple[int, ...]
-    sequence: int | None = None
-    series: int | None = None
-    day: int | None = None
-    """Where the date has a column of its own, beside the time of day."""
 
 
-def find_header(top: Sequence[str], hints: Hints) -> Header | None:
-    found = (
-        _header(line, text, delimiter)
-        for (line, text), delimiter in itertools.product(enumerate(top[:_TITLE_LINES], 1), ",;\t|")
-        if delimiter in text
-    )
-    header = next(filter(None, found), None)
+def find_header(top: Sequence[str], hints: Hints) -> SeriesHeader | None:
+    """The first line that names a time and something else, unless the table is not one of readings."""
+    header = next(filter(None, map(_with_roles, LooseCsvTable.possible_headers(top))), None)
     return header if header and _is_a_series(header, top, hints) else None
 
 
-def _header(line: int, text: str, delimiter: str) -> Header | None:
-    cells = next(csv.reader([text.lstrip("# ")], delimiter=delimiter, skipinitialspace=True))
-    names = [cell.strip() for cell in cells]
-    plain = [plain_name(name[:200]) for name in names]
-
-    def position(pattern: re.Pattern[str]) -> int | None:
-        return next((at for at, name in enumerate(plain) if pattern.fullmatch(name)), None)
-
-    time, sequence, series = map(position, (_TIME, _SEQUENCE, _SERIES))
-    day = None
-    if "date" in plain and "time" in plain:
-        day, time = plain.index("date"), plain.index("time")
-    keys = [at for at in (time, sequence, series, day) if at is not None]
-    values = tuple(at for at, name in enumerate(names) if name and at not in keys)
-    if time is None or not values:
+def _with_roles(header: Header) -> SeriesHeader | None:
+    names = header.names
+    found = _KEYS.matches(names)
+    if len(day_and_time := _DAY_AND_TIME.matches(names)) == 2:
+        found |= day_and_time
+    keys = {role: names.index(fitting[0]) for role, fitting in found.items()}
+    values = tuple(at for at, name in enumerate(names) if name and at not in keys.values())
+    if "time" not in keys or not values:
         return None
-    return Header(line, delimiter, names[: max(*values, *keys) + 1], time, values, sequence, series, day)
+    return SeriesHeader(
+        header.line, header.delimiter, names[: max(*values, *keys.values()) + 1], keys, values
+    )
 
 
-def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
+def _is_a_series(header: SeriesHeader, top: Sequence[str], hints: Hints) -> bool:
     """A time and a latency alone are requests, unless something shows that they are probes."""
     names = [header.names[at][:200] for at in header.values]
-    roles = PLAIN.matches(names)
+    roles = plain_log.COLUMNS.matches(names)
     meanings = filter(None, map(meaning_of, names))
     of_a_path = any(OF_A_PATH.search(name.lower()) for name in names) or any(
         meaning.quantity in ("loss", "bits_per_s") for meaning in meanings
@@ -106,9 +101,7 @@ def _is_a_series(header: Header, top: Sequence[str], hints: Hints) -> bool:
         return False
     if any(kind_of(role) in _OF_REQUESTS for role in roles):
         return of_a_path and ("latency" not in roles or "rtt" in plain_name(roles["latency"][0]))
-    if "end" in roles:
-        return False
-    from_grafana = header.series is not None and plain_name(header.names[header.series]) == "series"
+    from_grafana = "series" in header.keys and plain_name(header.names[header.keys["series"]]) == "series"
     formatted = any(map(_FORMATTED.search, top[header.line : header.line + 20]))
     return of_a_path or from_grafana or formatted or bool(hints.quantity) or "latency" not in roles
 
@@ -119,12 +112,12 @@ class _Column:
     position: str
     """How a label tells it from the others."""
     role: Role
-    sheet: Sheet
+    batch: Batch
     """Its own rows of the table."""
     rows: Flags
 
 
-def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence:
+def read_series_table(file: InputFile, header: SeriesHeader, hints: Hints) -> Evidence:
     table = _read_rows(file, header)
     at_s, dated, notes = _times(table, hints)
     columns = [(column, _meaning(column)) for column in _columns(table, header)]
@@ -141,8 +134,8 @@ def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence
     series = []
     for column, meaning in chosen:
         what = f'{file.path}:{header.line}: "{column.name:.60}"'
-        with column.sheet.reading(column.role) as cells:
-            quantity, values = _values(column.sheet, cells, meaning, hints, what)
+        with column.batch.reading(column.role) as cells:
+            quantity, values = _values(column.batch, cells, meaning, hints, what)
         label = quantities.label_of(column.name, quantity, column.position) if len(chosen) > 1 else ""
         own_s = at_s[column.rows]
         if quantity == "rtt_ms":
@@ -151,9 +144,9 @@ def read_series_table(file: InputFile, header: Header, hints: Hints) -> Evidence
                 values[values == 0] = np.nan
                 notes.append("A round trip of 0 is taken as no reading.")
             if "sequence" in table:
-                own_s, values = _with_losses(column.sheet, own_s, values)
+                own_s, values = _with_losses(column.batch, own_s, values)
         series.append(quantities.series_of(quantity, own_s, values, label))
-        require_room(sum(len(each.at_s) for each in series), file.path)
+        require_few_readings(sum(len(each.at_s) for each in series), file.path)
     if "sequence" in table and any(np.isinf(each.values).any() for each in series):
         notes.append("A sequence number with no round trip counts as a lost probe.")
     notes = list(dict.fromkeys(notes))
@@ -171,48 +164,21 @@ def _from_zero(series: list[MeasuredSeries], dated: bool) -> list[MeasuredSeries
     return [MeasuredSeries(each.quantity, each.at_s - first_s, each.values, each.label) for each in series]
 
 
-def _read_rows(file: InputFile, header: Header) -> Sheet:
+def _read_rows(file: InputFile, header: SeriesHeader) -> Batch:
     """A column of values has its position for its role."""
     require_few_series(len(header.values), f"{file.path}:{header.line}")
-    keys = {"time": header.time, "day": header.day, "sequence": header.sequence, "series": header.series}
-    wanted = {role: at for role, at in keys.items() if at is not None} | {str(at): at for at in header.values}
-    rows, count = _rows(file, header), 0
-    lines: list[np.ndarray] = []
-    parts: dict[Role, list[pa.Array]] = {role: [] for role in wanted}
-    while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+    positions = header.keys | {str(at): at for at in header.values}
+    batches, count = [], 0
+    for batch in LooseCsvTable(file, positions, header.names, header.delimiter, header.line).batches():
         count += len(batch)
-        require_room(count * len(header.values), f"{file.path}:{batch[-1][0]}")
-        lines.append(np.array([line for line, _ in batch]))
-        for role, at in wanted.items():
-            cells = pa.array([row[at][:200] for _, row in batch], pa.string())
-            parts[role].append(pc.utf8_trim_whitespace(cells))
-    if not lines:
+        require_few_readings(count * len(header.values), f"{file.path}:{batch.lines[-1]}")
+        batches.append(batch)
+    if not batches:
         raise BadInput(f"{file.path}:{header.line}: no row follows this header")
-    whole = Batch(np.concatenate(lines), {role: pa.concat_arrays(part) for role, part in parts.items()})
-    return Sheet(file.path, {role: header.names[at] for role, at in wanted.items()}, whole, header.delimiter)
+    return batches[0].followed_by(*batches[1:])
 
 
-def _rows(file: InputFile, header: Header) -> Iterator[tuple[int, list[str]]]:
-    texts = (text for line, text in numbered_lines(file) if line > header.line)
-    reader = csv.reader(texts, delimiter=header.delimiter, skipinitialspace=True)
-    width = len(header.names)
-    try:
-        for row in reader:
-            line = header.line + reader.line_num
-            if not "".join(row).strip() or _COMMENT.match(row[0]) or row == header.names:
-                continue
-            if len(row) < width or any(map(str.strip, row[width:])):
-                raise BadInput(
-                    f"{file.path}:{line}: this row has {counted(len(row), 'cell')} and the header has "
-                    f"{width}; mend or remove it"
-                )
-            yield line, row
-    except csv.Error as error:
-        place = f"{file.path}:{header.line + reader.line_num}"
-        raise BadInput(f"{place}: a cell is too long, or a quote before it is never closed") from error
-
-
-def _times(table: Sheet, hints: Hints) -> tuple[Floats, bool, list[str]]:
+def _times(table: Batch, hints: Hints) -> tuple[Floats, bool, list[str]]:
     name, column = table.layout["time"], TimeColumn()
     with table.reading("time") as cells:
         is_time_of_day = bool(_TIME_OF_DAY.match(cells[0].as_py()))
@@ -220,19 +186,20 @@ def _times(table: Sheet, hints: Hints) -> tuple[Floats, bool, list[str]]:
             days = table.text("day") if "day" in table else _ANY_DAY
             cells = pc.binary_join_element_wise(days, cells, " ")
         column.add(pc.replace_substring_regex(cells, r"^([^:]*\d[ T]\d\d?:\d\d)( ?[AP]M)?$", r"\1:00\2"))
-    clock, notes = finish_times(column, table.path, name)
-    if clock.at_ns.min() < 0:
+    times = column.finish_by_name(table.path, name)
+    notes = times.date_notes(table.path)
+    if times.at_ns.min() < 0:
         raise BadInput(f"{table.path}: the times under {name:.60} lie centuries apart; mend them")
-    basis, at_s = TimeZero.of(clock).basis, clock.at_ns / 1e9
+    basis, at_s = times.zero.basis, times.at_ns / 1e9
     if is_time_of_day and "day" not in table:
         past_midnights_s = np.unwrap(at_s, period=86_400)
         return past_midnights_s, False, ["Its times have no date, so they count from its first row."]
     if basis == "relative":
         unsaid = "Its times name no unit, so they are taken as seconds."
-        return at_s, False, [unsaid] if clock.assumed_unit else []
-    at_s += clock.earliest_ns / 1e9
+        return at_s, False, [unsaid] if times.assumed_unit else []
+    at_s += times.earliest_ns / 1e9
     if basis == "local":
-        notes += zone_notes(hints)
+        notes += zone_notes(hints.zone)
         if hints.zone:
             local, step = LocalTimes(hints.zone), 1 if at_s[0] <= at_s[-1] else -1
             walls = (datetime(1970, 1, 1) + timedelta(seconds=each) for each in at_s[::step].tolist())
@@ -240,7 +207,7 @@ def _times(table: Sheet, hints: Hints) -> tuple[Floats, bool, list[str]]:
     return at_s, True, notes
 
 
-def _columns(table: Sheet, header: Header) -> list[_Column]:
+def _columns(table: Batch, header: SeriesHeader) -> list[_Column]:
     """A table with a row for each series and time is parted into a column for each series."""
     groups = table.text("series").dictionary_encode()
     require_few_series(len(groups.dictionary) * len(header.values), table.path)
@@ -259,7 +226,7 @@ def _meaning(column: _Column) -> NameMeaning | None:
     meaning = quantities.meaning_of(column.name)
     if meaning is None or meaning.quantity:
         return meaning
-    cells = column.sheet.text(column.role)
+    cells = column.batch.text(column.role)
     first = cells.filter(pc.match_substring_regex(cells, r"^[-+]?[.\d]"))[:1]
     if not len(first):
         return None
@@ -269,13 +236,13 @@ def _meaning(column: _Column) -> NameMeaning | None:
 
 
 def _values(
-    sheet: Sheet, cells: pa.Array, meaning: NameMeaning, hints: Hints, what: str
+    batch: Batch, cells: pa.Array, meaning: NameMeaning, hints: Hints, what: str
 ) -> tuple[Quantity, Floats]:
-    lost, empty = (np.asarray(pc.match_substring_regex(cells, words)) for words in (_LOST, _EMPTY))
+    lost, empty = (matching(cells, words) for words in (_LOST, _EMPTY))
     parts = pc.extract_regex(cells, _WITH_UNIT)
     has_unit = np.asarray(parts.is_valid())
     bare = pc.if_else(has_unit, parts.field("number"), cells)
-    numbers = sheet.numbers(pc.if_else(lost | empty, "nan", bare))
+    numbers = read_numbers(pc.if_else(lost | empty, "nan", bare), among=batch)
     written = pc.if_else(has_unit, parts.field("unit"), "").dictionary_encode()
     indices = np.asarray(written.indices)
     quantity, factors = meaning.quantity, np.ones(len(cells))
@@ -285,9 +252,9 @@ def _values(
             unit = quantities.unit_named(word)
             if unit is None:
                 raise BadCell(int(rows.argmax()), "has an unknown unit; write one such as ms, % or Mb/s")
-            unit = quantities.settled(NameMeaning(quantity, unit), hints, what) if quantity is None else unit
+            unit = quantities.unit_for(NameMeaning(quantity, unit), hints, what) if quantity is None else unit
         elif (rows & ~np.isnan(numbers) & (numbers != 0)).any() or quantity is None:
-            unit = quantities.settled(meaning._replace(quantity=quantity), hints, what)
+            unit = quantities.unit_for(meaning._replace(quantity=quantity), hints, what)
         else:
             continue
         if unit.quantity != (quantity := quantity or unit.quantity):
@@ -301,19 +268,19 @@ def _values(
     return quantity, 1 - np.minimum(values, 1) if meaning.of_success else values
 
 
-def _with_losses(sheet: Sheet, at_s: Floats, rtt_ms: Floats) -> tuple[Floats, Floats]:
+def _with_losses(batch: Batch, at_s: Floats, rtt_ms: Floats) -> tuple[Floats, Floats]:
     """One reading for each sequence number. One that is skipped is a lost probe, between its neighbours."""
-    with sheet.reading("sequence") as cells:
+    with batch.reading("sequence") as cells:
         require(pc.match_substring_regex(cells, r"^\d{1,9}(?:[.,]0+)?$"), "is not a whole number")
     order = np.argsort(at_s, kind="stable")
-    sequence = numbers_in(cells)[order]
+    sequence = read_numbers(cells)[order]
     steps = np.diff(sequence, prepend=sequence[0])
     # A step back is a late row, the count wrapping, or else a new run.
     wrapped = (steps < 0) & (steps % _WRAP < _LONGEST_GAP_AT_WRAP)
     # A duplicate of an early probe is no new run: the row after it goes on from the one before.
     restarted = (steps < 0) & (sequence <= 1) & (steps + np.append(steps[1:], 0) <= 0)
     probes = np.cumsum(np.select([wrapped, restarted], [steps % _WRAP, 1], steps)).astype(np.int64)
-    require_room(int(np.ptp(probes)), sheet.path)
+    require_few_readings(int(np.ptp(probes)), batch.path)
     known, firsts = np.unique(probes, return_index=True)
     missing = np.setdiff1d(np.arange(known[0], known[-1]), known, assume_unique=True)
     # A probe stands at its first row, with the first round trip that any of its rows gives.

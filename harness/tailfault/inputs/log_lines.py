@@ -1,12 +1,17 @@
-"""The time at the start of a log's line, as ping, `ts`, `date`, `ip`, syslog and switches write it."""
+"""A log's lines, and the time that begins each, as ping, `ts`, `date`, `ip`, syslog and switches write it."""
 
 import re
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Hints
+from tailfault.inputs.files import InputFile, as_typed
+from tailfault.inputs.times import LocalTimes, seconds_ahead
+
+LINE_CHARACTERS = 1_000
+"""No pattern sees more of a log's line than this, which bounds the time that one can take."""
 
 Basis = Literal["date", "time of day", "count of seconds"]
 
@@ -44,6 +49,14 @@ class Stamp(NamedTuple):
     """The line after it."""
 
 
+def numbered_lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    """Each line that is not empty, cut to `LINE_CHARACTERS`."""
+    for piece in file.pieces():
+        for line, text in enumerate(as_typed(piece.text.decode()).split("\n"), piece.first_line):
+            if text:
+                yield line, text[:LINE_CHARACTERS]
+
+
 def _opening_stamp(text: str) -> re.Match[str] | None:
     return next(filter(None, (spelling.match(text) for spelling in _SPELLINGS)), None)
 
@@ -53,21 +66,9 @@ def after_stamp(text: str) -> str | None:
     return text[found.end() :] if found else None
 
 
-class LocalTimes:
-    """Places times that name no zone. In the hour that autumn repeats, their order tells which is meant."""
-
-    def __init__(self, zone: tzinfo | None) -> None:
-        self._zone = zone or UTC
-        self._last_s = 0.0
-
-    def since_1970(self, wall: datetime) -> float:
-        first, second = (wall.replace(tzinfo=self._zone, fold=fold).timestamp() for fold in (0, 1))
-        self._last_s = second if first < self._last_s - 60 and first < second else first
-        return self._last_s
-
-
-def zone_notes(hints: Hints) -> list[str]:
-    if hints.zone:
+def zone_notes(zone: tzinfo | None) -> list[str]:
+    """For a file whose times name no zone, given the one that the user named."""
+    if zone:
         return []
     return ["Its times give no offset from UTC, so they are taken as UTC; --zone names another zone."]
 
@@ -75,13 +76,14 @@ def zone_notes(hints: Hints) -> list[str]:
 class Stamps:
     """Reads one file's stamps in order, since a year or a day that they leave out follows from the last."""
 
-    def __init__(self, path: Path, hints: Hints) -> None:
+    def __init__(self, path: Path, zone: tzinfo | None, year: int | None) -> None:
+        """`zone` and `year` are for stamps that name none."""
         self.basis: Basis | None = None
-        self._path, self._hints = path, hints
+        self._path, self._zone = path, zone
         self._notes: dict[str, None] = {}
-        self._local = LocalTimes(hints.zone)
+        self._local = LocalTimes(zone)
         self._last_s: float | None = None
-        self._year, self._month = hints.year, 0
+        self._year, self._month = year, 0
 
     @property
     def notes(self) -> list[str]:
@@ -126,9 +128,9 @@ class Stamps:
         year = parts.get("year") or parts.get("middle_year") or parts.get("last_year")
         midnight = datetime(int(year) if year else self._unsaid_year(month, day), month, day)
         wall = midnight + timedelta(seconds=seconds)
-        if zone := _named_zone(parts.get("zone", "")):
-            return "date", wall.replace(tzinfo=zone).timestamp()
-        self._notes |= dict.fromkeys(zone_notes(self._hints))
+        if (ahead_s := seconds_ahead(parts.get("zone", ""))) is not None:
+            return "date", wall.replace(tzinfo=timezone(timedelta(seconds=ahead_s))).timestamp()
+        self._notes |= dict.fromkeys(zone_notes(self._zone))
         return "date", self._local.since_1970(wall)
 
     def _unsaid_year(self, month: int, day: int) -> int:
@@ -143,10 +145,3 @@ class Stamps:
             self._year -= 1
         self._month = month
         return self._year
-
-
-def _named_zone(written: str) -> tzinfo | None:
-    """Letters other than UTC's say too little: IST and CST each stand for three zones."""
-    if written in ("Z", "UTC", "GMT"):
-        return UTC
-    return time.fromisoformat(f"00:00{written}").tzinfo if written.startswith(("+", "-")) else None
