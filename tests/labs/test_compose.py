@@ -208,6 +208,10 @@ def test_a_mistake_in_the_scenario_is_explained(tmp_path, settings, complaint):
     [
         ("", ":1: has no `services`"),
         ("services:\n  a: [", ":2: this is not valid YAML"),
+        ('services:\n  a: {image: "\\UFFFFFFFF"}', ":2: this is not valid YAML"),
+        ('services:\n  "\\ud800": {}', ":2: .* only half of a character"),
+        ("services:\n  a: " + "[" * 40, ":2: this is nested deeper"),
+        ("services: {}\n---\nservices: {}", ":2: .* keep one document in a file"),
         ("services: [a]", ":1: services: must be `key: value`"),
         ("services:\n  a:\n    networks: front", ":3: services.a.networks: must be a list"),
         ("services:\n  a:\n    scale: many", ':3: services.a.scale: "many" must be a whole number'),

@@ -394,3 +394,15 @@ def test_any_series_gives_a_scenario_that_can_be_planned(seed):
     scenario, _ = imported("a.csv", "b.csv", "--rate", "1/s", *flags)
 
     assert timeline(scenario).keys() == scenario.get("faults", {}).keys()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_evidence_that_is_not_utf8_is_refused_with_the_remedy(encoding):
+    Path("ping.log").write_text("64 bytes from caf\u00e9: icmp_seq=1 ttl=64 time=5 ms\n", encoding)
+
+    result = CliRunner().invoke(app, ["incident", "import", "ping.log", "--out", "out.yaml"])
+
+    assert result.exit_code == 2
+    assert (
+        result.output.startswith("tailfault: ping.log:1: this is not UTF-8 text") and "iconv" in result.output
+    )

@@ -15,8 +15,8 @@ from tailfault.features.incident.scenario_files import scenario_files
 from tailfault.features.incident.sources import Source, read_source, segmented
 from tailfault.features.incident.stand_in import TrafficOptions, stand_in
 from tailfault.inputs.times import read_instant
+from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.scenario import load_scenario
 
 ProgressFor = Callable[[Path], Callable[[float], None]]
 """Called as each file is begun. What it returns is told the share of that file that has been read."""
