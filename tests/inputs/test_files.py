@@ -3,9 +3,7 @@
 import gzip
 
 import pytest
-from typer.testing import CliRunner
 
-from tailfault.cli.app import app
 from tailfault.errors import BadInput
 from tailfault.inputs import files
 from tailfault.inputs.files import InputFile, NotText
@@ -92,7 +90,7 @@ API = "workloads:\n  a: {kind: http}\n"
     [
         ("plan file", "", API),
         ("plan s.yaml", "workloads:\n  a: {kind: http, trace: file}", "time\n0\n1\n"),
-        ("plan s.yaml", "workloads:\n  a: {kind: llm, prompts: file}", "\u043f\u043e\u0440\u0442\n"),
+        ("plan s.yaml", "workloads:\n  a: {kind: llm, prompts: file}", "Which gate?\n"),
         ("plan s.yaml", API + "faults:\n  f: {kind: replay, link: wan, series: file}", "at_s,loss\n0,0.1\n"),
         ("plan s.yaml", API + "lab: {kind: compose, file: file}", "services:\n  a: {}\n"),
         ("analyze --requests file", "", LOG),
@@ -100,13 +98,11 @@ API = "workloads:\n  a: {kind: http}\n"
     ],
     ids=["scenario", "trace", "prompts", "series", "Compose", "request log", "fault list"],
 )
-def test_each_kind_of_file_in_utf16_is_bad_input(tmp_path, monkeypatch, command, scenario, text, encoding):
-    monkeypatch.chdir(tmp_path)
+def test_each_kind_of_file_in_utf16_is_bad_input(inspected, tmp_path, command, scenario, text, encoding):
     (tmp_path / "s.yaml").write_text(scenario)
     (tmp_path / "log.csv").write_text(LOG)
     (tmp_path / "file").write_text(text, encoding)
 
-    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    code, output = inspected(*command.split())
 
-    assert result.exit_code == 2
-    assert "file:1: this is not UTF-8 text" in " ".join(result.output.split())
+    assert code == 2 and "file:1: this is not UTF-8 text" in output

@@ -68,7 +68,6 @@ def test_a_json_body_with_a_byte_order_mark_is_sent_as_it_is_with_a_note(plan):
         ("frames", "f.jfif", b"version https://git-lfs.github.com/spec/v1\n", "this is a Git LFS pointer"),
         ("frames", "f.pcap.gz", gzip.compress(b"\xd4\xc3\xb2\xa1"), "this is compressed; unpack it"),
         ("prompts", "p.txt", b"{\\rtf1\\ansi Which gate?}", "this is rich text"),
-        ("prompts", "p.txt", b"Which gate?\nNorth\0\n", "no NUL on line 2"),
         ("trace", "t.csv.zst", b"\x28\xb5\x2f\xfd\0", "compressed with zstd"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

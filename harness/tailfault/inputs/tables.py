@@ -212,9 +212,8 @@ class LooseCsvTable(CsvTable):
         return len(row) >= width and not any(map(str.strip, row[width:]))
 
     def _as_array(self, cells: list[str]) -> pa.Array:
-        return pc.utf8_trim_whitespace(
-            pa.array([cell[:_LOOSE_CELL_CHARACTERS] for cell in cells], pa.string())
-        )
+        unwrapped = [cell.replace("\n", "")[:_LOOSE_CELL_CHARACTERS] for cell in cells]
+        return pc.utf8_trim_whitespace(pa.array(unwrapped, pa.string()))
 
 
 @dataclass(frozen=True, eq=False)

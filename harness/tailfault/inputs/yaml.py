@@ -115,8 +115,6 @@ def _compose(yaml: YAML, path: Path, text: str, noun: str, most_values: int) -> 
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise BadInput(f"{path}:{line}: this is not YAML: {str(error).splitlines()[0]}") from error
-    except (ValueError, OverflowError, AssertionError) as error:  # a wild \U escape or %YAML version
-        raise BadInput(f"{path}:{yaml.reader.line + 1}: this is not valid YAML: {error}") from error
     return root
 
 
@@ -134,11 +132,18 @@ class _Refused(ComposerError):
 
 
 class _BoundedComposer(Composer):
-    """Stops at a limit, where the library would first parse the whole file."""
+    """Stops at a limit, where the library would first parse the whole file, and gives every error a line."""
 
     most_values: int
     _nesting = 0
     _nodes = 0
+
+    def get_single_node(self) -> Any:
+        try:
+            return super().get_single_node()
+        except (ValueError, OverflowError, AssertionError) as error:  # a wild \U escape or %YAML version
+            mark = self.loader.reader.get_mark()
+            raise _Refused(problem=f"this is not valid YAML: {error}", problem_mark=mark) from error
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_key = isinstance(parent, MappingNode) and index is None

@@ -400,9 +400,5 @@ def test_any_series_gives_a_scenario_that_can_be_planned(seed):
 def test_evidence_that_is_not_utf8_is_refused_with_the_remedy(encoding):
     Path("ping.log").write_text("64 bytes from caf\u00e9: icmp_seq=1 ttl=64 time=5 ms\n", encoding)
 
-    result = CliRunner().invoke(app, ["incident", "import", "ping.log", "--out", "out.yaml"])
-
-    assert result.exit_code == 2
-    assert (
-        result.output.startswith("tailfault: ping.log:1: this is not UTF-8 text") and "iconv" in result.output
-    )
+    with pytest.raises(BadInput, match=r"^ping\.log:1: this is not UTF-8 text.*iconv"):
+        imported("ping.log")
