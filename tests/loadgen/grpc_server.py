@@ -46,9 +46,10 @@ class Call:
 
 
 class Connection:
-    def __init__(self, accepted, stream_limit):
+    def __init__(self, accepted, stream_limit, window):
         self.socket = accepted
         self.peer_port = accepted.getpeername()[1]
+        self._window = window
         self._lock = threading.Lock()
         self._session = H2Connection(H2Configuration(client_side=False, header_encoding="utf-8"))
         self._session.local_settings = Settings(False, {SettingCodes.MAX_CONCURRENT_STREAMS: stream_limit})
@@ -63,6 +64,9 @@ class Connection:
         streams = {}
         with self.speaking() as session:
             session.initiate_connection()
+            if self._window:
+                session.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: self._window})
+                session.increment_flow_control_window(self._window)
         while received := self.socket.recv(65536):
             with self.speaking() as session:
                 happened = session.receive_data(received)
@@ -82,9 +86,10 @@ class Connection:
 class GrpcServer:
     """The script is given each call and its number."""
 
-    def __init__(self, script, stream_limit=100, tls=None):
+    def __init__(self, script, stream_limit=100, tls=None, window=None):
         self.calls = []
         self._script, self._stream_limit, self._tls = script, stream_limit, tls
+        self._window = window
         self._counting = threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port = self._listener.getsockname()[1]
@@ -104,7 +109,7 @@ class GrpcServer:
         accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with contextlib.suppress(OSError), accepted:
             secured = self._tls.wrap_socket(accepted, server_side=True) if self._tls else accepted
-            for call in Connection(secured, self._stream_limit).calls():
+            for call in Connection(secured, self._stream_limit, self._window).calls():
                 with self._counting:
                     self.calls.append(call)
                     number = len(self.calls) - 1

@@ -93,8 +93,8 @@ class TcpMeter:
 class SharedTcpMeter:
     """For a connection that carries calls side by side. A resent segment may be any one's."""
 
-    def __init__(self, sock: Socket) -> None:
-        self._meter = TcpMeter(sock)
+    def __init__(self, meter: TcpMeter) -> None:
+        self._meter = meter
         self._sole: int | None = None
 
     def join(self, call: object, alone: bool, saw_handshake: bool) -> None:

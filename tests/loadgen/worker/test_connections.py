@@ -89,7 +89,8 @@ def test_an_idle_close_that_crosses_a_request_is_no_failure(serve, generator_on)
     # Loopback is too quick for the two to cross, so the worker is kept from seeing the close in time.
     blind = (
         "import locust; from tailfault.loadgen.worker.http1 import Http1Connection\n"
-        "Http1Connection.is_quiet = lambda self: True"
+        "read = Http1Connection.read\n"
+        "Http1Connection.read = lambda self: self._exchange and read(self)"
     )
     server = serve(Call.reply, idle_s=0.1)
     requests = run(generator_on(PreparedNode(blind)), [job("idle", url=server.url, rate="4/s")]).requests
@@ -106,6 +107,19 @@ def test_a_request_that_asks_for_a_close_is_its_connections_last_though_the_answ
     run(generator, [job("probe", 0.4, url=server.url, rate="10/s", headers={"Connection": "Close"})])
 
     assert len({call.peer_port for call in server.calls}) == len(server.calls) == 4
+
+
+def test_an_idle_connection_on_which_the_server_speaks_is_not_used_again(serve, generator):
+    def answer_twice(call):
+        call.reply()
+        time.sleep(0.05)
+        call.reply(status=408)
+
+    server = serve(answer_twice)
+    requests = run(generator, [job("probe", 2, url=server.url, rate="1/s")]).requests
+
+    assert list(requests.status) == [200, 200]
+    assert len({call.peer_port for call in server.calls}) == 2
 
 
 def test_the_most_recently_used_connection_is_preferred(serve, generator):

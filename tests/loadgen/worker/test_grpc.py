@@ -5,6 +5,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -100,6 +101,21 @@ def test_frames_far_larger_than_the_window_arrive_whole_from_their_own_ports(gen
     assert sorted(bytes(call.body) for call in server.calls) == sorted(sent)
     low, high = sorted({call.connection.peer_port for call in server.calls})
     assert low < 49152 <= high
+
+
+def test_an_upload_that_fills_the_socket_goes_on_with_no_word_from_the_server(generator, serve_grpc):
+    def pause_at_the_first_and_answer_at_the_last(call, number):
+        if number == 0:
+            time.sleep(0.3)
+        elif number == 7:
+            for each in server.calls:
+                each.reply()
+
+    server = serve_grpc(pause_at_the_first_and_answer_at_the_last, window=2**30)
+    frames = cameras(server.url, cameras=8, fps=1, sync="burst", frame_size="2MB")
+
+    assert list(run(generator, [frames]).requests.outcome) == ["ok"] * 8
+    assert len({call.connection for call in server.calls}) == 1
 
 
 def test_a_timeout_cancels_its_stream_and_spares_the_others(generator, serve_grpc):

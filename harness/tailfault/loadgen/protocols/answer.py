@@ -1,17 +1,16 @@
-"""Judges one HTTP answer as its bytes arrive, keeping only those it needs. It reads no clock or socket."""
+"""Judges one HTTP answer as its bytes arrive, keeping only those it needs."""
 
 import httptools
 
 from tailfault.loadgen.protocols import body_check, server_time
 from tailfault.loadgen.protocols.body_check import BodyCheck
 from tailfault.loadgen.protocols.completions import ChatStream
-from tailfault.loadgen.protocols.judgement import Judgement, error_message_in
+from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, OK, Judgement, error_message_in, refusal
 from tailfault.records import Outcome
 
 MAX_ANSWER_BYTES = 64_000_000
 MAX_HEAD_BYTES = 256_000
 _KEPT_BYTES = 16_000
-_OK = Judgement(Outcome.OK)
 
 
 class Answer:
@@ -86,7 +85,7 @@ class Answer:
     def closed(self, problem: str | None) -> None:
         """The connection has ended: by the server's orderly close, if there is no `problem`."""
         if self.status is None:
-            self.abandon(Outcome.CONNECTION_LOST, problem or "the server closed the connection unanswered")
+            self.abandon(Outcome.CONNECTION_LOST, problem or CLOSED_UNANSWERED)
         elif problem is None and not self._framed:
             self.judgement = self.judgement or self._judge()
         else:
@@ -149,9 +148,8 @@ class Answer:
 
     def _judge(self) -> Judgement:
         if self.status not in self._statuses:
-            said = error_message_in(self.body[:_KEPT_BYTES]).strip()
-            return Judgement(Outcome.HTTP_ERROR, f"HTTP {self.status}" + (f": {said}" if said else ""))
+            return refusal(f"HTTP {self.status}", error_message_in(self.body[:_KEPT_BYTES]).strip())
         if self.stream:
             return self.stream.judgement_at_end(self.body)
         problem = self._check and self._check.problem_with(self.body, self.status, self._content_headers)
-        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else _OK
+        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else OK

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tailfault.loadgen.protocols.judgement import Judgement, error_message_in, failure_in
+from tailfault.loadgen.protocols.judgement import OK, Judgement, error_message_in, failure_in
 from tailfault.loadgen.protocols.server_time import timings_ms
 from tailfault.loadgen.protocols.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
 from tailfault.loadgen.protocols.tokens import Chunks, TokenFlow, TokenTimes, Usage, tokens_after
@@ -170,7 +170,7 @@ class ChatStream:
     def _complete(self) -> Judgement:
         self._settle_blanks()
         if self.times.chunks:
-            return Judgement(Outcome.OK)
+            return OK
         return Judgement(Outcome.STREAM_EMPTY, self._with_cause("the stream ended without a token"))
 
     def _with_cause(self, problem: str) -> str:
@@ -278,7 +278,7 @@ def _arguments(tool_calls: Any) -> str:
 
 
 class WholeCompletion(ChatStream):
-    """It has token counts, and no token times."""
+    """A completion or an embedding that comes in one piece. It has token counts, and no token times."""
 
     when_cut = Outcome.CONNECTION_LOST
 
@@ -305,7 +305,7 @@ class WholeCompletion(ChatStream):
             problem = f"the answer is not in OpenAI's format: {error_message_in(body)}"
         # The output tokens of something without events are recorded as unknown.
         self.events = 1 if self.usage.output else 0
-        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else Judgement(Outcome.OK)
+        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else OK
 
     def _problem_with(self, answer: Any, body: bytes) -> str | None:
         if failure_in(answer):

@@ -1,10 +1,10 @@
-"""Judges the answer to one unary gRPC call, keeping none of its message. It reads no clock or socket."""
+"""Judges the answer to one unary gRPC call, keeping none of its message."""
 
 from collections.abc import Iterable
 from urllib.parse import unquote
 
 from tailfault.loadgen.protocols import server_time
-from tailfault.loadgen.protocols.judgement import Judgement
+from tailfault.loadgen.protocols.judgement import OK, Judgement, refusal
 from tailfault.protobuf import PREFIX_BYTES
 from tailfault.records import Outcome
 
@@ -58,17 +58,16 @@ class GrpcAnswer:
 
     def judgement_at_end(self) -> Judgement:
         if failure := self._failure:
-            said = unquote(self._headers.get(b"grpc-message", b""))
-            return Judgement(Outcome.HTTP_ERROR, f"gRPC {failure[0]}" + (f": {said}" if said else ""))
+            return refusal(f"gRPC {failure[0]}", unquote(self._headers.get(b"grpc-message", b"")))
         if self.http_status != 200:
-            return Judgement(Outcome.HTTP_ERROR, f"HTTP {self.http_status}")
+            return refusal(f"HTTP {self.http_status}")
         if b"grpc-status" not in self._headers:
             return Judgement(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
         if self._data_bytes != PREFIX_BYTES + int.from_bytes(self._prefix[1:]):
             return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message")
         if self._data_bytes == PREFIX_BYTES:
             return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
-        return Judgement(Outcome.OK)
+        return OK
 
     @property
     def _failure(self) -> tuple[str, int] | None:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from tailfault.records import Outcome
 from tailfault.redaction import REMOVED, text_without_secrets
 
+CLOSED_UNANSWERED = "the server closed the connection unanswered"
+
 MAX_MESSAGE_CHARACTERS = 300
 _SEARCHED_CHARACTERS = 4000
 
@@ -20,6 +22,14 @@ _SHORTEST_SECRET = 4
 class Judgement(NamedTuple):
     outcome: Outcome
     message: str | None = None
+
+
+OK = Judgement(Outcome.OK)
+
+
+def refusal(status: str, said: str = "") -> Judgement:
+    """For a status that was not expected, such as "HTTP 503"."""
+    return Judgement(Outcome.HTTP_ERROR, f"{status}: {said}" if said else status)
 
 
 def failure_in(answer: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
+from tailfault.loadgen.worker.pool import Pool
 from tailfault.records import Outcome
 from tailfault.workloads.script import ChatScript
 
@@ -28,18 +29,10 @@ class Caller(Protocol):
     def send(self, exchange: Exchange) -> None: ...
 
 
-class Connections(Protocol):
-    def send(self, exchange: Exchange) -> None: ...
-
-    def restock(self, order: RequestOrder) -> None: ...
-
-
 class DirectCaller:
     """One request to one target."""
 
-    def __init__(
-        self, order: RequestOrder, pool: Connections, answers: dict[int, bytes] | None = None
-    ) -> None:
+    def __init__(self, order: RequestOrder, pool: Pool, answers: dict[int, bytes] | None = None) -> None:
         """Callers that share `answers` carry on each other's conversations."""
         self.order = order
         self._pool = pool
@@ -60,9 +53,8 @@ class DirectCaller:
             conversations.remember(ended)
             on_end(ended)
 
-        exchange = Exchange(
-            order, index, conversations.request(index, order.salt), due, now, stream, remember
-        )
+        request = conversations.request(index, order.salt)
+        exchange = Exchange(order, index, request, due, now, stream, remember)
         conversations.keep_text_of(exchange)
         return exchange
 

@@ -1,32 +1,27 @@
-"""Unary gRPC calls, as HTTP/2 streams on connections that watchers on gevent's loop drive.
+"""Unary gRPC calls, as HTTP/2 streams on a pool's connections.
 
 grpcio would do its I/O on threads of its own, choose its own source ports, and queue, reconnect and retry
 out of sight. `h2` only turns frames into bytes, so a call is timed and routed as an HTTP request is.
 """
 
 import functools
-import os
-import ssl
 import time
+from typing import Self
 
-import gevent
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
-from h2.events import ConnectionTerminated, Event
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 from hyperframe.frame import Frame, GoAwayFrame
 
 from tailfault.loadgen import sockets
 from tailfault.loadgen.protocols.grpc import GrpcAnswer
-from tailfault.loadgen.protocols.judgement import Judgement
+from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, Judgement
 from tailfault.loadgen.tcp_info import SharedTcpMeter
-from tailfault.loadgen.worker import tls
-from tailfault.loadgen.worker.alarm import READ, WRITE
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
-from tailfault.loadgen.worker.pool import Peer, failure_to_connect
+from tailfault.loadgen.worker.pool import Pool, PooledConnection, failure_to_connect
 from tailfault.records import Outcome
 
 Headers = tuple[tuple[bytes, bytes], ...]
@@ -34,7 +29,7 @@ Headers = tuple[tuple[bytes, bytes], ...]
 _WINDOW_BYTES = 4 * 1024**2
 """What gRPC's own clients grant, so that a large answer does not wait for our permission."""
 _ONLY_FOR_HTTP1 = (b"connection", b"keep-alive", b"proxy-connection", b"te", b"upgrade")
-# `split_request` has already put the headers in HTTP/2's form.
+# `_split_request` has already put the headers in HTTP/2's form.
 _CONFIGURATION = H2Configuration(validate_outbound_headers=False, normalize_outbound_headers=False)
 
 _WRITE_BYTES = 65536
@@ -43,47 +38,8 @@ _FRAME_HEADER_BYTES = 9
 _USUAL_STREAM_LIMIT = 100
 
 
-class _Http2Session(H2Connection):
-    def __init__(self) -> None:
-        super().__init__(_CONFIGURATION)
-        self.initiate_connection()
-        self.update_settings({SettingCodes.ENABLE_PUSH: 0, SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES})
-        self.increment_flow_control_window(_WINDOW_BYTES)
-
-    def release(self) -> None:
-        """Its table of handlers points back here, and a worker runs with no collector of cycles."""
-        self._frame_dispatch_table.clear()
-
-    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[Event]]:
-        """h2 would refuse every later frame, though a server that says this still answers what it took."""
-        farewell = ConnectionTerminated()
-        farewell.error_code, farewell.last_stream_id = frame.error_code, frame.last_stream_id
-        return [], [farewell]
-
-
-def split_request(request: bytes, secure: bool) -> tuple[Headers, memoryview]:
-    """A script writes every request as HTTP/1.1, with Content-Length last."""
-    head_end = request.index(b"\r\nContent-Length: ")
-    return _headers(request[:head_end], secure), memoryview(request)[request.index(b"\r\n\r\n") + 4 :]
-
-
-@functools.lru_cache(maxsize=256)
-def _headers(head: bytes, secure: bool) -> Headers:
-    request_line, *lines = head.split(b"\r\n")
-    method, path, _ = request_line.split(b" ")
-    named = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
-    return (
-        (b":method", method),
-        (b":scheme", b"https" if secure else b"http"),
-        (b":path", path),
-        (b":authority", named.pop(b"host")),
-        (b"te", b"trailers"),
-        *(header for header in named.items() if header[0] not in _ONLY_FOR_HTTP1),
-    )
-
-
-class GrpcPool(Peer):
-    """One workload's connections to one address. Calls share one until it has no stream to spare."""
+class GrpcPool(Pool):
+    """Calls share a connection until it has no stream to spare."""
 
     def __init__(
         self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
@@ -91,27 +47,26 @@ class GrpcPool(Peer):
         super().__init__(address, tls_terms, ports)
         self.stream_limit = _USUAL_STREAM_LIMIT
         """What the server last said, which a new connection goes by until it hears for itself."""
-        self.channels: dict[GrpcConnection, None] = {}
+        self.connections: dict[GrpcConnection, None] = {}
         """Those that take new calls."""
 
     def send(self, exchange: Exchange) -> None:
         self.place(GrpcCall(exchange, secure=self.tls_terms is not None))
 
-    def apart(self) -> "GrpcPool":
-        """A pool whose calls share no connection with this one's."""
-        return GrpcPool(self.address, self.tls_terms, self.ports)
+    def apart(self) -> Self:
+        return type(self)(self.address, self.tls_terms, self.ports)
 
     def restock(self, order: RequestOrder) -> None:
         """There is nothing to make up for: one connection carries many calls, and the next call opens it."""
 
     def place(self, call: "GrpcCall") -> None:
-        channel = next((channel for channel in self.channels if channel.has_room), None)
+        connection = next((each for each in self.connections if each.has_room), None)
         try:
-            channel = channel or GrpcConnection(self)
+            connection = connection or GrpcConnection(self)
         except OSError as error:
             call.end(*failure_to_connect(error))
         else:
-            channel.carry(call)
+            connection.carry(call)
 
 
 class GrpcCall:
@@ -120,17 +75,17 @@ class GrpcCall:
     def __init__(self, exchange: Exchange, secure: bool, repeated: bool = False) -> None:
         self.exchange = exchange
         self.repeated = repeated
-        self.headers, self.unsent = split_request(exchange.request, secure)
+        self.headers, self.unsent = _split_request(exchange.request, secure)
         self.answer = GrpcAnswer()
         self.placed = time.monotonic()
         self.stream_id = 0
-        self.channel: GrpcConnection | None = None
+        self.connection: GrpcConnection | None = None
         exchange.carrier = self
 
     def close(self) -> None:
         """The exchange has been given up."""
-        if self.channel:
-            self.channel.cancel(self)
+        if self.connection:
+            self.connection.cancel(self)
 
     def end(self, outcome: Outcome, message: str | None) -> None:
         answer = self.exchange.answer
@@ -140,38 +95,30 @@ class GrpcCall:
             self.exchange.end(time.monotonic())
 
 
-class GrpcConnection:
-    """One connection. Its watchers keep it alive, and closing them frees it."""
-
+class GrpcConnection(PooledConnection):
     def __init__(self, pool: GrpcPool) -> None:
+        super().__init__(pool)
         self._pool = pool
         self._heard = time.monotonic()
-        self._socket = sockets.begin_connecting(pool.address, pool.ports)
-        self._meter = SharedTcpMeter(self._socket)
+        self._call_meter = SharedTcpMeter(self._meter)
         self._session = _Http2Session()
-        self._tls: tls.Tls | None = None
         self._stream_limit = pool.stream_limit
+        self._is_open = False
         self._ready = False
         """The server has sent its settings. Until then calls wait, as they do in gRPC's own clients."""
-        self._closed = False
         self._waiting: list[GrpcCall] = []
         self._streams: dict[int, GrpcCall] = {}
         self._uploads: dict[int, GrpcCall] = {}
-        self._unsent = bytearray()
-        loop = gevent.get_hub().loop
-        self._reader = loop.io(self._socket.fileno(), READ)
-        self._writer = loop.io(self._socket.fileno(), WRITE)
-        self._writer.start(self._connected)
-        pool.channels[self] = None
+        pool.connections[self] = None
 
     @property
     def has_room(self) -> bool:
         return len(self._waiting) + len(self._streams) < self._stream_limit
 
     def carry(self, call: GrpcCall) -> None:
-        call.channel = self
+        call.connection = self
         saw_handshake = not self._ready or call.exchange.connected is not None
-        self._meter.join(call, not (self._waiting or self._streams), saw_handshake)
+        self._call_meter.join(call, not (self._waiting or self._streams), saw_handshake)
         if not self._ready:
             self._waiting.append(call)
             return
@@ -179,19 +126,19 @@ class GrpcConnection:
         self._session.send_headers(call.stream_id, call.headers)
         self._streams[call.stream_id] = self._uploads[call.stream_id] = call
         call.exchange.sent = len(call.exchange.request)
-        self._write()
+        self._send_frames()
 
     def cancel(self, call: GrpcCall) -> None:
         """A connection that was silent for all of a call's life is given no more, as it may be dead."""
         if self._heard <= call.placed or not self._ready:
-            self._pool.channels.pop(self, None)
-        call.exchange.tcp = self._meter.read(call)
+            self._pool.connections.pop(self, None)
+        call.exchange.tcp = self._call_meter.read(call)
         self._drop(call)
-        self._write()
+        self._send_frames()
         self._close_if_spent()
 
     def _drop(self, call: GrpcCall) -> None:
-        call.channel = None
+        call.connection = None
         if not call.stream_id:
             self._waiting.remove(call)
             return
@@ -201,35 +148,22 @@ class GrpcConnection:
         if stream and not stream.closed:
             self._session.reset_stream(call.stream_id, ErrorCodes.CANCEL)
 
-    def _connected(self) -> None:
-        self._writer.stop()
-        if code := sockets.pending_error(self._socket):
-            self._fail(Outcome.CONNECT_ERROR, f"could not connect: {os.strerror(code)}")
-            return
-        self._reader.start(self._read)
-        if self._pool.tls_terms:
-            self._tls = tls.Tls(self._pool.tls_terms)
-        self._take(b"")
+    def _on_open(self) -> None:
+        self._is_open = True
+        self._send_frames()
 
-    def _write(self) -> None:
-        if self._closed or not self._reader.active:
+    def _on_drained(self) -> None:
+        self._send_frames()
+
+    def _send_frames(self) -> None:
+        """For as long as the socket takes them."""
+        if not self._is_open or self.closed or (self._tls and self._tls.closed):
             return
-        while True:
-            if self._tls is None or (self._tls.established and not self._tls.closed):
-                self._frame_uploads(_WRITE_BYTES - len(self._unsent))
-                if frames := self._session.data_to_send():
-                    self._unsent += self._tls.encrypt(frames) if self._tls else frames
-            if not self._unsent:
-                break
-            try:
-                del self._unsent[: self._socket.send(self._unsent)]
-            except BlockingIOError:
-                if not self._writer.active:
-                    self._writer.start(self._write)
+        while not self._unsent:
+            self._frame_uploads(_WRITE_BYTES)
+            if not (frames := self._session.data_to_send()):
                 return
-            except OSError:
-                break  # the server may have answered before it closed, so the reader has the last word
-        self._writer.stop()
+            self._send(self._tls.encrypt(frames) if self._tls else frames)
 
     def _frame_uploads(self, room: int) -> None:
         """Oldest first, as far as the server's flow control allows."""
@@ -248,74 +182,55 @@ class GrpcConnection:
             if room <= 0 or session.outbound_flow_control_window <= 0:
                 return
 
-    def _read(self) -> None:
-        try:
-            received = self._socket.recv(sockets.READ_BYTES)
-        except BlockingIOError:
+    def _on_data(self, received: bytes, arrived: float) -> None:
+        self._heard = arrived
+        if not self._ready and received.startswith(b"HTTP/1."):
+            self._fail(Outcome.BAD_RESPONSE, "the server answered in HTTP/1.1; give its gRPC port")
             return
-        except OSError as error:
-            self._lost(f"the connection was lost: {error.strerror}")
-            return
-        self._heard = time.monotonic()
-        if received:
-            self._take(received)
-        if not received or (self._tls and self._tls.closed):
-            self._lost("the server closed the connection unanswered")
-
-    def _take(self, received: bytes) -> None:
         try:
-            if self._tls:
-                received = self._tls.decrypt(received)
-                self._unsent += self._tls.outgoing()
-            if not self._ready and received.startswith(b"HTTP/1."):
-                self._fail(Outcome.BAD_RESPONSE, "the server answered in HTTP/1.1; give its gRPC port")
-                return
             happened = self._session.receive_data(received)
-        except ssl.SSLError as error:
-            self._fail(Outcome.TLS_ERROR, tls.describe(error))
-            return
         except H2Error as error:
             self._fail(Outcome.BAD_RESPONSE, f"the answer is not valid HTTP/2: {error}")
             return
-        # A call that ends may set off another, so the books are squared with h2's before any is told.
-        leavers = [leaver for event in happened for leaver in self._note(event)]
-        self._write()
+        # A call that ends may set off another, so our state follows h2's before any call is told.
+        released = [each for event in happened for each in self._apply(event)]
+        self._send_frames()
         self._close_if_spent()
-        for call, judgement in leavers:
-            self._see_off(call, judgement)
+        for call, judgement in released:
+            self._end_or_resend(call, judgement)
 
-    def _note(self, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
-        """The calls that leave by it. One without a judgement was not taken up by the server."""
-        leavers: list[tuple[GrpcCall, Judgement | None]] = []
+    def _apply(self, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
+        """The calls that it releases. One without a judgement was not taken up by the server."""
+        released: list[tuple[GrpcCall, Judgement | None]] = []
         if isinstance(event, events.RemoteSettingsChanged):
             self._ready = True
             self._stream_limit = self._pool.stream_limit = (
                 self._session.remote_settings.max_concurrent_streams
             )
             if not self._stream_limit:
-                self._pool.channels.pop(self, None)
-            leavers = [(call, None) for call in self._waiting]
+                self._pool.connections.pop(self, None)
+            released = [(call, None) for call in self._waiting]
         elif isinstance(event, events.ConnectionTerminated):
-            self._pool.channels.pop(self, None)
+            self._pool.connections.pop(self, None)
             last = event.last_stream_id or 0
-            leavers = [(call, None) for stream_id, call in self._streams.items() if stream_id > last]
+            released = [(call, None) for stream_id, call in self._streams.items() if stream_id > last]
         elif isinstance(event, events.DataReceived):
             self._session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
         if call := self._streams.get(getattr(event, "stream_id", 0)):
-            leavers = _heard_about(call, event)
-        for call, judgement in leavers:
+            released = _apply_to_call(call, event)
+        for call, judgement in released:
             if judgement:
-                call.exchange.tcp = self._meter.read(call)
+                call.exchange.tcp = self._call_meter.read(call)
             self._drop(call)
-        return leavers
+        return released
 
-    def _see_off(self, call: GrpcCall, judgement: Judgement | None) -> None:
+    def _end_or_resend(self, call: GrpcCall, judgement: Judgement | None) -> None:
         exchange = call.exchange
         if judgement:
             call.end(judgement.outcome, judgement.message)
         elif exchange.answer.judgement:
             return
-        elif not call.stream_id and self in self._pool.channels:
+        elif not call.stream_id and self in self._pool.connections:
             exchange.connected = time.monotonic()
             self._pool.place(call)
         elif call.repeated:
@@ -325,34 +240,27 @@ class GrpcConnection:
             exchange.sent = 0
             self._pool.place(GrpcCall(exchange, self._tls is not None, repeated=True))
 
-    def _lost(self, message: str) -> None:
-        if self._tls and not self._tls.established:
-            self._fail(Outcome.TLS_ERROR, "the server closed the connection during the TLS handshake")
-        elif self._ready:
-            self._fail(Outcome.CONNECTION_LOST, message)
-        else:
-            self._fail(Outcome.CONNECTION_LOST, f"{message}, before it spoke HTTP/2")
+    def _on_lost(self, problem: str | None) -> None:
+        message = problem or CLOSED_UNANSWERED
+        self._fail(Outcome.CONNECTION_LOST, message if self._ready else f"{message}, before it spoke HTTP/2")
 
     def _fail(self, outcome: Outcome, message: str) -> None:
         calls = [*self._waiting, *self._streams.values()]
         self._waiting, self._streams, self._uploads = [], {}, {}
-        self._pool.channels.pop(self, None)
+        self._pool.connections.pop(self, None)
         for call in calls:
-            call.channel, call.exchange.tcp = None, self._meter.read(call)
+            call.connection, call.exchange.tcp = None, self._call_meter.read(call)
         self._close_if_spent()
         for call in calls:
             call.end(outcome, message)
 
     def _close_if_spent(self) -> None:
-        if not (self._closed or self._waiting or self._streams or self in self._pool.channels):
-            self._closed = True
-            self._reader.close()
-            self._writer.close()
+        if not (self.closed or self._waiting or self._streams or self in self._pool.connections):
             self._session.release()
-            sockets.abort(self._socket)
+            self._close_socket(abort=True)
 
 
-def _heard_about(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
+def _apply_to_call(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
     if isinstance(event, events.ResponseReceived | events.TrailersReceived):
         call.exchange.answer.began_s = call.exchange.answer.began_s or time.monotonic()
         call.answer.take_headers(event.headers)
@@ -368,3 +276,44 @@ def _heard_about(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, Ju
         reason = getattr(event.error_code, "name", event.error_code)
         return [(call, Judgement(Outcome.CONNECTION_LOST, f"the call's stream was reset: {reason}"))]
     return []
+
+
+class _Http2Session(H2Connection):
+    """The `h2` library's client, fitted to gRPC and to a worker."""
+
+    def __init__(self) -> None:
+        super().__init__(_CONFIGURATION)
+        self.initiate_connection()
+        self.update_settings({SettingCodes.ENABLE_PUSH: 0, SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW_BYTES})
+        self.increment_flow_control_window(_WINDOW_BYTES)
+
+    def release(self) -> None:
+        """Its table of handlers points back here, and a worker runs with no collector of cycles."""
+        self._frame_dispatch_table.clear()
+
+    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[events.Event]]:
+        """h2 would refuse every later frame, though a server that says this still answers what it took."""
+        event = events.ConnectionTerminated()
+        event.error_code, event.last_stream_id = frame.error_code, frame.last_stream_id
+        return [], [event]
+
+
+def _split_request(request: bytes, secure: bool) -> tuple[Headers, memoryview]:
+    """A script writes every request as HTTP/1.1, with Content-Length last."""
+    head_end = request.index(b"\r\nContent-Length: ")
+    return _headers(request[:head_end], secure), memoryview(request)[request.index(b"\r\n\r\n") + 4 :]
+
+
+@functools.lru_cache(maxsize=256)
+def _headers(head: bytes, secure: bool) -> Headers:
+    request_line, *lines = head.split(b"\r\n")
+    method, path, _ = request_line.split(b" ")
+    named = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
+    return (
+        (b":method", method),
+        (b":scheme", b"https" if secure else b"http"),
+        (b":path", path),
+        (b":authority", named.pop(b"host")),
+        (b"te", b"trailers"),
+        *(header for header in named.items() if header[0] not in _ONLY_FOR_HTTP1),
+    )

@@ -8,9 +8,10 @@ from tailfault.loadgen.worker.callers import Caller, DirectCaller, DivertingCall
 from tailfault.loadgen.worker.exchange import RequestOrder
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pipeline import PipelineCaller, PipelineStep
+from tailfault.loadgen.worker.pool import Pool
 from tailfault.loadgen.worker.race import RacingCaller
 from tailfault.loadgen.worker.records import RecordBuffer
-from tailfault.loadgen.worker.routes import AnyPool, Route
+from tailfault.loadgen.worker.routes import Route
 from tailfault.loadgen.worker.session import CannotLoad
 
 
@@ -56,7 +57,7 @@ def _pipeline(name: str, job: Message, routes: Mapping[str, Route], records: Rec
     return PipelineCaller(name, job["timeout_s"], steps, records)
 
 
-def _pool(call: Message, routes: Mapping[str, Route]) -> AnyPool:
+def _pool(call: Message, routes: Mapping[str, Route]) -> Pool:
     route = routes[call["name"]]
     if route.pool is None:
         raise CannotLoad(f"{call['name']}: {route.problem}")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import gevent
 
 from tailfault.loadgen.protocols.completions import ChatStream
-from tailfault.loadgen.protocols.judgement import Judgement
+from tailfault.loadgen.protocols.judgement import OK, Judgement
 from tailfault.loadgen.tcp_info import TcpReading
 from tailfault.loadgen.worker.callers import OnEnd
 from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Phases, RequestOrder
@@ -108,7 +108,7 @@ class PipelineExchange(Exchange):
                     self._attempt(step, copy, 0)
         if not self._over and not self._owed.total():
             self._over = True
-            self.answer.judgement = Judgement(Outcome.OK)
+            self.answer.judgement = OK
             self.end(time.monotonic())
 
     def phases(self) -> Phases:

@@ -15,7 +15,8 @@ from tailfault.loadgen.sockets import MOST_ADDRESSES
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
 from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in, in_our_own_words
-from tailfault.loadgen.worker.routes import AnyPool, Route, with_diversions
+from tailfault.loadgen.worker.pool import Pool
+from tailfault.loadgen.worker.routes import Route, with_diversions
 from tailfault.records import Outcome
 from tailfault.workloads.pipeline.placeholders import Unfilled, filled
 from tailfault.workloads.script import FixedScript
@@ -65,7 +66,7 @@ def _try_call(
     }
 
 
-def _try_once(order: RequestOrder, pool: AnyPool, before_sending: Callable[[Exchange], None]) -> Exchange:
+def _try_once(order: RequestOrder, pool: Pool, before_sending: Callable[[Exchange], None]) -> Exchange:
     over = Event()
     request = order.script.request(0, secrets.randbits(32))
     now = time.monotonic()

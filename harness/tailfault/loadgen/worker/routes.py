@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
 
 from tailfault.loadgen import sockets
 from tailfault.loadgen.worker.http1 import Http1Pool
 from tailfault.loadgen.worker.pipe import Message
-
-if TYPE_CHECKING:
-    from tailfault.loadgen.worker.grpc import GrpcPool
-
-AnyPool: TypeAlias = "Http1Pool | GrpcPool"
+from tailfault.loadgen.worker.pool import Pool
 
 
 @dataclass
@@ -19,7 +14,7 @@ class Route:
     addresses: list[sockets.Address]
     """Empty when the host's name did not resolve; `problem` then says why."""
     problem: str | None = None
-    pool: "AnyPool | None" = None
+    pool: Pool | None = None
 
 
 class Router:
@@ -54,7 +49,7 @@ def _plan_routes(jobs: Sequence[Message]) -> list[Route]:
     return routes
 
 
-def _kind_of_pool(protocol: str) -> type[AnyPool]:
+def _kind_of_pool(protocol: str) -> type[Pool]:
     if protocol != "grpc":
         return Http1Pool
     from tailfault.loadgen.worker.grpc import GrpcPool  # h2 is an extra

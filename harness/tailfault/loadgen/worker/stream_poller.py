@@ -57,11 +57,11 @@ class StreamPoller:
 
     def _wake(self) -> None:
         self._watcher.stop()
-        self._timer.start(self._sweep, update=True)
+        self._timer.start(self._read_round, update=True)
         self._this_round = time.monotonic()
-        self._sweep()
+        self._read_round()
 
-    def _sweep(self) -> None:
+    def _read_round(self) -> None:
         wall = time.time()  # first, so that a pause between the clocks can only make a stamp later
         self._previous_round, self._this_round = self._this_round, time.monotonic()
         self._wall_ahead_s = wall - self._this_round
