@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 HEAVY = {"paramiko", "docker", "prometheus_client", "pyroute2", "cryptography"}
-USED_BY_EVERY_RUN = ("labs.kinds", "labs.services", "labs.builder", "scraping.series")
+USED_BY_EVERY_RUN = ("labs.kinds", "labs.services", "experiments.run", "scraping.series")
 
 
 def test_no_library_is_loaded_for_a_kind_of_lab_or_telemetry_that_is_not_in_use():

@@ -1,9 +1,16 @@
-"""The process that a namespace lab lives in. It is PID 1 there, so when it ends the kernel ends the rest."""
+"""The process that a namespace lab lives in. It is PID 1 there, so when it ends the kernel ends the rest.
 
+It does its imports before it reads its order, so it can be started early. None of them may start a thread:
+only a process with one thread can make a user namespace.
+"""
+
+import contextlib
 import os
 import sys
 from pathlib import Path
 
+from tailfault.agent.kernel.network import KERNEL_ERRORS
+from tailfault.labs.builder import Builder
 from tailfault.labs.messages import BuildLab, LabBuilt
 from tailfault.nodes import namespaces
 from tailfault.nodes.namespaces import MOUNT, NETWORK, PID, USER
@@ -40,10 +47,6 @@ def build(order: BuildLab) -> LabBuilt | Failure:
     except OSError as error:
         return LabBuilt((), {}, "", forbidden=error.strerror)
 
-    # Only a process with one thread can make a user namespace, so nothing more is imported before it is made.
-    from tailfault.agent.kernel.network import KERNEL_ERRORS
-    from tailfault.labs.builder import Builder
-
     try:
         builder = Builder(order.nodes, order.congestion_control)
         builder.wire(order.cables)
@@ -55,5 +58,6 @@ def build(order: BuildLab) -> LabBuilt | Failure:
 
 
 if __name__ == "__main__":
-    send(build(Reader([BuildLab]).receive()))
-    sys.stdin.read()
+    with contextlib.suppress(EOFError):  # it was started early, and then not needed
+        send(build(Reader([BuildLab]).receive()))
+        sys.stdin.read()

@@ -1,7 +1,7 @@
 """What every kind of lab offers: a description that costs nothing, and live nodes for a while."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -41,6 +41,10 @@ class Lab(Settings):
 
     def open(self) -> AbstractContextManager[LiveLab]:
         raise NotImplementedError
+
+    def warming_up(self) -> AbstractContextManager[None]:
+        """Lets what `open` needs load in the background, while the caller loads too. It changes nothing."""
+        return nullcontext()
 
     def lasting_nodes(self) -> Mapping[str, NodeSettings]:
         """The nodes that outlast a run, and so may need `recover`."""

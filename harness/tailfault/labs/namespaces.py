@@ -15,6 +15,7 @@ from tailfault.labs import wiring
 from tailfault.labs.lab import Between, Lab, LiveLab, require_node
 from tailfault.labs.messages import BuildLab
 from tailfault.labs.wiring import Cable
+from tailfault.nodes.child import Child
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
 from tailfault.nodes.topology import Detour, End, Link, Topology
@@ -25,6 +26,9 @@ _IN_A_CONTAINER = (
     "\n\nIn a container, start it instead with"
     " --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
 )
+
+_idle_holders: list[Child] = []
+"""Started by `warming_up`, and waiting for an order. A holder's import of pyroute2 outlasts the build."""
 
 
 class NamespacesForbidden(EnvironmentFailure):
@@ -119,10 +123,20 @@ class NamespacesLab(Lab):
         )
 
     @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        if sys.platform == "linux":
+            _idle_holders.append(_start_holder())
+        try:
+            yield
+        finally:
+            while _idle_holders:
+                _idle_holders.pop().close()
+
+    @contextmanager
     def open(self) -> Iterator[LiveLab]:
         if sys.platform != "linux":
             raise EnvironmentFailure(f"the {self.name} lab needs Linux; `lab: none` runs load alone anywhere")
-        holder = LocalNode().start("the lab", "tailfault.labs.holder")
+        holder = _idle_holders.pop() if _idle_holders else _start_holder()
         try:
             built = holder.ask(BuildLab(self.nodes, self._cables(), self.congestion_control))
             if built.forbidden:
@@ -181,6 +195,10 @@ class NamespacesLab(Lab):
                     return self.flood.source, self.flood.to
                 here = hop.other_end(here)
         return cable.ends
+
+
+def _start_holder() -> Child:
+    return LocalNode().start("the lab", "tailfault.labs.holder")
 
 
 def _detour(node: str, working: Cable, protect: Cable, cables: list[Cable]) -> Detour:

@@ -33,6 +33,10 @@ class Cable:
     def hardware_address(self, node: str) -> str:
         return f"02:00:00:00:{self.number:02x}:{self.ends.index(node) + 1:02x}"
 
+    def index(self, node: str) -> int:
+        """Different indexes at the two ends make the kernel report a carrier at once, not within a second."""
+        return 1000 + 2 * self.number + self.ends.index(node)
+
     def mtu(self, node: str) -> int:
         return self.near_mtu if node == self.ends[0] else self.far_mtu
 

@@ -33,8 +33,8 @@ def as_written(plan: Plan, folder: Path) -> dict[str, Any]:
             name: _over_its_preset(section, given[name], _only_set(data[section][name], each))
             for name, each in entries.items()
         }
-    for section in data.keys() & {"simulator", "telemetry"}:
-        data[section] = _only_set(data[section], getattr(outline, section))
+    for key in data.keys() & {"simulator", "telemetry"}:
+        data[key] = _only_set(data[key], getattr(outline, key))
     if "slos" in data:
         data["slos"] = [_only_set(*each) for each in zip(data["slos"], outline.slos, strict=True)]
     data["schedule"] = _only_set(data["schedule"], plan.schedule.settings)
