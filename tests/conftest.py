@@ -5,6 +5,7 @@ That gives the test the marker `rig`, and `make quick` runs all the others.
 """
 
 import gc
+import zlib
 from pathlib import Path
 
 import pytest
@@ -27,11 +28,26 @@ def needs_a_rig(item):
     return "rig" in item.fixturenames
 
 
+def group_of(item):
+    """A group's tests share their fixtures, and so a worker."""
+    if named := item.get_closest_marker("xdist_group"):
+        return named.args[0]
+    return item.nodeid.partition("::")[0] + (" on rigs" if needs_a_rig(item) else "")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share its fixtures, and so a worker. The quick ones come last, to fill the gaps."""
+    """The named groups are the longest, and go first. The quick ones come last, so the workers end together."""
+
+    def place(item):
+        # The checksum mixes files that compute with files that wait, which lie in different folders.
+        is_named = item.get_closest_marker("xdist_group") is not None
+        return not is_named, not needs_a_rig(item), zlib.crc32(group_of(item).encode())
+
+    items.sort(key=place)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
         if needs_a_rig(item):
             item.add_marker(pytest.mark.rig)
 

@@ -9,6 +9,8 @@ import pytest
 from tailfault.installation import Extra, ShippedFolder
 from tests.rigs.wheel import CHECKOUT
 
+pytestmark = pytest.mark.xdist_group("wheel")
+
 
 def test_the_wheel_holds_the_package_its_presets_and_its_licence_and_nothing_else(installed_wheel):
     homes = {"harness/tailfault": "tailfault"} | {

@@ -24,6 +24,7 @@ def blamed(summary):
     return {row["fault"] for row in summary["attribution"] if row["verdict"] == "blamed"}
 
 
+@pytest.mark.xdist_group("wheel")
 def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault, namespaces, installed_wheel):
     tailfault.prefix, tailfault.program = UNPRIVILEGED, installed_wheel.program
 

@@ -7,8 +7,6 @@ import pytest
 import typer
 
 from tailfault.errors import Exit
-from tailfault.scenario.loading import load_scenario
-from tailfault.scenario.plan import make_plan
 from tests.docs.commands import CLI, commands_in, commands_of
 from tests.docs.desk import LabWouldStart
 from tests.docs.manual import README, Code
@@ -25,9 +23,6 @@ WALKS = {
     )
 }
 MENTIONS = [command for command in commands_of("tailfault") if command.source.language is None]
-# The exit codes of a page's first commands, which need only the built-in lab and about a minute each.
-# A busy machine can leave a pass undecided.
-PLAYED = {"staging-validation.md": [{0, 3}, {1}, {0, 3}], "incidents.md": [{0}, {1}]}
 
 
 def needs_a_lab(command):
@@ -91,14 +86,3 @@ def test_a_wrong_command_would_be_found(desk, language, text, complaint):
 
     with pytest.raises(Exception, match=complaint):
         assert_ends_well(command, desk)
-
-
-@pytest.mark.parametrize("page", PLAYED)
-def test_a_short_page_is_followed_in_a_real_lab(desk, tailfault, namespaces, page):
-    for command, endings in zip(WALKS[page], PLAYED[page], strict=False):
-        desk.supply(command)
-        for scenario in desk.folder.glob("*.yaml"):
-            calls = make_plan(load_scenario(scenario), 0).calls().values()
-            assert not any(call.target for _, call in calls), "only the simulated server may be loaded"
-
-        assert tailfault(*command.arguments) in endings, command

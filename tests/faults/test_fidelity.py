@@ -42,7 +42,11 @@ TRIALS = {
 FAULTY = [name for name, trial in TRIALS.items() if trial.fault]
 
 
-@pytest.fixture(scope="module", params=[DELAY_LINE, NETEM], ids=["delay_line", "netem"])
+@pytest.fixture(
+    scope="module",
+    params=[DELAY_LINE, pytest.param(NETEM, marks=pytest.mark.xdist_group("guest"))],
+    ids=["delay_line", "netem"],
+)
 def mechanism(request):
     return request.param
 

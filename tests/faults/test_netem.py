@@ -14,7 +14,7 @@ from tests.rigs.qemu_site import GuestSite, on_guests_site
 from tests.rigs.remedies import remedy_steps
 from tests.rigs.trials import DIRECTIONS, Trial, play_trials
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("guest")]
 
 OPERATORS_DELAY_MS = 10
 TUNED_TREE = f"""

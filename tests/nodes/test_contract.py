@@ -16,6 +16,8 @@ from tests.rigs.bench import PORT, Echoes, await_deliveries, delayed_by, start_p
 from tests.rigs.command import undecided
 from tests.rigs.node_kinds import CLOCK_OFFSET_S, KINDS, pair_of
 
+pytestmark = pytest.mark.xdist_group("contract")
+
 WINDOW_S, SLOT_S = 0.8, 1.1
 FLOOD = {"kind": "bulk_flood", "from": "server", "to": "client", "rate": "20Mbit/s"}
 

@@ -150,7 +150,7 @@ def test_what_is_no_number_is_no_reading():
 
 
 @pytest.mark.parametrize(
-    ("wishes", "complaint"),
+    ("wanted_series", "complaint"),
     [
         ({}, "no metric of vllm, triton"),
         ({"preset": "dcgm"}, "none of dcgm's metrics"),

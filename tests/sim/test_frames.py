@@ -5,9 +5,8 @@ import dataclasses
 
 from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.orders import Job
-from tailfault.nodes.node import LocalNode
 from tailfault.workloads.script import FixedScript, with_body
-from tests.loadgen.driving import job, run
+from tests.loadgen.driving import PreparedNode, job, run
 from tests.sim.test_server import serving
 
 
@@ -24,7 +23,7 @@ def without_its_ends(whole):
 
 
 def test_every_form_is_taken_whole_and_refused_cut():
-    with serving() as (_, (port, _)), contextlib.closing(Generator(LocalNode())) as generator:
+    with serving() as (_, (port, _)), contextlib.closing(Generator(PreparedNode())) as generator:
         whole = [camera(form, port, form) for form in ("json", "binary", "grpc", "raw", "multipart")]
         whole += [camera(f"{form}32", port, form, datatype="FP32") for form in ("json", "binary", "grpc")]
         cut = [without_its_ends(camera(f"cut-{form}", port, form)) for form in ("grpc", "raw", "multipart")]
@@ -39,7 +38,7 @@ def test_every_form_is_taken_whole_and_refused_cut():
 
 def test_a_full_queue_is_unavailable_over_grpc():
     settings = {"vision_batch_time": "500ms", "vision_max_batch": 1, "vision_max_queue": 1}
-    with serving(**settings) as (_, (port, _)), contextlib.closing(Generator(LocalNode())) as generator:
+    with serving(**settings) as (_, (port, _)), contextlib.closing(Generator(PreparedNode())) as generator:
         requests = run(generator, [camera("gate", port, "grpc", cameras=8, fps=1, sync="burst")]).requests
     assert set(requests.outcome) == {"ok", "http_error"}
     assert set(requests.error.dropna()) == {

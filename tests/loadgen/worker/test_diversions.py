@@ -14,7 +14,6 @@ import pytest
 from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.orders import Diversion, Job
 from tailfault.loadgen.copy_rule import CopyRule
-from tailfault.nodes.node import LocalNode
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tests.loadgen.driving import PreparedNode, job, run
@@ -209,7 +208,7 @@ schedule: {{blocks: 2, window: 0.2s, washout: 0.4s, warmup: 0.4s}}
     plan = make_plan(load_scenario(tmp_path / "s.yaml"), 0)
     (variant,) = plan.variants
     jobs = [Job(plan.traffic["health"], diversions=(Diversion(variant.spans_s, Job(variant.traffic)),))]
-    with contextlib.closing(Generator(LocalNode(), LocalNode())) as generator:
+    with contextlib.closing(Generator(PreparedNode(), PreparedNode())) as generator:
         trials = generator.preflight(jobs)
         requests = run(generator, jobs).requests
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tailfault.nodes.node import LocalNode
-from tests.loadgen.driving import job, run
+from tests.loadgen.driving import PreparedNode, job, run
 from tests.loadgen.server import DONE, FINISH, delta, event, token, usage
 
 
@@ -123,7 +122,7 @@ def test_the_scenario_decides_whether_a_prefix_cache_can_answer(serve, generator
     prompts.write_text("The very same long prompt, again and again.")
     settings = {"kind": "llm", "url": serve(with_cache).url, "prompts": prompts, "rate": "20/s"}
     jobs = [job("fresh", 0.2, **settings), job("reused", 0.2, prefix_reuse=True, **settings)]
-    again = generator_on(LocalNode())
+    again = generator_on(PreparedNode())
     run(generator, jobs)
     result = run(again, jobs)
 
