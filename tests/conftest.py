@@ -12,13 +12,15 @@ import pytest
 from hypothesis import settings
 
 from tailfault.labs.namespaces import NamespacesLab
+from tests.draws import USUAL
 from tests.outputs.in_process import inspected  # noqa: F401 (a fixture)
 from tests.rigs.command import NO_LAB, Tailfault
 from tests.rigs.dockerd import dockerd
 from tests.rigs.networks import opened, two_site_bench, users_site
 from tests.rigs.wheel import install_wheel
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=USUAL)
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=USUAL // 4)
 settings.load_profile("seeded")
 # As in the command itself: at its usual pace the collector spends its time walking imported modules.
 gc.set_threshold(100_000, 20, 20)
@@ -37,7 +39,7 @@ def group_of(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The named groups are the longest, and go first. The quick ones come last, so the workers end together."""
+    """Named groups are the longest, and go first. Quick ones come last, so that the workers end together."""
 
     def place(item):
         # The checksum mixes files that compute with files that wait, which lie in different folders.

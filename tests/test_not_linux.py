@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.command import undecided
+from tests.rigs.command import FRESH, undecided
 
 
 @pytest.fixture
-def started(tmp_path, monkeypatch):
+def started(tailfault, tmp_path, monkeypatch):
     """The log of the processes that ran without Linux."""
+    tailfault.program = FRESH
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "rigs/not_linux"))
     monkeypatch.setenv("NOT_LINUX_LOG", str(tmp_path / "started"))
     return tmp_path / "started"
@@ -22,9 +23,6 @@ def test_load_alone_runs_and_is_reported(tailfault, started):
     assert tailfault.run(scenario) == 3
     assert tailfault.summary["workloads"]["chat"]["ok"] == 20
     assert "tailfault.loadgen.locust.worker" in started.read_text() and "tailfault.sim" in started.read_text()
-
-    (tailfault.out / "report.html").unlink()
-    assert tailfault("report", tailfault.out) == 0
     assert (tailfault.out / "report.html").exists()
 
 

@@ -14,6 +14,7 @@ from tailfault.store.reader import open_run
 from tailfault.store.tables import SCHEMAS
 from tailfault.store.writer import RunWriter
 from tests.analysis.simulate import Fault, Stream, Unary, imported, recorded, simulate, slo, stopped
+from tests.draws import draws
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,7 @@ schedules = st.sampled_from(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=draws(120))
 @given(workloads, faults, schedules, st.none() | st.floats(0, 9))
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_run_gives_a_sound_summary(workload, fault, schedule, stop_s):

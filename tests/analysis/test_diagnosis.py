@@ -50,6 +50,7 @@ from tests.analysis.symptomatic import (
     behind_a_proxy,
     symptomatic,
 )
+from tests.draws import draws
 
 FIVE = {"bloat": BLOAT, "flap": FLAP, "hole": HOLE, "far": FAR, "server": SLOW_SERVER}
 TRUTH = {
@@ -735,7 +736,7 @@ _SYMPTOMS = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=draws(300), deadline=None)
 @given(_SYMPTOMS)
 def test_any_evidence_gives_words_without_a_hole_and_never_more_time_than_was_added(seen):
     account = account_for(seen)

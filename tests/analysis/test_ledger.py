@@ -11,6 +11,7 @@ from tailfault.analysis.analyse import analyse
 from tailfault.reports.run_report import report_junit
 from tailfault.reports.sections.faults import fault_rows
 from tests.analysis.simulate import Fault, Fix, Stream, Unary, recorded, simulate, slo
+from tests.draws import draws
 
 CHAT = Stream(rate=6, length_s=2.5, longest_s=12.5)
 """Answers of 100 to 500 tokens."""
@@ -44,7 +45,7 @@ def row_of(summary, fault):
 
 
 @pytest.mark.parametrize("harm", HARMS)
-@settings(max_examples=10, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=draws(10), derandomize=True, deadline=None, phases=[Phase.generate])
 @given(seed=st.integers(0, 10**6), log_windows=st.floats(-1, 1), shuffled=st.booleans())
 def test_harm_fails_its_own_conditions_slo_and_no_other(harm, seed, log_windows, shuffled):
     fault, limit = HARMS[harm]

@@ -12,6 +12,7 @@ from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.telemetry import MAX_BINS, MAX_POINTS, Readings, scrape_gaps, telemetry_lines
 from tailfault.analysis.stats.arrays import Span, divide
 from tests.analysis.simulate import recorded
+from tests.draws import draws
 
 
 def with_series(run, series):
@@ -38,7 +39,7 @@ def test_a_gap_is_neither_zero_nor_filled_in():
     assert readings.gaps().tolist() == [[-np.inf, 0], [2, 8], [9, np.inf]]
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=draws(50), derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 1000), min_size=1, max_size=30), st.integers(1, 9))
 def test_a_counters_parts_add_up_to_its_rise(steps, parts):
     readings = Readings("a", "x", np.arange(len(steps) + 1.0), np.cumsum([7.0, *steps]))

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from tailfault.analysis.measure.requests import JudgedRequests
 from tailfault.analysis.stats import arrays
 from tests.analysis.simulate import recorded
+from tests.draws import draws
 
 _REQUESTS = st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(1, 500)), min_size=1, max_size=30)
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
+@settings(derandomize=True, max_examples=draws(25), deadline=None)
 @given(_REQUESTS, st.integers(1, 8))
 def test_jitter_is_the_step_from_the_sources_last_success_wherever_the_stretches_end(requests, chunk):
     last_ms, expected = {}, []

@@ -12,6 +12,7 @@ from pytest import approx
 
 from tailfault.agent.changes import Impair, Queue
 from tailfault.faults.replay import Replay, StepSeries
+from tests.draws import draws
 from tests.faults.test_changes import LINKS, assert_playable
 
 LINK = LINKS[0]
@@ -80,7 +81,7 @@ ROWS = st.lists(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=draws(40))
 @given(rows=ROWS, window_s=st.floats(0.1, 5), shortest_s=st.sampled_from([0.02, 0.1, 1]))
 def test_merging_keeps_the_mean_and_leaves_no_brief_stair(rows, window_s, shortest_s):
     gaps_ms, *values = np.array(rows, float).T
@@ -92,7 +93,7 @@ def test_merging_keeps_the_mean_and_leaves_no_brief_stair(rows, window_s, shorte
     assert len(merged) == 1 or np.diff(merged.edges_s).min() >= shortest_s - 1e-6
 
 
-@settings(max_examples=40)
+@settings(max_examples=draws(40))
 @given(rows=ROWS, window_s=st.floats(0.1, 5), link=st.sampled_from(LINKS))
 def test_changes_fill_the_window_with_no_gap(tmp_path_factory, rows, window_s, link):
     at_s = np.append(0, np.cumsum([gap_ms for gap_ms, *_ in rows])) / 1e3

@@ -15,6 +15,7 @@ from tailfault.errors import BadInput
 from tailfault.importers.log_rows import OUTCOMES
 from tailfault.importers.request_log import read_request_log
 from tailfault.inputs import files
+from tests.draws import draws
 from tests.importers.logs import EPOCH, write
 from tests.rigs.packets import pcap
 
@@ -248,7 +249,7 @@ def test_the_public_results(shared):
     assert outcomes(k6)[:3] == ["ok", "ok", "failed"]
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=draws(25), derandomize=True, deadline=None)
 @given(
     st.lists(
         st.tuples(st.integers(0, 10**7), st.floats(0, 1e6), st.booleans()),

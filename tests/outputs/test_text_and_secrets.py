@@ -210,6 +210,7 @@ def test_another_tools_log(inspected):
 
 def test_the_scenario_that_init_writes(inspected):
     starter = Path("made", awkward("starter") + ".yaml")
+    starter.parent.mkdir()
 
     assert inspected("init", starter, "--url", "http://127.0.0.1:1", "--model", awkward("model"))[0] == 0
 

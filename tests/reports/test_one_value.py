@@ -16,6 +16,7 @@ from tailfault.analysis.analyse import analyse
 from tailfault.reports.folder import write_reports
 from tailfault.reports.run_report import print_summary
 from tests.analysis.simulate import Fault, Stream, simulate, slo
+from tests.draws import draws
 
 WINDOW_S = 2
 HARMS = {
@@ -64,7 +65,7 @@ def sheet_row(path, **wanted):
 
 
 @pytest.mark.parametrize("harm", HARMS)
-@settings(max_examples=4, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=draws(4), derandomize=True, deadline=None, phases=[Phase.generate])
 @given(seed=st.integers(0, 10**6), log_windows=st.floats(-1, 1))
 def test_every_output_gives_the_same_figures(tmp_path_factory, harm, seed, log_windows):
     fault, metric, name, limit_ms = HARMS[harm]

@@ -9,10 +9,11 @@ from markdown_it import MarkdownIt
 
 from tailfault.reports.tables import csv_table, markdown_code, markdown_list, markdown_table, markdown_text
 from tailfault.wording import printable
+from tests.draws import draws
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 TEXTS = st.text("\\`*_[]()<>|&~$@#:;!=+-.,'\"/ \t\r\na1\u00e9", max_size=12)
-QUICK = settings(max_examples=150, derandomize=True, deadline=None)
+QUICK = settings(max_examples=draws(150), derandomize=True, deadline=None)
 
 
 def inside(tag, markdown):

@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 
 from tailfault.reports.plots.topology import picture
 from tailfault.store.model import LayoutInfo, LinkInfo
+from tests.draws import draws
 from tests.reports.examples import TWO_SITES
 
 NODES = st.sampled_from("abcdefg")
@@ -18,7 +19,7 @@ def test_traffic_runs_left_to_right_and_parallel_links_part():
     assert [wire.name for wire in drawn.wires if wire.standby] == ["protect"]
 
 
-@settings(max_examples=80, derandomize=True, deadline=None)
+@settings(max_examples=draws(80), derandomize=True, deadline=None)
 @given(LINKS, st.none() | NODES, st.booleans())
 def test_any_graph_is_drawn_whole_with_no_node_on_another(links, services, upright):
     layout = LayoutInfo(links={str(at): link for at, link in enumerate(links)}, services=services)

@@ -10,6 +10,7 @@ from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.schedule import Needs, ScheduleSettings, make_schedule, switched_on
 from tailfault.scenario.variants import build_spans
+from tests.draws import draws
 
 HEAD = """
 faults: {slow: {kind: delay, link: wan}}
@@ -85,7 +86,7 @@ def test_copies_are_announced_and_kept_to_their_windows_and_workloads(tmp_path):
     assert any("up to 40 more requests/s of health" in warning for warning in plan.warnings())
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=draws(40), derandomize=True, deadline=None)
 @given(st.integers(2, 4), st.integers(0, 999), st.sampled_from(["0s", "0.3s", "1s"]))
 def test_each_window_and_half_the_washout_before_it_go_to_one_build(count, seed, washout):
     builds = list("abcd"[:count])

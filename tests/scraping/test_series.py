@@ -13,9 +13,10 @@ from tailfault.scraping.fetcher import Unreadable, wanted_lines
 from tailfault.scraping.page import Page
 from tailfault.scraping.series import Missing, SeriesReader, WantedSeries
 from tailfault.settings import SettingError
+from tests.draws import draws
 from tests.scraping.pages import DCGM, OPTICS, triton, vllm
 
-quick = settings(max_examples=100, derandomize=True, deadline=None)
+quick = settings(max_examples=draws(100), derandomize=True, deadline=None)
 
 
 def read(*texts, preset=None, **series):

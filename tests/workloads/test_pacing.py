@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from tailfault.errors import BadInput
 from tailfault.workloads.http import Http
 from tailfault.workloads.traffic import Grid
+from tests.draws import draws
 
 SWITCHBACK = Grid(duration_s=2 + 4 * 3 * 2, warmup_s=2, slot_s=2, window_s=1.5, slots_per_block=3)
 BURSTGPT = """\
@@ -21,7 +22,7 @@ Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tok
 """
 AZURE = "azure/AzureLLMInferenceTrace_code.csv"
 MOONCAKE = "mooncake/conversation_trace.first2000.jsonl"
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=draws(60))
 
 
 def timing(grid, load=1.0, seed=1, **keys):

@@ -16,6 +16,7 @@ from tailfault.inputs import files
 from tailfault.workloads.traces import trace
 from tailfault.workloads.traces.columns import Columns
 from tailfault.workloads.traces.trace import read_trace
+from tests.draws import draws
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
 TIMES = ("2023-11-16 23:59:58.5000000", "2023-11-16 23:59:59.2500000", "2023-11-17 00:00:01.0000000")
@@ -191,7 +192,7 @@ SAVING = st.fixed_dictionaries(
         "piece_bytes": st.integers(1, 400),
     }
 )
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=draws(60))
 
 
 def as_lines(rows, form, dated, gap):

@@ -14,6 +14,7 @@ from tailfault.errors import BadInput
 from tailfault.features.incident.capture import paths, reader
 from tailfault.features.incident.capture.reader import read_capture
 from tailfault.inputs.pcap import is_capture
+from tests.draws import draws
 from tests.importers.conversations import EPOCH_S, SYN, Network, capture, echo, segment
 from tests.rigs.packets import icmp_error, pcap, pcapng
 
@@ -267,7 +268,7 @@ def test_a_capture_is_known_by_its_content(tmp_path):
     assert not is_capture(tmp_path)
 
 
-@settings(max_examples=80, derandomize=True, deadline=None)
+@settings(max_examples=draws(80), derandomize=True, deadline=None)
 @given(st.sampled_from(SAMPLES), st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255)), max_size=12))
 def test_damage_gives_sound_evidence_or_a_message(read, sample, changes):
     content = bytearray(sample)

@@ -16,6 +16,7 @@ from tailfault.features.search.budget.ladder import Ladder, bracket, is_settled,
 from tailfault.features.search.levels import LevelFinding, WindowTally, judge, together
 from tailfault.features.search.meter import OWN_LAG
 from tests.analysis.simulate import Cameras, Fault, Stream, Unary, simulate, slo
+from tests.draws import draws
 
 HOLDS, BREAKS = LevelFinding("holds", 2), LevelFinding("breaks", 2)
 LASTING = why.Levels(lasting=True, added_s=0, wait_s=0.5, answer_s=0)
@@ -68,7 +69,7 @@ def test_the_bracket_is_the_first_confirmed_cliff():
     )
 
 
-@settings(max_examples=30)
+@settings(max_examples=draws(30))
 @given(st.floats(0.5, 2000), st.floats(0.01, 1), st.booleans(), st.sampled_from([1, 6]))
 def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once):
     ladder = Ladder.between(*((1000, 1) if falling else (1, 1000)), precision, climb=3)
