@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault.cli import plan_view
-from tailfault.cli.screen import printable, say
+from tailfault.cli.screen import printable_lines, say
 from tailfault.errors import BadInput
 from tailfault.experiments.live.progress import RecentStats, RunProgress
 from tailfault.scenario.plan import Plan
@@ -21,6 +21,8 @@ _LINE_EVERY_S = 5.0
 
 
 class LiveView:
+    """The terminal's `UserInterface`. With `yes`, it asks nothing."""
+
     def __init__(self, screen: Console, yes: bool) -> None:
         self._screen = screen
         self._yes = yes
@@ -40,7 +42,7 @@ class LiveView:
             return
         if not (sys.stdin and sys.stdin.isatty()):
             raise BadInput(f"{question} Nothing was sent; add --yes if that is what you want.")
-        if not typer.confirm(printable(f"{question} Go on?")):
+        if not typer.confirm(printable_lines(f"{question} Go on?")):
             raise BadInput("Nothing was sent.")
 
     def say(self, sentence: str) -> None:
@@ -56,20 +58,20 @@ class LiveView:
         if self._screen.is_interactive:
             with contextlib.suppress(OSError):  # the terminal has gone, and the run must still heal
                 self._panel.start()
-                self._panel.update(self._drawn(progress), refresh=True)
+                self._panel.update(self._panel_content(progress), refresh=True)
         elif progress.elapsed_s >= self._next_line_s:
             self._next_line_s += _LINE_EVERY_S
             recent = "; ".join(
                 f"{name} {', '.join(self._cells(name, stats))}" for name, stats in progress.recent.items()
             )
-            say(self._screen, f"{_where(progress)} | {recent}")
+            say(self._screen, f"{_position(progress)} | {recent}")
 
-    def _drawn(self, progress: RunProgress) -> Group:
+    def _panel_content(self, progress: RunProgress) -> Group:
         table = Table.grid(padding=(0, 3))
         for name, stats in progress.recent.items():
-            table.add_row(*(Text(printable(cell)) for cell in (name, *self._cells(name, stats))))
+            table.add_row(*(Text(printable_lines(cell)) for cell in (name, *self._cells(name, stats))))
         bar = ProgressBar(progress.elapsed_s + progress.left_s, progress.elapsed_s, width=60)
-        return Group(Text(printable(_where(progress)), "bold"), table, bar)
+        return Group(Text(printable_lines(_position(progress)), "bold"), table, bar)
 
     def _cells(self, name: str, stats: RecentStats) -> tuple[str, str, str]:
         tail = "failing" if stats.censored else "-" if stats.p99_ms is None else f"{stats.p99_ms:,.0f} ms"
@@ -83,7 +85,7 @@ class LiveView:
         )
 
 
-def _where(progress: RunProgress) -> str:
+def _position(progress: RunProgress) -> str:
     block = "" if progress.block is None else f"block {progress.block + 1}/{progress.blocks}, "
     minutes, seconds = divmod(round(progress.left_s), 60)
     return f"{minutes}:{seconds:02} left, {block}{progress.phase}"

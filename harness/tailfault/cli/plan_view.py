@@ -1,5 +1,6 @@
-"""A plan for people, and for their scripts."""
+"""What `tailfault plan` prints: a plan in words, or as data for `--json`."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -7,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tailfault import units
-from tailfault.cli.screen import printable, say
+from tailfault.cli.screen import printable_lines, say
 from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
 from tailfault.wording import counted, listed
@@ -30,35 +31,103 @@ def schedule_in_words(plan: Plan) -> str:
 
 def print_plan(screen: Console, plan: Plan) -> None:
     scenario = plan.scenario
-    watched = _telemetry_in_words(plan)
+    telemetry = _telemetry_in_words(plan)  # it can refuse the scenario, which must happen before any output
     say(screen, f"{scenario.name}, at {scenario.outline.load:g}x peak", "bold")
     say(screen, f"Lab: {scenario.topology.description}")
-    _section(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
+    _print_table(screen, "Workloads", [(name, _workload_in_words(plan, name)) for name in plan.workloads])
     faults = [(name, f"{each.kind} on {each.link}: {each.description}") for name, each in plan.faults.items()]
-    _section(screen, "Faults", faults)
+    _print_table(screen, "Faults", faults)
     mitigations = [
         (name, f"{each.kind} against {listed(_against(plan, name))}: {each.description}")
         for name, each in plan.mitigations.items()
     ]
-    _section(screen, "Mitigations", mitigations)
-    _section(screen, "Builds, each compared with the first", list(_builds(plan).items()))
-    for node, lines in changes_by_node(plan).items():
-        say(screen)
-        say(screen, f"Changes on {node}, as the commands that would do the same", "bold")
-        for line in lines:
-            command = line.command.replace("\n", "\n    ")
-            say(screen, f"  {line.fault}, {line.when}: {command}")
-    _section(screen, "Telemetry", watched)
-    episodes = [window for window in plan.schedule.windows if plan.schedule.mode == "timeline"]
-    timeline = [f"{window.start_s:g} s to {window.end_s:g} s: {window.condition}" for window in episodes]
-    is_open = plan.schedule.mode == "switchback" and not scenario.outline.schedule.window
-    fitting = ["The run lengthens the windows if its preflight request is slow."] if is_open else []
-    _section(screen, "Schedule", [(line,) for line in (schedule_in_words(plan), *timeline, *fitting)])
-    _section(screen, "What it can detect", [(sentences,) for sentences in plan.detection()])
+    _print_table(screen, "Mitigations", mitigations)
+    _print_table(screen, "Builds, each compared with the first", list(_builds(plan).items()))
+    _print_changes(screen, plan)
+    _print_table(screen, "Telemetry", telemetry)
+    _print_table(screen, "Schedule", [(line,) for line in _schedule_lines(plan)])
+    _print_table(screen, "What it can detect", [(sentences,) for sentences in plan.detection()])
     outside = [
         f"{host} is not loopback: unless it is in the lab, `run` asks first." for host in _outside(plan)
     ]
-    _section(screen, "Warnings", [(warning,) for warning in (*plan.warnings(), *outside)])
+    _print_table(screen, "Warnings", [(warning,) for warning in (*plan.warnings(), *outside)])
+
+
+def _print_table(screen: Console, title: str, rows: Sequence[Sequence[str]]) -> None:
+    if not rows:
+        return
+    say(screen, f"\n{title}", "bold")
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    for _ in rows[0]:
+        table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable_lines(cell)) for cell in row))
+    screen.print(table)
+
+
+def _print_changes(screen: Console, plan: Plan) -> None:
+    for node, lines in changes_by_node(plan).items():
+        say(screen, f"\nChanges on {node}, as the commands that would do the same", "bold")
+        for line in lines:
+            command = line.command.replace("\n", "\n    ")
+            say(screen, f"  {line.fault}, {line.when}: {command}")
+
+
+def _workload_in_words(plan: Plan, name: str) -> str:
+    info, traffic = plan.workloads[name], plan.traffic[name]
+    bit_rate = units.BIT_RATE.format(_offered_bits_per_s(plan, name), 3)
+    rates = (
+        f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
+        f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
+    )
+    return "\n".join(
+        (
+            info.description,
+            *((traffic.peak_note,) if info.closed_loop else rates),
+            f"to {info.target}{', relayed' if info.relayed else ''}",
+            *traffic.notes,
+        )
+    )
+
+
+def _schedule_lines(plan: Plan) -> Iterator[str]:
+    yield schedule_in_words(plan)
+    if plan.schedule.mode == "timeline":
+        yield from (
+            f"{each.start_s:g} s to {each.end_s:g} s: {each.condition}" for each in plan.schedule.windows
+        )
+    elif plan.schedule.mode == "switchback" and not plan.scenario.outline.schedule.window:
+        yield "The run lengthens the windows if its preflight request is slow."
+
+
+def _telemetry_in_words(plan: Plan) -> list[tuple[str, str]]:
+    telemetry = plan.scenario.outline.telemetry
+    rows = [(scrape.name, _scrape_in_words(scrape)) for scrape in scrapes_of(plan.scenario)]
+    if telemetry.nodes:
+        rows.append(("nodes", f"also samples {listed(telemetry.nodes)}"))
+    if capture := capture_of(plan.scenario):
+        where = f"{capture.interface} of " if capture.interface else ""
+        size = units.SIZE.format(capture.max_bytes)
+        node = capture.node or "this machine"
+        rows.append(("capture", f"saves up to {size} of the workloads' packet headers, at {where}{node}"))
+    if price := telemetry.price:
+        prices = {"an hour": price.per_hour, "a kWh": price.per_kwh}
+        parts = [f"{amount:g} {price.currency} {per}" for per, amount in prices.items() if amount is not None]
+        rows.append(("price", listed(parts)))
+    return rows
+
+
+def _scrape_in_words(scrape: Scrape) -> str:
+    endpoint = scrape.endpoint
+    presets = {None: ["whichever presets its page matches"], "none": []}
+    wanted = presets.get(endpoint.preset, [f"the {endpoint.preset} preset"])
+    wanted += [name for name, expression in endpoint.series.items() if expression]
+    lines = [
+        f"reads {endpoint.shown_url} every {units.DURATION.format(endpoint.interval)}, from {scrape.origin}",
+        f"for {listed(wanted)}",
+    ]
+    outside = [] if scrape.is_loopback else [f"{scrape.target.host} is not loopback; it is only read"]
+    return "\n".join(lines + outside)
 
 
 def plan_as_data(plan: Plan) -> dict[str, Any]:
@@ -100,15 +169,6 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _against(plan: Plan, mitigation: str) -> list[str]:
-    tried = (each for each in plan.scenario.played if each.mitigation == mitigation)
-    return [each._replace(mitigation=None).name for each in tried]
-
-
-def _builds(plan: Plan) -> dict[str, str]:
-    return {name: build.describe() for name, build in plan.scenario.outline.builds.items()}
-
-
 def _telemetry_as_data(plan: Plan) -> dict[str, Any]:
     endpoints = {
         scrape.name: scrape.endpoint.model_dump(include={"url", "node", "preset", "series"})
@@ -122,34 +182,13 @@ def _telemetry_as_data(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _telemetry_in_words(plan: Plan) -> list[tuple[str, str]]:
-    telemetry = plan.scenario.outline.telemetry
-    rows = [(scrape.name, _scrape_in_words(scrape)) for scrape in scrapes_of(plan.scenario)]
-    if telemetry.nodes:
-        rows.append(("nodes", f"also samples {listed(telemetry.nodes)}"))
-    if capture := capture_of(plan.scenario):
-        where = f"{capture.interface} of " if capture.interface else ""
-        size = units.SIZE.format(capture.max_bytes)
-        node = capture.node or "this machine"
-        rows.append(("capture", f"saves up to {size} of the workloads' packet headers, at {where}{node}"))
-    if price := telemetry.price:
-        prices = {"an hour": price.per_hour, "a kWh": price.per_kwh}
-        parts = [f"{amount:g} {price.currency} {per}" for per, amount in prices.items() if amount is not None]
-        rows.append(("price", listed(parts)))
-    return rows
+def _against(plan: Plan, mitigation: str) -> list[str]:
+    tried = (each for each in plan.scenario.played if each.mitigation == mitigation)
+    return [each._replace(mitigation=None).name for each in tried]
 
 
-def _scrape_in_words(scrape: Scrape) -> str:
-    endpoint = scrape.endpoint
-    presets = {None: ["whichever presets its page matches"], "none": []}
-    wanted = presets.get(endpoint.preset, [f"the {endpoint.preset} preset"])
-    wanted += [name for name, expression in endpoint.series.items() if expression]
-    lines = [
-        f"reads {endpoint.shown_url} every {units.DURATION.format(endpoint.interval)}, from {scrape.origin}",
-        f"for {listed(wanted)}",
-    ]
-    outside = [] if scrape.is_loopback else [f"{scrape.target.host} is not loopback; it is only read"]
-    return "\n".join(lines + outside)
+def _builds(plan: Plan) -> dict[str, str]:
+    return {name: build.describe() for name, build in plan.scenario.outline.builds.items()}
 
 
 def _outside(plan: Plan) -> list[str]:
@@ -158,33 +197,3 @@ def _outside(plan: Plan) -> list[str]:
 
 def _offered_bits_per_s(plan: Plan, name: str) -> float:
     return 8 * plan.traffic[name].request_bytes * plan.workloads[name].offered_rps
-
-
-def _workload_in_words(plan: Plan, name: str) -> str:
-    info, traffic = plan.workloads[name], plan.traffic[name]
-    bit_rate = units.BIT_RATE.format(_offered_bits_per_s(plan, name), 3)
-    rates = (
-        f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
-        f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
-    )
-    return "\n".join(
-        (
-            info.description,
-            *((traffic.peak_note,) if info.closed_loop else rates),
-            f"to {info.target}{', relayed' if info.relayed else ''}",
-            *traffic.notes,
-        )
-    )
-
-
-def _section(screen: Console, title: str, rows: list[Any]) -> None:
-    if not rows:
-        return
-    say(screen)
-    say(screen, title, "bold")
-    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    for _ in rows[0]:
-        table.add_column(overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    screen.print(table)

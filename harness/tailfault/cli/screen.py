@@ -17,16 +17,17 @@ def console() -> Console:
     return _Console(markup=False, emoji=False, highlight=False)
 
 
-def printable(text: str) -> str:
+def printable_lines(text: str) -> str:
+    """Line breaks are kept. All else that is invisible is spelled out: it may be the mistake in an input."""
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
 
 
 def say(screen: Console, text: str = "", style: str | None = None) -> None:
     """Unwrapped, so that paths and commands can be copied and logs searched."""
     with contextlib.suppress(OSError):
-        screen.print(printable(text), style=style, soft_wrap=True)
+        screen.print(printable_lines(text), style=style, soft_wrap=True)
 
 
 def complain(text: str) -> None:
     with contextlib.suppress(OSError):
-        print(printable(text), file=sys.stderr)
+        print(printable_lines(text), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""gate.html: each metric from run to run, against tonight's limit."""
+"""gate.html: each metric from run to run, against this run's limit."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def _plot(check: Check, runs: Sequence[Entry], own_id: str) -> Plot:
         (x, run, run.by_metric[check.metric]) for x, run in enumerate(runs) if check.metric in run.by_metric
     ]
     real = [reading.value for _, _, reading in shown if not reading.censored]
-    write = report.writer(check)
+    write = report.figure_writer(check)
     x_range = Range1d(start=-0.8, end=len(runs) - 0.2)
     if check.metric.endpoint == "failed":
         top = 1.15 * max([*real, check.limit or 0])

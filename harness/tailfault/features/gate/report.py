@@ -54,7 +54,7 @@ _METRIC_FIELDS = ("workload", "condition", "endpoint", "percentile", "pooled")
 _CHECK_FIELDS = ("status", "value", "censored", "usual", "limit", "pinned", "runs")
 
 
-class Row(NamedTuple):
+class MetricRow(NamedTuple):
     status: str
     workload: str
     condition: str
@@ -66,13 +66,13 @@ class Row(NamedTuple):
     runs: str
 
 
-def writer(check: Check) -> Callable[[float | None], str]:
+def figure_writer(check: Check) -> Callable[[float | None], str]:
     return partial(wording.percent, digits=3) if check.metric.endpoint == "failed" else wording.duration
 
 
-def row_of(check: Check) -> Row:
-    metric, write = check.metric, writer(check)
-    return Row(
+def row_of(check: Check) -> MetricRow:
+    metric, write = check.metric, figure_writer(check)
+    return MetricRow(
         _STATUSES[check.status][0],
         metric.workload,
         metric.condition,
@@ -109,7 +109,7 @@ def outcome(decision: Decision) -> str:
     return wording.words(decision.ruling.outcome).replace("slo", "SLO")
 
 
-def standing(decision: Decision) -> str:
+def history_in_words(decision: Decision) -> str:
     """What it was compared with, and what became of it."""
     ruling = decision.ruling
     if decision.dry_run:
@@ -129,7 +129,7 @@ def print_decision(console: Console, decision: Decision) -> None:
 
 def _for_a_terminal(decision: Decision) -> Iterator[Block]:
     yield Paragraph(Styled(f"Gate: {outcome(decision)} (exit {int(decision.exit_code)})", tone(decision)))
-    yield from (Paragraph(bold(decision.headline)), Paragraph(standing(decision)))
+    yield from (Paragraph(bold(decision.headline)), Paragraph(history_in_words(decision)))
     if rows := list(map(_terminal_cells, decision.checks[:MOST_ROWS])):
         yield from (BlankLine(), Table(_TERMINAL_TITLES, rows, TEXT_COLUMNS))
     if len(decision.checks) > MOST_ROWS:
@@ -149,7 +149,7 @@ def gate_markdown(decision: Decision) -> str:
 
 def _write_up(decision: Decision, allowance: Allowance) -> Iterator[Block]:
     yield Heading(("Gate on ", decision.name, f": {outcome(decision)}"), level=1)
-    yield from (Paragraph(decision.headline), Paragraph(standing(decision)))
+    yield from (Paragraph(decision.headline), Paragraph(history_in_words(decision)))
     checks = allowance.take("", decision.checks, 60, "metrics", "gate.csv")
     yield Table(TITLES, list(map(row_of, checks)), TEXT_COLUMNS)
     yield Section("Warnings", [Bullets(allowance.take("", decision.warnings, 20, "warnings", "gate.json"))])
@@ -169,7 +169,7 @@ def gate_junit(decision: Decision) -> bytes:
         decision.ruling.outcome,
     )
     cases = [whole, *(_case(check, decision) for check in decision.checks)]
-    output = [decision.headline, standing(decision), *decision.warnings]
+    output = [decision.headline, history_in_words(decision), *decision.warnings]
     return junit_xml(Suite(f"tailfault gate {decision.name}", f"{decision.name} gate", cases, output))
 
 

@@ -19,7 +19,6 @@ from tailfault.reports.plots import look
 from tailfault.store.model import Objective
 
 FIRST, LAST = 50, 99.9
-
 MOST_POINTS = 500
 
 
@@ -35,6 +34,27 @@ def tail_plot(curves: Sequence[TailCurve], limits: Sequence[Objective], pens: Ma
     hoverable = [_draw_curve(plot, curve, scale, pens) for curve in control_last]
     hoverable += [_draw_limit(plot, objective, scale) for objective in limits]
     plot.add_tools(HoverTool(renderers=hoverable, tooltips="@caption", line_policy="nearest", limit=1))
+    return plot
+
+
+def stability_plot(stability: Stability) -> Plot:
+    """Past `MOST_POINTS`, neighbouring stretches are drawn as their worst."""
+    step = math.ceil(len(stability.ms) / MOST_POINTS)
+    starts = np.arange(0, len(stability.ms), step)
+    at_s = np.array(stability.at_s)[starts]
+    worst_ms = np.maximum.reduceat([math.inf if ms is None else ms for ms in stability.ms], starts)
+    failed = np.isinf(worst_ms)
+    scale = look.TimeScale.around(worst_ms[~failed], bool(failed.any()))
+    plot = look.blank_plot(180, y_range=scale.range(), log_y=True)
+    look.label_axis(plot, 1, scale.labels(most=5))
+    plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
+    plot.xgrid[0].visible = False
+    source = look.columns(at_s=at_s, ms=np.where(failed, np.nan, worst_ms.clip(scale.low_ms)))
+    plot.add_glyph(source, Line(x="at_s", y="ms", line_color=look.BLUE, line_width=1.5))
+    points = plot.add_glyph(source, look.marks(look.BLUE, x="at_s", y="ms", size=6 if len(at_s) < 60 else 3))
+    crosses = look.marks(look.VERMILION, x="at_s", y=scale.failed_ms, marker="x", size=8, line_width=2)
+    plot.add_glyph(look.columns(at_s=at_s[failed]), crosses)
+    plot.add_tools(HoverTool(renderers=[points], tooltips="@ms{0,0.0} ms at @at_s{0.0} s", limit=1))
     return plot
 
 
@@ -94,24 +114,3 @@ def _fails_from(curve: TailCurve) -> float | None:
 def _rarity(percentile: float) -> float:
     """One request in so many is slower."""
     return round(100 / (100 - percentile), 6)
-
-
-def stability_plot(stability: Stability) -> Plot:
-    """Past `MOST_POINTS`, neighbouring stretches are drawn as their worst."""
-    step = math.ceil(len(stability.ms) / MOST_POINTS)
-    starts = np.arange(0, len(stability.ms), step)
-    at_s = np.array(stability.at_s)[starts]
-    worst_ms = np.maximum.reduceat([math.inf if ms is None else ms for ms in stability.ms], starts)
-    failed = np.isinf(worst_ms)
-    scale = look.TimeScale.around(worst_ms[~failed], bool(failed.any()))
-    plot = look.blank_plot(180, y_range=scale.range(), log_y=True)
-    look.label_axis(plot, 1, scale.labels(most=5))
-    plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
-    plot.xgrid[0].visible = False
-    source = look.columns(at_s=at_s, ms=np.where(failed, np.nan, worst_ms.clip(scale.low_ms)))
-    plot.add_glyph(source, Line(x="at_s", y="ms", line_color=look.BLUE, line_width=1.5))
-    points = plot.add_glyph(source, look.marks(look.BLUE, x="at_s", y="ms", size=6 if len(at_s) < 60 else 3))
-    crosses = look.marks(look.VERMILION, x="at_s", y=scale.failed_ms, marker="x", size=8, line_width=2)
-    plot.add_glyph(look.columns(at_s=at_s[failed]), crosses)
-    plot.add_tools(HoverTool(renderers=[points], tooltips="@ms{0,0.0} ms at @at_s{0.0} s", limit=1))
-    return plot

@@ -71,6 +71,20 @@ class FaultRow:
         return unaccounted or row.verdict in ("invalid", "inconclusive")
 
 
+@dataclass(frozen=True)
+class Confirmation:
+    """How far one fault was shown to have happened, over all its windows."""
+
+    name: str
+    fault: FaultInfo
+    planned: int
+    confirmed: int
+    packets: dict[str, int]
+    """By workload; empty where nothing was counted."""
+    problems: dict[str, int]
+    """In how many windows each arose."""
+
+
 def fault_rows(summary: Summary) -> list[FaultRow]:
     """In the analysis's own ranking."""
     return [
@@ -93,6 +107,38 @@ def ranking(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
     narrow = Table(_NARROW_TITLES, list(map(_narrow_cells, ranked)), text_columns=2, verdict_column=1)
     table = Table(_TITLES, list(map(_cells, ranked)), text_columns=4, verdict_column=2, narrow=narrow)
     return Section(_TITLE, [table, Paragraph(dim(_TYPICAL_EXPLAINED)), Bullets(_reasons(ranked))])
+
+
+def confirmations(analysis: Analysis) -> list[Confirmation]:
+    """Empty for an imported run, whose faults no agent saw."""
+    run = analysis.summary.run
+    if run.origin:
+        return []
+    by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
+    completed = analysis.summary.ending.how == "completed"
+    unreported = "no agent reported" + ("" if completed else " before the run ended")
+    windows = defaultdict(list)
+    for window in run.windows:
+        for name in window.faults:
+            windows[name].append(window.index)
+    gathered = []
+    for name, fault in run.faults.items():
+        if fault.parts:
+            continue
+        planned = [by_window.get((name, index)) for index in windows[name]]
+        packets: defaultdict[str, int] = defaultdict(int)
+        problems: Counter[str] = Counter()
+        for delivery in planned:
+            if delivery is None:
+                problems[unreported] += 1
+                continue
+            if not delivery.confirmed:
+                problems[delivery.problem or "not confirmed"] += 1
+            for workload, met in delivery.packets.items():
+                packets[workload] += met
+        confirmed = len(planned) - problems.total()
+        gathered.append(Confirmation(name, fault, len(planned), confirmed, dict(packets), dict(problems)))
+    return gathered
 
 
 def _cells(row: FaultRow) -> list[Cell]:
@@ -143,47 +189,3 @@ def _effect_row(summary: Summary, row: Attribution, figures: Attribution | Endpo
         effect=wording.effect(figures.effect, figures.lower_bound) if is_a_time else wording.NO_DATA,
         interval=wording.interval(figures.interval) if is_a_time else "",
     )
-
-
-@dataclass(frozen=True)
-class Confirmation:
-    name: str
-    fault: FaultInfo
-    planned: int
-    confirmed: int
-    packets: dict[str, int]
-    """By workload; empty where nothing was counted."""
-    problems: dict[str, int]
-    """In how many windows each arose."""
-
-
-def confirmations(analysis: Analysis) -> list[Confirmation]:
-    """None for an imported run, whose faults no agent saw."""
-    run = analysis.summary.run
-    if run.origin:
-        return []
-    by_window = {(delivery.fault, delivery.window): delivery for delivery in analysis.deliveries}
-    completed = analysis.summary.ending.how == "completed"
-    unreported = "no agent reported" + ("" if completed else " before the run ended")
-    windows = defaultdict(list)
-    for window in run.windows:
-        for name in window.faults:
-            windows[name].append(window.index)
-    gathered = []
-    for name, fault in run.faults.items():
-        if fault.parts:
-            continue
-        planned = [by_window.get((name, index)) for index in windows[name]]
-        packets: defaultdict[str, int] = defaultdict(int)
-        problems: Counter[str] = Counter()
-        for delivery in planned:
-            if delivery is None:
-                problems[unreported] += 1
-                continue
-            if not delivery.confirmed:
-                problems[delivery.problem or "not confirmed"] += 1
-            for workload, met in delivery.packets.items():
-                packets[workload] += met
-        confirmed = len(planned) - problems.total()
-        gathered.append(Confirmation(name, fault, len(planned), confirmed, dict(packets), dict(problems)))
-    return gathered
