@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import NamedTuple
 
-from tailfault.analysis.contrast.switchback import attribute_switchback
+from tailfault.analysis.contrast.switchback import Switchback
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.own_lag import lag_samples
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import Attribution, SloResult
+from tailfault.analysis.verdicts.rows import fault_rows
 from tailfault.analysis.verdicts.slos import judge_slos
-from tailfault.analysis.verdicts.timelines import attribute_timeline
 from tailfault.analysis.verdicts.validity import flaws
 from tests.analysis.simulate import Fault, Unary, simulate
 
@@ -78,14 +78,12 @@ class Cell:
         schedule = PlayedSchedule.of(run)
         workloads = [MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))]
         slos = judge_slos(workloads[0], schedule)
-        if run.manifest.mode == "switchback":
-            rows, carry_over = attribute_switchback(workloads, slos, schedule)
-        else:
-            rows, carry_over = attribute_timeline(workloads, schedule), []
+        switchback = Switchback.of(workloads, schedule)
+        rows = fault_rows(workloads, switchback, slos, schedule)
         return Trial(
             rows={row.fault: row for row in rows},
-            valid=not any(flaws(workloads, rows, [], schedule, run.ending)),
-            carry_over=bool(carry_over),
+            valid=not any(flaws(workloads, rows, [], [], schedule, run.ending)),
+            carry_over=bool(switchback.carry_over),
             overloaded=workloads[0].service.overloaded,
             slos=slos,
         )

@@ -5,10 +5,11 @@ python -m benchmarks.simulated.comparisons [RUNS]
 
 import sys
 
-from tailfault.analysis.contrast.comparisons import compare
+from tailfault.analysis.contrast.switchback import Switchback
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.own_lag import lag_samples
 from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.verdicts.rows import comparison_rows
 from tests.analysis.simulate import Fault, Fix, simulate
 
 DOUBLED = {"slow": Fault(scale=2)}
@@ -31,7 +32,8 @@ def verdicts(seed, **options):
     run = simulate(seed=seed, noisy=True, **options)
     schedule = PlayedSchedule.of(run)
     workload = MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))
-    return {row.verdict for row in compare(run, [workload], [], [], schedule)}
+    switchback = Switchback.of([workload], schedule)
+    return {row.verdict for row in comparison_rows(run, switchback, [], [], schedule)}
 
 
 def share(truth, runs, **options):

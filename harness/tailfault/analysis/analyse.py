@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tailfault.analysis.contrast.comparisons import compare
 from tailfault.analysis.contrast.pairs import weigh_pairs
 from tailfault.analysis.contrast.pipelines import trace_pipelines
-from tailfault.analysis.contrast.switchback import attribute_switchback
+from tailfault.analysis.contrast.switchback import Switchback
 from tailfault.analysis.diagnosis.diagnose import diagnose
 from tailfault.analysis.diagnosis.slowest import slowest_requests
 from tailfault.analysis.headline import headline
@@ -17,15 +16,13 @@ from tailfault.analysis.measure.stability import judge_stability
 from tailfault.analysis.measure.telemetry import scrape_gaps, telemetry_lines
 from tailfault.analysis.measure.totals import measure_workload, variant_medians
 from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.model.measurements import Verdict
-from tailfault.analysis.model.summary import Analysis, Attribution, SloResult, Summary
+from tailfault.analysis.model.summary import Analysis, Summary
 from tailfault.analysis.replay import judge_replay, overlays
+from tailfault.analysis.verdicts.rows import comparison_rows, fault_rows
+from tailfault.analysis.verdicts.run import run_verdict
 from tailfault.analysis.verdicts.slos import judge_slos
-from tailfault.analysis.verdicts.timelines import attribute_timeline
-from tailfault.analysis.verdicts.validity import Flaw, cautions, flaws, unjudged
+from tailfault.analysis.verdicts.validity import cautions, flaws
 from tailfault.store.run import Run
-
-_RANKING = ("blamed", "coincided", "inconclusive", "invalid", "not_coincided", "cleared")
 
 
 def analyse(run: Run) -> Analysis:
@@ -57,20 +54,17 @@ def _summarise(
 ) -> Summary:
     results = {workload.name: measure_workload(workload, schedule) for workload in workloads}
     slos = [result for workload in workloads for result in judge_slos(workload, schedule)]
-    rows, carry_over = _attribute(workloads, slos, schedule)
-    rows.sort(key=_place)
-    comparisons = compare(run, workloads, rows, slos, schedule)
-    found = list(flaws(workloads, rows, slos, schedule, run.ending))
-    found += map(Flaw, unjudged(comparisons, workloads, schedule))
-    died = any(workload.stoppage and workload.stoppage.for_good for workload in workloads)
-    worse = run.manifest.fail_if_worse and any(row.build and row.verdict == "worse" for row in comparisons)
+    switchback = Switchback.of(workloads, schedule)
+    rows = fault_rows(workloads, switchback, slos, schedule)
+    comparisons = comparison_rows(run, switchback, rows, slos, schedule)
+    found = list(flaws(workloads, rows, comparisons, slos, schedule, run.ending))
     return Summary(
-        verdict="fail" if died or worse else _verdict(slos, valid=not found),
+        verdict=run_verdict(run.manifest, workloads, slos, comparisons, found),
         valid=not found,
         headline=headline(found, slos, rows, schedule, comparisons),
         warnings=(
             *(flaw.sentence for flaw in found),
-            *carry_over,
+            *switchback.carry_over.values(),
             *cautions(workloads, rows, slos, own_lag_ms, schedule, run.ending),
             *scrape_gaps(run),
             *run.ending.notes,
@@ -90,30 +84,6 @@ def _summarise(
         comparisons=tuple(comparisons),
         stability=tuple(judge_stability(workload, schedule) for workload in workloads),
     )
-
-
-def _attribute(
-    workloads: Sequence[MeasuredWorkload], slos: Sequence[SloResult], schedule: PlayedSchedule
-) -> tuple[list[Attribution], list[str]]:
-    if schedule.manifest.mode == "switchback":
-        return attribute_switchback(workloads, slos, schedule)
-    return attribute_timeline(workloads, schedule), []
-
-
-def _place(row: Attribution) -> tuple[int, float, float, float]:
-    """A tail that ends in failures is worse than any that is only slow, whatever its floor reads."""
-    failed_share = row.fault_failed_share or 0
-    ends_in_failures = row.lower_bound or (
-        row.endpoint == "failed" and any(e.lower_bound for e in row.endpoints)
-    )
-    return _RANKING.index(row.verdict), -failed_share * ends_in_failures, -(row.effect or 0), -failed_share
-
-
-def _verdict(slos: Sequence[SloResult], valid: bool) -> Verdict:
-    verdicts = {slo.verdict for slo in slos}
-    if "fail" in verdicts:
-        return "fail"
-    return "pass" if valid and "inconclusive" not in verdicts else "inconclusive"
 
 
 def _worst_lags(

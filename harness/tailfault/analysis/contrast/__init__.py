@@ -1,1 +1,1 @@
-"""One condition against another: the evidence, and the verdict on each fault, mitigation and build."""
+"""One condition against another: the tests and their evidence. `verdicts` rules on what they show."""

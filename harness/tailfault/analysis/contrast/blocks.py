@@ -1,8 +1,9 @@
 """Scores a switchback's windows, and puts one contrast's blocks to the test."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -13,10 +14,10 @@ from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import charge_ms, could_explain, less_charge, net_fall
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
-from tailfault.analysis.stats import randomisation
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices
 from tailfault.analysis.stats.percentiles import Scores, finite, median_of_known
 from tailfault.analysis.stats.power import ALPHA, FULL_WINDOW, MATERIAL_EFFECT, min_blocks, sample_floor
+from tailfault.analysis.stats.randomisation import BlockScores, shift, shuffle_test
 
 PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0)
 """From its tail on, a window is scored by the first of these that background failures leave readable."""
@@ -29,6 +30,7 @@ _ENDLESS = 60.0
 class WindowScores:
     """One workload's settled windows, scored once for all of its contrasts."""
 
+    workload: MeasuredWorkload
     row_of: dict[int, int]
     observed: tuple[Observations, ...]
     timed: tuple[Scores, ...]
@@ -46,6 +48,7 @@ class WindowScores:
             each.scores(list(map(each.charges.tested, windows)), PERCENTILES) for each in observed
         )
         return cls(
+            workload,
             {window.index: row for row, window in enumerate(windows)},
             observed,
             (workload.stalls.charged_to(wait, windows), *others),
@@ -63,35 +66,48 @@ class _Table:
     ms: Floats
     log: Floats
     lagged: Flags
-    shaken: Flags
+    noisy: Flags
     samples: Indices
     lag_ms: Floats
     """As much of ours as could show in it."""
 
+    @cached_property
+    def floors(self) -> Floats:
+        """The failed share ranks censored windows. It is no time, so it must not swell the effect."""
+        return np.where(np.isinf(self.ms), np.minimum(self.log, math.log(self.observed.timeout_ms)), self.log)
 
-def gather(
-    workload: MeasuredWorkload,
-    scores: WindowScores,
-    contrast: Contrast,
-    schedule: PlayedSchedule,
-    falling: bool = False,
-) -> Evidence:
-    compares = contrast.condition in schedule.variants
-    tests = schedule.comparison_tests if compares else schedule.tests
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """A censored score is only a floor. These put such scores where the effect is least, and most."""
+        censored = np.isinf(self.ms)
+        is_condition = np.arange(censored.shape[1]) == 0
+        return (
+            self.floors + _ENDLESS * (censored & ~is_condition),
+            self.floors + _ENDLESS * (censored & is_condition),
+        )
+
+
+def gather(scores: WindowScores, contrast: Contrast, schedule: PlayedSchedule, falling: bool) -> Evidence:
+    """The evidence that the condition's scores rose; or, with `falling`, that they fell."""
+    workload, two_sided = scores.workload, contrast.condition in schedule.variants
+    tests = schedule.comparison_tests if two_sided else schedule.tests
     settled = schedule.blocks(contrast)
     problems = [next(filter(None, map(schedule.problem, block)), None) for block in settled]
     blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
     width = 1 + schedule.baselines(contrast)
     rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
-    redraws = randomisation.Redraws.of(len(blocks), schedule.manifest.seed, tests, width)
     lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
+
+    def p_values(tables: Sequence[Floats]) -> list[float]:
+        found = shuffle_test([BlockScores(table) for table in tables], schedule.manifest.seed, tests)
+        return [each.p_value for each in found]
 
     def may_void(count: int) -> bool:
         """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
         left = len(blocks) - count
         if not count or left >= max(0.75 * len(settled), min_blocks(tests, width - 1)):
             return True
-        return min(randomisation.max_t([lag_ms, lasting_ms], redraws)) <= ALPHA / tests
+        return min(p_values([lag_ms, lasting_ms])) <= ALPHA / tests
 
     def tabulate(place: int, column: int) -> _Table:
         # One hiccup can make a p99, but only lasting lag moves a median.
@@ -118,15 +134,20 @@ def gather(
     counted = ~lagged & (at_risk > 0).all(axis=1)
     shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
 
-    failed_p, *timed_p = randomisation.max_t([shares, *tested], redraws)
-    effects = list(map(_effect, tested))
+    endpoints = [BlockScores(log, table.bounds) for log, table in zip(tested, tables, strict=True)]
+    of_failures, *of_times = shuffle_test([BlockScores(shares), *endpoints], schedule.manifest.seed, tests)
+    failed_p, timed_p = of_failures.p_value, [each.p_value for each in of_times]
+    effects = [math.expm1(shift(log)) for log in tested]
     # A median is far steadier than a p99, so it shows sooner that something was done. One that moved only a
-    # little is no sign of harm: it is paid for in the correction, but lends nothing.
-    lends = [place < len(tails) or effect >= MATERIAL_EFFECT for place, effect in enumerate(effects)]
-    p_value = min(failed_p, *compress(timed_p, lends))
-    if not compares:
-        failed_p, *timed_p[: len(tails)] = randomisation.max_t([shares, *tested[: len(tails)]], redraws)
-    weighed = tuple(_weigh(*each, blocks, redraws) for each in zip(tables, timed_p, effects, strict=True))
+    # little is no sign of harm: it is paid for in the correction, but its p does not count.
+    counts = [place < len(tails) or effect >= MATERIAL_EFFECT for place, effect in enumerate(effects)]
+    joint_p = min(failed_p, *compress(timed_p, counts))
+    if not two_sided:
+        failed_p, *timed_p[: len(tails)] = p_values([shares, *tested[: len(tails)]])
+    timed = tuple(
+        _time_evidence(table, p_value, found.interval, effect, blocks)
+        for table, p_value, found, effect in zip(tables, timed_p, of_times, effects, strict=True)
+    )
     failures = workload.ledger.failures
     spans = [failures.charges.of(name) for name in (contrast.condition, contrast.baseline)]
     return Evidence(
@@ -138,9 +159,10 @@ def gather(
         unconfirmed=tuple(filter(None, problems)),
         packets=schedule.packets(contrast.condition, workload.name),
         washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
-        timed=weighed[:needed],
-        further=weighed[needed : len(tails)],
-        medians=weighed[len(tails) :],
+        timed=timed[:needed],
+        further=timed[needed : len(tails)],
+        medians=timed[len(tails) :],
+        two_sided=two_sided,
         falling=falling,
         failures=FailureEvidence(
             failed_p,
@@ -150,7 +172,7 @@ def gather(
             rise=_rise(failed[~lagged], at_risk[~lagged]),
             mostly_timeouts=workload.ledger.mostly_timeouts(spans[falling]),
         ),
-        p_value=p_value,
+        joint_p=joint_p,
     )
 
 
@@ -165,10 +187,6 @@ def _rise(failed: Indices, at_risk: Indices) -> float:
         failed[:, side].sum() / max(at_risk[:, side].sum(), 1) for side in (slice(1), slice(1, None))
     )
     return float(own - usual)
-
-
-def _effect(log: Floats) -> float:
-    return math.expm1(randomisation.shift(log))
 
 
 def _tabulate(
@@ -186,51 +204,35 @@ def _tabulate(
     explained = could_explain(lag_ms, np.exp(log))
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan
-    shaken = explained & ~lagged
-    return _Table(observed, PERCENTILES[column], ms, log, lagged, shaken, scores.samples[rows], lag_ms)
+    noisy = explained & ~lagged
+    return _Table(observed, PERCENTILES[column], ms, log, lagged, noisy, scores.samples[rows], lag_ms)
 
 
-def _weigh(
-    table: _Table, p_value: float, net_effect: float, blocks: list[Block], redraws: randomisation.Redraws
+def _time_evidence(
+    table: _Table, p_value: float, interval: tuple[float, float], net_effect: float, blocks: list[Block]
 ) -> TimeEvidence:
     kept = ~np.isnan(table.log[:, 0])
-    figures, upper_bound = _figures(table, kept, redraws)
-    return TimeEvidence(
-        observed=table.observed,
-        figures=figures,
-        upper_bound=upper_bound,
-        p_value=p_value,
-        net_effect=net_effect,
-        kept=tuple(compress(blocks, kept)),
-        lagged_blocks=int(table.lagged.sum()),
-        shaken_blocks=int(table.shaken.sum()),
-        usual_lag_ms=median_of_known(table.lag_ms[kept]),
-        samples=int(table.samples[kept, 0].sum()),
-    )
-
-
-def _figures(table: _Table, kept: Flags, redraws: randomisation.Redraws) -> tuple[EndpointEffect, bool]:
-    """A censored score is only a floor, so each limit is found with such scores at their least favourable.
-
-    Also whether the effect is only an upper bound.
-    """
-    signal, censored = table.observed, np.isinf(table.ms)
-    is_fault = np.arange(censored.shape[1]) == 0
-    # The failed share ranks censored windows. It is no time, so it must not swell the effect.
-    floors = np.where(censored, np.minimum(table.log, math.log(signal.timeout_ms)), table.log)
-    at_most = floors + _ENDLESS * (censored & is_fault)
-    at_least = floors + _ENDLESS * (censored & ~is_fault)
-    estimate = randomisation.shift(floors)
-    limits = (randomisation.lower_limit(at_least, redraws), randomisation.upper_limit(at_most, redraws))
-    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in limits)
+    estimate, (least, most) = shift(table.floors), map(shift, table.bounds)
+    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in interval)
     figures = EndpointEffect(
-        endpoint=signal.endpoint,
+        endpoint=table.observed.endpoint,
         percentile=table.percentile,
         control_ms=finite(median_of_known(table.ms[kept, 1:])),
         fault_ms=finite(median_of_known(table.ms[kept, 0])),
         effect=finite(math.expm1(estimate)),
         interval=(low, high) if kept.any() else None,
-        lower_bound=randomisation.shift(at_most) > estimate + _ENDLESS / 4,
+        lower_bound=most > estimate + _ENDLESS / 4,
         worst_request=median_of_known(table.samples[kept].astype(float)) * (100 - table.percentile) < 100,
     )
-    return figures, randomisation.shift(at_least) < estimate - _ENDLESS / 4
+    return TimeEvidence(
+        observed=table.observed,
+        figures=figures,
+        upper_bound=least < estimate - _ENDLESS / 4,
+        p_value=p_value,
+        net_effect=net_effect,
+        kept=tuple(compress(blocks, kept)),
+        lagged_blocks=int(table.lagged.sum()),
+        noisy_blocks=int(table.noisy.sum()),
+        usual_lag_ms=median_of_known(table.lag_ms[kept]),
+        samples=int(table.samples[kept, 0].sum()),
+    )

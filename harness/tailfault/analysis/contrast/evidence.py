@@ -8,8 +8,16 @@ from tailfault.analysis.measure.conditions import Block, Contrast
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
-from tailfault.analysis.stats.power import advised_blocks, min_blocks
-from tailfault.wording import change, duration_or_failure, typical
+from tailfault.analysis.stats.percentiles import USUAL
+from tailfault.analysis.stats.power import (
+    CLEAR_BELOW,
+    MATERIAL_EFFECT,
+    MATERIAL_FAILED_SHARE,
+    advised_blocks,
+    min_blocks,
+    sample_floor,
+)
+from tailfault.wording import typical
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class TimeEvidence:
     kept: tuple[Block, ...]
     """Those that took part: confirmed, with samples in each window, and not void by our lag."""
     lagged_blocks: int
-    shaken_blocks: int
+    noisy_blocks: int
     """Those that our lag could explain, but that were kept: it was routine, and did not follow the fault."""
     usual_lag_ms: float
     samples: int
@@ -42,19 +50,25 @@ class TimeEvidence:
     def is_censored(self) -> bool:
         return self.figures.fault_ms is None and self.figures.effect is not None
 
-    def movement(self, how: str = "") -> str:
-        """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
-        figures = self.figures
-        times = f"from {duration_or_failure(figures.control_ms)} to {duration_or_failure(figures.fault_ms)}"
-        if None in (figures.control_ms, figures.fault_ms) or figures.effect is None or self.upper_bound:
-            return times
-        size = f"{change(figures.effect)}{how}"
-        low, high = figures.interval or (None, None)
-        if figures.lower_bound:
-            return f"{times} (at least {size})"
-        if low is None or high is None:
-            return f"{times} ({size})"
-        return f"{times} ({size}; 95% interval {change(low)} to {change(high)})"
+    @property
+    def both_censored(self) -> bool:
+        return self.figures.control_ms is None and self.figures.fault_ms is None
+
+    @property
+    def room_for_harm(self) -> float:
+        """The largest rise that its interval allows. Of those with no bound, the larger effect has more."""
+        if self.figures.interval is None:
+            return -math.inf
+        high = self.figures.interval[1]
+        return 1e9 + (self.figures.effect or 0) if high is None else high
+
+    @property
+    def room_either_way(self) -> float:
+        """The same, where a fall by a ratio counts as a rise by it does."""
+        if self.figures.interval is None:
+            return -math.inf
+        low, high = self.figures.interval
+        return math.inf if low is None or high is None else max(1 + high, 1 / max(1 + low, 1e-12)) - 1
 
 
 @dataclass(frozen=True)
@@ -110,9 +124,11 @@ class Evidence:
     """p99.9 where the sample allows it, and whole-answer time where the windows do."""
     medians: tuple[TimeEvidence, ...]
     failures: FailureEvidence
-    p_value: float
+    joint_p: float
     """That the condition changed nothing, by every endpoint together."""
-    falling: bool = False
+    two_sided: bool
+    """It is a comparison, of a mitigation or a build, and no fault's contrast."""
+    falling: bool
     """Every p and net effect speaks of a fall, not a rise. The figures are the same either way."""
 
     @property
@@ -133,14 +149,69 @@ class Evidence:
         wait, *others = self.timed
         return [wait, *(timed for timed in others if len(timed.observed.ms))]
 
-    def telling(self, shown: Sequence[TimeEvidence]) -> Lead:
+    @property
+    def is_tested(self) -> bool:
+        """With fewer blocks, no result could survive the correction."""
+        return len(self.confirmed) >= self.needed_blocks
+
+    @property
+    def held_back(self) -> str | None:
+        """A clause, if a closed loop's users stalled or sent less on either side."""
+        clauses = self.workload.stalls.held_back
+        return clauses.get(self.contrast.condition) or clauses.get(self.contrast.baseline)
+
+    @property
+    def spoilt_by_lag(self) -> TimeEvidence | None:
+        """The tail that leaves the most doubt, if every one has too many void blocks."""
+        observed = [timed for timed in self.timed if timed.blocks or timed.lagged_blocks]
+        if not observed or any(map(self.is_mostly_sound, observed)):
+            return None
+        return max(observed, key=lambda timed: timed.room_for_harm)
+
+    @property
+    def cleared_to(self) -> float:
+        """For a cleared fault: the highest percentile that every tail is bounded at, and has samples for."""
+
+        def reach(timed: TimeEvidence) -> float:
+            tails = [timed, *(each for each in self.further if each.observed is timed.observed)]
+            bounded = [each for each in tails if each.blocks and each.room_for_harm < CLEAR_BELOW]
+            tested = max(each.figures.percentile or 0 for each in bounded)
+            return max(p for p in USUAL if p == 50 or (p <= tested and timed.samples >= sample_floor(p)))
+
+        return min(map(reach, self.observed))
+
+    def void_blocks(self, endpoint: Lead) -> int:
+        return len(self.unconfirmed) + endpoint.lagged_blocks
+
+    def is_mostly_sound(self, endpoint: Lead) -> bool:
+        return self.void_blocks(endpoint) <= self.blocks / 4
+
+    def room(self, timed: TimeEvidence) -> float:
+        """The largest effect that an interval leaves open, in the directions that are tested."""
+        return timed.room_either_way if self.two_sided else timed.room_for_harm
+
+    def moved(self, endpoint: Lead, by: float = MATERIAL_EFFECT) -> bool:
+        """Whether it moved enough to matter, in this direction and in blocks that are mostly sound."""
+        if not self.is_mostly_sound(endpoint):
+            return False
+        if isinstance(endpoint, FailureEvidence):
+            return (-endpoint.rise if self.falling else endpoint.rise) >= MATERIAL_FAILED_SHARE
+        if self.two_sided:
+            # Two censored sides' scores differ only by the failed share, which speaks for itself.
+            return endpoint.net_effect >= by and not endpoint.both_censored
+        return min(endpoint.figures.effect or 0, endpoint.net_effect) >= by
+
+    def telling(self, shown: Sequence[Lead]) -> Lead:
         """Of the times that moved, the one to lead with; or the failed share, if that is what moved them."""
+        times = [each for each in shown if isinstance(each, TimeEvidence)]
+        if not times:
+            return self.failures
 
         def weight(timed: TimeEvidence) -> float:
             middle = next(each for each in self.medians if each.observed is timed.observed)
             return how_telling(timed.observed, timed.net_effect, middle.net_effect)
 
-        lead = max(shown, key=weight)
+        lead = max(times, key=weight)
         censored = lead.upper_bound if self.falling else lead.is_censored
         is_a_wait = lead.observed is self.workload.ledger.wait and self.failures.mostly_timeouts
         return self.failures if censored and not is_a_wait else lead

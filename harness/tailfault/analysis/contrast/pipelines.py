@@ -19,7 +19,6 @@ from tailfault.analysis.model.findings import (
     StageVerdict,
 )
 from tailfault.analysis.model.summary import Attribution
-from tailfault.analysis.stats import randomisation
 from tailfault.analysis.stats.arrays import Floats, Span, counts, divide
 from tailfault.analysis.stats.percentiles import Signal, finite, median_of_known
 from tailfault.analysis.stats.power import (
@@ -30,6 +29,7 @@ from tailfault.analysis.stats.power import (
     MATERIAL_FAILED_SHARE,
     min_blocks,
 )
+from tailfault.analysis.stats.randomisation import BlockScores, holm, shift, shuffle_test
 from tailfault.records import call_name
 from tailfault.wording import listed
 
@@ -38,7 +38,6 @@ _ENDLESS_MS = 1e9
 """Stands for a censored window where times are subtracted."""
 _WIDTH = 1 + CONTROLS
 """Only our own runs have stages, so every block has our own number of windows."""
-
 _LEAST_MS = 1.0
 
 
@@ -67,7 +66,7 @@ class _TimeTable:
         # A stage that a fault kept from starting has no block to compare, but still has its controls.
         rows = kept if len(kept) else self.ms
         control_ms, fault_ms = median_of_known(rows[:, 1:]), median_of_known(rows[:, 0])
-        added_ms = randomisation.shift(self.bounded_ms)
+        added_ms = shift(self.bounded_ms)
         known = np.isfinite([control_ms, fault_ms]).all() and abs(added_ms) < _ENDLESS_MS / 4
         return AddedTime(
             percentile=self.percentile,
@@ -89,7 +88,8 @@ class _Blocks:
     planned: int
     fault_spans: list[Span]
     control_spans: list[Span]
-    redraws: randomisation.Redraws
+    seed: int
+    tests: int
 
     @classmethod
     def of(
@@ -101,8 +101,7 @@ class _Blocks:
         faulted, controls = spans_by_side(blocks)
         if schedule.manifest.mode != "switchback":
             faulted, controls = map(workload.ledger.wait.charges.of, (contrast.condition, contrast.baseline))
-        redraws = randomisation.Redraws.of(len(blocks), schedule.manifest.seed, tests)
-        return cls(workload, spans, len(settled), faulted, controls, redraws)
+        return cls(workload, spans, len(settled), faulted, controls, schedule.manifest.seed, tests)
 
     def __len__(self) -> int:
         return len(self.spans) // _WIDTH
@@ -150,7 +149,7 @@ class _Blocks:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _StageTest:
     """One stage, or the whole pipeline, under one fault."""
 
     times: list[_TimeTable]
@@ -158,13 +157,14 @@ class _Trial:
     """For each of `times`; then, for a stage, its failed share and its retries."""
 
     @classmethod
-    def of(cls, blocks: _Blocks, stage: StageTimes | None) -> "_Trial":
+    def of(cls, blocks: _Blocks, stage: StageTimes | None) -> "_StageTest":
         times = blocks.times(stage.signal if stage else blocks.workload.ledger.wait)
         tables = [table.log for table in times]
         if stage:
             tables.append(blocks.shares(stage.failed_due_s, stage.signal.at_s))
             tables.append(blocks.shares(stage.retry_due_s, stage.started_due_s))
-        return cls(times, randomisation.max_t(tables, blocks.redraws))
+        found = shuffle_test([BlockScores(table) for table in tables], blocks.seed, blocks.tests)
+        return cls(times, [each.p_value for each in found])
 
 
 def trace_pipelines(
@@ -176,10 +176,12 @@ def trace_pipelines(
     contrasts = {contrast.condition: contrast for contrast in schedule.contrasts}
     tests = sum(len(pipelines[row.workload].stages) + 1 for row in rows)
     laid_out = [_Blocks.of(pipelines[row.workload], contrasts[row.fault], schedule, tests) for row in rows]
-    trials = [[_Trial.of(blocks, stage) for stage in (*blocks.workload.stages, None)] for blocks in laid_out]
-    corrected = iter(randomisation.holm([min(trial.p_values) for own in trials for trial in own]))
+    stage_tests = [
+        [_StageTest.of(blocks, stage) for stage in (*blocks.workload.stages, None)] for blocks in laid_out
+    ]
+    corrected = iter(holm([min(stage_test.p_values) for own in stage_tests for stage_test in own]))
     effects = []
-    for row, blocks, own in zip(rows, laid_out, trials, strict=True):
+    for row, blocks, own in zip(rows, laid_out, stage_tests, strict=True):
         obstacle = _obstacle(row, blocks, schedule, tests)
         p_values = [next(corrected) for _ in own]
         effect = _effect(row, blocks, own, [None if obstacle else p for p in p_values], schedule)
@@ -202,14 +204,14 @@ def _obstacle(row: Attribution, blocks: _Blocks, schedule: PlayedSchedule, tests
 def _effect(
     row: Attribution,
     blocks: _Blocks,
-    trials: Sequence[_Trial],
+    stage_tests: Sequence[_StageTest],
     p_values: Sequence[float | None],
     schedule: PlayedSchedule,
 ) -> PipelineEffect:
-    workload, whole = blocks.workload, trials[-1]
+    workload, whole = blocks.workload, stage_tests[-1]
     stages = [
-        _stage_effect(stage, trial, p_value, whole, blocks, _packets(row, stage, schedule))
-        for stage, trial, p_value in zip(workload.stages, trials, p_values, strict=False)
+        _stage_effect(stage, stage_test, p_value, whole, blocks, _packets(row, stage, schedule))
+        for stage, stage_test, p_value in zip(workload.stages, stage_tests, p_values, strict=False)
     ]
     fault = schedule.manifest.faults.get(row.fault)
     injected_ms = fault.injected_ms if fault else None
@@ -242,33 +244,33 @@ def _packets(row: Attribution, stage: StageTimes, schedule: PlayedSchedule) -> i
 
 def _stage_effect(
     stage: StageTimes,
-    trial: _Trial,
+    stage_test: _StageTest,
     p_value: float | None,
-    whole: _Trial,
+    whole: _StageTest,
     blocks: _Blocks,
     packets: int | None,
 ) -> StageEffect:
     failed = blocks.pooled_shares(stage.failed_due_s, stage.signal.at_s)
     retries = blocks.pooled_shares(stage.retry_due_s, stage.started_due_s)
     material = [
-        *(_is_material(table, overall) for table, overall in zip(trial.times, whole.times, strict=True)),
+        *(_is_material(table, overall) for table, overall in zip(stage_test.times, whole.times, strict=True)),
         *((after or 0) - (before or 0) >= MATERIAL_FAILED_SHARE for before, after in (failed, retries)),
     ]
     verdict: StageVerdict = "not_shown"
     if p_value is None or retries[1] is None:
         verdict = "untested"
     elif p_value <= ALPHA and any(
-        big and p <= ALPHA for big, p in zip(material, trial.p_values, strict=True)
+        big and p <= ALPHA for big, p in zip(material, stage_test.p_values, strict=True)
     ):
         verdict = "knock_on" if packets == 0 else "hit"
-    elif not any(table.sound for table in trial.times):
+    elif not any(table.sound for table in stage_test.times):
         verdict = "untested"
     return StageEffect(
         stage=stage.name,
         verdict=verdict,
         p_value=p_value,
         packets=packets,
-        times=tuple(table.figures for table in trial.times),
+        times=tuple(table.figures for table in stage_test.times),
         control_failed_share=failed[0],
         fault_failed_share=failed[1],
         control_retries=retries[0],
@@ -289,8 +291,8 @@ def _amplification(table: _TimeTable, injected_ms: float, blocks: _Blocks) -> Am
     added_ms = table.figures.added_ms
     if added_ms is None or np.isinf(table.kept_ms).any(axis=1).mean() > 0.25:
         return None
-    low_ms = randomisation.lower_limit(table.bounded_ms, blocks.redraws)
-    high_ms = randomisation.upper_limit(table.bounded_ms, blocks.redraws)
+    scores = BlockScores(table.log, bounds=(table.bounded_ms, table.bounded_ms))
+    low_ms, high_ms = shuffle_test([scores], blocks.seed, blocks.tests)[0].interval
     if low_ms <= 0:
         return None
     return Amplification(

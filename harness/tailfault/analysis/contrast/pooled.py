@@ -17,11 +17,14 @@ from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_FAILED_S
 from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _MARGIN = 1 + CLEAR_BELOW
-_FEWEST_STRAYS = 3
+_FEWEST_OUTLIERS = 3
 
 
-def pooled_harm(evidence: Evidence, timed: TimeEvidence, either_way: bool = False) -> str | None:
-    """The end of a sentence, if an endpoint is worse under the condition than under its baseline."""
+def pooled_harm(evidence: Evidence, timed: TimeEvidence) -> str | None:
+    """The end of a sentence, if an endpoint is worse under the condition than under its baseline.
+
+    In a comparison, either side may be the worse.
+    """
     observed, contrast = timed.observed, evidence.contrast
     # Blocks that our own lag spoiled show nothing about the service.
     spans = {
@@ -31,7 +34,7 @@ def pooled_harm(evidence: Evidence, timed: TimeEvidence, either_way: bool = Fals
     ordered = {name: observed.pooled(own) for name, own in spans.items()}
     if not all(map(len, ordered.values())):
         return None
-    for worse, other in [list(spans), list(spans)[::-1]][: 1 + either_way]:
+    for worse, other in [list(spans), list(spans)[::-1]][: 1 + evidence.two_sided]:
         ours_ms = _ours_ms(evidence, observed, spans[worse])
         for percentile in _worse_at(ordered[worse], ordered[other], timed, ours_ms):
             figures = [duration(nearest_rank(observed.under(name), percentile)) for name in (worse, other)]
@@ -44,7 +47,7 @@ def pooled_harm(evidence: Evidence, timed: TimeEvidence, either_way: bool = Fals
             count_over(ordered[worse], bound_ms) - count_failed(ordered[worse]),
             len(ordered[worse]) / sum(map(len, ordered.values())),
         )
-        if beyond >= _FEWEST_STRAYS and share**beyond <= ALPHA:
+        if beyond >= _FEWEST_OUTLIERS and share**beyond <= ALPHA:
             return (
                 f"{counted(beyond, 'request')} under {worse} had a {METRICS[observed.endpoint]} of over "
                 f"{duration(bound_ms)}, and none under {other}"

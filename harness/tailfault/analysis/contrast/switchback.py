@@ -1,67 +1,118 @@
-"""Attribution by randomised switchback: every contrast on every workload, corrected together."""
+"""Tests every contrast of a switchback on every workload, and corrects the tests as families.
 
+A fault is tested one way: whether it is worse than the controls. A mitigation or a later build is tested
+both ways against the same faults without it. Faults are one family, and those comparisons another.
+"""
+
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from tailfault.analysis.contrast.blocks import WindowScores, gather
-from tailfault.analysis.contrast.carry_over import find_carry_over
-from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
-from tailfault.analysis.contrast.obstacles import untested, void_blocks
-from tailfault.analysis.contrast.verdicts import Finding, decide
-from tailfault.analysis.measure.conditions import PlayedSchedule
+import numpy as np
+
+from tailfault.analysis.contrast.blocks import PERCENTILES, TAIL, WindowScores, gather
+from tailfault.analysis.contrast.evidence import Evidence, Lead
+from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule
 from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, SloResult
-from tailfault.analysis.stats.randomisation import holm
-from tailfault.analysis.verdicts.slos import slo_verdicts_across
+from tailfault.analysis.stats.arrays import Floats
+from tailfault.analysis.stats.percentiles import select
+from tailfault.analysis.stats.power import CLEAR_BELOW
+from tailfault.analysis.stats.randomisation import holm, rank_sum_z
+from tailfault.records import CONTROL
+from tailfault.wording import duration, typical
+
+_CARRY_OVER_MARGIN = math.log1p(CLEAR_BELOW)
 
 
-def attribute_switchback(
-    workloads: Sequence[MeasuredWorkload], slos: Sequence[SloResult], schedule: PlayedSchedule
-) -> tuple[list[Attribution], list[str]]:
-    """The rows, and a warning for each workload on which a fault carries over."""
-    gathered: list[Evidence] = []
-    carry_over: dict[str, str | None] = {}
-    for workload in workloads:
-        scores = WindowScores.of(workload, schedule)
-        gathered += [gather(workload, scores, contrast, schedule) for contrast in schedule.contrasts]
-        carry_over[workload.name] = find_carry_over(workload, scores, schedule)
-    rows = []
-    for evidence, p_value in zip(gathered, holm([each.p_value for each in gathered]), strict=True):
-        workload = evidence.workload
-        hidden = carry_over[workload.name] or (workload.stoppage.sentence if workload.stoppage else None)
-        finding = decide(evidence, p_value, hidden or _breach(evidence, slos, schedule))
-        rows.append(_row(evidence, finding, None if untested(evidence) else p_value))
-    return rows, list(filter(None, carry_over.values()))
+class Direction(NamedTuple):
+    """That the condition is worse than its baseline, or that it is better."""
+
+    evidence: Evidence
+    p_value: float
+    """Corrected for its whole family."""
 
 
-def _breach(evidence: Evidence, slos: Sequence[SloResult], schedule: PlayedSchedule) -> str | None:
-    """However small its effect, a fault that breaks a limit which otherwise holds is not harmless."""
-    own = [slo for slo in slos if slo.objective.workload == evidence.workload.name]
-    for slo in own:
-        if slo.condition == evidence.contrast.condition and slo.verdict == "fail":
-            usual = slo_verdicts_across(evidence.contrast, evidence.workload, [slo], schedule)
-            if usual[evidence.contrast.baseline] != "fail":
-                return f"An SLO failed under it: {slo.reason}"
+class ContrastTest(NamedTuple):
+    """One contrast on one workload."""
+
+    worse: Direction
+    better: Direction | None = None
+    """None for a fault."""
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.worse.evidence
+
+
+@dataclass(frozen=True)
+class Switchback:
+    faults: list[ContrastTest]
+    comparisons: list[ContrastTest]
+    carry_over: dict[str, str]
+    """A sentence for each workload on which a fault outlasts its washout."""
+
+    @classmethod
+    def of(cls, workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> "Switchback":
+        """Empty for a timeline or a steady run."""
+        if schedule.manifest.mode != "switchback":
+            return cls([], [], {})
+        scored = [WindowScores.of(workload, schedule) for workload in workloads]
+        return cls(
+            _family(scored, schedule.contrasts, schedule, two_sided=False),
+            _family(scored, schedule.comparisons, schedule, two_sided=True),
+            {each.workload.name: found for each in scored if (found := _carry_over(each, schedule))},
+        )
+
+
+def _family(
+    scored: Sequence[WindowScores], contrasts: Sequence[Contrast], schedule: PlayedSchedule, two_sided: bool
+) -> list[ContrastTest]:
+    ways = (False, True) if two_sided else (False,)
+    gathered = [
+        [gather(scores, contrast, schedule, falling) for falling in ways]
+        for scores in scored
+        for contrast in contrasts
+    ]
+    corrected = iter(holm([_uncorrected_p(evidence) for each in gathered for evidence in each]))
+    return [ContrastTest(*(Direction(evidence, next(corrected)) for evidence in each)) for each in gathered]
+
+
+def _uncorrected_p(evidence: Evidence) -> float:
+    """A comparison's is the least among the endpoints that moved enough to matter."""
+    if not evidence.two_sided:
+        return evidence.joint_p
+    endpoints: list[Lead] = [*evidence.timed, *evidence.further, evidence.failures, *evidence.medians]
+    return min((each.p_value for each in endpoints if evidence.moved(each)), default=1.0)
+
+
+def _carry_over(scores: WindowScores, schedule: PlayedSchedule) -> str | None:
+    """A sentence on the first fault that slows the controls after it, and so could hide another."""
+    conditions = np.array([window.condition for window in schedule.settled_windows], dtype=str)
+    before = np.concatenate([[CONTROL], conditions])[:-1]
+    for signal, timed in zip(scores.observed, scores.timed, strict=True):
+        ms, log = timed.ms[:, TAIL], timed.log[:, TAIL]
+        controls = (conditions == CONTROL) & ~np.isnan(log)
+        for contrast in (*schedule.contrasts, *schedule.comparisons):
+            own = (conditions == contrast.condition) & ~np.isnan(log)
+            after = controls & (before == contrast.condition)
+            others = controls & ~after
+            if not own.any() or not after.any() or others.sum() < 3:
+                continue
+            harmful = np.median(log[own]) > np.median(log[others]) + _CARRY_OVER_MARGIN
+            if harmful and _stand_out(log[after], log[others]):
+                slow, usual = (duration(select(ms[each], 50)) for each in (after, others))
+                name = typical(signal.endpoint, PERCENTILES[TAIL])
+                return (
+                    f"{contrast.condition} seems to outlast its washout: the controls that follow it have a "
+                    f"{name} of {slow} on {scores.workload.name}, and the others {usual}. "
+                    "Lengthen the washout."
+                )
     return None
 
 
-def _row(evidence: Evidence, finding: Finding, p_value: float | None) -> Attribution:
-    lead = finding.lead
-    figures = lead.figures if isinstance(lead, TimeEvidence) else FAILED_SHARE
-    return Attribution(
-        workload=evidence.workload.name,
-        fault=evidence.contrast.condition,
-        baseline=evidence.contrast.baseline,
-        verdict=finding.verdict,
-        reason=finding.reason,
-        **dict(figures),
-        p_value=p_value,
-        control_failed_share=evidence.failures.control_share,
-        fault_failed_share=evidence.failures.fault_share,
-        blocks=evidence.blocks,
-        void_blocks=void_blocks(evidence, lead),
-        blocks_to_settle=finding.blocks_to_settle,
-        cleared_to=finding.cleared_to,
-        packets=evidence.packets,
-        closed_loop=evidence.workload.traffic.info.closed_loop,
-        endpoints=tuple(timed.figures for timed in (*evidence.timed, *evidence.further)),
-    )
+def _stand_out(after: Floats, others: Floats) -> bool:
+    """By a rank-sum test; or, as one or two controls can hardly pass that, by a wide margin."""
+    if np.median(after) <= np.median(others) + _CARRY_OVER_MARGIN:
+        return False
+    return bool(rank_sum_z(after, others) > 2 or after.min() > np.quantile(others, 0.75) + math.log(4))

@@ -5,6 +5,7 @@ A stream lasts longer than a window, so a fault's victims were mostly due under 
 `charges` holds the rules that bring them to the right one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,6 +33,7 @@ from tailfault.analysis.stats.percentiles import Signal, select
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 from tailfault.store.run import Run
+from tailfault.wording import duration
 
 Rows = NDArray[np.int32]
 """Places in a `JudgedRequests`."""
@@ -57,6 +59,19 @@ class Observations(Signal):
     def under(self, condition: str) -> Floats:
         """In order of size."""
         return self.pooled(self.charges.of(condition))
+
+    def window_needed(self, sampling_s: float = 0) -> str:
+        """A clause for observations too long for a window. `sampling_s` of each must be left to them."""
+        patience_s, whole, usual_ms = self.charges.patience_s, self.charges.whole, self.usual.tail_ms
+        needed_s = math.ceil(
+            max(2 * patience_s, patience_s + sampling_s, 0 if whole else 4 * usual_ms / 1000)
+        )
+        washout = "" if whole else f", with washouts of {math.ceil(patience_s)} s"
+        what = "an answer" if self.endpoint == "latency" else "a wait"
+        return (
+            f"{what} takes up to {duration(usual_ms)}, so too few lie within one window; "
+            f"that needs windows of {needed_s} s{washout}"
+        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tailfault.analysis.stats.power import ALPHA
+from tailfault.analysis.stats.power import ALPHA, share_floor
 
 
 def at_least(events: int, trials: int, chance: float) -> float:
@@ -30,6 +30,12 @@ def _upper_tail(k: int, n: int, p: float) -> float:
 def shows_more_than(share: float, events: int, trials: int) -> bool:
     """Whether so many events would be a one-in-twenty surprise if their true share were only `share`."""
     return at_least(events, trials, share) <= ALPHA
+
+
+def breaches(allowed: float, events: int, trials: int) -> bool:
+    """Whether the share is over `allowed`, in a sample that is large enough or by more than chance."""
+    over = events > allowed * trials * (1 + 1e-12)
+    return over and (trials >= share_floor(allowed) or shows_more_than(allowed, min(events, trials), trials))
 
 
 def upper_bound(events: int, trials: int) -> float:

@@ -1,4 +1,4 @@
-"""Faults that happened when they happened. With no shuffle, a slow-down can only be said to coincide."""
+"""Decides the verdict on a timeline's fault. With no shuffle, a slow-down can only be said to coincide."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from tailfault.analysis.contrast.coincidence import (
     TimeComparison,
 )
 from tailfault.analysis.contrast.evidence import how_telling
-from tailfault.analysis.contrast.obstacles import not_exercised, not_to_be_trusted
 from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Ledger
 from tailfault.analysis.measure.own_lag import ROUTINE_LAG_MS
@@ -22,14 +21,19 @@ from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import FAILED_SHARE, Attribution, EndpointEffect
 from tailfault.analysis.stats.arrays import divide
 from tailfault.analysis.stats.power import BRIEF_SHARE
+from tailfault.analysis.verdicts.reasons import closed_loop_doubt, not_exercised
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 from tailfault.wording import METRICS, counted, duration, duration_or_failure, listed, percent, typical
 
+_NOTHING_TO_COMPARE = (
+    "Nothing to compare: it needs requests in its window and in a fault-free stretch as long."
+)
+
 
 @dataclass(frozen=True)
-class _Look:
-    """One comparison that speaks of one of a fault's windows."""
+class _Stretch:
+    """Some of one of a fault's windows, compared with fault-free time on one endpoint."""
 
     window: Window
     comparison: StretchComparison
@@ -50,11 +54,37 @@ class _Look:
         return stands, found.coincided, kind, self.size
 
 
-def attribute_timeline(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> list[Attribution]:
+def _rule(
+    workload: MeasuredWorkload, fault: str, lead: _Stretch | None, schedule: PlayedSchedule
+) -> tuple[FaultVerdict, str | None]:
+    """The verdict; and its reason, unless that is what `lead` shows."""
+    settled, held_back = schedule.windows_of(fault), workload.stalls.held_back.get(fault)
+    if workload.problem:
+        return "invalid", workload.problem
+    if settled and not schedule.confirmed_windows(fault):
+        return "invalid", f"The fault was not confirmed: {schedule.problem(settled[0])}."
+    if schedule.packets(fault, workload.name) == 0:
+        return "invalid", not_exercised(fault, workload.name)
+    if not settled:
+        return "inconclusive", "The run ended before this fault's window did."
+    if held_back and not (lead and lead.comparison.coincided):
+        return "inconclusive", closed_loop_doubt(held_back)
+    if lead is None:
+        return "inconclusive", " ".join([_NOTHING_TO_COMPARE, *_overlaps(settled[0], schedule)])
+    found = lead.comparison
+    if lead.excusing_lag_ms is None:
+        return "coincided" if found.coincided else "not_coincided", None
+    if isinstance(found, FailureComparison) or found.figures.lower_bound or found.rise_ms > ROUTINE_LAG_MS:
+        return "invalid", None
+    # A rise no larger than routine lag is too small to cost the run its validity.
+    return "inconclusive", None
+
+
+def timeline_rows(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> list[Attribution]:
     return [_row(workload, contrast, schedule) for workload in workloads for contrast in schedule.contrasts]
 
 
-def _looks(workload: MeasuredWorkload, window: Window, schedule: PlayedSchedule) -> Iterator[_Look]:
+def _stretches(workload: MeasuredWorkload, window: Window, schedule: PlayedSchedule) -> Iterator[_Stretch]:
     ledger = workload.ledger
     waited = ledger.wait if ledger.mostly_timeouts(ledger.failures.charges.of_windows([window])) else None
     for found, when in _comparisons(ledger, window, schedule):
@@ -64,7 +94,7 @@ def _looks(workload: MeasuredWorkload, window: Window, schedule: PlayedSchedule)
             censored = (
                 isinstance(found, TimeComparison) and found.figures.lower_bound and found.signal is not waited
             )
-            yield _Look(window, found, when, lag_ms, censored, _size(found, ledger))
+            yield _Stretch(window, found, when, lag_ms, censored, _size(found, ledger))
 
 
 def _size(found: StretchComparison, ledger: Ledger) -> float:
@@ -112,42 +142,26 @@ def _excusing_lag_ms(found: StretchComparison, workload: MeasuredWorkload) -> fl
     return float(lag_ms) if lag_ms > rise_ms / 2 else None
 
 
-def _worst(looks: Sequence[_Look]) -> _Look | None:
-    return max(looks, key=lambda look: look.weight, default=None)
+def _worst(stretches: Sequence[_Stretch]) -> _Stretch | None:
+    return max(stretches, key=lambda stretch: stretch.weight, default=None)
 
 
 def _row(workload: MeasuredWorkload, contrast: Contrast, schedule: PlayedSchedule) -> Attribution:
     """A fault that happened several times is judged by its worst window."""
     settled = schedule.windows_of(contrast.condition)
     confirmed = schedule.confirmed_windows(contrast.condition)
-    looks = [look for window in confirmed for look in _looks(workload, window, schedule)]
-    lead = _worst(looks)
+    stretches = [stretch for window in confirmed for stretch in _stretches(workload, window, schedule)]
+    lead = _worst(stretches)
     found = lead.comparison if lead else None
     packets = schedule.packets(contrast.condition, workload.name)
     episodes = sum(window.condition != CONTROL for window in schedule.manifest.windows)
     chance = episodes / (episodes + found.quiet_windows) if found else None
     recovery_s = _recovery_s(lead, schedule) if lead and lead.comparison.coincided else None
-    held_back = workload.stalls.held_back.get(contrast.condition)
-
-    verdict: FaultVerdict
-    if workload.problem:
-        verdict, reason = "invalid", workload.problem
-    elif settled and not confirmed:
-        verdict, reason = "invalid", f"The fault was not confirmed: {schedule.problem(settled[0])}."
-    elif packets == 0:
-        verdict, reason = "invalid", not_exercised(contrast.condition, workload.name)
-    elif not settled:
-        verdict, reason = "inconclusive", "The run ended before this fault's window did."
-    elif held_back and not (found and found.coincided):
-        verdict, reason = "inconclusive", not_to_be_trusted(held_back)
-    elif lead is None or chance is None:
-        verdict = "inconclusive"
-        reason = "Nothing to compare: it needs requests in its window and in a fault-free stretch as long."
-        reason = " ".join([reason, *_overlaps(settled[0], schedule)])
-    else:
-        verdict, finding = _finding(lead, chance, recovery_s)
-        reason = " ".join([finding, *_circumstances(lead, workload, schedule)])
-
+    verdict, reason = _rule(workload, contrast.condition, lead, schedule)
+    if reason is None:
+        assert lead is not None
+        assert chance is not None
+        reason = " ".join([_finding(lead, chance, recovery_s), *_circumstances(lead, workload, schedule)])
     return Attribution(
         workload=workload.name,
         fault=contrast.condition,
@@ -161,16 +175,22 @@ def _row(workload: MeasuredWorkload, contrast: Contrast, schedule: PlayedSchedul
         blocks=len(settled),
         void_blocks=len(settled) - len(confirmed),
         packets=packets,
-        endpoints=tuple(_worst_of_each_time(looks, workload)),
+        endpoints=tuple(_worst_of_each_time(stretches, workload)),
         chance=chance,
         recovery_s=recovery_s,
         closed_loop=workload.traffic.info.closed_loop,
     )
 
 
-def _worst_of_each_time(looks: Sequence[_Look], workload: MeasuredWorkload) -> Iterator[EndpointEffect]:
+def _worst_of_each_time(
+    stretches: Sequence[_Stretch], workload: MeasuredWorkload
+) -> Iterator[EndpointEffect]:
     for signal in workload.ledger.endpoints:
-        own = [look for look in looks if _figures(look.comparison, workload).endpoint == signal.endpoint]
+        own = [
+            stretch
+            for stretch in stretches
+            if _figures(stretch.comparison, workload).endpoint == signal.endpoint
+        ]
         if worst := _worst(own):
             yield _figures(worst.comparison, workload)
 
@@ -182,11 +202,11 @@ def _figures(found: StretchComparison | None, workload: MeasuredWorkload) -> End
     return found.figures if isinstance(found, TimeComparison) else FAILED_SHARE
 
 
-def _recovery_s(lead: _Look, schedule: PlayedSchedule) -> float | None:
+def _recovery_s(lead: _Stretch, schedule: PlayedSchedule) -> float | None:
     return coincidence.recovery_s(lead.comparison, schedule.really_on(lead.window).end_s, schedule.horizon_s)
 
 
-def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[FaultVerdict, str]:
+def _finding(lead: _Stretch, chance: float, recovery_s: float | None) -> str:
     found = lead.comparison
     if lead.excusing_lag_ms is not None:
         return _excuse(found, lead.excusing_lag_ms)
@@ -198,27 +218,22 @@ def _finding(lead: _Look, chance: float, recovery_s: float | None) -> tuple[Faul
         seen = f"{percent(found.share)} failed, against {percent(found.quiet_share)}"
     seen += f" in {counted(found.quiet_windows, 'fault-free window')}"
     if not found.coincided:
-        return (
-            "not_coincided",
-            f"Nothing stood out: {seen}. This test misses brief stalls and clears nothing.",
-        )
+        return f"Nothing stood out: {seen}. This test misses brief stalls and clears nothing."
     if recovery_s is None:
         recovery = "It was not seen to recover."
     else:
         recovery = f"It recovered {f'{duration(1000 * recovery_s)} after' if recovery_s else 'at'} the end."
-    return "coincided", f"{lead.when}, {seen} (chance level {percent(chance)}). {recovery}"
+    return f"{lead.when}, {seen} (chance level {percent(chance)}). {recovery}"
 
 
-def _excuse(found: StretchComparison, lag_ms: float) -> tuple[FaultVerdict, str]:
-    """A rise no larger than routine lag is too small to cost the run its validity."""
+def _excuse(found: StretchComparison, lag_ms: float) -> str:
     could_explain = f"tailfault's own lag of {duration(lag_ms)} could explain"
     if isinstance(found, FailureComparison) or found.figures.lower_bound:
-        return "invalid", f"{could_explain} the failures."
-    verdict: FaultVerdict = "invalid" if found.rise_ms > ROUTINE_LAG_MS else "inconclusive"
-    return verdict, f"{could_explain} the rise of {duration(found.rise_ms)}."
+        return f"{could_explain} the failures."
+    return f"{could_explain} the rise of {duration(found.rise_ms)}."
 
 
-def _circumstances(lead: _Look, workload: MeasuredWorkload, schedule: PlayedSchedule) -> list[str]:
+def _circumstances(lead: _Stretch, workload: MeasuredWorkload, schedule: PlayedSchedule) -> list[str]:
     window, ledger, found = lead.window, workload.ledger, lead.comparison
     signal = ledger.observe(found.figures.endpoint) if isinstance(found, TimeComparison) else ledger.wait
     failed, among = ledger.failures.total(ledger.failures.charges.of_windows([window]))

@@ -36,6 +36,7 @@ class Flaw(NamedTuple):
 def flaws(
     workloads: Sequence[MeasuredWorkload],
     rows: Sequence[Attribution],
+    comparisons: Sequence[Comparison],
     slos: Sequence[SloResult],
     schedule: PlayedSchedule,
     ending: Ending,
@@ -50,6 +51,7 @@ def flaws(
         if workload.service.problem and not _overload_is_allowed(workload, slos, schedule):
             yield Flaw(workload.service.problem, workload.service.says_simulated)
     yield from map(Flaw, _flaws_of_the_experiment(workloads, rows, schedule, ending))
+    yield from map(Flaw, _unjudged(workloads, rows, comparisons, schedule))
 
 
 def _flaws_of_the_experiment(
@@ -77,12 +79,6 @@ def _flaws_of_the_experiment(
         yield f"The schedule is too short to blame any fault: it has {has}, and needs at least {best.needed}."
     if schedule.manifest.fail_if_worse and (too_short := _too_short_to_compare(schedule)):
         yield too_short
-    said = {workload.problem for workload in workloads}
-    for contrast in schedule.contrasts:
-        own = [row for row in rows if row.fault == contrast.condition]
-        reasons = [row.reason for row in own if row.reason not in said]
-        if reasons and all(row.verdict == "invalid" for row in own):
-            yield f"{contrast.condition} could not be judged on any workload. {reasons[0]}"
 
 
 def _too_short_to_compare(schedule: PlayedSchedule) -> str | None:
@@ -107,15 +103,22 @@ def _unseen(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> 
     ]
 
 
-def unjudged(
-    comparisons: Sequence[Comparison], workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule
+def _unjudged(
+    workloads: Sequence[MeasuredWorkload],
+    rows: Sequence[Attribution],
+    comparisons: Sequence[Comparison],
+    schedule: PlayedSchedule,
 ) -> Iterator[str]:
-    """A flaw for each mitigation or build that was invalid on every workload, for a reason of its own."""
+    """Each fault, mitigation or build that was invalid on every workload, for a reason of its own."""
     said = {workload.problem for workload in workloads}
-    for condition in schedule.variants:
-        own = [row for row in comparisons if row.after.condition == condition]
-        reasons = [row.reason for row in own if row.reason not in said and row.fault_verdict != "invalid"]
-        if reasons and all(row.verdict == "invalid" for row in own):
+    for condition in schedule.conditions:
+        own = [row for row in rows if row.fault == condition]
+        compared = [row for row in comparisons if row.after.condition == condition]
+        reasons = [row.reason for row in own] + [
+            row.reason for row in compared if row.fault_verdict != "invalid"
+        ]
+        reasons = [reason for reason in reasons if reason not in said]
+        if reasons and {row.verdict for row in own} | {row.verdict for row in compared} == {"invalid"}:
             yield f"{condition} could not be judged on any workload. {reasons[0]}"
 
 

@@ -1,0 +1,191 @@
+"""Decides the verdict on a fault, a mitigation or a build in a switchback.
+
+One rule serves them all. A fault is tested for harm alone, and a comparison for gain too. `rule` gives an
+outcome and its ground, the two tables name the outcome, and `reasons` puts the ground into words.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tailfault.analysis.contrast.evidence import Evidence, Lead, TimeEvidence
+from tailfault.analysis.contrast.pooled import more_misses, pooled_harm
+from tailfault.analysis.contrast.switchback import ContrastTest, Direction
+from tailfault.analysis.model.findings import ComparisonVerdict
+from tailfault.analysis.model.measurements import FaultVerdict
+from tailfault.analysis.model.summary import Attribution, SloResult
+from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
+
+Outcome = Literal["harm", "gain", "alike", "inconclusive", "invalid"]
+
+FAULT_VERDICTS: dict[Outcome, FaultVerdict] = {
+    "harm": "blamed",
+    "alike": "cleared",
+    "inconclusive": "inconclusive",
+    "invalid": "invalid",
+}
+COMPARISON_VERDICTS: dict[Outcome, ComparisonVerdict] = {
+    "harm": "worse",
+    "gain": "better",
+    "alike": "no_different",
+    "inconclusive": "inconclusive",
+    "invalid": "invalid",
+}
+
+Ground = Literal[
+    "shown",
+    "bounded",
+    # Why it is invalid.
+    "workload_problem",
+    "unconfirmed",
+    "fault_invalid",
+    "not_exercised",
+    "spoilt_by_lag",
+    # Why it is inconclusive.
+    "untested",
+    "void_blocks",
+    "windows_too_short",
+    "empty_windows",
+    "noisy_blocks",
+    "both_censored",
+    "wide_interval",
+    "pooled_harm",
+    "washout_too_short",
+    "hidden_by_lag",
+    "far_tail",
+    "failed_share",
+    "carry_over",
+    "slo_breach",
+    "closed_loop",
+]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of a contrast apart from its windows' scores."""
+
+    carry_over: str | None
+    """A sentence, if a fault outlasted its washout on this workload, or the service stopped."""
+    breach: SloResult | None = None
+    """An SLO that fails under a fault and not in control. However small its effect, it is not harmless."""
+    fault: Attribution | None = None
+    """In a comparison, the row of its faults alone."""
+    idle_mitigation: str | None = None
+    """The mitigation, if it never touched this workload. It can still be shown to harm it."""
+    is_build: bool = False
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Outcome
+    ground: Ground
+    lead: Lead
+    """The endpoint that tells the most."""
+    gain: Lead | None = None
+    """One that got better, though another got worse."""
+    detail: str = ""
+    """What pooled figures show, as the end of a sentence."""
+
+
+def rule(test: ContrastTest, context: Context) -> Ruling:
+    evidence = test.evidence
+    least_sure = max(evidence.timed, key=evidence.room)
+    if flaw := _flaw(evidence, context):
+        return Ruling("invalid", flaw, least_sure)
+    harm, gain = _shown(test.worse, context), _shown(test.better, context)
+    if harm:
+        return Ruling("harm", "shown", harm, gain)
+    if context.idle_mitigation:
+        return Ruling("invalid", "not_exercised", least_sure)
+    if not evidence.is_tested:
+        return Ruling("inconclusive", "untested", least_sure)
+    if gain:
+        return Ruling("gain", "shown", gain)
+    if evidence.spoilt_by_lag:
+        return Ruling("invalid", "spoilt_by_lag", least_sure)
+    if doubt := _doubt(evidence):
+        return doubt
+    if context.carry_over:
+        return Ruling("inconclusive", "carry_over", least_sure)
+    if context.breach:
+        return Ruling("inconclusive", "slo_breach", least_sure)
+    if evidence.held_back:
+        return Ruling("inconclusive", "closed_loop", least_sure)
+    return Ruling("alike", "bounded", least_sure)
+
+
+def _flaw(evidence: Evidence, context: Context) -> Ground | None:
+    if evidence.workload.problem:
+        return "workload_problem"
+    if len(evidence.unconfirmed) > evidence.blocks / 4:
+        return "unconfirmed"
+    if context.fault and context.fault.verdict == "invalid":
+        return "fault_invalid"
+    if evidence.packets == 0 and not evidence.two_sided:
+        return "not_exercised"
+    return None
+
+
+def _shown(direction: Direction | None, context: Context) -> Lead | None:
+    """The endpoint that moved. It must be significant itself, and not ride on another's significance."""
+    if direction is None or direction.p_value > ALPHA or not direction.evidence.is_tested:
+        return None
+    evidence = direction.evidence
+    alpha = ALPHA / 2 if evidence.two_sided else ALPHA
+
+    def among(endpoints: Sequence[Lead], by: float = MATERIAL_EFFECT) -> Lead | None:
+        moved = [each for each in endpoints if each.p_value <= alpha and evidence.moved(each, by)]
+        return evidence.telling(moved) if moved else None
+
+    tail, failures = among(evidence.timed) or among(evidence.further), among([evidence.failures])
+    if not evidence.two_sided:
+        return tail or among(evidence.medians, by=CLEAR_BELOW) or failures
+    return tail or failures or (among(evidence.medians) if context.is_build else None)
+
+
+def _doubt(evidence: Evidence) -> Ruling | None:
+    """The first thing in the records that keeps the two sides from being called alike."""
+    for timed in sorted(evidence.observed, key=evidence.room, reverse=True):
+        if ground := _too_few_sound_blocks(timed, evidence) or _unbounded(timed, evidence):
+            return Ruling("inconclusive", ground, timed)
+        if harm := pooled_harm(evidence, timed):
+            return Ruling("inconclusive", "pooled_harm", timed, detail=harm)
+        if ground := _could_be_hidden(timed, evidence):
+            return Ruling("inconclusive", ground, timed)
+    failures = evidence.failures
+    if evidence.two_sided:
+        difference = abs(failures.rise)
+    else:
+        difference = max(failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
+        for timed in evidence.further:
+            if timed.p_value <= ALPHA and timed.net_effect >= CLEAR_BELOW:
+                return Ruling("inconclusive", "far_tail", timed)
+        if misses := more_misses(evidence):
+            return Ruling("inconclusive", "pooled_harm", evidence.timed[0], detail=misses)
+    # The blocks that are void are those that had failures, so the rest cannot rule failures out.
+    if not evidence.is_mostly_sound(failures):
+        return Ruling("inconclusive", "void_blocks", failures)
+    if difference >= MATERIAL_FAILED_SHARE:
+        return Ruling("inconclusive", "failed_share", failures)
+    return None
+
+
+def _too_few_sound_blocks(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+    if not evidence.is_mostly_sound(timed):
+        return "void_blocks"
+    if timed.blocks < evidence.needed_blocks:
+        return "empty_windows" if timed.observed.charges.fits else "windows_too_short"
+    return "noisy_blocks" if timed.noisy_blocks > evidence.blocks / 4 else None
+
+
+def _unbounded(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+    if evidence.two_sided and timed.both_censored:
+        return "both_censored"
+    return "wide_interval" if evidence.room(timed) >= CLEAR_BELOW else None
+
+
+def _could_be_hidden(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+    usual_ms = timed.figures.control_ms
+    if usual_ms is None or usual_ms > evidence.washout_ms:
+        return "washout_too_short"
+    return "hidden_by_lag" if timed.usual_lag_ms > usual_ms / 2 else None

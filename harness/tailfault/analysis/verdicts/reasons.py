@@ -1,0 +1,254 @@
+"""The sentences that give the reason for a ruling on a fault or a comparison. They decide nothing."""
+
+import math
+from statistics import NormalDist
+
+from tailfault.analysis.contrast.evidence import Evidence, FailureEvidence, Lead, TimeEvidence
+from tailfault.analysis.stats.binomial import upper_bound
+from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
+from tailfault.analysis.verdicts.faults_and_comparisons import Context, Ruling
+from tailfault.wording import change, counted, duration, duration_or_failure, label, listed, percent
+
+_MANY_BLOCKS = 200
+_OF_STREAMS = {"max_gap": "gaps", "tpot": "TPOT", "latency": "whole-answer time"}
+_PAIRED = " block by block"
+"""Why a comparison's change may differ from the ratio of its two times."""
+
+
+def not_exercised(fault: str, workload: str) -> str:
+    return f"Not exercised: none of the packets of {workload} met {fault}."
+
+
+def closed_loop_doubt(held_back: str) -> str:
+    return f"The requests that were sent show no harm, but this is a closed loop: {held_back}."
+
+
+# Faults
+
+
+def fault_reason(ruling: Ruling, evidence: Evidence, context: Context) -> str:
+    reason = _about_a_fault(ruling, evidence, context)
+    if evidence.held_back and ruling.outcome != "invalid" and ruling.ground != "closed_loop":
+        reason += f" In this closed loop, {evidence.held_back}."
+        if evidence.workload.stalls.wait_ms:
+            reason += " A stalled window is scored by its longest wait."
+    return reason
+
+
+def blocks_to_settle(ruling: Ruling, evidence: Evidence) -> int | None:
+    """About how many blocks in all, for an inconclusive fault that more of them would help."""
+    if ruling.ground == "untested":
+        return evidence.advised_blocks
+    if ruling.ground == "wide_interval" and isinstance(ruling.lead, TimeEvidence):
+        return _blocks_to_narrow(ruling.lead, evidence.blocks, evidence.tests)
+    return 2 * evidence.blocks if ruling.ground in ("pooled_harm", "far_tail", "failed_share") else None
+
+
+def _about_a_fault(ruling: Ruling, evidence: Evidence, context: Context) -> str:
+    failures, blocks = evidence.failures, blocks_to_settle(ruling, evidence) or 0
+    with_it, without = percent(failures.fault_share or 0), percent(failures.control_share or 0)
+    failed = f"{with_it} of requests failed with it, against {without} without."
+    match ruling.ground, ruling.lead:
+        case "shown", TimeEvidence() as timed:
+            also = f" {failed}" if failures.rise >= MATERIAL_FAILED_SHARE else ""
+            return f"It raised {timed.name} {_movement(timed)}.{also}"
+        case "shown", _:
+            return failed
+        case "bounded", _:
+            return _clearance(evidence)
+        case "unconfirmed", _:
+            return f"The fault {_unconfirmed(evidence)}."
+        case "untested", _:
+            return f"{_untested(evidence)}."
+        case "wide_interval", TimeEvidence() as timed:
+            many = f"About {blocks}" if blocks <= _MANY_BLOCKS else f"Only over {_MANY_BLOCKS}"
+            return f"{_neither(timed)}. {many} blocks would settle it."
+        case "pooled_harm" | "far_tail", TimeEvidence() as timed:
+            harm = ruling.detail or f"{timed.name} went {_movement(timed)}"
+            return f"Most windows are unharmed, but {harm}. It may strike rarely; try {blocks} blocks."
+        case "failed_share", _:
+            return f"{failed} That could be chance; try {blocks} blocks."
+        case "carry_over", _:
+            return f"No large effect was seen, but it is not cleared. {context.carry_over}"
+        case "slo_breach", _ if context.breach:
+            breach = f"An SLO failed under it: {context.breach.reason}"
+            return f"No large effect was seen, but it is not cleared. {breach}"
+        case "closed_loop", _ if evidence.held_back:
+            return closed_loop_doubt(evidence.held_back)
+    return _about_either(ruling, evidence, context)
+
+
+def _blocks_to_narrow(timed: TimeEvidence, blocks: int, tests: int) -> int:
+    """If the effect stays as it reads, and its interval narrows with the root of the blocks."""
+    low, high = timed.figures.interval or (None, None)
+    if low is None or high is None or timed.figures.effect is None:
+        return 2 * blocks
+    effect = math.log1p(timed.figures.effect)
+    half_width = (math.log1p(high) - math.log1p(low)) / 2
+    narrowings = []
+    if timed.figures.effect < CLEAR_BELOW:
+        narrowings.append((math.log1p(high) - effect) / (math.log1p(CLEAR_BELOW) - effect))
+    if timed.figures.effect >= MATERIAL_EFFECT:
+        stricter = NormalDist().inv_cdf(ALPHA / tests) / NormalDist().inv_cdf(ALPHA / 2)
+        narrowings.append(stricter * half_width / effect)
+    return math.ceil(blocks * max(1.5, min(narrowings) ** 2))
+
+
+def _clearance(evidence: Evidence) -> str:
+    failures = evidence.failures
+    bounds = [
+        f"{change(timed.figures.interval[1])} on {timed.name}"
+        for timed in evidence.timed
+        if timed.figures.interval and timed.figures.interval[1] is not None
+    ]
+    ceiling = percent(upper_bound(failures.fault_failed, max(failures.fault_requests, 1)))
+    reason = (
+        f"Cleared to {label(evidence.cleared_to)}: its effect is at most {listed(bounds)}. "
+        f"{failures.fault_failed:,} of {counted(failures.fault_requests, 'request')} failed, "
+        f"which allows a true share of up to {ceiling}."
+    )
+    judged = {timed.figures.endpoint for timed in (*evidence.observed, *evidence.further)}
+    if evidence.workload.traffic.info.streams and (rest := [m for m in _OF_STREAMS if m not in judged]):
+        reason += f" Not judged: {listed([_OF_STREAMS[metric] for metric in rest])}."
+    if evidence.packets is None:
+        reason += " That it was on, and met these requests, is taken on the log's word."
+    return reason
+
+
+# Comparisons
+
+
+def comparison_reason(ruling: Ruling, evidence: Evidence, context: Context) -> str:
+    reason, fault = _about_a_comparison(ruling, evidence, context), context.fault
+    if fault and fault.verdict != "blamed" and not context.is_build and ruling.outcome != "invalid":
+        did = "was cleared on" if fault.verdict == "cleared" else "was not shown to harm"
+        reason += f" Note that {fault.fault} alone {did} {fault.workload}."
+    return reason
+
+
+def _about_a_comparison(ruling: Ruling, evidence: Evidence, context: Context) -> str:
+    failed, more = _failed_share(evidence.failures), f"{2 * evidence.blocks} blocks"
+    hidden = "No difference was seen, but one could be hidden."
+    match ruling.ground, ruling.lead:
+        case "shown", lead:
+            mixed = f" On the other hand: {_difference(ruling.gain, evidence)}" if ruling.gain else ""
+            return _difference(lead, evidence) + mixed
+        case "bounded", _:
+            names = listed([timed.name for timed in evidence.timed if timed.blocks])
+            band = f"{change(1 / (1 + CLEAR_BELOW) - 1)} to {change(CLEAR_BELOW)}"
+            return f"Any difference in {names} lies within {band}."
+        case "unconfirmed", _:
+            return f"It {_unconfirmed(evidence)}."
+        case "fault_invalid", _ if context.fault:
+            return f"{evidence.contrast.baseline} itself could not be judged. {context.fault.reason}"
+        case "untested", _:
+            return f"{_untested(evidence)}; use {evidence.advised_blocks}."
+        case "both_censored", TimeEvidence() as timed:
+            return f"On both sides {timed.name} falls among failures. {failed}"
+        case "wide_interval", TimeEvidence() as timed:
+            return f"{_neither(timed, _PAIRED)}. Try {more}."
+        case "pooled_harm", _:
+            return f"Most windows are alike, but {ruling.detail}. Try {more}."
+        case "failed_share", _:
+            return f"{failed} That could be chance; try {more}."
+        case "carry_over", _:
+            return f"{hidden} {context.carry_over}"
+        case "closed_loop", _:
+            return f"{hidden} This is a closed loop: {evidence.held_back}."
+    return _about_either(ruling, evidence, context)
+
+
+def _difference(lead: Lead, evidence: Evidence) -> str:
+    failures = evidence.failures
+    if isinstance(lead, FailureEvidence):
+        return _failed_share(failures)
+    verb = "raised" if (lead.figures.effect or 0) > 0 else "cut"
+    also = f" {_failed_share(failures)}" if abs(failures.rise) >= MATERIAL_FAILED_SHARE else ""
+    return f"It {verb} {lead.name} {_movement(lead, _PAIRED)}.{also}"
+
+
+def _failed_share(failures: FailureEvidence) -> str:
+    before, after = percent(failures.control_share or 0), percent(failures.fault_share or 0)
+    return f"The failed share went from {before} to {after}."
+
+
+# Either
+
+
+def _about_either(ruling: Ruling, evidence: Evidence, context: Context) -> str:
+    match ruling.ground, ruling.lead:
+        case "workload_problem", _ if evidence.workload.problem:
+            return evidence.workload.problem
+        case "not_exercised", _:
+            return not_exercised(
+                context.idle_mitigation or evidence.contrast.condition, evidence.workload.name
+            )
+        case "spoilt_by_lag", _ if evidence.spoilt_by_lag:
+            return _void(evidence.spoilt_by_lag, evidence)
+        case "void_blocks", lead:
+            return _void(lead, evidence)
+        case "windows_too_short", TimeEvidence() as timed:
+            return f"Not compared on {timed.name}: {timed.observed.window_needed()}."
+        case "empty_windows", TimeEvidence() as timed:
+            return (
+                f"Only {timed.blocks} of {evidence.blocks} blocks could be compared on {timed.name}; "
+                "each of a block's windows needs a sample. Lengthen the window."
+            )
+        case "noisy_blocks", TimeEvidence() as timed:
+            return (
+                f"{_neither(timed)}, but tailfault's own lag could explain the differences in "
+                f"{timed.noisy_blocks} of {evidence.blocks} blocks. Give it more CPU."
+            )
+        case "washout_too_short", TimeEvidence() as timed:
+            return (
+                f"No effect was seen, but {_usual(timed)} outlasts the {duration(evidence.washout_ms)} "
+                "washout, so windows blur into each other. Lengthen the washout."
+            )
+        case "hidden_by_lag", TimeEvidence() as timed:
+            return (
+                f"No effect was seen, but tailfault's own lag of {duration(timed.usual_lag_ms)} in a typical "
+                f"window could hide one in {_usual(timed)}. Give it more CPU."
+            )
+    raise AssertionError(f"no sentence for {ruling.ground}")
+
+
+def _unconfirmed(evidence: Evidence) -> str:
+    problems = evidence.unconfirmed
+    return f"was not confirmed in {len(problems)} of {counted(evidence.blocks, 'block')}: {problems[0]}"
+
+
+def _untested(evidence: Evidence) -> str:
+    needed, had = evidence.needed_blocks, len(evidence.confirmed)
+    return f"Not tested: that takes at least {needed} blocks in this run, and it had {had}"
+
+
+def _void(endpoint: Lead, evidence: Evidence) -> str:
+    what = endpoint.name if isinstance(endpoint, TimeEvidence) else "failures"
+    return (
+        f"{evidence.void_blocks(endpoint)} of {evidence.blocks} blocks are void: "
+        f"in {endpoint.lagged_blocks}, tailfault's own lag could explain the {what}. "
+        "Give it more CPU or less load."
+    )
+
+
+def _usual(timed: TimeEvidence) -> str:
+    return f"a {timed.name} of {duration_or_failure(timed.figures.control_ms)}"
+
+
+def _neither(timed: TimeEvidence, how: str = "") -> str:
+    return f"Neither shown nor ruled out: {timed.name} went {_movement(timed, how)}"
+
+
+def _movement(timed: TimeEvidence, how: str = "") -> str:
+    """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
+    figures = timed.figures
+    times = f"from {duration_or_failure(figures.control_ms)} to {duration_or_failure(figures.fault_ms)}"
+    if None in (figures.control_ms, figures.fault_ms) or figures.effect is None or timed.upper_bound:
+        return times
+    size = f"{change(figures.effect)}{how}"
+    low, high = figures.interval or (None, None)
+    if figures.lower_bound:
+        return f"{times} (at least {size})"
+    if low is None or high is None:
+        return f"{times} ({size})"
+    return f"{times} ({size}; 95% interval {change(low)} to {change(high)})"
