@@ -51,7 +51,9 @@ def batching(rate, warmup_s, duration_s, seed):
         part |= {"since_s": since_s, "until_s": until_s, "tokens": made}
         parts.append(pd.DataFrame(part | {"gap_ms": 1500 * (until_s - since_s) / made.clip(1)})[made > 0])
     run = simulate({"chat": Stream(rate=1, timeout_s=600)}, warmup_s=warmup_s, duration_s=duration_s)
-    return replace(run, requests=_frame("requests", [pd.DataFrame(requests)]), gaps=_frame("gaps", parts))
+    return replace(
+        run, request_columns=_frame("requests", [pd.DataFrame(requests)]), gap_columns=_frame("gaps", parts)
+    )
 
 
 def _steps(first_s, tokens):

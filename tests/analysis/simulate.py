@@ -140,8 +140,8 @@ def simulate(
     )
     return Run(
         manifest=manifest,
-        requests=_frame("requests", [requests for requests, _ in played.values()]),
-        gaps=_frame("gaps", [gaps for _, gaps in played.values()]),
+        request_columns=_frame("requests", [requests for requests, _ in played.values()]),
+        gap_columns=_frame("gaps", [gaps for _, gaps in played.values()]),
         stages=_frame("stages", world.attempts),
         telemetry=_frame("telemetry", [world.lag_samples(), bulk]),
         deliveries=tuple(deliveries(windows, faults, fixes, workloads)),
@@ -168,7 +168,9 @@ def recorded(latencies_ms, *, objectives=(), workload=None, rate=50, **columns):
     duration_s = max(len(requests), 1) / rate
     run = simulate({"api": workload}, duration_s=duration_s, warmup_s=0, objectives=objectives)
     manifest = run.manifest.model_copy(update={"workloads": {"api": _info(workload, len(requests))}})
-    return replace(run, manifest=manifest, requests=_frame("requests", [requests]), gaps=_frame("gaps", []))
+    return replace(
+        run, manifest=manifest, request_columns=_frame("requests", [requests]), gap_columns=_frame("gaps", [])
+    )
 
 
 def stopped(run, at_s, how="interrupted"):
@@ -178,8 +180,8 @@ def stopped(run, at_s, how="interrupted"):
     requests.loc[in_flight, "outcome"] = "interrupted"
     return replace(
         run,
-        requests=requests.astype({"outcome": "category"}),
-        gaps=run.gaps[run.gaps.began_s < at_s],
+        request_columns=requests.astype({"outcome": "category"}),
+        gap_columns=run.gaps[run.gaps.began_s < at_s],
         telemetry=run.telemetry[run.telemetry.at_s < at_s],
         deliveries=tuple(delivery for delivery in run.deliveries if delivery.ended_s < at_s),
         ending=Ending(how=how),
@@ -194,7 +196,7 @@ def imported(run):
     return replace(
         run,
         manifest=run.manifest.model_copy(update={"origin": origin}),
-        requests=run.requests.assign(lag_ms=np.nan),
+        request_columns=run.requests.assign(lag_ms=np.nan),
         telemetry=_frame("telemetry", []),
         deliveries=(),
     )

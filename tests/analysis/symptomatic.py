@@ -95,7 +95,7 @@ def symptomatic(causes, workload=None, *, without=(), **schedule):
     telemetry = pd.concat([run.telemetry, *readings]).sort_values("at_s", kind="stable")
     manifest = run.manifest.model_copy(update={"layout": LayoutInfo(generators="edge", services="core")})
     telemetry = telemetry.astype({"source": "category", "series": "category"}).reset_index(drop=True)
-    return replace(run, manifest=manifest, requests=requests, telemetry=telemetry)
+    return replace(run, manifest=manifest, request_columns=requests, telemetry=telemetry)
 
 
 def behind_a_proxy(run, under_the_fault):

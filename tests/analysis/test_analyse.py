@@ -81,8 +81,8 @@ def test_requests_past_the_first_of_unknown_fate_are_counted_but_not_judged():
 
 def test_a_workload_that_sent_nothing_passes_nothing(run):
     manifest = run.manifest.model_copy(update={"objectives": (slo("chat", "failed", None, 0),)})
-    silent = replace(run, manifest=manifest, requests=run.requests[run.requests.workload != "chat"])
-    summary = analyse(replace(silent, gaps=run.gaps[:0])).summary
+    silent = replace(run, manifest=manifest, request_columns=run.requests[run.requests.workload != "chat"])
+    summary = analyse(replace(silent, gap_columns=run.gaps[:0])).summary
     assert (summary.verdict, summary.slos[0].verdict) == ("inconclusive", "inconclusive")
     assert summary.workloads["chat"].goodput_rps is None
 
@@ -134,7 +134,7 @@ def test_an_imported_fault_with_no_request_in_its_windows_makes_the_run_invalid(
     )
     summary = analyse(run).summary
     assert (summary.valid, summary.attribution[0].packets) == (True, None)
-    summary = analyse(replace(run, requests=run.requests[~run.requests.due_s.between(20, 22)])).summary
+    summary = analyse(replace(run, request_columns=run.requests[~run.requests.due_s.between(20, 22)])).summary
     assert (summary.valid, summary.verdict) == (False, "inconclusive")
     assert summary.headline.startswith("The log holds no request under cut.")
 

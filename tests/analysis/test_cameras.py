@@ -57,7 +57,7 @@ def test_a_spell_goes_to_the_fault_that_struck_its_first_frame_in_flight():
 def test_a_spell_outside_every_fault_window_says_where_it_began(lost_at_s, under):
     run = simulate(faults={"flap": Fault()}, duration_s=12, timeline=[("flap", 8, 9)])
     lost = run.requests.due_s.between(lost_at_s, lost_at_s + 0.1)
-    run = replace(run, requests=run.requests.assign(outcome=np.where(lost, "connection_lost", "ok")))
+    run = replace(run, request_columns=run.requests.assign(outcome=np.where(lost, "connection_lost", "ok")))
     spell = analyse(run).summary.workloads["api"].cameras.each[0].longest_blind
     assert (spell.condition, spell.in_washout) == under
 

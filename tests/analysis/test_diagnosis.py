@@ -534,7 +534,7 @@ def test_answers_that_come_in_one_piece_are_traced_to_their_first_token():
     )
     whole = run.requests.assign(latency_ms=run.requests.ttft_ms, tpot_ms=np.nan, max_gap_ms=np.nan)
 
-    found = led_by(replace(run, requests=whole, gaps=run.gaps[:0]), "latency", 99)
+    found = led_by(replace(run, request_columns=whole, gap_columns=run.gaps[:0]), "latency", 99)
 
     assert found.mechanism == "server_backlog" and "the wait for the first token" in found.explanation
 
@@ -759,4 +759,4 @@ def test_uploads_that_were_never_acknowledged_are_no_longer_path():
     requests.loc[stuck[::50], "retransmits"] = 0
     requests.loc[(requests.outcome == "ok") & (requests.latency_ms > 100), "retransmits"] = 1
 
-    assert diagnosed(replace(run, requests=requests))["it"].mechanism == "black_hole"
+    assert diagnosed(replace(run, request_columns=requests))["it"].mechanism == "black_hole"

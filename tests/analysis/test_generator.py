@@ -20,8 +20,8 @@ def test_a_run_with_no_lag_plan_or_telemetry_is_judged_on_its_requests(workload)
     imported = replace(
         run,
         manifest=run.manifest.model_copy(update={"origin": origin, "workloads": guessed}),
-        requests=run.requests.assign(lag_ms=np.nan, source=np.nan),
-        gaps=run.gaps[:0],
+        request_columns=run.requests.assign(lag_ms=np.nan, source=np.nan),
+        gap_columns=run.gaps[:0],
         telemetry=run.telemetry[:0],
         deliveries=(),
     )

@@ -171,7 +171,7 @@ def test_a_streams_stall_is_not_thinned_out_by_the_other_windows_that_it_crosses
     stalled = run.gaps.index.isin(one_in_fifty.drop_duplicates("due_s").index)
 
     (result,) = analyse(
-        replace(run, gaps=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalled, 2000)))
+        replace(run, gap_columns=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalled, 2000)))
     ).summary.slos
 
     assert result.verdict == "fail" and "streams stalled for longer" in result.reason
@@ -226,7 +226,7 @@ def test_a_server_that_stops_for_good_fails_a_run_with_no_slos(timeline, under):
     outcome = run.requests.outcome.astype(str).mask(dead, "timeout").astype("category")
     requests = run.requests.assign(outcome=outcome, latency_ms=run.requests.latency_ms.mask(dead, 2000))
 
-    summary = analyse(replace(run, requests=requests)).summary
+    summary = analyse(replace(run, request_columns=requests)).summary
 
     assert summary.verdict == "fail" and b'failures="1"' in report_junit(summary)
     assert "stopped answering api at 35" in summary.headline and under in summary.headline
@@ -244,7 +244,7 @@ def test_harm_to_three_requests_in_a_thousand_is_never_cleared(seed):
 def test_slower_tokens_are_blamed_on_tpot_though_the_longest_gap_stays():
     run = simulate({"api": CHAT}, {"slow": Fault(pace=2), "placebo": Fault()})
     prefill_stalls = run.gaps.assign(gap_ms=np.random.default_rng(1).uniform(300, 310, len(run.gaps)))
-    summary = analyse(replace(run, gaps=prefill_stalls)).summary
+    summary = analyse(replace(run, gap_columns=prefill_stalls)).summary
 
     row = row_of(summary, "slow")
     assert (row.verdict, row.endpoint, row.effect) == ("blamed", "tpot", pytest.approx(1, abs=0.1))
@@ -300,7 +300,9 @@ def test_unsent_requests_are_unsent_everywhere():
         faults={"slow": Fault(add_ms=20)}, objectives=[slo("api", "failed", None, 0.01, during=("slow",))]
     )
     outcome = run.requests.outcome.astype(str).mask(np.arange(len(run.requests)) % 12 == 0, "not_sent")
-    summary = analyse(replace(run, requests=run.requests.assign(outcome=outcome.astype("category")))).summary
+    summary = analyse(
+        replace(run, request_columns=run.requests.assign(outcome=outcome.astype("category")))
+    ).summary
 
     table = summary.workloads["api"].conditions["slow"]
     assert (table.failed, summary.slos[0].value, summary.attribution[0].fault_failed_share) == (0, 0, 0)
@@ -314,4 +316,7 @@ def test_a_limit_on_tpot_does_not_pass_on_the_few_answers_that_show_one():
     gaps = run.gaps.assign(tokens=run.gaps.tokens.mask(run.gaps.due_s < 90))
 
     assert analyse(run).summary.slos[0].verdict == "pass"
-    assert analyse(replace(run, requests=requests, gaps=gaps)).summary.slos[0].verdict == "inconclusive"
+    assert (
+        analyse(replace(run, request_columns=requests, gap_columns=gaps)).summary.slos[0].verdict
+        == "inconclusive"
+    )

@@ -129,7 +129,7 @@ def test_a_service_that_never_answered_is_not_called_overloaded(columns, headlin
 
 def test_requests_that_left_no_record_are_missed():
     run = simulate(faults=FAULTS)
-    summary = analyse(replace(run, requests=run.requests[::2])).summary
+    summary = analyse(replace(run, request_columns=run.requests[::2])).summary
     assert "planned requests have no record" in summary.headline
     assert {row.verdict for row in summary.attribution} == {"invalid"}
 
@@ -146,7 +146,7 @@ def test_background_timeouts_that_run_into_a_fault_are_not_blamed_on_it():
         slow = Unary(rate=100, path_ms=1000, timeout_s=3, failing=0.05)
         run = simulate({"api": slow}, {"mild": Fault(add_ms=0.01)}, washout_s=0.1, seed=seed)
         latency_ms = run.requests.latency_ms.mask(run.requests.outcome != "ok", 3000)
-        summary = analyse(replace(run, requests=run.requests.assign(latency_ms=latency_ms))).summary
+        summary = analyse(replace(run, request_columns=run.requests.assign(latency_ms=latency_ms))).summary
         return summary.attribution[0].verdict
 
     assert [verdict(seed) for seed in range(20)].count("blamed") <= 2

@@ -54,7 +54,7 @@ def test_a_stream_that_times_out_while_flowing_counts_against_its_longest_wait()
         gaps.loc[theirs, "began_s"] = gaps.due_s[theirs] + 1.99
         gaps.loc[theirs, "fatal"] = True
 
-    summary = analyse(replace(run, requests=requests, gaps=gaps)).summary
+    summary = analyse(replace(run, request_columns=requests, gap_columns=gaps)).summary
 
     rows = {row.fault: row for row in summary.attribution}
     assert (rows["hole"].verdict, rows["hole"].control_failed_share) == ("blamed", 0)
@@ -149,7 +149,7 @@ def test_a_stream_with_no_token_fails_in_the_window_in_which_it_was_due():
 
 def test_a_failed_stream_with_no_fatal_gap_on_record_still_counts():
     run = simulate({"api": Stream()}, {"flap": Fault(stall_s=0.2, cuts_streams=True)})
-    (row,) = analyse(replace(run, gaps=run.gaps[~run.gaps.fatal])).summary.attribution
+    (row,) = analyse(replace(run, gap_columns=run.gaps[~run.gaps.fatal])).summary.attribution
     assert row.fault_failed_share > 0.1
 
 
@@ -252,5 +252,7 @@ def test_an_imported_log_is_judged_without_deliveries_or_lag():
 def test_a_slower_median_alone_is_blamed_only_if_it_is_much_slower(add_ms, verdict, percentile):
     run = simulate({"api": Unary()}, {"slow": Fault(add_ms=add_ms)}, blocks=12)
     alike_tails = run.requests.latency_ms.where(run.requests.index % 20 > 0, 500.0)
-    (row,) = analyse(replace(run, requests=run.requests.assign(latency_ms=alike_tails))).summary.attribution
+    (row,) = analyse(
+        replace(run, request_columns=run.requests.assign(latency_ms=alike_tails))
+    ).summary.attribution
     assert (row.verdict, row.percentile, row.p_value < 0.001) == (verdict, percentile, True)

@@ -12,8 +12,8 @@ from tailfault.analysis.analyse import analyse
 from tailfault.errors import BadInput
 from tailfault.reports.hlog import hlog_lines
 from tailfault.store import reader, seal
-from tailfault.store.columns import Columns, FrameOnDemand
 from tailfault.store.reader import open_run
+from tailfault.store.run import ColumnsOnDisk
 from tailfault.store.writer import RunWriter
 from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
 
@@ -50,14 +50,14 @@ def large(saved, tmp_path, monkeypatch):
 def test_each_column_and_the_whole_are_as_in_memory(saved, large):
     run = open_run(large)
     shutil.rmtree(large)
-    for found, held in ((run.requests, saved[1].requests), (run.gaps, saved[1].gaps)):
-        assert isinstance(found, FrameOnDemand)
-        assert len(found) == len(held)
+    for columns, held in ((run.request_columns, saved[1].requests), (run.gap_columns, saved[1].gaps)):
+        assert isinstance(columns, ColumnsOnDisk)
         for name in held:
-            pd.testing.assert_series_equal(found[name], held[name])
-        pd.testing.assert_frame_equal(found[found.due_s > 9], held[held.due_s > 9])
-        found["due_s"] = 7
-        assert set(found.due_s) == {7}
+            pd.testing.assert_series_equal(columns[name], held[name])
+    pd.testing.assert_frame_equal(run.requests, saved[1].requests)
+    pd.testing.assert_frame_equal(run.gaps, saved[1].gaps)
+    run.requests["due_s"] = 7
+    assert set(run.requests.due_s) == {7}
 
 
 def test_the_analysis_is_the_same_and_never_reads_a_whole_table(saved, large):
@@ -66,8 +66,7 @@ def test_the_analysis_is_the_same_and_never_reads_a_whole_table(saved, large):
     assert analysis == analyse(saved[1])
     assert [row.verdict for row in analysis.summary.attribution] == ["blamed"] * 2
     assert list(hlog_lines(run)) == list(hlog_lines(saved[1]))
-    assert "_unread" in vars(run.requests)
-    assert "_unread" in vars(run.gaps)
+    assert not {"requests", "gaps"} & vars(run).keys()
 
 
 def test_only_the_keys_and_the_last_column_are_held():
@@ -77,9 +76,9 @@ def test_only_the_keys_and_the_last_column_are_held():
         reads.append(name)
         return pd.Series([2.0, 1.0, 3.0], name=name)
 
-    frame = FrameOnDemand(Columns(read, list("tabc"), keys=["t"], time="t"))
+    table = ColumnsOnDisk(read, list("tabc"), keys=["t"], time="t")
     reads.clear()
-    assert all(frame[name].tolist() == [1, 2, 3] for name in "tatabbca")
+    assert all(table[name].tolist() == [1, 2, 3] for name in "tatabbca")
     assert reads == list("abca")
 
 

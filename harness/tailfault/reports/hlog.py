@@ -37,8 +37,8 @@ class _Track(NamedTuple):
 
 def hlog_lines(run: Run) -> Iterator[str]:
     yield from _header(run.manifest.started_at)
-    due_s = run.requests["due_s"].to_numpy(np.float64)
-    settled = (run.requests["outcome"] != Outcome.INTERRUPTED).to_numpy() & (due_s < run.settled_s)
+    due_s = run.request_columns["due_s"].to_numpy(np.float64)
+    settled = (run.request_columns["outcome"] != Outcome.INTERRUPTED).to_numpy() & (due_s < run.settled_s)
     last_s = float(due_s.max(where=settled, initial=0))
     length_s = max(1, math.ceil(last_s / MAX_INTERVALS))
     starts_s = range(0, int(last_s) + 1, length_s)
@@ -75,7 +75,7 @@ def _header(started_at: str) -> Iterator[str]:
 
 
 def _tracks(run: Run, due_s: Floats, settled: Flags) -> Iterator[_Track]:
-    requests = run.requests
+    requests = run.request_columns
     for name, workload in run.manifest.workloads.items():
         chosen = settled & (requests["workload"] == name).to_numpy()
         own_due_s = kept(due_s, chosen)

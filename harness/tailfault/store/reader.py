@@ -1,9 +1,9 @@
-"""Opens a run folder, whether its run ended well, was killed, or is still going."""
+"""Opens or copies a run folder, whether its run ended well, was killed, or is still going."""
 
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -17,11 +17,10 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.store.columns import Columns, FrameOnDemand
 from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
 from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
-from tailfault.store.run import Run
+from tailfault.store.run import ByColumn, ColumnsOnDisk, Run, as_frame
 from tailfault.store.seal import WindowsFile, seal
 from tailfault.store.spool import (
     SavedProgress,
@@ -71,6 +70,28 @@ def read_manifest(folder: Path) -> Manifest:
         return _read_model(folder / MANIFEST, Manifest)
 
 
+def copy_run(folder: Path, copy: Path) -> None:
+    """So that a run which is read-only or on a full disk can be sealed and reported. The copy is writable."""
+    manifest, running = read_manifest(folder), is_running(folder)
+    check_free(copy)
+    if copy.resolve().is_relative_to(folder.resolve()):
+        raise BadInput(f"{copy} is inside the run folder; choose an --out beside it")
+    try:
+        copy.mkdir(parents=True, exist_ok=True)
+        # By name, a spool's events come before its tables, and so never claim more than the copy holds.
+        for path in sorted(folder.rglob("*")):
+            if path.is_dir():
+                (copy / path.relative_to(folder)).mkdir()
+            elif path.is_file():
+                shutil.copyfile(path, copy / path.relative_to(folder))
+        if running:  # nobody holds the copy's lock, so it would pass for a killed run
+            seal(copy, manifest, running)
+    except OSError as error:
+        raise EnvironmentFailure(
+            f"could not copy {folder} to {copy}: {error}; remove {copy}, and try again"
+        ) from error
+
+
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
     try:
@@ -117,25 +138,25 @@ def _read_spool(folder: Path, manifest: Manifest) -> Run:
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:
     played = _read_model(folder / WINDOWS, WindowsFile)
-    frames = {name: _read_table(folder, name, played.rows.get(name, 0)) for name in SCHEMAS}
+    tables = {name: _read_table(folder, name, played.rows.get(name, 0)) for name in SCHEMAS}
     deliveries = tuple(delivery for window in played.windows for delivery in window.deliveries)
-    return _assemble(manifest, frames, SavedProgress(deliveries, played.settled_s, played.ending))
+    return _assemble(manifest, tables, SavedProgress(deliveries, played.settled_s, played.ending))
 
 
-def _assemble(manifest: Manifest, frames: dict[str, pd.DataFrame], progress: SavedProgress) -> Run:
+def _assemble(manifest: Manifest, tables: Mapping[str, ByColumn], progress: SavedProgress) -> Run:
     return Run(
         manifest=manifest,
-        requests=frames["requests"],
-        gaps=frames["gaps"],
-        stages=frames["stages"],
-        telemetry=frames["telemetry"],
+        request_columns=tables["requests"],
+        gap_columns=tables["gaps"],
+        stages=as_frame(tables["stages"]),
+        telemetry=as_frame(tables["telemetry"]),
         deliveries=tuple(sorted(progress.deliveries, key=lambda delivery: delivery.window)),
         ending=progress.ending,
         settled_s=progress.settled_s,
     )
 
 
-def _read_table(folder: Path, name: str, rows: int) -> pd.DataFrame:
+def _read_table(folder: Path, name: str, rows: int) -> ByColumn:
     path = table_path(folder, name)
     if not rows and not path.exists():
         return frame_of(SCHEMAS[name].empty_table(), name)
@@ -154,7 +175,7 @@ def _read_table(folder: Path, name: str, rows: int) -> pd.DataFrame:
         for group in range(checked.num_row_groups):
             _sound(checked.read_row_group(group, use_threads=False), name, path)
         read = partial(_read_column, pq.ParquetFile(file, read_dictionary=text), path, _as_held(name))
-    return FrameOnDemand(Columns(read, SCHEMAS[name].names, _HELD_ALWAYS[name], TIME_COLUMNS[name]))
+    return ColumnsOnDisk(read, SCHEMAS[name].names, _HELD_ALWAYS[name], TIME_COLUMNS[name])
 
 
 def _sound(table: pa.Table, name: str, path: Path) -> pa.Table:
@@ -217,25 +238,3 @@ def _read_model(path: Path, model: type[Model]) -> Model:
 
 def _damaged(path: Path, how: str) -> BadInput:
     return BadInput(f"{path} is damaged ({how}); restore it from a copy or run the scenario again")
-
-
-def copy_run(folder: Path, copy: Path) -> None:
-    """The copy is writable, whatever the original's permissions."""
-    manifest, running = read_manifest(folder), is_running(folder)
-    check_free(copy)
-    if copy.resolve().is_relative_to(folder.resolve()):
-        raise BadInput(f"{copy} is inside the run folder; choose an --out beside it")
-    try:
-        copy.mkdir(parents=True, exist_ok=True)
-        # By name, a spool's events come before its tables, and so never claim more than the copy holds.
-        for path in sorted(folder.rglob("*")):
-            if path.is_dir():
-                (copy / path.relative_to(folder)).mkdir()
-            elif path.is_file():
-                shutil.copyfile(path, copy / path.relative_to(folder))
-        if running:  # nobody holds the copy's lock, so it would pass for a killed run
-            seal(copy, manifest, running)
-    except OSError as error:
-        raise EnvironmentFailure(
-            f"could not copy {folder} to {copy}: {error}; remove {copy}, and try again"
-        ) from error

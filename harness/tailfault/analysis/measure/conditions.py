@@ -49,8 +49,9 @@ class PlayedSchedule:
 
     @classmethod
     def of(cls, run: Run) -> "PlayedSchedule":
+        requests = run.request_columns
         # Past the first request of unknown fate, only the fast ones had ended.
-        unknown = run.requests.due_s[run.requests.outcome == Outcome.INTERRUPTED.value]
+        unknown = requests["due_s"][requests["outcome"] == Outcome.INTERRUPTED.value]
         return cls(
             manifest=run.manifest,
             deliveries={(delivery.window, delivery.fault): delivery for delivery in run.deliveries},
@@ -232,12 +233,13 @@ def _unheeded(run: Run) -> Iterator[int]:
             tried.setdefault(window.mitigation, []).append(window)
     if not tried:
         return
-    due_s, heeded = run.requests.due_s.to_numpy(float), run.requests.extra_requests.notna().to_numpy()
+    requests = run.request_columns
+    due_s, heeded = requests["due_s"].to_numpy(float), requests["extra_requests"].notna().to_numpy()
     for windows in tried.values():
         spans = [span_of(window) for window in windows]
         # It may cover only some workloads, and a window in which those were silent shows nothing wrong.
-        covered = run.requests.workload[heeded & within(due_s, spans)].unique()
-        expected = run.requests.workload.isin(covered).to_numpy()
+        covered = requests["workload"][heeded & within(due_s, spans)].unique()
+        expected = requests["workload"].isin(covered).to_numpy()
         for window, due, seen in zip(
             windows, counts(due_s[expected], spans), counts(due_s[heeded], spans), strict=True
         ):

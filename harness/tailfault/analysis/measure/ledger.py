@@ -32,7 +32,7 @@ from tailfault.analysis.stats.arrays import (
 from tailfault.analysis.stats.percentiles import Signal, select
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
-from tailfault.store.run import Run
+from tailfault.store.run import ByColumn, Run
 from tailfault.wording import duration
 
 Rows = NDArray[np.int32]
@@ -148,7 +148,7 @@ class Ledger:
             lost = np.isinf(wait.ms)
             failures = Failures.of(traffic, wait.at_s[lost], wait.rows[lost], wait.charges)
             return cls(traffic, (wait,), None, failures, None)
-        parts = Parts.of(run.gaps, traffic, schedule)
+        parts = Parts.of(run.gap_columns, traffic, schedule)
         failures = _stream_failures(wait, parts, traffic, schedule)
         wait = replace(wait, charges=failures.charges)
         gap, tpot = _gaps(parts, traffic, schedule), _paces(parts, traffic, schedule)
@@ -195,14 +195,14 @@ class Parts:
     fatal: Flags
     """No token ended this wait."""
     usual: Usual
-    _table: pd.DataFrame
+    _table: ByColumn
     _places: NDArray[Any]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, traffic: JudgedRequests, schedule: PlayedSchedule) -> "Parts":
-        places = np.flatnonzero((table.workload == traffic.name) & (table.due_s < schedule.horizon_s))
+    def of(cls, table: ByColumn, traffic: JudgedRequests, schedule: PlayedSchedule) -> "Parts":
+        places = np.flatnonzero((table["workload"] == traffic.name) & (table["due_s"] < schedule.horizon_s))
         places = (
-            places[_order(table.began_s.to_numpy(float)[selection(places)])]
+            places[_order(table["began_s"].to_numpy(float)[selection(places)])]
             if len(traffic.rows)
             else places[:0]
         )
@@ -211,7 +211,7 @@ class Parts:
         at_s = _in_the_run(placed(began_s, ms, usual.patience_s(schedule), schedule), due_s, schedule)
         order = _order(at_s)
         places = places[order].astype(np.int32)
-        fatal = table.fatal.eq(True).to_numpy()[places]
+        fatal = table["fatal"].eq(True).to_numpy()[places]
         return cls(
             at_s[order], _rows_of(due_s[order], fatal, traffic), ms[order], fatal, usual, table, places
         )

@@ -1,4 +1,4 @@
-"""One workload's judged requests as plain arrays, each from its due time to its end.
+"""One workload's judged requests as plain arrays, and the time of each stage of a pipeline.
 
 It knows nothing of conditions. Whatever speaks of one reads the ledger.
 """
@@ -16,7 +16,7 @@ from tailfault.analysis.stats.arrays import Flags, Floats, Indices, chunks, sele
 from tailfault.analysis.stats.percentiles import Signal, distribution
 from tailfault.records import Outcome
 from tailfault.store.model import WorkloadInfo
-from tailfault.store.run import Run
+from tailfault.store.run import ByColumn, Run
 
 _UNARY_METRICS = ("latency", "jitter")
 _STREAM_METRICS = ("ttft", "first_answer", "tpot", "max_gap")
@@ -30,7 +30,7 @@ _UNFINISHED = (Outcome.INTERRUPTED.value, Outcome.NOT_SENT.value)
 class JudgedRequests:
     name: str
     info: WorkloadInfo
-    records: pd.DataFrame
+    records: ByColumn
     """The whole run's requests, of which `rows` are these, in order of time."""
     rows: Indices
     less_send_lag: bool = False
@@ -38,8 +38,9 @@ class JudgedRequests:
 
     @classmethod
     def of(cls, run: Run, name: str, horizon_s: float) -> "JudgedRequests":
-        judged = (run.requests.workload == name) & (run.requests.due_s < horizon_s)
-        return cls(name, run.manifest.workloads[name], run.requests, np.flatnonzero(judged))
+        records = run.request_columns
+        judged = (records["workload"] == name) & (records["due_s"] < horizon_s)
+        return cls(name, run.manifest.workloads[name], records, np.flatnonzero(judged))
 
     def as_served(self) -> "JudgedRequests":
         """With our own share taken out: timed from their sending."""
@@ -59,7 +60,7 @@ class JudgedRequests:
         return self.records[name].to_numpy()[selection(self.rows)]
 
     def _ended_in(self, outcome: Outcome) -> Flags:
-        flags: Flags = (self.records.outcome == outcome.value).to_numpy()[selection(self.rows)]
+        flags: Flags = (self.records["outcome"] == outcome.value).to_numpy()[selection(self.rows)]
         return flags
 
     @cached_property

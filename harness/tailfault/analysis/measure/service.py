@@ -129,9 +129,11 @@ def _on_arrival(ledger: Ledger) -> Signal:
 def _total_failure(traffic: JudgedRequests) -> str | None:
     """A service that never answered may be down or misaddressed. Nothing shows that the load is why."""
     records = traffic.records
-    if ((records.workload == traffic.name) & (records.outcome == Outcome.OK.value)).any():
+    if ((records["workload"] == traffic.name) & (records["outcome"] == Outcome.OK.value)).any():
         return None
-    sent = pd.DataFrame({"outcome": records.outcome, "error": records.error}).iloc[traffic.rows[traffic.sent]]
+    sent = pd.DataFrame({"outcome": records["outcome"], "error": records["error"]}).iloc[
+        traffic.rows[traffic.sent]
+    ]
     outcome = sent.outcome.mode().iloc[0]
     alike = sent[sent.outcome == outcome]
     messages = alike.error.dropna().mode()

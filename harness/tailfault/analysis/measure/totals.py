@@ -29,10 +29,10 @@ def measure_workload(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Wo
     traffic, sending = workload.traffic, workload.sending
     objectives = [each for each in schedule.manifest.objectives if each.workload == traffic.name]
     whole_run, *conditions = _measure(workload.ledger, objectives, schedule)
-    recorded = (traffic.records.workload == traffic.name).to_numpy()
+    recorded = (traffic.records["workload"] == traffic.name).to_numpy()
     (answered,) = answers_in(traffic, traffic.ok, [[Span(0, schedule.horizon_s)]])
     return WorkloadResult(
-        **dict(whole_run) | _tally(_commonest(traffic.records.outcome.array[recorded])),
+        **dict(whole_run) | _tally(_commonest(traffic.records["outcome"].array[recorded])),
         offered_rps=None if traffic.info.closed_loop else traffic.info.offered_rps,
         closed_loop=traffic.info.closed_loop,
         achieved_rps=sending.achieved_rps,
@@ -41,7 +41,7 @@ def measure_workload(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Wo
         generator_kept_up=None if schedule.manifest.origin else sending.problem is None,
         overloaded=workload.service.overloaded,
         conditions=dict(zip(schedule.conditions, conditions, strict=True)),
-        errors=dict(list(_commonest(traffic.records.error.array[recorded]).items())[:_ERRORS_SHOWN]),
+        errors=dict(list(_commonest(traffic.records["error"].array[recorded]).items())[:_ERRORS_SHOWN]),
         cameras=watch_cameras(workload.ledger, schedule),
         stages={stage.name: stage.result() for stage in workload.stages},
     )
@@ -60,7 +60,7 @@ def _measure(ledger: Ledger, objectives: Sequence[Objective], schedule: PlayedSc
     output_tokens = _output_tokens(ledger, good, parts)
     due = [within(traffic.due_s, spans) for spans in parts]
     input_tokens, cached_tokens = (_totals(traffic.column(f"{n}_tokens"), due) for n in ("input", "cached"))
-    outcomes = traffic.records.outcome.array[selection(traffic.rows)]
+    outcomes = traffic.records["outcome"].array[selection(traffic.rows)]
     for place, spans in enumerate(parts):
         length_s = sum(span.length_s for span in spans)
         failed, among = failures.total(spans)

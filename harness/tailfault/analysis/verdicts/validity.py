@@ -145,7 +145,7 @@ def _placebos(
 def _early_end(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule, ending: Ending) -> str:
     when = ""
     if ending.how == "aborted":
-        last_due_s = max(workload.traffic.records.due_s.max() for workload in workloads)
+        last_due_s = max(workload.traffic.records["due_s"].max() for workload in workloads)
         on = [w.condition for w in schedule.harmful_windows if w.start_s <= last_due_s < w.end_s]
         when = f" during {listed(on)}" if on else ""
     why = f" ({ending.reason.rstrip('.')})" if ending.reason else ""

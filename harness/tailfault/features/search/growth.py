@@ -3,14 +3,13 @@
 Near saturation a batch or a backlog takes minutes to grow, and a limit holds until it has.
 """
 
-import math
-
 import numpy as np
 
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats, Span, divide
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import MATERIAL_EFFECT
+from tailfault.analysis.stats.randomisation import rank_sum_z
 
 _SURE = 2.5
 """In standard errors, if observations were independent."""
@@ -41,7 +40,5 @@ def _rose(before: Floats, after: Floats, least_ms: float) -> bool:
     if not len(before) or not len(after):
         return False
     was_ms, is_ms = select(before.copy(), 50), select(after.copy(), 50)
-    pairs = len(before) * len(after)
-    slower = int(np.searchsorted(before, after).sum())
-    score = (slower - pairs / 2) / math.sqrt(pairs * (len(before) + len(after) + 1) / 12)
-    return is_ms > max((1 + MATERIAL_EFFECT) * was_ms, was_ms + least_ms) and score > _SURE
+    material = is_ms > max((1 + MATERIAL_EFFECT) * was_ms, was_ms + least_ms)
+    return material and rank_sum_z(after, before) > _SURE

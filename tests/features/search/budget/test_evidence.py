@@ -209,7 +209,7 @@ def test_stalls_count_against_whole_streams_and_not_against_their_many_parts():
     on = within(run.gaps.began_s.to_numpy(), PlayedSchedule.of(run).spans("level"))
     # Were the level to stay on, one stream in ten would meet a stall in its 9 s.
     stalls = on & (np.random.default_rng(1).random(len(on)) < lasted_s * 0.105 / 9)
-    run = replace(run, gaps=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalls, 1200)))
+    run = replace(run, gap_columns=run.gaps.assign(gap_ms=run.gaps.gap_ms.mask(stalls, 1200)))
 
     tallies = tallied(run, slo("chat", "max_gap", 95.0, 1000))
 

@@ -31,7 +31,7 @@ def question(tmp_path):
     return asked
 
 
-def hunt(question, folder, service=lambda load: QUICK, spoil=lambda run, number: run):
+def budget_of(question, folder, service=lambda load: QUICK, spoil=lambda run, number: run):
     now_s, played = [0.0], []
 
     def play(scenario, seed, _):
@@ -56,7 +56,7 @@ def hunt(question, folder, service=lambda load: QUICK, spoil=lambda run, number:
 def test_each_workload_gets_its_bracket_and_a_distance_is_tested_directly(question, tmp_path):
     asked = question({"api": "41ms", "<b>|tight": "21ms"}, distance="3000km", time="8min")
 
-    budget = hunt(asked, tmp_path)
+    budget = budget_of(asked, tmp_path)
     write_budget(tmp_path, budget)
 
     for name, cliff_s in ("api", 0.0398), ("<b>|tight", 0.0198):
@@ -82,13 +82,13 @@ def test_each_workload_gets_its_bracket_and_a_distance_is_tested_directly(questi
 def test_a_range_without_a_cliff_says_which_side_it_is_on(
     question, tmp_path, limit, options, outcome, verdict
 ):
-    budget = hunt(question({"api": limit}, **options), tmp_path)
+    budget = budget_of(question({"api": limit}, **options), tmp_path)
 
     assert (budget.overall.outcome, budget.verdict, budget.ending) == (outcome, verdict, "settled")
 
 
 def test_when_time_runs_out_the_bracket_reached_is_reported(question, tmp_path):
-    budget = hunt(question(time="105s"), tmp_path)
+    budget = budget_of(question(time="105s"), tmp_path)
 
     assert (budget.ending, budget.verdict) == ("out_of_time", "inconclusive")
     assert budget.seconds <= 105
@@ -99,9 +99,9 @@ def test_a_generator_that_gives_out_is_our_limit_and_no_cliff(question, tmp_path
     def lagging(run, _):
         late_ms = 300.0 * (run.manifest.workloads["api"].offered_rps > 300)
         records = run.requests.assign(lag_ms=late_ms, latency_ms=run.requests.latency_ms + late_ms)
-        return replace(run, requests=records)
+        return replace(run, request_columns=records)
 
-    budget = hunt(question(vary="load"), tmp_path, lambda load: replace(QUICK, rate=100 * load), lagging)
+    budget = budget_of(question(vary="load"), tmp_path, lambda load: replace(QUICK, rate=100 * load), lagging)
 
     assert (budget.overall.breaks_at, budget.verdict) == (None, "inconclusive")
     assert 2 < budget.overall.holds_at <= 3
@@ -112,7 +112,9 @@ def test_the_load_is_bracketed_below_the_service_s_capacity(question, tmp_path):
     def service(load):
         return Unary(rate=100 * load, service_ms=2, path_ms=1, timeout_s=5)
 
-    budget = hunt(question({"api": "100ms"}, vary="load", precision="30%", time="6min"), tmp_path, service)
+    budget = budget_of(
+        question({"api": "100ms"}, vary="load", precision="30%", time="6min"), tmp_path, service
+    )
 
     assert 3 < budget.overall.holds_at < 5 and budget.overall.breaks_at < 6.5
 
@@ -122,7 +124,7 @@ def test_after_abort_if_no_level_as_harsh_is_played_and_a_real_service_is_left(q
     def tripping(run, number):
         return replace(run, ending=Ending(how="aborted", reason="it hurt")) if number == 2 else run
 
-    budget = hunt(question(), tmp_path, lambda _: replace(QUICK, simulated=simulated), tripping)
+    budget = budget_of(question(), tmp_path, lambda _: replace(QUICK, simulated=simulated), tripping)
 
     later = [level for each in budget.rounds[2:] for level in each.levels]
     assert budget.ending == ("settled" if simulated else "aborted")
@@ -138,7 +140,7 @@ def test_a_search_that_is_cut_short_keeps_its_rounds(question, tmp_path, error, 
             raise error
         return run
 
-    budget = hunt(question(), tmp_path, spoil=failing)
+    budget = budget_of(question(), tmp_path, spoil=failing)
 
     assert (budget.ending, budget.verdict, len(budget.rounds)) == (ending, "inconclusive", 2)
     assert any("unconfirmed" in note for note in budget.notes)

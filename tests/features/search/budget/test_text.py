@@ -5,7 +5,7 @@ from pathlib import Path
 from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.report import write_budget
 from tailfault.scenario.loading import load_scenario
-from tests.features.search.budget.test_search import hunt
+from tests.features.search.budget.test_search import budget_of
 from tests.outputs.in_process import written
 from tests.outputs.inspection import awkward, faults_in_folder
 
@@ -16,7 +16,7 @@ def test_a_budget(inspected, tmp_path):
     slowed = {"workloads": {API: {"kind": "http"}}, "faults": {SLOW: {"kind": "delay", "link": "wan"}}}
     slos = [{"workload": API, "latency": "41ms"}]
     scenario = load_scenario(Path(written(slowed | {"name": awkward("run"), "slos": slos})))
-    budget = hunt(ask(scenario, Options(fault=SLOW, time="60s")), tmp_path)
+    budget = budget_of(ask(scenario, Options(fault=SLOW, time="60s")), tmp_path)
 
     write_budget(tmp_path / "out", budget)
 

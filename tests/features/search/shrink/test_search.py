@@ -12,7 +12,7 @@ from tailfault.features.search.shrink import search
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import Incident
 from tailfault.features.search.shrink.report import findings
-from tailfault.features.search.shrink.search import Shrinking
+from tailfault.features.search.shrink.search import ShrinkSearch
 from tailfault.features.search.shrink.smaller import Smaller, confirmation, smaller_scenario
 from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import make_plan
@@ -57,7 +57,7 @@ def shrunk_with(folder, added_ms, time_s=600, path_ms=10, interrupted_at=None):
             seed=seed,
         )
 
-    return Shrinking(incident_in(folder), time_s, folder, play, print, lambda: now_s[0]).to_the_end()
+    return ShrinkSearch(incident_in(folder), time_s, folder, play, print, lambda: now_s[0]).to_the_end()
 
 
 def test_it_finds_the_pair_in_less_time_than_one_replay_takes(tmp_path):
@@ -82,7 +82,7 @@ def test_it_finds_the_episode_that_stalls_streams_many_episodes_long(tmp_path):
             {"api": chat}, faults, timeline=timeline, duration_s=schedule.grid.duration_s, seed=seed
         )
 
-    shrunk = Shrinking(incident, 600, tmp_path, play, print, lambda: now_s[0]).to_the_end()
+    shrunk = ShrinkSearch(incident, 600, tmp_path, play, print, lambda: now_s[0]).to_the_end()
 
     assert (shrunk.kept, shrunk.is_complete) == ((4,), True)
     assert 12 <= shrunk.filling_s <= 17

@@ -4,12 +4,12 @@ from typing import Literal
 
 from tailfault import units
 from tailfault.analysis.model.measurements import ResultModel
+from tailfault.features.search.loop import SearchEnding
 from tailfault.store.model import Objective
 from tailfault.wording import duration, figure, listed, percent
 
 Outcome = Literal["bracketed", "holds_throughout", "breaks_throughout", "fails_unaided", "untouched", "short"]
 Ruling = Literal["holds", "breaks", "undecided"]
-How = Literal["settled", "out_of_time", "aborted", "interrupted", "broken"]
 
 FIBRE_RTT_S_PER_KM = 2 * 4.9e-6
 """Light takes 4.9 us to cross a kilometre of fibre, and a round trip crosses it twice."""
@@ -81,7 +81,7 @@ class Budget(ResultModel):
     setting: Setting
     precision: float
     verdict: Literal["pass", "fail", "inconclusive"]
-    ending: How
+    ending: SearchEnding
     reason: str | None
     seconds: float
     overall: Edges

@@ -1,4 +1,4 @@
-"""Plays rounds until every cliff is bracketed or the time is up, and concludes from whatever was reached."""
+"""A budget's part in the search loop: which levels to play next, what a round shows, and the conclusion."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,36 +11,24 @@ from tailfault import __version__
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.percentiles import select
-from tailfault.errors import BadInput, TailfaultError
-from tailfault.experiments.interruption import Interruption
+from tailfault.errors import BadInput
 from tailfault.experiments.live.progress import UserInterface
-from tailfault.experiments.trial import QuietInterface, trial
 from tailfault.features.search.budget.evidence import CONTROLS, PILOT, LadderEvidence
 from tailfault.features.search.budget.ladder import next_rungs
 from tailfault.features.search.budget.question import Question
-from tailfault.features.search.budget.results import Budget, How, Round, amount, level_in_words
+from tailfault.features.search.budget.results import Budget, Round, amount, level_in_words
 from tailfault.features.search.budget.rounds import RoundLayout, Timings, lay_out, outage_window_s
 from tailfault.features.search.growth import answer_s
+from tailfault.features.search.loop import Player, SearchEnding, SearchLoop, quiet_player
 from tailfault.features.search.tallies import count_round, workloads_of
 from tailfault.records import CONTROL
 from tailfault.scenario.plan import make_plan, shown_target
-from tailfault.scenario.scenario import MAX_SEED, Scenario
-from tailfault.store.reader import open_run
 from tailfault.store.run import Run
 from tailfault.wording import duration, figure, listed
-
-Player = Callable[[Scenario, int, Path], Run]
 
 _MOST_LEVELS = 6
 _MOST_PILOTS = 3
 _CANDIDATE_ROUNDS = 4
-_SPARE_TIME = 1.25
-"""Starting and saving a round may take this much longer than it ever has."""
-
-
-class _Agreed(QuietInterface):
-    def confirm(self, question: str) -> None:
-        """The user was asked once, about the most that any round applies."""
 
 
 def find_budget(
@@ -49,14 +37,7 @@ def find_budget(
     """Raises if no round could be played. After the first, the budget's ending says how it went."""
     if consent := _check_range(question, seed):
         ui.confirm(consent)
-    quiet = _Agreed(ui)
-
-    def play(scenario: Scenario, round_seed: int, round_folder: Path) -> Run:
-        trial(scenario, round_seed, round_folder, quiet)
-        return open_run(round_folder)
-
-    with Interruption():
-        return BudgetSearch(question, seed, folder, play, tell).to_the_end()
+    return BudgetSearch(question, seed, folder, quiet_player(ui, None), tell).to_the_end()
 
 
 def _check_range(question: Question, seed: int) -> str | None:
@@ -82,7 +63,9 @@ def _check_range(question: Question, seed: int) -> str | None:
     return f"For up to {question.time_s:g} s this search sends at most {listed(loads)}{faults}."
 
 
-class BudgetSearch:
+class BudgetSearch(SearchLoop[RoundLayout, Budget]):
+    noun = "round"
+
     def __init__(
         self,
         question: Question,
@@ -92,39 +75,18 @@ class BudgetSearch:
         tell: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        super().__init__(seed, question.time_s, folder, play, tell, clock)
         self._question = question
-        self._seed = seed
-        self._folder = folder
-        self._play = play
-        self._tell = tell
-        self._clock = clock
-        self._began = clock()
         self._evidence = LadderEvidence(question.setting, question.ladder, question.objectives)
         self._timings = Timings.planned(question)
-        self._rounds: list[Round] = []
-        self._overhead_s = 0.0
+        self._played: list[tuple[float, ...]] = []
+        """Each round's levels."""
         self._ceiling: int | None = None
         self._again: list[int] = []
         self._notes: dict[str, None] = {}
 
-    def to_the_end(self) -> Budget:
-        try:
-            return self._concluded(*self._search())
-        except KeyboardInterrupt:
-            return self._concluded("interrupted", "It was interrupted; the round under way does not count.")
-        except TailfaultError as error:
-            if not self._rounds:
-                raise
-            return self._concluded("broken", str(error))
-
-    def _search(self) -> tuple[How, str | None]:
-        while self._needs_pilot() or self._wanted(closing=False):
-            layout = self._next_layout()
-            if layout is None:
-                return "out_of_time", self._out_of_time()
-            if reason := self._round(layout):
-                return "aborted", reason
-        return "settled", None
+    def _is_settled(self) -> bool:
+        return not self._needs_pilot() and not self._wanted(closing=False)
 
     def _out_of_time(self) -> str:
         rungs = [] if self._needs_pilot() else self._wanted(closing=False)
@@ -136,30 +98,29 @@ class BudgetSearch:
 
     def _needs_pilot(self) -> bool:
         """One run with no fault sizes the windows. If it breaks a limit, another must confirm that."""
-        if self._question.variable.fault is None or any(each.levels for each in self._rounds):
+        if self._question.variable.fault is None or any(self._played):
             return False
         findings = [self._evidence.finding(name, PILOT) for name in self._evidence.workloads]
         doubted = any(finding.standing == "breaks" and not finding.confirmed for finding in findings)
-        return not self._rounds or (doubted and len(self._rounds) < _MOST_PILOTS)
+        return not self._played or (doubted and len(self._played) < _MOST_PILOTS)
 
     def _wanted(self, closing: bool) -> list[int]:
         question, ceiling = self._question, self._ceiling
         findings = [self._evidence.findings(name) for name in self._evidence.searched()]
         rungs = next_rungs(question.ladder, findings, ceiling, closing)
         if (candidate := question.candidate) is not None:
-            plays = sum(question.ladder.levels[candidate] in each.levels for each in self._rounds)
+            plays = sum(question.ladder.levels[candidate] in levels for levels in self._played)
             if any(candidate not in each or not each[candidate].confirmed for each in findings):
                 rungs.insert(0 if plays < _CANDIDATE_ROUNDS else len(rungs), candidate)
         playable = [rung for rung in dict.fromkeys(self._again + rungs) if ceiling is None or rung < ceiling]
         return playable[: 1 if question.variable.fault is None else _MOST_LEVELS]
 
-    def _next_layout(self) -> RoundLayout | None:
+    def _next_round(self, number: int) -> RoundLayout | None:
         """As many of the wanted levels as the time allows."""
-        question = self._question
-        left_s = question.time_s - (self._clock() - self._began)
+        question, left_s = self._question, self._left_s
 
         def cost_s(layout: RoundLayout) -> float:
-            return layout.duration_s + _SPARE_TIME * self._overhead_s
+            return layout.duration_s + self._spare_s
 
         rungs = [] if self._needs_pilot() else self._wanted(closing=False)
         layout = lay_out(question, rungs, self._timings)
@@ -171,24 +132,15 @@ class BudgetSearch:
             layout = lay_out(question, rungs, self._timings)
         return layout if cost_s(layout) <= left_s else None
 
-    def _round(self, layout: RoundLayout) -> str | None:
-        """Gives the reason, if no further round may follow."""
-        question, number, began = self._question, len(self._rounds) + 1, self._clock()
-        levels = tuple(question.ladder.levels[rung] for rung in layout.rungs.values())
-        what = ", ".join(amount(question.setting.unit, level) for level in levels) or "no fault"
-        self._tell(f"Round {number}, {layout.duration_s:.0f} s: {what}")
-        folder = self._folder / f"round-{number:02}"
-        run = self._play(layout.scenario, (self._seed + number) % MAX_SEED, folder)
-        schedule = PlayedSchedule.of(run)
-        self._learn(number, layout, run, schedule)
-        seconds = self._clock() - began
-        self._overhead_s = max(self._overhead_s, seconds - layout.duration_s)
-        self._rounds.append(Round(folder=folder.name, levels=levels, seconds=round(seconds, 1)))
-        for name in self._evidence.searched():
-            self._tell(f"  {name}: {self._standings(name, list(layout.rungs.values()) or [PILOT])}")
-        return self._after_abort(layout, run) if run.ending.how == "aborted" else None
+    def _levels(self, layout: RoundLayout) -> tuple[float, ...]:
+        return tuple(self._question.ladder.levels[rung] for rung in layout.rungs.values())
 
-    def _learn(self, number: int, layout: RoundLayout, run: Run, schedule: PlayedSchedule) -> None:
+    def _describe(self, layout: RoundLayout) -> str:
+        unit = self._question.setting.unit
+        return ", ".join(amount(unit, level) for level in self._levels(layout)) or "no fault"
+
+    def _learn(self, number: int, layout: RoundLayout, run: Run) -> None:
+        schedule = PlayedSchedule.of(run)
         objectives, workloads = self._question.objectives, workloads_of(run, schedule)
         counted = list(count_round(number, schedule, workloads, objectives, layout.levels))
         for objective, condition, tally in counted:
@@ -211,19 +163,21 @@ class BudgetSearch:
             self._cap(lagged[0], f"is past the limit of our own generator, not of the service. {problem}")
         self._again = lagged
         self._notes |= dict.fromkeys(_about_the_targets(run))
+        self._played.append(self._levels(layout))
+        for name in self._evidence.searched():
+            self._tell(f"  {name}: {self._standings(name, list(layout.rungs.values()) or [PILOT])}")
 
-    def _after_abort(self, layout: RoundLayout, run: Run) -> str | None:
+    def _after_abort(self, layout: RoundLayout, run: Run, stopped: str) -> str | None:
         """Only a simulated service is tried again, and then below the harshest level that it had met."""
-        tripped = f"abort_if stopped round {len(self._rounds)}: {run.ending.reason}."
-        last_s = run.requests.due_s.max()
+        last_s = run.request_columns["due_s"].max()
         begun = {window.condition for window in run.manifest.windows if window.start_s <= last_s}
         rungs = [rung for condition, rung in layout.rungs.items() if condition in begun]
         if not rungs:
-            return f"{tripped} No fault had been applied."
-        self._cap(max(rungs), f"was not tried again, nor any harsher level. {tripped}")
+            return f"{stopped} No fault had been applied."
+        self._cap(max(rungs), f"was not tried again, nor any harsher level. {stopped}")
         if all(info.simulated for info in run.manifest.workloads.values()):
             return None
-        return f"{tripped} A real service is not pushed again; search a milder range with --to."
+        return f"{stopped} A real service is not pushed again; search a milder range with --to."
 
     def _cap(self, rung: int, why: str) -> None:
         self._ceiling = rung
@@ -242,7 +196,7 @@ class BudgetSearch:
             groups.setdefault(words.get(standing, standing), []).append(level)
         return "; ".join(f"{standing} at {', '.join(levels)}" for standing, levels in groups.items())
 
-    def _concluded(self, ending: How, reason: str | None) -> Budget:
+    def _concluded(self, ending: SearchEnding, reason: str | None) -> Budget:
         question, evidence = self._question, self._evidence
         workloads = {name: evidence.edges([name]) for name in evidence.workloads}
         overall = evidence.edges(evidence.workloads)
@@ -253,6 +207,10 @@ class BudgetSearch:
         outcomes = {each.outcome for each in workloads.values()} - {"untouched"} | {overall.outcome}
         failed = "breaks" in rulings or "fails_unaided" in outcomes
         reached = outcomes <= {"bracketed", "holds_throughout"} and "undecided" not in rulings
+        rounds = [
+            Round(folder=self._folder_of(number).name, levels=levels, seconds=round(took_s, 1))
+            for number, (levels, took_s) in enumerate(zip(self._played, self._took_s, strict=False), 1)
+        ]
         return Budget(
             version=__version__,
             name=question.scenario.name,
@@ -262,13 +220,13 @@ class BudgetSearch:
             verdict="fail" if failed else "pass" if reached and ending == "settled" else "inconclusive",
             ending=ending,
             reason=reason,
-            seconds=round(self._clock() - self._began, 1),
+            seconds=round(self._elapsed_s, 1),
             overall=overall,
             workloads=workloads,
             candidate=candidate,
             notes=(*evidence.cautions(), *self._notes, *_about_the_question(question, self._timings)),
             curves=tuple(evidence.curves()),
-            rounds=tuple(self._rounds),
+            rounds=tuple(rounds),
         )
 
 

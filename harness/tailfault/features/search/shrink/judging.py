@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.measure.conditions import PlayedSchedule
-from tailfault.analysis.stats.binomial import shows_more_than
-from tailfault.analysis.stats.power import allowed_share, share_floor
+from tailfault.analysis.stats.binomial import breaches
+from tailfault.analysis.stats.power import allowed_share
 from tailfault.features.search.growth import answer_s
 from tailfault.features.search.levels import WindowTally
 from tailfault.features.search.meter import GENERATOR, OWN_LAG
@@ -77,14 +77,14 @@ def observe(
         for each, _, tally in judged
         if tally.void not in (None, BACKLOG, UNTOUCHED) and (each.opens or tally.void != FEW_STREAMS)
     ]
-    breaches = [each for each in judged if each[2].void not in (GENERATOR, OWN_LAG) and _breaches(*each[1:])]
-    if breaches and any(
+    breached = [each for each in judged if each[2].void not in (GENERATOR, OWN_LAG) and _breaches(*each[1:])]
+    if breached and any(
         each.opens and each.window and _has(BACKLOG, tallies[each.window]) for each in played
     ):
         return Observation("void", BACKLOG)
-    if breaches:
-        where = tuple(dict.fromkeys(each.episode for each, _, _ in breaches if each.episode is not None))
-        return Observation("breach", _in_words(*max(breaches, key=lambda each: each[2].over)), (where,))
+    if breached:
+        where = tuple(dict.fromkeys(each.episode for each, _, _ in breached if each.episode is not None))
+        return Observation("breach", _in_words(*max(breached, key=lambda each: each[2].over)), (where,))
     for each, objective, tally in judged:
         if tally.over > allowed_share(objective) * tally.samples:
             doubts.append(f"too few requests to tell: {_in_words(each, objective, tally)}")
@@ -102,10 +102,7 @@ def _has(void: str, tallies: Sequence[WindowTally]) -> bool:
 
 
 def _breaches(objective: Objective, tally: WindowTally) -> bool:
-    allowed = allowed_share(objective)
-    if tally.over <= allowed * tally.samples * (1 + 1e-12):
-        return False
-    return tally.samples >= share_floor(allowed) or shows_more_than(allowed, tally.over, tally.samples)
+    return breaches(allowed_share(objective), tally.over, tally.samples)
 
 
 def _in_words(played: PlayedEpisode, objective: Objective, tally: WindowTally) -> str:

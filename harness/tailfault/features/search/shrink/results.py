@@ -1,11 +1,8 @@
 """What a shrink found, and every trial behind it: the content of shrink.json."""
 
-from typing import Literal
-
 from tailfault.analysis.model.measurements import ResultModel
+from tailfault.features.search.loop import SearchEnding
 from tailfault.features.search.shrink.delta_debugging import Episodes, Outcome, Standing
-
-How = Literal["settled", "out_of_time", "aborted", "broken", "interrupted"]
 
 
 class EpisodeInfo(ResultModel):
@@ -39,7 +36,7 @@ class Shrunk(ResultModel):
     version: str
     name: str
     seed: int
-    ending: How
+    ending: SearchEnding
     reason: str | None
     seconds: float
     timeline: tuple[EpisodeInfo, ...]

@@ -1,65 +1,54 @@
-"""Plays the trials that the search asks for, several in a run, until it is settled or the time is up."""
+"""A shrink's part in the search loop: which trials share the next run, what it shows, and the conclusion."""
 
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tailfault import __version__
-from tailfault.errors import BadInput, TailfaultError
-from tailfault.experiments.interruption import Interruption
+from tailfault.errors import BadInput
 from tailfault.experiments.live.progress import UserInterface
-from tailfault.experiments.trial import QuietInterface, trial
+from tailfault.features.search.loop import Player, SearchEnding, SearchLoop, quiet_player
 from tailfault.features.search.shrink.delta_debugging import LEAD, Candidate, Observation, Search
-from tailfault.features.search.shrink.incident import Incident
+from tailfault.features.search.shrink.incident import Incident, RunLayout
 from tailfault.features.search.shrink.judging import filling_s, observe, tallies_of
 from tailfault.features.search.shrink.report import named
-from tailfault.features.search.shrink.results import CandidateDecision, EpisodeInfo, How, Shrunk, Trial
+from tailfault.features.search.shrink.results import CandidateDecision, EpisodeInfo, Shrunk, Trial
 from tailfault.features.search.tallies import BACKLOG, FEW_STREAMS
 from tailfault.scenario.loading import varied
-from tailfault.scenario.scenario import MAX_SEED, Scenario
-from tailfault.store.reader import open_run
+from tailfault.scenario.scenario import Scenario
 from tailfault.store.run import Run
 from tailfault.wording import counted, figure
-
-Player = Callable[[Scenario, int, Path], Run]
 
 _RUNS_IN_THE_TIME = 5
 _CLOSING_SHARE = 0.3
 _MOST_QUIET = 16
-_SPARE_TIME = 1.25
 
 
-class AskedOnce(QuietInterface):
-    """The first run has every episode and the full load, so consent to it covers the rest."""
+class _Round(NamedTuple):
+    candidates: list[Candidate]
+    layout: RunLayout
+    scenario: Scenario
 
-    def __init__(self, ui: UserInterface, time_s: float) -> None:
-        super().__init__(ui)
-        self._time_s = time_s
-        self._agreed = False
-
-    def confirm(self, question: str) -> None:
-        if not self._agreed:
-            super().confirm(f"{question} Others, with no more load, follow for up to {self._time_s:g} s.")
-            self._agreed = True
+    @property
+    def duration_s(self) -> float:
+        return self.layout.duration_s
 
 
 def shrink(
     incident: Incident, time_s: float, folder: Path, ui: UserInterface, tell: Callable[[str], None]
 ) -> Shrunk:
     """Raises if no run could be played. After the first, the result's ending says how it went."""
-    quiet = AskedOnce(ui, time_s)
-
-    def play(scenario: Scenario, seed: int, run_folder: Path) -> Run:
-        trial(scenario, seed, run_folder, quiet)
-        return open_run(run_folder)
-
-    with Interruption():
-        return Shrinking(incident, time_s, folder, play, tell).to_the_end()
+    # The first run has every episode and the full load, so consent to it covers the rest.
+    play = quiet_player(ui, f"Others, with no more load, follow for up to {time_s:g} s.")
+    return ShrinkSearch(incident, time_s, folder, play, tell).to_the_end()
 
 
-class Shrinking:
+class ShrinkSearch(SearchLoop[_Round, Shrunk]):
+    noun = "run"
+
     def __init__(
         self,
         incident: Incident,
@@ -69,20 +58,13 @@ class Shrinking:
         tell: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        super().__init__(incident.plan.seed, time_s, folder, play, tell, clock)
         self._incident = incident
-        self._time_s = time_s
-        self._folder = folder
-        self._play = play
-        self._tell = tell
-        self._clock = clock
-        self._began = clock()
         self._search = Search(len(incident.episodes), incident.scenario.outline.load)
         self._timeline = tuple(
             EpisodeInfo(fault=each.fault, at_s=each.at, length_s=each.length) for each in incident.episodes
         )
         self._quiet_s = incident.quiet_s
-        self._overhead_s = 0.0
-        self._runs = 0
         self._trials: list[Trial] = []
         if (first_s := self._length_s(self._search.next_sets())) >= time_s:
             raise BadInput(
@@ -90,24 +72,11 @@ class Shrinking:
                 f"allow {2 * LEAD * first_s:.0f}s or more, or shorten the episodes"
             )
 
-    def to_the_end(self) -> Shrunk:
-        try:
-            while wanted := self._wanted():
-                if not (affordable := self._affordable(wanted)):
-                    return self._concluded("out_of_time", "The time ran out; allow more with --time.")
-                if reason := self._run(affordable):
-                    return self._concluded("aborted", reason)
-        except KeyboardInterrupt:
-            return self._concluded("interrupted", "It was interrupted; the run under way does not count.")
-        except TailfaultError as error:
-            if not self._runs:
-                raise
-            return self._concluded("broken", str(error))
-        return self._concluded("settled", None)
+    def _is_settled(self) -> bool:
+        return not self._wanted()
 
-    @property
-    def _left_s(self) -> float:
-        return self._time_s - (self._clock() - self._began)
+    def _out_of_time(self) -> str:
+        return "The time ran out; allow more with --time."
 
     def _wanted(self) -> list[Candidate]:
         search = self._search
@@ -124,7 +93,7 @@ class Shrinking:
 
     def _affordable(self, wanted: Sequence[Candidate]) -> list[Candidate]:
         """A run is kept short enough for the search to learn from it before the time is gone."""
-        room_s = self._left_s - _SPARE_TIME * self._overhead_s
+        room_s = self._left_s - self._spare_s
         chosen: list[Candidate] = []
         for candidate in wanted:
             limit_s = min(room_s, self._time_s / _RUNS_IN_THE_TIME) if chosen else room_s
@@ -132,30 +101,30 @@ class Shrinking:
                 chosen.append(candidate)
         return chosen
 
-    def _run(self, candidates: list[Candidate]) -> str | None:
-        """Gives the reason, if no further run may follow."""
-        incident, began, number = self._incident, self._clock(), self._runs + 1
-        seed, load = (incident.plan.seed + number) % MAX_SEED, candidates[0].load
+    def _next_round(self, number: int) -> _Round | None:
+        incident, candidates = self._incident, self._affordable(self._wanted())
+        if not candidates:
+            return None
         # So that whatever one trial leaves behind does not always fall on the same other.
-        random.Random(f"{seed} trials").shuffle(candidates)
+        random.Random(f"{self._seed_of(number)} trials").shuffle(candidates)
         # The trials with no episode go first, where no fault can have come before them.
         candidates.sort(key=lambda each: bool(each.episodes))
         layout = incident.lay_out(candidates, self._quiet_s)
-        folder = self._folder / f"run-{number:02}"
-        trials = counted(len(candidates), "trial")
-        self._tell(f"Run {number}, {layout.duration_s:.0f} s: {trials} at load {figure(load)}x")
         slos = [slo.model_dump(mode="json", exclude_none=True) for slo in incident.scenario.outline.slos]
-        sections = incident.sections(layout, load, folder)
+        sections = incident.sections(layout, candidates[0].load, self._folder_of(number))
         scenario = varied(incident.scenario, **sections, slos=[slo | {"during": []} for slo in slos])
-        run = self._play(scenario, seed, folder)
-        self._runs = number
-        tallies = tallies_of(run, incident.plan.objectives)
-        seen = [observe(played, tallies, incident.plan.objectives) for played in layout.played]
-        for candidate, played, observation in zip(candidates, layout.played, seen, strict=True):
-            self._learn(candidate, observation, folder.name, layout.timeline[played[0].window].at)
+        return _Round(candidates, layout, scenario)
+
+    def _describe(self, planned: _Round) -> str:
+        return f"{counted(len(planned.candidates), 'trial')} at load {figure(planned.candidates[0].load)}x"
+
+    def _learn(self, number: int, planned: _Round, run: Run) -> None:
+        objectives, layout, folder = self._incident.plan.objectives, planned.layout, self._folder_of(number)
+        tallies = tallies_of(run, objectives)
+        seen = [observe(played, tallies, objectives) for played in layout.played]
+        for candidate, played, observation in zip(planned.candidates, layout.played, seen, strict=True):
+            self._add_trial(candidate, observation, folder.name, layout.timeline[played[0].window].at)
         self._make_room(run, {each.reason for each in seen})
-        self._overhead_s = max(self._overhead_s, self._clock() - began - layout.duration_s)
-        return f"abort_if stopped run {number}: {run.ending.reason}." if run.ending.how == "aborted" else None
 
     def _make_room(self, run: Run, reasons: set[str]) -> None:
         """Gives later runs the time for whatever voided this one's trials."""
@@ -167,7 +136,7 @@ class Shrinking:
         if not incident.filling_s:
             self._incident = replace(incident, filling_s=filling_s(run))
 
-    def _learn(self, candidate: Candidate, seen: Observation, run: str, at_s: float) -> None:
+    def _add_trial(self, candidate: Candidate, seen: Observation, run: str, at_s: float) -> None:
         struck = {episode for each in seen.suspects for episode in each}
         around = [
             stretch
@@ -183,7 +152,7 @@ class Shrinking:
         why = f" ({seen.reason})" if seen.reason else ""
         self._tell(f"  {named(self._timeline, episodes)}: {seen.outcome.replace('_', ' ')}{why}")
 
-    def _concluded(self, ending: How, reason: str | None) -> Shrunk:
+    def _concluded(self, ending: SearchEnding, reason: str | None) -> Shrunk:
         search, trials = self._search, self._search.trials
         best = search.shown()
         lower = self._incident.lower_loads(best.episodes) if best else []
@@ -207,7 +176,7 @@ class Shrinking:
             seed=self._incident.plan.seed,
             ending=ending,
             reason=reason,
-            seconds=round(self._clock() - self._began, 1),
+            seconds=round(self._elapsed_s, 1),
             timeline=self._timeline,
             original_load=search.load,
             kept=smallest.episodes if smallest else None,
