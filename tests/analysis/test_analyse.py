@@ -116,7 +116,9 @@ def test_any_run_gives_a_sound_summary(workload, fault, schedule, stop_s):
     run = run if stop_s is None else stopped(run, stop_s)
     analysis = analyse(run)
     summary, api = analysis.summary, analysis.summary.workloads["api"]
-    assert results.Analysis.model_validate_json(analysis.model_dump_json()) == analysis
+    assert (
+        results.Analysis.model_validate_json(analysis.model_dump_json()).model_dump() == analysis.model_dump()
+    )
     assert (
         api.scheduled
         == api.judged + api.outcomes.get("interrupted", 0)

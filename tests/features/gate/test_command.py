@@ -14,7 +14,7 @@ from tailfault.errors import BadInput
 from tailfault.features.gate.decision import decide
 from tailfault.features.gate.entries import Entry, Ruling
 from tailfault.features.gate.gate import gate_folder
-from tailfault.features.gate.history import read_history, remember
+from tailfault.features.gate.history import read_history, save_entry
 from tailfault.store.reader import open_run
 from tests.analysis.simulate import Fault, Stream, simulate
 from tests.features.gate.nights import night
@@ -149,7 +149,7 @@ def test_a_history_that_has_lost_its_runs_is_not_green(tmp_path, lose):
     entries = []
     for day in range(11):
         entries.append(decide(night(day), entries).entry)
-        remember(kept, entries[-1])
+        save_entry(kept, entries[-1])
     for entry in entries[:3]:
         lose(kept / "gated" / f"{entry.id}.json")
 
@@ -200,7 +200,7 @@ def test_a_run_is_the_same_run_when_a_later_release_judges_it(tmp_path):
 def test_a_run_whose_id_changed_with_the_ledger_neither_counts_twice_nor_confirms_itself(tmp_path, history):
     tonight = saved(tmp_path / "run", night(11, fault=WORSE))
     first = decide(night(11, fault=WORSE), read_history(history).entries).entry
-    remember(history, first.model_copy(update={"id": "as-0.1-had-it", "ledger": False}))
+    save_entry(history, first.model_copy(update={"id": "as-0.1-had-it", "ledger": False}))
 
     assert [gate_folder(tonight, history).exit_code for _ in range(2)] == [3, 3]
     assert len(read_history(history).entries) == 12
@@ -209,7 +209,7 @@ def test_a_run_whose_id_changed_with_the_ledger_neither_counts_twice_nor_confirm
 def test_an_older_run_folder_in_the_history_is_judged_anew_and_left_as_it_is(tmp_path):
     folder = shutil.copytree(SEALED, tmp_path / "history" / "night")
     let_in = Entry.of(Summary.model_validate_json((folder / "summary.json").read_bytes()))
-    remember(folder.parent, let_in.ruled(Ruling(outcome="pass", turn=7)))
+    save_entry(folder.parent, let_in.ruled(Ruling(outcome="pass", turn=7)))
     before = contents(folder)
 
     (entry,) = read_history(folder.parent).entries

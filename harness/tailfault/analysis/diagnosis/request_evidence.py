@@ -43,7 +43,10 @@ _MOST_FAILURES_READ = 20_000
 
 @dataclass(frozen=True)
 class Picked:
-    """Each field is the request column of its name. NaN is "not recorded"."""
+    """A few requests, so that no whole column of a long run is held.
+
+    Each field is the request column of its name. NaN is "not recorded".
+    """
 
     latency_ms: Floats
     lag_ms: Floats
@@ -68,6 +71,9 @@ def pick(traffic: JudgedRequests, groups: Sequence[Indices]) -> list[Picked]:
     edges = np.cumsum([len(group) for group in groups])[:-1]
     columns = [np.split(few.column(field.name)[back], edges) for field in fields(Picked)]
     return [Picked(*parts) for parts in zip(*columns, strict=True)]
+
+
+# Phases and TCP figures
 
 
 def round_trip(
@@ -143,6 +149,9 @@ def probe_wait_ms(tail: Picked, sample: Picked) -> Floats:
     least_ms = np.fmax(SHORTEST_TIMER_MS, 3 * np.fmax(tail.rtt_ms, median_of_known(sample.rtt_ms)))
     probed = (tail.retransmits > 0) & (tail.retransmit_timeouts == 0) & (stall_ms > least_ms)
     return np.where(probed, stall_ms, 0)
+
+
+# Which traffic stalled and which passed. That tells an outage and a black hole from scattered loss.
 
 
 @dataclass(frozen=True)
@@ -235,6 +244,9 @@ def _is_outage(stalled: Flags, small_too: bool) -> bool:
 def _under_way(spans: Floats, at_s: Floats) -> Floats:
     begun, ended = (np.searchsorted(np.sort(edges), at_s) for edges in spans.T)
     return (begun - ended).astype(float)
+
+
+# How the requests that failed came to their end
 
 
 def endings(ledger: Ledger, control: Sequence[Span], fault: Sequence[Span]) -> dict[FailureKind, Difference]:

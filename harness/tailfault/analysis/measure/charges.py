@@ -105,13 +105,13 @@ def placed(began_s: Floats, ms: Floats, patience_s: float, schedule: PlayedSched
     at_s[near[joins_next]] = next_s[joins_next]
     struck &= at_s[near] != next_fault_s
     if schedule.diverts:
-        at_s[near[struck]] = _own_doors_s(next_fault_s[struck], since_s[struck], schedule)
+        at_s[near[struck]] = _own_window_s(next_fault_s[struck], since_s[struck], schedule)
     else:
-        at_s[near[struck]] = next_fault_s[struck] - _door_s(schedule)
+        at_s[near[struck]] = next_fault_s[struck] - _lead_in_s(schedule)
     return at_s
 
 
-def _door_s(schedule: PlayedSchedule) -> float:
+def _lead_in_s(schedule: PlayedSchedule) -> float:
     """Only a switchback has a shuffled test, from which such waits must be kept."""
     return _JUST_BEFORE_S * (schedule.manifest.mode == "switchback")
 
@@ -142,16 +142,16 @@ def kept_to_its_build(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> 
     goes_back = calm[own] & calm[here] & (at_s >= ends_s[own]) & (due_s >= starts_s[own])
     kept_s = np.where(goes_back, due_s, np.where(own == here, at_s, np.nan))
     struck = (own != here) & ~calm[here] & (at_s >= starts_s[here] - _JUST_BEFORE_S)
-    kept_s[struck] = _own_doors_s(at_s[struck], due_s[struck], schedule)
+    kept_s[struck] = _own_window_s(at_s[struck], due_s[struck], schedule)
     return kept_s
 
 
-def _own_doors_s(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Floats:
+def _own_window_s(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Floats:
     """Just before the block's window that has the faults of `at_s`, and the build and hedging of `due_s`."""
     manifest, windows = schedule.manifest, schedule.manifest.windows
     by_kind = {(w.block, w.faults, w.build, w.mitigation): w for w in windows}
 
-    def door_s(own: Window, met: Window) -> float:
+    def just_before_s(own: Window, met: Window) -> float:
         in_the_network = None if is_clients(manifest, met) else met.mitigation
         mitigations = (own.mitigation if is_clients(manifest, own) else in_the_network, None)
         kinds = ((met.block, met.faults, own.build, each) for each in mitigations)
@@ -159,8 +159,10 @@ def _own_doors_s(at_s: Floats, due_s: Floats, schedule: PlayedSchedule) -> Float
 
     slots = slots_of(due_s, schedule) * len(windows) + slots_of(at_s, schedule)
     pairs, places = np.unique(slots, return_inverse=True)
-    doors_s = [door_s(windows[pair // len(windows)], windows[pair % len(windows)]) for pair in pairs]
-    return np.array(doors_s, dtype=float)[places]
+    instants_s = [
+        just_before_s(windows[pair // len(windows)], windows[pair % len(windows)]) for pair in pairs
+    ]
+    return np.array(instants_s, dtype=float)[places]
 
 
 def recoveries(
@@ -274,7 +276,7 @@ class Charges:
             return without(span_of(window), self._taken)
         if self.whole:
             return [self.tested(window)]
-        return [Span(window.start_s - _door_s(self.schedule), self._ends_s[window.index])]
+        return [Span(window.start_s - _lead_in_s(self.schedule), self._ends_s[window.index])]
 
     @cached_property
     def _ends_s(self) -> dict[int, float]:
@@ -284,7 +286,7 @@ class Charges:
             window.index: max(window.end_s, min(self.recovered_s[window.index], limit_s))
             for window, limit_s in zip(
                 harmful,
-                np.minimum(next_s - _door_s(self.schedule), self.schedule.horizon_s).tolist(),
+                np.minimum(next_s - _lead_in_s(self.schedule), self.schedule.horizon_s).tolist(),
                 strict=True,
             )
         }

@@ -1,7 +1,7 @@
 """Whether the service held its load while no fault was on, and was still answering when the run ended.
 
 Controls can also be ruined by the fault before them. That voids attribution too, but it is no overload, so
-an overload must have begun unprovoked.
+an overload must have begun with no fault to set it off.
 """
 
 import math
@@ -23,8 +23,8 @@ from tailfault.records import CONTROL, Outcome
 from tailfault.wording import METRICS, counted, duration, figure, listed, percent
 
 _FAILING_SHARE = 0.10
-BACKLOG_FACTOR = 5.0
-BACKLOG_MS = 200.0
+_BACKLOG_FACTOR = 5.0
+_BACKLOG_MS = 200.0
 """A stretch is backed up when its median is both that many times, and that much more than, the best one."""
 _ENOUGH = 20
 _STRETCHES = 10
@@ -35,6 +35,9 @@ _FEWEST_FAILURES = 5
 _SHORTEST_S = 0.5
 _CHANCE = 1e-6
 """That background failures bunch so. The stretch is picked for its failures, so the bar is high."""
+
+
+# Holding the load
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,7 @@ def _still_growing(wait: Signal, controls: _Stretches, best_ms: float) -> bool:
 
 
 def _backed_up_from(best_ms: float) -> float:
-    return max(BACKLOG_FACTOR * best_ms, best_ms + BACKLOG_MS)
+    return max(_BACKLOG_FACTOR * best_ms, best_ms + _BACKLOG_MS)
 
 
 def _control_spans(schedule: PlayedSchedule, traffic: JudgedRequests) -> list[Span]:
@@ -201,7 +204,7 @@ def _unprovoked(
     lead_in = _assess(divide(Span(0, min(faulty).start_s), 3), wait, ledger, best_ms)
     if len(lead_in.spans) == 3:
         first_ms, middle_ms, last_ms = lead_in.median_ms
-        growing = first_ms < middle_ms < last_ms and last_ms > max(2 * first_ms, first_ms + BACKLOG_MS / 10)
+        growing = first_ms < middle_ms < last_ms and last_ms > max(2 * first_ms, first_ms + _BACKLOG_MS / 10)
         if growing or lead_in.troubled[-1]:
             return True
     run = _assess(sorted({*lead_in.spans[-1:], *controls.spans, *faulty}), wait, ledger, best_ms)
@@ -221,8 +224,13 @@ def _symptom(controls: _Stretches, ledger: Ledger, best_ms: float) -> str:
     return f"its median {metric} grew from {duration(best_ms)} to {duration(backed_up_ms)}"
 
 
+# Stopping
+
+
 @dataclass(frozen=True)
 class Stoppage:
+    """The service was failing when the run ended. If it died, the run has failed, SLOs or none."""
+
     sentence: str
     for_good: bool
     """Else the run ended too soon after a fault to tell."""

@@ -20,7 +20,6 @@ from tailfault.records import NO_FAILURE, Outcome
 from tailfault.store.model import Objective
 
 _ERRORS_SHOWN = 5
-
 _TAIL = 99.0
 
 
@@ -134,6 +133,7 @@ def _ranked(tally: dict[str, int]) -> dict[str, int]:
 def variant_medians(
     workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule
 ) -> Iterator[WindowMedian]:
+    """The typical tail with each mitigation or later build, which have no row in the attribution."""
     for condition in schedule.variants:
         windows = schedule.confirmed_windows(condition)
         for workload in workloads if windows else ():

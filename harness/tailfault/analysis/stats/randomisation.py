@@ -33,20 +33,22 @@ class BlockScores(NamedTuple):
     """Those from which the lower and the upper end of its interval are found, if it needs one."""
 
 
-class Inference(NamedTuple):
+class EndpointTest(NamedTuple):
     p_value: float
     """One-sided, that the condition scores no higher, and corrected for the other endpoints."""
     interval: tuple[float, float] = (-math.inf, math.inf)
     """The shifts that the test does not reject, at 95%."""
 
 
-def shuffle_test(endpoints: Sequence[BlockScores], seed: int, tests: int) -> list[Inference]:
+def shuffle_test(endpoints: Sequence[BlockScores], seed: int, tests: int) -> list[EndpointTest]:
     """Tests one contrast on all of its endpoints together. It is one of `tests` that are corrected as one."""
     blocks, width = endpoints[0].tested.shape
     redraws = _Redraws.of(blocks, seed, tests, width)
     p_values = _max_t([endpoint.tested for endpoint in endpoints], redraws)
     return [
-        Inference(p_value, _interval(*endpoint.bounds, redraws)) if endpoint.bounds else Inference(p_value)
+        EndpointTest(p_value, _interval(*endpoint.bounds, redraws))
+        if endpoint.bounds
+        else EndpointTest(p_value)
         for endpoint, p_value in zip(endpoints, p_values, strict=True)
     ]
 

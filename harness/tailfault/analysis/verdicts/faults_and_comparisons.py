@@ -76,7 +76,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class ContrastRuling:
     outcome: Outcome
     ground: Ground
     lead: Lead
@@ -87,31 +87,31 @@ class Ruling:
     """What pooled figures show, as the end of a sentence."""
 
 
-def rule(test: ContrastTest, context: Context) -> Ruling:
+def rule(test: ContrastTest, context: Context) -> ContrastRuling:
     evidence = test.evidence
     least_sure = max(evidence.timed, key=evidence.room)
     if flaw := _flaw(evidence, context):
-        return Ruling("invalid", flaw, least_sure)
+        return ContrastRuling("invalid", flaw, least_sure)
     harm, gain = _shown(test.worse, context), _shown(test.better, context)
     if harm:
-        return Ruling("harm", "shown", harm, gain)
+        return ContrastRuling("harm", "shown", harm, gain)
     if context.idle_mitigation:
-        return Ruling("invalid", "not_exercised", least_sure)
+        return ContrastRuling("invalid", "not_exercised", least_sure)
     if not evidence.is_tested:
-        return Ruling("inconclusive", "untested", least_sure)
+        return ContrastRuling("inconclusive", "untested", least_sure)
     if gain:
-        return Ruling("gain", "shown", gain)
+        return ContrastRuling("gain", "shown", gain)
     if evidence.spoilt_by_lag:
-        return Ruling("invalid", "spoilt_by_lag", least_sure)
+        return ContrastRuling("invalid", "spoilt_by_lag", least_sure)
     if doubt := _doubt(evidence):
         return doubt
     if context.carry_over:
-        return Ruling("inconclusive", "carry_over", least_sure)
+        return ContrastRuling("inconclusive", "carry_over", least_sure)
     if context.breach:
-        return Ruling("inconclusive", "slo_breach", least_sure)
+        return ContrastRuling("inconclusive", "slo_breach", least_sure)
     if evidence.held_back:
-        return Ruling("inconclusive", "closed_loop", least_sure)
-    return Ruling("alike", "bounded", least_sure)
+        return ContrastRuling("inconclusive", "closed_loop", least_sure)
+    return ContrastRuling("alike", "bounded", least_sure)
 
 
 def _flaw(evidence: Evidence, context: Context) -> Ground | None:
@@ -143,15 +143,15 @@ def _shown(direction: Direction | None, context: Context) -> Lead | None:
     return tail or failures or (among(evidence.medians) if context.is_build else None)
 
 
-def _doubt(evidence: Evidence) -> Ruling | None:
+def _doubt(evidence: Evidence) -> ContrastRuling | None:
     """The first thing in the records that keeps the two sides from being called alike."""
     for timed in sorted(evidence.observed, key=evidence.room, reverse=True):
         if ground := _too_few_sound_blocks(timed, evidence) or _unbounded(timed, evidence):
-            return Ruling("inconclusive", ground, timed)
+            return ContrastRuling("inconclusive", ground, timed)
         if harm := pooled_harm(evidence, timed):
-            return Ruling("inconclusive", "pooled_harm", timed, detail=harm)
+            return ContrastRuling("inconclusive", "pooled_harm", timed, detail=harm)
         if ground := _could_be_hidden(timed, evidence):
-            return Ruling("inconclusive", ground, timed)
+            return ContrastRuling("inconclusive", ground, timed)
     failures = evidence.failures
     if evidence.two_sided:
         difference = abs(failures.rise)
@@ -159,14 +159,14 @@ def _doubt(evidence: Evidence) -> Ruling | None:
         difference = max(failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
         for timed in evidence.further:
             if timed.p_value <= ALPHA and timed.net_effect >= CLEAR_BELOW:
-                return Ruling("inconclusive", "far_tail", timed)
+                return ContrastRuling("inconclusive", "far_tail", timed)
         if misses := more_misses(evidence):
-            return Ruling("inconclusive", "pooled_harm", evidence.timed[0], detail=misses)
+            return ContrastRuling("inconclusive", "pooled_harm", evidence.timed[0], detail=misses)
     # The blocks that are void are those that had failures, so the rest cannot rule failures out.
     if not evidence.is_mostly_sound(failures):
-        return Ruling("inconclusive", "void_blocks", failures)
+        return ContrastRuling("inconclusive", "void_blocks", failures)
     if difference >= MATERIAL_FAILED_SHARE:
-        return Ruling("inconclusive", "failed_share", failures)
+        return ContrastRuling("inconclusive", "failed_share", failures)
     return None
 
 

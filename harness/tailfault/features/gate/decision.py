@@ -1,9 +1,4 @@
-"""The gate's ruling on one run, as a pure function of its summary and the history.
-
-Its window scores were charged as they are today. Its pooled figures went to the condition under which a
-request was due, its TPOT counted tokens that were never streamed, and a stream's failed share was of all the
-streams that crossed a window. Such figures are left out, so their metrics have no history and only advise.
-"""
+"""The gate's ruling on one run, as a pure function of its summary and the history."""
 
 import typing
 from collections.abc import Iterator, Sequence
@@ -13,7 +8,7 @@ from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.model.summary import Summary
 from tailfault.errors import BadInput, Exit
 from tailfault.features.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
-from tailfault.features.gate.entries import ACCEPTED, Entry, Outcome, Ruling
+from tailfault.features.gate.entries import ACCEPTED, Entry, Outcome, Ruling, comparable
 from tailfault.features.gate.metrics import Metric
 from tailfault.records import CONTROL
 from tailfault.wording import counted, duration, duration_or_failure, listed, percent
@@ -25,31 +20,6 @@ _EXITS: dict[Outcome, Exit] = dict.fromkeys(ACCEPTED, Exit.PASS) | {
     "regressed": Exit.FAIL,
     "slo_failed": Exit.FAIL,
 }
-
-
-def comparable(entries: Sequence[Entry]) -> list[Entry]:
-    outdated = set(_with_failures([entry for entry in entries if entry.accepted and not entry.ledger]))
-    return [entry if entry.ledger else _without(outdated, entry) for entry in entries]
-
-
-def _with_failures(entries: Sequence[Entry]) -> Iterator[Metric]:
-    """The streams' metrics that depend on a failed share. One that was always zero is so by either method."""
-    readings = [reading for entry in entries for reading in entry.readings]
-    streams = {each.metric.workload for each in readings if each.metric.endpoint == "ttft"}
-    failing = {each.metric.workload for each in readings if each.metric.endpoint == "failed" and each.value}
-    for each in readings:
-        if each.metric.workload in streams & failing and (each.censored or each.metric.endpoint == "failed"):
-            yield each.metric
-
-
-def _without(outdated: set[Metric], entry: Entry) -> Entry:
-    one_condition = all(metric.condition == CONTROL for metric in entry.by_metric)
-    readings = tuple(
-        reading
-        for metric, reading in entry.by_metric.items()
-        if metric.endpoint != "tpot" and (one_condition or not (metric.pooled or metric in outdated))
-    )
-    return Entry(**dict(entry) | {"readings": readings})
 
 
 class Decision(ResultModel):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
@@ -10,6 +10,7 @@ from typing import Literal
 from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.model.summary import Summary
 from tailfault.features.gate.metrics import Metric, Reading, readings_of
+from tailfault.records import CONTROL
 from tailfault.store.model import Manifest
 
 FORMAT = 2
@@ -110,7 +111,7 @@ class Entry(ResultModel):
     readings: tuple[Reading, ...]
     ruling: Ruling
     ledger: bool = False
-    """Its figures come from the ledger. `older_runs` says what can be compared of one whose figures don't."""
+    """Its figures come from the ledger. `comparable` says what can be compared of one whose figures don't."""
 
     @classmethod
     def of(cls, summary: Summary, runner: str | None = None) -> "Entry":
@@ -192,3 +193,34 @@ def _identify(summary: Summary) -> str:
     }
     facts = json.dumps([summary.run.started_at, summary.run.seed, recorded], sort_keys=True)
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+
+def comparable(entries: Sequence[Entry]) -> list[Entry]:
+    """With what cannot be compared left out of the entries that a release before the ledger wrote.
+
+    Their window scores were charged as the ledger charges them. Their pooled figures went to the condition
+    under which a request was due, their TPOT counted tokens that were never streamed, and a stream's failed
+    share was of all the streams that crossed a window. Those metrics then have no history, and only advise.
+    """
+    outdated = set(_with_failures([entry for entry in entries if entry.accepted and not entry.ledger]))
+    return [entry if entry.ledger else _without(outdated, entry) for entry in entries]
+
+
+def _with_failures(entries: Sequence[Entry]) -> Iterator[Metric]:
+    """The streams' metrics that depend on a failed share. One that was always zero is so by either method."""
+    readings = [reading for entry in entries for reading in entry.readings]
+    streams = {each.metric.workload for each in readings if each.metric.endpoint == "ttft"}
+    failing = {each.metric.workload for each in readings if each.metric.endpoint == "failed" and each.value}
+    for each in readings:
+        if each.metric.workload in streams & failing and (each.censored or each.metric.endpoint == "failed"):
+            yield each.metric
+
+
+def _without(outdated: set[Metric], entry: Entry) -> Entry:
+    one_condition = all(metric.condition == CONTROL for metric in entry.by_metric)
+    readings = tuple(
+        reading
+        for metric, reading in entry.by_metric.items()
+        if metric.endpoint != "tpot" and (one_condition or not (metric.pooled or metric in outdated))
+    )
+    return Entry(**dict(entry) | {"readings": readings})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tailfault.errors import BadInput
 from tailfault.features.gate.decision import Decision, decide
-from tailfault.features.gate.history import DECISION, put, read_history, read_summary, remember
+from tailfault.features.gate.history import DECISION, read_history, read_summary, save_entry, write_whole
 from tailfault.features.gate.page import trend_html
 from tailfault.features.gate.report import gate_csv, gate_junit, gate_markdown, gate_openmetrics
 from tailfault.reports.saving import json_text
@@ -33,12 +33,12 @@ def gate_folder(
     warnings = (*gated.decision.warnings, *found.warnings)
     decision = gated.decision.model_copy(update={"warnings": warnings, "dry_run": dry_run})
 
-    put(folder / DECISION, json_text(decision).encode())
+    write_whole(folder / DECISION, json_text(decision).encode())
     if not dry_run:
-        remember(history, gated.entry)
-    put(folder / "gate.junit.xml", gate_junit(decision))
-    put(folder / "gate.md", gate_markdown(decision).encode())
-    put(folder / "gate.csv", gate_csv(decision).encode())
-    put(folder / "gate.openmetrics", gate_openmetrics(decision))
-    put(folder / PAGE, trend_html(replace(gated, decision=decision)).encode())
+        save_entry(history, gated.entry)
+    write_whole(folder / "gate.junit.xml", gate_junit(decision))
+    write_whole(folder / "gate.md", gate_markdown(decision).encode())
+    write_whole(folder / "gate.csv", gate_csv(decision).encode())
+    write_whole(folder / "gate.openmetrics", gate_openmetrics(decision))
+    write_whole(folder / PAGE, trend_html(replace(gated, decision=decision)).encode())
     return decision

@@ -94,11 +94,11 @@ def read_history(folder: Path, runner: str | None = None) -> HistoryContents:
     return HistoryContents(entries, warnings, damaged)
 
 
-def remember(folder: Path, entry: Entry) -> None:
-    put(folder / GATED / f"{entry.id}.json", json_text(entry, indent=None).encode())
+def save_entry(folder: Path, entry: Entry) -> None:
+    write_whole(folder / GATED / f"{entry.id}.json", json_text(entry, indent=None).encode())
 
 
-def put(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
     """Whole or not at all, even while another job writes the same file."""
     mine = path.with_name(f".{uuid.uuid4().hex}")
     try:

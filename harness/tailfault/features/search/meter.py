@@ -64,7 +64,7 @@ class LimitMeter:
         if streams and self.objective.metric == "failed":
             ordered, void = np.zeros(ledger.failures.total(of_failures)[1]), None
         else:
-            ordered, void = self._without_our_pauses(spans)
+            ordered, void = self._without_own_lag(spans)
         if whole_streams and self.objective.metric == "max_gap":
             ordered = self._of_whole_streams(ordered, spans)
         if streams:
@@ -74,7 +74,7 @@ class LimitMeter:
             void = GENERATOR
         return WindowTally(self.round, len(ordered), over, void, ms=ordered)
 
-    def _without_our_pauses(self, spans: Sequence[Span]) -> tuple[Floats, str | None]:
+    def _without_own_lag(self, spans: Sequence[Span]) -> tuple[Floats, str | None]:
         """If pauses of ours could be why the spans are over, no observation that was near one counts."""
         observed, bound_ms = self.observed, min(self.limit_ms, self.observed.timeout_ms)
         chosen = within(observed.at_s, spans)

@@ -18,9 +18,8 @@ from tailfault.features.search.budget.ladder import next_rungs
 from tailfault.features.search.budget.question import Question
 from tailfault.features.search.budget.results import Budget, Round, amount, level_in_words
 from tailfault.features.search.budget.rounds import RoundLayout, Timings, lay_out, outage_window_s
-from tailfault.features.search.growth import answer_s
 from tailfault.features.search.loop import Player, SearchEnding, SearchLoop, quiet_player
-from tailfault.features.search.tallies import count_round, workloads_of
+from tailfault.features.search.tallies import answer_s, count_round, workloads_of
 from tailfault.records import CONTROL
 from tailfault.scenario.plan import make_plan, shown_target
 from tailfault.store.run import Run

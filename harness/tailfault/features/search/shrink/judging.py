@@ -11,7 +11,6 @@ from typing import NamedTuple
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.stats.binomial import breaches
 from tailfault.analysis.stats.power import allowed_share
-from tailfault.features.search.growth import answer_s
 from tailfault.features.search.levels import WindowTally
 from tailfault.features.search.meter import GENERATOR, OWN_LAG
 from tailfault.features.search.shrink.delta_debugging import Observation
@@ -20,6 +19,7 @@ from tailfault.features.search.tallies import (
     FEW_STREAMS,
     UNCONFIRMED,
     UNTOUCHED,
+    answer_s,
     count_round,
     workloads_of,
 )

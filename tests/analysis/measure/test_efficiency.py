@@ -11,8 +11,8 @@ from tailfault.analysis.measure.totals import measure_workload
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats import arrays
 from tailfault.store.model import PriceInfo
+from tests.analysis.measure.test_telemetry import with_series
 from tests.analysis.simulate import Fault, Stream, recorded, simulate, slo
-from tests.analysis.test_readings import with_series
 
 AT_S = np.arange(-0.5, 100, 0.1)
 

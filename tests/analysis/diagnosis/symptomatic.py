@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from tailfault.analysis.analyse import analyse
 from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.stats.arrays import within
 from tailfault.records import NEVER_CONNECTED
@@ -107,3 +108,26 @@ def behind_a_proxy(run, under_the_fault):
     telemetry = pd.concat([run.telemetry, behind]).astype({"source": "category", "series": "category"})
     manifest = run.manifest.model_copy(update={"layout": LayoutInfo(generators="edge", services="gpu")})
     return replace(run, manifest=manifest, telemetry=telemetry.reset_index(drop=True))
+
+
+CHAT = Stream(rate=4, length_s=3, longest_s=15)
+FIVE = {"bloat": BLOAT, "flap": FLAP, "hole": HOLE, "far": FAR, "server": SLOW_SERVER}
+TRUTH = {
+    "bloat": "queueing",
+    "flap": "path_down",
+    "hole": "black_hole",
+    "far": "longer_path",
+    "server": "server_backlog",
+}
+
+
+def diagnosed(run):
+    return {each.fault: each for each in analyse(run).summary.diagnoses}
+
+
+def mechanisms(diagnoses):
+    return {fault: each.mechanism for fault, each in diagnoses.items()}
+
+
+def only(cause, workload=None, **how):
+    return diagnosed(symptomatic({"it": cause}, workload, **how))["it"]
