@@ -22,7 +22,7 @@ from locust.exception import StopUser
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
-from tailfault.loadgen.client.orders import Job, order_for
+from tailfault.loadgen.client.orders import Job, spec_for
 from tailfault.loadgen.locust.users import announce
 from tailfault.loadgen.sockets import allow_all_descriptors
 from tailfault.loadgen.worker.jobs import callers_for
@@ -77,8 +77,8 @@ class OpenLoopUser(User):
         if any(call.target is None for call in traffic.calls):
             raise BadInput("it has nowhere to send; give it a url in its settings, or run locust with --host")
         job = Job(traffic, stages=tuple(Job(stage.call) for stage in traffic.stages))
-        orders = [order_for(job, trial=False)]
-        (caller,) = callers_for(orders, router.routes_for(orders), records)
+        specs = [spec_for(job, trial=False)]
+        (caller,) = callers_for(specs, router.routes_for(specs), records)
         sender = Sender(0, caller, records)
         sender.extend(traffic.due_s.tolist(), range(len(traffic.due_s)), inf)
         return sender

@@ -12,7 +12,7 @@ from tailfault.installation import shipped_presets
 from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import End, Link
 from tailfault.settings import SettingError
-from tests.wire.carrying import as_an_agent_gets
+from tests.wire.carrying import across_the_wire
 
 TWO_SITE = NamespacesLab.model_validate(read_document(shipped_presets("labs")["two-site"]).data).topology()
 LINKS = [*TWO_SITE.links.values(), Link("wan", End("gw", "eth1"), flood_ends=("gw", "far"))]
@@ -26,7 +26,7 @@ def assert_playable(fault, link, window_s):
     for position, (node, change, start_s, end_s) in enumerate(changes):
         assert 0 <= start_s < end_s <= window_s + 1e-9
         step = Step(position, "fault", change, start_s, end_s)
-        assert as_an_agent_gets(step) == step
+        assert across_the_wire(step) == step
         twins = [other for other in changes[:position] if (other.node, other.change) == (node, change)]
         assert all(other.end_s <= start_s + 1e-9 for other in twins)
 

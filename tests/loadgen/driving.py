@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tailfault.loadgen.client.orders import Job
 from tailfault.loadgen.client.records import LoadUpdate
-from tailfault.nodes.child import Child
 from tailfault.records import Sample
+from tailfault.wire.child import Child
 from tailfault.workloads.kinds import WORKLOAD_KINDS
 from tailfault.workloads.workload import Grid
 from tests.rigs.forks import ForkServer

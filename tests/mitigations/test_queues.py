@@ -23,7 +23,7 @@ from tailfault.scenario.plan import make_plan, own_ports
 from tailfault.settings import SettingError
 from tests.rigs.networks import missing_rig, users_site
 from tests.rigs.remedies import mitigation, situation
-from tests.wire.carrying import as_an_agent_gets
+from tests.wire.carrying import across_the_wire
 
 TWO_SITE = NamespacesLab.model_validate(read_document(shipped_presets("labs")["two-site"]).data).topology()
 ROUTER = Topology("a router", links={"wan": Link("wan", End("gw", "eth1"), bits_per_s=1e9)})
@@ -107,7 +107,7 @@ def test_settings_and_changes_survive_being_written_down(settings):
     step = Step(0, "remedy", change, 0, 1)
 
     assert mitigation(written) == mitigation(settings)
-    assert as_an_agent_gets(step) == step
+    assert across_the_wire(step) == step
 
 
 def test_a_class_is_printed_as_an_operator_would_type_it():

@@ -15,7 +15,7 @@ from tailfault.experiments.live.limits import Triggers
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tailfault.store.tables import REQUESTS
-from tests.wire.carrying import as_an_agent_gets
+from tests.wire.carrying import across_the_wire
 
 FAULTS = {"flood": {"kind": "bulk_flood", "link": "wan"}, "hole": {"kind": "mtu_mismatch", "link": "wan"}}
 SLO = {"workload": "api", "latency": {"p90": "50ms"}}
@@ -67,7 +67,7 @@ def test_a_preset_is_tried_where_it_suits_and_survives_being_written_down(
 
     assert {each.faults for each in planned.schedule.windows if each.mitigation} == {(against,)}
     assert line in "\n".join(planned.mitigations["fix"].commands[node])
-    assert all(as_an_agent_gets(step) == step for *_, step in planned.steps)
+    assert all(across_the_wire(step) == step for *_, step in planned.steps)
     (tmp_path / "again.yaml").write_text(planned.resolved_yaml())
     assert make_plan(load_scenario(tmp_path / "again.yaml"), 1).steps == planned.steps
 

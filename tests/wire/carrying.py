@@ -1,9 +1,14 @@
-"""For tests that what a fault or a mitigation plans reaches an agent unchanged."""
+"""For tests that what the controller plans reaches a child unchanged."""
 
-from tailfault.agent.messages import Prepare
+from tailfault.agent.changes import Step
 from tailfault.wire.codec import by_type, decode, encode, parse
+from tailfault.wire.messages import Message
+from tailfault.workloads.script import Script
 
 
-def as_an_agent_gets(step):
-    order = Prepare("token", 1, 4.0, False, [step], {}, [], {}, [])
-    return decode(parse(encode(order)), by_type([Prepare])).steps[0]
+class Parcel(Message):
+    content: Step | Script
+
+
+def across_the_wire(step_or_script):
+    return decode(parse(encode(Parcel(step_or_script))), by_type([Parcel])).content

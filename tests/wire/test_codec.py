@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from tailfault.wire.codec import BadMessage, by_type, decode, encode, parse
-from tailfault.wire.messages import Message, Order
+from tailfault.wire.messages import Message, Order, TextBytes
 
 
 class Colour(str, Enum):  # noqa: UP042
@@ -44,12 +45,23 @@ class Draw(Order[Drawn]):
     colour: Colour
     trips_s: list[float | None]
     pairs: list[tuple[str, bytes]]
-    then: Draw | None = None
+    text: TextBytes
+    numbers: array
+    then: Drawn | Draw | None = None
 
 
 KINDS = by_type([Draw, Drawn])
 CIRCLE = Circle((Span((1, 2), "a"), Span(None)), float("inf"))
-FIELDS = ([Shape(), CIRCLE], {"c": CIRCLE, "none": None}, b"\n\xff", Colour.RED, [0.5, None], [("é", b"")])
+FIELDS = (
+    [Shape(), CIRCLE],
+    {"c": CIRCLE, "none": None},
+    b"\n\xff",
+    Colour.RED,
+    [0.5, None],
+    [("é", b"")],
+    TextBytes('"é"'.encode()),
+    array("d", [0.5]),
+)
 
 
 def test_every_sort_of_field_comes_back_as_it_was():

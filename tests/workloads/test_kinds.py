@@ -1,7 +1,5 @@
 """What holds for every kind of workload, and the plain `http` kind."""
 
-import json
-
 import numpy as np
 import pytest
 from pydantic import ValidationError
@@ -10,8 +8,8 @@ from ruamel.yaml import YAML
 from tailfault.errors import BadInput
 from tailfault.installation import shipped_presets
 from tailfault.workloads.kinds import WORKLOAD_KINDS
-from tailfault.workloads.script import script_from_message
 from tailfault.workloads.workload import Grid
+from tests.wire.carrying import across_the_wire
 from tests.workloads.planning import bodies_of, head_of, plan, workload
 
 every_kind = pytest.mark.parametrize("kind", ["camera", "llm", "http"])
@@ -29,7 +27,7 @@ def test_a_kind_alone_plans_traffic_for_the_simulator_at_its_rate(kind):
     assert traffic.due_s[0] >= 0 and traffic.due_s[-1] < 200 and (np.diff(traffic.due_s) >= 0).all()
     sizes = [len(traffic.script.request(index)) for index in range(1000)]
     assert traffic.request_bytes == pytest.approx(np.mean(sizes), rel=0.02)
-    assert script_from_message(json.loads(json.dumps(traffic.script.to_message()))) == traffic.script
+    assert across_the_wire(traffic.script) == traffic.script
 
 
 @every_kind

@@ -15,11 +15,11 @@ from tailfault.labs import wiring
 from tailfault.labs.lab import Between, Lab, LiveLab, require_node
 from tailfault.labs.messages import BuildLab
 from tailfault.labs.wiring import Cable
-from tailfault.nodes.child import Child
 from tailfault.nodes.namespaces import enter_prefix
 from tailfault.nodes.node import LocalNode
 from tailfault.nodes.topology import Detour, End, Link, Topology
 from tailfault.settings import BitsPerSecond, PositiveSeconds, SettingError
+from tailfault.wire.child import Child
 
 _INTERFACE_NAME = re.compile(r"(?!(lo|all|default)$)[A-Za-z][\w-]{0,14}", re.ASCII)
 _IN_A_CONTAINER = (

@@ -6,14 +6,13 @@ A child ends when its input closes, so none outlives a controller.
 from __future__ import annotations
 
 import contextlib
-import json
 import queue
 import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import IO, Any, Protocol, overload
+from typing import IO, Any, Protocol
 
 from tailfault.errors import EnvironmentFailure, reason
 from tailfault.wire.codec import BadMessage, by_type, decode, encode, parse
@@ -93,27 +92,19 @@ class Child:
         """It has closed its output, and everything it said has been taken."""
         return self._gone and not self._held
 
-    def send(self, message: Message | _Fields) -> None:
-        self._outbox.put(
-            encode(message) if isinstance(message, Message) else json.dumps(message).encode() + b"\n"
-        )
+    def send(self, message: Message) -> None:
+        self._outbox.put(encode(message))
 
     def ask(self, order: Order[MessageType], patience_s: float = PATIENCE_S) -> MessageType:
         self.send(order)
         return self.expect(order.answer_kind(), patience_s)
 
-    @overload
-    def expect(self, kind: str, patience_s: float = PATIENCE_S) -> _Fields: ...
-    @overload
-    def expect(self, kind: type[MessageType], patience_s: float = PATIENCE_S) -> MessageType: ...
-    def expect(self, kind: Any, patience_s: float = PATIENCE_S) -> Any:
+    def expect(self, kind: type[MessageType], patience_s: float = PATIENCE_S) -> MessageType:
         """The next message of this kind. Others stay for `drain`."""
         deadline = time.monotonic() + patience_s
         while True:
             for position, fields in enumerate(self._held):
-                if fields["type"] == kind:
-                    return self._held.pop(position)
-                if fields["type"] == getattr(kind, "TYPE", None):
+                if fields["type"] == kind.TYPE:
                     return self._decode(self._held.pop(position), kind)
                 if fields["type"] == Failure.TYPE:
                     raise ReportedFailure(self.name, self._decode(self._held.pop(position), Failure).message)
@@ -122,28 +113,15 @@ class Child:
             if not self._take(deadline - time.monotonic()):
                 raise EnvironmentFailure(f"{self.name} did not answer within {patience_s:g} s")
 
-    @overload
-    def drain(self) -> list[_Fields]: ...
-    @overload
-    def drain(self, *kinds: type[MessageType]) -> list[MessageType]: ...
-    def drain(self, *kinds: Any) -> Any:
+    def drain(self, *kinds: type[MessageType]) -> list[MessageType]:
         """Takes everything said so far, without waiting, and returns what is of these kinds."""
         while self._take(0):
             pass
         said, self._held, wanted = self._held, [], by_type(kinds)
-        if not kinds:
-            return said
         return [self._decode(fields, wanted[fields["type"]]) for fields in said if fields["type"] in wanted]
 
-    @overload
-    def divert(self, kind: str, handle: Callable[[_Fields], None]) -> None: ...
-    @overload
-    def divert(self, kind: type[MessageType], handle: Callable[[MessageType], None]) -> None: ...
-    def divert(self, kind: Any, handle: Any) -> None:
+    def divert(self, kind: type[MessageType], handle: Callable[[MessageType], None]) -> None:
         """Messages of this kind go to `handle` as they come, on the reading thread."""
-        if isinstance(kind, str):
-            self._diverted[kind] = handle
-            return
         self._diverted[kind.TYPE] = lambda fields: handle(self._decode(fields, kind))
 
     def exit_reason(self) -> str:

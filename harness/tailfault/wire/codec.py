@@ -1,7 +1,7 @@
 """A message's form on the wire: one line of JSON, an object whose `type` names its class.
 
-A field may hold what JSON does, bytes, enums, tuples, named tuples, dataclasses and other messages. Its
-annotation says what to make of it again. Plain values are taken as they come, since both ends are our code.
+A field may hold what JSON does, bytes, arrays, enums, tuples, named tuples, dataclasses and other messages.
+Its annotation says what to make of it again. Plain values are taken as they come: both ends are our code.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ import binascii
 import functools
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, get_args, get_origin
 
-from tailfault.wire.messages import Message, MessageType, field_annotations
+from tailfault.wire.messages import Message, MessageType, TextBytes, field_annotations
 
 
 class BadMessage(ValueError):
@@ -46,7 +47,7 @@ def decode(fields: Mapping[str, Any], kinds: Mapping[str, type[MessageType]]) ->
     if name not in kinds:
         raise BadMessage(f'a message has the type "{name}", and not one of {", ".join(kinds)}')
     try:
-        message: MessageType = _rebuilt(kinds[name], fields)
+        message: MessageType = _rebuilt([kinds[name]], fields)
     except (AttributeError, TypeError, ValueError) as error:
         raise BadMessage(f'a "{name}" message is malformed: {error}') from error
     return message
@@ -54,6 +55,10 @@ def decode(fields: Mapping[str, Any], kinds: Mapping[str, type[MessageType]]) ->
 
 def _flattened(value: object) -> object:
     """What stands for a value that JSON lacks."""
+    if isinstance(value, TextBytes):
+        return value.decode()
+    if isinstance(value, array):
+        return [value.typecode, value.tobytes()]
     if isinstance(value, bytes):
         return binascii.b2a_base64(value, newline=False).decode()
     if isinstance(value, Mapping):
@@ -71,8 +76,8 @@ def _type_of(kind: type) -> str:
     return kind.TYPE if issubclass(kind, Message) else kind.__name__
 
 
-def _rebuilt(declared: type, fields: Mapping[str, Any]) -> Any:
-    """A message or a dataclass. Its `type` may name a subclass of the one that was declared."""
+def _rebuilt(declared: Sequence[type], fields: Mapping[str, Any]) -> Any:
+    """A message or a dataclass. Its `type` names one of the declared classes, or a subclass of one."""
     values = dict(fields)
     kind = _subclass(declared, values.pop("type", None))
     for name, convert in _converters(kind).items():
@@ -81,13 +86,13 @@ def _rebuilt(declared: type, fields: Mapping[str, Any]) -> Any:
     return kind(**values)
 
 
-def _subclass(declared: type, name: str | None) -> type:
-    family = [declared]
+def _subclass(declared: Sequence[type], name: str | None) -> type:
+    family = list(declared)
     for kind in family:
         if _type_of(kind) == name:
             return kind
         family += kind.__subclasses__()
-    raise ValueError(f'there is no {declared.__name__} called "{name}"')
+    raise ValueError(f'there is no {declared[0].__name__} called "{name}"')
 
 
 @functools.cache
@@ -119,8 +124,8 @@ def _converter(hint: Any) -> _Converter | None:
         return None
     if origin in (dict, Mapping):
         return lambda items: {key: _applied(parts[1], item) for key, item in items.items()}
-    if len(members) > 1:
-        raise TypeError(f"{hint} cannot be told apart on the wire; declare a class that they all derive from")
+    if len(members) > 1:  # a union of messages or dataclasses
+        return functools.partial(_rebuilt, members)
     if type(None) in get_args(hint):
         return parts[0]
     return lambda items: [_applied(parts[0], item) for item in items]
@@ -129,13 +134,19 @@ def _converter(hint: Any) -> _Converter | None:
 def _class_converter(kind: type) -> _Converter | None:
     if kind is bytes:
         return binascii.a2b_base64
+    if kind is TextBytes:
+        return lambda text: TextBytes(text.encode())
+    if kind is array:
+        return lambda written: array(written[0], binascii.a2b_base64(written[1]))
     if issubclass(kind, Enum):
         return kind
     if issubclass(kind, tuple):
-        names = list(field_annotations(kind))
-        return lambda items: kind(*map(_applied, map(_converters(kind).get, names), items))
+        parts = [_converters(kind).get(name) for name in field_annotations(kind)]
+        return (
+            (lambda items: kind(*map(_applied, parts, items))) if any(parts) else lambda items: kind(*items)
+        )
     if issubclass(kind, Message) or hasattr(kind, "__dataclass_fields__"):
-        return functools.partial(_rebuilt, kind)
+        return functools.partial(_rebuilt, [kind])
     return None
 
 

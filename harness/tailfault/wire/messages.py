@@ -82,3 +82,7 @@ class Failure(Message, type="error"):
     """Any process's word that it could not do as it was told."""
 
     message: str
+
+
+class TextBytes(bytes):
+    """Bytes that are UTF-8 already, and so need not grow by a third as base64 to cross the wire."""

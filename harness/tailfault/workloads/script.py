@@ -3,11 +3,17 @@
 A worker imports this module, so it needs only the standard library. Columns hold one number per request.
 """
 
-import base64
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from tailfault.wire.messages import TextBytes
+
+if TYPE_CHECKING:
+    Column = array[int]
+else:
+    Column = array  # the wire evaluates annotations, and `array` takes a subscript only from Python 3.12
 
 ROLES = (b"user", b"assistant", b"system", b"developer")
 WORD_BYTES = 4
@@ -24,56 +30,41 @@ def with_body(head: bytes, body: bytes) -> bytes:
     return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
 
 
-def to_text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
-def to_column(text: str, typecode: str = "I") -> "array[Any]":
-    return array(typecode, base64.b64decode(text))
-
-
 @dataclass(frozen=True, repr=False)
 class FixedScript:
     """Each request is one of a few whole messages."""
 
     messages: tuple[bytes, ...]
-    choice: "array[int]"
+    choice: Column
     """Which one, for each request in turn, and then over again."""
 
     def request(self, index: int, salt: int = 0) -> bytes:
         return self.messages[self.choice[index % len(self.choice)]]
 
-    def to_message(self) -> dict[str, Any]:
-        return {
-            "kind": "fixed",
-            "messages": [to_text(message) for message in self.messages],
-            "choice": to_text(self.choice.tobytes()),
-        }
-
 
 class Messages(NamedTuple):
     """Everything that can be said. A link to another message is its number plus one, or 0 for none."""
 
-    start: "array[int]"
-    stop: "array[int]"
-    first_span: "array[int]"
+    start: Column
+    stop: Column
+    first_span: Column
     """Message n is the spans of text from `first_span[n]` up to `first_span[n + 1]`."""
-    role: "array[int]"
-    follows: "array[int]"
+    role: Column
+    follows: Column
     """What is always sent before it, such as a system message."""
-    stand_in: "array[int]"
+    stand_in: Column
     """The data set's answer to it."""
-    opening: "array[int]"
+    opening: Column
 
 
 class RequestColumns(NamedTuple):
-    message: "array[int]"
-    previous: "array[int]"
+    message: Column
+    previous: Column
     """The number of its conversation's turn before, plus one; 0 on a first turn."""
-    max_tokens: "array[int]"
-    tag: "array[int]"
+    max_tokens: Column
+    tag: Column
     """Prompts with different numbers begin differently, so that no prefix cache can answer one by another."""
-    first_image: "array[int]"
+    first_image: Column
 
 
 class Form(NamedTuple):
@@ -97,7 +88,7 @@ class ChatScript:
     text: bytes
     filler: bytes
     """Stands in for an answer where there is no other."""
-    images: tuple[bytes, ...]
+    images: tuple[TextBytes, ...]
     messages: Messages
     requests: RequestColumns
     form: Form
@@ -128,17 +119,6 @@ class ChatScript:
         while previous := self.requests.previous[turns[-1]]:
             turns.append(previous - 1)
         return turns[::-1]
-
-    def to_message(self) -> dict[str, Any]:
-        return {
-            "kind": "chat",
-            "parts": [to_text(part) for part in (self.head, self.text, self.filler)],
-            "openings": [to_text(opening) for opening in self.openings],
-            "images": [image.decode() for image in self.images],
-            "messages": [to_text(column.tobytes()) for column in self.messages],
-            "requests": [to_text(column.tobytes()) for column in self.requests],
-            "form": self.form,
-        }
 
     def _chat(
         self, said: list[tuple[bytes, bytes]], first: int, later: list[int], answers: Mapping[int, bytes]
@@ -195,19 +175,3 @@ def _in_words(number: int, words: str) -> str:
 
 
 Script = FixedScript | ChatScript
-
-
-def script_from_message(message: dict[str, Any]) -> Script:
-    if message["kind"] == "fixed":
-        return FixedScript(tuple(map(base64.b64decode, message["messages"])), to_column(message["choice"]))
-    head, text, filler = map(base64.b64decode, message["parts"])
-    return ChatScript(
-        head=head,
-        openings=tuple(map(base64.b64decode, message["openings"])),
-        text=text,
-        filler=filler,
-        images=tuple(image.encode() for image in message["images"]),
-        messages=Messages(*map(to_column, message["messages"])),
-        requests=RequestColumns(*map(to_column, message["requests"])),
-        form=Form(*message["form"]),
-    )

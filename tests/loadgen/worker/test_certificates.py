@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput
-from tailfault.loadgen.client.orders import order_for
+from tailfault.loadgen.client.orders import spec_for
 from tests.loadgen.driving import job, run
 from tests.loadgen.server import Call
 from tests.workloads.planning import plan, workload
@@ -67,7 +67,7 @@ def test_both_ends_are_verified_by_a_worker_that_has_no_files(keys, serve, gener
 
 def test_grpc_offers_h2():
     traffic = job("frames", kind="camera", url=URL, protocol="grpc")
-    assert json.loads(order_for(traffic, trial=True)["tls_name"])["alpn"] == "h2"
+    assert spec_for(traffic, trial=True).job.tls.alpn == "h2"
 
 
 @pytest.mark.parametrize(

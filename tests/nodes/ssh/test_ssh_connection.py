@@ -10,6 +10,7 @@ import pytest
 
 from tailfault.agent.messages import Healed
 from tailfault.errors import EnvironmentFailure
+from tailfault.loadgen.messages import Tried, TryWorkloads
 from tailfault.nodes.node import AGENT
 from tailfault.nodes.settings import NodeSettings
 from tailfault.sim.messages import Serve, Serving
@@ -132,11 +133,11 @@ def test_a_generator_and_a_simulator_run_there(host, has_libraries):
     simulator = node.start("the simulated server", "tailfault.sim")
     generator = node.start("the generator", "tailfault.loadgen.locust.worker")
 
-    generator.send({"type": "preflight", "jobs": []})
+    generator.send(TryWorkloads([]))
     simulator.send(Serve(SERVER, 1, {}))
 
     socket.create_connection((SERVER, simulator.expect(Serving).ports[0]), 10).close()
-    assert generator.expect("preflight", 60)["results"] == {}
+    assert generator.expect(Tried).results == {}
     commands = "".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in host.processes("runpy"))
     uploads = [Path(word) for word in commands.split("'") if word.startswith("/tmp/tailfault-")]
     assert [folder.stat().st_mode & 0o777 for folder in uploads] == ([] if has_libraries else [0o700] * 2)

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from tailfault.errors import BadInput
 from tailfault.workloads import prompt_files
-from tailfault.workloads.script import script_from_message
 from tailfault.workloads.workload import Grid
 from tests.rigs.llama import installed
+from tests.wire.carrying import across_the_wire
 from tests.workloads.planning import bodies_of, head_of, plan, prompts_of, workload
 
 STEADY = {"rate": "1/s", "arrivals": "constant"}
@@ -172,7 +172,7 @@ def test_frames_ride_with_the_first_turn_all_the_way_to_the_worker(tmp_path):
         for kind, name in (("png", "1.png"), ("jpeg", "2.jpg"))
     ]
     assert isinstance(second["content"], str)
-    assert script_from_message(json.loads(json.dumps(traffic.script.to_message()))) == traffic.script
+    assert across_the_wire(traffic.script) == traffic.script
 
 
 def test_a_shared_prefix_is_all_that_prompts_share():

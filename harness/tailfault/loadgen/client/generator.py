@@ -6,7 +6,6 @@ Nothing here imports Locust, and nothing waits on a worker while the load runs.
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +13,29 @@ from numpy.typing import NDArray
 from tailfault.errors import EnvironmentFailure
 from tailfault.loadgen.client import locustfile
 from tailfault.loadgen.client.master import MasterClient
-from tailfault.loadgen.client.orders import Job, order_for
+from tailfault.loadgen.client.orders import Job, spec_for
 from tailfault.loadgen.client.preflight import Preflight, read_preflight
 from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, merged
 from tailfault.loadgen.client.worker import SET_UP_S, ScheduleFeed, WorkerClient
+from tailfault.loadgen.messages import (
+    Follow,
+    Followed,
+    LoadWorkloads,
+    Ready,
+    ResolvedHost,
+    SetAddressing,
+    TryWorkloads,
+    WorkloadSpec,
+)
 from tailfault.loadgen.sockets import LOCAL_PORTS, MOST_ADDRESSES
-from tailfault.nodes.child import Message
 from tailfault.nodes.node import Node
 from tailfault.records import NEVER_CONNECTED, Outcome
+from tailfault.wire.child import MOST_AT_ONCE
 from tailfault.workloads.traffic import Traffic
 
 SOURCE = "generator"
 
 _WORKER = "tailfault.loadgen.locust.worker"
-_MOST_AT_ONCE = 8  # sshd refuses more than ten unauthenticated connections
 
 
 class Generator:
@@ -58,8 +66,7 @@ class Generator:
         scheduled, unscheduled = _by_loop(jobs)
         shares_port = locustfile.share_a_port(jobs)
         for number, worker in enumerate(self._scheduled):
-            addressing = {"worker": number, "workers": len(self._scheduled), "confined": shares_port}
-            worker.child.send({"type": "addressing", **addressing})
+            worker.child.send(SetAddressing(number, len(self._scheduled), confined=shares_port))
         for job in unscheduled:
             self._locustfiles[job.traffic.name] = locustfile.start(self._first_node, job)
         trials = {
@@ -82,23 +89,23 @@ class Generator:
                 [(worker.child, len(scheduled)) for worker in self._scheduled]
                 + [(worker.child, 0) for worker in self._locustfiles.values()]
             )
-        orders = [order_for(job, trial=False) for job in scheduled]
+        specs = [spec_for(job, trial=False) for job in scheduled]
         for number, worker in enumerate(self._scheduled):
-            self._hand_over(worker, number, scheduled, orders)
+            self._hand_over(worker, number, scheduled, specs)
         for job in unscheduled:
             locustfile.load(self._locustfiles[job.traffic.name], job, has_master=self._master is not None)
         for worker in self._workers:
-            worker.child.expect("ready", SET_UP_S)
+            worker.child.expect(Ready, SET_UP_S)
         for worker in self._workers:
             worker.measure_clock()
 
     def clock_facts(self) -> dict[str, str]:
         return {
             f"clock of {worker.child.name}": (
-                f"{worker.clock_offset_s:+.6f} s, to within {worker.clock_error_s * 1e3:.3f} ms"
+                f"{worker.clock.offset_s:+.6f} s, to within {worker.clock.error_s * 1e3:.3f} ms"
             )
             for worker in self._workers
-            if worker.clock_offset_s or len(self._scheduled) > 1
+            if worker.clock.offset_s or len(self._scheduled) > 1
         }
 
     def start(self, zero: float, edges_s: Sequence[float]) -> None:
@@ -132,7 +139,7 @@ class Generator:
         if len(nodes) == 1:
             self._scheduled.append(WorkerClient(nodes[0].start("the generator", _WORKER), SOURCE))
             return
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
             starting = [
                 pool.submit(node.start, f"worker {number}", _WORKER) for number, node in enumerate(nodes, 1)
             ]
@@ -143,23 +150,22 @@ class Generator:
 
     def _try(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
         first, *others = self._scheduled
-        orders = [order_for(job, trial=True) for job in jobs]
-        first.child.send({"type": "preflight", "jobs": orders})
+        order = TryWorkloads([spec_for(job, trial=True) for job in jobs])
         longest_s = max((job.traffic.timeout_s for job in jobs), default=0)
-        answer = first.child.expect("preflight", SET_UP_S + MOST_ADDRESSES * longest_s)
+        answer = first.child.ask(order, SET_UP_S + MOST_ADDRESSES * longest_s)
         routes = [route.traffic for job in jobs for route in job.routes]
         calls = {each.name: each for route in routes for each in (route, *route.calls)}
-        trials = {name: read_preflight(result, calls[name]) for name, result in answer["results"].items()}
-        _share_addresses(others, answer["addresses"], trials)
+        trials = {name: read_preflight(result, calls[name]) for name, result in answer.results.items()}
+        _share_addresses(others, answer.hosts, trials)
         return trials
 
     def _hand_over(
-        self, worker: WorkerClient, number: int, scheduled: Sequence[Job], orders: Sequence[Message]
+        self, worker: WorkerClient, number: int, scheduled: Sequence[Job], specs: Sequence[WorkloadSpec]
     ) -> None:
         workers, traffic = len(self._scheduled), [job.traffic for job in scheduled]
         shares = [share_of(each, number, workers) for each in traffic]
-        jobs = [order | {"duration_s": each.duration_s} for order, each in zip(orders, traffic, strict=True)]
-        worker.child.send({"type": "load", "jobs": jobs, "has_master": self._master is not None})
+        duration_s = max(each.duration_s for each in traffic)
+        worker.child.send(LoadWorkloads(duration_s, self._master is not None, specs))
         may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
         worker.decoder = RecordDecoder(traffic, shares, may_copy)
         worker.feed = ScheduleFeed(traffic, shares)
@@ -179,7 +185,7 @@ def _by_loop(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
 
 
 def _share_addresses(
-    followers: Sequence[WorkerClient], addresses: list[Any], trials: Mapping[str, Preflight]
+    followers: Sequence[WorkerClient], hosts: Sequence[ResolvedHost], trials: Mapping[str, Preflight]
 ) -> None:
     """Gives the other workers the addresses that answered the first, and checks that they can connect too."""
     endpoints = {
@@ -188,13 +194,13 @@ def _share_addresses(
         if trial.selector and trial.outcome is not Outcome.CONNECT_ERROR and trial.message != NEVER_CONNECTED
     }
     ordered = [
-        (host, port, sorted(found, key=lambda address: tuple(address[:2]) not in endpoints.values()))
-        for host, port, found in addresses
+        ResolvedHost(host, port, sorted(found, key=lambda address: address[:2] not in endpoints.values()))
+        for host, port, found in hosts
     ]
     for worker in followers:
-        worker.child.send({"type": "follow", "addresses": ordered, "endpoints": endpoints})
+        worker.child.send(Follow(ordered, endpoints))
     for worker in followers:
-        for name, problem in worker.child.expect("followed", SET_UP_S)["problems"].items():
+        for name, problem in worker.child.expect(Followed, SET_UP_S).problems.items():
             if problem:
                 host, port = endpoints[name]
                 raise EnvironmentFailure(

@@ -1,16 +1,17 @@
 """What the controller says to a locustfile's worker. Each has its own, so that its code disturbs no other."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.loadgen.client.orders import Job
-from tailfault.loadgen.client.preflight import Preflight, WorkloadSelector
+from tailfault.loadgen.client.preflight import Preflight, read_preflight
 from tailfault.loadgen.client.records import RecordDecoder
 from tailfault.loadgen.client.worker import MAX_SILENCE_S, SET_UP_S, WorkerClient
+from tailfault.loadgen.messages import ImportLocustfile, LoadWorkloads
 from tailfault.nodes.node import Node
-from tailfault.records import Outcome
 from tailfault.workloads.locustfile import LocustTraffic
 
 _WORKER = "tailfault.loadgen.locust.locustfile"
@@ -32,37 +33,27 @@ def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None
     """Raises BadInput if the file cannot be run. `port_share` is its number, and the number of shares."""
     traffic = job.traffic
     assert isinstance(traffic, LocustTraffic)
-    order = {
-        "file": str(traffic.file),
-        "url": traffic.url,
-        "address": _address(job),
-        "port_share": port_share,
-        "users": traffic.users,
-        "spawn_rate": traffic.spawn_rate,
-        "timeout_s": traffic.timeout_s,
-        "secrets": traffic.envelope.secrets,
-        "other_hosts": traffic.other_hosts,
-        "count_only": traffic.count_only,
-        "name": traffic.name,
-    }
-    worker.child.send({"type": "preflight", **order})
-    answer = worker.child.expect("preflight", 2 * SET_UP_S)
-    if "refusal" in answer:
-        raise BadInput(answer["refusal"])
-    address, ports = answer["address"], answer["source_ports"]
-    return Preflight(
-        outcome=Outcome.CONNECT_ERROR if answer["problem"] else Outcome.OK,
-        status=None,
-        message=answer["problem"],
-        latency_s=0.0,
-        ttft_s=None,
-        notes=tuple(answer["notes"]),
-        selector=address and WorkloadSelector(address[0], address[1], ports and (ports[0], ports[1])),
+    order = ImportLocustfile(
+        file=str(traffic.file),
+        url=traffic.url,
+        address=_address(job),
+        port_share=port_share,
+        users=traffic.users,
+        spawn_rate=traffic.spawn_rate,
+        timeout_s=traffic.timeout_s,
+        secrets=traffic.envelope.secrets,
+        other_hosts=traffic.other_hosts,
+        count_only=traffic.count_only,
+        name=traffic.name,
     )
+    answer = worker.child.ask(order, 2 * SET_UP_S)
+    if answer.refusal:
+        raise BadInput(answer.refusal)
+    return replace(read_preflight(answer.trial, traffic), notes=tuple(answer.notes))
 
 
 def load(worker: WorkerClient, job: Job, has_master: bool) -> None:
-    worker.child.send({"type": "load", "duration_s": job.traffic.duration_s, "has_master": has_master})
+    worker.child.send(LoadWorkloads(job.traffic.duration_s, has_master))
     worker.decoder = RecordDecoder([job.traffic], [np.empty(0, np.uint32)])
 
 

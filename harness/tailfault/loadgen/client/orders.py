@@ -1,15 +1,22 @@
-"""What a worker is told about a workload. It never reads the user's files, since it may be remote."""
+"""A workload as the controller plans it, and from that what a worker is told about it."""
 
-import json
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailfault.loadgen.copy_rule import CopyRule
-from tailfault.nodes.child import Message
-from tailfault.workloads.script import Script
+from tailfault.loadgen.messages import (
+    BodyRule,
+    CallSpec,
+    DiversionSpec,
+    JobSpec,
+    PipelineSpec,
+    StageSpec,
+    TlsTerms,
+    WorkloadSpec,
+)
 from tailfault.workloads.traffic import Envelope, Traffic
 
 
@@ -53,70 +60,61 @@ class Diversion:
     rule: CopyRule | None = None
 
 
-def order_for(job: Job, trial: bool) -> Message:
+def spec_for(job: Job, trial: bool) -> WorkloadSpec:
     """`trial` asks for the preflight's one request in place of the run's."""
-    order = _route_order(job, trial)
-    if job.diversions:
-        order["diversions"] = [
-            {"job": each.job and _route_order(each.job, trial), "rule": each.rule} for each in job.diversions
-        ]
-    if job.diversions and not trial:
-        stretches, stretch_of = job.stretches()
-        changes = np.flatnonzero(np.diff(stretch_of, prepend=0))
-        order |= {"stretches": stretches, "changes": np.column_stack([changes, stretch_of[changes]]).tolist()}
-    return order
+    diversions = [
+        DiversionSpec(_job_spec(each.job, trial) if each.job else None, each.rule) for each in job.diversions
+    ]
+    if trial or not diversions:
+        return WorkloadSpec(_job_spec(job, trial), diversions)
+    stretches, stretch_of = job.stretches()
+    firsts = np.flatnonzero(np.diff(stretch_of, prepend=0))
+    changes = np.column_stack([firsts, stretch_of[firsts]]).tolist()
+    return WorkloadSpec(_job_spec(job, trial), diversions, stretches, changes)
 
 
-def _route_order(job: Job, trial: bool) -> Message:
+def _job_spec(job: Job, trial: bool) -> JobSpec:
     traffic = job.traffic
     if not traffic.stages:
-        return _call_order(job, traffic.preflight if trial else traffic.script)
+        return _call_spec(job, trial)
     stages = [
-        order_for(call, trial)
-        | {"stage": stage.name, "after": stage.after, "copies": stage.copies, "retries": stage.retries}
+        StageSpec(stage.name, _call_spec(call, trial), stage.after, stage.copies, stage.retries)
         for stage, call in zip(traffic.stages, job.stages, strict=True)
     ]
-    return {"name": traffic.name, "timeout_s": traffic.timeout_s, "stages": stages}
+    return PipelineSpec(traffic.name, traffic.timeout_s, stages)
 
 
-def _call_order(job: Job, script: Script) -> Message:
+def _call_spec(job: Job, trial: bool) -> CallSpec:
     traffic, target = job.traffic, job.traffic.target
-    address = job.address or (target and (target.host, target.port))
+    address = job.address or ((target.host, target.port) if target else None)
     if address is None:
         raise ValueError(f"{traffic.name} is for the simulated server, so its job needs an address")
-    return {
-        "name": traffic.name,
-        "address": address,
-        "tls_name": _tls_terms(traffic.envelope),
-        "protocol": traffic.envelope.protocol,
-        "method": traffic.envelope.method,
-        "secrets": traffic.envelope.secrets,
-        "timeout_s": traffic.timeout_s,
-        "streams": traffic.streams,
-        "whole_answer": traffic.whole_answer,
-        # Sets these prompts apart from an earlier run's. Workers that share an order share its prefixes.
-        "salt": secrets.randbits(32),
-        "statuses": traffic.statuses,
-        "body_check": _body_check(traffic),
-        "script": script.to_message(),
-    }
+    return CallSpec(
+        name=traffic.name,
+        address=address,
+        tls=_tls_terms(traffic.envelope),
+        protocol=traffic.envelope.protocol,
+        method=traffic.envelope.method,
+        script=traffic.preflight if trial else traffic.script,
+        salt=secrets.randbits(32),
+        timeout_s=traffic.timeout_s,
+        streams=traffic.streams,
+        whole_answer=traffic.whole_answer,
+        statuses=traffic.statuses,
+        body_rule=_body_rule(traffic),
+        secrets=traffic.envelope.secrets,
+    )
 
 
-def _body_check(traffic: Traffic) -> Message | None:
-    """The fields of a `BodyCheck`."""
+def _body_rule(traffic: Traffic) -> BodyRule | None:
     expected = traffic.expect_body
     if expected is None or expected.ignore:
         return None
-    return expected.model_dump(exclude_none=True, exclude={"ignore"}) | {"needs_result": traffic.needs_result}
+    return BodyRule(expected.has or (), expected.equals or {}, expected.contains or "", traffic.needs_result)
 
 
-def _tls_terms(envelope: Envelope) -> str | None:
-    """All that a handshake needs, as one value that only `worker.tls` looks into. It may hold a key."""
+def _tls_terms(envelope: Envelope) -> TlsTerms | None:
     if envelope.target is None or envelope.target.scheme != "https":
         return None
-    terms = {
-        "server_name": envelope.target.host,
-        "alpn": "h2" if envelope.protocol == "grpc" else "http/1.1",
-        "certificates": asdict(envelope.certificates),
-    }
-    return json.dumps(terms)
+    alpn = "h2" if envelope.protocol == "grpc" else "http/1.1"
+    return TlsTerms(envelope.target.host, alpn, envelope.certificates)

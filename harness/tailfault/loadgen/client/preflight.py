@@ -1,12 +1,13 @@
 """What one trial request shows about a workload before any load is sent."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tailfault.loadgen.messages import TrialResult, TrialTokens
 from tailfault.loadgen.protocols.completions import RAN_OUT_UNSEEN
 from tailfault.records import Outcome
 from tailfault.workloads.traffic import PromptSizes, Traffic
@@ -49,41 +50,35 @@ class Preflight:
     """Why a run would not measure the workload as it is written."""
 
 
-def read_preflight(result: Mapping[str, Any], traffic: Traffic) -> Preflight:
-    outcome = Outcome(result["outcome"])
+def read_preflight(result: TrialResult, traffic: Traffic) -> Preflight:
+    outcome, message = result.outcome, result.message or ""
     notes = []
-    if traffic.prompt_sizes and outcome is not Outcome.OK and _TOO_LONG.search(result["message"]):
-        notes.append(context_note(result["message"], traffic.prompt_sizes))
-    tokens = result["tokens"]
+    if traffic.prompt_sizes and outcome is not Outcome.OK and _TOO_LONG.search(message):
+        notes.append(context_note(message, traffic.prompt_sizes))
+    tokens = result.tokens
     if tokens and outcome is Outcome.OK:
         notes += _token_notes(tokens, traffic)
-    selector = None
-    if result["address"]:
-        ports = result["source_ports"]
-        selector = WorkloadSelector(
-            result["address"][0], result["address"][1], ports and (ports[0], ports[1])
-        )
     return Preflight(
         outcome=outcome,
-        status=result["status"],
-        message=result["message"],
-        latency_s=result["latency_s"],
-        ttft_s=result["ttft_s"],
+        status=result.status,
+        message=result.message,
+        latency_s=result.latency_s,
+        ttft_s=result.ttft_s,
         notes=tuple(notes),
-        selector=selector,
+        selector=WorkloadSelector(*result.address, result.source_ports) if result.address else None,
         mistake=_mistake(tokens, traffic) if tokens else None,
     )
 
 
-def _mistake(tokens: Mapping[str, Any], traffic: Traffic) -> str | None:
-    if tokens["ran_out_unseen"]:
+def _mistake(tokens: TrialTokens, traffic: Traffic) -> str | None:
+    if tokens.ran_out_unseen:
         return (
             f"the preflight request got no token: {RAN_OUT_UNSEEN}; raise `max_tokens`, to thousands for "
             "such a model, or ask it to reason less"
         )
-    if _is_undercounted(tokens, traffic) and tokens["input"] >= _SMALLEST_CONTEXT:
+    if _is_undercounted(tokens, traffic) and (tokens.input or 0) >= _SMALLEST_CONTEXT:
         return (
-            f"the server read {tokens['input']:,} tokens of a prompt of at least "
+            f"the server read {tokens.input:,} tokens of a prompt of at least "
             f"{traffic.preflight_tokens:,}, so it truncates prompts and the load would be lighter than "
             "planned; give it a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH), or set `context_tokens` "
             "to the one that it has"
@@ -91,25 +86,25 @@ def _mistake(tokens: Mapping[str, Any], traffic: Traffic) -> str | None:
     return None
 
 
-def _is_undercounted(tokens: Mapping[str, Any], traffic: Traffic) -> bool:
+def _is_undercounted(tokens: TrialTokens, traffic: Traffic) -> bool:
     """Some servers leave what they had cached out of their count."""
-    counted, cached = tokens["input"] or 0, tokens["cached"] or 0
+    counted, cached = tokens.input or 0, tokens.cached or 0
     whole = counted + (cached if cached > counted else 0)
     return bool(counted and whole < _LEAST_SHARE_COUNTED * traffic.preflight_tokens)
 
 
-def _token_notes(tokens: Mapping[str, Any], traffic: Traffic) -> Iterator[str]:
+def _token_notes(tokens: TrialTokens, traffic: Traffic) -> Iterator[str]:
     if _is_undercounted(tokens, traffic):
         yield (
-            f"The server counted {tokens['input']:,} tokens in a prompt of at least "
+            f"The server counted {tokens.input:,} tokens in a prompt of at least "
             f"{traffic.preflight_tokens:,}. No context is that short, so its `usage` is probably not a real "
             "count; if it is, the prompt was truncated."
         )
-    if traffic.streams and not tokens["output"]:
+    if traffic.streams and not tokens.output:
         yield "The server reports no token usage, so each chunk of a stream is counted as one token."
-    elif tokens["chunks"] > 1 and not tokens["has_pace"]:
+    elif tokens.chunks > 1 and not tokens.has_pace:
         yield (
-            f"The answer's {tokens['output']:,} tokens came in {tokens['chunks']:,} chunks that don't show "
+            f"The answer's {tokens.output:,} tokens came in {tokens.chunks:,} chunks that don't show "
             "when each was written, and such a stream has no TPOT. Check that no proxy buffers it. vLLM and "
             "SGLang count each chunk's tokens with `extra_body: {stream_options: {include_usage: true, "
             "continuous_usage_stats: true}}`."

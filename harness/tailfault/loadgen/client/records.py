@@ -1,6 +1,5 @@
 """Turns a worker's packed records into the run folder's tables, and knows which requests are still owed."""
 
-import base64
 import errno
 import functools
 import os
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailfault.loadgen import packed
+from tailfault.loadgen.messages import RecordBatch
 from tailfault.records import Outcome, Sample
 from tailfault.store.tables import GAPS, REQUESTS, SCHEMAS
 from tailfault.workloads.traffic import Traffic
@@ -48,22 +48,22 @@ class RecordDecoder:
         for owed, share in zip(self._owed, shares, strict=True):
             owed[share] = True
 
-    def requests(self, batch: Mapping[str, Any]) -> pa.Table:
-        if batch["sent_s"]:  # a locustfile's records are numbered within their batch
-            self._due_s = [np.array(batch["sent_s"])]
-        parts = [np.frombuffer(base64.b64decode(batch["requests"]), _REQUEST)]
-        for workload, first, stop, outcome, error, at_s in batch["unsent"]:
+    def requests(self, batch: RecordBatch) -> pa.Table:
+        if batch.sent_s:  # a locustfile's records are numbered within their batch
+            self._due_s = [np.array(batch.sent_s)]
+        parts = [np.frombuffer(batch.requests, _REQUEST)]
+        for workload, first, stop, outcome, error, at_s in batch.unsent:
             indexes = self._shares[workload][first:stop]
-            records = _bare_records(workload, indexes, Outcome(outcome), error)
+            records = _bare_records(workload, indexes, outcome, error)
             records["latency_ms"] = (at_s - self._due_s[workload][indexes]) * 1000
             records["bytes_sent"] = records["bytes_received"] = 0
             if workload in self._may_copy:
                 records["extra_requests"][self._may_copy[workload][indexes]] = 0
             parts.append(records)
-        return self._request_table(np.concatenate(parts), batch["errors"])
+        return self._request_table(np.concatenate(parts), batch.errors)
 
-    def gaps(self, batch: Mapping[str, Any]) -> pa.Table:
-        records = np.frombuffer(base64.b64decode(batch["gaps"]), _GAP)
+    def gaps(self, batch: RecordBatch) -> pa.Table:
+        records = np.frombuffer(batch.gaps, _GAP)
         return self._table(GAPS, records, {})
 
     def lost(self, until_s: float, reason: str) -> pa.Table:

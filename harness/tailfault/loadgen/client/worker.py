@@ -9,10 +9,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, joined
-from tailfault.nodes.child import Child, Message
+from tailfault.loadgen.messages import (
+    ExtendSchedule,
+    Notice,
+    RecordBatch,
+    ScheduleShare,
+    StageRow,
+    StartLoad,
+    StopLoad,
+)
 from tailfault.records import LAG_SERIES, Sample
 from tailfault.store.tables import STAGES
-from tailfault.workloads.script import to_text
+from tailfault.wire.child import Child
+from tailfault.wire.clock import ClockSync, sync_clock
+from tailfault.wire.messages import Failure, Message
 from tailfault.workloads.traffic import Traffic
 
 AHEAD_S = 20.0
@@ -22,9 +32,7 @@ _STEP_S = 0.5
 MAX_SILENCE_S = 5.0
 SET_UP_S = 60.0
 
-_CLOSE_ENOUGH_S = 0.0002
 _CLOCK_PATIENCE_S = 1.0
-_LEAST_CLOCK_TRIPS = 8
 
 
 class ScheduleFeed:
@@ -36,7 +44,7 @@ class ScheduleFeed:
         self._last_due_s = max((each.due_s[-1] for each in traffic if len(each.due_s)), default=0.0)
         self._told_s = -inf if traffic else inf
 
-    def owed_at(self, now_s: float) -> Message | None:
+    def owed_at(self, now_s: float) -> ExtendSchedule | None:
         until_s = now_s + AHEAD_S
         if until_s < self._told_s + _STEP_S:
             return None
@@ -47,9 +55,9 @@ class ScheduleFeed:
             numbers = np.searchsorted(traffic.due_s, [self._told_s, until_s]).astype(share.dtype)
             indexes = share[slice(*np.searchsorted(share, numbers))]
             due_s = np.asarray(traffic.due_s[indexes], np.float64)
-            parts.append({"due_s": to_text(due_s.tobytes()), "indexes": to_text(indexes.tobytes())})
+            parts.append(ScheduleShare(due_s.tobytes(), indexes.tobytes()))
         self._told_s = until_s
-        return {"type": "schedule", "until_s": until_s, "workloads": parts}
+        return ExtendSchedule(until_s, parts)
 
 
 class WorkerClient:
@@ -58,9 +66,7 @@ class WorkerClient:
         self.child = child
         self.decoder = RecordDecoder((), ())
         self.feed = ScheduleFeed((), ())
-        self.clock_offset_s = 0.0
-        """What to add to our monotonic clock to get the worker's."""
-        self.clock_error_s = inf
+        self.clock = ClockSync()
         self._source = source
         self._patience_s = patience_s
         self._zero: float | None = None
@@ -71,23 +77,10 @@ class WorkerClient:
         self._silence_s = 0.0
 
     def measure_clock(self) -> None:
-        """The worker read its clock somewhere within each round trip, and the offset must fit them all."""
-        lowest, highest, trips = -inf, inf, 0
-        deadline = time.monotonic() + _CLOCK_PATIENCE_S
-        while trips < _LEAST_CLOCK_TRIPS or (
-            highest - lowest > _CLOSE_ENOUGH_S and time.monotonic() < deadline
-        ):
-            sent = time.monotonic()
-            self.child.send({"type": "clock"})
-            theirs = self.child.expect("clock", SET_UP_S)["now"]
-            lowest, highest = max(lowest, theirs - time.monotonic()), min(highest, theirs - sent)
-            trips += 1
-        # A range that holds zero is what a shared clock looks like.
-        self.clock_offset_s = 0.0 if lowest <= 0 <= highest else (lowest + highest) / 2
-        self.clock_error_s = max(abs(bound - self.clock_offset_s) for bound in (lowest, highest))
+        self.clock = sync_clock(self.child.ask, refine_s=_CLOCK_PATIENCE_S)
 
     def start(self, zero: float, edges_s: Sequence[float]) -> None:
-        self.child.send({"type": "start", "zero": zero + self.clock_offset_s, "edges_s": edges_s})
+        self.child.send(StartLoad(zero + self.clock.offset_s, edges_s))
         self._zero = zero
         self._polled_at = time.monotonic()
 
@@ -100,21 +93,22 @@ class WorkerClient:
         self.top_up()
         requests, gaps, stages = [], [], []
         samples: list[Sample] = []
-        messages = [] if self._finished else self.child.drain()
-        for batch in (message for message in messages if message["type"] == "batch"):
+        messages = [] if self._finished else self.child.drain(RecordBatch, Notice, Failure)
+        for batch in (message for message in messages if isinstance(message, RecordBatch)):
             requests.append(self.decoder.requests(batch))
-            if batch["gaps"]:
+            if batch.gaps:
                 gaps.append(self.decoder.gaps(batch))
-            if batch["stages"]:
-                stages.append(pa.Table.from_pylist(batch["stages"], STAGES))
-            samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch["lags"]]
-            self._settled_s, self._finished = batch["settled_s"], batch["last"]
+            if batch.stages:
+                columns = zip(*batch.stages, strict=True)
+                stages.append(pa.table(dict(zip(StageRow._fields, columns, strict=True)), STAGES))
+            samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch.lags]
+            self._settled_s, self._finished = batch.settled_s, batch.last
         if not self._finished and (failure := self._diagnose(messages)):
             self._failure, self._finished = failure, True
             self.child.process.kill()
             if self._zero is not None:
                 requests.append(self.decoder.lost(time.monotonic() - self._zero, failure))
-        notices = tuple(message["text"] for message in messages if message["type"] == "notice")
+        notices = tuple(message.text for message in messages if isinstance(message, Notice))
         return LoadUpdate(
             requests=joined(requests, "requests"),
             gaps=joined(gaps, "gaps"),
@@ -131,12 +125,12 @@ class WorkerClient:
             self._finished = True
         else:
             self.top_up()  # it owes a record for all that is due by now
-            self.child.send({"type": "stop"})
+            self.child.send(StopLoad())
 
     def _diagnose(self, messages: Sequence[Message]) -> str | None:
         for message in messages:
-            if message["type"] == "error":
-                return f"{self.child.name}: {message['message']}"
+            if isinstance(message, Failure):
+                return f"{self.child.name}: {message.message}"
         if self.child.gone:
             return self.child.exit_reason()
         now = time.monotonic()

@@ -18,7 +18,6 @@ Other modules rely on two habits of Locust's: its web UI changes a run only on a
 every socket gevent's.
 """
 
-import base64
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,8 +35,8 @@ from locust.runners import Runner, WorkerNode, WorkerRunner
 from locust.user.task import LOCUST_STATE_WAITING
 from locust.util.load_locustfile import load_locustfile
 
-from tailfault.loadgen.worker.pipe import Message, Pipe
-from tailfault.workloads.script import to_text
+from tailfault.loadgen.messages import LocustPacket
+from tailfault.loadgen.worker.pipe import Pipe
 
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -63,12 +62,12 @@ class PipeRpc:
         return _unwrapped(self._pipe.for_locust.get())
 
     def send_to_client(self, packet: Packet) -> None:
-        self._pipe.send(_wrapped(packet) | {"worker": self._workers[packet.node_id]})
+        self._pipe.send(_wrapped(packet, self._workers[packet.node_id]))
 
     def recv_from_client(self) -> tuple[str, Packet]:
         message = self._pipe.for_locust.get()
         packet = _unwrapped(message)
-        self._workers[packet.node_id] = message["worker"]
+        self._workers[packet.node_id] = message.worker
         return packet.node_id, packet
 
     def worker_number(self, client_id: str) -> int:
@@ -78,12 +77,12 @@ class PipeRpc:
         """The streams last as long as the process."""
 
 
-def _wrapped(packet: Packet) -> Message:
-    return {"type": "locust", "packet": to_text(packet.serialize())}  # type: ignore[no-untyped-call]
+def _wrapped(packet: Packet, worker: int = 0) -> LocustPacket:
+    return LocustPacket(packet.serialize(), worker)  # type: ignore[no-untyped-call]
 
 
-def _unwrapped(message: Message) -> Packet:
-    packet: Packet = Packet.unserialize(base64.b64decode(message["packet"]))  # type: ignore[no-untyped-call]
+def _unwrapped(message: LocustPacket) -> Packet:
+    packet: Packet = Packet.unserialize(message.packet)  # type: ignore[no-untyped-call]
     return packet
 
 

@@ -7,7 +7,6 @@ import locust  # noqa: F401  (first, because it must patch `ssl` before anything
 
 # isort: split
 import sys
-from collections.abc import Sequence
 
 import gevent
 from flask import Response, jsonify, request
@@ -16,7 +15,9 @@ from locust.env import Environment
 from locust.stats import stats_history
 
 from tailfault.loadgen.locust.internals import place_users, replace_rpc
+from tailfault.loadgen.messages import EnrolWorkers, ShowWebUi, WebUi
 from tailfault.loadgen.worker.pipe import Pipe
+from tailfault.wire.messages import Handlers
 
 _LOOPBACK = "127.0.0.1"
 _OUR_NAMES = (_LOOPBACK, "localhost")
@@ -30,21 +31,21 @@ class LocustMaster:
         self._runner = self._environment.create_master_runner()
 
     def serve(self) -> None:
-        while True:
-            message = self._pipe.receive()
-            if message["type"] == "web":
-                self._show(message["port"])
-            else:
-                self._spawn(message["workloads"])
+        handlers: Handlers = dict(
+            [ShowWebUi.handled_by(self._on_show), EnrolWorkers.handled_by(self._on_enrol)]
+        )
+        for order in self._pipe.orders(handlers):
+            if answer := handlers[type(order)](order):
+                self._pipe.send(answer)
 
-    def _show(self, port: int) -> None:
+    def _on_show(self, order: ShowWebUi) -> WebUi:
         try:
-            self._pipe.send({"type": "web", "port": _serve_page(self._environment, port)})
+            return WebUi(_serve_page(self._environment, order.port))
         except OSError as error:
-            self._pipe.send({"type": "web", "problem": str(error.strerror).partition(":")[0]})
+            return WebUi(order.port, problem=str(error.strerror).partition(":")[0])
 
-    def _spawn(self, workloads: Sequence[int]) -> None:
-        """`workloads` says how many scheduled ones each worker has. It needs a user for each."""
+    def _on_enrol(self, order: EnrolWorkers) -> None:
+        workloads = order.workloads
         while len(self._runner.clients) < len(workloads):
             gevent.sleep(0.01)
         names = [f"Workload{number}" for number in range(max(workloads))]

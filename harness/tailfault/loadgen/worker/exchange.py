@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import nan
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
+from tailfault.loadgen.messages import CallSpec
 from tailfault.loadgen.protocols.answer import Answer
 from tailfault.loadgen.protocols.body_check import BodyCheck
 from tailfault.loadgen.protocols.completions import ChatStream, WholeCompletion
 from tailfault.loadgen.protocols.judgement import Judgement, presentable
 from tailfault.loadgen.tcp_info import UNREAD
 from tailfault.records import NEVER_CONNECTED, Outcome
-from tailfault.workloads.script import Script, script_from_message
+from tailfault.workloads.script import Script
 
 Phases = tuple[float, float, float, float, float]
 """Milliseconds to connect, upload, wait and receive, and the server's own. NaN is unreached or unknown."""
@@ -38,18 +39,19 @@ class RequestOrder:
     body_check: BodyCheck | None = None
 
     @classmethod
-    def from_message(cls, job: dict[str, Any]) -> Self:
+    def of(cls, call: CallSpec, salt: int | None = None) -> Self:
+        """`salt` replaces the call's own."""
         return cls(
-            name=job["name"],
-            method=job["method"],
-            script=script_from_message(job["script"]),
-            timeout_s=job["timeout_s"],
-            streams=job["streams"],
-            statuses=frozenset(job["statuses"]),
-            secrets=tuple(job["secrets"]),
-            whole_answer=job["whole_answer"],
-            salt=job["salt"],
-            body_check=None if job["body_check"] is None else BodyCheck(**job["body_check"]),
+            name=call.name,
+            method=call.method,
+            script=call.script,
+            timeout_s=call.timeout_s,
+            streams=call.streams,
+            statuses=frozenset(call.statuses),
+            secrets=tuple(call.secrets),
+            whole_answer=call.whole_answer,
+            salt=call.salt if salt is None else salt,
+            body_check=BodyCheck(**call.body_rule._asdict()) if call.body_rule else None,
         )
 
 

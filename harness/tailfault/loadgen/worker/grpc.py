@@ -17,6 +17,7 @@ from h2.settings import SettingCodes
 from hyperframe.frame import Frame, GoAwayFrame
 
 from tailfault.loadgen import sockets
+from tailfault.loadgen.messages import TlsTerms
 from tailfault.loadgen.protocols.grpc import GrpcAnswer
 from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, Judgement
 from tailfault.loadgen.tcp_info import SharedTcpMeter
@@ -42,7 +43,7 @@ class GrpcPool(Pool):
     """Calls share a connection until it has no stream to spare."""
 
     def __init__(
-        self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
+        self, address: sockets.Address, tls_terms: TlsTerms | None, ports: sockets.PortRange | None
     ) -> None:
         super().__init__(address, tls_terms, ports)
         self.stream_limit = _USUAL_STREAM_LIMIT

@@ -4,6 +4,7 @@ import time
 from typing import Self
 
 from tailfault.loadgen import sockets
+from tailfault.loadgen.messages import TlsTerms
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
 from tailfault.loadgen.worker.pool import Pool, PooledConnection, failure_to_connect
 from tailfault.records import Outcome
@@ -14,7 +15,7 @@ _JUST_HEARD_S = 0.001
 
 class Http1Pool(Pool):
     def __init__(
-        self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
+        self, address: sockets.Address, tls_terms: TlsTerms | None, ports: sockets.PortRange | None
     ) -> None:
         super().__init__(address, tls_terms, ports)
         self.idle: dict[Http1Connection, float] = {}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import gevent
 
+from tailfault.loadgen.messages import StageRow
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.protocols.judgement import OK, Judgement
 from tailfault.loadgen.tcp_info import TcpReading
@@ -185,17 +186,17 @@ class PipelineExchange(Exchange):
         self.answer.received += call.answer.received
         records = self._caller.records
         records.stages.append(
-            {
-                "workload": self._caller.order.name,
-                "due_s": round(self.due - records.zero, 7),
-                "stage": step.name,
-                "copy": copy,
-                "attempt": attempt,
-                "start_ms": (call.began - self.due) * 1000,
-                "latency_ms": (call.ended - call.began) * 1000,
-                "outcome": call.outcome,
-                "status": call.answer.status,
-            }
+            StageRow(
+                workload=self._caller.order.name,
+                due_s=round(self.due - records.zero, 7),
+                stage=step.name,
+                copy=copy,
+                attempt=attempt,
+                start_ms=(call.began - self.due) * 1000,
+                latency_ms=(call.ended - call.began) * 1000,
+                outcome=call.outcome,
+                status=call.answer.status,
+            )
         )
 
 

@@ -13,6 +13,7 @@ from typing import Self
 import gevent
 
 from tailfault.loadgen import sockets
+from tailfault.loadgen.messages import TlsTerms
 from tailfault.loadgen.tcp_info import TcpMeter
 from tailfault.loadgen.worker import tls
 from tailfault.loadgen.worker.alarm import READ, WRITE
@@ -25,7 +26,7 @@ class Pool(ABC):
     """One workload's connections to one address. They have no cap, as independent clients would have none."""
 
     def __init__(
-        self, address: sockets.Address, tls_terms: str | None, ports: sockets.PortRange | None
+        self, address: sockets.Address, tls_terms: TlsTerms | None, ports: sockets.PortRange | None
     ) -> None:
         self.address = address
         self.tls_terms = tls_terms
@@ -143,7 +144,7 @@ class PooledConnection(ABC):
         else:
             self._socket.close()
 
-    def _connected(self, tls_terms: str | None) -> None:
+    def _connected(self, tls_terms: TlsTerms | None) -> None:
         self._writer.stop()
         if code := sockets.pending_error(self._socket):
             self._fail(Outcome.CONNECT_ERROR, f"could not connect: {os.strerror(code)}")

@@ -10,38 +10,37 @@ from typing import Any
 import gevent
 from gevent.event import Event
 
+from tailfault.loadgen.messages import JobSpec, PipelineSpec, TrialResult, TrialTokens, WorkloadSpec
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.sockets import MOST_ADDRESSES
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
-from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pipeline import KEPT_BYTES, answer_in, in_our_own_words
 from tailfault.loadgen.worker.pool import Pool
-from tailfault.loadgen.worker.routes import Route, with_diversions
+from tailfault.loadgen.worker.routes import Route, jobs_of
 from tailfault.records import Outcome
 from tailfault.workloads.pipeline.placeholders import Unfilled, filled
 from tailfault.workloads.script import FixedScript
 
 
-def try_jobs(jobs: Sequence[Message], routes: Mapping[str, Route]) -> dict[str, Message]:
+def try_jobs(workloads: Sequence[WorkloadSpec], routes: Mapping[str, Route]) -> dict[str, TrialResult]:
     """All at once. There is a result for each job, each of its diversions and each stage, by name."""
-    trials = [gevent.spawn(_try_job, job, routes) for job in with_diversions(jobs)]
+    trials = [gevent.spawn(_try_job, job, routes) for job in jobs_of(workloads)]
     return {name: result for trial in trials for name, result in trial.get().items()}
 
 
-def _try_job(job: Message, routes: Mapping[str, Route]) -> dict[str, Message]:
-    if "stages" in job:
+def _try_job(job: JobSpec, routes: Mapping[str, Route]) -> dict[str, TrialResult]:
+    if isinstance(job, PipelineSpec):
         return _try_pipeline(job, routes)
-    return {job["name"]: _try_call(RequestOrder.from_message(job), routes[job["name"]])}
+    return {job.name: _try_call(RequestOrder.of(job), routes[job.name])}
 
 
 def _try_call(
     order: RequestOrder, route: Route, before_sending: Callable[[Exchange], None] = lambda _: None
-) -> dict[str, Any]:
+) -> TrialResult:
     """Moves on to a host's next address only while the request has not left, so a server sees it once."""
     pool = route.pool
     if pool is None:
-        unknown = dict.fromkeys(("status", "ttft_s", "tokens", "address", "source_ports"))
-        return {"outcome": Outcome.CONNECT_ERROR, "message": route.problem, "latency_s": 0.0, **unknown}
+        return TrialResult(Outcome.CONNECT_ERROR, route.problem)
 
     failures = []
     for pool.address in route.addresses[:MOST_ADDRESSES]:
@@ -54,16 +53,16 @@ def _try_call(
 
     stream = exchange.answer.stream
     first_token = stream.first_token_s if stream else None
-    return {
-        "outcome": exchange.outcome,
-        "status": exchange.answer.status,
-        "message": exchange.message,
-        "latency_s": exchange.ended - exchange.due,
-        "ttft_s": None if first_token is None else first_token - exchange.due,
-        "tokens": stream and _tokens_of(stream),
-        "address": pool.address[:2],
-        "source_ports": (pool.ports.ports[0], pool.ports.ports[-1]) if pool.ports else None,
-    }
+    return TrialResult(
+        outcome=exchange.outcome,
+        status=exchange.answer.status,
+        message=exchange.message,
+        latency_s=exchange.ended - exchange.due,
+        ttft_s=None if first_token is None else first_token - exchange.due,
+        tokens=_tokens_of(stream) if stream else None,
+        address=pool.address[:2],
+        source_ports=(pool.ports.ports[0], pool.ports.ports[-1]) if pool.ports else None,
+    )
 
 
 def _try_once(order: RequestOrder, pool: Pool, before_sending: Callable[[Exchange], None]) -> Exchange:
@@ -80,15 +79,15 @@ def _try_once(order: RequestOrder, pool: Pool, before_sending: Callable[[Exchang
     return exchange
 
 
-def _tokens_of(stream: ChatStream) -> dict[str, Any]:
-    return {
-        "input": stream.input_tokens,
-        "cached": stream.cached_tokens,
-        "output": stream.counted_tokens,
-        "chunks": stream.times.chunks,
-        "has_pace": stream.tpot_s is not None,
-        "ran_out_unseen": stream.ran_out_unseen,
-    }
+def _tokens_of(stream: ChatStream) -> TrialTokens:
+    return TrialTokens(
+        input=stream.input_tokens,
+        cached=stream.cached_tokens,
+        output=stream.counted_tokens,
+        chunks=stream.times.chunks,
+        has_pace=stream.tpot_s is not None,
+        ran_out_unseen=stream.ran_out_unseen,
+    )
 
 
 class _Blank(dict[str, Any]):
@@ -98,12 +97,12 @@ class _Blank(dict[str, Any]):
         return self
 
 
-def _try_pipeline(job: Message, routes: Mapping[str, Route]) -> dict[str, Message]:
+def _try_pipeline(job: PipelineSpec, routes: Mapping[str, Route]) -> dict[str, TrialResult]:
     """Sends one request to each stage in turn, with real answers handed on.
 
     Gives each stage's result, and the whole's, which fails only for a placeholder that no answer fills.
     """
-    results: dict[str, Message] = {}
+    results: dict[str, TrialResult] = {}
     sources: dict[str, Any] = {"request": "preflight", "copy": 0}
     mistake, waited_s = None, 0.0
     sent: list[Exchange] = []
@@ -112,21 +111,23 @@ def _try_pipeline(job: Message, routes: Mapping[str, Route]) -> dict[str, Messag
         exchange.answer.kept_bytes = KEPT_BYTES
         sent.append(exchange)
 
-    for stage in job["stages"]:
-        order, route = RequestOrder.from_message(stage), routes[stage["name"]]
+    for stage in job.stages:
+        order, route = RequestOrder.of(stage.call), routes[stage.call.name]
         try:
             request = filled(order.script.request(0), sources)
         except Unfilled as error:
-            mistake = mistake or f"{stage['stage']} can't be filled in: {error}"
+            mistake = mistake or f"{stage.name} can't be filled in: {error}"
             request = filled(order.script.request(0), dict.fromkeys(sources, _Blank()))
         order = replace(order, script=FixedScript((request,), array("I", [0])))
-        result = results[stage["name"]] = _try_call(order, route, keep_answer)
-        result["message"] = in_our_own_words(result["outcome"], result["status"], result["message"])
-        if not all(each["outcome"] is Outcome.OK for each in results.values() if each is not result):
-            result["status"] = None  # it was sent blanks, so its refusal shows no mistake of the user's
-        answer = answer_in(sent[-1].answer.body) if result["outcome"] is Outcome.OK else _Blank()
-        sources[stage["stage"]] = [answer] * stage["copies"] if stage["copies"] > 1 else answer
-        waited_s += result["ttft_s"] or result["latency_s"]
+        result = _try_call(order, route, keep_answer)
+        result = result._replace(message=in_our_own_words(result.outcome, result.status, result.message))
+        if not all(each.outcome is Outcome.OK for each in results.values()):
+            # It was sent blanks, so its refusal shows no mistake of the user's.
+            result = result._replace(status=None)
+        results[stage.call.name] = result
+        answer = answer_in(sent[-1].answer.body) if result.outcome is Outcome.OK else _Blank()
+        sources[stage.name] = [answer] * stage.copies if stage.copies > 1 else answer
+        waited_s += result.ttft_s or result.latency_s
     outcome = Outcome.BAD_RESPONSE if mistake else Outcome.OK
-    whole = {"outcome": outcome, "message": mistake or "", "latency_s": waited_s, "ttft_s": None}
-    return {job["name"]: {**result, **whole, "address": None, "tokens": None}, **results}
+    whole = TrialResult(outcome, mistake or "", waited_s, result.status, source_ports=result.source_ports)
+    return {job.name: whole, **results}

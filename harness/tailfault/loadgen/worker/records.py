@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from math import nan
 
 from tailfault.loadgen import packed
+from tailfault.loadgen.messages import RecordBatch, StageRow, UnsentRequests
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.worker.exchange import Exchange
-from tailfault.loadgen.worker.pipe import Message
 from tailfault.records import Outcome
-from tailfault.workloads.script import to_text
 
 _NO_STREAM = (nan, nan, nan, nan, nan, -1, -1, -1, -1)
 _NO_EVIDENCE = (nan, nan, nan, nan, -1, -1, nan, -1)
@@ -22,11 +21,10 @@ class RecordBuffer:
     def clear(self) -> None:
         self._requests = bytearray()
         self._gaps = bytearray()
-        self._unsent: list[tuple[int, int, int, Outcome, int, float]] = []
+        self._unsent: list[UnsentRequests] = []
         self._sent_s: list[float] = []
         self._errors: dict[str, int] = {}
-        self.stages: list[Message] = []
-        """Rows of the stages table."""
+        self.stages: list[StageRow] = []
 
     def record(self, workload: int, exchange: Exchange) -> None:
         answer, stream, due = exchange.answer, exchange.answer.stream, exchange.due
@@ -67,8 +65,8 @@ class RecordBuffer:
         self, workload: int, positions: range, outcome: Outcome, message: str, now: float
     ) -> None:
         """A generator that is behind has no time to write these one by one. Positions are in its share."""
-        entry = (workload, positions.start, positions.stop, outcome, self._number(message), now - self.zero)
-        self._unsent.append(entry)
+        error, at_s = self._number(message), now - self.zero
+        self._unsent.append(UnsentRequests(workload, positions.start, positions.stop, outcome, error, at_s))
 
     def record_reported(
         self,
@@ -97,20 +95,20 @@ class RecordBuffer:
             *_NO_EVIDENCE,
         )
 
-    def take_batch(self, settled_s: float, last: bool, lags: Sequence[tuple[float, float]] = ()) -> Message:
-        """All that was due before `settled_s` has a record. A lag is a time in the run and a length in ms."""
-        batch = {
-            "type": "batch",
-            "settled_s": settled_s,
-            "last": last,
-            "lags": lags,
-            "requests": to_text(bytes(self._requests)),
-            "gaps": to_text(bytes(self._gaps)),
-            "unsent": self._unsent,
-            "errors": list(self._errors),
-            "stages": self.stages,
-            "sent_s": self._sent_s,
-        }
+    def take_batch(
+        self, settled_s: float, last: bool, lags: Sequence[tuple[float, float]] = ()
+    ) -> RecordBatch:
+        batch = RecordBatch(
+            settled_s=settled_s,
+            last=last,
+            lags=lags,
+            requests=bytes(self._requests),
+            gaps=bytes(self._gaps),
+            unsent=self._unsent,
+            errors=list(self._errors),
+            stages=self.stages,
+            sent_s=self._sent_s,
+        )
         self.clear()
         return batch
 

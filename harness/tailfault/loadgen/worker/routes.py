@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfault.loadgen import sockets
+from tailfault.loadgen.messages import CallSpec, JobSpec, PipelineSpec, TlsTerms, WorkloadSpec
 from tailfault.loadgen.worker.http1 import Http1Pool
-from tailfault.loadgen.worker.pipe import Message
 from tailfault.loadgen.worker.pool import Pool
 
 
@@ -19,33 +19,39 @@ class Route:
 
 class Router:
     def __init__(self) -> None:
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[tuple[str, tuple[str, int], TlsTerms | None], Route] = {}
 
-    def routes_for(self, jobs: Sequence[Message]) -> dict[str, Route]:
+    def routes_for(self, workloads: Sequence[WorkloadSpec]) -> dict[str, Route]:
         """By name of call. One outlives its preflight, with the address that answered and its connection."""
-        calls = [call for job in with_diversions(jobs) for call in job.get("stages") or [job]]
-        keys = [repr((call["name"], call["address"], call["tls_name"])) for call in calls]
+        calls = [call for job in jobs_of(workloads) for call in _calls_of(job)]
+        keys = [(call.name, call.address, call.tls) for call in calls]
         if not all(key in self._routes for key in keys):
             self._routes = dict(zip(keys, _plan_routes(calls), strict=True))
-        return {call["name"]: self._routes[key] for call, key in zip(calls, keys, strict=True)}
+        return {call.name: self._routes[key] for call, key in zip(calls, keys, strict=True)}
 
 
-def with_diversions(jobs: Sequence[Message]) -> list[Message]:
-    return [*jobs, *(each["job"] for job in jobs for each in job.get("diversions", ()) if each["job"])]
+def jobs_of(workloads: Sequence[WorkloadSpec]) -> list[JobSpec]:
+    """Their own, and then those that they are diverted to."""
+    diverted = [each.job for workload in workloads for each in workload.diversions if each.job]
+    return [*(workload.job for workload in workloads), *diverted]
 
 
-def _plan_routes(jobs: Sequence[Message]) -> list[Route]:
+def _calls_of(job: JobSpec) -> list[CallSpec]:
+    return [stage.call for stage in job.stages] if isinstance(job, PipelineSpec) else [job]
+
+
+def _plan_routes(calls: Sequence[CallSpec]) -> list[Route]:
     """Workloads that could meet at one address and port each get their own range of local ports."""
-    routes = [_resolve(*job["address"]) for job in jobs]
+    routes = [_resolve(*call.address) for call in calls]
     sharing = [
         position
         for position, route in enumerate(routes)
         if any(other is not route and set(other.addresses) & set(route.addresses) for other in routes)
     ]
-    for position, (job, route) in enumerate(zip(jobs, routes, strict=True)):
+    for position, (call, route) in enumerate(zip(calls, routes, strict=True)):
         ports = sockets.PortRange(sharing.index(position), len(sharing)) if position in sharing else None
         if route.addresses:
-            route.pool = _kind_of_pool(job["protocol"])(route.addresses[0], job["tls_name"], ports)
+            route.pool = _kind_of_pool(call.protocol)(route.addresses[0], call.tls, ports)
     return routes
 
 

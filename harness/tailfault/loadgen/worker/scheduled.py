@@ -6,22 +6,33 @@ The batches also say how late its own loop ran, since that lag is part of every 
 import gc
 import sys
 import time
+from array import array
 from collections.abc import Callable, Sequence
 from math import inf
 
 import gevent
 
 from tailfault.agent.kernel.processes import ask_for_a_short_slice
+from tailfault.loadgen.messages import (
+    ExtendSchedule,
+    Follow,
+    Followed,
+    LoadWorkloads,
+    ResolvedHost,
+    SetAddressing,
+    Tried,
+    TryWorkloads,
+)
 from tailfault.loadgen.sockets import ADDRESSING, PortRange, allow_all_descriptors
 from tailfault.loadgen.worker.alarm import make_alarm
 from tailfault.loadgen.worker.jobs import callers_for
-from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.loadgen.worker.preflight import try_jobs
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.loadgen.worker.routes import Router
 from tailfault.loadgen.worker.sender import Sender
 from tailfault.loadgen.worker.session import BATCH_S, BEAT_S, Load, WorkerSession, try_connecting
-from tailfault.workloads.script import to_column
+from tailfault.wire.messages import Handlers
 
 SpawnUsers = Callable[[Sequence[Sender], Pipe | None], Load]
 """Makes the Locust users that start the senders. It gets the pipe if there is a master to report to."""
@@ -42,37 +53,40 @@ class ScheduledSession(WorkerSession):
         self._router = Router()
         self._senders: list[Sender] = []
 
-    def _obey(self, message: Message) -> None:
-        if message["type"] == "addressing":
-            ADDRESSING.worker, ADDRESSING.workers = message["worker"], message["workers"]
-            ADDRESSING.usual_ports = PortRange(0, 1) if message["confined"] else None
-        elif message["type"] == "follow":
-            self._follow(message)
-        elif message["type"] == "schedule" and self._run:
-            for sender, part in zip(self._senders, message["workloads"], strict=True):
-                sender.extend(to_column(part["due_s"], "d"), to_column(part["indexes"]), message["until_s"])
-        else:
-            super()._obey(message)
+    def _handlers(self) -> Handlers:
+        return super()._handlers() | dict(
+            [
+                SetAddressing.handled_by(self._on_set_addressing),
+                TryWorkloads.handled_by(self._on_try),
+                Follow.handled_by(self._on_follow),
+                ExtendSchedule.handled_by(self._on_extend),
+            ]
+        )
 
-    def _preflight(self, message: Message) -> Message:
-        results = try_jobs(message["jobs"], self._router.routes_for(message["jobs"]))
-        addresses = [[*named, found] for named, found in ADDRESSING.addresses.items()]
-        return {"results": results, "addresses": addresses}
+    def _on_set_addressing(self, order: SetAddressing) -> None:
+        ADDRESSING.worker, ADDRESSING.workers = order.worker, order.workers
+        ADDRESSING.usual_ports = PortRange(0, 1) if order.confined else None
 
-    def _follow(self, message: Message) -> None:
-        """Takes the first worker's routes, and tries them without sending a request."""
-        for host, port, found in message["addresses"]:
-            ADDRESSING.addresses[host, port] = [tuple(address) for address in found]
-        tries = {name: gevent.spawn(try_connecting, *to) for name, to in message["endpoints"].items()}
-        self._pipe.send({"type": "followed", "problems": {name: each.get() for name, each in tries.items()}})
+    def _on_try(self, order: TryWorkloads) -> Tried:
+        results = try_jobs(order.workloads, self._router.routes_for(order.workloads))
+        return Tried(results, [ResolvedHost(*named, found) for named, found in ADDRESSING.addresses.items()])
 
-    def _load(self, message: Message) -> Load:
-        jobs, records = message["jobs"], RecordBuffer()
-        callers = callers_for(jobs, self._router.routes_for(jobs), records)
+    def _on_follow(self, order: Follow) -> Followed:
+        ADDRESSING.addresses.update({(host, port): found for host, port, found in order.hosts})
+        tries = {name: gevent.spawn(try_connecting, *to) for name, to in order.endpoints.items()}
+        return Followed({name: each.get() for name, each in tries.items()})
+
+    def _on_extend(self, order: ExtendSchedule) -> None:
+        self._loaded()
+        for sender, share in zip(self._senders, order.shares, strict=True):
+            sender.extend(array("d", share.due_s), array("I", share.indexes), order.until_s)
+
+    def _load(self, order: LoadWorkloads) -> Load:
+        records = RecordBuffer()
+        callers = callers_for(order.workloads, self._router.routes_for(order.workloads), records)
         self._senders = [Sender(number, caller, records) for number, caller in enumerate(callers)]
-        users = self._spawn_users(self._senders, self._pipe if message["has_master"] else None)
-        duration_s = max(job["duration_s"] for job in jobs)
-        return ScheduledRun(self._senders, users, records, duration_s, self._pipe)
+        users = self._spawn_users(self._senders, self._pipe if order.has_master else None)
+        return ScheduledRun(self._senders, users, records, order.duration_s, self._pipe)
 
 
 class ScheduledRun:

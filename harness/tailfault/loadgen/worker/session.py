@@ -1,16 +1,15 @@
-"""What every worker does for the controller, whether it keeps a schedule or runs a locustfile.
+"""What every worker does for the controller, whether it keeps a schedule or runs a locustfile."""
 
-It is told to make a preflight, to load, to start and perhaps to stop, in that order.
-"""
-
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
 import gevent.socket
 
-from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.messages import LoadWorkloads, Ready, StartLoad, StopLoad
+from tailfault.loadgen.worker.pipe import Pipe
+from tailfault.wire.clock import ReadClock, read_clock
+from tailfault.wire.messages import Failure, Handlers
 
 BEAT_S = 0.01
 """How often a run measures its own lag, and sees whether it is over."""
@@ -38,34 +37,38 @@ class WorkerSession(ABC):
 
     def serve(self) -> None:
         """Until the controller hangs up, which ends the process."""
-        while True:
-            self._obey(self._pipe.receive())
+        handlers = self._handlers()
+        for order in self._pipe.orders(handlers):
+            try:
+                answer = handlers[type(order)](order)
+            except CannotLoad as error:
+                answer = Failure(str(error))
+            if answer:
+                self._pipe.send(answer)
+
+    def _handlers(self) -> Handlers:
+        """Each kind of worker adds its own preflight."""
+        return dict(
+            [
+                ReadClock.handled_by(read_clock),
+                LoadWorkloads.handled_by(self._on_load),
+                StartLoad.handled_by(lambda order: self._loaded().start(order.zero, order.edges_s)),
+                StopLoad.handled_by(lambda _: self._loaded().stop()),
+            ]
+        )
 
     @abstractmethod
-    def _preflight(self, message: Message, /) -> Message: ...
-
-    @abstractmethod
-    def _load(self, message: Message) -> Load:
+    def _load(self, order: LoadWorkloads) -> Load:
         """Raises CannotLoad."""
 
-    def _obey(self, message: Message) -> None:
-        if message["type"] == "clock":
-            self._pipe.send({"type": "clock", "now": time.monotonic()})
-        elif message["type"] == "preflight":
-            self._pipe.send({"type": "preflight", **self._preflight(message)})
-        elif message["type"] == "load":
-            try:
-                self._run = self._load(message)
-            except CannotLoad as error:
-                self._pipe.send({"type": "error", "message": str(error)})
-            else:
-                self._pipe.send({"type": "ready"})
-        elif self._run is None:
-            self._pipe.send({"type": "error", "message": "it was told to run before it was given a load"})
-        elif message["type"] == "start":
-            self._run.start(message["zero"], message["edges_s"])
-        else:
-            self._run.stop()
+    def _on_load(self, order: LoadWorkloads) -> Ready:
+        self._run = self._load(order)
+        return Ready()
+
+    def _loaded(self) -> Load:
+        if self._run is None:
+            raise CannotLoad("it was told to run before it was given a load")
+        return self._run
 
 
 def try_connecting(host: str, port: int) -> str | None:

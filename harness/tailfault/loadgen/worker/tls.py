@@ -1,19 +1,17 @@
 """TLS as a transformation of bytes, so that a connection does its own I/O the same way with it or without."""
 
 import functools
-import json
 import ssl
 
-from tailfault.workloads.certificates import Certificates
+from tailfault.loadgen.messages import TlsTerms
 
 
 @functools.cache
-def prepare(terms: str) -> tuple[ssl.SSLContext, str]:
-    """A verifying context and the server's name, from an order's `tls_name`. Slow the first time."""
-    given = json.loads(terms)
-    context = Certificates(**given["certificates"]).context()
-    context.set_alpn_protocols([given["alpn"]])
-    return context, given["server_name"]
+def prepare(terms: TlsTerms) -> tuple[ssl.SSLContext, str]:
+    """A verifying context and the server's name. Slow the first time."""
+    context = terms.certificates.context()
+    context.set_alpn_protocols([terms.alpn])
+    return context, terms.server_name
 
 
 def describe(error: ssl.SSLError) -> str:
@@ -25,7 +23,7 @@ def describe(error: ssl.SSLError) -> str:
 class Tls:
     """Its methods raise ssl.SSLError. After any of them, `outgoing` may have bytes for the server."""
 
-    def __init__(self, terms: str) -> None:
+    def __init__(self, terms: TlsTerms) -> None:
         context, server_name = prepare(terms)
         self.established = False
         self.closed = False

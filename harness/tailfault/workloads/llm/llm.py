@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from tailfault import redaction, units
 from tailfault.errors import BadInput
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, Seconds, Share
+from tailfault.wire.messages import TextBytes
 from tailfault.workloads.arrivals import random_stream
 from tailfault.workloads.camera.frames import Frames, generate_frames, read_frames
 from tailfault.workloads.fields import Text, as_json, whole_number
@@ -215,7 +216,7 @@ class Llm(Paced):
             openings=tuple(map(self._opening, chats.prompts.fields)),
             text=chats.prompts.text,
             filler=vocabulary.filler(int(chats.max_tokens.max(initial=0)) if self.turns else 0, random),
-            images=tuple(map(_image_part, frames.images)),
+            images=tuple(TextBytes(_image_part(image)) for image in frames.images),
             messages=chats.prompts.messages,
             requests=RequestColumns(*map(column, columns)),
             form=form,

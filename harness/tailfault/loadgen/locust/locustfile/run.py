@@ -12,9 +12,11 @@ from tailfault.loadgen.locust import internals
 from tailfault.loadgen.locust.locustfile.loading import described
 from tailfault.loadgen.locust.locustfile.recorder import WATCHED_USERS, EventRecorder
 from tailfault.loadgen.locust.locustfile.redactor import Redactor
-from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.messages import ImportLocustfile, Notice
+from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.loadgen.worker.session import BATCH_S, BEAT_S
+from tailfault.wire.messages import Failure
 
 _MOST_NOTICES = 5
 _QUITTING_S = 2.0
@@ -22,7 +24,9 @@ _LEAST_SHARE_OF_USERS = 0.9
 
 
 class LocustfileRun:
-    def __init__(self, environment: Environment, order: Message, pipe: Pipe, redactor: Redactor) -> None:
+    def __init__(
+        self, environment: Environment, order: ImportLocustfile, pipe: Pipe, redactor: Redactor
+    ) -> None:
         assert environment.runner
         self._environment = environment
         self._runner = environment.runner
@@ -31,9 +35,9 @@ class LocustfileRun:
         self._records = RecordBuffer()
         self._redactor = redactor
         all_watched = all(issubclass(user, WATCHED_USERS) for user in environment.user_classes)
-        self._knows_every_request = all_watched and not order["count_only"]
+        self._knows_every_request = all_watched and not order.count_only
         self._recorder = EventRecorder(
-            self._records, order["timeout_s"], redactor, order["count_only"], all_watched, self._on_left_out
+            self._records, order.timeout_s, redactor, order.count_only, all_watched, self._on_left_out
         )
         self._left_out: set[str] = set()
         self._notices: set[str] = set()
@@ -59,17 +63,17 @@ class LocustfileRun:
         self._records.zero = self._recorder.next_beat = zero
         gevent.sleep(zero - time.monotonic())
         self._recorder.is_open = True
-        spawning = internals.start_users(self._runner, self._order["users"], self._order["spawn_rate"])
+        spawning = internals.start_users(self._runner, self._order.users, self._order.spawn_rate)
         self._keep_records(zero + duration_s, lambda: spawning.ready() and self._has_too_few_users())
         ended_s = time.monotonic() - zero
         cut_short = ended_s < duration_s and not self._stopped
-        users, left = self._order["users"], self._runner.user_count
+        users, left = self._order.users, self._runner.user_count
         gone = f"{users - left} of its {users} users" if left else "all its users"
         if left < users and spawning.ready() and not (cut_short or self._stopped):
             self._notify(f"{gone} stopped early.")
         # Each user may finish its task, so that a request under the last fault gets its true outcome.
         # We give up on them before the runner would, which kills them without a word.
-        patience_s = self._order["timeout_s"] + 2 * BATCH_S
+        patience_s = self._order.timeout_s + 2 * BATCH_S
         stopping = internals.stop_users(self._runner, patience_s + _QUITTING_S)
         self._keep_records(time.monotonic() + patience_s, stopping.ready)
         now = time.monotonic()
@@ -88,7 +92,7 @@ class LocustfileRun:
 
     def _has_too_few_users(self) -> bool:
         """A lighter load would pass for the one asked for. A user with a `fixed_count` may have one job."""
-        users, left = self._order["users"], self._runner.user_count
+        users, left = self._order.users, self._runner.user_count
         fixed = sum(user.fixed_count for user in self._environment.user_classes)
         return not left or left < _LEAST_SHARE_OF_USERS * (users - fixed)
 
@@ -112,7 +116,7 @@ class LocustfileRun:
         settled = (
             self._recorder.earliest_in_flight(now)
             if self._knows_every_request
-            else now - self._order["timeout_s"]
+            else now - self._order.timeout_s
         )
         return max(0.0, settled - self._records.zero)
 
@@ -120,10 +124,10 @@ class LocustfileRun:
         self._pipe.send(self._records.take_batch(settled_s, last))
 
     def _notify(self, text: str) -> None:
-        self._pipe.send({"type": "notice", "text": f"{self._order['name']}: {text}"})
+        self._pipe.send(Notice(f"{self._order.name}: {text}"))
 
     def _fail(self, reason: str) -> None:
-        self._pipe.send({"type": "error", "message": reason})
+        self._pipe.send(Failure(reason))
 
     def _quit(self, stopping: Any) -> None:
         stopping.join()
@@ -141,7 +145,7 @@ class LocustfileRun:
 
     def _on_user_error(self, exception: BaseException, **_: object) -> None:
         """Locust only logs it, and a task that always raises would look like a user that sends nothing."""
-        text = self._redactor.safe(described(exception, Path(self._order["file"])))
+        text = self._redactor.safe(described(exception, Path(self._order.file)))
         place = text.partition(": ")[0]
         if place not in self._notices and len(self._notices) < _MOST_NOTICES:
             self._notices.add(place)

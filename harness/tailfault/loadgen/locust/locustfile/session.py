@@ -10,8 +10,11 @@ from tailfault.loadgen.locust.locustfile.connections import allow_only, redirect
 from tailfault.loadgen.locust.locustfile.loading import Unusable, environment_of
 from tailfault.loadgen.locust.locustfile.redactor import Redactor
 from tailfault.loadgen.locust.locustfile.run import LocustfileRun
-from tailfault.loadgen.worker.pipe import Message, Pipe
+from tailfault.loadgen.messages import ImportLocustfile, LoadWorkloads, LocustfileImported, TrialResult
+from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.loadgen.worker.session import CannotLoad, Load, WorkerSession, try_connecting
+from tailfault.records import Outcome
+from tailfault.wire.messages import Handlers
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -26,27 +29,28 @@ class LocustfileSession(WorkerSession):
         super().__init__(_private_pipe())
         self._imported: LocustfileRun | None = None
 
-    def _preflight(self, order: Message) -> Message:
-        route = _route(order)
-        pinned = route["address"] or order["address"]
-        allow_only([_host(order), pinned[0], *order["other_hosts"]])
-        redactor = Redactor(order["secrets"])
+    def _handlers(self) -> Handlers:
+        return super()._handlers() | dict([ImportLocustfile.handled_by(self._on_import)])
+
+    def _on_import(self, order: ImportLocustfile) -> LocustfileImported:
+        trial = _pin_host(order)
+        pinned = trial.address or order.address
+        allow_only([_host(order), pinned[0], *order.other_hosts])
+        redactor = Redactor(order.secrets)
         try:
-            environment, notes = environment_of(
-                Path(order["file"]), order["url"], order["users"], order["spawn_rate"]
-            )
+            environment, notes = environment_of(Path(order.file), order.url, order.users, order.spawn_rate)
         except Unusable as error:
             redactor.read_environment()
             place, colon, cause = str(error).partition(": ")
-            return {"refusal": place + colon + redactor.safe(cause)}
+            return LocustfileImported(trial, refusal=place + colon + redactor.safe(cause))
         redactor.read_environment()  # the file may have added to it, as from a .env
         self._imported = LocustfileRun(environment, order, self._pipe, redactor)
-        return {"notes": notes, **route}
+        return LocustfileImported(trial, notes)
 
-    def _load(self, message: Message) -> Load:
+    def _load(self, order: LoadWorkloads) -> Load:
         if self._imported is None:
             raise CannotLoad("it was given a load before its file was imported")
-        self._imported.load(message["duration_s"], message["has_master"])
+        self._imported.load(order.duration_s, order.has_master)
         return self._imported
 
 
@@ -65,31 +69,28 @@ def _leave() -> None:
     os._exit(0)
 
 
-def _host(order: Message) -> str:
-    host: str = urlsplit(order["url"]).hostname or ""
+def _host(order: ImportLocustfile) -> str:
+    host: str = urlsplit(order.url).hostname or ""
     return host.encode("idna").decode()
 
 
-def _route(order: Message) -> Message:
+def _pin_host(order: ImportLocustfile) -> TrialResult:
     """Pins the host to one address that takes connections, so that the agents know its packets."""
-    host, port = order["address"]
+    host, port = order.address
     try:
         addresses = sockets.resolve(host, port)[: sockets.MOST_ADDRESSES]
     except OSError as error:
-        return {
-            "problem": f"could not resolve {host}: {error.strerror}",
-            "address": None,
-            "source_ports": None,
-        }
+        return TrialResult(Outcome.CONNECT_ERROR, f"could not resolve {host}: {error.strerror}")
     for address in addresses:
         if not (problem := try_connecting(*address[:2])):
             break
-    share = order["port_share"]
+    share = order.port_share
     ports = sockets.PortRange(share[0], share[1], sockets.LOCUSTFILE_PORTS) if share else None
-    url = urlsplit(order["url"])
+    url = urlsplit(order.url)
     redirect(_host(order), url.port or _DEFAULT_PORTS[url.scheme], address, ports)
-    return {
-        "problem": problem,
-        "address": address[:2],
-        "source_ports": ports and (ports.ports[0], ports.ports[-1]),
-    }
+    return TrialResult(
+        Outcome.CONNECT_ERROR if problem else Outcome.OK,
+        problem,
+        address=address[:2],
+        source_ports=(ports.ports[0], ports.ports[-1]) if ports else None,
+    )
