@@ -15,7 +15,7 @@ SLOW = {"kind": "delay", "link": "wan", "delay": "200ms"}
 
 
 def test_the_manuals_tests_pass_in_a_plain_pytest(tmp_path, namespaces):
-    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/python.md").read_text()
     (tmp_path / "test_mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
 
     ended = subprocess.run(

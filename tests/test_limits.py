@@ -1,20 +1,16 @@
-"""docs/limits.md says what the code enforces, and input past a limit is refused at its place."""
+"""Input past a size limit is refused at its place. tests/docs/test_tables.py checks the list of limits."""
 
 import gzip
-import importlib
 import io
 import os
-import re
 import struct
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tailfault import units
 from tailfault.errors import BadInput
 from tailfault.faults import bulk_flood
 from tailfault.inputs import files, series, yaml
@@ -26,14 +22,6 @@ from tailfault.workloads.camera import frames
 from tailfault.workloads.pipeline import pipeline
 from tailfault.workloads.traces import trace
 
-ROOT = Path(__file__).resolve().parents[1]
-TABLE = {
-    constant: written
-    for written, constant in re.findall(
-        r"^\|[^|]+\| ([^|]+) \|[^|]+\| `([\w.]+)` \|$", (ROOT / "docs/limits.md").read_text(), re.MULTILINE
-    )
-}
-DIMENSIONS = {"B": units.SIZE, "/s": units.BIT_RATE, " s": units.DURATION, " h": units.DURATION}
 API = "workloads:\n  a: {kind: http}\n"
 FAULT = "faults:\n  f: {kind: delay, link: wan}\n"
 
@@ -55,30 +43,6 @@ def plan(tmp_path):
         return make_plan(load_scenario(tmp_path / "s.yaml"), 1)
 
     return planned
-
-
-def test_the_table_gives_each_constants_value():
-    def value(constant):
-        module, _, name = constant.rpartition(".")
-        return getattr(importlib.import_module(f"tailfault.{module}"), name)
-
-    def amount(written):
-        reads = next((each.parse for end, each in DIMENSIONS.items() if written.endswith(end)), int)
-        return reads(written.replace(",", ""))
-
-    assert {name: amount(written) for name, written in TABLE.items()} == {name: value(name) for name in TABLE}
-
-
-def test_the_table_has_every_limit_on_a_scenario_and_its_files():
-    package = ROOT / "harness/tailfault"
-    sources = [*package.glob("scenario/*.py"), *package.glob("workloads/*.py"), package / "settings.py"]
-    constants = {
-        ".".join((*source.relative_to(package).with_suffix("").parts, name))
-        for source in sources
-        for name in re.findall(r"^(MAX_\w+) =", source.read_text(), re.MULTILINE)
-    }
-
-    assert len(constants) > 40 and constants - TABLE.keys() == set()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
 
 Runs come from the tests' noisy queueing model, through the real analysis and the real gate with its defaults.
 The analysis is the costly part, so nights draw from a pool of runs, each time on a new host.
-It prints the table in docs/gate.md, and exits with 1 if a row of hosts that differ by 5% misses a target.
+It prints the table in docs/evidence.md, and exits with 1 if a row of hosts that differ by 5% misses a target.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.simulated.calibration [--runs N] [--jobs N] [--first-seed N] [CELL ...]
 
-It prints the table in docs/calibration.md, and exits with 1 if a target is missed.
+It prints the table in docs/evidence.md, and exits with 1 if a target is missed.
 """
 
 import argparse

@@ -17,7 +17,9 @@ class Handover(Fault):
     """A moment of silence, and then a satellite that is further away."""
 
     gap: PositiveSeconds = 0.05
+    """How long nothing passes."""
     further: PositiveSeconds = 0.015
+    """The delay that the new satellite adds."""
 
     def shortest_window_s(self) -> float:
         return 2 * self.gap

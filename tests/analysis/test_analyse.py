@@ -148,7 +148,7 @@ def keys_of(saved):
 
 
 def test_every_column_and_key_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "run-folder.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/run-folder.md").read_text()
     saved = map(keys_of, (results.Summary, model.Delivery))
     names = set().union(*saved)
     names |= {name for schema in SCHEMAS.values() for name in schema.names}

@@ -1,4 +1,4 @@
-"""docs/failures.md: whatever lets a run down, it ends, says why, heals, and keeps its records."""
+"""Whatever lets a run down, it ends, says why, heals, and keeps its records."""
 
 import contextlib
 import json

@@ -48,10 +48,12 @@ class Command:
 
 
 def subcommands(group=CLI):
-    """Every command and group, the top one included."""
-    yield group
-    for command in getattr(group, "commands", {}).values():
-        yield from subcommands(command)
+    """Every command, by the words that name it, such as "incident import"."""
+    found = {}
+    for name, command in group.commands.items():
+        inner = subcommands(command) if hasattr(command, "commands") else {"": command}
+        found |= {f"{name} {rest}".strip(): each for rest, each in inner.items()}
+    return found
 
 
 def holds_commands(block):

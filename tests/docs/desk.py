@@ -9,7 +9,6 @@ from hdrh.histogram import HdrHistogram
 from ruamel.yaml import YAML
 
 from tailfault.scenario.scenario import Outline
-from tests.docs.commands import CLI
 from tests.docs.manual import PAGES, ROOT
 from tests.importers import logs
 
@@ -19,6 +18,7 @@ _PLAIN = {
     "faults": {"slow": {"kind": "delay", "link": "wan", "delay": "20ms"}},
     "slos": [{"workload": "chat", "latency": {"p95": "500ms"}}],
 }
+_TIMELINE = {"duration": "20s", "timeline": [{"fault": "slow", "at": "5s", "for": "5s"}]}
 
 
 class LabWouldStart(BaseException):
@@ -92,12 +92,6 @@ def _holding(text):
     return lambda path: path.write_text(text)
 
 
-def _imported_incident(path):
-    CLI.main(
-        ["incident", "import", *map(str, _INCIDENT.iterdir()), "--out", str(path)], standalone_mode=False
-    )
-
-
 def _rag(path):
     study = (ROOT / "labs/studies/rag-placement.yaml").read_text()
     path.write_text(study.replace("far-index", "far-retrieval").replace("../../", ""))
@@ -123,7 +117,7 @@ _SAMPLES = {
     "access.jsonl": _access_log,
     "faults.csv": lambda path: logs.write(path, "fault,start,end,block", logs.experiment()[0]),
     "incident-requests.csv": _copy_of(_INCIDENT / "requests.csv"),
-    "incident.yaml": _imported_incident,
+    "incident.yaml": _holding(json.dumps(_PLAIN | {"schedule": _TIMELINE})),
     "keys/lab": Path.touch,
     "latency.hlog": _histogram_log,
     "locustfile.py": _holding("from locust import HttpUser\n\n\nclass Shopper(HttpUser):\n    pass\n"),

@@ -9,7 +9,13 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
+PACKAGE = ROOT / "harness/tailfault"
+REFERENCE = ROOT / "docs/reference"
 EXAMPLE_PLUGIN = ROOT / "docs/example_plugin"
+
+
+def _short_name(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Code:
     text: str
 
     def __str__(self):
-        return f"{self.page.name}:{self.line}"
+        return f"{_short_name(self.page)}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Page:
     path: Path
 
     def __str__(self):
-        return self.path.name
+        return _short_name(self.path)
 
     @cached_property
     def blocks(self):

@@ -8,8 +8,6 @@ import tomllib
 import pytest
 from jinja2 import FileSystemLoader
 
-from tailfault.features.incident.evidence import Hints
-from tailfault.features.incident.sources import read_source
 from tailfault.importers.fault_list import read_fault_list
 from tailfault.installation import shipped_presets
 from tailfault.reports import frame
@@ -79,21 +77,20 @@ def test_a_preset_can_be_planned(desk, shelf, name):
 
 
 @pytest.mark.parametrize("block", blocks_in("csv"), ids=str)
-def test_a_csv_block_is_taken_by_the_reader_of_its_page(desk, block):
+def test_a_csv_block_is_taken_by_the_reader_that_its_first_column_calls_for(desk, block):
     path = desk.folder / "example.csv"
     path.write_text(block.text)
-    rows = len(block.text.splitlines()) - 1
 
-    match block.page.stem:
-        case "analyze":
-            assert len(read_fault_list(path).windows) == rows
-        case "incident-files":
-            assert read_source(path, path.name, Hints(), lambda _: None).evidence.series
-        case "replay":
+    match block.text.partition(",")[0]:
+        case "fault":
+            assert len(read_fault_list(path).windows) == len(block.text.splitlines()) - 1
+        case "at_s":
             faults = {"path": {"kind": "replay", "link": "wan", "series": path.name}}
             assert_can_be_planned(desk.save({"workloads": {"health": "health-checks"}, "faults": faults}))
+        case "time":
+            assert not CLI.main(["incident", "import", path.name, "--out", "new.yaml"], standalone_mode=False)
         case _:
-            pytest.fail("name the reader of this page's CSV here")
+            pytest.fail("name the reader of this CSV here")
 
 
 @pytest.mark.parametrize("block", blocks_in("toml"), ids=str)
@@ -106,7 +103,7 @@ def test_a_toml_block_quotes_the_example_plugin_that_test_plugins_runs(block):
 
 @pytest.mark.parametrize("block", blocks_in("python"), ids=str)
 def test_a_python_block_runs(desk, block, monkeypatch):
-    """Tests are only defined here; test_api.py runs those of docs/python.md in a lab."""
+    """Tests are only defined here; test_api.py runs those of reference/python.md in a lab."""
     if "tailfault.locust" in block.text:  # importing Locust patches the whole process
         (desk.folder / "users.py").write_text(block.text + _CHECK_OUR_USERS)
         subprocess.run([sys.executable, "users.py"], check=True)

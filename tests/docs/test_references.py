@@ -1,31 +1,27 @@
-"""What the manual points at exists, and what the product offers is in the manual."""
+"""What the manual points at exists: pages and their headings, paths, Python names and options."""
 
 import re
-from typing import get_args
+from pkgutil import resolve_name
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from pydantic import BaseModel
 
-from tailfault.faults.kinds import FAULT_KINDS
-from tailfault.labs.kinds import LAB_KINDS
-from tailfault.mitigations.kinds import MITIGATION_KINDS
-from tailfault.scenario.scenario import Outline
-from tailfault.workloads.kinds import WORKLOAD_KINDS
-from tests.docs.commands import subcommands
-from tests.docs.manual import BLOCKS, PAGES, README, ROOT, SPANS
+from tests.docs.commands import CLI
+from tests.docs.manual import PACKAGE, PAGES, README, ROOT, SPANS
+from tests.docs.tables import tables_in_the_reference
 
-KINDS = [kinds.built_in for kinds in (FAULT_KINDS, LAB_KINDS, MITIGATION_KINDS, WORKLOAD_KINDS)]
-# How the options of other programs begin, by the page that names them.
-OTHERS_OPTIONS = {
-    "containers.md": ("--file", "--build-arg"),
-    "incident-files.md": ("--apple-time",),
-    "llm.md": ("--enable-prompt-tokens-details", "--ssl-"),
-    "prometheus.md": ("--metrics", "--collect-interval"),
-    "ssh.md": ("--context", "--namespace", "--token"),
-    "traces.md": ("--burstiness",),
-}
-WORDS_IN_CODE = {word for code in (*BLOCKS, *SPANS) for word in re.findall(r"[\w-]+", code.text)}
+BASES = (ROOT, PACKAGE)
+FOLDERS = {path.name for base in BASES for path in base.iterdir() if path.is_dir()} - {"runs", ".venv"}
+PATHS = sorted(
+    {
+        span.text
+        for span in SPANS
+        if re.fullmatch(r"[a-z_.]+/[a-z0-9_./-]*", span.text) and span.text.partition("/")[0] in FOLDERS
+    }
+)
+PYTHON_NAMES = sorted(
+    {name[0] for span in SPANS if (name := re.match(r"tailfault\.(?!schema\.json)\w+(\.\w+)+", span.text))}
+)
 
 
 def local_links(page):
@@ -54,71 +50,26 @@ def test_every_page_can_be_reached_from_the_readme():
     assert PAGES.keys() - set(reached) == set()
 
 
-def test_a_path_in_the_checkout_exists():
-    """The package's own are written from the package, as `labs/compose.py`."""
-    bases = (ROOT, ROOT / "harness/tailfault")
-    folders = {path.name for base in bases for path in base.iterdir() if path.is_dir()} - {"runs", ".venv"}
-    paths = [span for span in SPANS if re.fullmatch(r"[a-z_.]+/[a-z0-9_./-]*", span.text)]
-
-    missing = [
-        f"{span} {span.text}"
-        for span in paths
-        if span.text.partition("/")[0] in folders and not any((base / span.text).exists() for base in bases)
-    ]
-
-    assert missing == []
+@pytest.mark.parametrize("path", PATHS)
+def test_a_path_in_the_checkout_exists(path):
+    """The package's own are written from the package, as `faults/kinds.py`."""
+    assert any((base / path).exists() for base in BASES)
 
 
-def test_an_option_that_is_named_alone_is_ours_or_known_to_be_anothers():
-    options = [option for command in subcommands() for option in command.params]
-    ours = {"--help", *(flag for option in options for flag in (*option.opts, *option.secondary_opts))}
+@pytest.mark.parametrize("name", PYTHON_NAMES)
+def test_a_python_name_can_be_imported(name):
+    assert resolve_name(name)
+
+
+def test_an_option_that_is_named_alone_is_ours():
+    """Write another program's option after that program's name, as `llama-server --metrics`."""
+    tables = "".join(table.written for table in tables_in_the_reference() if table.sort == "options")
+    rows = " ".join(re.findall(r"^\| `(.+?)`", tables, re.MULTILINE))
+    ours = {"--help", *re.findall(r"--[\w-]+", rows)}
+    ours.update(flag for option in CLI.params for flag in option.opts)
     for benchmark in ROOT.glob("benchmarks/**/*.py"):
         ours.update(re.findall(r'add_argument\(\s*"(--[\w-]+)', benchmark.read_text()))
 
-    unknown = [
-        f"{span} {flag[0]}"
-        for span in SPANS
-        if (flag := re.match(r"--[\w-]+", span.text))
-        and flag[0] not in ours
-        and not flag[0].startswith(OTHERS_OPTIONS.get(span.page.name, ()))
-    ]
+    named = [(span, flag[0]) for span in SPANS if (flag := re.match(r"--[\w-]+", span.text))]
 
-    assert unknown == []
-
-
-def test_every_command_and_option_is_in_the_manual():
-    missing = [
-        command.name for command in subcommands() if command.name and command.name not in WORDS_IN_CODE
-    ]
-    missing += [
-        f"{command.name} {option.opts[0]}"
-        for command in subcommands()
-        for option in command.params
-        if option.opts[0].startswith("--") and option.opts[0] not in WORDS_IN_CODE
-    ]
-
-    assert missing == []
-
-
-def test_every_kind_and_scenario_key_is_in_the_manual():
-    models = [Outline, *(model for kinds in KINDS for model in kinds.values())]
-    for model in models:
-        nested = {each for field in model.model_fields.values() for each in models_in(field.annotation)}
-        models += nested - set(models)
-
-    missing = [name for kinds in KINDS for name in kinds if name not in WORDS_IN_CODE]
-    missing += [
-        f"{model.__name__}.{field.alias or name}"
-        for model in models
-        for name, field in model.model_fields.items()
-        if (field.alias or name) not in WORDS_IN_CODE
-    ]
-
-    assert missing == []
-
-
-def models_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from models_in(argument)
+    assert [f"{span} {flag}" for span, flag in named if flag not in ours] == []

@@ -9,20 +9,20 @@ import typer
 from tailfault.errors import Exit
 from tests.docs.commands import CLI, commands_in, commands_of
 from tests.docs.desk import LabWouldStart
-from tests.docs.manual import README, Code
+from tests.docs.manual import README, REFERENCE, Code
 
 NEED_A_LAB = {"run", "demo", "check", "budget", "shrink", "doctor"}
 # They would look for the shell that the tests run in, and change its settings.
 FOR_THE_SHELL = {"--install-completion", "--show-completion"}
-# Each page's blocks are followed in order, in one folder.
-WALKS = {
-    page.name: list(commands)
-    for page, commands in groupby(
+# A guide's blocks are followed in order, in one folder. Each block of the reference stands alone.
+WALKS = [
+    list(commands)
+    for _, commands in groupby(
         [command for command in commands_of("tailfault") if command.source.language is not None],
-        lambda command: command.source.page,
+        lambda command: command.source if command.source.page.parent == REFERENCE else command.source.page,
     )
-}
-MENTIONS = [command for command in commands_of("tailfault") if command.source.language is None]
+]
+MENTIONS = {each.arguments: each for each in commands_of("tailfault") if each.source.language is None}
 
 
 def needs_a_lab(command):
@@ -56,16 +56,21 @@ def assert_ends_well(command, desk):
         assert ending == (int(said[1]) if said else Exit.PASS), command
 
 
-@pytest.mark.parametrize("page", WALKS)
-def test_a_pages_commands_work_in_order(desk, page, capsys):
-    for command in WALKS[page]:
+def place_and_commands(walk):
+    names = [" ".join(each.arguments[: 2 if each.arguments[0] == "incident" else 1]) for each in walk]
+    return f"{walk[0].source} {', '.join(dict.fromkeys(names))}"
+
+
+@pytest.mark.parametrize("walk", WALKS, ids=place_and_commands)
+def test_a_pages_commands_work_in_order(desk, walk, capsys):
+    for command in walk:
         assert_ends_well(command, desk)
 
         printed = " ".join(capsys.readouterr().out.split())
         assert [line for line in output_shown(command) if line not in printed] == [], command
 
 
-@pytest.mark.parametrize("command", MENTIONS, ids=str)
+@pytest.mark.parametrize("command", MENTIONS.values(), ids=str)
 def test_a_command_in_the_text_works_or_only_lacks_its_arguments(desk, command):
     assert_ends_well(command, desk)
 

@@ -1,10 +1,9 @@
 """A JSON Schema of scenario files, for editors. It may pass what `plan` refuses, such as a wrong name.
 
-Which kind of settings an entry holds is decided outside the models (see `validation`), so that part is
-assembled here. Each model's own shape comes from `written_forms`.
-
-A validator that runs before a field's own type hides what it reads. Units are recognised exactly. For any
-other, the short forms that go with the field's type are allowed, such as one item for a list of one.
+`WrittenForms` gives each settings class's shape as users write it: quantities with their units, short forms
+such as one item for a list of one, and each key's description, which is the docstring under its field. The
+reference's tables of keys are made from the same shapes. `scenario_schema` joins them, since which class an
+entry holds depends on its `kind` or its preset, and that is decided outside the classes.
 """
 
 import ast
@@ -27,6 +26,7 @@ from tailfault.inputs.yaml import read_document
 from tailfault.installation import ShippedFolder, shipped_presets
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.mitigations.kinds import MITIGATION_KINDS
+from tailfault.plugins import Kinds
 from tailfault.scenario.scenario import Outline
 from tailfault.settings import Settings
 from tailfault.units import Dimension
@@ -40,7 +40,7 @@ _NOT_KEYWORDS = ("ge", "gt", "le", "lt")
 # The newest draft that every editor reads.
 _DRAFT = "http://json-schema.org/draft-07/schema#"
 _DEFINITIONS = "#/definitions/"
-_SHELVES: Mapping[ShippedFolder, Mapping[str, type[Settings]]] = {
+KINDS_BY_SECTION: Mapping[ShippedFolder, Kinds[Any]] = {
     "workloads": WORKLOAD_KINDS,
     "faults": FAULT_KINDS,
     "mitigations": MITIGATION_KINDS,
@@ -185,7 +185,7 @@ def _docstrings_in(module: ModuleType) -> dict[str, dict[str, str]]:
 
 def scenario_schema() -> JsonSchemaValue:
     """With the kinds that installed packages add."""
-    sections = {section: _loadable(kinds) for section, kinds in _SHELVES.items()}
+    sections = {section: _loadable(kinds) for section, kinds in KINDS_BY_SECTION.items()}
     models: list[type[Settings]] = [
         Outline,
         *(model for kinds in sections.values() for model in kinds.values()),
@@ -225,11 +225,15 @@ def _loadable(kinds: Mapping[str, type[Settings]]) -> dict[str, type[Settings]]:
     return loaded
 
 
-def _kind(model: type[Settings], shape: JsonSchemaValue) -> JsonSchemaValue:
+def describe_kind(model: type[Settings]) -> str:
     """A kind has a file to itself, whose docstring describes it if the class's does not."""
     about = model.__doc__ or inspect.getdoc(inspect.getmodule(model)) or ""
+    return " ".join(about.partition("\n\n")[0].split())
+
+
+def _kind(model: type[Settings], shape: JsonSchemaValue) -> JsonSchemaValue:
     return {
-        "description": " ".join(about.partition("\n\n")[0].split()),
+        "description": describe_kind(model),
         "properties": shape["properties"] | {"kind": {}, "preset": {}},
         "additionalProperties": shape.get("additionalProperties", True),
         "if": {"required": ["preset"]},
@@ -270,7 +274,8 @@ def _is_of_kind(kind: str, presets: Mapping[str, str]) -> JsonSchemaValue:
 
 def _or_empty(section: JsonSchemaValue) -> JsonSchemaValue:
     """A section whose entries are all commented out reads as null."""
-    return {"anyOf": [section, {"type": "null"}]}
+    shape = {key: value for key, value in section.items() if key != "description"}
+    return {"description": section["description"], "anyOf": [shape, {"type": "null"}]}
 
 
 def _only_used(definitions: Mapping[str, JsonSchemaValue], root: JsonSchemaValue) -> dict[str, Any]:
