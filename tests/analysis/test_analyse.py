@@ -143,7 +143,7 @@ def test_an_imported_fault_with_no_request_in_its_windows_makes_the_run_invalid(
 
 def keys_of(saved):
     """Its own, and those of everything that it holds."""
-    schema = saved.model_json_schema()
+    schema = saved.model_json_schema(mode="serialization")
     return {key for each in (schema, *schema.get("$defs", {}).values()) for key in each.get("properties", ())}
 
 
