@@ -49,7 +49,7 @@ def shrink(
     from tailfault.experiments.trial import trial
     from tailfault.features.search.shrink import search
     from tailfault.features.search.shrink.delta_debugging import Candidate
-    from tailfault.features.search.shrink.incident import Incident
+    from tailfault.features.search.shrink.incident import IncidentTimeline
     from tailfault.features.search.shrink.report import RECORD, findings, write_record
     from tailfault.features.search.shrink.smaller import confirmation, smaller_scenario
     from tailfault.scenario.plan import make_plan
@@ -59,7 +59,7 @@ def shrink(
     time_s = amount(units.DURATION, time, "--time")
     loaded = open_scenario(scenario).scenario
     seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
-    incident = Incident.of(loaded, seed)
+    incident = IncidentTimeline.of(loaded, seed)
     folder = runs or Path("runs", f"{scenario.stem}-shrink-{datetime.now():%Y%m%d-%H%M%S}")
     _check_free(out, folder, [out, *incident.recorded.files(out.parent / out.stem).values()])
     screen = console()

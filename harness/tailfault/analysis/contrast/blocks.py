@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from tailfault.analysis.contrast.evidence import Evidence, FailureEvidence, TimeEvidence
+from tailfault.analysis.contrast.evidence import ContrastEvidence, FailureEvidence, TimeEvidence
 from tailfault.analysis.measure.conditions import Block, Contrast, PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import charge_ms, could_explain, less_charge, net_fall
@@ -87,7 +87,9 @@ class _Table:
         )
 
 
-def gather(scores: WindowScores, contrast: Contrast, schedule: PlayedSchedule, falling: bool) -> Evidence:
+def gather(
+    scores: WindowScores, contrast: Contrast, schedule: PlayedSchedule, falling: bool
+) -> ContrastEvidence:
     """The evidence that the condition's scores rose; or, with `falling`, that they fell."""
     workload, two_sided = scores.workload, contrast.condition in schedule.variants
     tests = schedule.comparison_tests if two_sided else schedule.tests
@@ -150,7 +152,7 @@ def gather(scores: WindowScores, contrast: Contrast, schedule: PlayedSchedule, f
     )
     failures = workload.ledger.failures
     spans = [failures.charges.of(name) for name in (contrast.condition, contrast.baseline)]
-    return Evidence(
+    return ContrastEvidence(
         workload=workload,
         contrast=contrast,
         tests=tests,

@@ -106,7 +106,7 @@ def how_telling(observed: Observations, tail_effect: float, median_effect: float
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ContrastEvidence:
     workload: MeasuredWorkload
     contrast: Contrast
     tests: int

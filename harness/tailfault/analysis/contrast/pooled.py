@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
+from tailfault.analysis.contrast.evidence import ContrastEvidence, TimeEvidence
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import AMPLIFIED
 from tailfault.analysis.stats.arrays import Floats, Span
@@ -20,7 +20,7 @@ _MARGIN = 1 + CLEAR_BELOW
 _FEWEST_OUTLIERS = 3
 
 
-def pooled_harm(evidence: Evidence, timed: TimeEvidence) -> str | None:
+def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
     """The end of a sentence, if an endpoint is worse under the condition than under its baseline.
 
     In a comparison, either side may be the worse.
@@ -55,7 +55,7 @@ def pooled_harm(evidence: Evidence, timed: TimeEvidence) -> str | None:
     return None
 
 
-def more_misses(evidence: Evidence) -> str | None:
+def more_misses(evidence: ContrastEvidence) -> str | None:
     """The same for deadline misses, which a small rise in time can multiply."""
     workload, contrast = evidence.workload, evidence.contrast
     if (deadline_s := workload.traffic.info.deadline_s) is None:
@@ -74,7 +74,7 @@ def more_misses(evidence: Evidence) -> str | None:
     return None
 
 
-def _ours_ms(evidence: Evidence, observed: Observations, spans: Sequence[Span]) -> float:
+def _ours_ms(evidence: ContrastEvidence, observed: Observations, spans: Sequence[Span]) -> float:
     """The most that our own lag can have added to one observation."""
     return AMPLIFIED * observed.lag_share * float(evidence.workload.lag.worst_in(spans).max(initial=0))
 

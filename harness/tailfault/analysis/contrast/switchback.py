@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.contrast.blocks import PERCENTILES, TAIL, WindowScores, gather
-from tailfault.analysis.contrast.evidence import Evidence, Lead
+from tailfault.analysis.contrast.evidence import ContrastEvidence, Lead
 from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats
@@ -28,7 +28,7 @@ _CARRY_OVER_MARGIN = math.log1p(CLEAR_BELOW)
 class Direction(NamedTuple):
     """That the condition is worse than its baseline, or that it is better."""
 
-    evidence: Evidence
+    evidence: ContrastEvidence
     p_value: float
     """Corrected for its whole family."""
 
@@ -41,7 +41,7 @@ class ContrastTest(NamedTuple):
     """None for a fault."""
 
     @property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> ContrastEvidence:
         return self.worse.evidence
 
 
@@ -78,7 +78,7 @@ def _family(
     return [ContrastTest(*(Direction(evidence, next(corrected)) for evidence in each)) for each in gathered]
 
 
-def _uncorrected_p(evidence: Evidence) -> float:
+def _uncorrected_p(evidence: ContrastEvidence) -> float:
     """A comparison's is the least among the endpoints that moved enough to matter."""
     if not evidence.two_sided:
         return evidence.joint_p

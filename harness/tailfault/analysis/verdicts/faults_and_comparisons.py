@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tailfault.analysis.contrast.evidence import Evidence, Lead, TimeEvidence
+from tailfault.analysis.contrast.evidence import ContrastEvidence, Lead, TimeEvidence
 from tailfault.analysis.contrast.pooled import more_misses, pooled_harm
 from tailfault.analysis.contrast.switchback import ContrastTest, Direction
 from tailfault.analysis.model.findings import ComparisonVerdict
@@ -114,7 +114,7 @@ def rule(test: ContrastTest, context: Context) -> ContrastRuling:
     return ContrastRuling("alike", "bounded", least_sure)
 
 
-def _flaw(evidence: Evidence, context: Context) -> Ground | None:
+def _flaw(evidence: ContrastEvidence, context: Context) -> Ground | None:
     if evidence.workload.problem:
         return "workload_problem"
     if len(evidence.unconfirmed) > evidence.blocks / 4:
@@ -143,7 +143,7 @@ def _shown(direction: Direction | None, context: Context) -> Lead | None:
     return tail or failures or (among(evidence.medians) if context.is_build else None)
 
 
-def _doubt(evidence: Evidence) -> ContrastRuling | None:
+def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
     """The first thing in the records that keeps the two sides from being called alike."""
     for timed in sorted(evidence.observed, key=evidence.room, reverse=True):
         if ground := _too_few_sound_blocks(timed, evidence) or _unbounded(timed, evidence):
@@ -170,7 +170,7 @@ def _doubt(evidence: Evidence) -> ContrastRuling | None:
     return None
 
 
-def _too_few_sound_blocks(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+def _too_few_sound_blocks(timed: TimeEvidence, evidence: ContrastEvidence) -> Ground | None:
     if not evidence.is_mostly_sound(timed):
         return "void_blocks"
     if timed.blocks < evidence.needed_blocks:
@@ -178,13 +178,13 @@ def _too_few_sound_blocks(timed: TimeEvidence, evidence: Evidence) -> Ground | N
     return "noisy_blocks" if timed.noisy_blocks > evidence.blocks / 4 else None
 
 
-def _unbounded(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+def _unbounded(timed: TimeEvidence, evidence: ContrastEvidence) -> Ground | None:
     if evidence.two_sided and timed.both_censored:
         return "both_censored"
     return "wide_interval" if evidence.room(timed) >= CLEAR_BELOW else None
 
 
-def _could_be_hidden(timed: TimeEvidence, evidence: Evidence) -> Ground | None:
+def _could_be_hidden(timed: TimeEvidence, evidence: ContrastEvidence) -> Ground | None:
     usual_ms = timed.figures.control_ms
     if usual_ms is None or usual_ms > evidence.washout_ms:
         return "washout_too_short"

@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from tailfault.analysis.contrast.evidence import Evidence, FailureEvidence, Lead, TimeEvidence
+from tailfault.analysis.contrast.evidence import ContrastEvidence, FailureEvidence, Lead, TimeEvidence
 from tailfault.analysis.stats.binomial import upper_bound
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
 from tailfault.analysis.verdicts.faults_and_comparisons import Context, ContrastRuling
@@ -26,7 +26,7 @@ def closed_loop_doubt(held_back: str) -> str:
 # Faults
 
 
-def fault_reason(ruling: ContrastRuling, evidence: Evidence, context: Context) -> str:
+def fault_reason(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
     reason = _about_a_fault(ruling, evidence, context)
     if evidence.held_back and ruling.outcome != "invalid" and ruling.ground != "closed_loop":
         reason += f" In this closed loop, {evidence.held_back}."
@@ -35,7 +35,7 @@ def fault_reason(ruling: ContrastRuling, evidence: Evidence, context: Context) -
     return reason
 
 
-def blocks_to_settle(ruling: ContrastRuling, evidence: Evidence) -> int | None:
+def blocks_to_settle(ruling: ContrastRuling, evidence: ContrastEvidence) -> int | None:
     """About how many blocks in all, for an inconclusive fault that more of them would help."""
     if ruling.ground == "untested":
         return evidence.advised_blocks
@@ -44,7 +44,7 @@ def blocks_to_settle(ruling: ContrastRuling, evidence: Evidence) -> int | None:
     return 2 * evidence.blocks if ruling.ground in ("pooled_harm", "far_tail", "failed_share") else None
 
 
-def _about_a_fault(ruling: ContrastRuling, evidence: Evidence, context: Context) -> str:
+def _about_a_fault(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
     failures, blocks = evidence.failures, blocks_to_settle(ruling, evidence) or 0
     with_it, without = percent(failures.fault_share or 0), percent(failures.control_share or 0)
     failed = f"{with_it} of requests failed with it, against {without} without."
@@ -94,7 +94,7 @@ def _blocks_to_narrow(timed: TimeEvidence, blocks: int, tests: int) -> int:
     return math.ceil(blocks * max(1.5, min(narrowings) ** 2))
 
 
-def _clearance(evidence: Evidence) -> str:
+def _clearance(evidence: ContrastEvidence) -> str:
     failures = evidence.failures
     bounds = [
         f"{change(timed.figures.interval[1])} on {timed.name}"
@@ -118,7 +118,7 @@ def _clearance(evidence: Evidence) -> str:
 # Comparisons
 
 
-def comparison_reason(ruling: ContrastRuling, evidence: Evidence, context: Context) -> str:
+def comparison_reason(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
     reason, fault = _about_a_comparison(ruling, evidence, context), context.fault
     if fault and fault.verdict != "blamed" and not context.is_build and ruling.outcome != "invalid":
         did = "was cleared on" if fault.verdict == "cleared" else "was not shown to harm"
@@ -126,7 +126,7 @@ def comparison_reason(ruling: ContrastRuling, evidence: Evidence, context: Conte
     return reason
 
 
-def _about_a_comparison(ruling: ContrastRuling, evidence: Evidence, context: Context) -> str:
+def _about_a_comparison(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
     failed, more = _failed_share(evidence.failures), f"{2 * evidence.blocks} blocks"
     hidden = "No difference was seen, but one could be hidden."
     match ruling.ground, ruling.lead:
@@ -158,7 +158,7 @@ def _about_a_comparison(ruling: ContrastRuling, evidence: Evidence, context: Con
     return _about_either(ruling, evidence, context)
 
 
-def _difference(lead: Lead, evidence: Evidence) -> str:
+def _difference(lead: Lead, evidence: ContrastEvidence) -> str:
     failures = evidence.failures
     if isinstance(lead, FailureEvidence):
         return _failed_share(failures)
@@ -175,7 +175,7 @@ def _failed_share(failures: FailureEvidence) -> str:
 # Either
 
 
-def _about_either(ruling: ContrastRuling, evidence: Evidence, context: Context) -> str:
+def _about_either(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
     match ruling.ground, ruling.lead:
         case "workload_problem", _ if evidence.workload.problem:
             return evidence.workload.problem
@@ -212,17 +212,17 @@ def _about_either(ruling: ContrastRuling, evidence: Evidence, context: Context) 
     raise AssertionError(f"no sentence for {ruling.ground}")
 
 
-def _unconfirmed(evidence: Evidence) -> str:
+def _unconfirmed(evidence: ContrastEvidence) -> str:
     problems = evidence.unconfirmed
     return f"was not confirmed in {len(problems)} of {counted(evidence.blocks, 'block')}: {problems[0]}"
 
 
-def _untested(evidence: Evidence) -> str:
+def _untested(evidence: ContrastEvidence) -> str:
     needed, had = evidence.needed_blocks, len(evidence.confirmed)
     return f"Not tested: that takes at least {needed} blocks in this run, and it had {had}"
 
 
-def _void(endpoint: Lead, evidence: Evidence) -> str:
+def _void(endpoint: Lead, evidence: ContrastEvidence) -> str:
     what = endpoint.name if isinstance(endpoint, TimeEvidence) else "failures"
     return (
         f"{evidence.void_blocks(endpoint)} of {evidence.blocks} blocks are void: "

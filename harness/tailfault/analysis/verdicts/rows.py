@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailfault.analysis.contrast.evidence import Evidence, TimeEvidence
+from tailfault.analysis.contrast.evidence import ContrastEvidence, TimeEvidence
 from tailfault.analysis.contrast.switchback import ContrastTest, Switchback
 from tailfault.analysis.measure.conditions import PlayedSchedule, is_clients, span_of, spans_by_side
 from tailfault.analysis.measure.telemetry import Readings, readings_of
@@ -68,7 +68,9 @@ def _fault_rank(row: Attribution) -> tuple[int, float, float, float]:
     return verdict, -failed_share * ends_in_failures, -(row.effect or 0), -failed_share
 
 
-def _breach(evidence: Evidence, slos: Sequence[SloResult], schedule: PlayedSchedule) -> SloResult | None:
+def _breach(
+    evidence: ContrastEvidence, slos: Sequence[SloResult], schedule: PlayedSchedule
+) -> SloResult | None:
     contrast, workload = evidence.contrast, evidence.workload
     own = [slo for slo in slos if slo.objective.workload == workload.name]
     for slo in own:
@@ -137,7 +139,7 @@ def _comparison_rank(row: Comparison) -> tuple[int, float, float]:
     return _COMPARISON_RANKING.index(row.verdict), -failures * ends_failures, -abs(row.effect or 0)
 
 
-def _is_idle(evidence: Evidence, schedule: PlayedSchedule) -> bool:
+def _is_idle(evidence: ContrastEvidence, schedule: PlayedSchedule) -> bool:
     """Whether the condition has a mitigation that never touched the workload."""
     windows = schedule.windows_of(evidence.contrast.condition)
     if not windows or not (name := windows[0].mitigation):
@@ -195,7 +197,7 @@ def _comparison_row(
 
 
 def _sides(
-    evidence: Evidence,
+    evidence: ContrastEvidence,
     figures: EndpointEffect,
     slos: Sequence[SloResult],
     bulk: Sequence[Readings],
@@ -230,7 +232,9 @@ def _sides(
     )
 
 
-def _harm_removed(evidence: Evidence, timed: TimeEvidence | None, fault: Attribution | None) -> float | None:
+def _harm_removed(
+    evidence: ContrastEvidence, timed: TimeEvidence | None, fault: Attribution | None
+) -> float | None:
     """Of the rise over the control. A censored time is taken as the timeout, which understates it."""
     failures = evidence.failures
     if fault is None or fault.verdict != "blamed":

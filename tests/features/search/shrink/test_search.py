@@ -10,7 +10,7 @@ from tailfault.errors import BadInput
 from tailfault.experiments.interruption import Interruption
 from tailfault.features.search.shrink import search
 from tailfault.features.search.shrink.delta_debugging import Candidate
-from tailfault.features.search.shrink.incident import Incident
+from tailfault.features.search.shrink.incident import IncidentTimeline
 from tailfault.features.search.shrink.report import findings
 from tailfault.features.search.shrink.search import ShrinkSearch
 from tailfault.features.search.shrink.smaller import Smaller, confirmation, smaller_scenario
@@ -37,7 +37,7 @@ def incident_in(folder, **changes):
         "slos": [{"workload": "api", "latency": {"p90": "150ms"}}],
     }
     (folder / "incident.yaml").write_text(json.dumps(scenario | changes))
-    return Incident.of(open_scenario(folder / "incident.yaml").scenario, 1)
+    return IncidentTimeline.of(open_scenario(folder / "incident.yaml").scenario, 1)
 
 
 def shrunk_with(folder, added_ms, time_s=600, path_ms=10, interrupted_at=None):

@@ -36,13 +36,13 @@ class RunLayout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Incident:
+class IncidentTimeline:
     plan: Plan
     filling_s: float = 0
     """How long streams take to be in flight in their usual number, once a run has shown it."""
 
     @classmethod
-    def of(cls, scenario: Scenario, seed: int) -> "Incident":
+    def of(cls, scenario: Scenario, seed: int) -> "IncidentTimeline":
         """Raises BadInput unless there is something to shrink."""
         outline, error = scenario.outline, scenario.document.error
         if not outline.schedule.timeline:

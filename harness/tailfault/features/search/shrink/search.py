@@ -12,7 +12,7 @@ from tailfault.errors import BadInput
 from tailfault.experiments.live.progress import UserInterface
 from tailfault.features.search.loop import Player, SearchEnding, SearchLoop, quiet_player
 from tailfault.features.search.shrink.delta_debugging import LEAD, Candidate, Observation, Search
-from tailfault.features.search.shrink.incident import Incident, RunLayout
+from tailfault.features.search.shrink.incident import IncidentTimeline, RunLayout
 from tailfault.features.search.shrink.judging import filling_s, observe, tallies_of
 from tailfault.features.search.shrink.report import named
 from tailfault.features.search.shrink.results import CandidateDecision, EpisodeInfo, Shrunk, Trial
@@ -38,7 +38,7 @@ class _Round(NamedTuple):
 
 
 def shrink(
-    incident: Incident, time_s: float, folder: Path, ui: UserInterface, tell: Callable[[str], None]
+    incident: IncidentTimeline, time_s: float, folder: Path, ui: UserInterface, tell: Callable[[str], None]
 ) -> Shrunk:
     """Raises if no run could be played. After the first, the result's ending says how it went."""
     # The first run has every episode and the full load, so consent to it covers the rest.
@@ -51,7 +51,7 @@ class ShrinkSearch(SearchLoop[_Round, Shrunk]):
 
     def __init__(
         self,
-        incident: Incident,
+        incident: IncidentTimeline,
         time_s: float,
         folder: Path,
         play: Player,

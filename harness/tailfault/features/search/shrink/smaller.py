@@ -12,7 +12,7 @@ from tailfault.analysis.stats.power import ADVISED_BLOCKS, CONTROLS
 from tailfault.faults.replay import Replay
 from tailfault.features.search.shrink.arrivals import TimelinePiece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
-from tailfault.features.search.shrink.incident import Incident
+from tailfault.features.search.shrink.incident import IncidentTimeline
 from tailfault.records import CONTROL
 from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import Scenario
@@ -32,7 +32,7 @@ class Smaller(NamedTuple):
     remarks: tuple[str, ...]
 
 
-def smaller_scenario(incident: Incident, kept: Candidate, quiet_s: float, traces: Path) -> Smaller:
+def smaller_scenario(incident: IncidentTimeline, kept: Candidate, quiet_s: float, traces: Path) -> Smaller:
     """Writes the arrivals that it needs, with names that begin as `traces` does."""
     episodes = [incident.episodes[place] for place in kept.episodes]
     together = Span(episodes[-1].at, min(each.at + each.length for each in episodes))
@@ -67,7 +67,9 @@ def confirmation(smaller: Smaller, summary: Summary) -> tuple[bool, str]:
     return False, f"Not confirmed: in the switchback no SLO failed under {condition}."
 
 
-def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: float, traces: Path) -> Smaller:
+def _switchback(
+    incident: IncidentTimeline, kept: Candidate, together: Span, quiet_s: float, traces: Path
+) -> Smaller:
     episodes = [incident.episodes[place] for place in kept.episodes]
     names = [each.fault for each in episodes]
     faults = [incident.scenario.faults[name] for name in names]
@@ -112,7 +114,7 @@ def _switchback(incident: Incident, kept: Candidate, together: Span, quiet_s: fl
 
 
 def _from_the_overlap(
-    incident: Incident, episodes: Sequence[Episode], together: Span
+    incident: IncidentTimeline, episodes: Sequence[Episode], together: Span
 ) -> Iterator[tuple[str, Any]]:
     """A series goes on from where it had got to when the other fault began."""
     for episode in episodes:
@@ -124,7 +126,7 @@ def _from_the_overlap(
             yield episode.fault, own | {"from": units.DURATION.format(round(begin_s, 6))}
 
 
-def _slos(incident: Incident, faults: Sequence[str], pair: str | None) -> list[dict[str, Any]]:
+def _slos(incident: IncidentTimeline, faults: Sequence[str], pair: str | None) -> list[dict[str, Any]]:
     """What was promised during either fault of a pair is promised during both."""
     slos = []
     for slo in incident.scenario.outline.slos:
