@@ -67,6 +67,14 @@ def test_blocks_are_found_again_without_their_column(controls):
     }
 
 
+@pytest.mark.parametrize("cell", ["", "NA", "NaN", "#N/A"])
+def test_a_block_with_no_value_is_no_block_of_its_own(tmp_path, cell):
+    rows = [["a,0,1,1"], ["control,2,3,1.0"], [f"control,4,5,{cell}"], [f"a,6,7,{cell}"]]
+
+    with pytest.raises(BadInput, match=r"f\.csv:4: block is empty"):
+        form_blocks(read_fault_list(write(tmp_path / "f.csv", "fault,start,end,block", rows)))
+
+
 def test_real_shuffles_are_seldom_refused_and_lose_no_window():
     chance, refused = random.Random(0), 0
     for _ in range(200):

@@ -170,7 +170,7 @@ def test_keys_that_disagree_are_refused(keys, said):
         Http.model_validate(keys)
 
 
-def test_every_rhythm_has_a_limit(trace):
+def test_every_source_of_times_has_a_limit(trace):
     for keys in ({"ramp": {"from": 0, "to": "1/s"}}, {"trace": trace, "replay": "loop"}):
         with pytest.raises(BadInput, match="over the limit"):
             timing(Grid(10), load=1e9, **keys)

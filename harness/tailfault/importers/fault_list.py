@@ -8,7 +8,7 @@ import numpy as np
 
 from tailfault.errors import BadInput
 from tailfault.importers.lookalikes import refuse_a_lookalike
-from tailfault.inputs.cells import require
+from tailfault.inputs.cells import NOTHING, require
 from tailfault.inputs.columns import CLOCK, START, UNIT, Naming, name_key, unit_in_name
 from tailfault.inputs.files import InputFile, require_within
 from tailfault.inputs.tables import open_table
@@ -130,9 +130,7 @@ def read_fault_list(path: Path) -> FaultList:
         if end_s <= start_s:
             raise BadInput(f"{path}:{line}: this window's {end} is not after its {start}")
         fault = spellings.setdefault(name_key(name), name)
-        windows.append(
-            ListedWindow(line, fault, start_s, end_s, re.sub(r"[.,]0+$", "", block.casefold()) or None)
-        )
+        windows.append(ListedWindow(line, fault, start_s, end_s, _block_label(block)))
     windows.sort(key=lambda window: window.start_s)
     found = FaultList(path, times.zero, tuple(windows), tuple(times.date_notes(path)))
     if not found.faults:
@@ -140,3 +138,8 @@ def read_fault_list(path: Path) -> FaultList:
     if len(found.faults) > MAX_FAULTS:
         raise BadInput(f"{path}: it names over the limit of {MAX_FAULTS} faults; give repeats the same name")
     return found
+
+
+def _block_label(cell: str) -> str | None:
+    """Equal for 1 and 1.0. R's NA is no label, or windows from all over the run would share a block."""
+    return None if re.match(NOTHING, cell) else re.sub(r"[.,]0+$", "", cell.casefold()) or None

@@ -13,7 +13,6 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from tailfault.errors import BadInput
-from tailfault.inputs.files import InputFile
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
 from tailfault.workloads.fields import whole_number
 from tailfault.workloads.script import FixedScript
@@ -108,14 +107,16 @@ class Locustfile(Workload):
     def _is_python(cls, file: Path) -> Path:
         if not file.is_file():
             raise ValueError(f"{file} is not a file; name the locustfile itself")
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{file} is past the limit of {MAX_FILE_BYTES // 10**6} MB")
         try:
-            source = InputFile.at(file, MAX_FILE_BYTES).read()
+            source = file.read_bytes()
             if b"\0" in source:
                 raise ValueError(f"{file} is not text that Python reads; save it as UTF-8")
             with warnings.catch_warnings(action="ignore"):
                 ast.parse(source)
-        except BadInput as error:
-            raise ValueError(str(error)) from None
+        except OSError as error:
+            raise ValueError(f"cannot read {file}: {error.strerror}") from None
         except SyntaxError as error:
             raise ValueError(f"{file}:{error.lineno or 1}: {error.msg}") from None
         except (MemoryError, RecursionError):

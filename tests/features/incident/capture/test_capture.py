@@ -205,8 +205,8 @@ def test_many_hosts_and_a_long_span_cost_detail_and_not_memory(read, monkeypatch
     monkeypatch.setattr(reader, "MOST_PAIRS", 20)
     monkeypatch.setattr(paths, "MOST_BINS", 100)
     syn = segment(9, 0, 0, flags=SYN)
-    crowd = [(number / 100, syn[:12] + number.to_bytes(4) + syn[16:]) for number in range(1500)]
-    content = capture(incident().at_client + crowd)
+    strangers = [(number / 100, syn[:12] + number.to_bytes(4) + syn[16:]) for number in range(1500)]
+    content = capture(incident().at_client + strangers)
     read(OPENED)  # loads scapy
     tracemalloc.start()
     evidence = read(content)

@@ -26,34 +26,36 @@ class TimelinePiece(NamedTuple):
 class RecordedArrivals:
     written: Mapping[str, Any]
     """Every workload, as the scenario has it."""
-    beats: Mapping[str, Timing]
+    timings: Mapping[str, Timing]
     """Of those whose requests have their own times in the incident, at load 1x."""
     notes: tuple[str, ...]
 
     @classmethod
     def of(cls, plan: Plan) -> "RecordedArrivals":
-        scenario, beats, notes = plan.scenario, {}, []
+        scenario, timings, notes = plan.scenario, {}, []
         for name, workload in scenario.workloads.items():
             if not isinstance(workload, Paced):
                 continue
             if workload.replay == "recorded" or (workload.replay == "once" and scenario.outline.load == 1):
-                beats[name] = workload.timing(name, 1.0, plan.schedule.grid, np.random.default_rng(plan.seed))
+                timings[name] = workload.timing(
+                    name, 1.0, plan.schedule.grid, np.random.default_rng(plan.seed)
+                )
             elif workload.trace or workload.ramp:
                 notes.append(
                     f"The {'trace' if workload.trace else 'ramp'} of {name} starts anew in each run, so an "
                     "episode meets other arrivals than in the timeline. `replay: recorded` keeps them."
                 )
-        return cls(scenario.document.data["workloads"], beats, tuple(notes))
+        return cls(scenario.document.data["workloads"], timings, tuple(notes))
 
     def busiest_s(self, starts_s: Sequence[float], length_s: float) -> float:
         spans = [Span(start_s, start_s + length_s) for start_s in starts_s]
-        requests = sum((counts(each.due_s, spans) for each in self.beats.values()), np.zeros(len(spans)))
+        requests = sum((counts(each.due_s, spans) for each in self.timings.values()), np.zeros(len(spans)))
         return starts_s[int(np.argmax(requests))]
 
     def files(self, stem: Path) -> dict[str, Path]:
         return {
             name: stem.absolute().with_name(f"{stem.name}-arrivals-{number}.jsonl")
-            for number, name in enumerate(self.beats, 1)
+            for number, name in enumerate(self.timings, 1)
         }
 
     def workloads(self, pieces: Sequence[TimelinePiece], mode: Mode, stem: Path) -> dict[str, Any]:
@@ -61,7 +63,7 @@ class RecordedArrivals:
         section = dict(self.written)
         for name, path in self.files(stem).items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("".join(f"{json.dumps(row)}\n" for row in _rows(self.beats[name], pieces)))
+            path.write_text("".join(f"{json.dumps(row)}\n" for row in _rows(self.timings[name], pieces)))
             own = dict.fromkeys(_OF_THE_OLD_FILE) | {"trace": str(path), "replay": mode}
             section[name] = as_settings(section[name]) | own
         return section
@@ -72,15 +74,15 @@ def as_settings(written: Any) -> dict[str, Any]:
     return written if isinstance(written, dict) else {"preset": written}
 
 
-def _rows(beats: Timing, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
+def _rows(timing: Timing, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
     requests = [
-        (request, float(beats.due_s[request]) + piece.shift_s)
-        for piece, cut in zip(pieces, cuts(beats.due_s, [each.span for each in pieces]), strict=True)
+        (request, float(timing.due_s[request]) + piece.shift_s)
+        for piece, cut in zip(pieces, cuts(timing.due_s, [each.span for each in pieces]), strict=True)
         for request in range(cut.start, cut.stop)
     ]
     if len({at_s for _, at_s in requests}) < 2:  # a trace needs a length; these come before any episode
         requests = [(0, 0.0), (0, 0.1), *requests]
-    rows = beats.rows
+    rows = timing.rows
     assert rows is not None
     sizes = {
         "prompt_tokens": rows.prompt_tokens,
