@@ -64,7 +64,7 @@ class TraceRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Timing:
+class RequestTiming:
     due_s: Times
     turns: Counts
     """A running number per request. Slots that play the same slice of a trace have the same numbers."""
@@ -127,7 +127,7 @@ class Paced(Workload):
         peak_rps = self.rate or self.default_rate
         return Rates(peak_rps, peak_rps * load)
 
-    def timing(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> Timing:
+    def timing(self, name: str, load: float, grid: Grid, random: np.random.Generator) -> RequestTiming:
         """Raises BadInput past the limit on requests."""
         if self.trace:
             return self._from_trace(self._playback(self.trace), name, load, grid, random)
@@ -137,7 +137,7 @@ class Paced(Workload):
         check_volume(name, offered_rps, grid.duration_s)
         due_s = self._arrive(offered_rps, grid.duration_s, random)
         peak_note = f"the rate as given, {peak_rps:,.6g}/s"
-        return Timing(due_s, np.arange(len(due_s)), self._spacing(), peak_note, is_steady=True)
+        return RequestTiming(due_s, np.arange(len(due_s)), self._spacing(), peak_note, is_steady=True)
 
     @property
     def _arrivals(self) -> Arrivals:
@@ -152,7 +152,9 @@ class Paced(Workload):
         )
         return f"{self._arrivals} arrivals{shape}"
 
-    def _on_ramp(self, ramp: Ramp, name: str, load: float, grid: Grid, random: np.random.Generator) -> Timing:
+    def _on_ramp(
+        self, ramp: Ramp, name: str, load: float, grid: Grid, random: np.random.Generator
+    ) -> RequestTiming:
         requests = ramp.requests(grid.duration_s)
         check_volume(name, ramp.highest * load, requests / ramp.highest)
         due_s = ramp.instants(self._arrive(load, requests, random), grid.duration_s)
@@ -161,7 +163,9 @@ class Paced(Workload):
             f"to {ramp.last * load:,.6g}/s over {ramp.over or grid.duration_s:,.6g} s, with {self._spacing()}"
         )
         peak_note = f"the ramp's highest rate, {ramp.highest:,.6g}/s"
-        return Timing(due_s, np.arange(len(due_s)), pattern, peak_note, tuple(_ramp_notes(ramp, load, grid)))
+        return RequestTiming(
+            due_s, np.arange(len(due_s)), pattern, peak_note, tuple(_ramp_notes(ramp, load, grid))
+        )
 
     def _playback(self, path: Path) -> Playback:
         from tailfault.workloads.traces.trace import read_trace  # only a trace needs Arrow
@@ -172,7 +176,7 @@ class Paced(Workload):
 
     def _from_trace(
         self, playback: Playback, name: str, load: float, grid: Grid, random: np.random.Generator
-    ) -> Timing:
+    ) -> RequestTiming:
         (due_s, turns), played, choice, notes = playback.play(name, load, grid, random)
         rows = TraceRows(
             count=len(played.at_ns),
@@ -184,7 +188,7 @@ class Paced(Workload):
             choice=choice,
         )
         notes += (*coarse_notes(played), *_block_notes(rows))
-        return Timing(due_s, turns, _FROM_A_TRACE[playback.mode], playback.peak_note(), notes, rows)
+        return RequestTiming(due_s, turns, _FROM_A_TRACE[playback.mode], playback.peak_note(), notes, rows)
 
     @model_validator(mode="after")
     def _has_one_source_of_times(self) -> Self:

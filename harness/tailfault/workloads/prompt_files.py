@@ -39,7 +39,7 @@ _ROLES = {
 _LINE = re.compile(r"\S[^\n]*")
 
 
-class Message(NamedTuple):
+class ChatMessage(NamedTuple):
     role: str
     text: str
 
@@ -52,7 +52,7 @@ class Turn(NamedTuple):
 
 class Dialogue(NamedTuple):
     turns: tuple[Turn, ...]
-    preamble: tuple[Message, ...] = ()
+    preamble: tuple[ChatMessage, ...] = ()
     """Sent as written, ahead of the first turn."""
     max_tokens: int = 0
     fields: str = "{}"
@@ -152,7 +152,7 @@ def _dialogue_in(record: object, skipped: Counter[str]) -> Dialogue:
             return _batch_request(fields["body"])
         for key in _CONVERSATION_KEYS:
             if isinstance(fields.get(key), list):
-                system = [Message("system", _sendable(text)) for text in _parts(fields, _SYSTEM_KEYS)]
+                system = [ChatMessage("system", _sendable(text)) for text in _parts(fields, _SYSTEM_KEYS)]
                 messages = _messages(fields[key])
                 return _conversation([each for each in system if each not in messages] + messages, skipped)
         record = _prompts_in(fields)
@@ -183,9 +183,9 @@ def _parts(fields: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
     return [text for text in texts if isinstance(text, str) and text.strip()]
 
 
-def _conversation(messages: list[Message], skipped: Counter[str]) -> Dialogue:
+def _conversation(messages: list[ChatMessage], skipped: Counter[str]) -> Dialogue:
     """Chat templates want user and assistant to alternate, so one speaker's run of messages is joined."""
-    preamble: list[Message] = []
+    preamble: list[ChatMessage] = []
     turns: list[Turn] = []
     for role, text in messages:
         if not text.strip():
@@ -200,12 +200,12 @@ def _conversation(messages: list[Message], skipped: Counter[str]) -> Dialogue:
         elif turns:
             skipped["system messages in the middle of a conversation"] += 1
         else:
-            preamble.append(Message(role, text))
+            preamble.append(ChatMessage(role, text))
     return Dialogue(tuple(turns), tuple(preamble))
 
 
 def _batch_request(body: dict[str, Any]) -> Dialogue:
-    preamble: list[Message] = []
+    preamble: list[ChatMessage] = []
     if isinstance(body.get("messages"), list):
         preamble = _messages(body["messages"])
         if not preamble or preamble[-1].role != "user":
@@ -231,7 +231,7 @@ def _only_text(value: object) -> str:
     return _sendable(text)
 
 
-def _messages(entries: list[Any]) -> list[Message]:
+def _messages(entries: list[Any]) -> list[ChatMessage]:
     messages = []
     for entry in entries:
         fields = _tidy(entry) if isinstance(entry, dict) else {}
@@ -239,7 +239,7 @@ def _messages(entries: list[Any]) -> list[Message]:
         role = _ROLES.get(speaker.strip().lower())
         if role is None:
             raise _Unusable(f"a message here is from {speaker[:40]!r}; use system, user or assistant")
-        messages.append(Message(role, _text_of(fields.get("value", fields.get("content")))))
+        messages.append(ChatMessage(role, _text_of(fields.get("value", fields.get("content")))))
     return messages
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tailfault.analysis.stats.arrays import Span
 from tailfault.features.incident.change_points import is_sawtooth
-from tailfault.features.incident.episode import Episode, ReplayRows
+from tailfault.features.incident.episode import PathEpisode, ReplayRows
 from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 from tailfault.features.incident.merging import merge
 from tailfault.features.incident.reconstruction import RunClock
@@ -161,7 +161,7 @@ def test_shares_of_loss_and_rates_have_episodes_too():
 
 
 def pinged(kind, start_s, end_s, size=0.0):
-    return Episode(kind, start_s, end_s, size, 0, 0.05, 0.05, ("ping",), (0, 0))
+    return PathEpisode(kind, start_s, end_s, size, 0, 0.05, 0.05, ("ping",), (0, 0))
 
 
 def captured(*event, **more):
@@ -195,7 +195,7 @@ def test_quiet_spells_are_cut_from_times_and_rows_alike():
     clock = RunClock((Span(1000, 2000),)).without_quiet([Span(1100, 1102), Span(1500, 1510)])
     rows = ReplayRows(np.arange(1000.0, 2000), {"loss": np.arange(1000.0)})
 
-    played = clock.played(Episode("recorded", 1000, 2000, rows=rows))
+    played = clock.played(PathEpisode("recorded", 1000, 2000, rows=rows))
 
     assert clock.in_run([1100, 1500]).tolist() == [5, 17]
     assert played.span == (0, 32)

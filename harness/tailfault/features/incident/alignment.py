@@ -12,7 +12,7 @@ from pathlib import Path
 from tailfault import units
 from tailfault.analysis.stats.arrays import Span
 from tailfault.errors import BadInput
-from tailfault.features.incident.episode import Episode
+from tailfault.features.incident.episode import PathEpisode
 from tailfault.features.incident.sources import Source
 from tailfault.inputs.times import read_instant
 
@@ -106,7 +106,7 @@ def _by_a_shared_episode(source: Source, known: Sequence[Source]) -> Source | No
     return None
 
 
-def _landmarks(source: Source) -> list[Episode]:
+def _landmarks(source: Source) -> list[PathEpisode]:
     """An episode that the record begins in has no start to go by."""
     found = [
         each
@@ -117,12 +117,12 @@ def _landmarks(source: Source) -> list[Episode]:
     return sorted(found, key=lambda each: -each.length_s)[:20]
 
 
-def _are_alike(one: Episode, other: Episode) -> bool:
+def _are_alike(one: PathEpisode, other: PathEpisode) -> bool:
     as_long = abs(one.length_s - other.length_s) <= 0.2 * one.length_s + 2 * _leeway_s(one, other)
     return one.kind == other.kind and as_long and abs(one.size - other.size) <= 0.3 * one.size
 
 
-def _leeway_s(*episodes: Episode) -> float:
+def _leeway_s(*episodes: PathEpisode) -> float:
     return 0.1 + sum(max(each.start_blur_s, each.end_blur_s) for each in episodes)
 
 

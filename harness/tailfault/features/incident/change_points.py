@@ -22,7 +22,7 @@ _FEWEST_FOR_A_SPREAD = 10
 _TOOTH_SHARE = 0.08
 
 
-class Level(NamedTuple):
+class UsualLevel(NamedTuple):
     """The lowest level that a series keeps for a while."""
 
     value: float
@@ -42,7 +42,7 @@ class FittedLine(NamedTuple):
     last: float
 
 
-def usual_level(values: Floats, least_margin: float, least_share: float) -> Level:
+def usual_level(values: Floats, least_margin: float, least_share: float) -> UsualLevel:
     smooth = _rolling_median(values, min(max(len(values) // 10, 3), 15) | 1)
     quiet, value = np.ones(len(values), dtype=bool), float(smooth.min())
     least = max(least_margin, least_share * abs(value))
@@ -53,7 +53,7 @@ def usual_level(values: Floats, least_margin: float, least_share: float) -> Leve
         value = float(np.median(values[quiet]))
     spread = max(spread, _spread(values[quiet] - value))
     margin = max(least, 3 * spread, 0 if quiet.sum() >= _FEWEST_FOR_A_SPREAD else 0.25 * abs(value))
-    return Level(value, spread, margin, float(np.mean(values[quiet] > value + margin)))
+    return UsualLevel(value, spread, margin, float(np.mean(values[quiet] > value + margin)))
 
 
 def dense(flags: Flags, usual: float, shares: Sequence[float]) -> list[slice]:
@@ -108,7 +108,7 @@ def unbroken(lost: Flags, least_chance: float) -> list[slice]:
 
 
 def pieces(
-    at_s: Floats, values: Floats, level: Level, rows: slice, splits: int = 2
+    at_s: Floats, values: Floats, level: UsualLevel, rows: slice, splits: int = 2
 ) -> list[FittedLine] | None:
     """The readings as a level, a line or a few of those; None if they have no such shape."""
     times, heights = at_s[rows] - at_s[rows.start], values[rows] - level.value
@@ -148,7 +148,9 @@ def is_sawtooth(heights: Floats, least_tooth: float) -> bool:
     return bool((rims - smooth).max() > max(least_tooth, _TOOTH_SHARE * float(np.median(heights))))
 
 
-def _in_two(at_s: Floats, values: Floats, level: Level, rows: slice, splits: int) -> list[FittedLine] | None:
+def _in_two(
+    at_s: Floats, values: Floats, level: UsualLevel, rows: slice, splits: int
+) -> list[FittedLine] | None:
     """Cut where the two sides' means differ most surely."""
     smooth = _rolling_median(values[rows], _FEWEST_IN_A_LEVEL)
     before = np.arange(_FEWEST_IN_A_LEVEL, len(smooth) - _FEWEST_IN_A_LEVEL + 1)

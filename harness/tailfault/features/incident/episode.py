@@ -32,7 +32,7 @@ class ReplayRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Episode:
+class PathEpisode:
     kind: Kind
     start_s: float
     end_s: float
@@ -69,7 +69,7 @@ class Episode:
             return next(iter(self.rows.columns))
         return _FAMILIES.get(self.kind, self.kind)
 
-    def later(self, seconds: float) -> "Episode":
+    def later(self, seconds: float) -> "PathEpisode":
         rows = self.rows and replace(self.rows, at_s=self.rows.at_s + seconds)
         return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds, rows=rows)
 

@@ -50,7 +50,7 @@ class Carried(NamedTuple):
     bytes_so_far: Floats
 
 
-class Load(NamedTuple):
+class CapturedLoad(NamedTuple):
     """The requests that a capture holds."""
 
     size_bytes: int
@@ -58,7 +58,7 @@ class Load(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class FileEvidence:
     file: str
     kind: str
     """In words, such as "ping output"."""
@@ -77,7 +77,7 @@ class Evidence:
     lists_probes: bool = False
     """Each round trip is one probe's own, and no mean or stale reading."""
     carried: Carried | None = None
-    load: Load | None = None
+    load: CapturedLoad | None = None
 
 
 @dataclass(frozen=True)

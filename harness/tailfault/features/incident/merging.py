@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tailfault.analysis.stats.arrays import Span
-from tailfault.features.incident.episode import Episode
+from tailfault.features.incident.episode import PathEpisode
 
 _RECOVERY_S = 1.0
 _MAKE_TCP_RESEND = ("outage", "black-hole", "mtu")
 
 
-def merge(seen: Sequence[Episode], probed: Mapping[str, Span]) -> tuple[list[Episode], list[Episode]]:
+def merge(
+    seen: Sequence[PathEpisode], probed: Mapping[str, Span]
+) -> tuple[list[PathEpisode], list[PathEpisode]]:
     """The episodes in order, and the delays in traffic that probes of the same time did not meet.
 
     `probed` has the time for which each file measured round trips directly.
     """
-    merged: list[Episode] = []
+    merged: list[PathEpisode] = []
     for episode in sorted(seen, key=_doubt):
         same = [place for place, each in enumerate(merged) if _are_one(each, episode)]
         for place in same:
@@ -28,19 +30,19 @@ def merge(seen: Sequence[Episode], probed: Mapping[str, Span]) -> tuple[list[Epi
     return sorted((each for each in merged if each not in doubted), key=lambda each: each.span), doubted
 
 
-def _doubt(episode: Episode) -> tuple[bool, float, float]:
+def _doubt(episode: PathEpisode) -> tuple[bool, float, float]:
     """Of equally good series, such as one for each target, the worst hit comes first."""
     return episode.indirect, round(episode.start_blur_s + episode.end_blur_s, 2), -episode.size
 
 
-def _are_one(kept: Episode, other: Episode) -> bool:
+def _are_one(kept: PathEpisode, other: PathEpisode) -> bool:
     """What one series holds apart stays apart, such as a burst on top of steady loss."""
     if kept.family != other.family or kept.series == other.series:
         return False
     return kept.overlap_s(other.span) > -(other.start_blur_s + kept.start_blur_s)
 
 
-def _joined(kept: Episode, other: Episode, take_edges: bool) -> Episode:
+def _joined(kept: PathEpisode, other: PathEpisode, take_edges: bool) -> PathEpisode:
     kept = replace(kept, files=tuple(dict.fromkeys(kept.files + other.files)))
     if not take_edges or kept.rows:
         return kept
@@ -61,7 +63,7 @@ def _is_better(outward_s: float, blur_s: float, kept_blur_s: float, may_widen: b
     return may_widen and outward_s > 0
 
 
-def _is_its_onset(silence: Episode, delay: Episode) -> bool:
+def _is_its_onset(silence: PathEpisode, delay: PathEpisode) -> bool:
     """When the round trip jumps, traffic hears nothing for as long as the jump, though nothing is lost."""
     if not (silence.kind == "outage" and silence.indirect and delay.family == "delay_ms"):
         return False
@@ -72,7 +74,7 @@ def _is_its_onset(silence: Episode, delay: Episode) -> bool:
     return is_at_its_start and silence.length_s <= min(jump_s + silence.end_blur_s, delay.length_s / 2)
 
 
-def _unexplained(episode: Episode, everything: Sequence[Episode]) -> list[Episode]:
+def _unexplained(episode: PathEpisode, everything: Sequence[PathEpisode]) -> list[PathEpisode]:
     """What is left of a sign in traffic once its causes, and TCP's backing off after them, are taken away."""
     parts = [episode]
     for cause in everything:
@@ -86,7 +88,7 @@ def _unexplained(episode: Episode, everything: Sequence[Episode]) -> list[Episod
     return parts
 
 
-def _explains(cause: Episode, sign: Episode) -> bool:
+def _explains(cause: PathEpisode, sign: PathEpisode) -> bool:
     if cause is sign or cause.kind not in _MAKE_TCP_RESEND:
         return False
     if sign.indirect and sign.kind == "black-hole":
@@ -105,13 +107,13 @@ def _explains(cause: Episode, sign: Episode) -> bool:
     )
 
 
-def _outside(episode: Episode, span: Span) -> list[Episode]:
+def _outside(episode: PathEpisode, span: Span) -> list[PathEpisode]:
     if episode.overlap_s(span) <= 0:
         return [episode]
     parts = (replace(episode, end_s=span.start_s), replace(episode, start_s=span.end_s))
     return [part for part in parts if part.length_s > max(_RECOVERY_S, 2 * episode.start_blur_s)]
 
 
-def _is_contradicted(episode: Episode, probed: Mapping[str, Span]) -> bool:
+def _is_contradicted(episode: PathEpisode, probed: Mapping[str, Span]) -> bool:
     covered = any(episode.overlap_s(span) > 0.9 * episode.length_s for span in probed.values())
     return episode.indirect and episode.family == "delay_ms" and covered

@@ -12,7 +12,7 @@ import numpy as np
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, Span
 from tailfault.features.incident.change_points import is_sawtooth
-from tailfault.features.incident.episode import Episode
+from tailfault.features.incident.episode import PathEpisode
 from tailfault.features.incident.segmentation import LEAST_DELAY_MS
 from tailfault.features.incident.sources import Source
 from tailfault.wording import duration
@@ -27,7 +27,7 @@ _LEAST_BYTES, _DEEPEST_MS = 22_000, 7900
 """Just within the queues that the lab's link can hold."""
 
 
-def with_queues(episodes: Sequence[Episode], sources: Sequence[Source]) -> list[Episode]:
+def with_queues(episodes: Sequence[PathEpisode], sources: Sequence[Source]) -> list[PathEpisode]:
     """Delays that a standing queue explains become one, with the resends of its overflow."""
     found = [each for each in episodes if each.family != "delay_ms"]
     for parts in _unbroken([each for each in episodes if each.family == "delay_ms"]):
@@ -38,8 +38,8 @@ def with_queues(episodes: Sequence[Episode], sources: Sequence[Source]) -> list[
     return sorted(found, key=lambda each: each.span)
 
 
-def _unbroken(delays: Sequence[Episode]) -> Iterator[list[Episode]]:
-    parts: list[Episode] = []
+def _unbroken(delays: Sequence[PathEpisode]) -> Iterator[list[PathEpisode]]:
+    parts: list[PathEpisode] = []
     for delay in sorted(delays, key=lambda each: each.span):
         if parts and delay.start_s > max(each.end_s for each in parts) + _APART_S:
             yield parts
@@ -50,8 +50,8 @@ def _unbroken(delays: Sequence[Episode]) -> Iterator[list[Episode]]:
 
 
 def _explained(
-    parts: list[Episode], everything: Sequence[Episode], sources: Sequence[Source]
-) -> list[Episode]:
+    parts: list[PathEpisode], everything: Sequence[PathEpisode], sources: Sequence[Source]
+) -> list[PathEpisode]:
     last = max(parts, key=lambda each: each.end_s)
     span = Span(parts[0].start_s, last.end_s)
     seen_ms = list(_added_ms(span, sources))
@@ -88,7 +88,7 @@ def _explained(
     return [queue]
 
 
-def _remarked(episodes: Sequence[Episode], remark: str) -> list[Episode]:
+def _remarked(episodes: Sequence[PathEpisode], remark: str) -> list[PathEpisode]:
     return [replace(each, remark=remark) for each in episodes]
 
 
@@ -103,7 +103,7 @@ def _added_ms(span: Span, sources: Sequence[Source]) -> Iterator[Floats]:
                 yield series.values[within] - segmented.usual_ms
 
 
-def _swollen_rate(span: Span, everything: Sequence[Episode], source: Source) -> float:
+def _swollen_rate(span: Span, everything: Sequence[PathEpisode], source: Source) -> float:
     """The bits a second that a capture saw all through the span, if far more than around it; else 0."""
     if (carried := source.evidence.carried) is None:
         return 0.0
@@ -124,6 +124,6 @@ def _swollen_rate(span: Span, everything: Sequence[Episode], source: Source) -> 
     return float(np.median(during)) if np.quantile(during, 0.2) > _SWELLING * usual else 0.0
 
 
-def _is_overflow(episode: Episode, queue: Episode) -> bool:
+def _is_overflow(episode: PathEpisode, queue: PathEpisode) -> bool:
     is_within = episode.start_s > queue.start_s - _APART_S and episode.end_s < queue.end_s + 2 * _APART_S
     return episode.kind == "loss" and episode.indirect and is_within

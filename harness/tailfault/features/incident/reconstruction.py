@@ -7,7 +7,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, within
 from tailfault.errors import BadInput
-from tailfault.features.incident.episode import Episode, ReplayRows
+from tailfault.features.incident.episode import PathEpisode, ReplayRows
 from tailfault.features.incident.evidence import MeasuredSeries
 from tailfault.features.incident.merging import merge
 from tailfault.features.incident.queues import with_queues
@@ -67,7 +67,7 @@ class RunClock:
         ends_s = np.cumsum([0, *(span.length_s for span in self.kept)])
         return np.asarray(np.interp(at_s, np.ravel(self.kept), np.repeat(ends_s, 2)[1:-1]))
 
-    def played(self, episode: Episode) -> Episode | None:
+    def played(self, episode: PathEpisode) -> PathEpisode | None:
         """In whole milliseconds of the run, with any rows counted from its own start."""
         start_s, end_s = self.in_run(episode.span).round(3).tolist()
         if end_s - start_s < 0.002:
@@ -96,7 +96,7 @@ class Incident:
 
     sources: tuple[Source, ...]
     clock: RunClock
-    episodes: dict[str, Episode]
+    episodes: dict[str, PathEpisode]
     troubled: tuple[Span, ...]
     """When something was found wrong. A series that is played whole covers quiet times too."""
     usual_ms: float
@@ -143,7 +143,7 @@ def reconstruct(sources: Sequence[Source], span: Span, options: PlayOptions) -> 
     if usual_ms >= LEAST_DELAY_MS / 2 and round_trips and not options.as_recorded:
         if _has_little_quiet(kept, clock) if options.baseline is None else options.baseline:
             files = (round_trips[0].name,)
-            kept.append(Episode("baseline", 0, round(clock.duration_s, 3), usual_ms, files=files))
+            kept.append(PathEpisode("baseline", 0, round(clock.duration_s, 3), usual_ms, files=files))
         else:
             notes.append(
                 f"The usual round trip of {duration(usual_ms)} is not played, so that the run has time "
@@ -162,7 +162,7 @@ def reconstruct(sources: Sequence[Source], span: Span, options: PlayOptions) -> 
     )
 
 
-def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode]]:
+def _on_the_path(sources: Sequence[Source]) -> tuple[list[PathEpisode], list[PathEpisode]]:
     """The episodes, and apart from them the outages of links that the pings of that time did not need."""
     pings = [
         (series.at_s + source.shift_s, series.at_s + source.shift_s + series.values / 1e3)
@@ -171,7 +171,7 @@ def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode
         for series in source.evidence.series
     ]
 
-    def was_passed(outage: Episode) -> bool:
+    def was_passed(outage: PathEpisode) -> bool:
         surely = Span(outage.start_s + outage.start_blur_s, outage.end_s - outage.end_blur_s)
         # A probe that was held until the link came back did need it.
         during = [answered_s[cuts(at_s, [surely])[0]] < surely.end_s for at_s, answered_s in pings]
@@ -179,8 +179,8 @@ def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode
             each.sum() >= max(_FEWEST_REPLIES, len(each) / 2) for each in during if len(each)
         )
 
-    seen: list[Episode] = []
-    elsewhere: list[Episode] = []
+    seen: list[PathEpisode] = []
+    elsewhere: list[PathEpisode] = []
     for source in sources:
         for episode in source.episodes():
             is_of_a_link = not source.is_continuous and episode.kind == "outage"
@@ -188,7 +188,7 @@ def _on_the_path(sources: Sequence[Source]) -> tuple[list[Episode], list[Episode
     return seen, elsewhere
 
 
-def _with_unseen_edges(episode: Episode, sources: Sequence[Source]) -> Episode:
+def _with_unseen_edges(episode: PathEpisode, sources: Sequence[Source]) -> PathEpisode:
     """An edge that lies where the record begins or ends was not seen."""
     spans = [source.span for source in sources if source.is_continuous and source.name in episode.files]
     if not spans or episode.rows or episode.is_throughout:
@@ -221,13 +221,13 @@ def _best_series(sources: Sequence[Source], quantity: str) -> tuple[Source, int]
     return max(_all_series(sources, quantity), key=worth, default=None)
 
 
-def _as_recorded(sources: Sequence[Source], found: Sequence[Episode]) -> list[Episode]:
+def _as_recorded(sources: Sequence[Source], found: Sequence[PathEpisode]) -> list[PathEpisode]:
     """One series of each quantity, and the episodes that none of those holds."""
     best = [each for name in ("rtt_ms", "loss", "bits_per_s") if (each := _best_series(sources, name))]
     with_loss = _best_series(sources, "loss") is None
     whole = [source.own(as_recorded(source.evidence.series[at], with_loss), at) for source, at in best]
 
-    def holds(series: Episode, episode: Episode) -> bool:
+    def holds(series: PathEpisode, episode: PathEpisode) -> bool:
         columns = series.rows.columns if series.rows else {}
         is_in = episode.family == "outage" and series.files[0] in episode.files and "loss" in columns
         return is_in or episode.series == series.series or episode.family in columns
@@ -235,12 +235,12 @@ def _as_recorded(sources: Sequence[Source], found: Sequence[Episode]) -> list[Ep
     return whole + [episode for episode in found if not any(holds(series, episode) for series in whole)]
 
 
-def _has_little_quiet(episodes: Sequence[Episode], clock: RunClock) -> bool:
+def _has_little_quiet(episodes: Sequence[PathEpisode], clock: RunClock) -> bool:
     instants_s = np.linspace(0, clock.duration_s, 1000, endpoint=False)
     return bool((~within(instants_s, [each.span for each in episodes])).mean() < _LITTLE_QUIET)
 
 
-def _named(episodes: Sequence[Episode]) -> dict[str, Episode]:
+def _named(episodes: Sequence[PathEpisode]) -> dict[str, PathEpisode]:
     stems = {"delay_ms": "recorded-delay", "loss": "recorded-loss", "rate_mbit": "recorded-rate"}
     ordered = sorted(episodes, key=lambda each: each.span)
     names = [stems[each.family] if each.kind == "recorded" else each.kind for each in ordered]
@@ -276,7 +276,7 @@ def _requests(sources: Sequence[Source], clock: RunClock) -> LoggedRequests | No
 def _cautions(
     path_sources: Sequence[Source],
     clock: RunClock,
-    played: Sequence[Episode],
+    played: Sequence[PathEpisode],
     found: int,
     options: PlayOptions,
 ) -> Iterator[str]:
@@ -305,7 +305,9 @@ def _cautions(
         yield "Which direction was hit cannot be told. Delay, loss and rate play forward."
 
 
-def _doubts(doubted: Sequence[Episode], elsewhere: Sequence[Episode], clock: RunClock) -> Iterator[str]:
+def _doubts(
+    doubted: Sequence[PathEpisode], elsewhere: Sequence[PathEpisode], clock: RunClock
+) -> Iterator[str]:
     if unfelt := [each for each in elsewhere if clock.played(each)]:
         yield (
             f"Left out: {counted(len(unfelt), 'outage')} of a link in {unfelt[0].files[0]}, during which the "

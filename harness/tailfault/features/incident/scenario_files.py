@@ -13,7 +13,7 @@ import pandas as pd
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.features.incident.alignment import moment
-from tailfault.features.incident.episode import Episode
+from tailfault.features.incident.episode import PathEpisode
 from tailfault.features.incident.queues import BUFFERS_A_WINDOW
 from tailfault.features.incident.reconstruction import Incident
 from tailfault.features.incident.stand_in import LAB_BITS_PER_S, StandIn, inference_body, lab_rate
@@ -91,7 +91,7 @@ def time_map(incident: Incident, zone: tzinfo | None) -> Iterator[str]:
         yield f"The run's {start_s:,.1f} s to {end_s:,.1f} s play what began at {then}."
 
 
-def account(episode: Episode) -> str:
+def account(episode: PathEpisode) -> str:
     """What it is, who saw it, and how well."""
     blur_s = max(episode.start_blur_s, episode.end_blur_s)
     edges = f", to within {units.DURATION.format(blur_s, 1)}" if blur_s and not episode.rows else ""
@@ -136,7 +136,7 @@ def _faults(incident: Incident, side_files: _SideFiles) -> Iterator[str]:
         yield f"  {name}: {_flow({'kind': kind, 'link': 'wan', **keys})}"
 
 
-def _fault(name: str, episode: Episode, side_files: _SideFiles) -> tuple[str, dict[str, str]]:
+def _fault(name: str, episode: PathEpisode, side_files: _SideFiles) -> tuple[str, dict[str, str]]:
     if rows := episode.rows:
         columns = {key: values.clip(0, _HIGHEST[key]) for key, values in rows.columns.items()}
         return "replay", {"series": side_files.table(name, {"at_s": rows.at_s, **columns})}
@@ -183,7 +183,7 @@ def _schedule(incident: Incident) -> Iterator[str]:
         yield f"    - {{fault: {name}, at: {_seconds(episode.start_s)}, for: {_length(episode)}}}"
 
 
-def _length(episode: Episode) -> str:
+def _length(episode: PathEpisode) -> str:
     return _seconds(episode.length_s)
 
 

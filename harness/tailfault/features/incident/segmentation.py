@@ -10,14 +10,14 @@ import pandas as pd
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.features.incident.change_points import (
     FittedLine,
-    Level,
+    UsualLevel,
     dense,
     pieces,
     runs,
     unbroken,
     usual_level,
 )
-from tailfault.features.incident.episode import Episode, Kind, ReplayRows
+from tailfault.features.incident.episode import Kind, PathEpisode, ReplayRows
 from tailfault.features.incident.evidence import MeasuredSeries, PathEvent
 from tailfault.wording import counted, duration, percent
 
@@ -41,7 +41,7 @@ _LEAST_USUAL_MTU, _ETHERNET_MTU = 1280, 1500
 
 @dataclass(frozen=True)
 class Segmentation:
-    episodes: tuple[Episode, ...] = ()
+    episodes: tuple[PathEpisode, ...] = ()
     usual_ms: float | None = None
     """The round trip while nothing is wrong."""
     left_out: tuple[str, ...] = ()
@@ -63,23 +63,23 @@ class _Readings:
     def only(self, keep: Flags) -> "_Readings":
         return replace(self, at_s=self.at_s[keep], values=self.values[keep])
 
-    def episode(self, kind: Kind, rows: slice, size: float = 0.0, **more: Any) -> Episode:
+    def episode(self, kind: Kind, rows: slice, size: float = 0.0, **more: Any) -> PathEpisode:
         longest_s = max(3 * self.step_s, _LONGEST_PAUSE_S if kind == "outage" else 0)
         before_s, after_s = (self._half_gap_s(edge, longest_s) for edge in (rows.start, rows.stop))
         start_s, end_s = float(self.at_s[rows.start]) - before_s, float(self.at_s[rows.stop - 1]) + after_s
-        return Episode(kind, start_s, end_s, size, start_blur_s=before_s, end_blur_s=after_s, **more)
+        return PathEpisode(kind, start_s, end_s, size, start_blur_s=before_s, end_blur_s=after_s, **more)
 
-    def recorded(self, rows: slice, **columns: Floats) -> Episode:
+    def recorded(self, rows: slice, **columns: Floats) -> PathEpisode:
         played = ReplayRows(
             self.at_s[rows] - self.step_s / 2, {name: each[rows] for name, each in columns.items()}
         )
         return replace(self.episode("recorded", rows), rows=played)
 
-    def steady_loss(self, share: float) -> Episode:
+    def steady_loss(self, share: float) -> PathEpisode:
         everything = slice(0, len(self.values))
         return self.episode("loss", everything, share, is_throughout=True, remark="It is there throughout.")
 
-    def raised(self, level: Level) -> list[slice]:
+    def raised(self, level: UsualLevel) -> list[slice]:
         usual = max(level.strays, 0.001 if self.step_s >= _COARSE_S else 0.02)
         found = dense(self.values > level.value + level.margin, usual, (0.9,))
         return [rows for rows in found if self.episode("delay", rows).length_s >= _SHORTEST_S]
@@ -106,7 +106,7 @@ def segment(series: MeasuredSeries, of_requests: bool = False) -> Segmentation:
     return Segmentation(losses.episodes + delays.episodes, delays.usual_ms, losses.left_out + delays.left_out)
 
 
-def as_recorded(series: MeasuredSeries, with_loss: bool = True) -> Episode:
+def as_recorded(series: MeasuredSeries, with_loss: bool = True) -> PathEpisode:
     """All of a series, its usual level included. A lone lost probe is a share, not an outage."""
     readings, everything = _Readings.of(series), slice(0, len(series.at_s))
     if series.quantity == "bits_per_s":
@@ -123,13 +123,13 @@ def as_recorded(series: MeasuredSeries, with_loss: bool = True) -> Episode:
     return readings.recorded(everything, **columns)
 
 
-def from_event(event: PathEvent, seen_in_traffic: bool) -> Episode:
+def from_event(event: PathEvent, seen_in_traffic: bool) -> PathEpisode:
     """An end that was noticed late is put in the middle of the time in which it may have come."""
     in_whole_seconds = event.start_s % 1 == 0 and event.end_s % 1 == 0
     blur_s = 0.1 if seen_in_traffic else 0.5 if in_whole_seconds else 0.01
     unsure_s = min(event.end_known_s, event.end_s - event.start_s) / 2
     end_s = max(event.end_s - unsure_s, event.start_s + blur_s)
-    episode = Episode(
+    episode = PathEpisode(
         "outage",
         event.start_s,
         end_s,
@@ -177,7 +177,7 @@ def _delays(readings: _Readings) -> Segmentation:
     return Segmentation(tuple(episodes), level.value, (left_out,) if len(spikes) else ())
 
 
-def _delay(readings: _Readings, piece: FittedLine, level: Level) -> Episode:
+def _delay(readings: _Readings, piece: FittedLine, level: UsualLevel) -> PathEpisode:
     if piece.first == piece.last:
         return readings.episode("delay", piece.rows, piece.first)
     ramp = _to_its_foot(readings.episode("ramp", piece.rows, max(piece.first, piece.last)), piece, level)
@@ -187,7 +187,7 @@ def _delay(readings: _Readings, piece: FittedLine, level: Level) -> Episode:
     return replace(ramp, rows=ReplayRows(edges_s[:-1], {"delay_ms": heights}))
 
 
-def _to_its_foot(ramp: Episode, piece: FittedLine, level: Level) -> Episode:
+def _to_its_foot(ramp: PathEpisode, piece: FittedLine, level: UsualLevel) -> PathEpisode:
     """A slope is noticed only once it has left the noise."""
     low = min(piece.first, piece.last)
     if not 0 < low < 2 * level.margin:
@@ -244,7 +244,7 @@ def _lost_probes(readings: _Readings, lost: Flags, held: Flags | None = None) ->
     return Segmentation(tuple(episodes), None, (left_out,) if others.any() and not steady else ())
 
 
-def _burst(readings: _Readings, lost: Flags, rows: slice, steady: float) -> Episode:
+def _burst(readings: _Readings, lost: Flags, rows: slice, steady: float) -> PathEpisode:
     """Its first and last probes are lost by definition, so they say nothing of the share."""
     inner = lost[rows][1:-1]
     share = _share(inner) or _share(lost[rows])
@@ -256,7 +256,7 @@ def _burst(readings: _Readings, lost: Flags, rows: slice, steady: float) -> Epis
     return readings.episode("loss", rows, max(1 - (1 - share) / (1 - steady), 0.001), remark=remark)
 
 
-def _lost_shares(readings: _Readings) -> Iterator[Episode]:
+def _lost_shares(readings: _Readings) -> Iterator[PathEpisode]:
     down = readings.values >= _ALL_LOST
     yield from (readings.episode("outage", rows) for rows in runs(down))
     readings = readings.only(~down)
@@ -275,7 +275,7 @@ def _lost_shares(readings: _Readings) -> Iterator[Episode]:
                 yield readings.recorded(rows, loss=(readings.values - level.value).clip(min=0))
 
 
-def _rate_dips(readings: _Readings) -> Iterator[Episode]:
+def _rate_dips(readings: _Readings) -> Iterator[PathEpisode]:
     """A rate with no steady level has nothing to dip from, and is played whole."""
     rates, upside_down = readings.values, replace(readings, values=-readings.values)
     level = usual_level(upside_down.values, 0, 0.2)

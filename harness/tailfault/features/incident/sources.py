@@ -10,8 +10,8 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Span
 from tailfault.errors import BadInput
 from tailfault.features.incident.capture.reader import read_capture
-from tailfault.features.incident.episode import Episode
-from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries
+from tailfault.features.incident.episode import PathEpisode
+from tailfault.features.incident.evidence import FileEvidence, Hints, MeasuredSeries
 from tailfault.features.incident.readers.link_log import looks_like_link_log, read_link_log
 from tailfault.features.incident.readers.mahimahi import MAX_TRACE_LINES, looks_like_mahimahi, read_mahimahi
 from tailfault.features.incident.readers.ping import read_ping
@@ -45,7 +45,7 @@ _KINDS = (
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    evidence: Evidence
+    evidence: FileEvidence
     name: str
     """What the scenario calls it."""
     is_capture: bool = False
@@ -71,12 +71,12 @@ class Source:
         """Whether it covers a stretch of time, and does not only list moments."""
         return bool(self.evidence.series) or self.is_capture
 
-    def episodes(self) -> list[Episode]:
+    def episodes(self) -> list[PathEpisode]:
         found = [(place, each) for place, part in enumerate(self.segmentations) for each in part.episodes]
         found += [(-1, from_event(event, self.is_capture)) for event in self.evidence.events]
         return [self.own(episode, place) for place, episode in found]
 
-    def own(self, episode: Episode, place: int) -> Episode:
+    def own(self, episode: PathEpisode, place: int) -> PathEpisode:
         """On the shared clock, and under this source's name."""
         indirect = episode.indirect or self.is_indirect
         return replace(
@@ -101,7 +101,7 @@ def read_source(path: Path, name: str, hints: Hints, progress: Callable[[float],
     return segmented(Source(_as_evidence(log, hints), name, log=log))
 
 
-def read_text_evidence(path: Path, hints: Hints) -> Evidence | None:
+def read_text_evidence(path: Path, hints: Hints) -> FileEvidence | None:
     """None for any other kind of file, such as a request log."""
     top = _top(InputFile.at(path, _ANY_SIZE, unpack=True))
     starts = [text[:LINE_CHARACTERS] for text in top]
@@ -141,7 +141,7 @@ def _top(file: InputFile) -> list[str]:
     return [as_typed(text.decode())[:_HEADER_CHARACTERS] for text in lines]
 
 
-def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:
+def _as_evidence(log: RequestLog, hints: Hints) -> FileEvidence:
     """Its latencies stand in for round trips. An error that the server sent did cross the network."""
     date, notes = log.zero.date(), log.notes
     if date and not date.tzinfo:
@@ -157,7 +157,7 @@ def _as_evidence(log: RequestLog, hints: Hints) -> Evidence:
     latencies = MeasuredSeries(
         "rtt_ms", start_s + log.start_s[crossed], np.where(log.ok, log.latency_ms, np.inf)[crossed]
     )
-    return Evidence(
+    return FileEvidence(
         file=str(log.path),
         kind="request log",
         dated=date is not None,

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailfault import units
 from tailfault.analysis.stats.arrays import Floats, counts
-from tailfault.features.incident.evidence import Load
+from tailfault.features.incident.evidence import CapturedLoad
 from tailfault.features.incident.reconstruction import Incident, LoggedRequests
 from tailfault.wording import duration, listed
 
@@ -126,7 +126,7 @@ def _unmet(incident: Incident, requests: LoggedRequests) -> list[str]:
     ]
 
 
-def _size(incident: Incident, rps: float, options: TrafficOptions, captured: Load | None) -> float:
+def _size(incident: Incident, rps: float, options: TrafficOptions, captured: CapturedLoad | None) -> float:
     """Over any MTU. As captured; or else enough to queue in a dip, and well within a recorded rate."""
     episodes = incident.episodes.values()
     least = _OVER_ANY_MTU_BYTES if any(each.family == "mtu" for each in episodes) else 0

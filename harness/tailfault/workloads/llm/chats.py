@@ -16,7 +16,7 @@ from tailfault.workloads.llm.prompts import (
     prompts_from_blocks,
     prompts_from_file,
 )
-from tailfault.workloads.pacing import Timing, TraceRows
+from tailfault.workloads.pacing import RequestTiming, TraceRows
 from tailfault.workloads.prompt_files import PromptFile, read_prompt_file
 from tailfault.workloads.traffic import Counts, Grid, PromptSizes
 
@@ -66,7 +66,7 @@ class ChatPlanner:
         self,
         options: ChatOptions,
         vocabulary: Vocabulary,
-        timing: Timing,
+        timing: RequestTiming,
         grid: Grid,
         random: np.random.Generator,
     ) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tailfault.errors import BadInput
 from tailfault.inputs.files import InputFile
 from tailfault.installation import needing
-from tailfault.workloads.prompt_files import Message, PromptFile
+from tailfault.workloads.prompt_files import ChatMessage, PromptFile
 from tailfault.workloads.script import ROLES, WORD_BYTES, Messages
 from tailfault.workloads.traffic import Counts, PrefixBlocks, column
 
@@ -157,12 +157,12 @@ def _of_filler(text: bytes, first_word: Counts, words: Counts, first_span: Count
 @functools.lru_cache(maxsize=4)
 def prompts_from_file(file: PromptFile, vocabulary: Vocabulary, most_turns: int) -> Prompts:
     """A link to another message is its number plus one, as `Messages` keeps it."""
-    said: list[Message] = []
+    said: list[ChatMessage] = []
     links: list[tuple[int, int, int, int, int]] = []
     openers = []
     fields = {"{}": 0}
 
-    def add(message: Message, follows: int = 0, stand_in: int = 0, next_turn: int = 0) -> int:
+    def add(message: ChatMessage, follows: int = 0, stand_in: int = 0, next_turn: int = 0) -> int:
         said.append(message)
         opening = fields.setdefault(dialogue.fields, len(fields))
         links.append((follows, stand_in, next_turn, opening, dialogue.max_tokens))
@@ -173,8 +173,8 @@ def prompts_from_file(file: PromptFile, vocabulary: Vocabulary, most_turns: int)
         for message in dialogue.preamble:
             preamble = add(message, preamble)
         for number, turn in reversed(list(enumerate(dialogue.turns[:most_turns]))):
-            answer = add(Message("assistant", turn.answer)) if turn.answer and later else 0
-            later = add(Message("user", turn.prompt), 0 if number else preamble, answer, later)
+            answer = add(ChatMessage("assistant", turn.answer)) if turn.answer and later else 0
+            later = add(ChatMessage("user", turn.prompt), 0 if number else preamble, answer, later)
         openers.append(later - 1)
 
     follows, stand_in, next_turn, opening, max_tokens = np.array(links, dtype=np.int64).T

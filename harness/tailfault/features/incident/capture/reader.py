@@ -10,7 +10,7 @@ from tailfault.errors import BadInput
 from tailfault.features.incident.capture.findings import path_events, round_trips
 from tailfault.features.incident.capture.flows import USUAL_MTU, TcpFlow
 from tailfault.features.incident.capture.paths import SMALL_BYTES, HostLeg, HostPair, TooBig
-from tailfault.features.incident.evidence import Carried, Evidence, Load, PathEvent
+from tailfault.features.incident.evidence import CapturedLoad, Carried, FileEvidence, PathEvent
 from tailfault.importers.packets import ACK, FIN, ICMP, ICMP6, RST, SYN, Icmp, Packet, Tcp, read_packets
 from tailfault.inputs.pcap import CaptureStatus
 
@@ -174,7 +174,7 @@ def _rank(pair: HostPair) -> tuple[bool, int]:
     return any(leg.prompt_ms or leg.loose_ms or leg.too_big for leg in pair.legs), pair.packets
 
 
-def read_capture(path: Path, progress: Callable[[float], None] = lambda share: None) -> Evidence:
+def read_capture(path: Path, progress: Callable[[float], None] = lambda share: None) -> FileEvidence:
     """Follows the busiest pair of hosts. `progress` gets the share of the file that has been read."""
     status, tracker = CaptureStatus(progress), PacketTracker()
     start_s, now_s, misplaced = None, 0.0, 0
@@ -200,7 +200,7 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
         raise BadInput(f"{path}: this capture {cause} IP packet")
     series, notes = round_trips(pairs[0])
     events = path_events(pairs[0], now_s)
-    return Evidence(
+    return FileEvidence(
         file=path.name,
         kind="packet capture",
         dated=start_s >= _YEAR_1990_S,
@@ -230,13 +230,13 @@ def _carried(pair: HostPair) -> Carried | None:
     return Carried(np.ravel([starts_s, ends_s], "F"), np.ravel([so_far - counts.ip_bytes, so_far], "F"))
 
 
-def _load(pair: HostPair) -> Load | None:
+def _load(pair: HostPair) -> CapturedLoad | None:
     """The median size. The busiest pair may have none, if it carries a bulk transfer."""
     count, length_s = pair.requests.total(), pair.last_s - pair.first_s
     if count < _FEWEST_REQUESTS or length_s < 1:
         return None
     sizes, counts = zip(*sorted(pair.requests.items()), strict=True)
-    return Load(sizes[np.searchsorted(np.cumsum(counts), count / 2, side="right")], count / length_s)
+    return CapturedLoad(sizes[np.searchsorted(np.cumsum(counts), count / 2, side="right")], count / length_s)
 
 
 def _file_notes(status: CaptureStatus, tracker: PacketTracker, misplaced: int) -> Iterator[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, PathEvent
+from tailfault.features.incident.evidence import FileEvidence, Hints, PathEvent
 from tailfault.inputs.files import InputFile, require_within
 from tailfault.inputs.log_lines import Stamp, Stamps, after_stamp, numbered_lines
 from tailfault.wording import counted, duration, listed
@@ -90,7 +90,7 @@ def looks_like_link_log(top: Sequence[str]) -> bool:
     return sum(map(bool, logged)) > len(top) / 2
 
 
-def read_link_log(file: InputFile, hints: Hints) -> Evidence:
+def read_link_log(file: InputFile, hints: Hints) -> FileEvidence:
     stamps = Stamps(file.path, hints.zone, hints.year)
     log = _read(file, stamps, hints.interface)
     if not log.by_link:
@@ -130,7 +130,7 @@ def read_link_log(file: InputFile, hints: Hints) -> Evidence:
     if events:
         longest_ms = 1000 * max(event.end_s - event.start_s for event in events)
         facts += f" of {_some(labels)}, the longest {duration(longest_ms)}"
-    return Evidence(
+    return FileEvidence(
         file=file.path.name,
         kind="a log of link events",
         dated=dated,

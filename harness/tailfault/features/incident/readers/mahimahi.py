@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import MAX_READINGS, Evidence, MeasuredSeries
+from tailfault.features.incident.evidence import MAX_READINGS, FileEvidence, MeasuredSeries
 from tailfault.inputs.files import InputFile, Piece
 from tailfault.units import BIT_RATE
 from tailfault.wording import counted, figure
@@ -26,7 +26,7 @@ def looks_like_mahimahi(top: Sequence[str]) -> bool:
     return list(map(int, words)) == sorted(map(int, words))
 
 
-def read_mahimahi(file: InputFile) -> Evidence:
+def read_mahimahi(file: InputFile) -> FileEvidence:
     packets = np.zeros(MAX_READINGS + 1)
     lines = last_ms = longest_gap_ms = 0
     for piece in file.pieces():
@@ -51,7 +51,7 @@ def read_mahimahi(file: InputFile) -> Evidence:
         f"longest gap {longest_gap_ms:,} ms."
     )
     notes = (f"The rate is counted in steps of {_STEP_MS} ms, so shorter gaps show only as a lower rate.",)
-    return Evidence(
+    return FileEvidence(
         file.path.name,
         "a Mahimahi trace",
         False,

@@ -7,7 +7,7 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import (
-    Evidence,
+    FileEvidence,
     Hints,
     MeasuredSeries,
     PathEvent,
@@ -21,7 +21,7 @@ from tailfault.wording import counted, duration
 _USUAL_INTERVAL_S = 1.0
 
 
-def read_ping(file: InputFile, hints: Hints) -> Evidence:
+def read_ping(file: InputFile, hints: Hints) -> FileEvidence:
     stamps = Stamps(file.path, hints.zone, hints.year)
     log = PingLog(file, stamps)
     runs = [run for run in log.runs if run.rtt_ms]
@@ -55,7 +55,7 @@ def read_ping(file: InputFile, hints: Hints) -> Evidence:
     events = [event for pair in zip(runs, times, strict=True) for event in _too_big(*pair, interval_s)]
     end_s = max(float(at_s[-1]) for at_s in times) + interval_s
     notes = [*stamps.notes, *notes]
-    return Evidence(
+    return FileEvidence(
         file=file.path.name,
         kind="ping output",
         dated=dated,

@@ -11,7 +11,7 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import (
-    Evidence,
+    FileEvidence,
     Hints,
     MeasuredSeries,
     require_few_readings,
@@ -41,7 +41,7 @@ def looks_like_prometheus(top: Sequence[str]) -> bool:
     return bool(_OPENING.match("".join("".join(text[:500] for text in top[:20]).split())))
 
 
-def read_prometheus_file(file: InputFile, hints: Hints) -> Evidence:
+def read_prometheus_file(file: InputFile, hints: Hints) -> FileEvidence:
     text = bytearray()
     for piece in file.pieces():
         text += piece.text
@@ -85,7 +85,7 @@ def _answered(result: Any, place: str) -> RawSeries:
 
 def evidence_from(
     answered: Sequence[RawSeries], hints: Hints, place: str, notes: Sequence[str], query: str = ""
-) -> Evidence:
+) -> FileEvidence:
     require_few_series(len(answered), place)
     require_few_readings(sum(len(each.points) for each in answered), place)
     notes = list(notes)

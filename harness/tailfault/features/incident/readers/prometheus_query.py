@@ -16,7 +16,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.features.incident.evidence import Evidence, Hints, require_few_readings, require_few_series
+from tailfault.features.incident.evidence import FileEvidence, Hints, require_few_readings, require_few_series
 from tailfault.features.incident.readers.prometheus_json import (
     MAX_ANSWER_BYTES,
     RawSeries,
@@ -41,7 +41,7 @@ def query_range(
     hints: Hints,
     step_s: float | None = None,
     token_env: str | None = None,
-) -> Evidence:
+) -> FileEvidence:
     """No message repeats the URL or the server's words, either of which may hold a secret."""
     server = _checked(url)
     if not 0 <= start_s < end_s < math.inf:

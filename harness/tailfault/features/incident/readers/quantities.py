@@ -9,7 +9,7 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.percentiles import nearest_rank
 from tailfault.errors import BadInput
-from tailfault.features.incident.evidence import Evidence, Hints, MeasuredSeries, Quantity
+from tailfault.features.incident.evidence import FileEvidence, Hints, MeasuredSeries, Quantity
 from tailfault.units import BIT_RATE
 from tailfault.wording import counted, duration, figure, percent
 
@@ -169,14 +169,14 @@ def series_of(quantity: Quantity, at_s: Floats, values: Floats, label: str) -> M
 
 def evidence_of(
     file: str, kind: str, dated: bool, found: Sequence[MeasuredSeries], notes: Sequence[str]
-) -> Evidence:
+) -> FileEvidence:
     series = tuple(each for each in found if len(each.at_s))
     if not series:
         raise BadInput(f"{file}: it holds no reading; check its time range")
     start_s = min(float(each.at_s[0]) for each in series)
     end_s = max(float(each.at_s[-1]) + _step_s(each) for each in series)
     facts = "; ".join(map(_facts, series[:4])) + (f"; and {len(series) - 4} more" if series[4:] else "")
-    return Evidence(
+    return FileEvidence(
         file, kind, dated, start_s, end_s, series, (), f"{facts}.", (*notes, *_gap_notes(series, start_s))
     )
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tailfault.analysis.stats.arrays import Flags, Floats
 from tailfault.errors import BadInput
 from tailfault.features.incident.evidence import (
-    Evidence,
+    FileEvidence,
     Hints,
     MeasuredSeries,
     Quantity,
@@ -117,7 +117,7 @@ class _Column:
     rows: Flags
 
 
-def read_series_table(file: InputFile, header: SeriesHeader, hints: Hints) -> Evidence:
+def read_series_table(file: InputFile, header: SeriesHeader, hints: Hints) -> FileEvidence:
     table = _read_rows(file, header)
     at_s, dated, notes = _times(table, hints)
     columns = [(column, _meaning(column)) for column in _columns(table, header)]

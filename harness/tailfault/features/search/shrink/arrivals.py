@@ -10,7 +10,7 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Span, counts, cuts
 from tailfault.scenario.plan import Plan
-from tailfault.workloads.pacing import Paced, Timing
+from tailfault.workloads.pacing import Paced, RequestTiming
 from tailfault.workloads.traces.playback import Mode
 
 _OF_THE_OLD_FILE = ("trace_from", "trace_to", "trace_columns", "time_unit", "failed_rows")
@@ -26,7 +26,7 @@ class TimelinePiece(NamedTuple):
 class RecordedArrivals:
     written: Mapping[str, Any]
     """Every workload, as the scenario has it."""
-    timings: Mapping[str, Timing]
+    timings: Mapping[str, RequestTiming]
     """Of those whose requests have their own times in the incident, at load 1x."""
     notes: tuple[str, ...]
 
@@ -74,7 +74,7 @@ def as_settings(written: Any) -> dict[str, Any]:
     return written if isinstance(written, dict) else {"preset": written}
 
 
-def _rows(timing: Timing, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
+def _rows(timing: RequestTiming, pieces: Sequence[TimelinePiece]) -> Iterator[dict[str, Any]]:
     requests = [
         (request, float(timing.due_s[request]) + piece.shift_s)
         for piece, cut in zip(pieces, cuts(timing.due_s, [each.span for each in pieces]), strict=True)
