@@ -22,6 +22,14 @@ from tests.rigs.networks import SERVER
 
 SIMULATOR = "tailfault.sim"
 LIKE_OURS = bundle.PythonSurvey({}, importlib.machinery.EXTENSION_SUFFIXES[0], platform.libc_ver())
+READ_ANNOTATIONS = """
+family = [tailfault.wire.messages.Message, tailfault.agent.changes.Change]
+for kind in family:
+    family += kind.__subclasses__()
+for kind in [*family, tailfault.agent.changes.Step, tailfault.agent.changes.Selector]:
+    tailfault.wire.codec._converters(kind)
+"""
+"""The codec evaluates them only when such a message comes, and an old Python can evaluate fewer."""
 
 
 def find_python(version):
@@ -57,7 +65,7 @@ def test_every_module_of_the_agent_imports_from_the_bundle_alone(tmp_path, versi
     modules = [".".join(path.with_suffix("").parts) for path in ours if not path.name.startswith("__")]
     assert "tailfault.agent.serve" in modules
 
-    code = f"import sys; sys.path.insert(0, sys.argv[1]); import {', '.join(modules)}"
+    code = f"import sys; sys.path.insert(0, sys.argv[1]); import {', '.join(modules)}{READ_ANNOTATIONS}"
     subprocess.run([python, "-I", "-S", "-c", code, zipped], check=True)
 
 

@@ -58,7 +58,7 @@ class Locate(Order[Located]):
     host: str
 
 
-class Opened(Message):
+class SocketsOpened(Message):
     port: int
     raw: bool
     """Whether it can send volleys."""
@@ -66,7 +66,7 @@ class Opened(Message):
     """Whether it can send echoes."""
 
 
-class OpenSockets(Order[Opened]):
+class OpenSockets(Order[SocketsOpened]):
     address: str
     token: bytes
 
@@ -77,7 +77,7 @@ class Aimed(Message):
     """0 for ICMP."""
 
 
-class Aim(Order[Aimed]):
+class AimAt(Order[Aimed]):
     address: str
     port: int = 0
     """Without one, trains are ICMP echoes."""
@@ -191,7 +191,7 @@ class Prober:
                 Heartbeat.handled_by(lambda _: None),
                 Locate.handled_by(self._on_locate),
                 OpenSockets.handled_by(self._on_open),
-                Aim.handled_by(self._on_aim),
+                AimAt.handled_by(self._on_aim),
                 AimBack.handled_by(self._on_aim_back),
                 SendVolley.handled_by(self._on_volley),
                 SendTrain.handled_by(self._on_train),
@@ -221,7 +221,7 @@ class Prober:
                 failure = error
         raise failure
 
-    def _on_open(self, order: OpenSockets) -> Opened:
+    def _on_open(self, order: OpenSockets) -> SocketsOpened:
         address, self._token = order.address, order.token
         self._family = family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._udp = self._listen(socket.SOCK_DGRAM, 0, address)
@@ -236,15 +236,15 @@ class Prober:
         except PermissionError:
             with contextlib.suppress(OSError):  # a ping socket, which many systems allow to everyone
                 self._icmp = self._listen(socket.SOCK_DGRAM, _ECHO[family][0], address)
-        return Opened(self._udp.getsockname()[1], raw=bool(self._raw), icmp=bool(self._icmp))
+        return SocketsOpened(self._udp.getsockname()[1], raw=bool(self._raw), icmp=bool(self._icmp))
 
-    def _on_aim(self, order: Aim) -> Aimed:
+    def _on_aim(self, order: AimAt) -> Aimed:
         self._address, self._port = order.address, order.port
         self._packed = socket.inet_pton(self._family, order.address)
         return Aimed(self._address, self._port)
 
     def _on_aim_back(self, order: AimBack) -> Aimed:
-        return self._on_aim(Aim(*self._asker[:2]))
+        return self._on_aim(AimAt(*self._asker[:2]))
 
     def _on_volley(self, order: SendVolley) -> VolleyHeard:
         assert self._raw is not None

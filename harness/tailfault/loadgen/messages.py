@@ -215,7 +215,7 @@ class UnsentRequests(NamedTuple):
     at_s: float
 
 
-class StageRow(NamedTuple):
+class StageRecord(NamedTuple):
     """A row of the run folder's stages table."""
 
     workload: str
@@ -241,7 +241,7 @@ class RecordBatch(Message):
     unsent: Sequence[UnsentRequests]
     errors: Sequence[str]
     """What the records' error numbers stand for."""
-    stages: Sequence[StageRow]
+    stages: Sequence[StageRecord]
     sent_s: Sequence[float]
     """When each of a locustfile's requests was sent, since no schedule says."""
 

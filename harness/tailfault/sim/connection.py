@@ -131,7 +131,7 @@ class ProtocolDetector(asyncio.Protocol):
         protocol.data_received(self._opening)
 
 
-class Http1Connection(asyncio.Protocol):
+class Http1Protocol(asyncio.Protocol):
     """Answers a connection's requests in order. asyncio sets TCP_NODELAY on every TCP transport."""
 
     _transport: asyncio.Transport

@@ -22,7 +22,7 @@ _HEADERS = ((":status", "200"), ("content-type", "application/grpc"))
 _GRPC_STATUSES = {400: "3", 404: "12", 413: "8", 503: "14"}
 
 
-class GrpcConnection(asyncio.Protocol):
+class GrpcProtocol(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self, vision: VisionApi) -> None:

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tailfault.sim.connection import (
-    Http1Connection,
+    Http1Protocol,
     ProtocolDetector,
     Request,
     RequestError,
@@ -105,15 +105,15 @@ class Simulator:
         return ProtocolDetector(self._http1, self._http2)
 
     def _http1(self) -> asyncio.Protocol:
-        return Http1Connection(self._handle)
+        return Http1Protocol(self._handle)
 
     def _http2(self) -> asyncio.Protocol:
         """h2 is an extra. Without it, the client is told that only HTTP/1.1 is spoken."""
         try:
-            from tailfault.sim.grpc_connection import GrpcConnection
+            from tailfault.sim.grpc_connection import GrpcProtocol
         except ImportError:
             return self._http1()
-        return GrpcConnection(self._vision)
+        return GrpcProtocol(self._vision)
 
     def _handle(self, request: Request, response: Response) -> None:
         try:

@@ -112,6 +112,7 @@ def _evaluated(hint: Any, module: str) -> Any:
 
 
 def _converter(hint: Any) -> _Converter | None:
+    """What turns the JSON of such a value back into it; None where it is right as it comes."""
     origin, members = get_origin(hint), [each for each in get_args(hint) if each is not type(None)]
     if origin is None:
         return _class_converter(hint) if isinstance(hint, type) else None
@@ -142,9 +143,9 @@ def _class_converter(kind: type) -> _Converter | None:
         return kind
     if issubclass(kind, tuple):
         parts = [_converters(kind).get(name) for name in field_annotations(kind)]
-        return (
-            (lambda items: kind(*map(_applied, parts, items))) if any(parts) else lambda items: kind(*items)
-        )
+        if not any(parts):
+            return lambda items: kind(*items)
+        return lambda items: kind(*map(_applied, parts, items))
     if issubclass(kind, Message) or hasattr(kind, "__dataclass_fields__"):
         return functools.partial(_rebuilt, [kind])
     return None

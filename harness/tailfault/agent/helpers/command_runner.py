@@ -20,7 +20,7 @@ from typing import IO
 
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.helpers.helper import Work, serve
-from tailfault.agent.helpers.messages import CheckCommand, HaltCommand, RunCommand, StartRunner
+from tailfault.agent.helpers.messages import BeginCommand, CheckCommand, HaltCommand, StartRunner
 from tailfault.agent.kernel.processes import carrying
 from tailfault.wire.messages import Handlers
 
@@ -80,13 +80,13 @@ class CommandRunner(Work):
     def handlers(self) -> Handlers:
         return dict(
             [
-                RunCommand.handled_by(self._on_run),
+                BeginCommand.handled_by(self._on_run),
                 CheckCommand.handled_by(self._on_check),
                 HaltCommand.handled_by(self._on_halt),
             ]
         )
 
-    def _on_run(self, order: RunCommand) -> None:
+    def _on_run(self, order: BeginCommand) -> None:
         self._errors.take()
         if self._marker:
             self._lock = self._marker.open("w")

@@ -165,7 +165,7 @@ class StartRunner(Order[None]):
     marker: str | None
 
 
-class RunCommand(Order[None]):
+class BeginCommand(Order[None]):
     pass
 
 

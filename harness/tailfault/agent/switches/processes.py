@@ -11,6 +11,7 @@ from tailfault.agent.helpers.command_runner import STOP_PATIENCE_S
 from tailfault.agent.helpers.helper import Helper
 from tailfault.agent.helpers.messages import (
     Achieved,
+    BeginCommand,
     BeginFlood,
     Burn,
     CheckCommand,
@@ -19,7 +20,6 @@ from tailfault.agent.helpers.messages import (
     EndFlood,
     HaltCommand,
     Rest,
-    RunCommand,
     StartCpuHog,
     StartRunner,
     StartSource,
@@ -76,7 +76,7 @@ class CommandSwitch(Switch[Command]):
 
     def engage(self, change: Command, for_s: float) -> None:
         was_busy = self._runner.is_busy()
-        self._runner.tell(RunCommand())
+        self._runner.tell(BeginCommand())
         if was_busy:
             raise ChangeError("its last `stop` was still running; lengthen the washout")
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from tailfault.agent.changes import Selector
 from tailfault.agent.prober import (
-    Aim,
+    AimAt,
     AimBack,
     CountOverflow,
     Locate,
-    Opened,
     OpenSockets,
     SendTrain,
     SendVolley,
+    SocketsOpened,
 )
 from tailfault.features.check.budgets import NEEDS_A_PROBER
 from tailfault.features.check.hops import InterfaceMap
@@ -90,7 +90,7 @@ class ProbedPath:
             return
         if ends.is_node and self._pair(near, probers.take(ends.target), source, own, token):
             return
-        near.ask(Aim(address))
+        near.ask(AimAt(address))
         self._near = _Side(ends.source_name, near, ProbeFlow(source, address, None, token), own.raw)
         if not own.icmp:
             self.problem = f"ICMP probes need root or CAP_NET_RAW on {ends.source_name}"
@@ -127,14 +127,16 @@ class ProbedPath:
         """How many packets the probers themselves have lost."""
         return sum(side.prober.ask(CountOverflow()).packets for side in (self._near, self._far) if side)
 
-    def _pair(self, near: ProberClient, far: ProberClient, source: str, own: Opened, token: bytes) -> bool:
+    def _pair(
+        self, near: ProberClient, far: ProberClient, source: str, own: SocketsOpened, token: bytes
+    ) -> bool:
         address = str(self.address)
         try:
             theirs = far.ask(OpenSockets(address, token))
         except Refused:  # the address is a NAT's, and not the node's own
             return False
         ports = (own.port, theirs.port)
-        near.ask(Aim(address, ports[1]))
+        near.ask(AimAt(address, ports[1]))
         self._near = _Side(self.ends.source_name, near, ProbeFlow(source, address, ports, token), own.raw)
         if not self._answers():
             return False

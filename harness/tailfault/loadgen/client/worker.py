@@ -14,7 +14,7 @@ from tailfault.loadgen.messages import (
     Notice,
     RecordBatch,
     ScheduleShare,
-    StageRow,
+    StageRecord,
     StartLoad,
     StopLoad,
 )
@@ -100,7 +100,7 @@ class WorkerClient:
                 gaps.append(self.decoder.gaps(batch))
             if batch.stages:
                 columns = zip(*batch.stages, strict=True)
-                stages.append(pa.table(dict(zip(StageRow._fields, columns, strict=True)), STAGES))
+                stages.append(pa.table(dict(zip(StageRecord._fields, columns, strict=True)), STAGES))
             samples += [Sample(at_s, self._source, LAG_SERIES, lag_ms) for at_s, lag_ms in batch.lags]
             self._settled_s, self._finished = batch.settled_s, batch.last
         if not self._finished and (failure := self._diagnose(messages)):

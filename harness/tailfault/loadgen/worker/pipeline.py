@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import gevent
 
-from tailfault.loadgen.messages import StageRow
+from tailfault.loadgen.messages import StageRecord
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.protocols.judgement import OK, Judgement
 from tailfault.loadgen.tcp_info import TcpReading
@@ -186,7 +186,7 @@ class PipelineExchange(Exchange):
         self.answer.received += call.answer.received
         records = self._caller.records
         records.stages.append(
-            StageRow(
+            StageRecord(
                 workload=self._caller.order.name,
                 due_s=round(self.due - records.zero, 7),
                 stage=step.name,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import nan
 
 from tailfault.loadgen import packed
-from tailfault.loadgen.messages import RecordBatch, StageRow, UnsentRequests
+from tailfault.loadgen.messages import RecordBatch, StageRecord, UnsentRequests
 from tailfault.loadgen.protocols.completions import ChatStream
 from tailfault.loadgen.worker.exchange import Exchange
 from tailfault.records import Outcome
@@ -24,7 +24,7 @@ class RecordBuffer:
         self._unsent: list[UnsentRequests] = []
         self._sent_s: list[float] = []
         self._errors: dict[str, int] = {}
-        self.stages: list[StageRow] = []
+        self.stages: list[StageRecord] = []
 
     def record(self, workload: int, exchange: Exchange) -> None:
         answer, stream, due = exchange.answer, exchange.answer.stream, exchange.due
