@@ -55,6 +55,8 @@ def decode(fields: Mapping[str, Any], kinds: Mapping[str, type[MessageType]]) ->
 
 def _flattened(value: object) -> object:
     """What stands for a value that JSON lacks."""
+    if _has_fields(type(value)):
+        return {"type": _type_of(type(value)), **vars(value)}
     if isinstance(value, TextBytes):
         return value.decode()
     if isinstance(value, array):
@@ -63,13 +65,17 @@ def _flattened(value: object) -> object:
         return binascii.b2a_base64(value, newline=False).decode()
     if isinstance(value, Mapping):
         return dict(value)
-    return {"type": _type_of(type(value)), **vars(value)}
+    raise TypeError(f"a message cannot hold a {type(value).__name__}")
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_flattened)
 _PLAIN = ("str", "int", "float", "bool")
 
 _Converter = Callable[[Any], Any]
+
+
+def _has_fields(kind: type) -> bool:
+    return issubclass(kind, Message) or hasattr(kind, "__dataclass_fields__")
 
 
 def _type_of(kind: type) -> str:
@@ -146,7 +152,7 @@ def _class_converter(kind: type) -> _Converter | None:
         if not any(parts):
             return lambda items: kind(*items)
         return lambda items: kind(*map(_applied, parts, items))
-    if issubclass(kind, Message) or hasattr(kind, "__dataclass_fields__"):
+    if _has_fields(kind):
         return functools.partial(_rebuilt, [kind])
     return None
 

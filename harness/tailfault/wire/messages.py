@@ -26,7 +26,7 @@ def field_annotations(kind: type) -> dict[str, tuple[Any, str]]:
 class Message:
     """A subclass declares its fields as a frozen dataclass does, and mypy takes it for one.
 
-    It is none, because making one takes a millisecond, and a process would pay for dozens as it starts.
+    It is none, because making one takes half a millisecond, and a process declares dozens as it starts.
     """
 
     if TYPE_CHECKING:

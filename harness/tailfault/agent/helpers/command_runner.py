@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO
 
 from tailfault.agent.changes import ChangeError
-from tailfault.agent.helpers.helper import Work, serve
 from tailfault.agent.helpers.messages import BeginCommand, CheckCommand, HaltCommand, StartRunner
+from tailfault.agent.helpers.work import Work, serve
 from tailfault.agent.kernel.processes import carrying
 from tailfault.wire.messages import Handlers
 

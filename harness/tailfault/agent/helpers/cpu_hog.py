@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from tailfault.agent.helpers.helper import Work, serve
 from tailfault.agent.helpers.messages import Achieved, Burn, Rest, StartCpuHog
+from tailfault.agent.helpers.work import Work, serve
 from tailfault.wire.messages import Handlers
 
 _CYCLE_S = 0.02

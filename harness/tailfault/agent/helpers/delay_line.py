@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from tailfault.agent.changes import Impair, Port
-from tailfault.agent.helpers.helper import Selectable, Work, serve
 from tailfault.agent.helpers.messages import (
     CountPackets,
     PacketCounts,
@@ -26,6 +25,7 @@ from tailfault.agent.helpers.messages import (
     Tuning,
     WorstLag,
 )
+from tailfault.agent.helpers.work import Selectable, Work, serve
 from tailfault.agent.kernel.packet_queue import MOST_HELD, Arrivals, PacketQueue, age_of, id_of, payload_of
 from tailfault.agent.kernel.processes import ask_for_real_time, go_first
 from tailfault.wire.messages import Handlers

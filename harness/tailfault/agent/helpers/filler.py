@@ -10,8 +10,8 @@ import socket
 import time
 from collections.abc import Iterator
 
-from tailfault.agent.helpers.helper import Work, serve
 from tailfault.agent.helpers.messages import Achieved, Burst, Fill, HeedLosses, Rest, StartFiller
+from tailfault.agent.helpers.work import Work, serve
 from tailfault.agent.kernel.qdiscs import Qdiscs
 from tailfault.wire.messages import Handlers
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 
 from tailfault.agent.helpers.flood_source import DATAGRAM
-from tailfault.agent.helpers.helper import Selectable, Work, serve
 from tailfault.agent.helpers.messages import ByteCount, CountBytes, SinkPort, StartSink
+from tailfault.agent.helpers.work import Selectable, Work, serve
 from tailfault.agent.kernel.netlink import drops
 from tailfault.wire.messages import Handlers
 

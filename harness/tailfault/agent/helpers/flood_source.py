@@ -9,7 +9,6 @@ import time
 from collections.abc import Sequence
 
 from tailfault.agent.changes import ChangeError
-from tailfault.agent.helpers.helper import Selectable, Work, serve
 from tailfault.agent.helpers.messages import (
     BeginFlood,
     ByteCount,
@@ -18,6 +17,7 @@ from tailfault.agent.helpers.messages import (
     EndFlood,
     StartSource,
 )
+from tailfault.agent.helpers.work import Selectable, Work, serve
 from tailfault.wire.messages import Handlers
 
 _CHUNK = bytes(1 << 17)

@@ -1,7 +1,4 @@
-"""Busy work gets a process of its own, so that the agent's timeline stays punctual.
-
-A helper answers each order with one message, and ends when its input closes: at once, if the agent dies.
-"""
+"""The agent's end of a helper: a process that does busy work, so that the agent's timeline stays punctual."""
 
 from __future__ import annotations
 
@@ -10,22 +7,19 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from tailfault.agent.changes import ChangeError
 from tailfault.agent.helpers.messages import ANSWERS, Done
 from tailfault.wire.lines import Reader, send
-from tailfault.wire.messages import Answer, Failure, Handlers, Message, MessageType, Order
+from tailfault.wire.messages import Answer, Failure, Message, Order
 
 _PATIENCE_S = 2.0
 _START_PATIENCE_S = 20.0
 
 
 class Helper:
-    """The agent's end."""
-
     def __init__(self, title: str, module: str) -> None:
         """`module` is one in this package."""
         self._title = title
@@ -92,60 +86,3 @@ class Helper:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-
-
-class Selectable(Protocol):
-    def fileno(self) -> int: ...
-
-
-class Work:
-    """The helper's end. Its constructor takes the order that starts it."""
-
-    def handlers(self) -> Handlers:
-        raise NotImplementedError
-
-    def readable(self) -> Sequence[Selectable]:
-        return ()
-
-    def writable(self) -> Sequence[Selectable]:
-        return ()
-
-    def advance(self) -> float | None:
-        """Does what can be done now, and says in how many seconds there is more to do without any I/O."""
-        raise NotImplementedError
-
-    def greeting(self) -> Message | None:
-        """The answer to the order that started it."""
-        return None
-
-    def finish(self) -> None:
-        """Called once, when the agent has gone."""
-
-
-def serve(start: type[MessageType], make: Callable[[MessageType], Work]) -> None:
-    work: Work | None = None
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        first = Reader([start]).receive()
-        try:
-            work = make(first)
-        except (ChangeError, OSError) as error:
-            send(Failure(str(error)))
-        else:
-            send(work.greeting() or Done())
-            _obey(work)
-    if work:
-        work.finish()
-
-
-def _obey(work: Work) -> None:
-    handlers = work.handlers()
-    orders = Reader(handlers)
-    while True:
-        wait_s = work.advance()
-        if orders in select.select([orders, *work.readable()], work.writable(), [], wait_s)[0]:
-            for order in orders.read():
-                try:
-                    answer = handlers[type(order)](order) or Done()
-                except (ChangeError, OSError) as error:
-                    answer = Failure(str(error))
-                send(answer)

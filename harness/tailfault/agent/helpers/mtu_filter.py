@@ -11,8 +11,8 @@ import struct
 from collections.abc import Sequence
 
 from tailfault.agent.checksum import checksum
-from tailfault.agent.helpers.helper import Selectable, Work, serve
 from tailfault.agent.helpers.messages import CountPackets, PacketCounts, QueueNumber, StartMtuFilter
+from tailfault.agent.helpers.work import Selectable, Work, serve
 from tailfault.agent.kernel.packet_queue import PacketQueue, id_of, payload_of
 from tailfault.agent.kernel.processes import go_first
 from tailfault.wire.messages import Handlers

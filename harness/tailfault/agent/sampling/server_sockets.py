@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import socket
-import statistics
 import struct
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -112,10 +111,12 @@ class ServerSockets:
             "unread_bytes": sum(each.unread_bytes for each in own.values()),
             "unacked_ms": round(max(unacked_ms, default=0.0), 1),
         }
-        if trips_us := [
+        trips_us = sorted(
             each.rtt_us for each in own.values() if each.sent_ms_ago < _ACTIVE_MS and each.rtt_us
-        ]:
-            readings["server_rtt_ms"] = statistics.median(trips_us) / 1e3
+        )
+        if trips_us:
+            middle = len(trips_us) // 2  # the median; `statistics` would slow every agent's start
+            readings["server_rtt_ms"] = (trips_us[middle] + trips_us[-1 - middle]) / 2 / 1e3
         return readings
 
     def _owners(self, row: bytes, listening: set[int]) -> list[tuple[str, int]]:
