@@ -155,9 +155,11 @@ def _as_code(default):
 def _markdown(first_heading, rows):
     """The column of defaults is left out where it would be empty."""
     columns = (0, 1, 2) if any(default for _, default, _ in rows) else (0, 2)
-    lines = [(first_heading, "Default", "Meaning"), ("---",) * 3, *rows]
-    cells = [[line[at].replace("|", "\\|") for at in columns] for line in lines]
-    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+    heading, *body = [
+        " | ".join(row[at].replace("|", "\\|") for at in columns)
+        for row in ((first_heading, "Default", "Meaning"), *rows)
+    ]
+    return f"| {heading} |\n{'|---' * len(columns)}|\n" + "".join(f"| {line} |\n" for line in body)
 
 
 def sections_for_new_faults():

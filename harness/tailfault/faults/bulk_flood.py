@@ -1,4 +1,4 @@
-"""Replication traffic that shares the link. It runs only between two of our own agents."""
+"""Replication traffic that shares the link. It runs only between two of the lab's nodes."""
 
 import difflib
 import math

@@ -1,4 +1,4 @@
-"""The user's own disturbance, such as a training job: a command to start it, and perhaps one to stop it."""
+"""Your own disturbance, such as a training job: a command to start it, and perhaps one to stop it."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Nothing gets through for the whole window, and nothing says so."""
+"""Every packet is silently dropped for the whole window."""
 
 from tailfault.agent.changes import Drop
 from tailfault.faults.fault import Fault, Timed

@@ -1,4 +1,4 @@
-"""Goes through every motion of a fault and changes nothing. If it is blamed, distrust the run."""
+"""Switched and checked like a fault, but changes no packet. If it is blamed, distrust the run."""
 
 from tailfault.agent.changes import Watch
 from tailfault.faults.fault import Fault, Timed

@@ -15,7 +15,7 @@ _USUAL_AFTER_S = 0.1
 class Hedge(Copying):
     kind: str = "hedge"
     copies: Annotated[int, whole_number(1, 5)] = 1
-    """The most copies of one request, up to 5."""
+    """The most copies of one request, up to 5. They are sent `after` apart."""
 
     def rule(self, workload: Workload) -> CopyRule:
         usual_s = min(_USUAL_AFTER_S, (workload.deadline or workload.timeout) / 2)

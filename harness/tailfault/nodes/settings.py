@@ -31,7 +31,7 @@ class NodeSettings(Settings):
     local: Literal[True] | None = None
     """`true` for this machine's own network."""
     python: str = "python3"
-    """The node's Python interpreter: one name or path, with no space in it."""
+    """The Python interpreter of an `ssh` or `exec` node: one name or path, with no space in it."""
     address: str | None = None
     """The address at which others reach the node, if it has several."""
 

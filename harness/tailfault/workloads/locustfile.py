@@ -1,4 +1,4 @@
-"""A user's own locustfile as a workload. Planning reads it for syntax, and only its worker ever runs it."""
+"""Your own locustfile as a workload. `plan` checks only its syntax, and only its worker runs it."""
 
 import ast
 import ipaddress

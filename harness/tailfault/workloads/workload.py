@@ -25,6 +25,7 @@ _URL_PUNCTUATION = "/?%:@!$&'()*+,;=[]"
 
 class Workload(Settings):
     kind: str
+    """The kind of workload. A pipeline's stage needs none."""
     url: Url | None = Field(default=None, repr=False)
     """The server, as `http://` or `https://` with no user name or password. By default, the simulated
     server."""
