@@ -20,6 +20,7 @@ def test_an_overloaded_service_fails_and_that_is_said_first(workload, schedule):
     summary = analyse(simulate({"api": workload}, objectives=P99, **schedule)).summary
     assert (summary.verdict, summary.valid, summary.workloads["api"].overloaded) == ("fail", False, True)
     assert summary.headline.startswith("The simulated service cannot hold api")
+    assert "was simulated" not in summary.headline
     assert {row.verdict for row in summary.attribution} <= {"invalid"}
 
 
