@@ -103,7 +103,7 @@ def test_a_refused_preflight(inspected, settings):
         refused = settings | {"url": f"{server.url}/refuses?token={SECRET}query"}
         code, output = inspected("run", written({"lab": "none", "workloads": {API: refused}}), "--out", "out")
 
-    assert code in (2, 4) and awkward("error") in output and output.count("REDACTED") >= 2
+    assert code == 2 and awkward("error") in output and output.count("REDACTED") >= 2
 
 
 HOSTS = {

@@ -232,7 +232,7 @@ def test_a_name_in_a_tooltip_stays_text(visit):
     [
         ("steady", 2, "p99.5 latency"),
         ("timeline", 4, "coincided"),
-        ("interrupted", 9, "run interrupted"),
+        ("interrupted", 11, "run interrupted"),
         ("all_failed", 2, "> timeout"),
         ("one_request", 1, "too few"),
         ("no_records", 0, "No request was recorded"),

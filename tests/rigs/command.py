@@ -54,7 +54,7 @@ def undecided(scenario):
 
     Without one it exits 0 on an idle machine and 3 on a busy one, where its own lag makes it invalid.
     """
-    slo = {"workload": next(iter(scenario["workloads"])), "latency": {"p99.99": "1h"}}
+    slo = {"workload": next(iter(scenario["workloads"])), "latency": {"p99.99": "1h"}, "during": ["control"]}
     return {**scenario, "slos": [slo]}
 
 

@@ -17,7 +17,7 @@ def test_a_prometheus_that_refuses(inspected, login, options):
         source = ("--prometheus", server.url.replace("//", f"//{login}") + "/refuses", "--query", "rtt_ms")
         code, output = inspected("incident", "import", *source, *options, *times, "--out", "incident.yaml")
 
-    assert code in (2, 4) and "401" in output
+    assert code == 2 and "401" in output
 
 
 def test_the_scenario_that_it_writes(inspected):

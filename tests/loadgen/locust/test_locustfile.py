@@ -206,6 +206,20 @@ def run_users(generator, *described, **settings):
     return run(generator, jobs)
 
 
+def test_a_client_that_holds_up_its_whole_process_is_given_its_timeout(
+    generator, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tailfault.loadgen.client.locustfile.MAX_SILENCE_S", 0.2)
+    source = f"import ctypes\nfrom locust import HttpUser\n{STAYING}"
+    source += "    on_start = lambda user: ctypes.PyDLL(None).usleep(700_000)\n"
+
+    result = run_users(
+        generator, tmp_path, source, url=serve(lambda call: call.reply()).url, timeout="5s", users=1
+    )
+
+    assert result.updates[-1].failure is None and set(result.requests.outcome) == {"ok"}
+
+
 def test_a_stream_that_stalls_or_breaks_is_a_failure(generator, serve, tmp_path):
     def stall(call):
         call.send(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nfirst")
@@ -282,7 +296,7 @@ def test_planning_reads_the_file_and_never_runs_it(tmp_path):
 
 def plain_locust(folder, source, url):
     (folder / "locustfile.py").write_text(f"from tailfault.locust import CameraUser, LlmUser\n{source}")
-    flags = ["--headless", "-u", "2", "-r", "2", "-t", "4s", "-H", url, "--json", "--csv", "figures"]
+    flags = ["--headless", "-u", "2", "-r", "2", "-t", "3s", "-H", url, "--json", "--csv", "figures"]
     command = [sys.executable, "-m", "locust", *flags]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
 
