@@ -12,7 +12,7 @@ from tests.docs.manual import BLOCKS, ROOT, SPANS, Code
 
 CLI = get_command(app)
 CHECKED_PROGRAMS = {"tailfault", "make", "python", "pytest", "pip", "pipx", "docker"}
-# What these are given is not ours to check. tests/loadgen/test_locustfile.py runs our users under `locust`.
+# What these are given is not ours to check. tests/loadgen/locust runs our users under `locust`.
 OTHER_PROGRAMS = {".", "cd", "curl", "echo", "ffmpeg", "git", "locust", "sleep", "tritonserver", "vllm"}
 
 # What a placeholder stands for: by the word before it, else by its own name.

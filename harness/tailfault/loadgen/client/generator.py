@@ -10,32 +10,35 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfault.errors import EnvironmentFailure
+from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.loadgen.client import locustfile
-from tailfault.loadgen.client.master import MasterClient
 from tailfault.loadgen.client.orders import Job, spec_for
 from tailfault.loadgen.client.preflight import Preflight, read_preflight
 from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, merged
 from tailfault.loadgen.client.worker import SET_UP_S, ScheduleFeed, WorkerClient
 from tailfault.loadgen.messages import (
+    EnrolWorkers,
     Follow,
     Followed,
     LoadWorkloads,
+    LocustPacket,
     Ready,
     ResolvedHost,
     SetAddressing,
+    ShowWebUi,
     TryWorkloads,
     WorkloadSpec,
 )
 from tailfault.loadgen.sockets import LOCAL_PORTS, MOST_ADDRESSES
-from tailfault.nodes.node import Node
+from tailfault.nodes.node import LocalNode, Node
 from tailfault.records import NEVER_CONNECTED, Outcome
-from tailfault.wire.child import MOST_AT_ONCE
+from tailfault.wire.child import MOST_AT_ONCE, Child
 from tailfault.workloads.traffic import Traffic
 
 SOURCE = "generator"
 
 _WORKER = "tailfault.loadgen.locust.worker"
+_MASTER = "tailfault.loadgen.locust.master"
 
 
 class Generator:
@@ -45,7 +48,7 @@ class Generator:
         self._first_node = nodes[0]
         self._scheduled: list[WorkerClient] = []
         self._locustfiles: dict[str, WorkerClient] = {}
-        self._master = MasterClient() if len(nodes) > 1 else None
+        self._master = _MasterClient() if len(nodes) > 1 else None
         try:
             self._launch(nodes)
         except BaseException:
@@ -54,7 +57,7 @@ class Generator:
 
     def show(self, port: int) -> str:
         """Serves Locust's web UI on loopback, and returns its URL. It must come before `load`."""
-        self._master = self._master or MasterClient()
+        self._master = self._master or _MasterClient()
         return self._master.show(port)
 
     def preflight(self, jobs: Sequence[Job]) -> dict[str, Preflight]:
@@ -170,6 +173,39 @@ class Generator:
         worker.decoder = RecordDecoder(traffic, shares, may_copy)
         worker.feed = ScheduleFeed(traffic, shares)
         worker.top_up()
+
+
+class _MasterClient:
+    """The handle on Locust's master, which also passes messages between it and the workers.
+
+    The master runs in the user's own network, whatever the lab, so that a browser can reach it.
+    """
+
+    def __init__(self) -> None:
+        self._child = LocalNode().start("Locust's master", _MASTER)
+        self._workers: list[Child] = []
+        self._child.divert(LocustPacket, lambda message: self._workers[message.worker].send(message))
+
+    def show(self, port: int) -> str:
+        """Serves the web UI, and returns its URL."""
+        answer = self._child.ask(ShowWebUi(port))
+        if answer.problem:
+            raise BadInput(f"--web: cannot listen on port {port}: {answer.problem}; name another port")
+        return f"http://127.0.0.1:{answer.port}"
+
+    def enrol(self, workers: Sequence[tuple[Child, int]]) -> None:
+        """Each comes with its number of scheduled workloads. Their users are spawned once all have joined."""
+        for worker, _ in workers:
+            self._connect(worker)
+        self._child.send(EnrolWorkers([workloads for _, workloads in workers]))
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _connect(self, worker: Child) -> None:
+        number = len(self._workers)
+        self._workers.append(worker)
+        worker.divert(LocustPacket, lambda message: self._child.send(LocustPacket(message.packet, number)))
 
 
 def share_of(traffic: Traffic, worker: int, workers: int) -> NDArray[np.uint32]:

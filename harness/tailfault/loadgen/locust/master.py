@@ -70,10 +70,8 @@ def _serve_page(environment: Environment, port: int) -> int:
 
 def _refuse_all_but_looking() -> tuple[Response, int] | None:
     # Locust lets any site read its answers, and a site's own name can be made to point at loopback.
-    if request.host.partition(":")[0] not in _OUR_NAMES or request.origin not in (
-        None,
-        request.host_url[:-1],
-    ):
+    is_our_own_page = request.origin in (None, request.host_url[:-1])
+    if request.host.partition(":")[0] not in _OUR_NAMES or not is_our_own_page:
         return jsonify(success=False, message="This page is only for a browser on this machine."), 403
     if request.method not in ("GET", "HEAD"):
         return jsonify(success=False, message="This page only watches. Stop the run with Ctrl-C."), 403

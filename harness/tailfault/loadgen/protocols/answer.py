@@ -5,7 +5,13 @@ import httptools
 from tailfault.loadgen.protocols import body_check, server_time
 from tailfault.loadgen.protocols.body_check import BodyCheck
 from tailfault.loadgen.protocols.completions import ChatStream
-from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, OK, Judgement, error_message_in, refusal
+from tailfault.loadgen.protocols.judgement import (
+    CLOSED_UNANSWERED,
+    OK,
+    AnswerJudgement,
+    error_message_in,
+    refusal,
+)
 from tailfault.records import Outcome
 
 MAX_ANSWER_BYTES = 64_000_000
@@ -46,7 +52,7 @@ class Answer:
         """When its first byte came."""
         self.server_ms: float | None = None
         """The server's own time, by its headers."""
-        self.judgement: Judgement | None = None
+        self.judgement: AnswerJudgement | None = None
         self.reusable = False
         """The answer ended cleanly, and the server will take another request on its connection."""
         self.kept_bytes = _KEPT_BYTES
@@ -99,7 +105,7 @@ class Answer:
         if self.status is not None and self.status not in self._statuses:
             self.judgement = self._judge()
         else:
-            self.judgement = (self.stream and self.stream.judgement) or Judgement(outcome, message)
+            self.judgement = (self.stream and self.stream.judgement) or AnswerJudgement(outcome, message)
 
     def release(self) -> None:
         """The parser points back here, and a worker runs with no collector of cycles."""
@@ -146,10 +152,10 @@ class Answer:
             self.judgement = self._judge()
             self.reusable = self._parser.should_keep_alive()
 
-    def _judge(self) -> Judgement:
+    def _judge(self) -> AnswerJudgement:
         if self.status not in self._statuses:
             return refusal(f"HTTP {self.status}", error_message_in(self.body[:_KEPT_BYTES]).strip())
         if self.stream:
             return self.stream.judgement_at_end(self.body)
         problem = self._check and self._check.problem_with(self.body, self.status, self._content_headers)
-        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else OK
+        return AnswerJudgement(Outcome.BAD_RESPONSE, problem) if problem else OK

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tailfault.loadgen.protocols.judgement import OK, Judgement, error_message_in, failure_in
+from tailfault.loadgen.protocols.judgement import OK, AnswerJudgement, error_message_in, failure_in
 from tailfault.loadgen.protocols.server_time import timings_ms
 from tailfault.loadgen.protocols.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
 from tailfault.loadgen.protocols.tokens import Chunks, TokenFlow, TokenTimes, Usage, tokens_after
@@ -41,7 +41,7 @@ class ChatStream:
         """Gathers the answer's text, if it is set to a list."""
         self.events = 0
         """Those that were parsed."""
-        self.judgement: Judgement | None = None
+        self.judgement: AnswerJudgement | None = None
         """Set once the stream itself has said how it ends, at `ended_s`. What follows is ignored."""
         self.ended_s = 0.0
         self._finish_reason: str | None = None
@@ -150,33 +150,35 @@ class ChatStream:
                 if self.judgement:
                     break
         except EventTooLarge:
-            self.judgement = Judgement(
+            self.judgement = AnswerJudgement(
                 Outcome.BAD_RESPONSE, f"an event is over {MAX_EVENT_BYTES:,} bytes long"
             )
         self.ended_s = at_s
 
-    def judgement_at_end(self, opening: bytes = b"") -> Judgement:
+    def judgement_at_end(self, opening: bytes = b"") -> AnswerJudgement:
         """How it went, given that the server has ended in good order an answer with this `opening`."""
         if not self.events and opening.lstrip().startswith((b"{", b"<")):
-            return Judgement(Outcome.BAD_RESPONSE, f"the answer is not a stream: {error_message_in(opening)}")
+            return AnswerJudgement(
+                Outcome.BAD_RESPONSE, f"the answer is not a stream: {error_message_in(opening)}"
+            )
         if self.judgement:
             return self.judgement
         if self._reader.is_in_error:
             return _failure(b"")
         if self._finish_reason or not self.events:
             return self._complete()
-        return Judgement(Outcome.STREAM_CUT, "the stream ended with no finish reason and no [DONE]")
+        return AnswerJudgement(Outcome.STREAM_CUT, "the stream ended with no finish reason and no [DONE]")
 
-    def _complete(self) -> Judgement:
+    def _complete(self) -> AnswerJudgement:
         self._settle_blanks()
         if self.times.chunks:
             return OK
-        return Judgement(Outcome.STREAM_EMPTY, self._with_cause("the stream ended without a token"))
+        return AnswerJudgement(Outcome.STREAM_EMPTY, self._with_cause("the stream ended without a token"))
 
     def _with_cause(self, problem: str) -> str:
         return f"{problem}: {RAN_OUT_UNSEEN}" if self.ran_out_unseen else problem
 
-    def _take_event(self, kind: bytes, data: bytes, at_s: float) -> Judgement | None:
+    def _take_event(self, kind: bytes, data: bytes, at_s: float) -> AnswerJudgement | None:
         if kind == b"error":
             return _failure(data)
         text = data.decode(errors="replace").strip()
@@ -190,9 +192,9 @@ class ChatStream:
                 return self._take_chunk(chunk, data, at_s)
         except (ValueError, RecursionError, AttributeError, TypeError):
             pass  # not JSON, or JSON of another shape
-        return Judgement(Outcome.BAD_RESPONSE, f"an event is not a chat completion chunk: {text}")
+        return AnswerJudgement(Outcome.BAD_RESPONSE, f"an event is not a chat completion chunk: {text}")
 
-    def _take_chunk(self, chunk: Any, data: bytes, at_s: float) -> Judgement | None:
+    def _take_chunk(self, chunk: Any, data: bytes, at_s: float) -> AnswerJudgement | None:
         if failure_in(chunk):
             return _failure(data)
         counted_before = self.usage.output or 0
@@ -216,7 +218,9 @@ class ChatStream:
                 self._blank(at_s, count, counted_before)
             if reason:
                 if reason in self.FAILED_FINISHES:
-                    return Judgement(Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"')
+                    return AnswerJudgement(
+                        Outcome.STREAM_ERROR, f'the stream finished with the reason "{reason}"'
+                    )
                 self._finish_reason = reason
         if "timings" in chunk:
             self.server_ms = timings_ms(chunk["timings"], "prompt_ms")
@@ -269,8 +273,10 @@ class ChatStream:
         return self.usage.output
 
 
-def _failure(data: bytes) -> Judgement:
-    return Judgement(Outcome.STREAM_ERROR, error_message_in(data).strip() or "an error event with no message")
+def _failure(data: bytes) -> AnswerJudgement:
+    return AnswerJudgement(
+        Outcome.STREAM_ERROR, error_message_in(data).strip() or "an error event with no message"
+    )
 
 
 def _arguments(tool_calls: Any) -> str:
@@ -295,17 +301,17 @@ class WholeCompletion(ChatStream):
     def feed(self, received: bytes, at_s: float) -> None:
         self._body += received
 
-    def judgement_at_end(self, opening: bytes = b"") -> Judgement:
+    def judgement_at_end(self, opening: bytes = b"") -> AnswerJudgement:
         body = bytes(self._body)
         if not body.strip():
-            return Judgement(Outcome.BAD_RESPONSE, "the answer is empty")
+            return AnswerJudgement(Outcome.BAD_RESPONSE, "the answer is empty")
         try:
             problem = self._problem_with(json.loads(body.decode(errors="replace")), body)
         except (ValueError, RecursionError, AttributeError, TypeError):
             problem = f"the answer is not in OpenAI's format: {error_message_in(body)}"
         # The output tokens of something without events are recorded as unknown.
         self.events = 1 if self.usage.output else 0
-        return Judgement(Outcome.BAD_RESPONSE, problem) if problem else OK
+        return AnswerJudgement(Outcome.BAD_RESPONSE, problem) if problem else OK
 
     def _problem_with(self, answer: Any, body: bytes) -> str | None:
         if failure_in(answer):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from tailfault.loadgen.protocols import server_time
-from tailfault.loadgen.protocols.judgement import OK, Judgement, refusal
+from tailfault.loadgen.protocols.judgement import OK, AnswerJudgement, refusal
 from tailfault.protobuf import PREFIX_BYTES
 from tailfault.records import Outcome
 
@@ -56,17 +56,19 @@ class GrpcAnswer:
         self._prefix += data[: PREFIX_BYTES - len(self._prefix)]
         self._data_bytes += len(data)
 
-    def judgement_at_end(self) -> Judgement:
+    def judgement_at_end(self) -> AnswerJudgement:
         if failure := self._failure:
             return refusal(f"gRPC {failure[0]}", unquote(self._headers.get(b"grpc-message", b"")))
         if self.http_status != 200:
             return refusal(f"HTTP {self.http_status}")
         if b"grpc-status" not in self._headers:
-            return Judgement(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
+            return AnswerJudgement(Outcome.BAD_RESPONSE, "the answer ended without a gRPC status")
         if self._data_bytes != PREFIX_BYTES + int.from_bytes(self._prefix[1:]):
-            return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message")
+            return AnswerJudgement(
+                Outcome.BAD_RESPONSE, "the gRPC status is OK, but not after one whole message"
+            )
         if self._data_bytes == PREFIX_BYTES:
-            return Judgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
+            return AnswerJudgement(Outcome.BAD_RESPONSE, "the gRPC status is OK, but the answer is empty")
         return OK
 
     @property

@@ -19,17 +19,17 @@ _SEARCHED_CHARACTERS = 4000
 _SHORTEST_SECRET = 4
 
 
-class Judgement(NamedTuple):
+class AnswerJudgement(NamedTuple):
     outcome: Outcome
     message: str | None = None
 
 
-OK = Judgement(Outcome.OK)
+OK = AnswerJudgement(Outcome.OK)
 
 
-def refusal(status: str, said: str = "") -> Judgement:
+def refusal(status: str, said: str = "") -> AnswerJudgement:
     """For a status that was not expected, such as "HTTP 503"."""
-    return Judgement(Outcome.HTTP_ERROR, f"{status}: {said}" if said else status)
+    return AnswerJudgement(Outcome.HTTP_ERROR, f"{status}: {said}" if said else status)
 
 
 def failure_in(answer: Any) -> bool:

@@ -9,7 +9,7 @@ from tailfault.loadgen.messages import CallSpec
 from tailfault.loadgen.protocols.answer import Answer
 from tailfault.loadgen.protocols.body_check import BodyCheck
 from tailfault.loadgen.protocols.completions import ChatStream, WholeCompletion
-from tailfault.loadgen.protocols.judgement import Judgement, presentable
+from tailfault.loadgen.protocols.judgement import AnswerJudgement, presentable
 from tailfault.loadgen.tcp_info import UNREAD
 from tailfault.records import NEVER_CONNECTED, Outcome
 from tailfault.workloads.script import Script
@@ -127,7 +127,7 @@ class Exchange:
         assert judgement is not None
         self.ended = stream.ended_s if stream and stream.judgement else now
         if self.ended - self.due > self._order.timeout_s and judgement.outcome is Outcome.OK:
-            judgement = Judgement(Outcome.TIMEOUT, "the answer ended just after the timeout")
+            judgement = AnswerJudgement(Outcome.TIMEOUT, "the answer ended just after the timeout")
         self.outcome = judgement.outcome
         if judgement.message is not None:
             self.message = presentable(judgement.message, self._order.secrets)

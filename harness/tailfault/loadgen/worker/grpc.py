@@ -19,7 +19,7 @@ from hyperframe.frame import Frame, GoAwayFrame
 from tailfault.loadgen import sockets
 from tailfault.loadgen.messages import TlsTerms
 from tailfault.loadgen.protocols.grpc import GrpcAnswer
-from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, Judgement
+from tailfault.loadgen.protocols.judgement import CLOSED_UNANSWERED, AnswerJudgement
 from tailfault.loadgen.tcp_info import SharedTcpMeter
 from tailfault.loadgen.worker.exchange import Exchange, RequestOrder
 from tailfault.loadgen.worker.pool import Pool, PooledConnection, failure_to_connect
@@ -91,7 +91,7 @@ class GrpcCall:
     def end(self, outcome: Outcome, message: str | None) -> None:
         answer = self.exchange.answer
         if answer.judgement is None:
-            answer.status, answer.judgement = self.answer.http_status, Judgement(outcome, message)
+            answer.status, answer.judgement = self.answer.http_status, AnswerJudgement(outcome, message)
             answer.server_ms = self.answer.server_ms
             self.exchange.end(time.monotonic())
 
@@ -200,9 +200,9 @@ class GrpcConnection(PooledConnection):
         for call, judgement in released:
             self._end_or_resend(call, judgement)
 
-    def _apply(self, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
+    def _apply(self, event: events.Event) -> list[tuple[GrpcCall, AnswerJudgement | None]]:
         """The calls that it releases. One without a judgement was not taken up by the server."""
-        released: list[tuple[GrpcCall, Judgement | None]] = []
+        released: list[tuple[GrpcCall, AnswerJudgement | None]] = []
         if isinstance(event, events.RemoteSettingsChanged):
             self._ready = True
             self._stream_limit = self._pool.stream_limit = (
@@ -225,7 +225,7 @@ class GrpcConnection(PooledConnection):
             self._drop(call)
         return released
 
-    def _end_or_resend(self, call: GrpcCall, judgement: Judgement | None) -> None:
+    def _end_or_resend(self, call: GrpcCall, judgement: AnswerJudgement | None) -> None:
         exchange = call.exchange
         if judgement:
             call.end(judgement.outcome, judgement.message)
@@ -261,7 +261,7 @@ class GrpcConnection(PooledConnection):
             self._close_socket(abort=True)
 
 
-def _apply_to_call(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, Judgement | None]]:
+def _apply_to_call(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, AnswerJudgement | None]]:
     if isinstance(event, events.ResponseReceived | events.TrailersReceived):
         call.exchange.answer.began_s = call.exchange.answer.began_s or time.monotonic()
         call.answer.take_headers(event.headers)
@@ -275,7 +275,7 @@ def _apply_to_call(call: GrpcCall, event: events.Event) -> list[tuple[GrpcCall, 
         if event.error_code == ErrorCodes.REFUSED_STREAM:
             return [(call, None)]
         reason = getattr(event.error_code, "name", event.error_code)
-        return [(call, Judgement(Outcome.CONNECTION_LOST, f"the call's stream was reset: {reason}"))]
+        return [(call, AnswerJudgement(Outcome.CONNECTION_LOST, f"the call's stream was reset: {reason}"))]
     return []
 
 

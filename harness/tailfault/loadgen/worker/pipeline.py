@@ -14,7 +14,7 @@ import gevent
 
 from tailfault.loadgen.messages import StageRecord
 from tailfault.loadgen.protocols.completions import ChatStream
-from tailfault.loadgen.protocols.judgement import OK, Judgement
+from tailfault.loadgen.protocols.judgement import OK, AnswerJudgement
 from tailfault.loadgen.tcp_info import TcpReading
 from tailfault.loadgen.worker.callers import OnEnd
 from tailfault.loadgen.worker.exchange import NO_PHASES, Exchange, Phases, RequestOrder
@@ -128,7 +128,7 @@ class PipelineExchange(Exchange):
         self._over = True
         for call in list(self._calls):
             call.fail(others, message, now)
-        self.answer.judgement = Judgement(outcome, message)
+        self.answer.judgement = AnswerJudgement(outcome, message)
         self.end(now)
 
     def _may_start(self, step: PipelineStep) -> bool:

@@ -31,10 +31,10 @@ from tailfault.loadgen.worker.preflight import try_jobs
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.loadgen.worker.routes import Router
 from tailfault.loadgen.worker.sender import Sender
-from tailfault.loadgen.worker.session import BATCH_S, BEAT_S, Load, WorkerSession, try_connecting
+from tailfault.loadgen.worker.session import BATCH_S, BEAT_S, Startable, WorkerSession, try_connecting
 from tailfault.wire.messages import Handlers
 
-SpawnUsers = Callable[[Sequence[Sender], Pipe | None], Load]
+SpawnUsers = Callable[[Sequence[Sender], Pipe | None], Startable]
 """Makes the Locust users that start the senders. It gets the pipe if there is a master to report to."""
 
 
@@ -81,7 +81,7 @@ class ScheduledSession(WorkerSession):
         for sender, share in zip(self._senders, order.shares, strict=True):
             sender.extend(array("d", share.due_s), array("I", share.indexes), order.until_s)
 
-    def _load(self, order: LoadWorkloads) -> Load:
+    def _load(self, order: LoadWorkloads) -> Startable:
         records = RecordBuffer()
         callers = callers_for(order.workloads, self._router.routes_for(order.workloads), records)
         self._senders = [Sender(number, caller, records) for number, caller in enumerate(callers)]
@@ -91,7 +91,12 @@ class ScheduledSession(WorkerSession):
 
 class ScheduledRun:
     def __init__(
-        self, senders: Sequence[Sender], users: Load, records: RecordBuffer, duration_s: float, pipe: Pipe
+        self,
+        senders: Sequence[Sender],
+        users: Startable,
+        records: RecordBuffer,
+        duration_s: float,
+        pipe: Pipe,
     ) -> None:
         self._senders = senders
         self._users = users

@@ -23,7 +23,9 @@ class CannotLoad(Exception):
     """The message says why."""
 
 
-class Load(Protocol):
+class Startable(Protocol):
+    """A run of either kind of worker, or the Locust users of a scheduled one."""
+
     def start(self, zero: float, edges_s: Sequence[float]) -> None:
         """`zero` is the `time.monotonic()` at which the run begins."""
 
@@ -33,7 +35,7 @@ class Load(Protocol):
 class WorkerSession(ABC):
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
-        self._run: Load | None = None
+        self._run: Startable | None = None
 
     def serve(self) -> None:
         """Until the controller hangs up, which ends the process."""
@@ -58,14 +60,14 @@ class WorkerSession(ABC):
         )
 
     @abstractmethod
-    def _load(self, order: LoadWorkloads) -> Load:
+    def _load(self, order: LoadWorkloads) -> Startable:
         """Raises CannotLoad."""
 
     def _on_load(self, order: LoadWorkloads) -> Ready:
         self._run = self._load(order)
         return Ready()
 
-    def _loaded(self) -> Load:
+    def _loaded(self) -> Startable:
         if self._run is None:
             raise CannotLoad("it was told to run before it was given a load")
         return self._run
