@@ -31,24 +31,26 @@ def needs_a_rig(item):
 
 
 def group_of(item):
-    """A group's tests share their fixtures, and so a worker."""
-    if named := item.get_closest_marker("xdist_group"):
-        return named.args[0]
-    return item.nodeid.partition("::")[0] + (" on rigs" if needs_a_rig(item) else "")
+    """A file's tests share its fixtures, and so a worker. One that waits on a process is alone."""
+    file = item.nodeid.partition("::")[0]
+    if needs_a_rig(item):
+        return f"{file} on rigs"
+    return f"{file} {item.originalname}" if {"tailfault", "generator_on"} & set(item.fixturenames) else file
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Named groups are the longest, and go first. Quick ones come last, so that the workers end together."""
 
-    def place(item):
-        # The checksum mixes files that compute with files that wait, which lie in different folders.
-        is_named = item.get_closest_marker("xdist_group") is not None
-        return not is_named, not needs_a_rig(item), zlib.crc32(group_of(item).encode())
+    def is_named(item):
+        return item.get_closest_marker("xdist_group") is not None
 
-    items.sort(key=place)
+    # The checksum mixes tests that compute with tests that wait, which lie in different folders.
+    items.sort(
+        key=lambda item: (not is_named(item), not needs_a_rig(item), zlib.crc32(group_of(item).encode()))
+    )
     for item in items:
-        if not item.get_closest_marker("xdist_group"):
+        if not is_named(item):
             item.add_marker(pytest.mark.xdist_group(group_of(item)))
         if needs_a_rig(item):
             item.add_marker(pytest.mark.rig)

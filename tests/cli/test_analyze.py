@@ -79,7 +79,7 @@ def test_a_fault_that_the_log_never_reaches_does_not_pass(tailfault):
 
     assert tailfault("analyze", *FILES, "--out", "out") == 3
     rows = json.loads((tailfault.folder / "out/summary.json").read_text())["attribution"]
-    assert {row["fault"]: row["verdict"] for row in rows}["late"] in ("inconclusive", "invalid")
+    assert {row["fault"]: row["verdict"] for row in rows}["late"] == "inconclusive"
 
 
 def test_whole_second_stamps_do_not_spill_into_the_neighbours(tmp_path):

@@ -117,7 +117,7 @@ def test_answers_longer_than_the_window_pass_no_limit_that_the_fault_breaks(wash
 
     control, under = summary.slos
     assert control.verdict != "fail" and (pooled(summary, "control", "latency", "p50") or 0) < 3100
-    assert under.verdict == "fail" or (under.verdict == "inconclusive" and "needs windows of" in under.reason)
+    assert under.verdict == "inconclusive" and "needs windows of" in under.reason
     assert row_of(summary, "slow").verdict != "cleared"
 
 

@@ -92,7 +92,7 @@ def test_a_gain_that_is_only_our_own_lag_is_not_claimed():
     row = only(
         summary_of(faults={"busy": Fault(add_ms=200, lag_ms=60)}, fixes={"calm": Fix(Fault(add_ms=200))})
     )
-    assert row.verdict in ("inconclusive", "invalid")
+    assert row.verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
