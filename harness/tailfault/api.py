@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,11 +13,10 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.experiments.hold import FaultNotShown, Held, hold_fault
 from tailfault.experiments.live.progress import RunProgress
 from tailfault.experiments.trial import trial
-from tailfault.inputs.yaml import Document, Place
-from tailfault.scenario.loading import scenario_in
+from tailfault.scenario.loading import scenario_from
 from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.saved_run import open_scenario
-from tailfault.scenario.scenario import MAX_SEED, Scenario
+from tailfault.scenario.scenario import MAX_SEED
 
 __all__ = ["BadInput", "EnvironmentFailure", "FaultNotShown", "Held", "Result", "hold", "run"]
 
@@ -59,11 +57,10 @@ def run(
     if seed is not None and not 0 <= seed <= MAX_SEED:
         raise BadInput(f"seed must be from 0 to {MAX_SEED}, not {seed}")
     if isinstance(scenario, Mapping):
-        loaded = _from_data(scenario, "scenario")
+        loaded = scenario_from(scenario, "scenario")
     else:
         loaded = open_scenario(Path(scenario)).scenario
-    seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
-    return Result(Path(out), trial(loaded, seed, Path(out), _Unattended(yes)))
+    return Result(Path(out), trial(loaded, loaded.seed_for_a_run(seed), Path(out), _Unattended(yes)))
 
 
 def hold(
@@ -84,12 +81,8 @@ def hold(
         "faults": {"held": fault if isinstance(fault, str) else dict(fault)},
         "schedule": {"duration": length, "timeline": [{"fault": "held", "at": 0, "for": length}]},
     }
-    return hold_fault(make_plan(_from_data(data, "hold"), secrets.randbelow(10**9)), url, needs_traffic)
-
-
-def _from_data(data: Mapping[str, Any], name: str) -> Scenario:
-    """Paths in it are relative to the working folder."""
-    return scenario_in(Document(dict(data), (), {(): Place(Path(f"<{name}>"), 1)}), name)
+    held = scenario_from(data, "hold")
+    return hold_fault(make_plan(held, held.seed_for_a_run()), url, needs_traffic)
 
 
 @dataclass(frozen=True)

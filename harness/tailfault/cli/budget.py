@@ -1,14 +1,11 @@
 """`tailfault budget`."""
 
-import secrets
-from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tailfault.cli.options import Out, ScenarioFile, Seed
+from tailfault.cli.options import Out, ScenarioFile, Seed, new_run_folder
 from tailfault.errors import Exit
 
 _BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
@@ -57,8 +54,8 @@ def budget(
 
     loaded = open_scenario(scenario).scenario
     question = ask(loaded, Options(vary, link, fault, start, to, precision, time, distance, candidate))
-    seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
-    folder = out or Path("runs", f"{scenario.stem}-budget-{datetime.now():%Y%m%d-%H%M%S}")
+    seed = loaded.seed_for_a_run(seed)
+    folder = out or new_run_folder(f"{scenario.stem}-budget")
     check_free(folder)
     screen = console()
     say(screen, f"{opening(question.setting)} Seed {seed}. Ctrl-C heals and reports.")

@@ -11,10 +11,10 @@ def doctor() -> None:
     from tailfault.experiments.doctor import examine
 
     screen, ready = console(), True
-    for finding in examine():
-        ready = ready and (finding.works or not finding.needed)
-        line = f"{'yes' if finding.works else 'no ':5}{finding.subject:31}{finding.detail}"
-        say(screen, line.rstrip(), None if finding.works else "red" if finding.needed else "yellow")
+    for capability in examine():
+        ready = ready and (capability.works or not capability.needed)
+        line = f"{'yes' if capability.works else 'no ':5}{capability.subject:31}{capability.detail}"
+        say(screen, line.rstrip(), None if capability.works else "red" if capability.needed else "yellow")
     say(
         screen,
         "\nReady: try `tailfault demo`." if ready else "\nThe built-in lab cannot run in full here.",

@@ -1,8 +1,6 @@
 """`tailfault incident shrink`."""
 
-import secrets
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tailfault import units
-from tailfault.cli.options import ScenarioFile, Seed, amount
+from tailfault.cli.options import ScenarioFile, Seed, amount, new_run_folder
 from tailfault.errors import BadInput, Exit
 
 _BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
@@ -58,9 +56,9 @@ def shrink(
 
     time_s = amount(units.DURATION, time, "--time")
     loaded = open_scenario(scenario).scenario
-    seed = next(each for each in (seed, loaded.outline.seed, secrets.randbelow(10**9)) if each is not None)
+    seed = loaded.seed_for_a_run(seed)
     incident = IncidentTimeline.of(loaded, seed)
-    folder = runs or Path("runs", f"{scenario.stem}-shrink-{datetime.now():%Y%m%d-%H%M%S}")
+    folder = runs or new_run_folder(f"{scenario.stem}-shrink")
     _check_free(out, folder, [out, *incident.recorded.files(out.parent / out.stem).values()])
     screen = console()
     say(screen, f"Shrinking for up to {time_s:g} s. Seed {seed}. Ctrl-C heals and keeps what was shown.")

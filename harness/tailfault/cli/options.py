@@ -1,5 +1,6 @@
 """Arguments that several commands take, and the values of options that have units."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,11 @@ Seed = Annotated[
     int | None,
     typer.Option(min=0, max=2**53 - 1, metavar="N", help="Fixes the arrivals and the order of the windows."),
 ]
+
+
+def new_run_folder(name: str) -> Path:
+    """For a command that is given no folder."""
+    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 def amount(dimension: units.Dimension, written: str, option: str, most: float = 1e6) -> float:

@@ -1,14 +1,12 @@
 """`tailfault run`."""
 
-import secrets
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed
+from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed, new_run_folder
 from tailfault.cli.report import Judged, judge_folder
 from tailfault.errors import CleanUpIncomplete
 
@@ -57,23 +55,22 @@ def run_scenario(
     notes: tuple[str, ...] = (),
     web_port: int | None = None,
 ) -> Judged:
-    from tailfault.cli.live import LiveView
     from tailfault.cli.screen import complain, console
-    from tailfault.experiments.run import run_plan
-    from tailfault.scenario.plan import make_plan
     from tailfault.scenario.saved_run import open_scenario
 
     opened = open_scenario(path, allow_changed)
     scenario = opened.scenario
-    # A fresh seed by default, because the test's error rate rests on the order being drawn at random.
-    seed = next(each for each in (seed, scenario.outline.seed, secrets.randbelow(10**9)) if each is not None)
-    name = "again" if opened.saved else path.stem
-    folder = out or Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
-    plan = make_plan(scenario, seed)
-    with LiveView(console(), yes) as view:
-        for note in opened.notes_on(plan):
-            view.say(note)
-        ending = run_plan(plan, folder, view, (*notes, *opened.notes_on(plan)), web_port)
+    folder = out or new_run_folder("again" if opened.saved else path.stem)
+    with scenario.lab.warming_up():  # while the rest is imported and planned
+        from tailfault.cli.live import LiveView
+        from tailfault.experiments.run import run_plan
+        from tailfault.scenario.plan import make_plan
+
+        plan = make_plan(scenario, scenario.seed_for_a_run(seed))
+        with LiveView(console(), yes) as view:
+            for note in opened.notes_on(plan):
+                view.say(note)
+            ending = run_plan(plan, folder, view, (*notes, *opened.notes_on(plan)), web_port)
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:

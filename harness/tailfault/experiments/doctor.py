@@ -5,20 +5,18 @@ import os
 import resource
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from tailfault.agent.changes import Step
 from tailfault.errors import EnvironmentFailure
-from tailfault.experiments.agents.injector import Injector
+from tailfault.experiments.setup.lab import open_lab, start_agents
 from tailfault.faults.fault import Fault
-from tailfault.faults.kinds import FAULT_KINDS
-from tailfault.inputs.yaml import read_document
-from tailfault.installation import shipped_presets
 from tailfault.labs.lab import LiveLab
-from tailfault.labs.namespaces import NamespacesLab
 from tailfault.nodes.topology import Link
-from tailfault.scenario.loading import validate
+from tailfault.scenario.loading import scenario_from
 from tailfault.scenario.plan import PlannedStep
+from tailfault.scenario.scenario import Scenario
 from tailfault.wording import counted
 
 _ENOUGH_FILES = 16_384
@@ -47,12 +45,16 @@ class Capability(NamedTuple):
 def examine() -> Iterator[Capability]:
     yield Capability("load alone (lab: none)", True, f"Python {sys.version.split()[0]} on {sys.platform}")
     yield from _resources()
+    faults = {kind: {"kind": kind, "link": "wan"} for kind in _ONE_FOR_EACH_MECHANISM}
+    workloads = {"unsent": {"kind": "http", "rate": "1/s"}}
+    scenario = scenario_from({"lab": "two-site", "workloads": workloads, "faults": faults}, "doctor")
     try:
-        with validate(NamespacesLab, read_document(shipped_presets("labs")["two-site"])).open() as lab:
+        with ExitStack() as stack:
+            lab = open_lab(stack, scenario)
             yield Capability(
                 "the two-site lab", True, f"TCP uses {lab.facts['congestion control']}", needed=True
             )
-            yield from _faults(lab)
+            yield from _faults(scenario, lab)
     except EnvironmentFailure as error:
         yield Capability("the two-site lab", False, str(error), needed=True)
     if sys.platform == "linux":
@@ -73,12 +75,11 @@ def _resources() -> Iterator[Capability]:
     yield Capability("open files", enough, f"up to {files:,}{advice}" if files > 0 else "no limit")
 
 
-def _faults(lab: LiveLab) -> Iterator[Capability]:
+def _faults(scenario: Scenario, lab: LiveLab) -> Iterator[Capability]:
     wan = lab.topology.links["wan"]
-    faults = {kind: FAULT_KINDS[kind].model_validate({"link": "wan"}) for kind in _ONE_FOR_EACH_MECHANISM}
-    for kind, fault in faults.items():
+    for kind, fault in scenario.faults.items():
         try:
-            mechanism = _install(lab, wan, fault)
+            mechanism = _install(scenario, lab, wan, fault)
         except EnvironmentFailure as error:
             yield Capability(kind, False, f"{error}. {_MODULES}", needed=True)
             continue
@@ -87,23 +88,19 @@ def _faults(lab: LiveLab) -> Iterator[Capability]:
             advice = "Not needed: the delay line stands in, for some CPU. Try sudo modprobe -a sch_netem ifb."
             yield Capability("netem", False, advice)
     try:
-        _install(lab, dataclasses.replace(wan, disposable=False), faults["queue_bloat"])
+        _install(scenario, lab, dataclasses.replace(wan, disposable=False), scenario.faults["queue_bloat"])
     except EnvironmentFailure as error:
         yield Capability("queues on your own interfaces", False, str(error))
     else:
         yield Capability("queues on your own interfaces", True, "through an ifb; their qdiscs are left alone")
 
 
-def _install(lab: LiveLab, link: Link, fault: Fault) -> str | None:
+def _install(scenario: Scenario, lab: LiveLab, link: Link, fault: Fault) -> str | None:
     """Installs the fault and takes it out again. Returns what it would delay packets with."""
     steps = [
         PlannedStep(node, 0, Step(number, fault.kind, change, start_s, end_s))
         for number, (node, change, start_s, end_s) in enumerate(fault.changes(link, 1.5))
     ]
-    injector = Injector(lab, steps)
-    try:
-        injector.launch()
-        injector.greet()
+    with ExitStack() as stack:
+        injector = start_agents(stack, scenario, lab, steps)
         return injector.prepare(steps, {}, 0).get(f"delay in {fault.kind}")
-    finally:
-        injector.heal()

@@ -3,21 +3,20 @@
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from threading import Event, Thread
 from urllib.parse import urlsplit
 
 from tailfault.agent.changes import Selector
-from tailfault.errors import BadInput, EnvironmentFailure
+from tailfault.errors import EnvironmentFailure
 from tailfault.experiments.agents.injector import Injector
-from tailfault.experiments.agents.survey import Unbound, bind
+from tailfault.experiments.setup.lab import open_lab, start_agents
 from tailfault.labs.lab import LiveLab
 from tailfault.labs.messages import RelayInward
 from tailfault.labs.services import Address, Services
 from tailfault.nodes.node import LocalNode
 from tailfault.scenario.plan import Plan
-from tailfault.settings import SettingError
 from tailfault.sim.messages import Serving
 from tailfault.store.model import Delivery
 from tailfault.wire.child import Child
@@ -43,20 +42,9 @@ class Held:
 def hold_fault(plan: Plan, url: str | None, needs_traffic: bool) -> Iterator[Held]:
     """The plan is a timeline of one window, with one workload that stands for the caller's requests."""
     with ExitStack() as stack:
-        try:
-            lab = stack.enter_context(plan.scenario.lab.open())
-        except SettingError as error:
-            raise plan.scenario.document.error(str(error), "lab", *error.keys) from error
-        injector = Injector(lab, plan.steps)
-        stack.callback(injector.heal_or_raise)
-        injector.launch()
-        injector.greet()
-        try:
-            bind(plan.steps, injector.survey.interfaces())
-        except Unbound as error:
-            raise BadInput(str(error)) from error
-        injector.finish_earlier_runs()
-        held, flow = _way_in(plan, lab, url, stack)
+        lab = open_lab(stack, plan.scenario)
+        injector = start_agents(stack, plan.scenario, lab, plan.steps)
+        held, flow = _entry_point(plan, lab, url, stack)
         injector.prepare(plan.steps, dict.fromkeys(plan.workloads, flow), plan.seed)
         injector.start(time.monotonic())
         _await_first_edges(injector)
@@ -81,25 +69,23 @@ def hold_fault(plan: Plan, url: str | None, needs_traffic: bool) -> Iterator[Hel
         )
 
 
-def _way_in(plan: Plan, lab: LiveLab, url: str | None, stack: ExitStack) -> tuple[Held, Selector]:
-    """A lab of our own has no route to it, so it gets a door on our loopback."""
+def _entry_point(plan: Plan, lab: LiveLab, url: str | None, stack: ExitStack) -> tuple[Held, Selector]:
+    """A lab of our own has no route to it, so a relay leads into it from our loopback."""
     topology = lab.topology
     ((name, (_, call)),) = plan.calls().items()
     target = (call.target.host, call.target.port) if call.target else None
     if not topology.disposable:
         return Held(url), Selector(None, target[1], "tcp") if target else Selector()
-    services = Services(lab)
-    stack.callback(services.close)
+    services = stack.enter_context(closing(Services(lab)))
     host = topology.addresses[str(topology.services)]
     inside = services.serve({name: target}, host, plan.scenario.outline.simulator)[name]
-    port = stack.enter_context(_door(lab, inside))
-    return Held(urlsplit(url or "http://")._replace(netloc=f"127.0.0.1:{port}").geturl()), Selector(
-        *inside, "tcp"
-    )
+    port = stack.enter_context(_relay_into(lab, inside))
+    relayed = urlsplit(url or "http://")._replace(netloc=f"127.0.0.1:{port}").geturl()
+    return Held(relayed), Selector(*inside, "tcp")
 
 
 @contextmanager
-def _door(lab: LiveLab, inside: Address) -> Iterator[int]:
+def _relay_into(lab: LiveLab, inside: Address) -> Iterator[int]:
     node = lab.node(lab.topology.generators)
     assert isinstance(node, LocalNode)
     with socket.create_server(("127.0.0.1", 0)) as listener:

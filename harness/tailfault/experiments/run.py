@@ -1,7 +1,7 @@
 """Plays a plan and saves what happens, as it happens. Judging it is left to whoever opens the folder."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
@@ -9,12 +9,10 @@ from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.heartbeats import Heartbeats, Watermark
 from tailfault.experiments.live.limits import AbortWatch, Triggers
 from tailfault.experiments.live.progress import ProgressTracker, UserInterface, by_workload
-from tailfault.experiments.live.scrapers import Scrapers, scraping
 from tailfault.experiments.setup.manifest import manifest_of
 from tailfault.experiments.setup.prepare import PreparedRun, prepare_run
 from tailfault.loadgen.client.records import LoadUpdate
 from tailfault.loadgen.sockets import allow_all_descriptors
-from tailfault.scenario.listing import scrapes_of
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.saved_run import copy_inputs
 from tailfault.store.model import Ending
@@ -40,35 +38,38 @@ def run_plan(
     """Raises if the run could not begin. Once it has, the ending says how it went."""
     check_free(folder)
     allow_all_descriptors()
-    scrapes = scrapes_of(plan.scenario)
-    with (
-        Interruption() as interruption,
-        prepare_run(plan, ui, interruption, web_port) as prepared,
-        scraping(plan.scenario, scrapes, prepared.lab) as scrapers,
-    ):
+    with Interruption() as interruption, ExitStack() as stack:
+        prepared = prepare_run(stack, plan, ui, interruption, web_port)
         interruption.defer()
-        for note in scrapers.notes:
-            ui.say(note)
-        notes = (*notes, *scrapers.notes)
-        manifest = manifest_of(prepared, notes)
-        with closing(RunWriter(folder, manifest, prepared.plan.resolved_yaml())) as writer:
-            writer.add_recordings(prepared.plan.recordings)
-            for failure in copy_inputs(plan.scenario, manifest.inputs, folder):
-                ui.say(failure)
-            ui.begin(prepared.plan)
-            play = _Play(prepared, scrapers, writer, ui)
-            ending = play.to_the_end(interruption)
-            leftovers = tuple(prepared.injector.heal())
-            unsaved = play.gather_last_records()
-            if unsaved and ending.how != "broken":
-                ending = Ending(how="broken", reason=unsaved)
-            late_notes = (*play.notes, *prepared.injector.late_notes)
-            ending = ending.model_copy(update={"leftovers": leftovers, "notes": late_notes})
-            _finish(writer, ending)
+        writer = _begin_folder(stack, prepared, folder, notes, ui)
+        ui.begin(prepared.plan)
+
+        live = _LiveRun(prepared, writer, ui)
+        ending = live.play(interruption)
+        leftovers = tuple(prepared.injector.heal())
+
+        unsaved = live.gather_last_records()
+        if unsaved and ending.how != "broken":
+            ending = Ending(how="broken", reason=unsaved)
+        late_notes = (*live.notes, *prepared.injector.late_notes)
+        ending = ending.model_copy(update={"leftovers": leftovers, "notes": late_notes})
+        _seal_folder(writer, ending)
     return ending
 
 
-def _finish(writer: RunWriter, ending: Ending) -> None:
+def _begin_folder(
+    stack: ExitStack, prepared: PreparedRun, folder: Path, notes: tuple[str, ...], ui: UserInterface
+) -> RunWriter:
+    """Saves all that is known before the first request."""
+    plan, manifest = prepared.plan, manifest_of(prepared, notes)
+    writer = stack.enter_context(closing(RunWriter(folder, manifest, plan.resolved_yaml())))
+    writer.add_recordings(plan.recordings)
+    for failure in copy_inputs(plan.scenario, manifest.inputs, folder):
+        ui.say(failure)
+    return writer
+
+
+def _seal_folder(writer: RunWriter, ending: Ending) -> None:
     """If the folder can't be sealed no report follows, so the error says all that the user must know."""
     try:
         writer.finish(ending)
@@ -81,12 +82,15 @@ def _finish(writer: RunWriter, ending: Ending) -> None:
         raise EnvironmentFailure("\n  ".join(lines)) from error
 
 
-class _Play:
-    def __init__(
-        self, prepared: PreparedRun, scrapers: Scrapers, writer: RunWriter, ui: UserInterface
-    ) -> None:
-        self._prepared = prepared
-        self._scrapers = scrapers
+class _LiveRun:
+    """The loop that turns while the load is on. Workers and agents keep their own time."""
+
+    def __init__(self, prepared: PreparedRun, writer: RunWriter, ui: UserInterface) -> None:
+        self._plan = prepared.plan
+        self._generator = prepared.generator
+        self._injector = prepared.injector
+        self._services = prepared.services
+        self._scrapers = prepared.scrapers
         self._writer = writer
         self._ui = ui
         self._tracker = ProgressTracker(prepared.plan)
@@ -97,11 +101,11 @@ class _Play:
         self._shown_s = 0.0
         self.notes: list[str] = []
 
-    def to_the_end(self, interruption: Interruption) -> Ending:
-        prepared, windows = self._prepared, self._prepared.plan.schedule.windows
+    def play(self, interruption: Interruption) -> Ending:
+        windows = self._plan.schedule.windows
         edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
-        prepared.generator.start(self._zero, sorted(edges_s))
-        prepared.injector.start(self._zero, self._writer.folder)
+        self._generator.start(self._zero, sorted(edges_s))
+        self._injector.start(self._zero, self._writer.folder)
         self._scrapers.start(self._zero)
         ending = Ending(how="interrupted")
         try:
@@ -110,14 +114,14 @@ class _Play:
                 if self._poll():
                     return Ending(how="completed")
                 for planned in self._triggers.due(self._now_s()):
-                    prepared.injector.trigger(planned)
+                    self._injector.trigger(planned)
                 if breach := self._abort_watch.breach(self._now_s()):
                     ending = Ending(how="aborted", reason=breach)
                     break
         except EnvironmentFailure as error:
             ending = Ending(how="broken", reason=str(error))
         # The load stops first: requests that a healing network answers would pass for ones under its fault.
-        prepared.generator.stop()
+        self._generator.stop()
         return ending
 
     def gather_last_records(self) -> str | None:
@@ -125,49 +129,46 @@ class _Play:
         try:
             while not self._collect().finished:
                 time.sleep(_POLL_S / 5)
-            self._writer.add_samples(self._prepared.injector.last_samples())
+            self._writer.add_samples(self._injector.last_samples())
         except EnvironmentFailure as error:
             return str(error)
         return None
 
     def _poll(self) -> bool:
         """Saves what has come in. True when the run is over."""
-        prepared, writer = self._prepared, self._writer
-        deliveries, samples, failure = prepared.injector.poll()
+        deliveries, samples, failure = self._injector.poll()
         for delivery in deliveries:
-            writer.add_delivery(delivery)
-        topology = prepared.plan.scenario.topology
-        services_zero = self._zero + self._offset_s(topology.services or topology.generators)
-        from_services = prepared.services.poll(services_zero)
-        writer.add_samples([*samples, *from_services])
+            self._writer.add_delivery(delivery)
+        topology = self._plan.scenario.topology
+        offset_s = self._injector.survey.clock_offset_s(topology.services or topology.generators)
+        from_services = self._services.poll(self._zero + offset_s)
+        self._writer.add_samples([*samples, *from_services])
         now_s = self._now_s()
         silence = self._heartbeats.hear(now_s, from_services)
         update = self._collect()
-        if failure := failure or prepared.injector.failed_fault or update.failure or silence:
+        if failure := failure or self._injector.failed_fault or update.failure or silence:
             raise EnvironmentFailure(failure)
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s
             self._ui.show(self._tracker.progress(now_s))
-        overdue = now_s > prepared.plan.schedule.grid.duration_s + _LAST_REPORTS_S
-        return (self._heartbeats.confirmed.finished and prepared.injector.all_delivered) or (
+        overdue = now_s > self._plan.schedule.grid.duration_s + _LAST_REPORTS_S
+        return (self._heartbeats.confirmed.finished and self._injector.all_delivered) or (
             update.finished and overdue
         )
 
     def _now_s(self) -> float:
         return time.monotonic() - self._zero
 
-    def _offset_s(self, node: str | None) -> float:
-        return self._prepared.injector.survey.clock_offset_s(node)
-
     def _collect(self) -> LoadUpdate:
-        update = self._prepared.generator.poll()
+        """Saves the workers' latest records, and passes them to all that watches the run."""
+        update = self._generator.poll()
         self._writer.add_requests(update.requests)
         self._writer.add_gaps(update.gaps)
         self._writer.add_stages(update.stages)
         self._writer.add_samples([*update.samples, *self._scrapers.poll(self._ui.say)])
         now_s = self._now_s()
         watermark = Watermark(update.settled_s, update.finished)
-        self._heartbeats.add(now_s, watermark, self._prepared.injector.all_heard_s)
+        self._heartbeats.add(now_s, watermark, self._injector.all_heard_s)
         self._writer.settle(self._heartbeats.confirmed.settled_s)
         for notice in update.notices:
             self._ui.say(notice)

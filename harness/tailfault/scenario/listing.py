@@ -46,10 +46,8 @@ def capture_of(scenario: Scenario) -> PlacedCapture | None:
     if not (capture := scenario.outline.telemetry.capture):
         return None
     workers = worker_nodes(scenario.outline.workers, scenario.topology)
-    try:
+    with scenario.errors_at("telemetry", "capture"):
         return PlacedCapture(*capture.place(scenario.topology, workers), int(capture.max_size))
-    except SettingError as error:
-        raise scenario.document.error(str(error), "telemetry", "capture", *error.keys) from error
 
 
 def scrapes_of(scenario: Scenario) -> list[Scrape]:

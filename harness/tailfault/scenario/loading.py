@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from tailfault.errors import BadInput, suggest
 from tailfault.faults.kinds import FAULT_KINDS
-from tailfault.inputs.yaml import Document, Keys, read_document
+from tailfault.inputs.yaml import Document, Keys, Place, read_document
 from tailfault.installation import ShippedFolder, shipped_presets
 from tailfault.labs.kinds import LAB_KINDS
 from tailfault.labs.lab import Lab, NoLab
@@ -39,6 +39,11 @@ _EXPECTED = {
 
 def load_scenario(path: Path) -> Scenario:
     return scenario_in(read_document(path), path.stem)
+
+
+def scenario_from(data: Mapping[str, Any], name: str) -> Scenario:
+    """From what a file would hold. Paths in it are relative to the working folder."""
+    return scenario_in(Document(dict(data), (), {(): Place(Path(f"<{name}>"), 1)}), name)
 
 
 def scenario_in(document: Document, usual_name: str) -> Scenario:

@@ -23,7 +23,6 @@ from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Condition, Needs, Schedule, length_of, make_schedule
 from tailfault.scenario.secrets import with_texts
 from tailfault.scenario.variants import Variant, variants_of
-from tailfault.settings import SettingError
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
 from tailfault.workloads.arrivals import MAX_REQUESTS
 from tailfault.workloads.traffic import Rates, Traffic
@@ -75,6 +74,13 @@ class Plan:
         usual = {call.name: (name, call) for name, traffic in self.traffic.items() for call in traffic.calls}
         return usual | {call.name: (each.workload, call) for each in self.variants for call in each.calls}
 
+    def variant_of(self, name: str) -> Variant | None:
+        """The build or standby to which the call, or the whole pipeline, of that name goes."""
+        for variant in self.variants:
+            if variant.traffic and name in (each.name for each in (variant.traffic, *variant.calls)):
+                return variant
+        return None
+
     def outside_hosts(self) -> dict[str, str]:
         """The host of each call whose URL is not plainly this machine's loopback."""
         targets = {name: call.target for name, (_, call) in self.calls().items()}
@@ -115,10 +121,8 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         request_s=request_s,
         longest_fault_s=max((fault.shortest_window_s() for fault in faults), default=0.0),
     )
-    try:
+    with scenario.errors_at("schedule"):
         schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
-    except SettingError as error:
-        raise scenario.document.error(str(error), "schedule", *error.keys) from error
     _require_few_enough(scenario, rates, schedule.grid.duration_s)
     scenario = _with_replays_that_fit(scenario, schedule)
     steps = tuple(_steps(scenario, schedule))
@@ -190,10 +194,8 @@ def _recordings(scenario: Scenario, schedule: Schedule) -> "tuple[Recording, ...
     """A switchback has a clock of its own, so nothing can be laid over it."""
     if scenario.outline.recorded is None or schedule.mode == "switchback":
         return ()
-    try:
+    with scenario.errors_at("recorded"):
         return scenario.outline.recorded.read(scenario.workloads, schedule.grid.duration_s)
-    except SettingError as error:
-        raise scenario.document.error(str(error), "recorded", *error.keys) from error
 
 
 def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
@@ -202,13 +204,9 @@ def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
     for window in schedule.windows:
         situation = _situation(scenario, window)
         for name in (*window.faults, *filter(None, [window.mitigation])):
-            try:
+            with scenario.errors_at(scenario.section_of(name), name):
                 changes = _changes(scenario, name, situation)
                 require_room(number + len(changes))
-            except SettingError as error:
-                raise scenario.document.error(
-                    str(error), scenario.section_of(name), name, *error.keys
-                ) from error
             for node, change, start_s, end_s in changes:
                 step = Step(number, name, change, window.start_s + start_s, window.start_s + end_s)
                 yield PlannedStep(node, window.index, step)

@@ -1,6 +1,8 @@
 """A scenario file as validated, frozen objects whose names all refer to something."""
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -134,6 +136,18 @@ class Scenario:
     def first_build(self) -> Build:
         """Without `builds`, one that changes nothing."""
         return next(iter(self.outline.builds.values()), Build())
+
+    def seed_for_a_run(self, given: int | None = None) -> int:
+        """A fresh one by default, because the test's error rate rests on the order being drawn at random."""
+        return next(each for each in (given, self.outline.seed, secrets.randbelow(10**9)) if each is not None)
+
+    @contextmanager
+    def errors_at(self, *keys: str) -> Iterator[None]:
+        """Turns a SettingError about the settings under these keys into BadInput with its file and line."""
+        try:
+            yield
+        except SettingError as error:
+            raise self.document.error(str(error), *keys, *error.keys) from error
 
     def section_of(self, name: str) -> str:
         """The top-level key under which a fault or a mitigation is written."""

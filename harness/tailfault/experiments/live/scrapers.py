@@ -131,11 +131,8 @@ def scraping(scenario: Scenario, scrapes: list[Scrape], lab: LiveLab) -> Iterato
             scrapers.append(_Scraper(scrape, lab))
             stack.callback(scrapers[-1].child.close)
         for scraper in scrapers:
-            try:
+            with scenario.errors_at("telemetry", "prometheus", scraper.name):
                 pages.append(scraper.first_page())
-            except SettingError as error:
-                keys = ("telemetry", "prometheus", scraper.name, *error.keys)
-                raise scenario.document.error(str(error), *keys) from error
         notes = list(_share_out_gpus(scrapers, pages))
         price = scenario.outline.telemetry.price
         if price and price.per_kwh is not None and not any(POWER in each.readers for each in scrapers):

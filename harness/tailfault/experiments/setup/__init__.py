@@ -1,1 +1,1 @@
-"""What a run starts and checks before any load."""
+"""What is started and checked before any load. `prepare` lists a run's steps, in order."""

@@ -2,14 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from tailfault.errors import BadInput, suggest
 from tailfault.experiments.agents.injector import Injector
-from tailfault.experiments.agents.survey import Unbound
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.progress import UserInterface
+from tailfault.experiments.setup.lab import open_lab, start_agents
 from tailfault.faults.protection_switch import ProtectionSwitch
 from tailfault.features.check.budgets import NOT_MEASURED, overall
 from tailfault.features.check.judging import PathJudge
@@ -32,7 +32,6 @@ from tailfault.scenario.plan import Plan, make_plan
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import ScheduleSettings
 from tailfault.scenario.slos import PathLimits
-from tailfault.settings import SettingError
 from tailfault.wording import listed
 
 _MTU_PATIENCE_S = 8.0
@@ -62,25 +61,16 @@ class _Check:
     def run(self) -> CheckResult:
         began, scenario = time.monotonic(), self._scenario
         with Interruption() as interruption, ExitStack() as stack:
-            try:
-                lab = stack.enter_context(scenario.lab.open())
-            except SettingError as error:
-                raise scenario.document.error(str(error), "lab", *error.keys) from error
-            probers = Probers(lab)
-            stack.callback(probers.close)
+            lab = open_lab(stack, scenario)
+            probers = stack.enter_context(closing(Probers(lab)))
             nodes = [each.target for each in self._ends if each.is_node]
             probers.launch([*nodes, *(each.source for each in self._ends)])
             probed_paths = self._connect(probers)
             live = [path for path in probed_paths if not path.problem]
             disturbances = self._allowed(self._wanted(live), live)
             schedule = self._schedule(disturbances, live)
-            injector = Injector(lab, schedule.steps) if schedule.steps else None
-            if injector:
-                stack.callback(injector.heal_or_raise)
-                stack.callback(interruption.defer)
-                injector.launch()
-                injector.greet()
-                injector.finish_earlier_runs()
+            steps = schedule.steps
+            injector = start_agents(stack, scenario, lab, steps, interruption) if steps else None
             observed = Observed(probers.interface_map())
             if not disturbances.fault:
                 patience_s = max(_MTU_PATIENCE_S, self._limits.probe_for)
@@ -88,7 +78,7 @@ class _Check:
             if injector:
                 self._prepare(injector, schedule, live)
             rates = {part: probes_per_s(scenario, self._limits, part) for part in _TRAINS}
-            Probing(schedule, disturbances, live, probers, injector, observed).to_the_end(rates)
+            Probing(schedule, disturbances, live, probers, injector, observed).play(rates)
         if interruption.requested:
             raise KeyboardInterrupt
         self._notes += [f"The MTUs of {node} are unknown: {why}" for node, why in probers.unread.items()]
@@ -165,10 +155,7 @@ class _Check:
         workloads = self._scenario.workloads
         names = [call for name, workload in workloads.items() for call in (name, *workload.call_names(name))]
         flows = dict.fromkeys(names, live[0].selector) | {path.ends.name: path.selector for path in live}
-        try:
-            injector.prepare(schedule.steps, flows, self._plan.seed)
-        except Unbound as error:
-            raise self._scenario.document.error(str(error), "lab") from error
+        injector.prepare(schedule.steps, flows, self._plan.seed)
         self._notes += injector.notes
 
     def _caveats(self, disturbances: Disturbances, schedule: ProbeSchedule) -> list[str]:

@@ -67,7 +67,7 @@ class Probing:
     _deliveries: dict[tuple[str, int], Delivery] = field(default_factory=dict)
     _lags: list[Sample] = field(default_factory=list)
 
-    def to_the_end(self, per_s: Mapping[Part, float]) -> None:
+    def play(self, per_s: Mapping[Part, float]) -> None:
         zero = time.monotonic() + _HEAD_START_S
         if self.injector:
             self.injector.start(zero)

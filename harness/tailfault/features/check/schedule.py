@@ -13,7 +13,7 @@ from tailfault.scenario.plan import Plan, PlannedStep
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.slos import PathLimits
 from tailfault.series import THIS_MACHINE
-from tailfault.settings import MIN_BIT_RATE, SettingError
+from tailfault.settings import MIN_BIT_RATE
 
 MOST_PATHS = 8
 
@@ -166,10 +166,8 @@ def make_probe_schedule(
     links = scenario.topology.links
 
     def changes(name: str, fault: Fault, window_s: float) -> list[Timed]:
-        try:
+        with scenario.errors_at("faults", name):
             return fault.changes(links[fault.link], max(window_s, fault.shortest_window_s()))
-        except SettingError as error:
-            raise scenario.document.error(str(error), "faults", name, *error.keys) from error
 
     def measure(route: Route, added_s: float) -> None:
         if disturbances.fault or route == "protect":

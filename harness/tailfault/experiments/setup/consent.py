@@ -1,0 +1,37 @@
+"""A run sends nothing outside the lab and loopback until the user has agreed to how much, and where."""
+
+from tailfault.experiments.agents.survey import Survey
+from tailfault.experiments.live.progress import UserInterface
+from tailfault.labs.lab import LiveLab
+from tailfault.scenario.plan import Plan, shown_target
+from tailfault.workloads.traffic import Traffic
+
+
+def ask_consent(plan: Plan, lab: LiveLab, survey: Survey, ui: UserInterface) -> None:
+    """Raises BadInput unless they agree. Only the agents can tell which addresses are the lab's own."""
+    in_the_lab = set() if lab.topology.disposable else {*survey.addresses(), *lab.hosts, *lab.hosts.values()}
+    outside = [plan.calls()[name] for name, host in plan.outside_hosts().items() if host not in in_the_lab]
+    if outside:
+        loads = " and ".join(
+            f"{_amount(plan, workload, call)} to {shown_target(call)}" for workload, call in outside
+        )
+        ui.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
+
+
+def _amount(plan: Plan, workload: str, call: Traffic) -> str:
+    info, variant = plan.workloads[workload], plan.variant_of(call.name)
+    if variant and variant.rule:
+        return f"up to {info.offered_rps * variant.rule.most:g} duplicate requests/s for {variant.name}"
+    whole = (variant and variant.traffic) or plan.traffic[workload]
+    for stage in [stage for stage in whole.stages if stage.call is call]:
+        rate = info.offered_rps * stage.copies
+        return f"{rate:g} requests/s" + (
+            f" ({rate * (1 + stage.retries):g} with retries)" if stage.retries else ""
+        )
+    if info.closed_loop:
+        return f"the requests of {info.description},"
+    hedges = [each for each in plan.variants if each.workload == workload and not (variant or each.traffic)]
+    copies = max((each.rule.most for each in hedges if each.rule), default=0)
+    return f"{info.offered_rps:g} requests/s" + (
+        f" (up to {info.offered_rps * (1 + copies):g} with hedging's duplicates)" if copies else ""
+    )

@@ -1,0 +1,69 @@
+"""What follows from the preflight, in which each call is sent once before the run."""
+
+from collections.abc import Mapping
+
+from tailfault.agent.changes import Selector
+from tailfault.errors import EnvironmentFailure
+from tailfault.loadgen.client.preflight import Preflight
+from tailfault.records import NEVER_CONNECTED, Outcome
+from tailfault.scenario.plan import Plan, make_plan, shown_target
+
+_UNREACHABLE = (Outcome.CONNECT_ERROR, Outcome.TLS_ERROR)
+_MISADDRESSED = {
+    400: "check the model and the request's settings",
+    401: "set api_key_env to the name of the variable that holds your key",
+    403: "check that your key may use it",
+    404: "check the url and the model",
+    405: "check the url and the method",
+    422: "check the model and the request's settings",
+    501: "check the url and the protocol",
+}
+
+
+def judge_preflight(plan: Plan, results: Mapping[str, Preflight]) -> list[str]:
+    """Notes for the user. Raises for a run that could only measure a typing mistake or an absent server.
+
+    Any other failure is for the run to measure.
+    """
+    return [note for name, result in results.items() for note in _judge(plan, name, result)]
+
+
+def fitted_plan(plan: Plan, results: Mapping[str, Preflight]) -> Plan:
+    """A window or a washout that the scenario leaves open is made long enough for the slowest answer."""
+    given = plan.scenario.outline.schedule
+    if plan.schedule.mode != "switchback" or given.duration or (given.window and given.washout is not None):
+        return plan
+    answered = [each.ttft_s or each.latency_s for each in results.values() if each.outcome is Outcome.OK]
+    return make_plan(plan.scenario, plan.seed, max(answered, default=0.0))
+
+
+def selectors_of(results: Mapping[str, Preflight]) -> dict[str, Selector]:
+    """How the agents tell each call's packets, by where its request went."""
+    found = {name: result.selector for name, result in results.items() if result.selector}
+    return {name: Selector(each.address, each.port, "tcp", each.source_ports) for name, each in found.items()}
+
+
+def _judge(plan: Plan, name: str, result: Preflight) -> list[str]:
+    variant = plan.variant_of(name)
+    elsewhere = (variant.section, variant.name) if variant else ()
+    if name not in plan.calls():  # a whole pipeline, which fails only for a placeholder that nothing fills
+        if result.outcome is not Outcome.OK:
+            raise plan.scenario.document.error(
+                str(result.message), *(elsewhere or ("workloads", name, "stages"))
+            )
+        return []
+    workload, call = plan.calls()[name]
+    target = shown_target(call)
+    if result.outcome in _UNREACHABLE or result.selector is None or result.message == NEVER_CONNECTED:
+        raise EnvironmentFailure(f"{name}: cannot reach {target}: {result.message}; is the server running?")
+    place = ("workloads", workload, *(() if name == workload else ("stages", name.rpartition("/")[2])))
+    if result.outcome is Outcome.HTTP_ERROR and result.status in _MISADDRESSED and not result.notes:
+        complaint = (
+            f"{target} refused the preflight request ({result.message}); {_MISADDRESSED[result.status]}"
+        )
+        raise plan.scenario.document.error(complaint, *(elsewhere or (*place, "url")))
+    if result.mistake:
+        raise plan.scenario.document.error(result.mistake, *(elsewhere or place))
+    said = str(result.message).rstrip(".")
+    failure = [] if result.outcome is Outcome.OK else [f"The preflight request failed: {said}."]
+    return [f"{name}: {note}" for note in (*failure, *result.notes)]
