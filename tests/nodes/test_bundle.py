@@ -93,7 +93,7 @@ def test_a_python_that_lacks_the_libraries_and_cannot_load_ours(tmp_path):
 
 
 def test_a_library_that_is_too_old_counts_as_lacking():
-    versions = {"h2": "4.2.0", "httptools": "0.6.4", "prometheus-client": "0.21.0", "pydantic": "1.10.2"}
+    versions = {"h2": "4.2.0", "httptools": "0.6.4", "prometheus-client": "0.27.0", "pydantic": "1.10.2"}
 
     lacking = bundle.lacking(SIMULATOR, replace(LIKE_OURS, versions=versions))
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tailfault.scraping.client import Unreadable
 from tailfault.scraping.expressions import parse_expression
-from tailfault.scraping.fetcher import Unreadable, wanted_lines
+from tailfault.scraping.fetcher import wanted_lines
 from tailfault.scraping.page import Page
 from tailfault.scraping.series import Missing, SeriesReader, WantedSeries
 from tailfault.settings import SettingError

@@ -1,7 +1,6 @@
 """The wanted lines of one scrape, parsed."""
 
 import functools
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,9 +9,6 @@ from tailfault.scraping.expressions import MetricSelector
 from tailfault.scraping.fetcher import PART_OF_A_HISTOGRAM
 
 Labels = tuple[tuple[str, str], ...]
-
-# An older parser takes an exemplar's braces for the line's own.
-_EXEMPLAR = re.compile(r'("(?:[^"\\]|\\.)*+"?)|#.*')
 
 
 class MetricLine(NamedTuple):
@@ -66,7 +62,7 @@ def _parse(text: str) -> tuple[str, MetricLine] | None:
     from prometheus_client.parser import text_string_to_metric_families
 
     try:
-        families = text_string_to_metric_families(_EXEMPLAR.sub(r"\1", text))
+        families = text_string_to_metric_families(text)
         ((sample,),) = (family.samples for family in families)
         return sample.name, MetricLine(tuple(sorted(sample.labels.items())), float(sample.value))
     except (ValueError, IndexError, OverflowError):

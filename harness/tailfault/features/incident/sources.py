@@ -17,7 +17,6 @@ from tailfault.features.incident.readers.mahimahi import MAX_TRACE_LINES, looks_
 from tailfault.features.incident.readers.ping import read_ping
 from tailfault.features.incident.readers.ping_runs import looks_like_ping
 from tailfault.features.incident.readers.prometheus_json import (
-    MAX_ANSWER_BYTES,
     looks_like_prometheus,
     read_prometheus_file,
 )
@@ -29,6 +28,7 @@ from tailfault.inputs.files import InputFile, NotText, as_typed
 from tailfault.inputs.log_lines import LINE_CHARACTERS
 from tailfault.inputs.pcap import is_capture
 from tailfault.inputs.times import PER_SECOND
+from tailfault.scraping.client import MAX_ANSWER_BYTES
 from tailfault.wording import counted
 
 MAX_TEXT_BYTES = 500_000_000

@@ -86,7 +86,7 @@ def test_a_refusal_is_asked_once_and_repeats_no_secret(server, status, failure, 
 def test_time_size_and_points_are_bounded(server, monkeypatch):
     with pytest.raises(BadInput, match="over the limit of 200,000"):
         query_range(server.url, RTT, NOON, NOON + 1e6, Hints(), 1)
-    monkeypatch.setattr(prometheus_query, "MAX_ANSWER_BYTES", 100)
+    monkeypatch.setattr("tailfault.scraping.client.MAX_ANSWER_BYTES", 100)
     with pytest.raises(BadInput, match="narrow the query"):
         query_range(server.url, RTT, NOON, NOON + 50, Hints())
     monkeypatch.setattr(prometheus_query, "TIME_LIMIT_S", 0.2)

@@ -20,7 +20,6 @@ from tailfault.features.incident.evidence import (
 from tailfault.features.incident.readers import quantities
 from tailfault.inputs.files import InputFile
 
-MAX_ANSWER_BYTES = 32_000_000
 _OPENING = re.compile(
     r'\{"status":"(?:success|error)","(?:data":\{|errorType"|error"|isPartial")|\{"resultType"|\{"data":\{"result'
     r'|\[\{"metric":\{'

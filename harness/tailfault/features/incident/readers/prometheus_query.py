@@ -2,13 +2,10 @@
 
 import base64
 import contextlib
-import http.client
 import json
 import math
 import re
-import socket
 import ssl
-import threading
 import time
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
@@ -17,13 +14,9 @@ import numpy as np
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.features.incident.evidence import FileEvidence, Hints, require_few_readings, require_few_series
-from tailfault.features.incident.readers.prometheus_json import (
-    MAX_ANSWER_BYTES,
-    RawSeries,
-    evidence_from,
-    parse_answer,
-)
+from tailfault.features.incident.readers.prometheus_json import RawSeries, evidence_from, parse_answer
 from tailfault.redaction import from_environment
+from tailfault.scraping.client import ErrorStatus, PrometheusClient, TooLarge, Unreadable
 
 MAX_POINTS = 200_000
 TIME_LIMIT_S = 60.0
@@ -55,14 +48,14 @@ def query_range(
     if points > MAX_POINTS:
         raise BadInput(f"{_PLACE}: {points:,} steps are over the limit of {MAX_POINTS:,}; take longer ones")
 
-    headers, deadline = _headers(server, token_env), time.monotonic() + TIME_LIMIT_S
+    headers, began = _headers(server, token_env), time.monotonic()
     parts: dict[tuple[tuple[str, str], ...], list[Floats]] = {}
     notes: dict[str, None] = {}
     for first in range(0, points, _POINTS_A_REQUEST):
         last = min(first + _POINTS_A_REQUEST, points) - 1
         span = {"start": start_s + first * step_s, "end": start_s + last * step_s, "step": step_s}
         fields = {"query": query} | {name: f"{seconds:.3f}" for name, seconds in span.items()}
-        answered, remarks = parse_answer(_fetch(server, fields, headers, deadline), _PLACE)
+        answered, remarks = parse_answer(_fetch(server, fields, headers, began), _PLACE)
         notes |= dict.fromkeys(remarks)
         for each in answered:
             parts.setdefault(tuple(sorted(each.labels.items())), []).append(each.points)
@@ -84,72 +77,37 @@ def _checked(url: str) -> SplitResult:
     raise BadInput(f"{_PLACE}: its URL cannot be read; write one such as http://localhost:9090")
 
 
-def _headers(server: SplitResult, token_env: str | None) -> dict[str, bytes]:
-    headers = {"Accept": b"application/json"}
+def _headers(server: SplitResult, token_env: str | None) -> dict[str, str]:
+    host = server.netloc.rpartition("@")[2]
+    headers = {"Host": host, "Accept": "application/json", "Accept-Encoding": "identity"}
     if token_env:
         # A token given in place of its variable's name must not be repeated.
         if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", token_env):
             raise BadInput(f"{_PLACE}: give the name of the token's environment variable, in capitals")
-        headers["Authorization"] = b"Bearer " + from_environment(token_env, _PLACE).encode()
+        headers["Authorization"] = f"Bearer {from_environment(token_env, _PLACE)}"
     elif server.username:
         pair = unquote(f"{server.username}:{server.password or ''}")
-        headers["Authorization"] = b"Basic " + base64.b64encode(pair.encode())
+        headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
     return headers
 
 
-def _fetch(server: SplitResult, fields: dict[str, str], headers: dict[str, bytes], deadline: float) -> bytes:
+def _fetch(server: SplitResult, fields: dict[str, str], headers: dict[str, str], began: float) -> bytes:
     path = server.path.rstrip("/").removesuffix(_API).removesuffix("/api/v1") + _API
     target = f"{path}?{'&'.join(filter(None, (server.query, urlencode(fields, errors='replace'))))}"
-    kind = http.client.HTTPSConnection if server.scheme == "https" else http.client.HTTPConnection
-    left_s = max(deadline - time.monotonic(), 0.001)
-    connection = kind(server.hostname or "", server.port or kind.default_port, timeout=left_s)
+    lines = [f"GET {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "\r\n"]
+    tls = ssl.create_default_context() if server.scheme == "https" else None
+    address = (server.hostname or "", server.port or (443 if tls else 80))
+    client = PrometheusClient(address, server.hostname, tls, "SSL_CERT_FILE names the authority to trust")
     try:
-        with contextlib.closing(connection):
-            connection.connect()
-            status, body = _exchange(connection, target, headers, deadline)
-    except (OSError, http.client.HTTPException, UnicodeError) as error:
-        late = time.monotonic() >= deadline
-        cause = f"it did not answer in full within {TIME_LIMIT_S:g} s" if late else _cause(error)
-        raise EnvironmentFailure(f"{_PLACE}: {cause}") from None
-    if len(body) > MAX_ANSWER_BYTES:
-        raise BadInput(f"{_PLACE}: its answer is over {MAX_ANSWER_BYTES // 10**6} MB; narrow the query")
-    if status != 200:
-        failure = EnvironmentFailure if status >= 500 or status == 429 else BadInput
-        raise failure(f"{_PLACE}: it answered HTTP {status}{_advice(status, body)}")
-    return body
-
-
-def _exchange(
-    connection: http.client.HTTPConnection, target: str, headers: dict[str, bytes], deadline: float
-) -> tuple[int, bytes]:
-    """A socket's timeout starts afresh with each byte, so a timer ends an answer that trickles."""
-    line = connection.sock
-
-    def hang_up() -> None:
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(line, socket.SHUT_RDWR)
-
-    timer = threading.Timer(deadline - time.monotonic(), hang_up)
-    timer.start()
-    try:
-        connection.request("GET", target, headers=headers)
-        with connection.getresponse() as answer:
-            body = answer.read(MAX_ANSWER_BYTES + 1)
-            if time.monotonic() >= deadline or (answer.length and len(body) <= MAX_ANSWER_BYTES):
-                raise http.client.IncompleteRead(b"")
-            return answer.status, body
-    finally:
-        timer.cancel()
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return "its certificate is not trusted; SSL_CERT_FILE names the authority to trust"
-    if isinstance(error, ssl.SSLError):
-        return "TLS failed; check whether it speaks https"
-    if isinstance(error, OSError):
-        return f"it could not be asked: {(error.strerror or 'it closed the connection').lower()}"
-    return "it gave no whole HTTP answer; check its URL"
+        with contextlib.closing(client):
+            return client.get("\r\n".join(lines).encode(), TIME_LIMIT_S, began).body
+    except TooLarge as error:
+        raise BadInput(f"{_PLACE}: {error}; narrow the query") from None
+    except ErrorStatus as error:
+        failure = EnvironmentFailure if error.status >= 500 or error.status == 429 else BadInput
+        raise failure(f"{_PLACE}: {error}{_advice(error.status, error.body)}") from None
+    except Unreadable as error:
+        raise EnvironmentFailure(f"{_PLACE}: it could not be asked: {error}") from None
 
 
 def _advice(status: int, body: bytes) -> str:
