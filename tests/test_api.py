@@ -50,6 +50,19 @@ def test_a_users_router_is_as_it_was_after_a_block_that_raised(site, router):
     assert router.state() == router.pristine
 
 
+def test_an_interface_that_the_node_lacks_is_refused_by_its_key(site, router):
+    lab = site.lab()
+    lab["links"]["wan"]["interface"] = "eht1"
+
+    with (
+        pytest.raises(api.BadInput, match=r'faults\.held\.link: .* no interface "eht1"'),
+        api.hold(SLOW, lab=lab),
+    ):
+        pass
+
+    assert router.state() == router.pristine
+
+
 def test_bad_settings_are_refused_before_any_lab_is_made():
     with pytest.raises(api.BadInput, match=r'faults\.held\.delay: "20" needs a unit'):
         api.hold({**SLOW, "delay": "20"})

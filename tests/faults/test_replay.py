@@ -83,13 +83,13 @@ ROWS = st.lists(
 
 @settings(max_examples=draws(40))
 @given(rows=ROWS, window_s=st.floats(0.1, 5), shortest_s=st.sampled_from([0.02, 0.1, 1]))
-def test_merging_keeps_the_mean_and_leaves_no_brief_stair(rows, window_s, shortest_s):
+def test_merging_keeps_the_mean_and_leaves_no_brief_level(rows, window_s, shortest_s):
     gaps_ms, *values = np.array(rows, float).T
-    stairs = StepSeries.of(np.append(0, np.cumsum(gaps_ms)[:-1]) / 1e3, np.column_stack(values), 0, window_s)
-    merged = stairs.no_shorter_than(shortest_s)
+    levels = StepSeries.of(np.append(0, np.cumsum(gaps_ms)[:-1]) / 1e3, np.column_stack(values), 0, window_s)
+    merged = levels.no_shorter_than(shortest_s)
 
     assert merged.edges_s[[0, -1]].tolist() == [0, window_s]
-    assert merged.mean() == approx(stairs.mean(), abs=1e-3)
+    assert merged.mean() == approx(levels.mean(), abs=1e-3)
     assert len(merged) == 1 or np.diff(merged.edges_s).min() >= shortest_s - 1e-6
 
 

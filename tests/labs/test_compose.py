@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.labs.containers import keeper
-from tailfault.labs.variables import expand
+from tailfault.labs.containers.variables import expand
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.topology import End, toward
 from tailfault.scenario.loading import load_lab
@@ -230,8 +230,8 @@ def test_a_mistake_in_the_compose_file_is_placed(tmp_path, text, complaint):
 
 def test_planning_does_not_load_docker():
     program = (
-        "import pathlib, sys; from tailfault.scenario import plan, scenario;"
-        "assert plan.make_plan(scenario.load_scenario(pathlib.Path(sys.argv[1])), 0).steps;"
+        "import pathlib, sys; from tailfault.scenario import loading, plan;"
+        "assert plan.make_plan(loading.load_scenario(pathlib.Path(sys.argv[1])), 0).steps;"
         "assert 'docker' not in sys.modules"
     )
 
@@ -287,7 +287,7 @@ def test_a_run_that_is_cut_short_takes_its_lab_down(engine, tailfault, monkeypat
         "schedule": {"duration": "60s", "timeline": [{"fault": "slow", "at": "0s", "for": "50s"}]},
     }
     controller = tailfault.start_run(scenario, until_s=1.5)
-    monkeypatch.setattr(keeper, "_TURN_S", 0)
+    monkeypatch.setattr(keeper, "_LOCK_WAIT_S", 0)
     with pytest.raises(EnvironmentFailure, match="another run brought"), lab.open():
         pass
 

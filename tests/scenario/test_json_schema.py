@@ -36,8 +36,8 @@ def whole(sections):
     return {"workloads": {"a": {"kind": "http"}}, **sections}
 
 
-def with_entry(shelf, entry):
-    return whole({"lab": entry} if shelf == "labs" else {shelf: {"it": entry}})
+def with_entry(section, entry):
+    return whole({"lab": entry} if section == "labs" else {section: {"it": entry}})
 
 
 @pytest.fixture(scope="module")
@@ -64,11 +64,11 @@ def test_every_shipped_and_documented_scenario_passes(schema):
     assert [place for place, scenario in scenarios.items() if not schema.is_valid(scenario)] == []
 
 
-@pytest.mark.parametrize("shelf", KINDS)
-def test_every_preset_passes_by_name_and_written_out(schema, shelf):
-    for name, path in shipped_presets(shelf).items():
+@pytest.mark.parametrize("section", KINDS)
+def test_every_preset_passes_by_name_and_written_out(schema, section):
+    for name, path in shipped_presets(section).items():
         for entry in (name, {"preset": name}, read(path.read_text())):
-            schema.validate(with_entry(shelf, entry))
+            schema.validate(with_entry(section, entry))
 
 
 def test_every_kind_is_offered_with_a_description(schema):

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from tailfault.scenario.schedule import Condition, Needs, ScheduleSettings, make_schedule
+from tailfault.scenario.schedule import Condition, ScheduleSettings, WindowNeeds, make_schedule
 
-BUSY = Needs(workloads=1, slowest_rps=200, request_s=0.03, longest_fault_s=0)
+BUSY = WindowNeeds(workloads=1, slowest_rps=200, request_s=0.03, longest_fault_s=0)
 
 
 def schedule(faults=("a", "b"), needs=BUSY, seed=0, **settings):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tailfault.errors import BadInput
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.schedule import Needs, ScheduleSettings, make_schedule, switched_on
+from tailfault.scenario.schedule import ScheduleSettings, WindowNeeds, conditions_of, make_schedule
 from tailfault.scenario.variants import build_spans
 from tests.draws import draws
 
@@ -91,7 +91,7 @@ def test_copies_are_announced_and_kept_to_their_windows_and_workloads(tmp_path):
 def test_each_window_and_half_the_washout_before_it_go_to_one_build(count, seed, washout):
     builds = list("abcd"[:count])
     asked = ScheduleSettings(blocks=3, window="0.7s", washout=washout, warmup="2s")
-    schedule = make_schedule(asked, switched_on({}, (), {}, builds), Needs(1, 10, 0, 0), seed)
+    schedule = make_schedule(asked, conditions_of({}, (), {}, builds), WindowNeeds(1, 10, 0, 0), seed)
     spans = {build: build_spans(schedule, build, builds) for build in builds[1:]}
 
     def serving(at_s):

@@ -12,7 +12,7 @@ from tailfault.scraping.client import Unreadable
 from tailfault.scraping.expressions import parse_expression
 from tailfault.scraping.fetcher import wanted_lines
 from tailfault.scraping.page import Page
-from tailfault.scraping.series import Missing, SeriesReader, WantedSeries
+from tailfault.scraping.series import MetricMissing, SeriesReader, WantedSeries
 from tailfault.settings import SettingError
 from tests.draws import draws
 from tests.scraping.pages import DCGM, OPTICS, triton, vllm
@@ -28,7 +28,7 @@ def read(*texts, preset=None, **series):
     for name, expression in wanted_series.found_on(pages[0]).items():
         watch, found[name] = SeriesReader(name, expression), []
         for place, page in enumerate(pages):
-            with suppress(Missing):
+            with suppress(MetricMissing):
                 for model, (_, value) in watch.readings(2.0 * place, page).items():
                     found.setdefault(f"{name} of {model}" if model else name, []).append(value)
     return found
@@ -110,7 +110,7 @@ def test_a_presets_series_can_be_replaced_or_left_out():
 def test_a_gpu_that_vanishes_is_a_gap_and_not_less_power():
     watch = SeriesReader("power_watts", parse_expression("sum(DCGM_FI_DEV_POWER_USAGE)"), frozenset("ab"))
     assert watch.read(0, Page.of(DCGM.splitlines())) == (0, 500)
-    with pytest.raises(Missing):
+    with pytest.raises(MetricMissing):
         watch.read(1, Page.of(DCGM.splitlines()[:-1]))
 
 

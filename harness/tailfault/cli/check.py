@@ -28,10 +28,7 @@ def check(
     mtu_only: Annotated[bool, typer.Option("--mtu-only", help="Probe only the working path's MTU.")] = False,
 ) -> None:
     """Probe the path's MTU, delay, jitter, loss and outage, and judge them against the scenario's budgets."""
-    from tailfault.cli.live import LiveView
     from tailfault.cli.screen import console, say
-    from tailfault.features.check.check import check_paths
-    from tailfault.features.check.report import print_check, write_check
     from tailfault.scenario.saved_run import open_scenario
     from tailfault.store.writer import check_free
 
@@ -39,9 +36,14 @@ def check(
     if out:
         check_free(out)
     screen = console()
-    # Questions must not land in the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        result = check_paths(loaded, LiveView(screen, yes), fault, mtu_only)
+    with loaded.lab.warming_up():  # while scapy is imported
+        from tailfault.cli.live import LiveView
+        from tailfault.features.check.check import check_paths
+        from tailfault.features.check.report import print_check, write_check
+
+        # Questions must not land in the JSON.
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            result = check_paths(loaded, LiveView(screen, yes), fault, mtu_only)
     if out:
         write_check(out, result)
     with contextlib.suppress(OSError):

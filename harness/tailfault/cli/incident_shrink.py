@@ -1,6 +1,5 @@
 """`tailfault incident shrink`."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +11,6 @@ from tailfault.cli.options import ScenarioFile, Seed, amount, new_run_folder
 from tailfault.errors import BadInput, Exit
 
 _BY_ENDING = {"broken": Exit.ENVIRONMENT, "interrupted": Exit.INTERRUPTED}
-_ABOVE = {
-    "load": "The lowest that was shown to breach.",
-    "faults": "The episodes that were kept. A placebo changes nothing: a run that blames one is invalid.",
-    "pairs": "Each is played alone, and both together.",
-    "slos": "These fail for as long as the incident can happen again.",
-}
 
 
 def shrink(
@@ -46,13 +39,10 @@ def shrink(
     from tailfault.cli.screen import console, say
     from tailfault.experiments.trial import trial
     from tailfault.features.search.shrink import search
-    from tailfault.features.search.shrink.delta_debugging import Candidate
     from tailfault.features.search.shrink.incident import IncidentTimeline
     from tailfault.features.search.shrink.report import RECORD, findings, write_record
-    from tailfault.features.search.shrink.smaller import confirmation, smaller_scenario
-    from tailfault.scenario.plan import make_plan
+    from tailfault.features.search.shrink.smaller import confirmation, write_smaller
     from tailfault.scenario.saved_run import open_scenario
-    from tailfault.scenario.writing import as_written, commented, secret_remarks
 
     time_s = amount(units.DURATION, time, "--time")
     loaded = open_scenario(scenario).scenario
@@ -71,17 +61,8 @@ def shrink(
             say(screen, "No scenario was written.")
             raise typer.Exit(_BY_ENDING.get(shrunk.ending, Exit.INCONCLUSIVE))
 
-        kept = Candidate(shrunk.kept, shrunk.load)
-        filled = replace(incident, filling_s=shrunk.filling_s)
-        smaller = smaller_scenario(filled, kept, shrunk.quiet_s, out.parent / out.stem)
-        data = as_written(make_plan(smaller.scenario, seed), out.parent)
-        remarks = [*smaller.remarks, *secret_remarks(data)]
-        # Why a run broke may quote this machine's paths, which have no place in a file that is kept.
-        lasting = [each for each in sentences if each != shrunk.reason]
-        head = [f"Shrunk from {scenario.name}, with seed {seed}.", *lasting, *remarks]
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(commented(data, head, _ABOVE), encoding="utf-8")
-        say(screen, "\n".join([f"\nScenario: {out}", *remarks]))
+        smaller = write_smaller(incident, shrunk, sentences, scenario.name, seed, out)
+        say(screen, "\n".join([f"\nScenario: {out}", *smaller.remarks]))
 
         confirmed = True
         if confirm and shrunk.ending in ("settled", "out_of_time"):

@@ -3,12 +3,6 @@
 
 def schema() -> None:
     """Print a JSON Schema of scenarios, for editors."""
+    from tailfault.scenario.json_schema import schema_text
+
     print(schema_text(), end="")
-
-
-def schema_text() -> str:
-    import json
-
-    from tailfault.scenario.json_schema import scenario_schema
-
-    return json.dumps(scenario_schema(), indent=1) + "\n"

@@ -1,1 +1,1 @@
-"""The things that drive a lab."""
+"""What drives a lab: a run, a held fault, `doctor` and `recover`. Start at `run.run_plan`."""

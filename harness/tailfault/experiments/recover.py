@@ -22,6 +22,8 @@ _UNREACHED = "could not be reached"
 
 
 class RecoveryTarget(Settings):
+    """How to reach a node, and its journals, after a crash."""
+
     node: NodeSettings
     journals: str | None = None
     """The folder on the node in which its agent kept the journal."""
@@ -31,6 +33,8 @@ _NODES = TypeAdapter(dict[str, RecoveryTarget])
 
 
 class OpenRun:
+    """A run's entry in the state folder, which stays until its nodes are known to be restored."""
+
     def __init__(self, path: Path, file: IO[bytes], nodes: Mapping[str, RecoveryTarget]) -> None:
         self.path, self._file, self.nodes = path, file, nodes
 

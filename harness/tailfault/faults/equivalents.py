@@ -10,17 +10,25 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from tailfault.agent import changes
 from tailfault.agent.changes import (
     Change,
+    Command,
     Discipline,
     Divert,
+    Drop,
+    Flood,
+    ForgetPathMtu,
     Impair,
+    LinkDown,
+    Mtu,
     Port,
     PortChange,
     Queue,
+    Reroute,
     SegmentLimit,
     Selector,
+    SizeLimit,
+    Spin,
     Sysctl,
     Throttle,
 )
@@ -36,14 +44,106 @@ _PROTOCOLS = {"tcp": 6, "udp": 17}
 _INFERENCE, _REST = "1:10", "1:20"
 
 
-def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str]:
+def equivalent(change: Change, ports: Mapping[str, int] | None = None) -> str:
+    """`ports` has the server's port for each workload whose URL gives one. The rest are left blank."""
+    if ports and isinstance(change, Discipline | Throttle):
+        change = replace(change, scope=tuple(_by_port(each, ports) for each in change.scope))
+    match change:
+        case Discipline():
+            return "\n".join(_discipline_lines(change))
+        case Queue(for_discipline=True):
+            return f"# {change.port} is held to {bit_rate(change.bits_per_s)}, so that the queue forms there"
+        case Throttle() | Divert() | SegmentLimit() | Sysctl():
+            return "\n".join(_traffic_lines(change))
+        case PortChange():
+            command, remarks = _at_port(change)
+            only = [f"only {' or '.join(map(str, change.scope))}"] if change.scope else []
+            return f"{command}  # {'; '.join(remarks + only)}" if remarks or only else command
+        case ForgetPathMtu():
+            return "ip route flush cache  # at the end"
+        case Flood():
+            how = f"-C {change.congestion_control}" if change.protocol == "tcp" else "-u"
+            rate = f" -b {change.bits_per_s / change.flows:.0f}" if change.bits_per_s else ""
+            return f"iperf3 -c {shlex.quote(change.to)} -P {change.flows} {how}{rate}"
+        case Spin():
+            return f"stress-ng --cpu {change.workers or 0} --cpu-load {100 * change.duty:g}"
+        case Command():
+            start, stop = (
+                shlex.join(command_without_secrets(words)) for words in (change.start, change.stop)
+            )
+            return start + (f"  # and at the end: {stop}" if stop else "")
+    raise TypeError(change)
+
+
+def _by_port(selector: Selector, ports: Mapping[str, int]) -> Selector:
+    port = ports.get(selector.workload or "")
+    return Selector(port=port) if port else selector
+
+
+def _at_port(change: PortChange) -> tuple[str, list[str]]:
+    device = _device_of(change.port)
+    hook = "prerouting iif" if change.port.ingress else "postrouting oif"
+    rule = f"nft add rule inet tailfault {hook} {device}"
+    lane = [
+        f"{device}'s {'incoming' if change.port.ingress else 'outgoing'} packets are sent through the ifb"
+    ]
+    match change:
+        case Impair() if change.pause_s:
+            stalls = f"held for {seconds(change.pause_s)} every {seconds(change.pause_period_s)}"
+            return f"{rule} queue", [stalls]
+        case Impair():
+            return f"tc qdisc replace dev ifb root netem {_netem(change)}", lane
+        case Queue():
+            tbf = f"root tbf rate {_tc_rate(change.bits_per_s)} limit {change.limit_bytes}"
+            if change.in_place:
+                return f"tc qdisc change dev {device} {tbf}", _filler(change)
+            return f"tc qdisc replace dev ifb {tbf}", lane + _filler(change)
+        case Drop():
+            return f"{rule} drop", []
+        case SizeLimit():
+            return f"{rule} meta length gt {change.mtu} drop", ["answered by ICMP"] if change.icmp else []
+        case Mtu():
+            muted = [] if change.icmp else ['"fragmentation needed" is dropped']
+            return f"ip link set dev {device} mtu {change.mtu}", muted
+        case LinkDown():
+            return f"ip link set dev {device} down", []
+        case Reroute():
+            routes = (
+                f"ip route add {each} via {change.gateway} metric {REROUTE_METRIC}"
+                for each in change.destinations
+            )
+            return "; ".join(routes), []
+    return f"{rule} counter", []
+
+
+def _netem(change: Impair) -> str:
+    words = [f"delay {seconds(change.delay_s)}"] if change.delay_s else []
+    if change.jitter_s:
+        words.append(f"{seconds(change.jitter_s)} rate 34gbit")
+    if change.loss_burst:
+        words.append(f"loss gemodel {' '.join(map(percent, change.gilbert()))}")
+    elif change.loss:
+        words.append(f"loss {percent(change.loss)}")
+    if change.reorder:
+        words.append(f"reorder {percent(1 - change.reorder)}")
+    shares = {"duplicate": change.duplicate, "corrupt": change.corrupt}
+    return " ".join(words + [f"{name} {percent(share)}" for name, share in shares.items() if share])
+
+
+def _filler(change: Queue) -> list[str]:
+    if change.burst_ratio:
+        return [f"filler arrives in bursts of {bit_rate(change.burst_ratio * change.bits_per_s)}"]
+    return [f"filler keeps {change.standing_bytes} bytes waiting"] if change.standing_bytes else []
+
+
+def _traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str]:
     match change:
         case Throttle():
             return _throttle(change)
         case Divert():
-            way = f"via {change.gateway} dev {device_of(change.port)} table {_TABLE}"
+            way = f"via {change.gateway} dev {_device_of(change.port)} table {_TABLE}"
             return [f"ip route add {each} {way}" for each in change.destinations] + [
-                f"ip rule add {side} {blank(each.sink)} {port} <bulk port> lookup {_TABLE}"
+                f"ip rule add {side} {_placeholder(each.sink)} {port} <bulk port> lookup {_TABLE}"
                 for each in change.scope
                 for side, port in (("to", "dport"), ("from", "sport"))
             ]
@@ -60,7 +160,7 @@ def traffic_lines(change: Throttle | Divert | SegmentLimit | Sysctl) -> list[str
 def _throttle(change: Throttle) -> list[str]:
     hook = "ingress" if change.port.ingress else "egress"
     shape = f"rate {change.bits_per_s / 1e3:.0f}kbit burst {burst_bytes(int(change.bits_per_s / 8), _MTU)}"
-    chain = f"{{ type filter hook {hook} device {device_of(change.port)} priority 0; }}"
+    chain = f"{{ type filter hook {hook} device {_device_of(change.port)} priority 0; }}"
     lines = [
         "ip link add name bulk0 up type ifb",
         f"tc qdisc add dev bulk0 root tbf {shape} limit {change.limit_bytes}",
@@ -69,18 +169,18 @@ def _throttle(change: Throttle) -> list[str]:
     ]
     if change.on_trigger:
         lines.append("# on a breach" + (f", for {seconds(change.hold_s)}:" if change.hold_s else ":"))
-    matches = dict.fromkeys(match for each in change.scope for match in _rule_matches(each))
+    matches = dict.fromkeys(match for each in change.scope for match in _nft_matches(each))
     return lines + [f"nft add rule netdev throttle {hook} {match} fwd to bulk0" for match in matches]
 
 
-def _rule_matches(selector: Selector) -> Iterator[str]:
+def _nft_matches(selector: Selector) -> Iterator[str]:
     """To it, and from it."""
     node = selector.sink or selector.peer
-    address = blank(node) if node else selector.address
+    address = _placeholder(node) if node else selector.address
     is_ipv6 = selector.address and ipaddress.ip_network(selector.address, strict=False).version == 6
     port = "<bulk port>" if selector.sink else selector.port
     if selector.workload:
-        port = blank(f"port of {selector.workload}")
+        port = _placeholder(f"port of {selector.workload}")
     protocol = selector.protocol or ("'{ tcp, udp }'" if port else None)
     for side in "ds":
         parts = (
@@ -91,23 +191,13 @@ def _rule_matches(selector: Selector) -> Iterator[str]:
         yield " ".join(str(part) for part in parts if part)
 
 
-def blank(what: str | None) -> str:
-    """Quoted if a user's name in it would act in a shell."""
-    return f"<{what}>" if re.fullmatch(r"[\w ./-]+", str(what)) else shlex.quote(f"<{what}>")
-
-
-def device_of(port: Port) -> str:
-    """A name with a space stands for the interface that faces a peer."""
-    return blank(port.interface) if " " in port.interface else shlex.quote(port.interface)
-
-
-def discipline_lines(change: Discipline) -> list[str]:
-    interface = device_of(change.port)
+def _discipline_lines(change: Discipline) -> list[str]:
+    interface = _device_of(change.port)
     device = "ifb0" if change.port.ingress else interface
     lines = _redirection(interface, device) if change.port.ingress else []
     if change.share:
         return lines + _classes(change, device) + _filters(change, device)
-    rate = f"rate {_rate(change.bits_per_s)} {_burst(change.bits_per_s)}"
+    rate = f"rate {_class_rate(change.bits_per_s)} {_burst(change.bits_per_s)}"
     if not change.target_s:
         limit = change.limit_bytes(change.bits_per_s / 8)
         return [*lines, f"tc qdisc replace dev {device} root tbf {rate} limit {limit}"]
@@ -135,8 +225,8 @@ def _classes(change: Discipline, device: str) -> list[str]:
 
     def add(parent: str, name: str, share: float) -> str:
         return (
-            f"tc class add dev {device} parent {parent} classid {name} htb rate {_rate(share * whole)}"
-            f" ceil {_rate(whole)} {_burst(share * whole)} c{_burst(whole)} quantum {_MTU + 14}"
+            f"tc class add dev {device} parent {parent} classid {name} htb rate {_class_rate(share * whole)}"
+            f" ceil {_class_rate(whole)} {_burst(share * whole)} c{_burst(whole)} quantum {_MTU + 14}"
         )
 
     return [
@@ -150,7 +240,7 @@ def _classes(change: Discipline, device: str) -> list[str]:
 
 def _filters(change: Discipline, device: str) -> list[str]:
     if change.dscp is None:
-        matches = [match for selector in change.scope for match in _matches(selector)]
+        matches = [match for selector in change.scope for match in _u32_matches(selector)]
     else:
         field = f"{change.dscp << 2:#04x} 0xfc"
         matches = [(4, f"match ip dsfield {field}"), (6, f"match ip6 priority {field}")]
@@ -165,17 +255,17 @@ def _filters(change: Discipline, device: str) -> list[str]:
     return lines
 
 
-def _matches(selector: Selector) -> list[tuple[int, str]]:
+def _u32_matches(selector: Selector) -> list[tuple[int, str]]:
     """To and from its port. An operator's class is for the service, whichever address it is at."""
     version = ipaddress.ip_network(selector.address, strict=False).version if selector.address else 4
     word = "ip" if version == 4 else "ip6"
     number = _PROTOCOLS.get(selector.protocol or "")
     protocol = f"match {word} protocol {number} 0xff " if number else ""
-    port = selector.port or blank(f"port of {selector.workload}")
+    port = selector.port or _placeholder(f"port of {selector.workload}")
     return [(version, f"{protocol}match {word} {end} {port} 0xffff") for end in ("dport", "sport")]
 
 
-def _rate(bits_per_s: float) -> str:
+def _class_rate(bits_per_s: float) -> str:
     kilobits = max(1, round(bits_per_s / 1e3))
     return f"{kilobits}kbit" if kilobits % 1000 else f"{kilobits // 1000}mbit"
 
@@ -184,96 +274,14 @@ def _burst(bits_per_s: float) -> str:
     return f"burst {burst_bytes(int(bits_per_s / 8), _MTU)}"
 
 
-def equivalent(change: Change, ports: Mapping[str, int] | None = None) -> str:
-    """`ports` has the server's port for each workload whose URL gives one. The rest are left blank."""
-    if ports and isinstance(change, changes.Discipline | changes.Throttle):
-        change = replace(change, scope=tuple(_by_port(each, ports) for each in change.scope))
-    match change:
-        case changes.Discipline():
-            return "\n".join(discipline_lines(change))
-        case Queue(for_discipline=True):
-            return f"# {change.port} is held to {bit_rate(change.bits_per_s)}, so that the queue forms there"
-        case changes.Throttle() | changes.Divert() | changes.SegmentLimit() | changes.Sysctl():
-            return "\n".join(traffic_lines(change))
-        case PortChange():
-            command, remarks = _at_port(change)
-            only = [f"only {' or '.join(map(str, change.scope))}"] if change.scope else []
-            return f"{command}  # {'; '.join(remarks + only)}" if remarks or only else command
-        case changes.ForgetPathMtu():
-            return "ip route flush cache  # at the end"
-        case changes.Flood():
-            how = f"-C {change.congestion_control}" if change.protocol == "tcp" else "-u"
-            rate = f" -b {change.bits_per_s / change.flows:.0f}" if change.bits_per_s else ""
-            return f"iperf3 -c {shlex.quote(change.to)} -P {change.flows} {how}{rate}"
-        case changes.Spin():
-            return f"stress-ng --cpu {change.workers or 0} --cpu-load {100 * change.duty:g}"
-        case changes.Command():
-            start, stop = (
-                shlex.join(command_without_secrets(words)) for words in (change.start, change.stop)
-            )
-            return start + (f"  # and at the end: {stop}" if stop else "")
-    raise TypeError(change)
+def _placeholder(what: str | None) -> str:
+    """Quoted if a user's name in it would act in a shell."""
+    return f"<{what}>" if re.fullmatch(r"[\w ./-]+", str(what)) else shlex.quote(f"<{what}>")
 
 
-def _by_port(selector: Selector, ports: Mapping[str, int]) -> Selector:
-    port = ports.get(selector.workload or "")
-    return Selector(port=port) if port else selector
-
-
-def _at_port(change: PortChange) -> tuple[str, list[str]]:
-    device = device_of(change.port)
-    hook = "prerouting iif" if change.port.ingress else "postrouting oif"
-    rule = f"nft add rule inet tailfault {hook} {device}"
-    lane = [
-        f"{device}'s {'incoming' if change.port.ingress else 'outgoing'} packets are sent through the ifb"
-    ]
-    match change:
-        case Impair() if change.pause_s:
-            stalls = f"held for {seconds(change.pause_s)} every {seconds(change.pause_period_s)}"
-            return f"{rule} queue", [stalls]
-        case Impair():
-            return f"tc qdisc replace dev ifb root netem {_netem(change)}", lane
-        case Queue():
-            tbf = f"root tbf rate {_tc_rate(change.bits_per_s)} limit {change.limit_bytes}"
-            if change.in_place:
-                return f"tc qdisc change dev {device} {tbf}", _filler(change)
-            return f"tc qdisc replace dev ifb {tbf}", lane + _filler(change)
-        case changes.Drop():
-            return f"{rule} drop", []
-        case changes.SizeLimit():
-            return f"{rule} meta length gt {change.mtu} drop", ["answered by ICMP"] if change.icmp else []
-        case changes.Mtu():
-            muted = [] if change.icmp else ['"fragmentation needed" is dropped']
-            return f"ip link set dev {device} mtu {change.mtu}", muted
-        case changes.LinkDown():
-            return f"ip link set dev {device} down", []
-        case changes.Reroute():
-            routes = (
-                f"ip route add {each} via {change.gateway} metric {REROUTE_METRIC}"
-                for each in change.destinations
-            )
-            return "; ".join(routes), []
-    return f"{rule} counter", []
-
-
-def _netem(change: Impair) -> str:
-    words = [f"delay {seconds(change.delay_s)}"] if change.delay_s else []
-    if change.jitter_s:
-        words.append(f"{seconds(change.jitter_s)} rate 34gbit")
-    if change.loss_burst:
-        words.append(f"loss gemodel {' '.join(map(percent, change.gilbert()))}")
-    elif change.loss:
-        words.append(f"loss {percent(change.loss)}")
-    if change.reorder:
-        words.append(f"reorder {percent(1 - change.reorder)}")
-    shares = {"duplicate": change.duplicate, "corrupt": change.corrupt}
-    return " ".join(words + [f"{name} {percent(share)}" for name, share in shares.items() if share])
-
-
-def _filler(change: Queue) -> list[str]:
-    if change.burst_ratio:
-        return [f"filler arrives in bursts of {bit_rate(change.burst_ratio * change.bits_per_s)}"]
-    return [f"filler keeps {change.standing_bytes} bytes waiting"] if change.standing_bytes else []
+def _device_of(port: Port) -> str:
+    """A name with a space stands for the interface that faces a peer."""
+    return _placeholder(port.interface) if " " in port.interface else shlex.quote(port.interface)
 
 
 def _tc_rate(bits_per_s: float) -> str:

@@ -165,6 +165,27 @@ class Fault(Settings):
         return ("each way" if self.direction == "both" else self.direction) + only
 
 
+class NodeFault(Fault):
+    """A fault that loads a node for the whole window. Packets on its link are only counted."""
+
+    scope: NoScope = ()
+    """Not allowed: this fault acts on a node, not on packets."""
+    node: str | None = None
+    """The node to act on. By default, the one at the link's far end."""
+
+    def change(self) -> Change:
+        raise NotImplementedError
+
+    def named_nodes(self) -> list[tuple[str, str]]:
+        return [("node", self.node)] if self.node else []
+
+    def changes(self, link: Link, window_s: float) -> list[Timed]:
+        return [Timed(self.where(link), self.change(), 0, window_s), *self.at_ports(link, Watch, 0, window_s)]
+
+    def where(self, link: Link) -> str:
+        return self.node or (link.far or link.near).node
+
+
 def require_room(steps: int) -> None:
     if steps > MAX_STEPS:
         raise SettingError(f"takes the run past the limit of {MAX_STEPS:,} changes")
@@ -185,22 +206,3 @@ def percent(share: float) -> str:
 
 def bit_rate(value: float) -> str:
     return units.BIT_RATE.format(value, digits=3)
-
-
-class NodeFault(Fault):
-    scope: NoScope = ()
-    """Not allowed: this fault acts on a node, not on packets."""
-    node: str | None = None
-    """The node to act on. By default, the one at the link's far end."""
-
-    def change(self) -> Change:
-        raise NotImplementedError
-
-    def named_nodes(self) -> list[tuple[str, str]]:
-        return [("node", self.node)] if self.node else []
-
-    def changes(self, link: Link, window_s: float) -> list[Timed]:
-        return [Timed(self.where(link), self.change(), 0, window_s), *self.at_ports(link, Watch, 0, window_s)]
-
-    def where(self, link: Link) -> str:
-        return self.node or (link.far or link.near).node

@@ -77,7 +77,7 @@ class StepSeries:
         return means
 
     def no_shorter_than(self, shortest_s: float) -> "StepSeries":
-        """Briefer stairs are merged with the next into their mean over time. The others stay as they are."""
+        """Briefer levels are merged with the next into their mean over time. The others stay as they are."""
         edges_s, nearly_s = self.edges_s, shortest_s - 1e-7
         if len(self) < 2 or np.diff(edges_s).min() >= nearly_s:
             return self
@@ -85,7 +85,7 @@ class StepSeries:
         while kept_s[-1] + 2 * nearly_s <= edges_s[-1]:
             row = int(np.searchsorted(edges_s, kept_s[-1] + nearly_s))
             full_s = round(kept_s[-1] + shortest_s, 6)
-            # A long stair gives up only what the brief ones before it lack.
+            # A long level gives up only what the brief ones before it lack.
             next_s = (
                 full_s
                 if edges_s[row - 1] > kept_s[-1] and edges_s[row] - full_s >= nearly_s

@@ -27,12 +27,12 @@ _LAG_TICK_S = 0.02
 _LAG_TICKS = 10
 
 
-class Side(asyncio.Protocol):
+class _RelayedSocket(asyncio.Protocol):
     """One of a relayed connection's two sockets."""
 
     transport: asyncio.Transport
-    other: "Side | None" = None
-    _said_all = False
+    other: "_RelayedSocket | None" = None
+    _got_eof = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -48,10 +48,10 @@ class Side(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         assert self.other is not None
-        self._said_all = True
+        self._got_eof = True
         with contextlib.suppress(OSError):
             self.other.transport.write_eof()
-        return not self.other._said_all
+        return not self.other._got_eof
 
     def pause_writing(self) -> None:
         assert self.other is not None
@@ -74,7 +74,7 @@ class Side(asyncio.Protocol):
         self.transport.abort()
 
 
-class Downstream(Side):
+class Downstream(_RelayedSocket):
     def __init__(self, address: tuple[str, int]) -> None:
         self._address = address
         self._early = bytearray()
@@ -96,7 +96,7 @@ class Downstream(Side):
         return self.other is None or super().eof_received()
 
     async def _connect(self) -> None:
-        upstream = Side()
+        upstream = _RelayedSocket()
         upstream.other = self
         try:
             await asyncio.get_running_loop().create_connection(lambda: upstream, *self._address)

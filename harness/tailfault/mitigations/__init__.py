@@ -1,1 +1,1 @@
-"""Remedies to try against faults: one short file each."""
+"""Fixes to try against faults: one file for each kind, and the bases that they share."""

@@ -22,6 +22,34 @@ _TIMES_S = (0.001, 1.0)
 _SIZES_BYTES = (6_000, 100e6)
 
 
+class Depth(NamedTuple):
+    """One of the two is 0."""
+
+    time_s: float = 0.0
+    size_bytes: int = 0
+
+    def __str__(self) -> str:
+        return units.DURATION.format(self.time_s) if self.time_s else units.SIZE.format(self.size_bytes)
+
+
+def _read_depth(written: Any) -> Depth:
+    written = str(written) if isinstance(written, Depth) else written
+    for dimension, (least, most) in ((units.DURATION, _TIMES_S), (units.SIZE, _SIZES_BYTES)):
+        try:
+            value = dimension.parse(written)
+        except ValueError:
+            continue
+        if not least <= value <= most:
+            raise ValueError(f'"{written}" is outside {dimension.format(least)} to {dimension.format(most)}')
+        return Depth(time_s=value) if dimension is units.DURATION else Depth(size_bytes=round(value))
+    raise ValueError(f'"{written}" is neither a time nor a size; write one such as 10ms or 128kB')
+
+
+Buffer = Annotated[
+    Depth, PlainValidator(_read_depth, json_schema_input_type=str), PlainSerializer(str, return_type=str)
+]
+
+
 class _Place(NamedTuple):
     link: Link
     node: str
@@ -144,31 +172,3 @@ def _bottleneck(place: _Place, queues: list[Queue]) -> Discipline | None:
     is_all = own is not None or not all(each.scope for each in queues)
     scope = () if is_all else tuple(dict.fromkeys(selector for each in queues for selector in each.scope))
     return Discipline(place.port, scope, min(rates), in_place=own is not None)
-
-
-class Depth(NamedTuple):
-    """One of the two is 0."""
-
-    time_s: float = 0.0
-    size_bytes: int = 0
-
-    def __str__(self) -> str:
-        return units.DURATION.format(self.time_s) if self.time_s else units.SIZE.format(self.size_bytes)
-
-
-def _read(written: Any) -> Depth:
-    written = str(written) if isinstance(written, Depth) else written
-    for dimension, (least, most) in ((units.DURATION, _TIMES_S), (units.SIZE, _SIZES_BYTES)):
-        try:
-            value = dimension.parse(written)
-        except ValueError:
-            continue
-        if not least <= value <= most:
-            raise ValueError(f'"{written}" is outside {dimension.format(least)} to {dimension.format(most)}')
-        return Depth(time_s=value) if dimension is units.DURATION else Depth(size_bytes=round(value))
-    raise ValueError(f'"{written}" is neither a time nor a size; write one such as 10ms or 128kB')
-
-
-Buffer = Annotated[
-    Depth, PlainValidator(_read, json_schema_input_type=str), PlainSerializer(str, return_type=str)
-]

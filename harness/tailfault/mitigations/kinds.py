@@ -1,29 +1,22 @@
-"""The kinds of mitigation that a scenario can name."""
+"""The kinds of mitigation that a scenario can name. To add one, write its file and list it here."""
 
-from tailfault.mitigations.failover import Failover
-from tailfault.mitigations.fair_queue import FairQueue
-from tailfault.mitigations.hedge import Hedge
+from pkgutil import resolve_name
+
 from tailfault.mitigations.mitigation import Mitigation
-from tailfault.mitigations.mss_clamp import MssClamp
-from tailfault.mitigations.mtu_probing import MtuProbing
-from tailfault.mitigations.right_sized_buffer import RightSizedBuffer
-from tailfault.mitigations.separate_path import SeparatePath
-from tailfault.mitigations.service_class import ServiceClass
-from tailfault.mitigations.throttle import Throttle
 from tailfault.plugins import Kinds
 
+_BUILT_IN = (
+    "service_class:ServiceClass",
+    "right_sized_buffer:RightSizedBuffer",
+    "fair_queue:FairQueue",
+    "separate_path:SeparatePath",
+    "throttle:Throttle",
+    "mss_clamp:MssClamp",
+    "mtu_probing:MtuProbing",
+    "hedge:Hedge",
+    "failover:Failover",
+)
+
 MITIGATION_KINDS = Kinds(
-    "tailfault.mitigations",
-    Mitigation,
-    [
-        ServiceClass,
-        RightSizedBuffer,
-        FairQueue,
-        SeparatePath,
-        Throttle,
-        MssClamp,
-        MtuProbing,
-        Hedge,
-        Failover,
-    ],
+    "tailfault.mitigations", Mitigation, [resolve_name(f"tailfault.mitigations.{each}") for each in _BUILT_IN]
 )

@@ -1,1 +1,1 @@
-"""From a scenario file to validated, frozen objects, and from those to the seeded plan."""
+"""From a file (`loading`) to frozen settings (`scenario`), and from those to the seeded `plan`."""

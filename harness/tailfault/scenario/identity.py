@@ -22,7 +22,7 @@ CREDENTIAL_FILES = ("ca_file", "client_cert", "client_key")
 _PIECES = 64
 _LEAST_BYTES_READ = 4096
 _LONGEST_VALUE = 120
-_BESIDE_THE_POINT = ("version", "name", "seed", "slos", "fail_if_worse", "abort_if", "path", "telemetry")
+_NO_BEARING_ON_RESULTS = ("version", "name", "seed", "slos", "fail_if_worse", "abort_if", "path", "telemetry")
 _CREDENTIALS = ("api_key_env", *CREDENTIAL_FILES)
 _WHERE_A_LAB_IS = ("name", "project", "addresses", "via", "up_within")
 
@@ -98,7 +98,7 @@ def _file_digest(path: Path, most_bytes: int) -> str:
 def _bears_on_results(keys: Keys) -> bool:
     if keys[0] == "lab":
         return keys[1] not in _WHERE_A_LAB_IS and not (keys[1] == "nodes" and keys[2:])
-    return keys[0] not in _BESIDE_THE_POINT and keys[-1] not in _CREDENTIALS
+    return keys[0] not in _NO_BEARING_ON_RESULTS and keys[-1] not in _CREDENTIALS
 
 
 def _paths(scenario: Scenario) -> list[tuple[Keys, Path]]:

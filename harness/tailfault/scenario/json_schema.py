@@ -11,6 +11,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import json
 import re
 from collections.abc import Mapping
 from types import ModuleType
@@ -181,6 +182,10 @@ def _docstrings_in(module: ModuleType) -> dict[str, dict[str, str]]:
                     ):
                         found.setdefault(definition.name, {})[name] = " ".join(text.split())
     return found
+
+
+def schema_text() -> str:
+    return json.dumps(scenario_schema(), indent=1) + "\n"
 
 
 def scenario_schema() -> JsonSchemaValue:

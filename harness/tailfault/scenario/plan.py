@@ -20,7 +20,7 @@ from tailfault.mitigations.mitigation import Situation
 from tailfault.redaction import command_without_secrets, text_without_secrets
 from tailfault.scenario import warnings
 from tailfault.scenario.scenario import VERSION, Scenario
-from tailfault.scenario.schedule import Condition, Needs, Schedule, length_of, make_schedule
+from tailfault.scenario.schedule import Condition, Schedule, WindowNeeds, length_of, make_schedule
 from tailfault.scenario.secrets import with_texts
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
@@ -63,7 +63,9 @@ class Plan:
 
     def warnings(self) -> list[str]:
         return list(
-            warnings.about(self.scenario, self.schedule, self.traffic, self.objectives, self.variants)
+            warnings.warnings_about(
+                self.scenario, self.schedule, self.traffic, self.objectives, self.variants
+            )
         )
 
     def calls(self) -> dict[str, tuple[str, Traffic]]:
@@ -111,11 +113,11 @@ class Plan:
 
 
 def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
-    """`request_s` is how long a pilot request took; a window that the scenario leaves open allows for it."""
+    """`request_s` is how long the preflight took; a window that the scenario leaves open allows for it."""
     load, played, conditions = scenario.outline.load, scenario.played, scenario.conditions
     faults = [scenario.faults[name] for condition in played for name in condition.faults]
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
-    needs = Needs(
+    needs = WindowNeeds(
         workloads=len(rates),
         slowest_rps=min((rate.offered_rps for rate in rates.values() if rate.offered_rps), default=inf),
         request_s=request_s,

@@ -32,7 +32,7 @@ _COPIED = ("frames", "prompts", "trace", "series", "tokenizer", "requests", "rtt
 _PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
 
-class Opened(NamedTuple):
+class OpenedScenario(NamedTuple):
     scenario: Scenario
     saved: Manifest | None = None
     notes: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Opened(NamedTuple):
         return (*self.notes, f"Its windows differ: {SCENARIO} was edited, or another version planned them.")
 
 
-def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> Opened:
+def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> OpenedScenario:
     """From a scenario file or a run folder. Unless `to_send`, a missing secret is only noted."""
     if not (_is_there(path) and path.is_dir()):
         document = read_document(path)
@@ -86,11 +86,13 @@ def _entries(data: Any, section: str) -> list[dict[str, Any]]:
     return [each for each in entries.values() if isinstance(each, dict)] if isinstance(entries, dict) else []
 
 
-def _opened(document: Document, name: str, saved: Manifest | None, notes: list[str], to_send: bool) -> Opened:
+def _opened(
+    document: Document, name: str, saved: Manifest | None, notes: list[str], to_send: bool
+) -> OpenedScenario:
     document, missing = with_secrets(document)
     if missing and to_send:
         raise BadInput("\n".join(missing))
-    return Opened(scenario_in(document, name), saved, (*notes, *missing))
+    return OpenedScenario(scenario_in(document, name), saved, (*notes, *missing))
 
 
 def copy_inputs(scenario: Scenario, digests: Mapping[str, str], folder: Path) -> Iterator[str]:

@@ -16,7 +16,7 @@ from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL
 from tailfault.scenario.builds import Build
 from tailfault.scenario.recorded import Recorded
-from tailfault.scenario.schedule import Condition, ScheduleSettings, switched_on
+from tailfault.scenario.schedule import Condition, ScheduleSettings, conditions_of
 from tailfault.scenario.slos import AbortLimit, PathLimits, Slo
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.scenario.workers import Workers
@@ -126,7 +126,7 @@ class Scenario:
         timeline = self.outline.schedule.timeline
         used = {episode.fault for episode in timeline} if timeline else self.faults
         faults = {name: fault for name, fault in self.faults.items() if name in used}
-        return switched_on(faults, self.outline.pairs, self.mitigations, list(self.outline.builds))
+        return conditions_of(faults, self.outline.pairs, self.mitigations, list(self.outline.builds))
 
     @property
     def conditions(self) -> list[str]:

@@ -18,6 +18,11 @@ from tailfault.workloads.traffic import Grid
 
 MAX_WINDOWS = 20_000
 
+_STEADY_S = 30.0
+_WARMUP_S = 2.0
+_USUAL_WINDOWS_S = (1.5, 10.0)
+_REQUESTS_IN_A_ROW = 4
+_TIMELINE_WASHOUT_S = 1.0
 _BLOCKS_FOR_PAIRS = 35
 
 
@@ -42,7 +47,10 @@ class Condition(NamedTuple):
         return self.mitigation is None and self.build is None
 
 
-def switched_on(
+_CONTROL = Condition()
+
+
+def conditions_of(
     faults: Mapping[str, Fault],
     pairs: Sequence[tuple[str, str]],
     mitigations: Mapping[str, Mitigation],
@@ -68,14 +76,6 @@ def tried_against(mitigation: Mitigation, faults: Mapping[str, Fault]) -> Sequen
     return mitigation.against or [
         name for name, fault in faults.items() if fault.kind != "placebo" and mitigation.suits(fault)
     ]
-
-
-_CONTROL = Condition()
-_STEADY_S = 30.0
-_WARMUP_S = 2.0
-_USUAL_WINDOWS_S = (1.5, 10.0)
-_REQUESTS_IN_A_ROW = 4
-_TIMELINE_WASHOUT_S = 1.0
 
 
 class Episode(Settings):
@@ -126,14 +126,14 @@ class ScheduleSettings(Settings):
         return self
 
 
-class Needs(NamedTuple):
+class WindowNeeds(NamedTuple):
     """What the workloads and faults ask of a window, for where the scenario leaves it open."""
 
     workloads: int
     slowest_rps: float
     """Of those that have a rate; infinite if all are closed loops."""
     request_s: float
-    """How long the pilot's slowest request took, to its first token if it streams; 0 before there is one."""
+    """How long the preflight's slowest request took, to its first token if it streams; 0 before it."""
     longest_fault_s: float
 
 
@@ -147,7 +147,7 @@ class Schedule:
 
 
 def make_schedule(
-    settings: ScheduleSettings, played: Sequence[Condition], needs: Needs, seed: int
+    settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
 ) -> Schedule:
     """Raises SettingError."""
     if settings.timeline:
@@ -162,7 +162,12 @@ def length_of(window: Window) -> float:
     return round(window.end_s - window.start_s, 9)
 
 
-def _steady(settings: ScheduleSettings, needs: Needs) -> Schedule:
+def baselines_of(variants: Sequence[Condition]) -> int:
+    """How many windows of a block the worst placed of these mitigations and builds is compared with."""
+    return 1 if any(each.faults for each in variants) else CONTROLS
+
+
+def _steady(settings: ScheduleSettings, needs: WindowNeeds) -> Schedule:
     warmup_s, duration_s = settings.warmup or 0.0, settings.duration
     if duration_s is None:
         slots = CONTROLS * (settings.blocks or 0)
@@ -186,7 +191,9 @@ def _timeline(settings: ScheduleSettings) -> Schedule:
     return Schedule("timeline", Grid(settings.duration, settings.warmup or 0.0), tuple(windows), resolved)
 
 
-def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: Needs, seed: int) -> Schedule:
+def _switchback(
+    settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
+) -> Schedule:
     conditions = [_CONTROL] * CONTROLS + list(played)
     warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
     window_s, washout_s = _slot(settings, needs)
@@ -220,11 +227,6 @@ def _switchback(settings: ScheduleSettings, played: Sequence[Condition], needs: 
     return Schedule("switchback", grid, tuple(windows), resolved)
 
 
-def baselines_of(variants: Sequence[Condition]) -> int:
-    """How many windows of a block the worst placed of these mitigations and builds is compared with."""
-    return 1 if any(each.faults for each in variants) else CONTROLS
-
-
 def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
     """Faults are tested one way, and mitigations and builds both ways; each family is corrected apart."""
     variants = [each for each in played if not each.is_plain]
@@ -236,7 +238,7 @@ def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
     )
 
 
-def _slot(settings: ScheduleSettings, needs: Needs) -> tuple[float, float]:
+def _slot(settings: ScheduleSettings, needs: WindowNeeds) -> tuple[float, float]:
     """A window holds about 100 requests and outlasts one several times; a washout covers one twice."""
     shortest_s, longest_s = _USUAL_WINDOWS_S
     enough_s = min(FULL_WINDOW / needs.slowest_rps, longest_s)

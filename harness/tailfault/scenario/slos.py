@@ -154,11 +154,12 @@ class PathLimits(Budgets):
 
 
 def watched_limits(when: Breach, workloads: Mapping[str, Workload], slos: Sequence[Slo]) -> list[Objective]:
-    limits = _own(when, workloads) if when.limits_s() else _from_slos(slos, workloads)
+    """What triggers a throttle."""
+    limits = _from_its_own_limits(when, workloads) if when.limits_s() else _from_slos(slos, workloads)
     return [limit for limit in limits if when.workload in (None, limit.workload)]
 
 
-def _own(when: Breach, workloads: Mapping[str, Workload]) -> Iterator[Objective]:
+def _from_its_own_limits(when: Breach, workloads: Mapping[str, Workload]) -> Iterator[Objective]:
     for name, workload in workloads.items():
         for metric, limit_s in when.limits_s().items():
             if metric == "latency" or workload.streams:

@@ -24,17 +24,15 @@ from tailfault.workloads.fields import Text
 from tailfault.workloads.http import Http
 from tailfault.workloads.traffic import Envelope
 
+MAX_SERIES = 50
+MAX_ENDPOINTS = 20
 MAX_BYTES = 500e6
 
+
 _LEAST_BYTES = 10e3
-
-MAX_SERIES = 50
-
 _SHORTEST_INTERVAL_S = 0.1
 _LONGEST_TIMEOUT_S = 60.0
 _AS_A_WORKLOAD_HAS_THEM = ("url", "headers", "api_key_env", "ca_file", "client_cert", "client_key")
-
-MAX_ENDPOINTS = 20
 
 
 class Capture(Settings):

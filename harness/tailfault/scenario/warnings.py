@@ -1,4 +1,4 @@
-"""What a plan can and cannot show, said before the time is spent."""
+"""What a plan can and cannot show, so that the user hears of it before spending the time."""
 
 import math
 from collections import Counter
@@ -58,7 +58,7 @@ def _detectable(blocks: int, window_s: float, workloads: Mapping[str, WorkloadIn
     return " ".join((power.detectable(blocks, contrasts, in_a_window, window_s), *assumed))
 
 
-def about(
+def warnings_about(
     scenario: Scenario,
     schedule: Schedule,
     traffic: Mapping[str, Traffic],
@@ -77,7 +77,7 @@ def about(
     if schedule.mode == "timeline":
         yield from _incomparable(scenario, schedule)
     yield from dict.fromkeys(_about_replays(scenario, schedule))
-    yield from _crowded_links(scenario, schedule, traffic)
+    yield from _overloaded_links(scenario, schedule, traffic)
     yield from _too_many_in_flight(scenario, traffic)
     yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
 
@@ -160,7 +160,9 @@ def _cold_builds(schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator
             )
 
 
-def _crowded_links(scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator[str]:
+def _overloaded_links(
+    scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic]
+) -> Iterator[str]:
     sent_bytes = sum(each.request_bytes * len(each.due_s) for each in traffic.values())
     offered = 8 * sent_bytes / schedule.grid.duration_s
     faulted = [fault.link for fault in scenario.faults.values()]

@@ -115,7 +115,7 @@ def _check(name: str, expression: Expression, page: Page) -> None:
         raise SettingError(f"{name} is a counter, and this is not one; give it another name", "series", name)
 
 
-class Missing(Exception):
+class MetricMissing(Exception):
     """The page no longer has what a series is made of."""
 
 
@@ -156,10 +156,10 @@ class SeriesReader:
             return {None: reading} if reading else {}
         given: dict[str, Reading | None] = {}
         for model, own in pages.items():
-            with suppress(Missing):  # a series may select only some models
+            with suppress(MetricMissing):  # a series may select only some models
                 given[model] = self._models[model].read(at_s, own)
         if not given:
-            raise Missing
+            raise MetricMissing
         found: dict[str | None, Reading] = {model: reading for model, reading in given.items() if reading}
         if not found:
             return {}
@@ -171,7 +171,7 @@ class SeriesReader:
         since_s = self._before.get(self.expression.top, (at_s,))[0]
         try:
             values = {each: self._fold(each, at_s, page) for each in dict.fromkeys(self.expression.selectors)}
-        except Missing:
+        except MetricMissing:
             self.interrupt()
             raise
         top, bottom = values[self.expression.top], self.expression.bottom
@@ -185,7 +185,7 @@ class SeriesReader:
     def _fold(self, selector: MetricSelector, at_s: float, page: Page) -> float:
         lines = page.matching(selector)
         if not lines or (len(lines) > 1 and not selector.fold):
-            raise Missing
+            raise MetricMissing
         if self.name in _GPU_SERIES:
             lines = _once_each(lines, self.gpus if selector == self.expression.top else None)
         values = dict(lines)
@@ -223,5 +223,5 @@ def _once_each(lines: list[MetricLine], gpus: Collection[str] | None) -> list[Me
     if gpus is None:
         return list(by_gpu.values())
     if not all(gpu in by_gpu for gpu in gpus):
-        raise Missing
+        raise MetricMissing
     return [by_gpu[gpu] for gpu in sorted(gpus)]

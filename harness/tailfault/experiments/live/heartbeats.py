@@ -1,7 +1,8 @@
 """Keeps what was measured while one of our own processes was frozen from being judged.
 
 A frozen simulator's or relay's timeouts would pass for the service's, and a frozen agent's fault for the
-control's. The first two report their lag several times a second, and so show that they were alive.
+control's. So the workers' records count only up to a watermark, and only once all of those processes have
+been heard from after it. The simulator and the relay report their lag several times a second.
 """
 
 from collections import deque
@@ -29,7 +30,7 @@ class Heartbeats:
         self._polled_s = 0.0
         self._pending: deque[tuple[float, Watermark]] = deque()
         self.confirmed = Watermark()
-        """The latest reach that every one of them has outlived."""
+        """The latest watermark after which every one of them has spoken."""
 
     def hear(self, now_s: float, samples: Iterable[Sample]) -> str | None:
         """Why the run cannot go on, if one has been silent for too long."""

@@ -20,10 +20,10 @@ from tailfault.store.model import Objective
 _LEAST_REQUESTS = 5
 _IN_TRANSIT_S = 0.5
 """How long a record may take to reach the controller."""
-_LOOKS = 20
+_CHECKS_A_SPAN = 20
 """How many times the limits are looked at in the shortest span that one of them speaks of."""
 
-_OVER_S = 1.0
+_TRIGGER_SPAN_S = 1.0
 _LEAST_MISSES = 2
 """A second's requests are too few for a p99, so one straggler would always be a breach."""
 
@@ -31,22 +31,24 @@ _OUR_OWN = (Outcome.NOT_SENT.value, Outcome.INTERRUPTED.value)
 
 
 class AbortWatch:
+    """Says when a limit of `abort_if` is passed."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._limits = plan.scenario.outline.abort_if
         reaches_s = [limit.over + max((limit.latency or {}).values(), default=0) for limit in self._limits]
         self._recent = RecentRequests(max(reaches_s, default=0) + _IN_TRANSIT_S)
-        self._every_s = min((limit.over for limit in self._limits), default=0) / _LOOKS
-        self._looked_s = -inf
+        self._every_s = min((limit.over for limit in self._limits), default=0) / _CHECKS_A_SPAN
+        self._checked_s = -inf
 
     def add(self, now_s: float, ended: Mapping[str, EndedRequests]) -> None:
         if self._limits:
             self._recent.add(now_s, ended)
 
     def breach(self, now_s: float) -> str | None:
-        if now_s - self._looked_s < min(self._every_s, _IN_TRANSIT_S):
+        if now_s - self._checked_s < min(self._every_s, _IN_TRANSIT_S):
             return None
-        self._looked_s = now_s
+        self._checked_s = now_s
         for limit in self._limits:
             for name in [limit.workload] if limit.workload else self._plan.workloads:
                 for what in self._breaches(limit, name, self._recent.of(name), now_s):
@@ -73,7 +75,7 @@ class AbortWatch:
 
 
 class Triggers:
-    """Like a production controller, it knows a request only once that has ended."""
+    """Says when to turn a throttle on. Like a production controller, it sees only requests that ended."""
 
     def __init__(self, plan: Plan) -> None:
         scenario = plan.scenario
@@ -94,25 +96,25 @@ class Triggers:
             if isinstance(planned.step.change, changes.Throttle) and planned.step.change.on_trigger:
                 self._steps.setdefault(planned.window, []).append(planned)
         self._recent: deque[tuple[float, pa.Table]] = deque()
-        self._deaf_until_s: dict[int, float] = {}
+        self._armed_from_s: dict[int, float] = {}
 
     def add(self, now_s: float, requests: pa.Table) -> None:
         if self._steps:
             self._recent.append((now_s, requests.select(self._columns)))
-            while self._recent[0][0] < now_s - _OVER_S:
+            while self._recent[0][0] < now_s - _TRIGGER_SPAN_S:
                 self._recent.popleft()
 
     def due(self, now_s: float) -> list[PlannedStep]:
         """The steps to trigger now. Only requests due in their window, with the throttle off, count."""
         for window, steps in self._steps.items():
             step = steps[0].step
-            since_s = self._deaf_until_s.get(window, step.start_s)
+            since_s = self._armed_from_s.get(window, step.start_s)
             if since_s <= now_s < step.end_s and self._recent:
                 records = pa.concat_tables(table for _, table in self._recent).combine_chunks()
                 ours = pc.is_in(records["outcome"], pa.array(_OUR_OWN)).to_numpy()
                 records = records.filter((records["due_s"].to_numpy() >= since_s) & ~ours)
                 if any(_is_broken(limit, records) for limit in self._limits[step.fault]):
-                    self._deaf_until_s[window] = now_s + (self._throttles[step.fault].hold or inf)
+                    self._armed_from_s[window] = now_s + (self._throttles[step.fault].hold or inf)
                     return steps
         return []
 

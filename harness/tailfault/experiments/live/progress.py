@@ -1,6 +1,7 @@
-"""How a run is going, for people to watch. Nothing here is saved or judged.
+"""How a run is going, for people to watch, and the interface through which a run speaks to them.
 
-They are plain arrays, because an Arrow expression costs far more to set up than these cost to answer.
+Nothing here is saved or judged. Recent requests are kept as plain arrays, because an Arrow expression costs
+far more to set up than these cost to answer.
 """
 
 import math
@@ -18,6 +19,42 @@ from tailfault.records import CONTROL, Outcome
 from tailfault.scenario.plan import Plan
 
 RECENT_S = 2.0
+
+
+class RecentStats(NamedTuple):
+    """A workload's last two seconds. For a stream the p99 is of the time to the first token."""
+
+    per_second: float
+    p99_ms: float | None
+    censored: bool
+    failed_so_far: int
+    unsent_so_far: int = 0
+    earlier: bool = False
+    """No request of the present phase has ended yet, so the p99 is of requests from before it."""
+
+
+@dataclass(frozen=True)
+class RunProgress:
+    elapsed_s: float
+    left_s: float
+    block: int | None
+    blocks: int | None
+    phase: str
+    """The condition that holds, "warm-up", "washout" or "last answers"."""
+    recent: Mapping[str, RecentStats]
+
+
+class UserInterface(Protocol):
+    """The terminal, or whatever stands in for it in a search or a test."""
+
+    def confirm(self, question: str) -> None:
+        """Raises BadInput unless the user agrees."""
+
+    def say(self, sentence: str) -> None: ...
+
+    def begin(self, plan: Plan) -> None: ...
+
+    def show(self, progress: RunProgress) -> None: ...
 
 
 class EndedRequests(NamedTuple):
@@ -67,40 +104,6 @@ class RecentRequests:
     def of(self, workload: str) -> EndedRequests:
         parts = [ended[workload] for _, ended in self._arrivals if workload in ended]
         return EndedRequests._make(map(np.concatenate, zip(_NONE, *parts, strict=True)))
-
-
-class RecentStats(NamedTuple):
-    """A workload's last two seconds. For a stream the p99 is of the time to the first token."""
-
-    per_second: float
-    p99_ms: float | None
-    censored: bool
-    failed_so_far: int
-    unsent_so_far: int = 0
-    earlier: bool = False
-    """No request of the present phase has ended yet, so the p99 is of requests from before it."""
-
-
-@dataclass(frozen=True)
-class RunProgress:
-    elapsed_s: float
-    left_s: float
-    block: int | None
-    blocks: int | None
-    phase: str
-    """The condition that holds, "warm-up", "washout" or "last answers"."""
-    recent: Mapping[str, RecentStats]
-
-
-class UserInterface(Protocol):
-    def confirm(self, question: str) -> None:
-        """Raises BadInput unless the user agrees."""
-
-    def say(self, sentence: str) -> None: ...
-
-    def begin(self, plan: Plan) -> None: ...
-
-    def show(self, progress: RunProgress) -> None: ...
 
 
 class ProgressTracker:

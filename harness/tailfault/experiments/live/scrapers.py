@@ -12,7 +12,7 @@ from tailfault.scenario.listing import Scrape
 from tailfault.scenario.scenario import Scenario
 from tailfault.scraping.fetcher import OpenEndpoint, Scraped, StartScraping
 from tailfault.scraping.page import Page
-from tailfault.scraping.series import POWER, Missing, SeriesReader, WantedSeries
+from tailfault.scraping.series import POWER, MetricMissing, SeriesReader, WantedSeries
 from tailfault.series import SCRAPE_FAILED
 from tailfault.settings import SettingError
 from tailfault.wire.child import Child
@@ -97,7 +97,7 @@ class _Scraper:
                     self._news.put(
                         Sample(read_s, f"{self.name} {model}" if model else self.name, name, value)
                     )
-            except Missing:
+            except MetricMissing:
                 missing.append(name)
         problem = message.problem or (missing and f"its page no longer gives {listed(missing)}")
         self._news.put(Sample(at_s, self.name, SCRAPE_FAILED, float(bool(problem))))

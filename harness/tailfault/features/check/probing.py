@@ -1,4 +1,4 @@
-"""Plays a check's programme: the agents hold what it says, and the probers probe meanwhile."""
+"""Plays a check's schedule: the agents hold what it says, and the probers probe meanwhile."""
 
 import time
 from collections.abc import Mapping, Sequence

@@ -161,7 +161,7 @@ def probes_per_s(scenario: Scenario, limits: PathLimits, part: Part) -> float:
 def make_probe_schedule(
     scenario: Scenario, limits: PathLimits, disturbances: Disturbances, trip_s: float, mtu_only: bool
 ) -> ProbeSchedule:
-    """With no fault, the working path's MTU needs no slot: it is found before the programme begins."""
+    """With no fault, the working path's MTU needs no slot: it is found before the schedule begins."""
     schedule = ProbeSchedule(end_s=_SETTLE_S if disturbances.fault else 0.0)
     links = scenario.topology.links
 

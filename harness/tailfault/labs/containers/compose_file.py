@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
-from tailfault.labs.foreign_file import YamlEntry, parse, read_text
-from tailfault.labs.variables import with_dotenv
+from tailfault.labs.containers.foreign_file import YamlEntry, parse, read_text
+from tailfault.labs.containers.variables import with_dotenv
 
 PROJECT_NAME = r"^[a-z0-9][a-z0-9_-]*$"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailfault.errors import BadInput, suggest
-from tailfault.labs.foreign_file import YamlEntry, parse, read_text
-from tailfault.labs.variables import expand
+from tailfault.labs.containers.foreign_file import YamlEntry, parse, read_text
+from tailfault.labs.containers.variables import expand
 
 _SR_LINUX = ("srl", "nokia_srlinux")
 _SR_OS = ("nokia_sros", "vr-sros", "vr-nokia_sros")
@@ -45,27 +45,6 @@ _NOT_CONTAINERS = {
 }
 _OUTSIDE = ("host", "mgmt-net", "macvlan")
 _ADDING_AN_ADDRESS = re.compile(r"\bip (?:-[46] )?a\w* (?:add|replace) ([\da-fA-F.:]+)\S* .*?dev (\S+)")
-
-
-def linux_name(kind: str, written: str) -> str | None:
-    """None for a name that no Linux interface can have, and whose mapping is not known here."""
-    if kind in _SR_LINUX and (found := re.fullmatch(r"ethernet-(\d+/\d+(?:/\d+)?)", written)):
-        return "e" + found[1].replace("/", "-")
-    if kind == "nokia_srsim" and re.fullmatch(r"\d+/(?:x\d+/)?\d+/(?:c\d+/)?\d+", written):
-        return _if_possible("e" + written.replace("/", "-"))
-    if kind in _SR_OS and (found := re.fullmatch(r"1/1/c(\d+)/1", written)):
-        return f"eth{int(found[1])}"
-    if kind == "cisco_iol" and (found := re.fullmatch(r"(?:e|Ethernet) ?(\d+)/(\d+)", written)):
-        return f"eth{4 * int(found[1]) + int(found[2])}"
-    for (before, shift), kinds in _PORTS.items():
-        if {kind, kind.removeprefix("vr-")} & set(kinds.split()):
-            found = re.fullmatch(before + r"(\d+)", written)
-            return f"eth{int(found[1]) + shift}" if found else _if_possible(written)
-    return _if_possible(written)
-
-
-def _if_possible(name: str) -> str | None:
-    return name if re.fullmatch(r"[^\s/:]{1,15}", name) else None
 
 
 @dataclass(frozen=True)
@@ -167,3 +146,24 @@ def _endpoint(node: str, device: TopologyNode, written: str, addresses: list[str
     interface = linux_name(device.kind, written)
     given = [address.partition("/")[0] for address in addresses if address]
     return CableEnd(node, written, interface, given[0] if given else device.addresses.get(interface or ""))
+
+
+def linux_name(kind: str, written: str) -> str | None:
+    """None for a name that no Linux interface can have, and whose mapping is not known here."""
+    if kind in _SR_LINUX and (found := re.fullmatch(r"ethernet-(\d+/\d+(?:/\d+)?)", written)):
+        return "e" + found[1].replace("/", "-")
+    if kind == "nokia_srsim" and re.fullmatch(r"\d+/(?:x\d+/)?\d+/(?:c\d+/)?\d+", written):
+        return _if_possible("e" + written.replace("/", "-"))
+    if kind in _SR_OS and (found := re.fullmatch(r"1/1/c(\d+)/1", written)):
+        return f"eth{int(found[1])}"
+    if kind == "cisco_iol" and (found := re.fullmatch(r"(?:e|Ethernet) ?(\d+)/(\d+)", written)):
+        return f"eth{4 * int(found[1]) + int(found[2])}"
+    for (before, shift), kinds in _PORTS.items():
+        if {kind, kind.removeprefix("vr-")} & set(kinds.split()):
+            found = re.fullmatch(before + r"(\d+)", written)
+            return f"eth{int(found[1]) + shift}" if found else _if_possible(written)
+    return _if_possible(written)
+
+
+def _if_possible(name: str) -> str | None:
+    return name if re.fullmatch(r"[^\s/:]{1,15}", name) else None

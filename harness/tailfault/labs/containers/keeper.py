@@ -25,9 +25,9 @@ from tailfault.wire.child import Child
 from tailfault.wire.lines import Reader, offer
 
 _DOWN_S = 120.0
-_TURN_S = 30.0
+_LOCK_WAIT_S = 30.0
 _HEALING_S = 2.0
-_LAST_WORDS = 8
+_LAST_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def lab_lock(lab: str, engine: str) -> Iterator[IO[bytes]]:
             f"cannot write in {folder} ({error.strerror}); set XDG_STATE_HOME to a folder that you can write"
         ) from error
     with lock:
-        deadline = time.monotonic() + _TURN_S
+        deadline = time.monotonic() + _LOCK_WAIT_S
         while not _try_to_lock(lock):
             if time.monotonic() > deadline:
                 raise EnvironmentFailure(
@@ -119,7 +119,7 @@ def _run(command: list[str], environment: dict[str, str], until: Callable[[], bo
             return None
         output.seek(0)
         lines = [line.strip() for line in output.read().decode(errors="replace").splitlines()]
-        return "\n  ".join([f"ended with status {process.returncode}:", *filter(None, lines[-_LAST_WORDS:])])
+        return "\n  ".join([f"ended with status {process.returncode}:", *filter(None, lines[-_LAST_LINES:])])
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

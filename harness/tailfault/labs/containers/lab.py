@@ -102,23 +102,25 @@ class ContainersLab(Lab, ContainerOptions):
                     stack.enter_context(brought_up(self.commands(engine, bool(found)), lock, self.up_within))
                     self._await_health(engine, deadline)
             placement = self.placement(engine)
-            ways_in = self._ways_in(placement)
+            node_settings = self._node_settings(placement)
             fact = "running already" if is_running else "brought up for this run"
             hosts = {**self.hosts(placement), **self.addresses}
-            yield LiveLab(topology, _OpenedOnDemand(topology.nodes, ways_in), ways_in, {"lab": fact}, hosts)
+            yield LiveLab(
+                topology, _OpenedOnDemand(topology.nodes, node_settings), node_settings, {"lab": fact}, hosts
+            )
 
     def lasting_nodes(self) -> Mapping[str, NodeSettings]:
         """Our agents never were in a container that they would have been refused."""
         placement = self.placement(self._engine()).items()
         allowed = {name: each for name, each in placement if each.network_mode != "host"}
-        return self._ways_in(dict(placement) if self.allow_host_network else allowed)
+        return self._node_settings(dict(placement) if self.allow_host_network else allowed)
 
     def _engine(self) -> "Engine":
         from tailfault.nodes.docker.engine import Engine
 
         return Engine(self.engine or current_engine())
 
-    def _ways_in(self, placement: Mapping[str, "Container"]) -> dict[str, NodeSettings]:
+    def _node_settings(self, placement: Mapping[str, "Container"]) -> dict[str, NodeSettings]:
         return {
             name: NodeSettings(container=self.for_container(each.name)) for name, each in placement.items()
         }
@@ -155,19 +157,19 @@ class ContainersLab(Lab, ContainerOptions):
 class _OpenedOnDemand(Mapping[str, Node]):
     """A node that the run does not use may be stopped, or on the host's network."""
 
-    def __init__(self, names: Sequence[str], ways_in: Mapping[str, NodeSettings]) -> None:
-        self._names, self._ways_in = names, ways_in
+    def __init__(self, names: Sequence[str], node_settings: Mapping[str, NodeSettings]) -> None:
+        self._names, self._node_settings = names, node_settings
         self._opened: dict[str, Node] = {}
 
     def __getitem__(self, name: str) -> Node:
         if name not in self:
             raise KeyError(name)
-        if name not in self._ways_in:
+        if name not in self._node_settings:
             raise NodeGone(
                 f"the lab is running, but has no container for {name}; bring all of it up, or none"
             )
         if name not in self._opened:
-            self._opened[name] = self._ways_in[name].open(name)
+            self._opened[name] = self._node_settings[name].open(name)
         return self._opened[name]
 
     def __contains__(self, name: object) -> bool:

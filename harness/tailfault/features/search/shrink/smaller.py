@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +14,25 @@ from tailfault.faults.replay import Replay
 from tailfault.features.search.shrink.arrivals import TimelinePiece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import IncidentTimeline
+from tailfault.features.search.shrink.results import Shrunk
 from tailfault.records import CONTROL
 from tailfault.scenario.loading import varied
+from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Condition, Episode
+from tailfault.scenario.writing import as_written, commented, secret_remarks
 from tailfault.wording import duration, listed
 
 _BLOCKS_FOR_THE_GATE = 20
 _SENSIBLE_S = 1800.0
 _STEADY_WINDOWS_S = (1.5, 10.0)
 _LEAST_WINDOW_S = 0.1
+_COMMENTS = {
+    "load": "The lowest that was shown to breach.",
+    "faults": "The episodes that were kept. A placebo changes nothing: a run that blames one is invalid.",
+    "pairs": "Each is played alone, and both together.",
+    "slos": "These fail for as long as the incident can happen again.",
+}
 
 
 class Smaller(NamedTuple):
@@ -30,6 +40,23 @@ class Smaller(NamedTuple):
     condition: str | None
     """The one that should be blamed; None if the scenario had to stay a timeline."""
     remarks: tuple[str, ...]
+
+
+def write_smaller(
+    incident: IncidentTimeline, shrunk: Shrunk, findings: Sequence[str], source: str, seed: int, out: Path
+) -> Smaller:
+    """For a search that kept some episodes. `findings` head the file, and `source` names the original."""
+    assert shrunk.kept and shrunk.load is not None
+    filled, kept = replace(incident, filling_s=shrunk.filling_s), Candidate(shrunk.kept, shrunk.load)
+    smaller = smaller_scenario(filled, kept, shrunk.quiet_s, out.parent / out.stem)
+    data = as_written(make_plan(smaller.scenario, seed), out.parent)
+    remarks = (*smaller.remarks, *secret_remarks(data))
+    # Why a run broke may quote this machine's paths, which have no place in a file that is kept.
+    lasting = [each for each in findings if each != shrunk.reason]
+    head = [f"Shrunk from {source}, with seed {seed}.", *lasting, *remarks]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(commented(data, head, _COMMENTS), encoding="utf-8")
+    return smaller._replace(remarks=remarks)
 
 
 def smaller_scenario(incident: IncidentTimeline, kept: Candidate, quiet_s: float, traces: Path) -> Smaller:

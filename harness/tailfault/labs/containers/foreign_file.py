@@ -9,7 +9,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from tailfault.errors import BadInput
 from tailfault.inputs.files import InputFile
 from tailfault.inputs.yaml import STANDARD_TAG, parse_nodes
-from tailfault.labs.variables import expand
+from tailfault.labs.containers.variables import expand
 
 _MAX_BYTES = 1_000_000
 

@@ -1,0 +1,51 @@
+"""The commented scenario that `tailfault init` writes, with the schema for editors beside it."""
+
+import json
+from pathlib import Path
+from string import Template
+
+from pydantic import ValidationError
+
+from tailfault.errors import BadInput
+from tailfault.installation import shipped_folder
+from tailfault.scenario.json_schema import schema_text
+from tailfault.workloads.llm.llm import Llm
+
+_SCHEMA = "tailfault.schema.json"
+
+
+def write_starter(file: Path, url: str | None, model: str) -> Path | None:
+    """Overwrites nothing. Returns the schema's file, unless that was there already."""
+    if url is not None:
+        _check(url)
+    if file.name == _SCHEMA:
+        raise BadInput(f"{file} is where the schema goes; name another file")
+    if not _create(file, f"# yaml-language-server: $schema={_SCHEMA}\n{_starter(url, model)}"):
+        raise BadInput(f"{file} already exists and is never overwritten; name another file")
+    schema = file.with_name(_SCHEMA)
+    return schema if _create(schema, schema_text()) else None
+
+
+def _starter(url: str | None, model: str) -> str:
+    name = "starter.yaml" if url is None else "your-server.yaml.in"
+    template = Template((shipped_folder("labs") / "two-site" / name).read_text(encoding="utf-8"))
+    return template.safe_substitute(url=json.dumps(url), model=json.dumps(model))
+
+
+def _create(file: Path, text: str) -> bool:
+    """False if it exists already."""
+    try:
+        with file.open("x", encoding="utf-8") as output:
+            output.write(text)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}") from error
+    return True
+
+
+def _check(url: str) -> None:
+    try:
+        Llm(url=url)
+    except ValidationError as error:
+        raise BadInput(f"--url {error.errors()[0]['ctx']['error']}") from None
