@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-FEATURES = {path.name for path in (ROOT / "harness/tailfault/features").glob("**/")}
+FEATURES = {path.parent.name for path in (ROOT / "harness/tailfault/features").rglob("__init__.py")}
 MODULES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted(ROOT.glob("benchmarks/*/*.py"))
