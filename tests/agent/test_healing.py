@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.rigs.bench import probe
-from tests.rigs.command import wait_until
+from tests.rigs.command import kill_together, wait_until
 
 # Between them: link state with the routes and addresses that it takes along, an ifb, rules and helpers.
 FAULTS = {
@@ -43,14 +43,6 @@ def start_mid_fault(tailfault, site, gateway):
         lambda: any("'eth1'" in fact and "up=0" in fact for fact in gateway()), 10, "the link going down"
     )
     return controller, before
-
-
-def kill_together(pids):
-    """All are stopped first, so that none sees another die and cleans up after it."""
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            if Path(f"/proc/{pid}").exists():
-                os.kill(pid, number)
 
 
 def test_after_kill_9_the_node_heals_itself_and_no_process_is_left(tailfault, site, gateway):

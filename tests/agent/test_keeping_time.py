@@ -19,7 +19,7 @@ from tailfault.agent.kernel.link_state import WatchedLinkState
 from tailfault.agent.kernel.network import Network
 network = Network()
 watched = WatchedLinkState(network, "eth1")
-assert watched.still_holds() or (watched := WatchedLinkState(network, "eth1")).still_holds()
+assert watched.still_holds()
 network.add_detours(["10.72.0.0/16"], {server!r})
 try:
     assert not watched.still_holds()
@@ -80,6 +80,7 @@ def test_real_time_is_given_up_by_a_process_that_does_not_pause():
 
 
 def test_a_links_saved_state_is_read_again_once_a_route_is_added(site):
+    time.sleep(1.2)  # the kernel announces a new link's state up to a second late
     script = WATCHING.format(server=SERVER)
     subprocess.run([*site.prefix("gw"), sys.executable, "-c", script], check=True)
 

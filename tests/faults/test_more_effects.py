@@ -5,13 +5,14 @@ import statistics
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from pytest import approx
 
 from tailfault.agent.kernel.processes import carrying
 from tailfault.errors import EnvironmentFailure
 from tests.rigs.bench import OTHER_PORT, PORT, await_deliveries, probe
-from tests.rigs.command import wait_until
+from tests.rigs.command import kill_together, wait_until
 from tests.rigs.networks import SERVER, SERVER_V6
 
 V4, V6, OTHER = {}, {"address": SERVER_V6}, {"port": OTHER_PORT}
@@ -145,6 +146,19 @@ def test_a_command_runs_in_its_window_and_nothing_of_it_stays(router, tmp_path):
         assert delivery.confirmed
         assert not carrying("OF_TEST", "1")
     assert log.read_text() == "start\nstop\n"
+
+
+def test_a_command_whose_runner_was_killed_with_its_agent_is_stopped_from_the_journal(router, tmp_path):
+    start, stop = ["env", "ABANDONED_BY_TEST=1", "sleep", "60"], ["touch", str(tmp_path / "stopped")]
+    steps = router.steps({"job": {"kind": "command", "start": start, "stop": stop}}, 60, start_s=0)
+    with router.injecting(steps) as (injector, _):
+        injector.start(time.monotonic())
+        wait_until(lambda: carrying("ABANDONED_BY_TEST", "1"), 5, "the job")
+        agent = psutil.Process(injector.survey.agents["gw"].child.process.pid)
+        kill_together([agent.pid, *(runner.pid for runner in agent.children())])
+
+        assert carrying("ABANDONED_BY_TEST", "1") and not (tmp_path / "stopped").exists()
+    assert not carrying("ABANDONED_BY_TEST", "1") and (tmp_path / "stopped").exists()
 
 
 def test_a_command_that_fails_is_not_confirmed_and_a_missing_one_is_refused(router, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -47,6 +48,14 @@ def wait_until(condition, within_s, what):
         assert time.monotonic() < deadline, f"not within {within_s} s: {what}"
         time.sleep(0.05)
     return found
+
+
+def kill_together(pids):
+    """All are stopped first, so that none sees another die and cleans up after it."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            if Path(f"/proc/{pid}").exists():
+                os.kill(pid, number)
 
 
 def undecided(scenario):
