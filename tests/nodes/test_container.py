@@ -106,7 +106,7 @@ def test_bad_settings_are_refused(given, complaint):
 
 def test_an_engine_that_is_absent_or_silent_is_no_proof_that_the_node_is_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(engine_module, "DEADLINE_S", 0.3)
-    settings = ContainerSettings(name="web", engine=f"unix://{tmp_path}/sock")
+    settings = NodeSettings(container=ContainerSettings(name="web", engine=f"unix://{tmp_path}/sock"))
 
     with pytest.raises(EnvironmentFailure, match="nothing listens there") as absent:
         settings.open("web")

@@ -31,14 +31,14 @@ class Message:
 
     if TYPE_CHECKING:
         TYPE: ClassVar[str]
-        _fields: ClassVar[dict[str, object]]
+        _fields: ClassVar[dict[str, Any]]
         _defaults: ClassVar[dict[str, object]]
 
     def __init_subclass__(cls, type: str | None = None) -> None:
         """`type` is for a name that is documented."""
         super().__init_subclass__()
         cls.TYPE = type or cls.__name__
-        cls._fields = {name: hint for name, (hint, _) in field_annotations(cls).items()}
+        cls._fields = field_annotations(cls)
         cls._defaults = {name: getattr(cls, name) for name in cls._fields if hasattr(cls, name)}
 
     def __init__(self, *values: object, **named: object) -> None:
