@@ -22,19 +22,26 @@ def budget(
         _option("--vary", "SETTING", "delay (the default), jitter, loss, bandwidth, outage, flood or load."),
     ] = None,
     link: Annotated[
-        str | None, _option("--link", "NAME", "Where. Default: the faults' link, or wan.")
+        str | None, _option("--link", "NAME", "The link to act on. Default: the faults' link, or wan.")
     ] = None,
     fault: Annotated[
         str | None, _option("--fault", "NAME", "Vary this fault of the scenario, keeping its scope.")
     ] = None,
-    start: Annotated[str | None, _option("--from", "LEVEL", "The mildest level.")] = None,
-    to: Annotated[str | None, _option("--to", "LEVEL", "The harshest. A delay is of the round trip.")] = None,
-    precision: Annotated[str, _option("--precision", "SHARE", "How narrow a bracket is enough.")] = "10%",
+    start: Annotated[str | None, _option("--from", "LEVEL", "The mildest level to try, such as 5ms.")] = None,
+    to: Annotated[
+        str | None, _option("--to", "LEVEL", "The harshest level to try. A delay is added round-trip time.")
+    ] = None,
+    precision: Annotated[
+        str, _option("--precision", "SHARE", "Stop when a level that holds is this close to one that breaks.")
+    ] = "10%",
     time: Annotated[str, _option("--time", "DURATION", "How long the search may take.")] = "5min",
     distance: Annotated[
         str | None, _option("--distance", "LENGTH", "Also test this much fibre, such as 3000km.")
     ] = None,
-    candidate: Annotated[str | None, _option("--candidate", "LEVEL", "Also test this level.")] = None,
+    candidate: Annotated[
+        str | None,
+        _option("--candidate", "LEVEL", "Also say whether this level, such as 40ms, is tolerated."),
+    ] = None,
     out: Out = None,
     seed: Seed = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow real hosts and outside targets.")] = False,

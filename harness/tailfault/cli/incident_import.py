@@ -38,7 +38,7 @@ def _option(metavar: str, help_text: str, *names: str) -> Any:
 
 
 def incident_import(
-    out: Annotated[Path, _option("SCENARIO", "The scenario to write. Its side files go beside it.")],
+    out: Annotated[Path, _option("SCENARIO", "The scenario to write. The files that it needs go beside it.")],
     files: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -47,35 +47,87 @@ def incident_import(
         ),
     ] = None,
     first: Annotated[
-        str | None, _option("TIME", "A date, 14:05, 90s in, or -90s from the end.", "--from")
+        str | None,
+        _option(
+            "TIME",
+            "Where to start: a date, a time of day (14:05), or a time from the start (90s) or end (-90s).",
+            "--from",
+        ),
     ] = None,
-    last: Annotated[str | None, _option("TIME", "Where to stop, in the same forms.", "--to")] = None,
+    last: Annotated[str | None, _option("TIME", "Where to stop, written as for --from.", "--to")] = None,
     zone: Annotated[
-        str | None, _option("ZONE", "For times that name none: Europe/Berlin, +02:00.", "--zone")
+        str | None,
+        _option(
+            "ZONE",
+            "The zone of times that name none, such as Europe/Berlin or +02:00. Default: UTC.",
+            "--zone",
+        ),
     ] = None,
-    shift: Annotated[list[str] | None, _option("FILE=TIME", "Add this to one file's times.")] = None,
-    drop_quiet: Annotated[bool, typer.Option("--drop-quiet", help="Cut long quiet spells.")] = False,
+    shift: Annotated[
+        list[str] | None,
+        _option("FILE=TIME", "Correct one file's clock, as in ping.log=-1.5s. Repeat it for other files."),
+    ] = None,
+    drop_quiet: Annotated[
+        bool, typer.Option("--drop-quiet", help="Cut quiet time, keeping 5 s on each side of every episode.")
+    ] = False,
     as_recorded: Annotated[
         bool, typer.Option("--as-recorded", help="Replay each series as it is, in place of episodes.")
     ] = False,
     baseline: Annotated[
-        bool | None, typer.Option("--baseline/--no-baseline", help="Play the usual round trip throughout.")
+        bool | None,
+        typer.Option(
+            "--baseline/--no-baseline",
+            help="Add the real path's usual round trip to the whole run."
+            " Default: only if episodes cover over 80% of it.",
+        ),
     ] = None,
-    prometheus: Annotated[str | None, _option("URL", "A server to ask for --query, --from and --to.")] = None,
-    query: Annotated[list[str] | None, _option("PROMQL", "A round trip, a loss or a rate.")] = None,
-    step: Annotated[str | None, _option("TIME", "Between the readings of a query.")] = None,
-    token_env: Annotated[str | None, _option("NAME", "The variable that holds its bearer token.")] = None,
-    interval: Annotated[str | None, _option("TIME", "Between pings that have no timestamps.")] = None,
-    quantity: Annotated[Measured | None, typer.Option(help="What a series is, if it does not say.")] = None,
-    unit: Annotated[str | None, _option("UNIT", "Its unit, such as ms, % or Mbit/s.", "--unit")] = None,
-    interface: Annotated[str | None, _option("NAME", "Whose link events count.")] = None,
-    year: Annotated[int | None, typer.Option(min=1971, max=2200, help="For syslog dates.")] = None,
-    url: Annotated[str | None, _option("URL", "Your server, in place of the simulated one.", "--url")] = None,
+    prometheus: Annotated[str | None, _option("URL", "A Prometheus server to ask for each --query.")] = None,
+    query: Annotated[
+        list[str] | None,
+        _option("PROMQL", "A query that gives a round trip, a loss or a rate. It can be repeated."),
+    ] = None,
+    step: Annotated[
+        str | None,
+        _option("TIME", "The time between a query's readings. Default: 1s, or more for a long range."),
+    ] = None,
+    token_env: Annotated[
+        str | None, _option("NAME", "The environment variable that holds Prometheus's bearer token.")
+    ] = None,
+    interval: Annotated[
+        str | None, _option("TIME", "The time between pings, for a log that has no timestamps.")
+    ] = None,
+    quantity: Annotated[
+        Measured | None, typer.Option(help="What a series measures, if its name does not say.")
+    ] = None,
+    unit: Annotated[
+        str | None,
+        _option("UNIT", "The unit of a series that names none, such as ms, % or Mbit/s.", "--unit"),
+    ] = None,
+    interface: Annotated[
+        str | None, _option("NAME", "Read only this interface's link events. Default: every interface's.")
+    ] = None,
+    year: Annotated[
+        int | None,
+        typer.Option(
+            "--year", min=1971, max=2200, metavar="YEAR", help="The year of a syslog file's first line."
+        ),
+    ] = None,
+    url: Annotated[
+        str | None,
+        _option("URL", "Have the scenario load this server, in place of the simulated one.", "--url"),
+    ] = None,
     rate: Annotated[
-        str | None, _option("RATE", "Requests, such as 50/s, in place of a log's.", "--rate")
+        str | None,
+        _option(
+            "RATE",
+            "The scenario's request rate, such as 50/s, in place of a request log's arrivals.",
+            "--rate",
+        ),
     ] = None,
-    size: Annotated[str | None, _option("SIZE", "Of a request, such as 12kB.", "--size")] = None,
-    timeout: Annotated[str | None, _option("TIME", "Of a request.")] = None,
+    size: Annotated[
+        str | None, _option("SIZE", "The size of each of the scenario's requests, such as 12kB.", "--size")
+    ] = None,
+    timeout: Annotated[str | None, _option("TIME", "The timeout of each request, such as 1s.")] = None,
 ) -> None:
     """Write a scenario that plays an incident again, from the evidence that it left."""
     from tailfault.cli.screen import console, say

@@ -9,9 +9,12 @@ import typer
 def init(
     file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("scenario.yaml"),
     url: Annotated[
-        str | None, typer.Option(help="Your OpenAI-compatible server, such as http://127.0.0.1:8000.")
+        str | None,
+        typer.Option(
+            "--url", metavar="URL", help="Your OpenAI-compatible server, such as http://127.0.0.1:8000."
+        ),
     ] = None,
-    model: Annotated[str, typer.Option(help="The model to ask it for.")] = "default",
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model to ask that server for.")] = "default",
 ) -> None:
     """Write a commented scenario to start from, and its schema."""
     import shlex

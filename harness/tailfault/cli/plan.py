@@ -10,7 +10,7 @@ from tailfault.cli.options import AllowChanged, ScenarioOrRun, Seed
 
 def plan(
     scenario: ScenarioOrRun,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it for a script.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
     seed: Seed = None,
     allow_changed: AllowChanged = False,
 ) -> None:
