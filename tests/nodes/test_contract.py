@@ -95,7 +95,7 @@ def played(pair):
 
 
 def test_the_contract_covers_every_fault():
-    assert CONTRACT.keys() == FAULT_KINDS.built_in.keys()
+    assert CONTRACT.keys() == FAULT_KINDS.built_in.keys(), "give each built-in fault a row in CONTRACT"
 
 
 @pytest.mark.parametrize("kind", CONTRACT)

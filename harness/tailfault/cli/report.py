@@ -33,6 +33,7 @@ def report(
 
 
 def judge_folder(folder: Path) -> Judged:
+    """Analyses a run, prints and saves its reports, and gives the exit code of `tailfault run`."""
     from tailfault.analysis.analyse import analyse
     from tailfault.cli.screen import console, say
     from tailfault.reports.folder import PAGE, write_reports

@@ -1,4 +1,7 @@
-"""Decides the run's verdict, which sets the exit code. A blamed or inconclusive fault changes nothing."""
+"""Decides the run's verdict. A blamed or inconclusive fault changes nothing.
+
+`cli.report.judge_folder` turns the verdict into the exit code.
+"""
 
 from collections.abc import Sequence
 
