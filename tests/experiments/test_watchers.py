@@ -77,12 +77,12 @@ def test_a_control_window_is_not_shown_with_the_tail_of_the_fault_before_it(tmp_
 
     tracker.add(10.5, ended(10.5, "api", [820.0] * 2, due_s=[9.5] * 2))
     view.show(tracker.progress(10.5))
-    tracker.add(11.5, ended(11.5, "api", [12.0] * 2, due_s=[11.4] * 2))
+    tracker.add(11.5, ended(11.5, "api", [0.4] * 2, due_s=[11.4] * 2))
     view.show(tracker.progress(11.5))
 
     assert [line.partition("left, ")[2] for line in screen.export_text().splitlines()] == [
         "control | api 1/s, p99 820 ms (earlier windows), 0 failed so far",
-        "control | api 2/s, p99 12 ms, 0 failed so far",
+        "control | api 2/s, p99 0.4 ms, 0 failed so far",
     ]
 
 

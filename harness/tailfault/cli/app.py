@@ -70,8 +70,8 @@ def tailfault(
 ) -> None:
     """Which network fault breaks your inference service's tail latency, and by how much?
 
-    Exit codes: 0 pass; 1 an SLO or the gate failed; 2 bad input, nothing was changed; 3 inconclusive or
-    invalid; 4 the environment failed or clean-up is incomplete; 130 interrupted.
+    Exit codes: 0 pass; 1 the run, the check or the gate failed; 2 bad input, nothing was changed;
+    3 inconclusive or invalid; 4 the environment failed or clean-up is incomplete; 130 interrupted.
     """
 
 

@@ -42,7 +42,7 @@ def incident_import(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Ping output, series, captures, link events, Mahimahi traces, request logs.",
         ),
     ] = None,

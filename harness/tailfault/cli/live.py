@@ -16,6 +16,7 @@ from tailfault.cli.screen import printable_lines, say
 from tailfault.errors import BadInput
 from tailfault.experiments.live.progress import RecentStats, RunProgress
 from tailfault.scenario.plan import Plan
+from tailfault.wording import figure
 
 _LINE_EVERY_S = 5.0
 
@@ -74,7 +75,9 @@ class LiveView:
         return Group(Text(printable_lines(_position(progress)), "bold"), table, bar)
 
     def _cells(self, name: str, stats: RecentStats) -> tuple[str, str, str]:
-        tail = "failing" if stats.censored else "-" if stats.p99_ms is None else f"{stats.p99_ms:,.0f} ms"
+        tail = (
+            "failing" if stats.censored else "-" if stats.p99_ms is None else f"{figure(stats.p99_ms, 2)} ms"
+        )
         metric = "TTFT p99" if name in self._streams else "p99"
         whose = " (earlier windows)" if stats.earlier else ""
         unsent = f" and {stats.unsent_so_far:,} unsent" if stats.unsent_so_far else ""
