@@ -113,6 +113,8 @@ def quantity(value: float | None, unit: str) -> str:
 def change(effect: float) -> str:
     """0.5 is "+50%". One that rounds to nothing has no sign."""
     whole = round(100 * effect)
+    if whole == -100 and effect > -1:
+        return f"-{_nearly_all(-effect)}%"
     return f"{whole:+,}%" if whole else "0%"
 
 
@@ -124,7 +126,16 @@ def effect(value: float | None, lower_bound: bool) -> str:
 
 def points(rise: float) -> str:
     """A difference between two shares."""
-    return f"{'+' if rise > 0 else ''}{figure(rise * 100, 2)} points"
+    size = figure(100 * abs(rise), 2)
+    if size == "100" and abs(rise) < 1:
+        size = _nearly_all(abs(rise))
+    return f"{'+' if rise > 0 else '-' if rise else ''}{size} points"
+
+
+def _nearly_all(share: float) -> str:
+    """As a percentage, with as many decimals as it takes not to read 100."""
+    written = (figure(100 * share, digits) for digits in range(3, 17))
+    return next((each for each in written if each != "100"), "100")
 
 
 def interval(ends: tuple[float | None, float | None] | None) -> str:

@@ -36,6 +36,14 @@ def test_a_share_is_never_rounded_to_none_or_all(part, written, digits):
 
 
 @pytest.mark.parametrize(
+    ("fall", "size"), [(0.994, "99"), (0.996, "99.6"), (0.999, "99.9"), (0.99996, "99.996"), (1, "100")]
+)
+def test_a_change_of_nearly_all_is_never_rounded_to_all(fall, size):
+    assert wording.change(-fall) == f"-{size}%"
+    assert (wording.points(-fall), wording.points(fall)) == (f"-{size} points", f"+{size} points")
+
+
+@pytest.mark.parametrize(
     ("figure", "samples", "outcomes", "written"),
     [
         (Percentile(ms=None, censored=True), 100, {"ok": 90, "timeout": 10, "interrupted": 1}, "> timeout"),

@@ -71,8 +71,8 @@ class ComparisonRow:
         """What it does for the user, beyond the figures."""
         row, said = self.result, []
         if row.harm_removed is not None:
-            least = "at least " if row.bound and row.harm_removed < 0.995 else ""
-            said.append(f"removes {least}{round(100 * row.harm_removed)}% of the harm")
+            least = "at least " if row.bound and row.harm_removed < 0.999 else ""
+            said.append(f"removes {least}{wording.percent(row.harm_removed)} of the harm")
         if row.after.slo_verdict:
             is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
             said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])

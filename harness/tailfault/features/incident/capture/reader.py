@@ -13,6 +13,7 @@ from tailfault.features.incident.capture.paths import SMALL_BYTES, HostLeg, Host
 from tailfault.features.incident.evidence import CapturedLoad, Carried, FileEvidence, PathEvent
 from tailfault.importers.packets import ACK, FIN, ICMP, ICMP6, RST, SYN, Icmp, Packet, Tcp, read_packets
 from tailfault.inputs.pcap import CaptureStatus
+from tailfault.wording import percent
 
 MOST_FLOWS, MOST_PAIRS, MOST_BINS, MOST_FINDINGS = 32_768, 4096, 3_000_000, 100_000
 
@@ -256,7 +257,7 @@ def _other_paths(pairs: Sequence[HostPair], tracker: PacketTracker, end_s: float
     others = f"at least {len(pairs):,}" if tracker.forgotten_pairs else f"{len(pairs):,}"
     note = (
         f"Of {others} pairs of hosts, only the busiest was followed, which has "
-        f"{pairs[0].packets / tracker.packets:.0%} of the packets."
+        f"{percent(pairs[0].packets / tracker.packets)} of the packets."
     )
     timed = [series for pair in pairs[1:] if (series := round_trips(pair)[0])]
     if bases_ms := [series.values.min() for series in timed]:
