@@ -230,7 +230,15 @@ def explained(analysis=None, text="router-a"):
     blamed = [row for row in summary.attribution if row.verdict == "blamed"]
     workload, worst, second = blamed[0].workload, blamed[0].fault, blamed[1].fault
     clues = (
-        Clue(what="wait in the queue", where=text, unit="ms", control=0.4, fault=290, supports="queueing"),
+        Clue(
+            what="wait in the queue",
+            where=text,
+            unit="ms",
+            control=0.4,
+            fault=290,
+            supports="queueing",
+            series="queue_ms",
+        ),
         Clue(what="server's own time", where=None, unit="ms", control=None, fault=12, supports=None),
     )
     queued = {"mechanism": "queueing", "also": ("retransmit_timeouts",), "where": text, "clues": clues}

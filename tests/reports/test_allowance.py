@@ -33,7 +33,7 @@ def test_telemetry_that_moved_under_a_harmful_fault_comes_first():
         1,
     )
     assert [gauge.series for gauge in ranked if not gauge.lines] == ["fragments"]
-    cited = gauges.notable(ranked, ["time waiting for a CPU", "IP fragments"])
+    cited = gauges.notable(ranked, ["cpu_waiting_ms", "fragments"])
     assert [gauge.series for gauge in cited] == ["queue_ms", "cpu_waiting_ms"]
     assert "gpu_use" not in [gauge.series for gauge in ranked]
     assert gauges.notable(gauges.gauges(analysis.telemetry, analysis.summary.run.windows, {"slow"})) == []

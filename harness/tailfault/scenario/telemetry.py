@@ -91,7 +91,7 @@ class _Get(Http):
         try:
             return self._envelope("", "GET", None if self._own_path else "/metrics", usual)
         except BadInput as error:
-            raise SettingError(str(error).removeprefix("workloads..")) from None
+            raise SettingError(str(error)) from None
 
 
 class Endpoint(Settings):

@@ -101,14 +101,15 @@ class Workload(Settings):
         """The user's headers with values from the environment, and the secrets among them."""
         filled: dict[str, str] = {}
         hidden: list[str] = []
+        own = f"workloads.{name}." if name else ""  # a scrape has no name
         for header, written in self.headers.items():
             pieces = redaction.VARIABLE.split(written)
-            where = f"workloads.{name}.headers.{header}"
+            where = f"{own}headers.{header}"
             pieces[1::2] = [redaction.from_environment(variable, where) for variable in pieces[1::2]]
             filled[header] = "".join(pieces)
             hidden += [*pieces[1::2], *redaction.header_secrets(header, filled[header])]
         if self.api_key_env:
-            key = redaction.from_environment(self.api_key_env, f"workloads.{name}.api_key_env")
+            key = redaction.from_environment(self.api_key_env, f"{own}api_key_env")
             filled["Authorization"] = f"Bearer {key}"
             hidden.append(key)
         return filled, hidden

@@ -53,10 +53,15 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
     found: list[Clue] = []
 
     def add(
-        what: str, unit: str, difference: Difference, bears_on: tuple[Mechanism, ...], always: bool = True
+        what: str,
+        unit: str,
+        difference: Difference,
+        bears_on: tuple[Mechanism, ...],
+        always: bool = True,
+        series: str | None = None,
     ) -> None:
         moved = difference.rise > max(_SLIGHT.get(unit, 0.5), difference.control / 4)
-        if what == MEANINGS["link_up"].label:
+        if series == "link_up":
             moved = seen.link_went_down
         if difference.known and (moved or always):
             clue = Clue(
@@ -67,6 +72,7 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
                 fault=difference.fault,
                 supports=next((each for each in shown if moved and each in bears_on), None),
                 moved=moved,
+                series=series,
             )
             found.append(clue)
 
@@ -79,7 +85,13 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
     )
     add("overdue waits whose request lay unread", "share", seen.unread, _SERVER, always=False)
     add("overdue waits whose answer was on its way", "share", seen.undelivered, (*_DELAY, *LOSSES))
-    add(_TRIPS[seen.rtt_of], "ms", seen.rtt, _DELAY)
+    add(
+        _TRIPS[seen.rtt_of],
+        "ms",
+        seen.rtt,
+        _DELAY,
+        series="server_rtt_ms" if seen.rtt_of == "server" else None,
+    )
     add("the fastest requests nearby", "ms", seen.fastest_nearby, (*_DELAY, *_SERVER), always=False)
     add("connecting and transfer", "ms", seen.transfer, (*_DELAY, *LOSSES))
     add("wait for the first byte", "ms", seen.first_byte, _SERVER)
@@ -96,9 +108,18 @@ def clues(seen: Symptoms, account: Account) -> list[Clue]:
             always=False,
         )
     for series, bears_on in _BEARS_ON.items():
-        add(MEANINGS[series].label, MEANINGS[series].unit, seen[series], bears_on, series in _RULE_OUT)
+        add(
+            MEANINGS[series].label, MEANINGS[series].unit, seen[series], bears_on, series in _RULE_OUT, series
+        )
     if {"longer_path", "path_down"} & {*shown}:
-        add("bytes sent", "bytes/s", seen.detour, ("longer_path", "path_down"), always=False)
+        add(
+            "bytes sent",
+            "bytes/s",
+            seen.detour,
+            ("longer_path", "path_down"),
+            always=False,
+            series="sent_bytes",
+        )
     return sorted(found, key=lambda clue: (clue.supports is None, not clue.moved))
 
 

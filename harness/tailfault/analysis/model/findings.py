@@ -114,6 +114,8 @@ class Clue(ResultModel):
     supports: Mechanism | None
     """None for one that did not move, and so rules something out, or that bears on no mechanism found."""
     moved: bool = False
+    series: str | None = Field(None, exclude=True)
+    """The telemetry series that shows it over time, if one does. It is not saved."""
 
 
 class Diagnosis(ResultModel):

@@ -159,7 +159,8 @@ class Gallery:
         home = "telemetry.parquet"
         still = (gauge for gauge in ranked if not gauge.lines)
         self.resting = self._allowance.take("telemetry", still, 40, "series that never moved", home)
-        cited = [clue.what for each in self._summary.diagnoses for clue in each.clues if clue.supports]
+        clues = (clue for each in self._summary.diagnoses for clue in each.clues)
+        cited = [clue.series for clue in clues if clue.series and clue.supports]
         first = {gauge.series: gauge for gauge in gauges.notable(ranked, cited)}
         moved = first | {gauge.series: gauge for gauge in ranked if gauge.lines}
         shown = self._allowance.take("telemetry", moved.values(), MOST_GAUGES, "series", home)

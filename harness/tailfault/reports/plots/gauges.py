@@ -75,20 +75,20 @@ def gauges(
 
 
 def notable(ranked: Sequence[Gauge], cited: Sequence[str] = ()) -> list[Gauge]:
-    """Those whose labels are `cited` or that are the user's own, and then others that moved.
+    """Those whose series are `cited` or that are the user's own, and then others that moved.
 
     The best of each group goes before the second best of any. The result is in the groups' order.
     """
     present = {gauge.series for gauge in ranked if gauge.lines}
-    order = {label: place for place, label in enumerate(dict.fromkeys(cited))}
+    order = {series: place for place, series in enumerate(dict.fromkeys(cited))}
     places: Counter[str] = Counter()
     candidates = []
-    for gauge in sorted(ranked, key=lambda gauge: order.get(gauge.meaning.label, len(order))):
-        label, _, group, _ = gauge.meaning
-        moved = gauge.lines and (label in order or gauge.movement >= _NOTABLE_FROM)
+    for gauge in sorted(ranked, key=lambda gauge: order.get(gauge.series, len(order))):
+        is_cited, group = gauge.series in order, gauge.meaning.group
+        moved = gauge.lines and (is_cited or gauge.movement >= _NOTABLE_FROM)
         if moved and _SAID_BETTER_BY.get(gauge.series) not in present:
             places[group] += 1
-            candidates.append(((label not in order and group != "own", places[group]), gauge))
+            candidates.append(((not is_cited and group != "own", places[group]), gauge))
     chosen = [gauge for _, gauge in sorted(candidates, key=lambda each: each[0])[:MOST_NOTABLE]]
     return sorted(chosen, key=lambda gauge: get_args(Group).index(gauge.meaning.group))
 

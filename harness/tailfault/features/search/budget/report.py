@@ -19,6 +19,7 @@ from tailfault.features.search.budget.results import (
     amount,
     level_in_words,
 )
+from tailfault.features.search.budget.variables import VARIABLE_KINDS
 from tailfault.reports import cells
 from tailfault.reports.document import (
     BlankLine,
@@ -163,7 +164,7 @@ def _plot(setting: Setting, curve: Curve, edges: Edges, candidate: CandidateResu
     look.label_axis(plot, 0, {at: amount(setting.unit, at) for at in _ticks(low, high) or levels[:1]})
     shares = {at: percent(at) for at in _ticks(scale.low_ms, scale.high_ms)}
     look.label_axis(plot, 1, shares if curve.objective.percentile is None else scale.labels())
-    plot.xaxis[0].axis_label = setting.noun.removeprefix("of ") if setting.unit != "x" else "times peak"
+    plot.xaxis[0].axis_label = VARIABLE_KINDS[setting.name].axis_label
 
     if edges.holds_at and edges.breaks_at:
         left, right = sorted((edges.holds_at, edges.breaks_at))

@@ -19,6 +19,7 @@ class VariableKind(NamedTuple):
     dimension: units.Dimension
     unit: Literal["s", "share", "bit/s", "x"]
     noun: str
+    axis_label: str
     keys: Mapping[str, str]
     """The key that it sets, in each kind of fault that has it. The first kind is the usual one."""
     usual: Mapping[str, str] = {}
@@ -30,23 +31,29 @@ VARIABLE_KINDS = {
         units.DURATION,
         "s",
         "of added RTT",
+        "added RTT",
         {"delay": "delay", "protection_switch": "delay"},
         {"direction": "both"},
     ),
     "jitter": VariableKind(
-        units.DURATION, "s", "of jitter", {"delay": "jitter", "protection_switch": "jitter"}
+        units.DURATION, "s", "of jitter", "jitter", {"delay": "jitter", "protection_switch": "jitter"}
     ),
-    "loss": VariableKind(units.SHARE, "share", "loss", {"loss": "loss", "delay": "loss"}),
+    "loss": VariableKind(units.SHARE, "share", "loss", "loss", {"loss": "loss", "delay": "loss"}),
     "bandwidth": VariableKind(
-        units.BIT_RATE, "bit/s", "of bandwidth", {"bandwidth": "rate", "protection_switch": "rate"}, climb=2.0
+        units.BIT_RATE,
+        "bit/s",
+        "of bandwidth",
+        "bandwidth",
+        {"bandwidth": "rate", "protection_switch": "rate"},
+        climb=2.0,
     ),
     "outage": VariableKind(
-        units.DURATION, "s", "of outage", {"link_flap": "down", "protection_switch": "outage"}
+        units.DURATION, "s", "of outage", "outage", {"link_flap": "down", "protection_switch": "outage"}
     ),
     "flood": VariableKind(
-        units.BIT_RATE, "bit/s", "of flood", {"bulk_flood": "rate"}, {"protocol": "udp"}, 2.0
+        units.BIT_RATE, "bit/s", "of flood", "flood", {"bulk_flood": "rate"}, {"protocol": "udp"}, 2.0
     ),
-    "load": VariableKind(units.MULTIPLE, "x", "peak", {}, climb=2.0),
+    "load": VariableKind(units.MULTIPLE, "x", "peak", "times peak", {}, climb=2.0),
 }
 
 
