@@ -10,7 +10,7 @@ NEVER_CONNECTED = "timed out while connecting"
 """The message of a timeout that no byte was sent before."""
 
 LAG_SERIES = "lag_ms"
-"""The telemetry series in which each of our own processes confesses how late it ran."""
+"""The telemetry series in which each of our own processes records how late it ran."""
 
 MAX_IN_FLIGHT = 50_000
 """How many of one workload's requests a worker has open at most. One more is `not_sent`."""

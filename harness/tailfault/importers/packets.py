@@ -40,7 +40,6 @@ class Tcp(NamedTuple):
 
 class Icmp(NamedTuple):
     kind: int
-    code: int
     is_unreachable: bool
     """Destination unreachable, or too big."""
     mtu: int | None
@@ -146,4 +145,4 @@ def _icmp(at_s: float, protocol: int, data: bytes) -> Icmp:
     else:
         is_unreachable, mtu = kind in (1, 2), int.from_bytes(data[4:8]) if kind == 2 else None
     quoted = dissect(at_s, data[8:], is_quoted=True) if kind in _ERRORS[protocol] else None
-    return Icmp(kind, code, is_unreachable, mtu, quoted, b"" if kind in _ERRORS[protocol] else data[4:8])
+    return Icmp(kind, is_unreachable, mtu, quoted, b"" if kind in _ERRORS[protocol] else data[4:8])

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tailfault.analysis.measure.conditions import span_of
-from tailfault.analysis.stats.arrays import Floats, Span, counts
+from tailfault.analysis.stats.arrays import Floats, Span, counts, merged, without
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.power import CLEAR_BELOW
 from tailfault.errors import BadInput
@@ -223,7 +223,7 @@ def starved_faults(start_s: Floats, windows: Sequence[Window], logged: Span) -> 
     for window in windows:
         if logged.start_s <= window.start_s and window.end_s <= logged.end_s:
             spans.setdefault(window.condition, []).append(span_of(window))
-    controls = spans.pop(CONTROL, None) or _between(sorted(map(span_of, windows)), logged)
+    controls = spans.pop(CONTROL, None) or without(logged, merged(map(span_of, windows)))
     usual, usual_s = int(counts(start_s, controls).sum()), sum(span.length_s for span in controls)
     for fault, own in spans.items() if usual else ():
         held, own_s = counts(start_s, own), sum(span.length_s for span in own)
@@ -233,11 +233,3 @@ def starved_faults(start_s: Floats, windows: Sequence[Window], logged: Span) -> 
         emptied = any(count <= expected / _SURELY_DUE - 1 for count, expected in zip(held, due, strict=True))
         if emptied or (fewer and shows_more_than(usual_s / (own_s + usual_s), usual, sent + usual)):
             yield fault
-
-
-def _between(busy: Sequence[Span], whole: Span) -> list[Span]:
-    free, since_s = [], whole.start_s
-    for span in [*busy, Span(whole.end_s, whole.end_s)]:
-        free.append(Span(since_s, min(span.start_s, whole.end_s)))
-        since_s = max(since_s, span.end_s)
-    return [span for span in free if span.length_s > 0]

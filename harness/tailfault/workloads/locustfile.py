@@ -14,6 +14,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tailfault.errors import BadInput
 from tailfault.settings import InputPath, PerSecond, PositiveSeconds, SettingError
+from tailfault.wording import counted
 from tailfault.workloads.fields import whole_number
 from tailfault.workloads.script import FixedScript
 from tailfault.workloads.traffic import Grid, Rates, Traffic
@@ -72,7 +73,7 @@ class Locustfile(Workload):
         nothing = FixedScript((), array("I"))
         return LocustTraffic(
             name=name,
-            description=f"{users:,} {'user' if users == 1 else 'users'} of {self.file.name}, closed loop",
+            description=f"{counted(users, 'user')} of {self.file.name}, closed loop",
             peak_note="its users set the rate, so it is known only after the run",
             notes=tuple(notes),
             duration_s=grid.duration_s,

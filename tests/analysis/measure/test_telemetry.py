@@ -33,7 +33,7 @@ def lines_of(series, duration_s=10):
 def test_a_gap_is_neither_zero_nor_filled_in():
     readings = Readings("a", "x", np.array([0.0, 1, 2, 8, 9]), np.array([0.0, 4, 2, 50, 51]))
     spans = [Span(0, 2), Span(3, 7), Span(0, 20)]
-    np.testing.assert_allclose(readings.increase(spans), [4, np.nan, 5])
+    np.testing.assert_allclose(readings.rate(spans), [4 / 2, np.nan, 5 / 3])
     np.testing.assert_allclose(readings.mean(spans), [2.5, np.nan, 18.5])
     np.testing.assert_allclose(readings.highest(spans), [4, np.nan, 51])
     assert readings.gaps().tolist() == [[-np.inf, 0], [2, 8], [9, np.inf]]
@@ -43,7 +43,8 @@ def test_a_gap_is_neither_zero_nor_filled_in():
 @given(st.lists(st.integers(0, 1000), min_size=1, max_size=30), st.integers(1, 9))
 def test_a_counters_parts_add_up_to_its_rise(steps, parts):
     readings = Readings("a", "x", np.arange(len(steps) + 1.0), np.cumsum([7.0, *steps]))
-    assert readings.increase(divide(Span(0, len(steps)), parts)).sum() == pytest.approx(sum(steps))
+    rates = readings.rate(divide(Span(0, len(steps)), parts))
+    assert rates.mean() * len(steps) == pytest.approx(sum(steps))
 
 
 def test_counters_become_rates_and_gauges_keep_their_worst():

@@ -128,9 +128,6 @@ class DivertSwitch(TapSwitch[Divert]):
             )
         return here + there
 
-    def _moved(self) -> int:
-        return _take_bulk(self.tap.totals())
-
 
 def _meter(context: SwitchContext, port: Port, bulk: Sequence[Selector]) -> Tap:
     """Counts each workload's packets at a port, and the bulk traffic's."""

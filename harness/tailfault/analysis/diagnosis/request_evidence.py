@@ -59,7 +59,6 @@ class Picked:
     retransmit_timeouts: Floats
     rtt_ms: Floats
     bytes_sent: Floats
-    status: Floats
 
 
 def pick(traffic: JudgedRequests, groups: Sequence[Indices]) -> list[Picked]:

@@ -52,12 +52,8 @@ class Readings:
         ends_s = np.concatenate((self.at_s[:1], self.at_s[1:][~self._joined], [np.inf]))
         return np.column_stack((starts_s, ends_s))
 
-    def increase(self, spans: Spans) -> Floats:
-        """A counter's rise in the covered part, each step spread evenly between its two readings."""
-        return np.where(self.covered_s(spans) > 0, self._share_of(self._steps, spans), np.nan)
-
     def rate(self, spans: Spans) -> Floats:
-        """A counter's rise for each covered second."""
+        """A counter's rise for each covered second, each step spread evenly between its two readings."""
         return self._for_each_second(self._steps, spans)
 
     def mean(self, spans: Spans) -> Floats:

@@ -79,11 +79,9 @@ def allowed_share(objective: Objective) -> float:
     return objective.limit if objective.percentile is None else round(1 - objective.percentile / 100, 12)
 
 
-def detectable(
-    blocks: int, tests: int, requests_per_window: float, window_s: float, baselines: int = CONTROLS
-) -> str:
+def detectable(blocks: int, tests: int, requests_per_window: float, window_s: float) -> str:
     """What a switchback can find, from the nearest simulated schedule that is no stronger than it."""
-    needed = min_blocks(tests, baselines)
+    needed = min_blocks(tests)
     if blocks < needed:
         counted = "1 test needs" if tests == 1 else f"{tests} tests need"
         return f"This schedule can blame nothing: {counted} at least {needed} blocks, and it has {blocks}."
@@ -92,7 +90,7 @@ def detectable(
             f"This schedule can show very little: most of its {window_s:g} s windows will hold no request. "
             "Lengthen the window or raise the rate."
         )
-    sentences = [_simulated_power(blocks, requests_per_window, baselines)]
+    sentences = [_simulated_power(blocks, requests_per_window)]
     if tests > 5:
         sentences.append(f"The simulations made 5 tests; this run makes {tests}, so it will find less.")
     if requests_per_window < FULL_WINDOW:
@@ -124,14 +122,12 @@ def distinguishable(blocks: int, comparisons: int, baselines: int) -> str:
     )
 
 
-def _simulated_power(blocks: int, requests_per_window: float, baselines: int) -> str:
-    if blocks < advised_blocks(baselines):
+def _simulated_power(blocks: int, requests_per_window: float) -> str:
+    if blocks < ADVISED_BLOCKS:
         return (
             f"With {blocks} blocks, only a fault that is the worst in nearly every block can be blamed, "
-            f"and little can be cleared; use at least {advised_blocks(baselines)}."
+            f"and little can be cleared; use at least {ADVISED_BLOCKS}."
         )
-    # Only as many blocks count as would give the same shuffles with the simulations' two controls.
-    blocks = blocks * ADVISED_BLOCKS // advised_blocks(baselines)
     if requests_per_window >= 300 and blocks >= 20:
         return (
             "In simulated runs of 20 blocks at 200 requests/s, a fault that raised p99 by 25% "

@@ -59,7 +59,6 @@ class CapturedLoad(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FileEvidence:
-    file: str
     kind: str
     """In words, such as "ping output"."""
     dated: bool

@@ -158,7 +158,6 @@ def _as_evidence(log: RequestLog, hints: Hints) -> FileEvidence:
         "rtt_ms", start_s + log.start_s[crossed], np.where(log.ok, log.latency_ms, np.inf)[crossed]
     )
     return FileEvidence(
-        file=str(log.path),
         kind="request log",
         dated=date is not None,
         start_s=start_s,

@@ -63,9 +63,9 @@ def fleets(summary: Summary, most: int) -> list[Fleet]:
     return found
 
 
-def blind_spells(summary: Summary, most: int = 3) -> Iterator[Section]:
-    """One for each fleet, with its `most` worst cameras."""
-    for fleet in fleets(summary, most):
+def blind_spells(summary: Summary) -> Iterator[Section]:
+    """One for each fleet, with its three worst cameras."""
+    for fleet in fleets(summary, 3):
         rows = [
             [row.spell.camera, row.spell.under, row.spell.length, row.spell.began, row.missed]
             for row in fleet.worst

@@ -13,6 +13,7 @@ from tailfault import redaction
 from tailfault.installation import needing
 from tailfault.protobuf import MODEL_INFER
 from tailfault.settings import Bytes, InputPath, PositiveSeconds, SettingError
+from tailfault.wording import counted
 from tailfault.workloads.arrivals import arrive, check_volume, random_stream
 from tailfault.workloads.camera.frames import (
     DEFAULT_QUALITY,
@@ -97,7 +98,9 @@ class Camera(Workload):
 
         images, notes = self._frames()
         if not math.isclose(cameras, self.cameras * load):
-            notes += (f"{load:g}x of {_count(self.cameras)} is rounded to {_count(cameras)}.",)
+            notes += (
+                f"{load:g}x of {counted(self.cameras, 'camera')} is rounded to {counted(cameras, 'camera')}.",
+            )
 
         envelope = self._addressed(name)
         requests = FrameRequests(
@@ -121,8 +124,8 @@ class Camera(Workload):
         together = ", all at once" if self.sync == "burst" else ""
         return Traffic(
             name=name,
-            description=f"{_count(cameras)} at {self.fps:g} fps{together}, {frame} a frame{self._form()}",
-            peak_note=f"{_count(self.cameras)} at {self.fps:g} fps",
+            description=f"{counted(cameras, 'camera')} at {self.fps:g} fps{together}, {frame} a frame{self._form()}",
+            peak_note=f"{counted(self.cameras, 'camera')} at {self.fps:g} fps",
             notes=notes,
             duration_s=grid.duration_s,
             due_s=due_s,
@@ -269,7 +272,3 @@ def _width_and_height(written: str) -> tuple[int, int]:
             f'"{written}" is not a width and a height up to {MAX_SIDE}; write one such as 640x360'
         )
     return int(sides[1]), int(sides[2])
-
-
-def _count(cameras: int) -> str:
-    return "1 camera" if cameras == 1 else f"{cameras:,} cameras"

@@ -202,7 +202,6 @@ def read_capture(path: Path, progress: Callable[[float], None] = lambda share: N
     series, notes = round_trips(pairs[0])
     events = path_events(pairs[0], now_s)
     return FileEvidence(
-        file=path.name,
         kind="packet capture",
         dated=start_s >= _YEAR_1990_S,
         start_s=start_s,

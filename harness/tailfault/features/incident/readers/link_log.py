@@ -131,7 +131,6 @@ def read_link_log(file: InputFile, hints: Hints) -> FileEvidence:
         longest_ms = 1000 * max(event.end_s - event.start_s for event in events)
         facts += f" of {_some(labels)}, the longest {duration(longest_ms)}"
     return FileEvidence(
-        file=file.path.name,
         kind="a log of link events",
         dated=dated,
         start_s=start_s,

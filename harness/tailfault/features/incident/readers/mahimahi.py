@@ -52,7 +52,6 @@ def read_mahimahi(file: InputFile) -> FileEvidence:
     )
     notes = (f"The rate is counted in steps of {_STEP_MS} ms, so shorter gaps show only as a lower rate.",)
     return FileEvidence(
-        file.path.name,
         "a Mahimahi trace",
         False,
         0.0,

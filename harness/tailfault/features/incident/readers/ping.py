@@ -56,7 +56,6 @@ def read_ping(file: InputFile, hints: Hints) -> FileEvidence:
     end_s = max(float(at_s[-1]) for at_s in times) + interval_s
     notes = [*stamps.notes, *notes]
     return FileEvidence(
-        file=file.path.name,
         kind="ping output",
         dated=dated,
         start_s=start_s,

@@ -177,7 +177,7 @@ def evidence_of(
     end_s = max(float(each.at_s[-1]) + _step_s(each) for each in series)
     facts = "; ".join(map(_facts, series[:4])) + (f"; and {len(series) - 4} more" if series[4:] else "")
     return FileEvidence(
-        file, kind, dated, start_s, end_s, series, (), f"{facts}.", (*notes, *_gap_notes(series, start_s))
+        kind, dated, start_s, end_s, series, (), f"{facts}.", (*notes, *_gap_notes(series, start_s))
     )
 
 
