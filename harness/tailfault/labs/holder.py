@@ -21,7 +21,7 @@ _PRIVATE_THROUGHOUT = 0x44000
 _NO_SUID_DEV_EXEC = 0xE
 
 
-def isolate() -> list[str]:
+def _isolate() -> list[str]:
     """Leaves the machine's namespaces. Returns the files by which others join the new ones."""
     kinds = ["mnt", "pid"]
     try:
@@ -43,7 +43,7 @@ def isolate() -> list[str]:
 
 def build(order: BuildLab) -> LabBuilt | Failure:
     try:
-        shared = isolate()
+        shared = _isolate()
     except OSError as error:
         return LabBuilt((), {}, "", forbidden=error.strerror)
 

@@ -7,7 +7,6 @@ A worker is told to make a preflight, to load, to start and perhaps to stop, in 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.records import Outcome
 from tailfault.wire.messages import Message, Order
 from tailfault.workloads.certificates import Certificates
@@ -65,6 +64,19 @@ class PipelineSpec(Message):
 
 
 JobSpec = CallSpec | PipelineSpec
+
+
+class CopyRule(NamedTuple):
+    """When a client sends a request again. Hedging and failover are two settings of this one rule."""
+
+    after_s: float
+    """How long an attempt may go without an answer, or a stream without a token, before the next is sent."""
+    most: int = 1
+    replaces: bool = False
+    """A copy takes the place of the attempt before it, and follows at once if that one fails."""
+    failures: int = 1
+    stay_s: float = 0.0
+    """After `failures` requests in a row have needed a copy, requests go straight there for this long."""
 
 
 class DiversionSpec(NamedTuple):

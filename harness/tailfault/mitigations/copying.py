@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Annotated
 
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.mitigations.mitigation import Mitigation
 from tailfault.settings import ONE_OR_MORE, PositiveSeconds
 from tailfault.workloads.destination import Destination

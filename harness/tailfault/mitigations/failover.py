@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from tailfault import units
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.mitigations.copying import Copying
 from tailfault.mitigations.mitigation import Situation
 from tailfault.settings import PositiveSeconds, SettingError

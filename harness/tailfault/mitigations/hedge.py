@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from tailfault import units
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.mitigations.copying import Copying
 from tailfault.mitigations.mitigation import Situation
 from tailfault.workloads.fields import whole_number

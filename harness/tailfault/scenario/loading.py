@@ -76,7 +76,7 @@ def load_lab(path: Path) -> Lab:
 
 def _lab(scenario: Document) -> Lab:
     document = Document(scenario.data.get("lab", USUAL_LAB), ("lab",), scenario.places)
-    return NoLab() if document.data in ("none", "None") else validate_kind(LAB_KINDS, "labs", document)
+    return NoLab() if document.data in ("none", "None") else _validate_kind(LAB_KINDS, "labs", document)
 
 
 def _section(
@@ -85,7 +85,7 @@ def _section(
     entries = {}
     for name in document.data.get(section) or {}:
         try:
-            entries[name] = validate_kind(kinds, section, document[section][name])
+            entries[name] = _validate_kind(kinds, section, document[section][name])
         except BadInput as error:
             complaints.append(str(error))
     return entries
@@ -114,7 +114,7 @@ def refusal(complaints: Iterable[str]) -> BadInput:
     return BadInput("\n".join(shown))
 
 
-def validate_kind(kinds: Mapping[str, type[Model]], section: ShippedFolder, document: Document) -> Model:
+def _validate_kind(kinds: Mapping[str, type[Model]], section: ShippedFolder, document: Document) -> Model:
     """Settings of the class that `kind` names, given outright or over a preset."""
     document = _with_preset(section, document)
     if not isinstance(document.data, dict):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.mitigations.copying import Copying
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Schedule
@@ -63,7 +63,7 @@ def variants_of(
     for mitigation_name, mitigation in scenario.mitigations.items():
         if not isinstance(mitigation, Copying):
             continue
-        spans_s = mitigation_spans(schedule, mitigation_name)
+        spans_s = _mitigation_spans(schedule, mitigation_name)
         for name in dict.fromkeys(mitigation.workloads or scenario.workloads):
             workload = scenario.first_build.of(name, scenario.workloads[name])
             variant = Variant(name, mitigation_name, mitigation, None, spans_s, mitigation.rule(workload))
@@ -79,7 +79,7 @@ def build_spans(schedule: Schedule, build: str, builds: list[str]) -> tuple[Span
     return (warming, *_slots(schedule, lambda window: window.build == build))
 
 
-def mitigation_spans(schedule: Schedule, mitigation: str) -> tuple[Span, ...]:
+def _mitigation_spans(schedule: Schedule, mitigation: str) -> tuple[Span, ...]:
     """With the lead-ins, so that it covers the requests that are in flight when a window's fault strikes."""
     return tuple(_slots(schedule, lambda window: window.mitigation == mitigation))
 

@@ -13,7 +13,7 @@ import pytest
 
 from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.orders import Diversion, Job
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tests.loadgen.driving import PreparedNode, job, run

@@ -12,7 +12,7 @@ import pytest
 from h2.errors import ErrorCodes
 
 from tailfault.loadgen.client.orders import Diversion
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tests.loadgen.driving import job, run
 from tests.loadgen.grpc_server import HEADERS, MESSAGE, GrpcServer
 

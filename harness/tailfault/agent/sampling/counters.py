@@ -138,7 +138,7 @@ class Card:
         self._rdma = _rdma_files(folder) if is_this_one else {}
         self._has_pauses = False
         with contextlib.suppress(OSError):
-            self._has_pauses = bool(pause_frames(driver_counters(name)))
+            self._has_pauses = bool(pause_frames(_driver_counters(name)))
 
     def readings(self) -> list[tuple[bool, str, float]]:
         """Whether each is of the incoming port, its series and its value."""
@@ -148,7 +148,7 @@ class Card:
             if all(word.isdigit() for word in words):
                 found.append((False, series, sum(map(int, words))))
         if self._has_pauses:
-            pauses = pause_frames(driver_counters(self._name))
+            pauses = pause_frames(_driver_counters(self._name))
             found += [(ingress, "pause_frames", frames) for ingress, frames in pauses.items()]
         return found
 
@@ -167,7 +167,7 @@ def pause_frames(counters: Mapping[str, int]) -> dict[bool, int]:
     return found
 
 
-def driver_counters(name: str) -> dict[str, int]:
+def _driver_counters(name: str) -> dict[str, int]:
     """What `ethtool -S` shows."""
     sizes = _ethtool(name, struct.pack("=IIQ", _GET_SET_SIZES, 0, 1 << _STATS_SET), 4)
     (count,) = struct.unpack_from("=I", sizes)

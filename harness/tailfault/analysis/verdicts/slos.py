@@ -11,11 +11,10 @@ from tailfault.analysis.model.measurements import Verdict
 from tailfault.analysis.model.summary import SloResult
 from tailfault.analysis.stats.arrays import counts
 from tailfault.analysis.stats.binomial import breaches, shows_more_than
-from tailfault.analysis.stats.power import share_floor
-from tailfault.analysis.verdicts.slo_reasons import failed_requests, what_samples_show
+from tailfault.analysis.stats.power import sample_floor, share_floor
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective
-from tailfault.wording import counted, duration
+from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _BROKEN_BY_BACKLOG = ("latency", "ttft", "deadline_misses", "failed")
 
@@ -57,7 +56,7 @@ def _measured(gauge: LimitGauge, condition: str, surely: bool = False) -> _Rulin
     if ruling.verdict == "fail" or metric == "failed" or gauge.lacks_deadline:
         return ruling
     if reading.failed and breaches(gauge.allowed, reading.slow_or_failed, reading.requests):
-        because = f"but {failed_requests(reading)}, and a failed request meets no limit"
+        because = f"but {_failed_requests(reading)}, and a failed request meets no limit"
         return ruling.overruled("fail", because)
     if metric == "max_gap":
         # A stream has a gap in each window that it crosses. Its good ones must not thin out its stall.
@@ -174,7 +173,7 @@ def _result(gauge: LimitGauge, condition: str, ruling: _Ruling) -> SloResult:
         censored=reading.censored,
         over_limit=by_the_samples == "fail",
         samples=reading.samples,
-        reason="; ".join([what_samples_show(gauge, reading, by_the_samples), *ruling.remarks]) + ".",
+        reason="; ".join([_what_samples_show(gauge, reading, by_the_samples), *ruling.remarks]) + ".",
         qualified=bool(ruling.remarks),
     )
 
@@ -197,3 +196,49 @@ def slo_verdicts_across(
         side: max((verdict(slo.objective, side) for slo in own), key=gravity.index, default=None)
         for side in sides
     }
+
+
+# What the samples show against the limit, in words
+
+
+def _what_samples_show(gauge: LimitGauge, reading: LimitReading, verdict: Verdict) -> str:
+    """`verdict` is that of the samples alone."""
+    objective = gauge.objective
+    if gauge.lacks_deadline:
+        return f"{gauge.ledger.traffic.name} has no deadline to miss"
+    if objective.percentile is None:
+        return _of_a_share(objective, reading, verdict)
+    return _of_a_time(objective, objective.percentile, reading, verdict)
+
+
+def _failed_requests(reading: LimitReading) -> str:
+    return f"{reading.failed:,} of {counted(reading.requests, 'request')} failed"
+
+
+def _of_a_share(objective: Objective, reading: LimitReading, verdict: Verdict) -> str:
+    if not reading.samples:
+        return "No request was judged in this condition"
+    did = "failed" if objective.metric == "failed" else "missed the deadline"
+    seen = f"{reading.over:,} of {counted(reading.samples, 'request')} {did} ({percent(reading.value, 3)})"
+    limit = percent(objective.limit, 6)
+    if verdict == "inconclusive":
+        return f"{seen}, but a limit of {limit} needs {share_floor(objective.limit):,}"
+    return f"{seen}, {'within' if verdict == 'pass' else 'over'} the limit of {limit}"
+
+
+def _of_a_time(objective: Objective, percentile: float, reading: LimitReading, verdict: Verdict) -> str:
+    name, limit = measure(objective.metric, percentile), duration(objective.limit, 6)
+    found, samples = reading.percentile, reading.samples
+    if found is None:
+        return f"No {METRICS[objective.metric]} was observed in this condition"
+    if found.censored:
+        where = "is > timeout" if reading.only_timeouts else "falls among failures"
+        return f"{name} {where}, against a limit of {limit}: {_failed_requests(reading)}"
+    if found.ms is not None:
+        digits = 6 if duration(found.ms) == duration(objective.limit) else 3
+        side = "within" if verdict == "pass" else "over"
+        rough = f" (rough: only {samples:,} samples)" if found.rough else ""
+        return f"{name} is {duration(found.ms, digits)}, {side} the limit of {limit}{rough}"
+    if verdict == "fail":
+        return f"{name} is over the limit of {limit}, as {reading.over:,} of {samples:,} samples were"
+    return f"{name} needs {sample_floor(percentile):,} samples, and has {samples:,}"

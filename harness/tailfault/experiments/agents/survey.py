@@ -75,7 +75,7 @@ def bind(
     ]
 
 
-def facing(node: Interfaces, peer: Interfaces) -> list[str]:
+def _facing(node: Interfaces, peer: Interfaces) -> list[str]:
     """The node's interfaces that are on a subnet with the peer."""
     theirs = [ipaddress.ip_address(address) for address in addresses(peer)]
     return [
@@ -95,7 +95,7 @@ def interface_named(fault: str, node: str, name: str, nodes: Mapping[str, Interf
         if name not in nodes[node]:
             raise Unbound(fault, f'{node} has no interface "{name}"; {suggest(name, nodes[node])}')
         return name
-    found = facing(nodes[node], nodes[peer])
+    found = _facing(nodes[node], nodes[peer])
     if len(found) != 1:
         how = f"several subnets (on {', '.join(found)})" if found else "no subnet"
         raise Unbound(fault, f"{node} shares {how} with {peer}; name the interface in a lab of kind hosts")
@@ -127,7 +127,7 @@ class Survey:
         if node in self.topology.addresses:
             return self.topology.addresses[node]
         interfaces = self.agents[node].interfaces
-        near = facing(interfaces, self.interfaces().get(seen_from or "", {}))
+        near = _facing(interfaces, self.interfaces().get(seen_from or "", {}))
         far_ends = [link.far for link in self.topology.links.values() if link.far and link.far.node == node]
         for names in (list(interfaces), near, [end.interface for end in far_ends]):
             holders = {name: interfaces[name] for name in names if interfaces.get(name)}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfault.loadgen.copy_rule import CopyRule
 from tailfault.loadgen.messages import (
     BodyRule,
     CallSpec,
+    CopyRule,
     DiversionSpec,
     JobSpec,
     PipelineSpec,

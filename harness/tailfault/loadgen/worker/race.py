@@ -7,7 +7,7 @@ from typing import Any
 
 import gevent
 
-from tailfault.loadgen.copy_rule import CopyRule
+from tailfault.loadgen.messages import CopyRule
 from tailfault.loadgen.protocols.tokens import TokenTimes
 from tailfault.loadgen.worker.callers import DirectCaller, OnEnd
 from tailfault.loadgen.worker.exchange import Exchange, Phases

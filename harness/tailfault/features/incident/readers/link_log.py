@@ -53,7 +53,7 @@ class LinkChange(NamedTuple):
     up: bool
 
 
-def change_in(text: str) -> LinkChange | None:
+def _change_in(text: str) -> LinkChange | None:
     if ": <" in text and (found := _MONITOR.search(text)):
         flags = found["flags"].split(",")
         return LinkChange(
@@ -84,7 +84,7 @@ class _Log:
 
 def looks_like_link_log(top: Sequence[str]) -> bool:
     """A syslog's first link message may be far down, so the look of its lines is enough."""
-    if any(change_in(text) or (text.startswith("Timestamp: ") and text.endswith(" usec")) for text in top):
+    if any(_change_in(text) or (text.startswith("Timestamp: ") and text.endswith(" usec")) for text in top):
         return True
     logged = [_DMESG.match(text) or _SYSLOG.match(after_stamp(text) or "") for text in top]
     return sum(map(bool, logged)) > len(top) / 2
@@ -148,7 +148,7 @@ def _read(file: InputFile, stamps: Stamps, wanted: str | None) -> _Log:
     for line, text in numbered_lines(file):
         # `ip -t monitor` puts the time on a line of its own.
         own_line = text.startswith("Timestamp: ")
-        change = change_in(text)
+        change = _change_in(text)
         if own_line or (not log.times_s and line < 200) or change:
             stamp = stamps.read(text, line)
             if stamp and (change or not log.times_s):

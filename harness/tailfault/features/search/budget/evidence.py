@@ -41,11 +41,11 @@ CONTROLS = -1
 """In place of a rung. The pilot is kept apart because no fault can have lingered in it."""
 
 
-def ruling_of(finding: LevelFinding) -> Ruling:
+def _ruling_of(finding: LevelFinding) -> Ruling:
     return "undecided" if finding.standing == "promising" else finding.standing
 
 
-def point_of(level: float | None, objective: Objective, tallies: Sequence[WindowTally]) -> Point:
+def _point_of(level: float | None, objective: Objective, tallies: Sequence[WindowTally]) -> Point:
     windows, finding = counting(tallies), judge(tallies, allowed_share(objective))
     figure: _Figure = (None, False, (None, None))
     if windows:
@@ -53,7 +53,7 @@ def point_of(level: float | None, objective: Objective, tallies: Sequence[Window
     value, censored, interval = figure
     return Point(
         level=level,
-        ruling=ruling_of(finding),
+        ruling=_ruling_of(finding),
         confirmed=finding.confirmed,
         value=value,
         censored=censored,
@@ -140,7 +140,7 @@ class LadderEvidence:
         rulings: dict[str, Ruling] = {}
         for name in self.workloads:
             finding = self.finding(name, PILOT if self._excluded(name) == "fails_unaided" else rung)
-            rulings[name] = ruling_of(finding) if finding.confirmed else "undecided"
+            rulings[name] = _ruling_of(finding) if finding.confirmed else "undecided"
         verbs = {"holds": "tolerated by", "breaks": "not tolerated by", "undecided": "undecided for"}
         groups = {verb: [name for name in rulings if rulings[name] == each] for each, verb in verbs.items()}
         said = "; ".join(f"{verb} {listed(names)}" for verb, names in groups.items() if names)
@@ -154,9 +154,9 @@ class LadderEvidence:
     def curves(self) -> Iterator[Curve]:
         for place, objective in enumerate(self.objectives):
             calm = [*self._at(PILOT, place), *self._at(CONTROLS, place)]
-            points = [point_of(None, objective, calm)] if calm else []
+            points = [_point_of(None, objective, calm)] if calm else []
             for rung in self._rungs():
-                points.append(point_of(self.ladder.levels[rung], objective, self._at(rung, place)))
+                points.append(_point_of(self.ladder.levels[rung], objective, self._at(rung, place)))
             yield Curve(objective=objective, points=tuple(points))
 
     def cautions(self) -> Iterator[str]:

@@ -74,7 +74,7 @@ def write_budget(folder: Path, budget: Budget) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save(folder / SUMMARY, json_text(budget))
     save(folder / MARKDOWN, markdown(_write_up(budget)))
-    save(folder / PAGE, budget_html(budget))
+    save(folder / PAGE, _budget_html(budget))
 
 
 def _write_up(budget: Budget) -> Iterator[Block]:
@@ -87,7 +87,7 @@ def _write_up(budget: Budget) -> Iterator[Block]:
         yield Section(limit_in_words(curve.objective), [Table(_TITLES, _rows(budget.setting, curve), 2)])
 
 
-def budget_html(budget: Budget) -> str:
+def _budget_html(budget: Budget) -> str:
     frame, setting = Frame(), budget.setting
     curves = []
     for place, curve in enumerate(budget.curves):
