@@ -86,7 +86,7 @@ def test_a_row_about_failures_speaks_in_shares():
 
 def test_a_stages_own_time_never_stands_for_what_was_added():
     assert TimeCells(control="failed", faulted="20 ms", added="").added_alone == "no data"
-    assert TimeCells(control="20 ms", faulted="failed", added="").added_alone == "failed"
+    assert TimeCells(control="20 ms", faulted="failed", added="", fault_censored=True).added_alone == "failed"
 
 
 def test_a_command_can_be_pasted_whatever_its_folder_is_called():

@@ -49,6 +49,7 @@ def test_it_gives_the_numbers_and_what_did_not_move(summary):
     assert "The server's own time and retransmits barely moved." in bloat.explanation
     assert found["wait in the queue"].fault == pytest.approx(190, rel=0.1)
     assert found["wait in the queue"].supports == "queueing"
+    assert found["wait in the queue"].series == "queue_ms"
     assert (found["the server's own time"].moved, found["the server's own time"].supports) == (False, None)
     assert "fq_codel" in bloat.remedy
 

@@ -24,8 +24,12 @@ class TimeCells:
     faulted: str
     added: str
     """Empty where a side has no time."""
-    added_alone: str
-    """For a table without the two sides, so it says why there is none."""
+    fault_censored: bool = False
+
+    @property
+    def added_alone(self) -> str:
+        """For a table without the two sides."""
+        return self.added or (wording.FAILED if self.fault_censored else wording.NO_DATA)
 
 
 @dataclass(frozen=True)
@@ -130,12 +134,11 @@ def _stage_row(stage: StageEffect) -> StageRow:
 
 
 def _time_cells(times: AddedTime) -> TimeCells:
-    added = "" if times.added_ms is None else _added(round(times.added_ms, 1))
     return TimeCells(
         control=wording.FAILED if times.control_censored else wording.duration(times.control_ms),
         faulted=wording.FAILED if times.fault_censored else wording.duration(times.fault_ms),
-        added=added,
-        added_alone=added or (wording.FAILED if times.fault_censored else wording.NO_DATA),
+        added="" if times.added_ms is None else _added(round(times.added_ms, 1)),
+        fault_censored=times.fault_censored,
     )
 
 

@@ -122,9 +122,10 @@ class Camera(Workload):
         frame_bytes = sum(map(len, images)) / len(images)
         frame = f"{frame_bytes / 1000:,.0f} kB" if frame_bytes >= 950 else f"{frame_bytes:.0f} B"
         together = ", all at once" if self.sync == "burst" else ""
+        fleet = f"{counted(cameras, 'camera')} at {self.fps:g} fps{together}"
         return Traffic(
             name=name,
-            description=f"{counted(cameras, 'camera')} at {self.fps:g} fps{together}, {frame} a frame{self._form()}",
+            description=f"{fleet}, {frame} a frame{self._form()}",
             peak_note=f"{counted(self.cameras, 'camera')} at {self.fps:g} fps",
             notes=notes,
             duration_s=grid.duration_s,
