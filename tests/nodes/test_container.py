@@ -15,7 +15,6 @@ from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.labs.hosts import HostsLab
 from tailfault.nodes.agent_client import AgentClient
 from tailfault.nodes.docker import engine as engine_module
-from tailfault.nodes.docker.node import ContainerNode
 from tailfault.nodes.docker.settings import ContainerSettings
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.settings import NodeSettings
@@ -110,12 +109,12 @@ def test_an_engine_that_is_absent_or_silent_is_no_proof_that_the_node_is_gone(tm
     settings = NodeSettings(container=ContainerSettings(name="web", engine=f"unix://{tmp_path}/sock"))
 
     with pytest.raises(EnvironmentFailure, match="nothing listens there") as absent:
-        ContainerNode("web", settings)
+        settings.open("web")
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(tmp_path / "sock"))
         silent.listen()
         with pytest.raises(EnvironmentFailure, match=r"silent for 0\.3 s") as mute:
-            ContainerNode("web", settings)
+            settings.open("web")
 
     assert not isinstance(absent.value, NodeGone) and not isinstance(mute.value, NodeGone)
 
