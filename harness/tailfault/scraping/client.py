@@ -74,7 +74,7 @@ class PrometheusClient:
             with contextlib.suppress(ConnectionError, ssl.SSLError):
                 return self._exchange(self._socket, request, deadline)
             self.close()
-        self._socket = socket.create_connection(self._address, _left_s(deadline))
+        self._socket = _connect(self._address, deadline)
         if self._tls:
             self._socket.settimeout(_left_s(deadline))
             self._socket = self._tls.wrap_socket(self._socket, server_hostname=self._tls_name)
@@ -131,6 +131,22 @@ class _ReaderUntil(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._connection.settimeout(_left_s(self._deadline))
         return self._connection.recv_into(buffer)
+
+
+def _connect(address: tuple[str, int], deadline: float) -> socket.socket:
+    """`create_connection` would give each of a host's addresses the whole time anew."""
+    failure = OSError()
+    for family, kind, protocol, _, target in socket.getaddrinfo(*address, type=socket.SOCK_STREAM):
+        try:
+            with contextlib.ExitStack() as unconnected:
+                connection = unconnected.enter_context(socket.socket(family, kind, protocol))
+                connection.settimeout(_left_s(deadline))
+                connection.connect(target)
+                unconnected.pop_all()
+                return connection
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 def _explanation(answer: http.client.HTTPResponse) -> bytes:
