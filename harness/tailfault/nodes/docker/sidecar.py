@@ -82,9 +82,10 @@ class Sidecar:
             )
             stream = getattr(attached, "_sock", attached)
             stream.settimeout(None)
-            self._engine.api.start(self._id)
+            # Asked first, since a container that ends at once would be gone before the question came.
             removal = threading.Thread(target=self._await_removal, daemon=True)
             removal.start()
+            self._engine.api.start(self._id)
             threading.Thread(target=self._pass_input, args=(stream,), daemon=True).start()
             threading.Thread(target=self._kill_when_told, daemon=True).start()
             _pass_output(stream)
