@@ -171,8 +171,8 @@ def wrap_http_clients(request: Wrapper, block_exit: Wrapper) -> None:
 
 
 def response_of(block: Any) -> Any:
-    """The object that the event of a request with `catch_response` will carry."""
-    return block.request_meta["response"]
+    """The object that a `catch_response` request's event will carry. A user's own block may name none."""
+    return block.request_meta.get("response")
 
 
 def start_users(runner: Runner, users: int, spawn_rate: float) -> Any:
