@@ -80,8 +80,8 @@ def test_a_command_in_the_text_works_or_only_lacks_its_arguments(desk, command):
     [
         (None, "tailfault replay", "No such command"),
         (None, "run --quickly", "No such option"),
-        (None, "check SCENARIO [--json] [--fault fast]", "no fault"),
-        ("sh", "tailfault gate runs/first", "history"),
+        (None, "plan SCENARIO [--json] [--seed soon]", "--seed"),
+        ("sh", "tailfault analyze --timeout 1s", "requests"),
         ("console", "$ cd . && sudo tailfault plan \\\n  labs/none.yaml > plan.txt", "labs/none.yaml"),
         ("", "tailfault schema  # exits 1", "assert"),
     ],
