@@ -6,6 +6,7 @@ from benchmarks.simulated.calibration import line
 from benchmarks.simulated.calibration_cells import CELLS
 from benchmarks.simulated.calibration_trials import Share
 from tailfault.analysis.analyse import analyse
+from tests.draws import draws
 
 QUICK = {
     "60 s, harmless": (40, {"any of 5 harmless faults blamed": (0, 0.1)}),
@@ -39,7 +40,7 @@ QUICK = {
 @pytest.mark.parametrize("name", QUICK)
 def test_the_shares_are_as_calibrated(name):
     runs, bounds = QUICK[name]
-    trials = [CELLS[name].trial(seed) for seed in range(runs)]
+    trials = [CELLS[name].trial(seed) for seed in range(draws(runs))]
     shares = {figure.what: figure.over(trials).value for figure in CELLS[name].figures}
     for what, (least, most) in bounds.items():
         assert least <= shares[what] <= most, what

@@ -7,6 +7,7 @@ import pytest
 from tailfault.analysis.analyse import analyse
 from tailfault.wording import duration
 from tests.analysis.simulate import BULK_BYTES_PER_S, Fault, Fix, Stream, Unary, simulate, slo
+from tests.draws import draws
 
 SLOW = {"slow": Fault(add_ms=200)}
 QUIET = Unary(rate=100, service_ms=1, path_ms=30)
@@ -150,6 +151,7 @@ def test_builds_are_compared_with_no_fault_at_all(scale, verdict):
 
 
 def test_equal_builds_and_idle_fixes_are_seldom_called_better_or_worse():
+    count = draws(12)
     runs = (
         summary_of(
             {"api": Unary(rate=100, service_ms=6)},
@@ -158,9 +160,10 @@ def test_equal_builds_and_idle_fixes_are_seldom_called_better_or_worse():
             seed=seed,
             noisy=True,
         )
-        for seed in range(12)
+        for seed in range(count)
     )
-    assert sum(any(row.verdict in ("better", "worse") for row in run.comparisons) for run in runs) <= 1
+    called = sum(any(row.verdict in ("better", "worse") for row in run.comparisons) for run in runs)
+    assert called <= count / 12
 
 
 def test_a_row_quotes_one_pooled_p99_for_each_side_though_a_block_is_void():

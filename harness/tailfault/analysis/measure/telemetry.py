@@ -99,6 +99,8 @@ def readings_of(run: Run, series: Collection[str] | None = None) -> list[Reading
     """Those of the named series, or else of all but our own lag, in order of source and series."""
     table = run.telemetry
     wanted = table.series != LAG_SERIES if series is None else table.series.isin(list(series))
+    if not wanted.any():
+        return []
     table = table[wanted & np.isfinite(table.value) & np.isfinite(table.at_s)]
     at_s, values = table.at_s.to_numpy(float), table.value.to_numpy(float)
     found = []
