@@ -55,9 +55,10 @@ class Forked:
 
     def __init__(self, line, order, stderr=subprocess.PIPE, text=False):
         reports, inputs, outputs, errors = (os.pipe() for _ in range(4))
-        theirs = [reports[1], inputs[0], outputs[1], (outputs if stderr == subprocess.STDOUT else errors)[1]]
-        socket.send_fds(line, [json.dumps(order).encode()], theirs)
-        for descriptor in {*theirs, errors[1]}:
+        for_errors = {subprocess.PIPE: errors[1], subprocess.STDOUT: outputs[1], None: 2}[stderr]
+        theirs = [reports[1], inputs[0], outputs[1]]
+        socket.send_fds(line, [json.dumps(order).encode()], [*theirs, for_errors])
+        for descriptor in (*theirs, errors[1]):
             os.close(descriptor)
         mode = "t" if text else "b"
         self.stdin = os.fdopen(inputs[1], f"w{mode}")
@@ -86,3 +87,8 @@ class Forked:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
+
+
+WITH_TAILFAULT = ForkServer(
+    "tailfault.cli.app", "tailfault.experiments.run", "tailfault.analysis.analyse", "tailfault.reports.folder"
+)
