@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class ForkServer:
     def __init__(self, *modules):
         self._modules = modules
         self._line = None
+        self._connecting = threading.Lock()
 
     def start(self, code, arguments=(), *, cwd=None, env=None, **streams):
         """As `Popen` of `python -c code`, with three pipes. A new interpreter runs it if `env` needs one."""
@@ -37,7 +39,9 @@ class ForkServer:
             command = [sys.executable, "-P", "-c", code, *arguments]
             return subprocess.Popen(command, cwd=cwd, env=env, **_PIPES | streams)
         order = {"code": code, "arguments": list(arguments), "cwd": str(cwd or Path.cwd()), "env": env}
-        return Forked(self._connect(), order, **streams)
+        with self._connecting:  # a generator starts its workers on several threads
+            line = self._connect()
+        return Forked(line, order, **streams)
 
     def _connect(self):
         if self._line is None:
