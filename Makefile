@@ -15,7 +15,7 @@ FRUGAL := OPENBLAS_NUM_THREADS=1 ARROW_DEFAULT_MEMORY_POOL=system \
 
 # Many tests wait on real time, so more workers than cores finish sooner. Property tests draw fewer examples.
 quick: $(VENV)/.installed-test
-	$(FRUGAL) $(PYTEST) --numprocesses 6 -p tests.rigs.forked_workers -m 'not rig' --hypothesis-profile quick $(ARGS)
+	$(FRUGAL) $(PYTEST) --numprocesses 5 -p tests.rigs.forked_workers -m 'not rig' --hypothesis-profile quick $(ARGS)
 
 # With more than three on two cores, the tests that time real packets would wait for a processor.
 test: $(VENV)/.installed-test

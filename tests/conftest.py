@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 # As in the command itself: at its usual pace the collector spends its time walking imported modules.
 gc.set_threshold(100_000, 20, 20)
 
-WAITING_WORKERS = {"tailfault": 2, "generator_on": 3}
+WAITING_WORKERS = {"tailfault": 1, "generator_on": 2}
 
 
 def needs_a_rig(item):
