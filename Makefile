@@ -9,13 +9,9 @@ demo: $(VENV)/.installed
 
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-# Freed memory is kept for the next array, and no process starts threads for linear algebra.
-FRUGAL := OPENBLAS_NUM_THREADS=1 ARROW_DEFAULT_MEMORY_POOL=system \
-	MALLOC_TRIM_THRESHOLD_=256000000 MALLOC_MMAP_THRESHOLD_=32000000
-
 # Many tests wait on real time, so more workers than cores finish sooner. Property tests draw fewer examples.
 quick: $(VENV)/.installed-test
-	$(FRUGAL) $(PYTEST) --numprocesses 5 -p tests.rigs.forked_workers -m 'not rig' --hypothesis-profile quick $(ARGS)
+	$(PYTEST) --numprocesses 5 -p tests.rigs.forked_workers -m 'not rig' --hypothesis-profile quick $(ARGS)
 
 # With more than three on two cores, the tests that time real packets would wait for a processor.
 test: $(VENV)/.installed-test
