@@ -11,7 +11,7 @@ PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 # Many tests wait on real time, so more workers than cores finish sooner. Property tests draw fewer examples.
 quick: $(VENV)/.installed-test
-	$(PYTEST) --numprocesses 5 -p tests.rigs.forked_workers -m 'not rig' --hypothesis-profile quick $(ARGS)
+	$(PYTEST) --numprocesses 4 -m 'not rig' --hypothesis-profile quick $(ARGS)
 
 # With more than three on two cores, the tests that time real packets would wait for a processor.
 test: $(VENV)/.installed-test

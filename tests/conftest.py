@@ -25,27 +25,17 @@ settings.load_profile("seeded")
 # As in the command itself: at its usual pace the collector spends its time walking imported modules.
 gc.set_threshold(100_000, 20, 20)
 
-WAITING_WORKERS = {"tailfault": 1, "generator_on": 2}
-
 
 def needs_a_rig(item):
     return "rig" in item.fixturenames
 
 
-def waiting_group_of(item):
-    """Tests that wait on a process are dealt out to a few workers, each of which must start a fork server."""
-    for fixture, workers in WAITING_WORKERS.items():
-        if fixture in item.fixturenames:
-            return f"{fixture} {zlib.crc32(item.name.encode()) % workers}"
-    return None
-
-
 def group_of(item):
-    """A file's tests share its fixtures, and so a worker."""
+    """A file's tests share its fixtures, and so a worker. One that waits on a process is alone."""
     file = item.nodeid.partition("::")[0]
     if needs_a_rig(item):
         return f"{file} on rigs"
-    return waiting_group_of(item) or file
+    return f"{file} {item.originalname}" if {"tailfault", "generator_on"} & set(item.fixturenames) else file
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,12 +45,10 @@ def pytest_collection_modifyitems(items):
     def is_named(item):
         return item.get_closest_marker("xdist_group") is not None
 
-    def place(item):
-        # The checksum mixes tests that compute with tests that wait, which lie in different folders.
-        mixed = zlib.crc32(group_of(item).encode())
-        return not is_named(item), not needs_a_rig(item), not waiting_group_of(item), mixed
-
-    items.sort(key=place)
+    # The checksum mixes tests that compute with tests that wait, which lie in different folders.
+    items.sort(
+        key=lambda item: (not is_named(item), not needs_a_rig(item), zlib.crc32(group_of(item).encode()))
+    )
     for item in items:
         if not is_named(item):
             item.add_marker(pytest.mark.xdist_group(group_of(item)))

@@ -80,7 +80,7 @@ def test_a_command_in_the_text_works_or_only_lacks_its_arguments(desk, command):
     [
         (None, "tailfault replay", "No such command"),
         (None, "run --quickly", "No such option"),
-        (None, "plan SCENARIO [--json] [--seed soon]", "--seed"),
+        (None, "plan SCENARIO [--json] [--seed soon]", "integer"),
         ("sh", "tailfault analyze --timeout 1s", "requests"),
         ("console", "$ cd . && sudo tailfault plan \\\n  labs/none.yaml > plan.txt", "labs/none.yaml"),
         ("", "tailfault schema  # exits 1", "assert"),

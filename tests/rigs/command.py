@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.rigs.forks import WITH_TAILFAULT
+from tests.rigs.forks import ForkServer
 
 # Becomes an ordinary user without any capability, while keeping access to the checkout.
 _DROP_ROOT = """
@@ -29,6 +29,9 @@ WITHOUT_USER_NAMESPACES = (sys.executable, "-c", _DROP_ROOT, "0")
 FRESH = (sys.executable, "-m", "tailfault")
 """A `program` for a test that is about what a new interpreter does."""
 
+_WARM = ForkServer(
+    "tailfault.cli.app", "tailfault.experiments.run", "tailfault.analysis.analyse", "tailfault.reports.folder"
+)
 _MAIN = "from tailfault.cli.app import main; main()"
 NO_LAB = "this test makes a lab, so it must ask for a rig's fixture, such as `namespaces`"
 _FORBID_LABS = f"""
@@ -90,7 +93,7 @@ class Tailfault:
             command = [*self.prefix, *(self.program or FRESH), *words]
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
         else:
-            process = WITH_TAILFAULT.start(self._code, words, **options)
+            process = _WARM.start(self._code, words, **options)
         process.stdin.close()
         self._started.append(process)
         return process

@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,7 +29,6 @@ class ForkServer:
     def __init__(self, *modules):
         self._modules = modules
         self._line = None
-        self._connecting = threading.Lock()
 
     def start(self, code, arguments=(), *, cwd=None, env=None, **streams):
         """As `Popen` of `python -c code`, with three pipes. A new interpreter runs it if `env` needs one."""
@@ -39,9 +37,7 @@ class ForkServer:
             command = [sys.executable, "-P", "-c", code, *arguments]
             return subprocess.Popen(command, cwd=cwd, env=env, **_PIPES | streams)
         order = {"code": code, "arguments": list(arguments), "cwd": str(cwd or Path.cwd()), "env": env}
-        with self._connecting:  # a generator starts its workers on several threads
-            line = self._connect()
-        return Forked(line, order, **streams)
+        return Forked(self._connect(), order, **streams)
 
     def _connect(self):
         if self._line is None:
@@ -59,10 +55,9 @@ class Forked:
 
     def __init__(self, line, order, stderr=subprocess.PIPE, text=False):
         reports, inputs, outputs, errors = (os.pipe() for _ in range(4))
-        for_errors = {subprocess.PIPE: errors[1], subprocess.STDOUT: outputs[1], None: 2}[stderr]
-        theirs = [reports[1], inputs[0], outputs[1]]
-        socket.send_fds(line, [json.dumps(order).encode()], [*theirs, for_errors])
-        for descriptor in (*theirs, errors[1]):
+        theirs = [reports[1], inputs[0], outputs[1], (outputs if stderr == subprocess.STDOUT else errors)[1]]
+        socket.send_fds(line, [json.dumps(order).encode()], theirs)
+        for descriptor in {*theirs, errors[1]}:
             os.close(descriptor)
         mode = "t" if text else "b"
         self.stdin = os.fdopen(inputs[1], f"w{mode}")
@@ -91,8 +86,3 @@ class Forked:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
-
-
-WITH_TAILFAULT = ForkServer(
-    "tailfault.cli.app", "tailfault.experiments.run", "tailfault.analysis.analyse", "tailfault.reports.folder"
-)

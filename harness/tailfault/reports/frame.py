@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 from bokeh.core.json_encoder import serialize_json
-from bokeh.core.serialization import Serializer
 from bokeh.document import Document
 from bokeh.models import Plot
 from bokeh.resources import Resources
@@ -45,10 +44,11 @@ class Frame:
 
     def _plots_json(self) -> Markup:
         """JSON that cannot end its script element or open a comment in it."""
-        # `add_root` would walk every model to tie it to a document that is only written out.
-        document = Document().to_json(deferred=False)
-        document["roots"] = Serializer(deferred=False).encode(self._plots)
-        return Markup(serialize_json(document, pretty=False).replace("<", "\\u003c"))
+        document = Document()
+        with document.models.freeze():  # or each new root walks the models of all the earlier ones
+            for plot in self._plots:
+                document.add_root(plot)
+        return Markup(serialize_json(document.to_json(deferred=False), pretty=False).replace("<", "\\u003c"))
 
 
 @cache
