@@ -17,7 +17,6 @@ from tailfault.labs.containers.variables import expand
 from tailfault.nodes.node import NodeGone
 from tailfault.nodes.topology import End, toward
 from tailfault.scenario.loading import load_lab
-from tailfault.store.reader import open_run
 from tests.rigs.bench import Bench, probe_server
 from tests.rigs.command import undecided, wait_until
 from tests.rigs.dockerd import require_compose
@@ -314,27 +313,14 @@ def test_a_routers_link_meets_the_packets_that_pass_through(engine):
     assert lab.topology.links["wan"].flood_ends == ("client", "server")
 
 
-def test_the_five_main_faults_bite_between_two_plain_services(engine, tailfault):
-    """Each plays once. The demo's test has them blamed, in a switchback."""
+def test_the_five_main_faults_are_blamed_between_two_plain_services(engine, tailfault):
     scenario = YAML(typ="safe").load(SHIPPED / "direct.yaml")
     shutil.copy(SHIPPED / "compose.yaml", tailfault.folder)
     scenario["lab"]["via"] = "sidecar"
-    starts_s = {
-        fault: 1.5 + 2 * at for at, fault in enumerate(["flood", "fibre-cut", "bloat", "flap", "black-hole"])
-    }
-    timeline = [{"fault": fault, "at": f"{at_s}s", "for": "1.4s"} for fault, at_s in starts_s.items()]
     del scenario["faults"]["placebo"]
-    scenario["schedule"] = {"duration": "14s", "timeline": timeline}
+    scenario["schedule"] |= {"blocks": 7, "window": "1s", "washout": "0.4s"}
 
     assert tailfault.run(undecided(scenario)) == 3
 
-    requests, deliveries = tailfault.requests, open_run(tailfault.out).deliveries
-    assert [(each.fault, each.problem) for each in deliveries] == [(fault, None) for fault in starts_s]
-    assert all(each.packets["cameras"] for each in deliveries)
-    quiet = requests.latency_ms[requests.due_s < 1.4].quantile(0.1)
-    under = {
-        fault: requests.latency_ms[requests.due_s.between(at_s, at_s + 1.3)]
-        for fault, at_s in starts_s.items()
-    }
-    assert under["flood"].median() > quiet + 5 and under["fibre-cut"].median() > quiet + 20
-    assert under["bloat"].median() > 150 and under["flap"].max() > 300 and under["black-hole"].median() > 300
+    verdicts = {fault: tailfault.row("cameras", fault)["verdict"] for fault in scenario["faults"]}
+    assert verdicts == dict.fromkeys(["black-hole", "bloat", "flap", "fibre-cut", "flood"], "blamed")
