@@ -3,9 +3,6 @@
 import re
 import typing
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -144,11 +141,7 @@ def _with_preset(section: ShippedFolder, document: Document) -> Document:
         shown = "a URL" if "://" in name else f'"{name}"'  # it may hold a secret
         message = f"{shown} is neither a shipped name nor a file; {suggest(name, shipped)}"
         raise document.error(message, *(["preset"] if own else []))
-    preset = (_read_shipped if name in shipped else read_document)(path, document.keys)
-    return Document(own, document.keys, document.places).over(replace(preset, data=deepcopy(preset.data)))
-
-
-_read_shipped = cache(read_document)
+    return Document(own, document.keys, document.places).over(read_document(path, document.keys))
 
 
 def _file_named(name: str, folder: Path) -> Path | None:
