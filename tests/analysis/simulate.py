@@ -87,11 +87,7 @@ def simulate(
     fixes, builds = fixes or {}, builds or {}
     random = np.random.default_rng(seed)
     if duration_s is None:
-        bases = {CONTROL: Condition()} | {name: Condition.of(name) for name in faults}
-        conditions = [Condition()] * controls + [bases[name] for name in faults]
-        for name, fix in fixes.items():
-            conditions += [bases[base]._replace(mitigation=name) for base in fix.against or faults]
-        conditions += [base._replace(build=name) for name in builds for base in bases.values()]
+        conditions = [Condition()] * controls + conditions_of(faults, fixes, builds)
         mode, windows = "switchback", shuffled(random, conditions, blocks, warmup_s, window_s, washout_s)
         duration_s = windows[-1].washout_end_s
     elif timeline:
@@ -101,6 +97,19 @@ def simulate(
         mode, windows = "steady", [window_of(0, None, CONTROL, warmup_s, duration_s, 0)]
     episodes = [(window, fault) for window in windows for fault in effects(window, faults, fixes, builds)]
     world = World(random, windows, episodes, duration_s, noisy, hiccups_ms)
+    return run_of(world, windows, workloads, faults, fixes, builds, seed, mode, warmup_s, objectives)
+
+
+def conditions_of(faults, fixes, builds):
+    bases = {CONTROL: Condition()} | {name: Condition.of(name) for name in faults}
+    conditions = [bases[name] for name in faults]
+    for name, fix in fixes.items():
+        conditions += [bases[base]._replace(mitigation=name) for base in fix.against or faults]
+    return conditions + [base._replace(build=name) for name in builds for base in bases.values()]
+
+
+def run_of(world, windows, workloads, faults, fixes, builds, seed, mode, warmup_s, objectives):
+    random, duration_s = world.random, world.duration_s
     played = {name: world.play(name, workload) for name, workload in workloads.items()}
     for name, (requests, _) in played.items():
         hedge(random, name, requests, windows, fixes)

@@ -6,7 +6,7 @@ import pandas as pd
 _STALLED = 1e-9
 
 
-def stream(random, requests, workload, episodes, edges_s):
+def stream(luck, requests, workload, episodes, edges_s):
     """Adds the streams' columns to `requests`, whose latency is the first token's. Gives the gaps."""
     columns = ["ttft_ms", "last_token_ms", "tpot_ms", "max_gap_ms", "output_tokens"]
     requests[columns] = np.nan
@@ -16,7 +16,7 @@ def stream(random, requests, workload, episodes, edges_s):
         return pd.DataFrame()
     due_s, ttft_ms = requests.due_s.to_numpy()[rows], requests.latency_ms.to_numpy()[rows]
     first_s = due_s + ttft_ms / 1000
-    owner, since_s, until_s = _waits(random, due_s, first_s, workload, episodes)
+    owner, since_s, until_s = _waits(luck, due_s, first_s, workload, episodes)
     fatal = np.zeros(len(owner), bool)
     for window, fault in episodes:
         if fault.cuts_streams:
@@ -63,17 +63,19 @@ def stream(random, requests, workload, episodes, edges_s):
     return pd.DataFrame(gaps)
 
 
-def _waits(random, due_s, first_s, workload, episodes):
+def _waits(luck, due_s, first_s, workload, episodes):
     """Every wait between two tokens: its stream, and when it began and ended."""
-    lengths_s = random.uniform(workload.length_s, workload.longest_s or workload.length_s, len(due_s))
+    lengths_s = luck("lengths").uniform(
+        workload.length_s, workload.longest_s or workload.length_s, len(due_s)
+    )
     tokens = np.maximum(1, np.round(1000 * lengths_s / workload.gap_ms)).astype(int)
-    pace = random.lognormal(0, 0.02, len(due_s))
+    pace = luck("pace").lognormal(0, 0.02, len(due_s))
     for window, fault in episodes:
         if fault.of_a_build:
             lead_in_s = window.washout_end_s - window.handover_s
             pace[(due_s >= window.start_s - lead_in_s) & (due_s < window.handover_s)] *= fault.pace
     owner, firsts = np.repeat(np.arange(len(due_s)), tokens), np.cumsum(tokens) - tokens
-    work_s = workload.gap_ms / 1000 * pace[owner] * random.lognormal(0, 0.08, len(owner))
+    work_s = workload.gap_ms / 1000 * pace[owner] * luck("tokens").lognormal(0, 0.08, len(owner))
     done_s = np.cumsum(work_s)
     at_s, progress_s = _clock(episodes)
     done_s += (np.interp(first_s, at_s, progress_s) - (done_s - work_s)[firsts])[owner]

@@ -1,6 +1,7 @@
 """The queueing models that give a made-up run its requests."""
 
 from bisect import bisect
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -32,13 +33,12 @@ class World:
     def play(self, name, workload):
         if isinstance(workload, Users):
             return self._loop(name, workload), pd.DataFrame()
-        random = self.random
         due_s = self._arrivals(workload)
         if isinstance(workload, Pipeline):
             return self._chain(name, workload, due_s), pd.DataFrame()
         serve = self._batches if isinstance(workload, Batched) else self._queue
         wait_ms = workload.path_ms + serve(due_s, workload)
-        failed = random.random(len(due_s)) < workload.failing
+        failed = self._luck("failing").random(len(due_s)) < workload.failing
         stalls = []
         for window, fault in self.episodes:
             if not fault.meets(name):
@@ -46,6 +46,7 @@ class World:
             early_s = workload.path_ms / 1000 * fault.on_answers
             on_s = np.array([window.start_s, fault.end_s(window) + fault.lingers_s]) - early_s
             hit = slice(*np.searchsorted(due_s, on_s))
+            random = self._luck("window", window.index)
             struck = fault.share == 1 or random.random(hit.stop - hit.start) < fault.share
             slowed_ms = np.where(struck, wait_ms[hit] * fault.scale + fault.add_ms, wait_ms[hit])
             wait_ms[hit] = slowed_ms + fault.lag_ms
@@ -65,7 +66,7 @@ class World:
                 "workload": name,
                 "source": np.arange(len(due_s)) % workload.sources,
                 "due_s": due_s,
-                "lag_ms": random.exponential(0.05, len(due_s)),
+                "lag_ms": self._luck("lag").exponential(0.05, len(due_s)),
                 "latency_ms": np.minimum(wait_ms, 1000 * workload.timeout_s),
                 "outcome": np.select([timed_out, failed], ["timeout", "http_error"], "ok"),
                 "error": np.where(failed & ~timed_out, "503 Service Unavailable", None),
@@ -74,7 +75,10 @@ class World:
         if not isinstance(workload, Stream):
             return requests, pd.DataFrame()
         episodes = [(window, fault) for window, fault in self.episodes if fault.meets(name)]
-        return requests, stream(random, requests, workload, episodes, self.edges)
+        return requests, stream(self._luck, requests, workload, episodes, self.edges)
+
+    def _luck(self, *purpose):
+        return self.random
 
     def _chain(self, name, workload, due_s):
         at_ms, alive = np.zeros(len(due_s)), np.ones(len(due_s), bool)
@@ -133,7 +137,7 @@ class World:
         return pace
 
     def _batches(self, due_s, workload):
-        pace = (self._pace(due_s) * self.random.lognormal(0, 0.2, len(due_s))).tolist()
+        pace = (self._pace(due_s) * self._luck("work").lognormal(0, 0.2, len(due_s))).tolist()
         due_ms, done_ms, free_ms = (1000 * due_s).tolist(), [], 0.0
         while (first := len(done_ms)) < len(due_ms):
             full = min(first + workload.batch, len(due_ms))
@@ -144,7 +148,7 @@ class World:
         return np.array(done_ms) - 1000 * due_s
 
     def _queue(self, due_s, workload):
-        work_s = self.random.exponential(workload.service_ms / 1000, len(due_s)) * self._pace(due_s)
+        work_s = self._luck("work").exponential(workload.service_ms / 1000, len(due_s)) * self._pace(due_s)
         worked_s = np.cumsum(work_s)
         return 1000 * (worked_s + np.maximum.accumulate(due_s - (worked_s - work_s)) - due_s)
 
@@ -156,3 +160,38 @@ class World:
             during = (at_s > window.start_s + 0.3) & (at_s <= window.end_s)
             lag_ms[during] = np.maximum(lag_ms[during], fault.lag_ms)
         return pd.DataFrame({"at_s": at_s, "source": "simulator", "series": LAG_SERIES, "value": lag_ms})
+
+
+class GrowingWorld(World):
+    """One whose past stays the same when it is played again for longer, with more windows."""
+
+    def __init__(self, seed, windows, episodes, duration_s, longest_s, noisy, hiccups_ms):
+        self.seed, self.workload = seed, ""
+        super().__init__(self._luck("world"), windows, [], longest_s, noisy, hiccups_ms)
+        self.duration_s = duration_s
+        self.episodes = [
+            (window, fault) for window, fault in episodes if (window.block or 0) % fault.every == 0
+        ]
+        at_s, ms = [self.hiccup_at_s], [self.hiccup_ms]
+        for window, fault in self.episodes:
+            if fault.hiccups:
+                random = self._luck("hiccups", window.index)
+                at_s.append(random.uniform(window.start_s, window.end_s, fault.hiccups))
+                ms.append(random.uniform(*hiccups_ms, fault.hiccups))
+        at_s, ms = np.concatenate(at_s), np.concatenate(ms)
+        order = np.argsort(at_s)[: np.count_nonzero(at_s < duration_s)]
+        self.hiccup_at_s, self.hiccup_ms = at_s[order], ms[order]
+
+    def play(self, name, workload):
+        self.workload = name
+        return super().play(name, workload)
+
+    def _luck(self, *purpose):
+        return np.random.default_rng([self.seed, crc32(repr((self.workload, purpose)).encode())])
+
+    def _arrivals(self, workload):
+        if isinstance(workload, Cameras):
+            return super()._arrivals(workload)
+        most = int(1.2 * workload.rate * self.duration_s) + 100
+        due_s = np.cumsum(self._luck("arrivals").exponential(1 / workload.rate, most))
+        return due_s[due_s < self.duration_s]

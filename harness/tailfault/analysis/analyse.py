@@ -1,6 +1,7 @@
 """A run in, its analysis out. The same run always gives the same answer: its own seed drives every draw."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from tailfault.analysis.contrast.pairs import weigh_pairs
 from tailfault.analysis.contrast.pipelines import trace_pipelines
@@ -16,7 +17,8 @@ from tailfault.analysis.measure.stability import judge_stability
 from tailfault.analysis.measure.telemetry import scrape_gaps, telemetry_lines
 from tailfault.analysis.measure.totals import measure_workload, variant_medians
 from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.model.summary import Analysis, Summary
+from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.summary import Analysis, Attribution, SloResult, Summary
 from tailfault.analysis.replay import judge_replay, overlays
 from tailfault.analysis.verdicts.rows import comparison_rows, fault_rows
 from tailfault.analysis.verdicts.run import run_verdict
@@ -25,14 +27,37 @@ from tailfault.analysis.verdicts.validity import cautions, flaws
 from tailfault.store.run import Run
 
 
+@dataclass(frozen=True)
+class Verdicts:
+    """All that is decided about a run. The rest of the analysis explains and draws it."""
+
+    schedule: PlayedSchedule
+    processes: Mapping[str, LagSamples]
+    workloads: list[MeasuredWorkload]
+    slos: list[SloResult]
+    switchback: Switchback
+    rows: list[Attribution]
+    comparisons: list[Comparison]
+
+    @classmethod
+    def of(cls, run: Run) -> "Verdicts":
+        schedule, processes = PlayedSchedule.of(run), lag_samples(run)
+        workloads = [
+            MeasuredWorkload.of(run, name, schedule, list(processes.values()))
+            for name in run.manifest.workloads
+        ]
+        slos = [result for workload in workloads for result in judge_slos(workload, schedule)]
+        switchback = Switchback.of(workloads, schedule)
+        rows = fault_rows(workloads, switchback, slos, schedule)
+        comparisons = comparison_rows(run, switchback, rows, slos, schedule)
+        return cls(schedule, processes, workloads, slos, switchback, rows, comparisons)
+
+
 def analyse(run: Run) -> Analysis:
-    schedule = PlayedSchedule.of(run)
-    processes = lag_samples(run)
-    workloads = [
-        MeasuredWorkload.of(run, name, schedule, list(processes.values())) for name in run.manifest.workloads
-    ]
+    verdicts = Verdicts.of(run)
+    schedule, workloads = verdicts.schedule, verdicts.workloads
     signals = [(workload, signal) for workload in workloads for signal in workload.ledger.timed]
-    summary = _summarise(run, schedule, workloads, _worst_lags(processes, workloads))
+    summary = _summarise(run, verdicts)
     laid = overlays(run.recordings, workloads, schedule)
     return Analysis(
         summary=summary.model_copy(update={"replay": judge_replay(laid, schedule)}),
@@ -49,14 +74,11 @@ def analyse(run: Run) -> Analysis:
     )
 
 
-def _summarise(
-    run: Run, schedule: PlayedSchedule, workloads: Sequence[MeasuredWorkload], own_lag_ms: dict[str, float]
-) -> Summary:
+def _summarise(run: Run, verdicts: Verdicts) -> Summary:
+    schedule, workloads = verdicts.schedule, verdicts.workloads
+    slos, rows, comparisons = verdicts.slos, verdicts.rows, verdicts.comparisons
+    own_lag_ms = _worst_lags(verdicts.processes, workloads)
     results = {workload.name: measure_workload(workload, schedule) for workload in workloads}
-    slos = [result for workload in workloads for result in judge_slos(workload, schedule)]
-    switchback = Switchback.of(workloads, schedule)
-    rows = fault_rows(workloads, switchback, slos, schedule)
-    comparisons = comparison_rows(run, switchback, rows, slos, schedule)
     found = list(flaws(workloads, rows, comparisons, slos, schedule, run.ending))
     return Summary(
         verdict=run_verdict(run.manifest, workloads, slos, comparisons, found),
@@ -64,7 +86,7 @@ def _summarise(
         headline=headline(found, slos, rows, schedule, comparisons),
         warnings=(
             *(flaw.sentence for flaw in found),
-            *switchback.carry_over.values(),
+            *verdicts.switchback.carry_over.values(),
             *cautions(workloads, rows, slos, own_lag_ms, schedule, run.ending),
             *scrape_gaps(run),
             *run.ending.notes,

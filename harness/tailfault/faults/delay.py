@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from tailfault.agent.changes import Impair
-from tailfault.faults.fault import Fault, Timed, percent, seconds
+from tailfault.faults.fault import USUAL_WINDOW_S, Fault, Timed, percent, seconds
 from tailfault.nodes.topology import Direction, Link
 from tailfault.settings import Seconds, SettingError, Share
 
@@ -36,6 +36,10 @@ class Delay(Fault):
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         impair = partial(Impair, delay_s=self.delay, jitter_s=self.jitter, loss=self.loss)
         return self.at_ports(link, impair, 0, window_s)
+
+    def builds_up_s(self) -> float:
+        """A steady delay has done all that it will within a few round trips."""
+        return max(8 * self.delay, USUAL_WINDOW_S if self.loss else 0)
 
     def injected_ms(self) -> float | None:
         return None if self.loss else self.delay * 1e3 * (2 if self.direction == "both" else 1)

@@ -17,6 +17,9 @@ Maker = Callable[[Port, tuple[Selector, ...]], Change]
 MAX_STEPS = 200_000
 """The most changes in one run."""
 
+USUAL_WINDOW_S = 1.5
+"""Enough for a queue to fill, and for TCP to time out and back off."""
+
 LEAST_BUFFER_BYTES = 30_000
 USUAL_BITS_PER_S = 100e6
 """A bottleneck's rate where neither the fault nor the link gives one."""
@@ -115,6 +118,10 @@ class Fault(Settings):
     def shortest_window_s(self) -> float:
         """What a schedule must allow it, for the settings that the user gave."""
         return 0.0
+
+    def builds_up_s(self) -> float:
+        """How long it should be on for its harm to show, where the scenario leaves the window open."""
+        return USUAL_WINDOW_S
 
     def injected_ms(self) -> float | None:
         """What it adds to one round trip, if it is a steady delay and nothing else."""

@@ -11,5 +11,8 @@ class Placebo(Fault):
     def changes(self, link: Link, window_s: float) -> list[Timed]:
         return self.at_ports(link, Watch, 0, window_s)
 
+    def builds_up_s(self) -> float:
+        return 0.0
+
     def describe(self, link: Link, window_s: float) -> str:
         return "no change; packets are only counted"

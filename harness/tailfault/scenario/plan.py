@@ -14,9 +14,10 @@ from ruamel.yaml import YAML
 from tailfault.agent.changes import Step
 from tailfault.errors import BadInput
 from tailfault.faults.equivalents import equivalent
-from tailfault.faults.fault import MAX_STEPS, Timed, require_room
+from tailfault.faults.fault import MAX_STEPS, USUAL_WINDOW_S, Timed, require_room
 from tailfault.faults.replay import Replay
 from tailfault.mitigations.mitigation import Situation
+from tailfault.records import CONTROL
 from tailfault.redaction import command_without_secrets, text_without_secrets
 from tailfault.scenario import warnings
 from tailfault.scenario.scenario import VERSION, Scenario
@@ -24,13 +25,12 @@ from tailfault.scenario.schedule import Condition, Schedule, WindowNeeds, length
 from tailfault.scenario.secrets import with_texts
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo
-from tailfault.workloads.arrivals import MAX_REQUESTS
+from tailfault.workloads.arrivals import MAX_REQUESTS, MAX_REQUESTS_IN_ALL
 from tailfault.workloads.traffic import Rates, Traffic
 
 if TYPE_CHECKING:
     from tailfault.store.recording import Recording
 
-MAX_REQUESTS_IN_ALL = 50_000_000
 MOST_REPLAYED_STEPS = MAX_STEPS // 4
 
 
@@ -112,16 +112,28 @@ class Plan:
         return text.getvalue()
 
 
-def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
-    """`request_s` is how long the preflight took; a window that the scenario leaves open allows for it."""
+def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0, answer_s: float = 0.0) -> Plan:
+    """The times are the preflight's, to the first token and to the end. What is left open allows for them."""
     load, played, conditions = scenario.outline.load, scenario.played, scenario.conditions
     faults = [scenario.faults[name] for condition in played for name in condition.faults]
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
+    objectives = tuple(each for slo in scenario.outline.slos for each in slo.objectives(conditions))
     needs = WindowNeeds(
         workloads=len(rates),
         slowest_rps=min((rate.offered_rps for rate in rates.values() if rate.offered_rps), default=inf),
         request_s=request_s,
         longest_fault_s=max((fault.shortest_window_s() for fault in faults), default=0.0),
+        builds_up_s=max(
+            [USUAL_WINDOW_S * bool(scenario.mitigations), *(each.builds_up_s() for each in faults)]
+        ),
+        fastest_rps=max(rate.offered_rps for rate in rates.values()),
+        streams=any(workload.streams for workload in scenario.workloads.values()),
+        answer_s=answer_s,
+        whole_limit_s=max((_whole_limit_s(each, scenario) for each in objectives), default=0.0),
+        has_slos=bool(objectives),
+        ends_with_the_run=next(
+            (name for name, each in scenario.workloads.items() if not each.is_endless), None
+        ),
     )
     with scenario.errors_at("schedule"):
         schedule = make_schedule(scenario.outline.schedule, played, needs, seed)
@@ -135,7 +147,9 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         seed=seed,
         schedule=schedule,
         traffic=traffic,
-        workloads={name: _workload_info(scenario, traffic[name], variants, *rates[name]) for name in traffic},
+        workloads={
+            name: _workload_info(scenario, traffic[name], variants, schedule, rates[name]) for name in traffic
+        },
         faults={
             condition.name: _fault_info(scenario, schedule, condition)
             for condition in played
@@ -148,8 +162,18 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0) -> Plan:
         steps=steps,
         variants=variants,
         recordings=_recordings(scenario, schedule),
-        objectives=tuple(each for slo in scenario.outline.slos for each in slo.objectives(conditions)),
+        objectives=objectives,
     )
+
+
+def _whole_limit_s(objective: Objective, scenario: Scenario) -> float:
+    """Its limit, if it is one on the whole of a streamed answer under a fault; else 0."""
+    workload = scenario.workloads[objective.workload]
+    if not workload.streams or objective.during == (CONTROL,):
+        return 0.0
+    if objective.metric == "latency":
+        return objective.limit / 1000
+    return (workload.deadline or 0.0) if objective.metric == "deadline_misses" else 0.0
 
 
 def _require_few_enough(scenario: Scenario, rates: Mapping[str, Rates], duration_s: float) -> None:
@@ -197,7 +221,7 @@ def _recordings(scenario: Scenario, schedule: Schedule) -> "tuple[Recording, ...
     if scenario.outline.recorded is None or schedule.mode == "switchback":
         return ()
     with scenario.errors_at("recorded"):
-        return scenario.outline.recorded.read(scenario.workloads, schedule.grid.duration_s)
+        return scenario.outline.recorded.read(scenario.workloads, schedule.duration_s)
 
 
 def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
@@ -262,7 +286,7 @@ def shown_target(call: Traffic) -> str:
 
 
 def _workload_info(
-    scenario: Scenario, traffic: Traffic, variants: Sequence[Variant], peak_rps: float, offered_rps: float
+    scenario: Scenario, traffic: Traffic, variants: Sequence[Variant], schedule: Schedule, rates: Rates
 ) -> WorkloadInfo:
     workload = scenario.workloads[traffic.name]
     builds = [each for each in variants if each.workload == traffic.name and each.rule is None]
@@ -277,9 +301,9 @@ def _workload_info(
         sources=traffic.sources,
         stages=tuple(stage.name for stage in traffic.stages),
         closed_loop=traffic.closed_loop,
-        peak_rps=peak_rps,
-        offered_rps=offered_rps,
-        planned=len(traffic.due_s),
+        peak_rps=rates.peak_rps,
+        offered_rps=rates.offered_rps,
+        planned=int(traffic.due_s.searchsorted(schedule.duration_s)),
         timeout_s=workload.timeout,
         deadline_s=workload.deadline,
     )

@@ -11,12 +11,14 @@ from pydantic import Field, model_validator
 from tailfault.analysis.stats.power import CONTROLS, FULL_WINDOW, advised_blocks, min_blocks
 from tailfault.faults.fault import Fault
 from tailfault.mitigations.mitigation import Mitigation
-from tailfault.records import CONTROL
+from tailfault.records import CONTROL, LEAD_IN
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
+from tailfault.workloads.arrivals import MAX_REQUESTS, MAX_REQUESTS_IN_ALL
 from tailfault.workloads.traffic import Grid
 
 MAX_WINDOWS = 20_000
+USUAL_MAX_DURATION_S = 900.0
 
 _STEADY_S = 30.0
 _WARMUP_S = 2.0
@@ -24,6 +26,21 @@ _USUAL_WINDOWS_S = (1.5, 10.0)
 _REQUESTS_IN_A_ROW = 4
 _TIMELINE_WASHOUT_S = 1.0
 _BLOCKS_FOR_PAIRS = 35
+
+_SHORTEST_WINDOW_S = 0.6
+_SHORTEST_FOR_STREAMS_S = 1.0
+_REQUESTS_IN_A_SHORT_WINDOW = 8
+_WHOLE_ANSWERS = 2.5
+"""The ledger leaves a quarter more than an answer's length at the end of a window, and at most half of it."""
+_UNDER_LOAD = 1.5
+"""How many times as long as the preflight's an answer is expected to take."""
+_LONGEST_WARMUP_S = 30.0
+_USUAL_REQUESTS = 3_000_000
+"""Of one workload. A run's requests are planned before it starts, so a high rate shortens the usual limit."""
+_MOST_WORKLOADS_AT_THE_LIMIT = MAX_REQUESTS_IN_ALL // MAX_REQUESTS
+_FEWEST_SPARE_BLOCKS = 4
+WARMING_REQUESTS = 3
+"""A later build gets this many before its window, so that its connections are open."""
 
 
 class Condition(NamedTuple):
@@ -88,21 +105,23 @@ class Episode(Settings):
 
 
 class ScheduleSettings(Settings):
+    max_duration: PositiveSeconds | None = None
+    """The longest that the run goes on for if something is still undecided. By default 15min; less at over
+    3,000 requests/s, and more if eight blocks take longer."""
     blocks: int | None = Field(None, ge=1, le=MAX_WINDOWS)
-    """How many times each condition is played. By default 8; 13 where a mitigation or a build meets a fault;
-    35 with pairs; more if the number of tests needs it."""
-    window: PositiveSeconds | None = Field(None, ge=0.1)
-    """How long each condition is held. By default, long enough for 100 requests of the slowest workload (1.5s
-    to 10s), four times the preflight request, and 1.5 times the longest fault."""
-    washout: Seconds | None = None
-    """The fault-free time after each window, in which the system recovers. By default a third of the window
-    and at least twice the preflight request; 1s in a timeline."""
-    warmup: Seconds | None = None
-    """Load at the start of the run that is not judged. It is part of `duration`; by default 2s before a
-    switchback, and otherwise none."""
+    """Fixes how many times each condition is played, in place of going on until it is decided."""
     duration: PositiveSeconds | None = None
-    """The length of the run, in place of `blocks`. With faults and no timeline, as many whole blocks are
-    played as fit."""
+    """Fixes the length of the run, in place of `blocks`. With faults and no timeline, as many whole blocks
+    are played as fit."""
+    window: PositiveSeconds | None = Field(None, ge=0.1)
+    """How long each condition is held. By default it is fitted to the faults, the rates, the preflight
+    request and the SLOs."""
+    washout: Seconds | None = None
+    """The fault-free time after each window. By default it is fitted too, or 1s in a timeline. A run that
+    goes on until it is decided waits longer after a fault from which the service is slow to recover."""
+    warmup: Seconds | None = None
+    """Load at the start of the run that is not judged. It is part of the run's length. By default, 2s before
+    a switchback, or as long as one answer if the run goes on until it is decided; otherwise none."""
     timeline: tuple[Episode, ...] = ()
     """Plays each fault at a time that you choose, in place of shuffled windows. It needs a `duration`."""
 
@@ -110,7 +129,12 @@ class ScheduleSettings(Settings):
     def _is_one_kind_of_schedule(self) -> Self:
         if self.duration and self.blocks:
             raise SettingError("blocks and duration both set the run's length; keep one", "duration")
-        if self.duration and (self.warmup or 0) >= self.duration:
+        if self.max_duration and (self.duration or self.blocks):
+            fixed = "duration" if self.duration else "blocks"
+            raise SettingError(
+                f"limits a run of no fixed length, and {fixed} fixes it; keep one", "max_duration"
+            )
+        if (self.warmup or 0) >= (self.duration or self.max_duration or math.inf):
             raise SettingError("is part of the duration, so it must be shorter", "warmup")
         if self.timeline and (self.duration is None or self.window):
             raise SettingError("a timeline goes with a duration, and not with blocks or a window", "timeline")
@@ -135,26 +159,87 @@ class WindowNeeds(NamedTuple):
     request_s: float
     """How long the preflight's slowest request took, to its first token if it streams; 0 before it."""
     longest_fault_s: float
+    builds_up_s: float = 0.0
+    """The longest that any fault or mitigation takes to show its effect."""
+    fastest_rps: float = 0.0
+    streams: bool = False
+    answer_s: float = 0.0
+    """How long the preflight's slowest whole answer took; 0 before it."""
+    whole_limit_s: float = 0.0
+    """The loosest limit that an SLO sets on a stream's whole answer under a fault; 0 if none does."""
+    has_slos: bool = False
+    ends_with_the_run: str | None = None
+    """A workload whose load depends on the run's length, which must then be fixed."""
 
 
 @dataclass(frozen=True)
 class Schedule:
     mode: Literal["switchback", "steady", "timeline"]
     grid: Grid
+    """What the workloads plan for. Its duration is the longest that the run can become."""
     windows: tuple[Window, ...]
+    """Those that are planned so far. A run that goes on until it is decided begins with one block."""
     settings: ScheduleSettings
     """With nothing left open, so that it gives these windows again."""
+
+    @property
+    def until_decided(self) -> bool:
+        return self.settings.max_duration is not None
+
+    @property
+    def duration_s(self) -> float:
+        """When the run ends, unless more is added."""
+        return self.grid.duration_s if self.mode == "timeline" else self.windows[-1].washout_end_s
+
+    @property
+    def edges_s(self) -> list[float]:
+        """Every instant at which a window or a washout may begin or end."""
+        grid = self.grid
+        if grid.slot_s is None or grid.window_s is None:
+            edges_s = {
+                at_s for each in self.windows for at_s in (each.start_s, each.end_s, each.washout_end_s)
+            }
+            return [grid.warmup_s] if self.until_decided else sorted(edges_s)
+        slots = round((grid.duration_s - grid.warmup_s) / grid.slot_s)
+        starts_s = [grid.warmup_s + slot * grid.slot_s for slot in range(slots + 1)]
+        return sorted({round(at_s, 9) for at_s in (*starts_s, *(s + grid.window_s for s in starts_s[:-1]))})
 
 
 def make_schedule(
     settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
 ) -> Schedule:
     """Raises SettingError."""
+    if settings.max_duration and needs.ends_with_the_run:
+        raise SettingError(
+            f"the load of {needs.ends_with_the_run} depends on how long the run is; give a duration instead",
+            "max_duration",
+        )
     if settings.timeline:
         return _timeline(settings)
+    is_open = not (settings.blocks or settings.duration or needs.ends_with_the_run)
     if played:
-        return _switchback(settings, played, needs, seed)
-    return _steady(settings, needs)
+        return (_until_decided if is_open else _fixed)(settings, played, needs, seed)
+    return _steady(settings, needs, is_open)
+
+
+def block_of(
+    conditions: Sequence[Condition],
+    grid: Grid,
+    slot: int,
+    after: Window | None,
+    shuffler: random.Random,
+    rests: Mapping[str, int] | None = None,
+) -> list[Window]:
+    """The conditions and the controls, shuffled, from that slot on. A rest is a slot that is left empty."""
+    assert grid.slot_s is not None and grid.window_s is not None
+    index, block = (after.index + 1, (after.block or 0) + 1) if after else (0, 0)
+    everything, windows = [_CONTROL] * CONTROLS + list(conditions), list[Window]()
+    for condition in shuffler.sample(everything, len(everything)):
+        start_s, slots = grid.warmup_s + slot * grid.slot_s, 1 + (rests or {}).get(condition.name, 0)
+        edges_s = (start_s, start_s + grid.window_s, start_s + slots * grid.slot_s)
+        windows.append(_window(index + len(windows), block, condition, *edges_s))
+        slot += slots
+    return windows
 
 
 def length_of(window: Window) -> float:
@@ -167,16 +252,20 @@ def baselines_of(variants: Sequence[Condition]) -> int:
     return 1 if any(each.faults for each in variants) else CONTROLS
 
 
-def _steady(settings: ScheduleSettings, needs: WindowNeeds) -> Schedule:
+def _steady(settings: ScheduleSettings, needs: WindowNeeds, is_open: bool) -> Schedule:
     warmup_s, duration_s = settings.warmup or 0.0, settings.duration
     if duration_s is None:
         slots = CONTROLS * (settings.blocks or 0)
-        duration_s = warmup_s + (slots * sum(_slot(settings, needs)) or _STEADY_S)
+        duration_s = warmup_s + (slots * sum(_long_slot(settings, needs)) or _STEADY_S)
+        duration_s = min(duration_s, settings.max_duration or math.inf)
     if duration_s > MAX_DURATION_S:
         raise SettingError("is past the limit of 7 days; use fewer blocks")
-    resolved = ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
+    longest_s, resolved = duration_s, ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
+    if is_open and needs.has_slos:
+        longest_s = settings.max_duration or max(_usual_max_s(needs), duration_s)
+        resolved = ScheduleSettings.model_construct(max_duration=longest_s, warmup=warmup_s)
     window = _window(0, None, _CONTROL, warmup_s, duration_s, duration_s)
-    return Schedule("steady", Grid(duration_s, warmup_s), (window,), resolved)
+    return Schedule("steady", Grid(longest_s, warmup_s), (window,), resolved)
 
 
 def _timeline(settings: ScheduleSettings) -> Schedule:
@@ -191,14 +280,39 @@ def _timeline(settings: ScheduleSettings) -> Schedule:
     return Schedule("timeline", Grid(settings.duration, settings.warmup or 0.0), tuple(windows), resolved)
 
 
-def _switchback(
+def _until_decided(
     settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
 ) -> Schedule:
-    conditions = [_CONTROL] * CONTROLS + list(played)
+    usual_warmup_s = _up_to(0.5, min(max(_WARMUP_S, needs.answer_s), _LONGEST_WARMUP_S))
+    warmup_s = usual_warmup_s if settings.warmup is None else settings.warmup
+    window_s, washout_s = _short_slot(settings, needs, any(each.build for each in played))
+    slot_s, slots_per_block = window_s + washout_s, CONTROLS + len(played)
+    block_s = slot_s * slots_per_block
+    enough = advised_blocks(baselines_of([each for each in played if not each.is_plain]))
+    longest_s = settings.max_duration or max(_usual_max_s(needs), math.ceil(warmup_s + enough * block_s))
+    slots = math.floor((longest_s - warmup_s) / slot_s + 1e-9)
+    if slots < slots_per_block:
+        once = f"is too short to play each fault once, which takes {warmup_s + block_s:g}s; lengthen it"
+        raise SettingError(once, "max_duration")
+    if slots > MAX_WINDOWS or longest_s > MAX_DURATION_S:
+        raise SettingError(
+            f"is past the limit of {MAX_WINDOWS:,} windows and 7 days; shorten it", "max_duration"
+        )
+    grid = Grid(round(warmup_s + slots * slot_s, 9), warmup_s, slot_s, window_s, slots_per_block)
+    resolved = ScheduleSettings.model_construct(
+        max_duration=longest_s, window=window_s, washout=washout_s, warmup=warmup_s
+    )
+    windows = block_of(played, grid, 0, None, random.Random(f"{seed} schedule"))
+    return Schedule("switchback", grid, tuple(windows), resolved)
+
+
+def _fixed(
+    settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
+) -> Schedule:
     warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
-    window_s, washout_s = _slot(settings, needs)
-    slot_s = window_s + washout_s
-    block_s = slot_s * len(conditions)
+    window_s, washout_s = _long_slot(settings, needs)
+    slot_s, slots_per_block = window_s + washout_s, CONTROLS + len(played)
+    block_s = slot_s * slots_per_block
     blocks = settings.blocks or _usual_blocks(played, needs.workloads)
     if settings.duration:
         blocks = math.floor((settings.duration - warmup_s) / block_s + 1e-9)
@@ -208,23 +322,33 @@ def _switchback(
                 " say when each plays, as timeline: [{fault: NAME, at: 2s, for: 3s}]",
                 "duration",
             )
-    duration_s = round(warmup_s + blocks * block_s, 9)
-    if blocks * len(conditions) > MAX_WINDOWS or duration_s > MAX_DURATION_S:
+    if blocks * slots_per_block > MAX_WINDOWS or round(warmup_s + blocks * block_s, 9) > MAX_DURATION_S:
         raise SettingError(f"is past the limit of {MAX_WINDOWS:,} windows and 7 days; use fewer blocks")
 
-    shuffler = random.Random(f"{seed} schedule")
-    windows: list[Window] = []
-    for block in range(blocks):
-        for condition in shuffler.sample(conditions, len(conditions)):
-            start_s = warmup_s + len(windows) * slot_s
-            windows.append(
-                _window(len(windows), block, condition, start_s, start_s + window_s, start_s + slot_s)
-            )
-    grid = Grid(duration_s, warmup_s, slot_s, window_s, len(conditions))
+    most = blocks + _spare_blocks(blocks, warmup_s + blocks * block_s, block_s, needs)
+    grid = Grid(round(warmup_s + most * block_s, 9), warmup_s, slot_s, window_s, slots_per_block)
+    shuffler, windows = random.Random(f"{seed} schedule"), list[Window]()
+    for _ in range(blocks):
+        windows += block_of(played, grid, len(windows), windows[-1] if windows else None, shuffler)
     resolved = ScheduleSettings.model_construct(
         blocks=blocks, window=window_s, washout=washout_s, warmup=warmup_s
     )
     return Schedule("switchback", grid, tuple(windows), resolved)
+
+
+def _spare_blocks(blocks: int, duration_s: float, block_s: float, needs: WindowNeeds) -> int:
+    """How many may be added in place of void ones. They never take a run past the limit on its requests."""
+    if needs.ends_with_the_run:
+        return 0
+    room_s = (
+        MAX_REQUESTS / max(needs.workloads / _MOST_WORKLOADS_AT_THE_LIMIT, 1) / max(needs.fastest_rps, 1e-9)
+    )
+    return max(0, min(blocks, max(_FEWEST_SPARE_BLOCKS, blocks // 4), int((room_s - duration_s) / block_s)))
+
+
+def _usual_max_s(needs: WindowNeeds) -> float:
+    requests = _USUAL_REQUESTS / max(needs.workloads / _MOST_WORKLOADS_AT_THE_LIMIT, 1)
+    return min(USUAL_MAX_DURATION_S, math.floor(requests / max(needs.fastest_rps, 1e-9)))
 
 
 def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
@@ -238,19 +362,34 @@ def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
     )
 
 
-def _slot(settings: ScheduleSettings, needs: WindowNeeds) -> tuple[float, float]:
-    """A window holds about 100 requests and outlasts one several times; a washout covers one twice."""
+def _long_slot(settings: ScheduleSettings, needs: WindowNeeds) -> tuple[float, float]:
+    """With few blocks, a window holds about 100 requests. A washout covers one twice."""
     shortest_s, longest_s = _USUAL_WINDOWS_S
     enough_s = min(FULL_WINDOW / needs.slowest_rps, longest_s)
-    wanted_s = max(shortest_s, enough_s, _REQUESTS_IN_A_ROW * needs.request_s, 1.5 * needs.longest_fault_s)
-    window_s = settings.window or _up_to_half_seconds(wanted_s)
+    window_s = settings.window or _up_to(0.5, max(shortest_s, enough_s, _least_window_s(needs)))
     if settings.washout is not None:
         return window_s, settings.washout
-    return window_s, _up_to_half_seconds(max(window_s / 3, 2 * needs.request_s))
+    return window_s, _up_to(0.5, max(window_s / 3, 2 * needs.request_s))
 
 
-def _up_to_half_seconds(seconds: float) -> float:
-    return math.ceil(seconds * 2 - 1e-9) / 2
+def _short_slot(settings: ScheduleSettings, needs: WindowNeeds, has_builds: bool) -> tuple[float, float]:
+    """More blocks show more than longer windows do, so each is as short as its faults and requests allow."""
+    shortest_s = max(_SHORTEST_FOR_STREAMS_S if needs.streams else _SHORTEST_WINDOW_S, needs.builds_up_s)
+    enough_s = min(_REQUESTS_IN_A_SHORT_WINDOW / needs.slowest_rps, _USUAL_WINDOWS_S[1])
+    whole_s = _WHOLE_ANSWERS * min(needs.whole_limit_s, _UNDER_LOAD * needs.answer_s or math.inf)
+    window_s = settings.window or _up_to(0.1, max(shortest_s, enough_s, whole_s, _least_window_s(needs)))
+    if settings.washout is not None:
+        return window_s, settings.washout
+    warming_s = WARMING_REQUESTS / needs.slowest_rps / LEAD_IN if has_builds else 0
+    return window_s, _up_to(0.1, max(shortest_s / 3, 2 * needs.request_s, warming_s))
+
+
+def _least_window_s(needs: WindowNeeds) -> float:
+    return max(_REQUESTS_IN_A_ROW * needs.request_s, 1.5 * needs.longest_fault_s)
+
+
+def _up_to(step_s: float, seconds: float) -> float:
+    return round(math.ceil(seconds / step_s - 1e-9) * step_s, 9)
 
 
 def _window(index: int, block: int | None, condition: Condition, *edges_s: float) -> Window:

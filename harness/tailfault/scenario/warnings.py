@@ -14,14 +14,13 @@ from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL, LEAD_IN, MAX_IN_FLIGHT
 from tailfault.redaction import REMOVED
 from tailfault.scenario.scenario import Scenario
-from tailfault.scenario.schedule import Condition, Schedule, baselines_of, length_of
+from tailfault.scenario.schedule import WARMING_REQUESTS, Condition, Schedule, baselines_of, length_of
 from tailfault.scenario.variants import Variant
 from tailfault.scenario.workers import worker_nodes
 from tailfault.store.model import Objective, Window, WorkloadInfo
 from tailfault.workloads.traffic import Traffic
 
 _BUSY_LINK = 0.8
-_WARMING_REQUESTS = 3
 
 
 def detection(
@@ -153,10 +152,10 @@ def _cold_builds(schedule: Schedule, traffic: Mapping[str, Traffic]) -> Iterator
     lead_in_s = LEAD_IN * (schedule.settings.washout or 0)
     for name, each in traffic.items():
         rate = len(each.due_s) / schedule.grid.duration_s
-        if rate and rate * lead_in_s < _WARMING_REQUESTS:
+        if rate and rate * lead_in_s < WARMING_REQUESTS:
             yield (
                 f"The washout is too short for {name} to warm a build before its window, which can count"
-                f" against the later builds. Lengthen it to {math.ceil(_WARMING_REQUESTS / rate / LEAD_IN)}s."
+                f" against the later builds. Lengthen it to {math.ceil(WARMING_REQUESTS / rate / LEAD_IN)}s."
             )
 
 

@@ -88,6 +88,8 @@ class Window(Saved):
     mitigation: str | None = None
     build: str | None = None
     """None for the first build, against which the others are measured."""
+    unrecovered_from: str | None = None
+    """The condition from which the service was later seen to need longer to recover. It makes this void."""
 
     @property
     def handover_s(self) -> float:
@@ -131,7 +133,7 @@ class Origin(Saved):
 
 
 class Manifest(Saved):
-    """The run as planned; written before the first request."""
+    """The run as planned so far. It is written before the first request, and again as blocks are added."""
 
     format: int = FORMAT
     version: str
@@ -163,6 +165,19 @@ class Manifest(Saved):
     """Every setting that bears on the results, by its dotted key: what tells one scenario from another."""
     inputs: dict[str, str] = {}
     """The SHA-256 of each input file or folder, by the dotted key that names it."""
+    blocks: int | None = None
+    """How many a fixed schedule asks for. Any more in `windows` take the place of void ones."""
+    max_duration_s: float | None = None
+    """Only for a run that goes on until it is decided."""
+
+    @property
+    def until_decided(self) -> bool:
+        return self.max_duration_s is not None
+
+    @property
+    def replays(self) -> bool:
+        """Whether time that tailfault itself spoiled is left out, and made up for."""
+        return self.origin is None and (self.mode == "switchback" or self.until_decided)
 
 
 class Delivery(Saved):

@@ -14,6 +14,7 @@ from tailfault.workloads.traffic import Times
 
 MAX_RATE = 1_000_000
 MAX_REQUESTS = 10_000_000
+MAX_REQUESTS_IN_ALL = 50_000_000
 DEFAULT_BURSTINESS = 0.25
 
 Arrivals = Literal["constant", "poisson", "gamma"]

@@ -119,6 +119,10 @@ class Paced(Workload):
     block_tokens: Annotated[int, whole_number(1, MAX_TOKENS)] | None = None
     """The number of tokens in each of the trace's prefix blocks. By default, 512."""
 
+    @property
+    def is_endless(self) -> bool:
+        return self.replay not in ("once", "recorded") and (self.ramp is None or self.ramp.holds)
+
     def rates(self, load: float) -> Rates:
         if self.trace:
             return self._playback(self.trace).rates(load)

@@ -50,6 +50,11 @@ class Workload(Settings):
     def streams(self) -> bool:
         return False
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether its load is the same however long the run lasts, so that the run may be made longer."""
+        return True
+
     @abstractmethod
     def rates(self, load: float) -> Rates: ...
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tailfault.analysis.measure.own_lag import could_explain
-from tailfault.analysis.stats.randomisation import BlockScores, holm, rank_sum_z, shift, shuffle_test
+from tailfault.analysis.stats.blocks import BlockScores, holm, shift
+from tailfault.analysis.stats.randomisation import rank_sum_z, shuffle_test
 
 tables = arrays(float, (4, 3), elements=st.integers(1, 5))
 

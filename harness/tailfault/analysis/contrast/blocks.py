@@ -15,9 +15,21 @@ from tailfault.analysis.measure.own_lag import charge_ms, could_explain, less_ch
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices
+from tailfault.analysis.stats.binomial import at_least
+from tailfault.analysis.stats.blocks import BlockScores, EndpointTest, shift, together
 from tailfault.analysis.stats.percentiles import Scores, finite, median_of_known
-from tailfault.analysis.stats.power import ALPHA, FULL_WINDOW, MATERIAL_EFFECT, min_blocks, sample_floor
-from tailfault.analysis.stats.randomisation import BlockScores, shift, shuffle_test
+from tailfault.analysis.stats.power import (
+    ALPHA,
+    CLEAR_BELOW,
+    FULL_WINDOW,
+    LEAST_SHOWN_EFFECT,
+    MATERIAL_FAILED_SHARE,
+    NEGLIGIBLE_MEDIAN_MS,
+    NEGLIGIBLE_TAIL_MS,
+    min_blocks,
+    sample_floor,
+)
+from tailfault.store.model import Window
 
 PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0)
 """From its tail on, a window is scored by the first of these that background failures leave readable."""
@@ -70,6 +82,7 @@ class _Table:
     samples: Indices
     lag_ms: Floats
     """As much of ours as could show in it."""
+    negligible_ms: float
 
     @cached_property
     def floors(self) -> Floats:
@@ -93,23 +106,28 @@ def gather(
     """The evidence that the condition's scores rose; or, with `falling`, that they fell."""
     workload, two_sided = scores.workload, contrast.condition in schedule.variants
     tests = schedule.comparison_tests if two_sided else schedule.tests
-    settled = schedule.blocks(contrast)
+    settled, blocks = schedule.blocks(contrast), schedule.sound_blocks(contrast)
     problems = [next(filter(None, map(schedule.problem, block)), None) for block in settled]
-    blocks = [block for block, problem in zip(settled, problems, strict=True) if problem is None]
+    stalled = [
+        [schedule.spoiled.get(window.index) for window in block]
+        for block, problem in zip(settled, problems, strict=True)
+        if not problem and any(window.index in schedule.spoiled for window in block)
+    ]
+    void = len(stalled) + sum(map(bool, problems))
+    owed = schedule.blocks_owed(len(blocks), void)
     width = 1 + schedule.baselines(contrast)
     rows = np.array([[scores.row_of[w.index] for w in block] for block in blocks], np.intp).reshape(-1, width)
     lag_ms, lasting_ms = scores.lag_ms[rows], scores.lasting_lag_ms[rows]
 
-    def p_values(tables: Sequence[Floats]) -> list[float]:
-        found = shuffle_test([BlockScores(table) for table in tables], schedule.manifest.seed, tests)
-        return [each.p_value for each in found]
+    def test(tables: Sequence[Floats]) -> list[EndpointTest]:
+        return schedule.test([BlockScores(table) for table in tables], tests)
 
     def may_void(count: int) -> bool:
         """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
         left = len(blocks) - count
-        if not count or left >= max(0.75 * len(settled), min_blocks(tests, width - 1)):
+        if not count or left >= max(0.75 * owed, min_blocks(tests, width - 1)):
             return True
-        return min(p_values([lag_ms, lasting_ms])) <= ALPHA / tests
+        return together(test([np.log1p(lag_ms), np.log1p(lasting_ms)])) <= ALPHA / tests
 
     def tabulate(place: int, column: int) -> _Table:
         # One hiccup can make a p99, but only lasting lag moves a median.
@@ -122,33 +140,40 @@ def gather(
             return net_fall(table.log, table.lag_ms, lasting)
         return less_charge(table.log, charge_ms(table.lag_ms, lasting))
 
+    def is_negligible(table: _Table) -> bool:
+        if not median_of_known(table.ms[:, 1:]) < table.negligible_ms / CLEAR_BELOW:
+            return False
+        is_condition, (least, most) = np.arange(width) == 0, table.bounds
+        padded = [-_plus(most, table.negligible_ms, ~is_condition)]
+        padded += [_plus(least, table.negligible_ms, is_condition)] * two_sided
+        return all(together(test([each])) <= ALPHA / 2 for each in padded)
+
     places, needed = range(len(scores.observed)), len(workload.ledger.timed)
     tails = [tabulate(place, TAIL) for place in places]
     far = [tabulate(place, _FAR) for place in places if _reaches_far(scores.timed[place].samples[rows])]
     tails += [table for table in far if table.percentile == PERCENTILES[_FAR]]
     tables = tails + [tabulate(place, _MEDIAN) for place in places]
-    tested = list(map(net, tables))
+    nets = list(map(net, tables))
+    tested = [each - math.log1p(LEAST_SHOWN_EFFECT) * (np.arange(width) == 0) for each in nets]
 
     failed, at_risk = scores.failed[rows], scores.at_risk[rows]
     # Our lag explains a failure only where it is long enough to have made a timeout.
     half_timeout_ms = 1000 * workload.traffic.info.timeout_s / 2
     lagged = np.count_nonzero((lag_ms > half_timeout_ms) & (failed > 0), axis=1) > 0
     counted = ~lagged & (at_risk > 0).all(axis=1)
-    shares = np.where(counted[:, None], failed / np.maximum(at_risk, 1), np.nan) * (-1 if falling else 1)
+    shares = np.where(
+        counted[:, None], np.log(failed / np.maximum(at_risk, 1) + MATERIAL_FAILED_SHARE), np.nan
+    )
+    shares *= -1 if falling else 1
 
     endpoints = [BlockScores(log, table.bounds) for log, table in zip(tested, tables, strict=True)]
-    of_failures, *of_times = shuffle_test([BlockScores(shares), *endpoints], schedule.manifest.seed, tests)
-    failed_p, timed_p = of_failures.p_value, [each.p_value for each in of_times]
-    effects = [math.expm1(shift(log)) for log in tested]
-    # A median is far steadier than a p99, so it shows sooner that something was done. One that moved only a
-    # little is no sign of harm: it is paid for in the correction, but its p does not count.
-    counts = [place < len(tails) or effect >= MATERIAL_EFFECT for place, effect in enumerate(effects)]
-    joint_p = min(failed_p, *compress(timed_p, counts))
+    of_failures, *of_times = schedule.test([BlockScores(shares), *endpoints], tests)
+    own = [of_failures, *of_times]
     if not two_sided:
-        failed_p, *timed_p[: len(tails)] = p_values([shares, *tested[: len(tails)]])
+        own[: 1 + len(tails)] = test([shares, *tested[: len(tails)]])
     timed = tuple(
-        _time_evidence(table, p_value, found.interval, effect, blocks)
-        for table, p_value, found, effect in zip(tables, timed_p, of_times, effects, strict=True)
+        _time_evidence(table, found, alone.p_value, math.expm1(shift(log)), is_negligible(table), blocks)
+        for table, found, alone, log in zip(tables, of_times, own[1:], nets, strict=True)
     )
     failures = workload.ledger.failures
     spans = [failures.charges.of(name) for name in (contrast.condition, contrast.baseline)]
@@ -159,23 +184,43 @@ def gather(
         confirmed=tuple(blocks),
         baselines=width - 1,
         unconfirmed=tuple(filter(None, problems)),
+        spoiled=tuple(next(filter(None, each)) for each in stalled),
+        spoiled_p=_spoiled_p(stalled),
+        owed=owed,
+        keeps_voiding=schedule.keeps_voiding(len(blocks), void),
+        until_decided=schedule.manifest.until_decided,
         packets=schedule.packets(contrast.condition, workload.name),
-        washout_ms=1000 * min((w.washout_end_s - w.end_s for block in settled for w in block), default=0),
+        room_ms=1000 * min((_room_s(window) for block in settled for window in block), default=0),
         timed=timed[:needed],
         further=timed[needed : len(tails)],
         medians=timed[len(tails) :],
         two_sided=two_sided,
         falling=falling,
         failures=FailureEvidence(
-            failed_p,
+            of_failures,
+            own[0].p_value,
             int(lagged.sum()),
             *failures.total(spans[0]),
             *failures.total(spans[1]),
             rise=_rise(failed[~lagged], at_risk[~lagged]),
             mostly_timeouts=workload.ledger.mostly_timeouts(spans[falling]),
         ),
-        joint_p=joint_p,
     )
+
+
+def _room_s(window: Window) -> float:
+    return window.washout_end_s - window.end_s + span_of(window).length_s / 2
+
+
+def _plus(log: Floats, ms: float, columns: Flags) -> Floats:
+    padded: Floats = np.log(np.exp(log) + ms * columns)
+    return padded
+
+
+def _spoiled_p(stalled: Sequence[Sequence[str | None]]) -> float:
+    """Of the blocks in which one window alone was spoiled, each window is as likely to be the one."""
+    alone = [each for each in stalled if sum(map(bool, each)) == 1]
+    return at_least(sum(bool(each[0]) for each in alone), len(alone), 1 / len(alone[0])) if alone else 1.0
 
 
 def _reaches_far(samples: Indices) -> bool:
@@ -203,19 +248,27 @@ def _tabulate(
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
     column = first + int(np.argmax(unreadable[first:] <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
-    explained = could_explain(lag_ms, np.exp(log))
+    negligible_ms = observed.lag_share * (NEGLIGIBLE_MEDIAN_MS if first == _MEDIAN else NEGLIGIBLE_TAIL_MS)
+    explained = could_explain(lag_ms, np.exp(log), negligible_ms)
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan
     noisy = explained & ~lagged
-    return _Table(observed, PERCENTILES[column], ms, log, lagged, noisy, scores.samples[rows], lag_ms)
+    return _Table(
+        observed, PERCENTILES[column], ms, log, lagged, noisy, scores.samples[rows], lag_ms, negligible_ms
+    )
 
 
 def _time_evidence(
-    table: _Table, p_value: float, interval: tuple[float, float], net_effect: float, blocks: list[Block]
+    table: _Table,
+    test: EndpointTest,
+    p_value: float,
+    net_effect: float,
+    is_negligible: bool,
+    blocks: list[Block],
 ) -> TimeEvidence:
     kept = ~np.isnan(table.log[:, 0])
     estimate, (least, most) = shift(table.floors), map(shift, table.bounds)
-    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in interval)
+    low, high = (math.expm1(limit) if abs(limit) < _ENDLESS / 2 else None for limit in test.interval)
     figures = EndpointEffect(
         endpoint=table.observed.endpoint,
         percentile=table.percentile,
@@ -230,6 +283,9 @@ def _time_evidence(
         observed=table.observed,
         figures=figures,
         upper_bound=least < estimate - _ENDLESS / 4,
+        test=test,
+        negligible_ms=table.negligible_ms,
+        is_negligible=is_negligible,
         p_value=p_value,
         net_effect=net_effect,
         kept=tuple(compress(blocks, kept)),

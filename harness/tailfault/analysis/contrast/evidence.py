@@ -8,12 +8,14 @@ from tailfault.analysis.measure.conditions import Block, Contrast
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.summary import EndpointEffect
+from tailfault.analysis.stats.blocks import EndpointTest, together
 from tailfault.analysis.stats.percentiles import USUAL
 from tailfault.analysis.stats.power import (
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
     advised_blocks,
+    blocks_to_blame,
     min_blocks,
     sample_floor,
 )
@@ -24,6 +26,7 @@ from tailfault.wording import typical
 class TimeEvidence:
     observed: Observations
     figures: EndpointEffect
+    test: EndpointTest
     p_value: float
     net_effect: float
     """Like `p_value`, it is found after our own lag has been charged against the fault."""
@@ -37,6 +40,9 @@ class TimeEvidence:
     """Under the condition, in the blocks that were kept."""
     upper_bound: bool
     """The baselines were censored, so the true effect is at most the one given."""
+    negligible_ms: float
+    is_negligible: bool
+    """The difference is shown to be under `negligible_ms`. It is asked only where a quarter is less."""
 
     @property
     def blocks(self) -> int:
@@ -75,6 +81,7 @@ class TimeEvidence:
 class FailureEvidence:
     """Its counts are the ledger's, of the whole of each condition."""
 
+    test: EndpointTest
     p_value: float
     lagged_blocks: int
     fault_failed: int
@@ -114,18 +121,26 @@ class ContrastEvidence:
     baselines: int
     """The baseline windows in each block."""
     confirmed: tuple[Block, ...]
+    """The sound blocks."""
     unconfirmed: tuple[str, ...]
     """What went wrong, for each block whose fault is not known to have happened."""
+    spoiled: tuple[str, ...]
+    """The same, for each other block that a stall of ours made void."""
+    spoiled_p: float
+    """That such stalls fell in the condition's windows as often as they did by chance."""
+    owed: int
+    """How many sound blocks there should be."""
+    keeps_voiding: bool
+    until_decided: bool
     packets: int | None
-    washout_ms: float
+    room_ms: float
+    """The longest wait that the windows and washouts keep apart."""
     timed: tuple[TimeEvidence, ...]
     """The tails that an all-clear must bound."""
     further: tuple[TimeEvidence, ...]
     """p99.9 where the sample allows it, and whole-answer time where the windows do."""
     medians: tuple[TimeEvidence, ...]
     failures: FailureEvidence
-    joint_p: float
-    """That the condition changed nothing, by every endpoint together."""
     two_sided: bool
     """It is a comparison, of a mitigation or a build, and no fault's contrast."""
     falling: bool
@@ -133,7 +148,21 @@ class ContrastEvidence:
 
     @property
     def blocks(self) -> int:
-        return len(self.confirmed) + len(self.unconfirmed)
+        return len(self.confirmed) + len(self.unconfirmed) + len(self.spoiled)
+
+    @property
+    def joint_p(self) -> float:
+        """That the condition changed nothing, by every endpoint together.
+
+        A median is far steadier than a p99, so it shows sooner that something was done. One that moved only a
+        little is no sign of harm: it is paid for in the correction, but does not count. In a comparison,
+        that goes for every endpoint.
+        """
+        tails: list[Lead] = [*self.timed, *self.further, self.failures]
+        if self.two_sided:
+            return together([each.test for each in (*tails, *self.medians) if self.moved(each)])
+        moved = [each for each in self.medians if each.net_effect >= MATERIAL_EFFECT]
+        return together([each.test for each in (*tails, *moved)])
 
     @property
     def needed_blocks(self) -> int:
@@ -141,6 +170,8 @@ class ContrastEvidence:
 
     @property
     def advised_blocks(self) -> int:
+        if self.until_decided:
+            return blocks_to_blame(self.tests, self.baselines)
         return max(self.needed_blocks, advised_blocks(self.baselines))
 
     @property
@@ -174,21 +205,28 @@ class ContrastEvidence:
 
         def reach(timed: TimeEvidence) -> float:
             tails = [timed, *(each for each in self.further if each.observed is timed.observed)]
-            bounded = [each for each in tails if each.blocks and each.room_for_harm < CLEAR_BELOW]
+            bounded = [each for each in tails if each.blocks and self.is_bounded(each)]
             tested = max(each.figures.percentile or 0 for each in bounded)
             return max(p for p in USUAL if p == 50 or (p <= tested and timed.samples >= sample_floor(p)))
 
         return min(map(reach, self.observed))
 
     def void_blocks(self, endpoint: Lead) -> int:
-        return len(self.unconfirmed) + endpoint.lagged_blocks
+        return len(self.unconfirmed) + len(self.spoiled) + endpoint.lagged_blocks
 
     def is_mostly_sound(self, endpoint: Lead) -> bool:
-        return self.void_blocks(endpoint) <= self.blocks / 4
+        return len(self.confirmed) - endpoint.lagged_blocks >= 0.75 * self.owed
 
     def room(self, timed: TimeEvidence) -> float:
         """The largest effect that an interval leaves open, in the directions that are tested."""
         return timed.room_either_way if self.two_sided else timed.room_for_harm
+
+    def is_bounded(self, timed: TimeEvidence) -> bool:
+        """Whether its effect is shown to be too small to matter, as a share or in milliseconds."""
+        return self.room(timed) < CLEAR_BELOW or timed.is_negligible
+
+    def median_of(self, timed: TimeEvidence) -> TimeEvidence:
+        return next(each for each in self.medians if each.observed is timed.observed)
 
     def moved(self, endpoint: Lead, by: float = MATERIAL_EFFECT) -> bool:
         """Whether it moved enough to matter, in this direction and in blocks that are mostly sound."""
@@ -196,6 +234,9 @@ class ContrastEvidence:
             return False
         if isinstance(endpoint, FailureEvidence):
             return (-endpoint.rise if self.falling else endpoint.rise) >= MATERIAL_FAILED_SHARE
+        usual_ms = (endpoint.figures.fault_ms if self.falling else endpoint.figures.control_ms) or math.inf
+        # The least that is blamed is the same part of the most that is cleared, in either measure.
+        by *= max(1, endpoint.negligible_ms / CLEAR_BELOW / usual_ms)
         if self.two_sided:
             # Two censored sides' scores differ only by the failed share, which speaks for itself.
             return endpoint.net_effect >= by and not endpoint.both_censored
@@ -208,8 +249,7 @@ class ContrastEvidence:
             return self.failures
 
         def weight(timed: TimeEvidence) -> float:
-            middle = next(each for each in self.medians if each.observed is timed.observed)
-            return how_telling(timed.observed, timed.net_effect, middle.net_effect)
+            return how_telling(timed.observed, timed.net_effect, self.median_of(timed).net_effect)
 
         lead = max(times, key=weight)
         censored = lead.upper_bound if self.falling else lead.is_censored

@@ -20,6 +20,7 @@ from tailfault.analysis.model.findings import (
 )
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Floats, Span, counts, divide
+from tailfault.analysis.stats.blocks import BlockScores, holm, shift
 from tailfault.analysis.stats.percentiles import Signal, finite, median_of_known
 from tailfault.analysis.stats.power import (
     ALPHA,
@@ -29,7 +30,7 @@ from tailfault.analysis.stats.power import (
     MATERIAL_FAILED_SHARE,
     min_blocks,
 )
-from tailfault.analysis.stats.randomisation import BlockScores, holm, shift, shuffle_test
+from tailfault.analysis.stats.randomisation import shuffle_test
 from tailfault.records import call_name
 from tailfault.wording import listed
 

@@ -3,21 +3,34 @@
 A fault that is severe in one window of ten, or for three requests in a thousand, moves no median window.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tailfault.analysis.contrast.evidence import ContrastEvidence, TimeEvidence
+from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import AMPLIFIED
 from tailfault.analysis.stats.arrays import Floats, Span
 from tailfault.analysis.stats.binomial import shows_more_than
-from tailfault.analysis.stats.percentiles import USUAL, count_failed, count_over, nearest_rank
+from tailfault.analysis.stats.percentiles import (
+    USUAL,
+    count_failed,
+    count_over,
+    median_of_known,
+    nearest_rank,
+)
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_FAILED_SHARE, sample_floor
+from tailfault.store.model import Window
 from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _MARGIN = 1 + CLEAR_BELOW
 _FEWEST_OUTLIERS = 3
+_BAD_WINDOW = 1.5
+"""Its worst observation is this many times that of a typical window."""
+_WINDOWS_FOR_AN_EXCUSE = 30
+"""A fault that is severe in one window of ten is expected to have three among so many."""
 
 
 def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
@@ -27,14 +40,19 @@ def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
     """
     observed, contrast = timed.observed, evidence.contrast
     # Blocks that our own lag spoiled show nothing about the service.
-    spans = {
-        contrast.condition: observed.charges.of_windows(block[0] for block in timed.kept),
-        contrast.baseline: observed.charges.of_windows(w for block in timed.kept for w in block[1:]),
+    windows = {
+        contrast.condition: [block[0] for block in timed.kept],
+        contrast.baseline: [window for block in timed.kept for window in block[1:]],
     }
-    ordered = {name: observed.pooled(own) for name, own in spans.items()}
-    if not all(map(len, ordered.values())):
-        return None
-    for worse, other in [list(spans), list(spans)[::-1]][: 1 + evidence.two_sided]:
+    for worse, other in [list(windows), list(windows)[::-1]][: 1 + evidence.two_sided]:
+        unexcused = _less_excused(windows[worse], observed.charges.schedule.windows_of(other), observed)
+        spans = {
+            worse: observed.charges.of_windows(unexcused),
+            other: observed.charges.of_windows(windows[other]),
+        }
+        ordered = {name: observed.pooled(own) for name, own in spans.items()}
+        if not all(map(len, ordered.values())):
+            return None
         ours_ms = _ours_ms(evidence, observed, spans[worse])
         for percentile in _worse_at(ordered[worse], ordered[other], timed, ours_ms):
             figures = [duration(nearest_rank(observed.under(name), percentile)) for name in (worse, other)]
@@ -42,7 +60,7 @@ def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
             return (
                 f"over all windows {name} is {figures[0]} under {worse}, against {figures[1]} under {other}"
             )
-        bound_ms = _MARGIN * ordered[other][-1] + ours_ms
+        bound_ms = max(_MARGIN * ordered[other][-1], ordered[other][-1] + timed.negligible_ms) + ours_ms
         beyond, share = (
             count_over(ordered[worse], bound_ms) - count_failed(ordered[worse]),
             len(ordered[worse]) / sum(map(len, ordered.values())),
@@ -53,6 +71,27 @@ def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
                 f"{duration(bound_ms)}, and none under {other}"
             )
     return None
+
+
+def _less_excused(own: Sequence[Window], others: Sequence[Window], observed: Observations) -> list[Window]:
+    """A service slows down now and then by itself, and one such window must not hold up an all-clear.
+
+    So each bad window of the other side excuses one that is at most twice as bad, and a long run excuses
+    more. A window with a failure is never excused.
+    """
+    own_ms, other_ms = (observed.scores(list(map(span_of, each)), [100]).ms[:, 0] for each in (own, others))
+    bad_ms = _BAD_WINDOW * median_of_known(other_ms)
+    matches = deque(np.sort(other_ms[np.isfinite(other_ms) & (other_ms > bad_ms)])[::-1])
+    spare, excused = len(own) // _WINDOWS_FOR_AN_EXCUSE, set()
+    for place in np.argsort(-own_ms):
+        if not bad_ms < own_ms[place] < np.inf:
+            continue
+        if matches and own_ms[place] <= 2 * matches[0]:
+            matches.popleft()
+        elif (spare := spare - 1) < 0:
+            break
+        excused.add(place)
+    return [window for place, window in enumerate(own) if place not in excused]
 
 
 def more_misses(evidence: ContrastEvidence) -> str | None:
@@ -86,7 +125,7 @@ def _worse_at(own: Floats, other: Floats, timed: TimeEvidence, ours_ms: float) -
             # Beyond the tested percentile one pause of ours is enough, and failures have a rule of their own.
             ms = nearest_rank(own, percentile) - ours_ms * (percentile > tested)
             usual_ms = nearest_rank(other, percentile)
-            if np.isfinite(usual_ms if percentile <= tested else ms + usual_ms) and ms >= _MARGIN * max(
-                usual_ms, 1e-9
+            if np.isfinite(usual_ms if percentile <= tested else ms + usual_ms) and ms >= max(
+                _MARGIN * usual_ms, usual_ms + timed.negligible_ms
             ):
                 yield percentile

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.contrast.blocks import PERCENTILES, TAIL, WindowScores, gather
-from tailfault.analysis.contrast.evidence import ContrastEvidence, Lead
+from tailfault.analysis.contrast.evidence import ContrastEvidence
 from tailfault.analysis.measure.conditions import Contrast, PlayedSchedule
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Floats
+from tailfault.analysis.stats.blocks import holm
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import CLEAR_BELOW
-from tailfault.analysis.stats.randomisation import holm, rank_sum_z
+from tailfault.analysis.stats.randomisation import rank_sum_z
 from tailfault.records import CONTROL
 from tailfault.wording import duration, typical
 
@@ -74,22 +75,16 @@ def _family(
         for scores in scored
         for contrast in contrasts
     ]
-    corrected = iter(holm([_uncorrected_p(evidence) for each in gathered for evidence in each]))
+    corrected = iter(holm([evidence.joint_p for each in gathered for evidence in each]))
     return [ContrastTest(*(Direction(evidence, next(corrected)) for evidence in each)) for each in gathered]
-
-
-def _uncorrected_p(evidence: ContrastEvidence) -> float:
-    """A comparison's is the least among the endpoints that moved enough to matter."""
-    if not evidence.two_sided:
-        return evidence.joint_p
-    endpoints: list[Lead] = [*evidence.timed, *evidence.further, evidence.failures, *evidence.medians]
-    return min((each.p_value for each in endpoints if evidence.moved(each)), default=1.0)
 
 
 def _carry_over(scores: WindowScores, schedule: PlayedSchedule) -> str | None:
     """A sentence on the first fault that slows the controls after it, and so could hide another."""
     conditions = np.array([window.condition for window in schedule.settled_windows], dtype=str)
     before = np.concatenate([[CONTROL], conditions])[:-1]
+    judged = {window.index for name in schedule.conditions for window in schedule.windows_of(name)}
+    conditions[[window.index not in judged for window in schedule.settled_windows]] = ""
     for signal, timed in zip(scores.observed, scores.timed, strict=True):
         ms, log = timed.ms[:, TAIL], timed.log[:, TAIL]
         controls = (conditions == CONTROL) & ~np.isnan(log)

@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import multimode
 
+from tailfault.analysis.measure.stalls import STALL_MS, OwnStall, spoiled_by, stalls_in, unsent_in
 from tailfault.analysis.stats.arrays import Span, counts, merged, within, without
+from tailfault.analysis.stats.betting import betting_test
+from tailfault.analysis.stats.blocks import BlockScores, EndpointTest
 from tailfault.analysis.stats.power import CONTROLS
-from tailfault.records import CONTROL, Outcome
+from tailfault.analysis.stats.randomisation import shuffle_test
+from tailfault.records import CONTROL, LAG_SERIES, Outcome, Sample
 from tailfault.store.model import Delivery, Manifest, Window
 from tailfault.store.run import Run
 
@@ -46,6 +50,8 @@ class PlayedSchedule:
     completed: bool
     unheeded: frozenset[int] = field(default_factory=frozenset)
     """The windows in which the client was to hedge or fail over, and no request says that it was ready to."""
+    stalls: tuple[OwnStall, ...] = ()
+    """Empty where the time that they spoiled could not be played again."""
 
     @classmethod
     def of(cls, run: Run) -> "PlayedSchedule":
@@ -58,6 +64,7 @@ class PlayedSchedule:
             horizon_s=min(run.settled_s, run.manifest.duration_s, *unknown.head(1)),
             completed=run.ending.how == "completed" and unknown.empty,
             unheeded=frozenset(_unheeded(run)),
+            stalls=tuple(_stalls(run)) if run.manifest.replays else (),
         )
 
     @cached_property
@@ -104,6 +111,12 @@ class PlayedSchedule:
         """A family of their own. Each is tested in both directions."""
         return 2 * len(self.manifest.workloads) * len(self.comparisons)
 
+    def test(self, endpoints: Sequence[BlockScores], tests: int) -> list[EndpointTest]:
+        """By the test that suits how this run's length was chosen."""
+        if self.manifest.until_decided:
+            return betting_test(endpoints)
+        return shuffle_test(endpoints, self.manifest.seed, tests)
+
     @cached_property
     def settled_windows(self) -> list[Window]:
         """In order of time. A block counts whole or not at all, so that every condition has the same ones."""
@@ -112,14 +125,44 @@ class PlayedSchedule:
         return [w for w in windows if w.end_s <= self.horizon_s and w.block not in unsettled]
 
     def windows_of(self, condition: str) -> list[Window]:
+        """Those that are judged: not a switchback's void ones, unless its fault was never confirmed."""
         return self._by_condition.get(condition, [])
 
     @cached_property
     def _by_condition(self) -> dict[str, list[Window]]:
         found: dict[str, list[Window]] = {}
         for window in self.settled_windows:
-            found.setdefault(window.condition, []).append(window)
-        return found
+            if window.index not in self.spoiled and not window.unrecovered_from:
+                found.setdefault(window.condition, []).append(window)
+        if self.manifest.mode != "switchback":
+            return found
+        return {name: [w for w in own if not self.problem(w)] or own for name, own in found.items()}
+
+    @cached_property
+    def spoiled(self) -> dict[int, str]:
+        """For each window of a switchback that a stall of ours spoiled, what happened."""
+        return spoiled_by(self.stalls, self.settled_windows) if self.manifest.mode == "switchback" else {}
+
+    def void(self, window: Window) -> str | None:
+        """Why its block is void through a failing of ours, if it is."""
+        return self.problem(window) or self.spoiled.get(window.index)
+
+    def sound_blocks(self, contrast: Contrast) -> list[Block]:
+        return [
+            block
+            for block in self.blocks(contrast)
+            if not any(self.void(window) or window.unrecovered_from for window in block)
+        ]
+
+    def blocks_owed(self, sound: int, void: int) -> int:
+        """How many sound blocks there should be. A run until decided asks for no number of them."""
+        if self.manifest.until_decided:
+            return sound
+        return min(self.manifest.blocks or sound + void, sound + void)
+
+    def keeps_voiding(self, sound: int, void: int) -> bool:
+        """Whether playing void blocks again has not made up for them."""
+        return void > sound if self.manifest.until_decided else sound < 0.75 * self.blocks_owed(sound, void)
 
     def baselines(self, contrast: Contrast) -> int:
         """The commonest number of baseline windows beside the condition in a block; of equals, the least."""
@@ -171,7 +214,8 @@ class PlayedSchedule:
         busy = merged(
             Span(w.start_s, w.washout_end_s) for w in self.manifest.windows if w.condition != CONTROL
         )
-        return without(Span(self.manifest.warmup_s, self.horizon_s), busy)
+        taken = merged([*busy, *(stall.span for stall in self.stalls)])
+        return without(Span(self.manifest.warmup_s, self.horizon_s), taken)
 
     def problem(self, window: Window) -> str | None:
         """Why the window's faults or its mitigation are not known to have happened, if they are not."""
@@ -224,6 +268,14 @@ def is_clients(manifest: Manifest, window: Window) -> bool:
     """Whether the window's mitigation is the client's own doing, which no agent sees."""
     mitigation = manifest.mitigations.get(window.mitigation or "")
     return mitigation is not None and not mitigation.commands
+
+
+def _stalls(run: Run) -> list[OwnStall]:
+    telemetry, requests = run.telemetry, run.request_columns
+    long = telemetry[(telemetry.series == LAG_SERIES) & (telemetry.value >= STALL_MS)]
+    unsent_s = requests["due_s"][requests["outcome"] == Outcome.NOT_SENT.value].to_numpy(float)
+    samples = map(Sample, long.at_s, long.source, long.series, long.value) if len(long) else ()
+    return [*stalls_in(samples), *unsent_in(unsent_s)]
 
 
 def _unheeded(run: Run) -> Iterator[int]:

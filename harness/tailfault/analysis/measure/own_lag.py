@@ -7,6 +7,7 @@ import numpy as np
 
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.requests import JudgedRequests
+from tailfault.analysis.measure.stalls import MORE_CAPACITY
 from tailfault.analysis.model.measurements import Distribution
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts, divide, known_or_zero
 from tailfault.analysis.stats.percentiles import (
@@ -24,6 +25,7 @@ from tailfault.wording import duration, figure, percent
 SEND_LAG = "send lag"
 """The name under which the records' own lag is listed beside the processes'."""
 _PARTS = 6
+_STRETCHES = 10
 AMPLIFIED = 2
 """Pauses pile up in a queue, so lag is held able to add this many times its own length."""
 
@@ -108,7 +110,7 @@ def net_fall(log: Floats, worst_ms: Floats, lasting_ms: Floats) -> Floats:
     return -net
 
 
-def could_explain(lag_ms: Floats, score_ms: Floats) -> Flags:
+def could_explain(lag_ms: Floats, score_ms: Floats, negligible_ms: float = 0) -> Flags:
     """For each block (a row), whether our lag could be why its slowest window is its slowest.
 
     It never asks which window had the fault, so the blocks that it keeps still make an exact test.
@@ -117,7 +119,7 @@ def could_explain(lag_ms: Floats, score_ms: Floats) -> Flags:
     lag_in_slowest = np.where(score_ms == slowest[:, None], lag_ms, 0).max(axis=1)
     spread = slowest - fastest
     explained: Flags = (
-        (spread > MATERIAL_EFFECT * fastest)
+        (spread > np.maximum(MATERIAL_EFFECT * fastest, negligible_ms))
         & (lag_in_slowest > CLEAR_BELOW * fastest)
         & (lag_in_slowest > spread / 2)
     )
@@ -144,22 +146,36 @@ def judge_sending(traffic: JudgedRequests, schedule: PlayedSchedule) -> Sending:
         # With no schedule there is nothing to be late for.
         return Sending(achieved_rps, distribution(np.empty(0)), lagging=False, problem=None)
     lags = in_order(lag_ms)
-    lateness = _lateness(traffic, lags)
-    symptom = _shortfall(traffic, schedule) or lateness
+    lateness, unsent = _lateness(traffic, lags), _unsent(traffic)
+    if schedule.manifest.replays and (lateness or unsent) and not _keeps_happening(traffic, lag_ms):
+        lateness = unsent = None
+    symptom = unsent or _unrecorded(traffic, schedule) or lateness
     problem = None
     if symptom:
         problem = (
             f"The load generator fell behind on {traffic.name}: {figure(traffic.info.offered_rps)} "
-            f"requests/s offered, {figure(achieved_rps or 0)} achieved, and {symptom}."
+            f"requests/s offered, {figure(achieved_rps or 0)} achieved, and {symptom}. {MORE_CAPACITY}"
         )
     return Sending(achieved_rps, distribution_of_ordered(lags), lateness is not None, problem)
 
 
-def _shortfall(traffic: JudgedRequests, schedule: PlayedSchedule) -> str | None:
-    recorded, planned = len(traffic.rows), traffic.info.planned
+def _keeps_happening(traffic: JudgedRequests, lag_ms: Floats) -> bool:
+    """Whether requests were unsent or late in most of the run. Else only some blocks are void."""
+    parts = zip(*(np.array_split(each, _STRETCHES) for each in (traffic.sent, lag_ms)), strict=True)
+    troubled = [not sent.all() or select(ms.copy(), 90) > ROUTINE_LAG_MS for sent, ms in parts]
+    return sum(troubled) > _STRETCHES / 2
+
+
+def _unsent(traffic: JudgedRequests) -> str | None:
+    recorded = len(traffic.rows)
     unsent = recorded - int(traffic.sent.sum())
     if unsent > max(1, UNSENT_SHARE * recorded):
         return f"{unsent:,} requests ({percent(unsent / recorded)}) were never sent"
+    return None
+
+
+def _unrecorded(traffic: JudgedRequests, schedule: PlayedSchedule) -> str | None:
+    recorded, planned = len(traffic.rows), traffic.info.planned
     has_plan = schedule.manifest.origin is None
     if has_plan and schedule.completed and planned - recorded > max(1, UNRECORDED_SHARE * planned):
         return f"{planned - recorded:,} of {planned:,} planned requests have no record"

@@ -70,6 +70,8 @@ class Comparison(ResultModel):
     """The share of a blamed fault's rise that a better mitigation takes away; at least that with a bound."""
     extra_requests: float | None
     """Copies sent for each request; None unless the client hedged or failed over."""
+    blocks_to_settle: int | None = None
+    """For an inconclusive row that more blocks would help: about how many in all."""
 
     @property
     def candidate(self) -> str:

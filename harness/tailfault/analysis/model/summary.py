@@ -109,6 +109,8 @@ class SloResult(ResultModel):
     """The samples show a breach, even if they are too few for a `value`."""
     qualified: bool = False
     """`reason` says more than the value and the limit do."""
+    samples_to_settle: int | None = None
+    """About how many samples in all, where more could still decide it or change its verdict."""
 
 
 class Summary(ResultModel):

@@ -12,8 +12,19 @@ ALPHA = 0.05
 MATERIAL_EFFECT = 0.10
 MATERIAL_FAILED_SHARE = 0.001
 """A fault is blamed only for a rise of at least one of these two."""
+LEAST_SHOWN_EFFECT = 0.03
+"""The test must show a rise of over this. A slight but sure one would else be blamed on a high estimate."""
 CLEAR_BELOW = 0.25
 """A fault is cleared only when its effect is shown to be under this."""
+
+NEGLIGIBLE_TAIL_MS = 2.0
+NEGLIGIBLE_MEDIAN_MS = 0.5
+"""Or to be under both of these. On a very fast service, a quarter is less than any machine's noise."""
+LEAST_CLEARED_TO = 95.0
+"""A run that goes on until it is decided is content with no lower percentile."""
+
+STAKE = 0.9
+"""The share of its wealth that the betting test puts on a block, so that one odd window can't lose it all."""
 
 CONTROLS = 2
 """The control windows in each block of our own schedules."""
@@ -41,6 +52,11 @@ def min_blocks(tests: int, baselines: int = CONTROLS) -> int:
     With k baseline windows in each of B blocks, that result has a chance of (k + 1)^-B.
     """
     return _blocks_for(max(tests, 1) / ALPHA, baselines)
+
+
+def blocks_to_blame(tests: int, baselines: int = CONTROLS) -> int:
+    """About how many the betting test takes over a gross fault. Half of its wealth is on other endpoints."""
+    return math.ceil(math.log(2 * max(tests, 1) / ALPHA, 1 + STAKE * max(baselines, 1)))
 
 
 def advised_blocks(baselines: int = CONTROLS) -> int:

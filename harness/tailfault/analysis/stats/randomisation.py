@@ -1,20 +1,19 @@
-"""The randomisation test. It assumes nothing about latency, only that the schedule was shuffled.
+"""The randomisation test, for a schedule whose length was fixed beforehand.
 
-`shuffle_test` is the whole of it: blocks in, p-values and intervals out. A table has a row for each block,
-with the condition's score first and then its baselines'. A row that holds a NaN takes no part.
+It is exact and the stronger of the two, but may be read only once. See `blocks` for its tables.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from statistics import NormalDist
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailfault.analysis.stats.arrays import Floats, Indices
+from tailfault.analysis.stats.blocks import BlockScores, EndpointTest, lower_limit
 from tailfault.analysis.stats.power import ALPHA
 
 _DRAWS = 9_999
@@ -22,26 +21,10 @@ _ENUMERATE_UP_TO = 20_000
 _NORMAL_FROM_BLOCKS = 30
 _SUMS_IN_A_GROUP = 256
 _TIE = 1e-9
-_PRECISION = 1e-4
-
-
-class BlockScores(NamedTuple):
-    """One endpoint's tables."""
-
-    tested: Floats
-    bounds: tuple[Floats, Floats] | None = None
-    """Those from which the lower and the upper end of its interval are found, if it needs one."""
-
-
-class EndpointTest(NamedTuple):
-    p_value: float
-    """One-sided, that the condition scores no higher, and corrected for the other endpoints."""
-    interval: tuple[float, float] = (-math.inf, math.inf)
-    """The shifts that the test does not reject, at 95%."""
 
 
 def shuffle_test(endpoints: Sequence[BlockScores], seed: int, tests: int) -> list[EndpointTest]:
-    """Tests one contrast on all of its endpoints together. It is one of `tests` that are corrected as one."""
+    """Each p is corrected for the other endpoints. The contrast is one of a family of `tests`."""
     blocks, width = endpoints[0].tested.shape
     redraws = _Redraws.of(blocks, seed, tests, width)
     p_values = _max_t([endpoint.tested for endpoint in endpoints], redraws)
@@ -51,21 +34,6 @@ def shuffle_test(endpoints: Sequence[BlockScores], seed: int, tests: int) -> lis
         else EndpointTest(p_value)
         for endpoint, p_value in zip(endpoints, p_values, strict=True)
     ]
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    adjusted = [1.0] * len(p_values)
-    so_far = 0.0
-    for place, test in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        so_far = max(so_far, (len(p_values) - place) * p_values[test])
-        adjusted[test] = min(1.0, so_far)
-    return adjusted
-
-
-def shift(table: Floats) -> float:
-    """The median of the differences between the condition and each baseline of its block."""
-    usable = table[~np.isnan(table).any(axis=1)]
-    return float(np.median(usable[:, :1] - usable[:, 1:])) if len(usable) else math.nan
 
 
 def rank_sum_z(sample: Floats, others: Floats) -> float:
@@ -144,18 +112,12 @@ def _interval(for_low: Floats, for_high: Floats, redraws: _Redraws) -> tuple[flo
 
 
 def _lower_limit(table: Floats, redraws: _Redraws) -> float:
-    """The least shift that the test does not reject at 2.5%; minus infinity if it rejects none."""
-    estimate = shift(table)
-    if math.isnan(estimate):
-        return -math.inf
-
     def rejected(candidate: float) -> bool:
         shifted = table.copy()
         shifted[:, 0] -= candidate
         return _one_sided_p(shifted, redraws) <= ALPHA / 2
 
-    beyond_all = float(np.nanmin(table) - np.nanmax(table)) - _PRECISION
-    return _edge(rejected, beyond_all, estimate) if rejected(beyond_all) else -math.inf
+    return lower_limit(table, rejected)
 
 
 def _one_sided_p(table: Floats, redraws: _Redraws) -> float:
@@ -163,13 +125,3 @@ def _one_sided_p(table: Floats, redraws: _Redraws) -> float:
         return NormalDist().cdf(-float(_contributions(table)[:, 0].sum()))
     z = redraws.z(table)
     return np.count_nonzero(z >= z[0] - _TIE) / len(z)
-
-
-def _edge(rejected: Callable[[float], bool], outside: float, inside: float) -> float:
-    while inside - outside > _PRECISION:
-        middle = (inside + outside) / 2
-        if rejected(middle):
-            outside = middle
-        else:
-            inside = middle
-    return outside

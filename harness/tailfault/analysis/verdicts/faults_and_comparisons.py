@@ -14,7 +14,7 @@ from tailfault.analysis.contrast.switchback import ContrastTest, Direction
 from tailfault.analysis.model.findings import ComparisonVerdict
 from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
+from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_FAILED_SHARE
 
 Outcome = Literal["harm", "gain", "alike", "inconclusive", "invalid"]
 
@@ -38,6 +38,7 @@ Ground = Literal[
     # Why it is invalid.
     "workload_problem",
     "unconfirmed",
+    "stalled",
     "fault_invalid",
     "not_exercised",
     "spoilt_by_lag",
@@ -47,10 +48,11 @@ Ground = Literal[
     "windows_too_short",
     "empty_windows",
     "noisy_blocks",
+    "stalls_follow",
     "both_censored",
     "wide_interval",
     "pooled_harm",
-    "washout_too_short",
+    "waits_too_long",
     "hidden_by_lag",
     "far_tail",
     "failed_share",
@@ -105,6 +107,8 @@ def rule(test: ContrastTest, context: Context) -> ContrastRuling:
         return ContrastRuling("invalid", "spoilt_by_lag", least_sure)
     if doubt := _doubt(evidence):
         return doubt
+    if evidence.spoiled_p <= ALPHA:
+        return ContrastRuling("inconclusive", "stalls_follow", least_sure)
     if context.carry_over:
         return ContrastRuling("inconclusive", "carry_over", least_sure)
     if context.breach:
@@ -117,8 +121,10 @@ def rule(test: ContrastTest, context: Context) -> ContrastRuling:
 def _flaw(evidence: ContrastEvidence, context: Context) -> Ground | None:
     if evidence.workload.problem:
         return "workload_problem"
-    if len(evidence.unconfirmed) > evidence.blocks / 4:
-        return "unconfirmed"
+    if evidence.keeps_voiding:
+        return "unconfirmed" if len(evidence.unconfirmed) >= len(evidence.spoiled) else "stalled"
+    if evidence.spoiled_p <= ALPHA / evidence.tests:
+        return "stalled"
     if context.fault and context.fault.verdict == "invalid":
         return "fault_invalid"
     if evidence.packets == 0 and not evidence.two_sided:
@@ -133,13 +139,13 @@ def _shown(direction: Direction | None, context: Context) -> Lead | None:
     evidence = direction.evidence
     alpha = ALPHA / 2 if evidence.two_sided else ALPHA
 
-    def among(endpoints: Sequence[Lead], by: float = MATERIAL_EFFECT) -> Lead | None:
-        moved = [each for each in endpoints if each.p_value <= alpha and evidence.moved(each, by)]
+    def among(endpoints: Sequence[Lead]) -> Lead | None:
+        moved = [each for each in endpoints if each.p_value <= alpha and evidence.moved(each)]
         return evidence.telling(moved) if moved else None
 
     tail, failures = among(evidence.timed) or among(evidence.further), among([evidence.failures])
     if not evidence.two_sided:
-        return tail or among(evidence.medians, by=CLEAR_BELOW) or failures
+        return tail or among(evidence.medians) or failures
     return tail or failures or (among(evidence.medians) if context.is_build else None)
 
 
@@ -148,6 +154,10 @@ def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
     for timed in sorted(evidence.observed, key=evidence.room, reverse=True):
         if ground := _too_few_sound_blocks(timed, evidence) or _unbounded(timed, evidence):
             return ContrastRuling("inconclusive", ground, timed)
+        # A tail that is partly our noise, or bounded only in milliseconds, says too little of the rest.
+        is_weak = timed.noisy_blocks > len(evidence.confirmed) / 4 or evidence.room(timed) >= CLEAR_BELOW
+        if is_weak and not evidence.is_bounded(median := evidence.median_of(timed)):
+            return ContrastRuling("inconclusive", "wide_interval", median)
         if harm := pooled_harm(evidence, timed):
             return ContrastRuling("inconclusive", "pooled_harm", timed, detail=harm)
         if ground := _could_be_hidden(timed, evidence):
@@ -158,7 +168,7 @@ def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
     else:
         difference = max(failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
         for timed in evidence.further:
-            if timed.p_value <= ALPHA and timed.net_effect >= CLEAR_BELOW:
+            if timed.p_value <= ALPHA and evidence.moved(timed, by=CLEAR_BELOW):
                 return ContrastRuling("inconclusive", "far_tail", timed)
         if misses := more_misses(evidence):
             return ContrastRuling("inconclusive", "pooled_harm", evidence.timed[0], detail=misses)
@@ -175,17 +185,20 @@ def _too_few_sound_blocks(timed: TimeEvidence, evidence: ContrastEvidence) -> Gr
         return "void_blocks"
     if timed.blocks < evidence.needed_blocks:
         return "empty_windows" if timed.observed.charges.fits else "windows_too_short"
-    return "noisy_blocks" if timed.noisy_blocks > evidence.blocks / 4 else None
+    return None
 
 
 def _unbounded(timed: TimeEvidence, evidence: ContrastEvidence) -> Ground | None:
     if evidence.two_sided and timed.both_censored:
         return "both_censored"
-    return "wide_interval" if evidence.room(timed) >= CLEAR_BELOW else None
+    if evidence.is_bounded(timed):
+        return None
+    return "noisy_blocks" if timed.noisy_blocks > len(evidence.confirmed) / 4 else "wide_interval"
 
 
 def _could_be_hidden(timed: TimeEvidence, evidence: ContrastEvidence) -> Ground | None:
     usual_ms = timed.figures.control_ms
-    if usual_ms is None or usual_ms > evidence.washout_ms:
-        return "washout_too_short"
-    return "hidden_by_lag" if timed.usual_lag_ms > usual_ms / 2 else None
+    if usual_ms is None or usual_ms > evidence.room_ms:
+        return "waits_too_long"
+    hidden_ms = min(timed.usual_lag_ms, usual_ms)
+    return "hidden_by_lag" if hidden_ms > max(usual_ms / 2, timed.negligible_ms) else None

@@ -4,12 +4,16 @@ import math
 from statistics import NormalDist
 
 from tailfault.analysis.contrast.evidence import ContrastEvidence, FailureEvidence, Lead, TimeEvidence
+from tailfault.analysis.measure.stalls import MORE_CAPACITY
 from tailfault.analysis.stats.binomial import upper_bound
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
 from tailfault.analysis.verdicts.faults_and_comparisons import Context, ContrastRuling
 from tailfault.wording import change, counted, duration, duration_or_failure, label, listed, percent
 
 _MANY_BLOCKS = 200
+_BY_CHANCE = ("pooled_harm", "far_tail", "failed_share")
+_MAY_PASS = ("void_blocks", "empty_windows", "noisy_blocks", "stalls_follow", "carry_over")
+"""Grounds that a run outlasts if it goes on."""
 _OF_STREAMS = {"max_gap": "gaps", "tpot": "TPOT", "latency": "whole-answer time"}
 _PAIRED = " block by block"
 """Why a comparison's change may differ from the ratio of its two times."""
@@ -23,6 +27,16 @@ def closed_loop_doubt(held_back: str) -> str:
     return f"The requests that were sent show no harm, but this is a closed loop: {held_back}."
 
 
+def blocks_to_settle(ruling: ContrastRuling, evidence: ContrastEvidence) -> int | None:
+    """About how many blocks in all, for an inconclusive row that more of them would help."""
+    if ruling.ground == "untested":
+        return evidence.advised_blocks
+    if ruling.ground == "wide_interval" and isinstance(ruling.lead, TimeEvidence):
+        return _blocks_to_narrow(ruling.lead, evidence.blocks, evidence.tests)
+    may_pass = ruling.ground in _BY_CHANCE or (evidence.until_decided and ruling.ground in _MAY_PASS)
+    return 2 * evidence.blocks if may_pass else None
+
+
 # Faults
 
 
@@ -33,15 +47,6 @@ def fault_reason(ruling: ContrastRuling, evidence: ContrastEvidence, context: Co
         if evidence.workload.stalls.wait_ms:
             reason += " A stalled window is scored by its longest wait."
     return reason
-
-
-def blocks_to_settle(ruling: ContrastRuling, evidence: ContrastEvidence) -> int | None:
-    """About how many blocks in all, for an inconclusive fault that more of them would help."""
-    if ruling.ground == "untested":
-        return evidence.advised_blocks
-    if ruling.ground == "wide_interval" and isinstance(ruling.lead, TimeEvidence):
-        return _blocks_to_narrow(ruling.lead, evidence.blocks, evidence.tests)
-    return 2 * evidence.blocks if ruling.ground in ("pooled_harm", "far_tail", "failed_share") else None
 
 
 def _about_a_fault(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
@@ -61,13 +66,15 @@ def _about_a_fault(ruling: ContrastRuling, evidence: ContrastEvidence, context: 
         case "untested", _:
             return f"{_untested(evidence)}."
         case "wide_interval", TimeEvidence() as timed:
+            if evidence.until_decided:
+                return f"{_neither(timed)}. A longer max_duration would settle it."
             many = f"About {blocks}" if blocks <= _MANY_BLOCKS else f"Only over {_MANY_BLOCKS}"
             return f"{_neither(timed)}. {many} blocks would settle it."
         case "pooled_harm" | "far_tail", TimeEvidence() as timed:
             harm = ruling.detail or f"{timed.name} went {_movement(timed)}"
-            return f"Most windows are unharmed, but {harm}. It may strike rarely; try {blocks} blocks."
+            return f"Most windows are unharmed, but {harm}. It may strike rarely; try {_more(evidence)}."
         case "failed_share", _:
-            return f"{failed} That could be chance; try {blocks} blocks."
+            return f"{failed} That could be chance; try {_more(evidence)}."
         case "carry_over", _:
             return f"No large effect was seen, but it is not cleared. {context.carry_over}"
         case "slo_breach", _ if context.breach:
@@ -96,11 +103,7 @@ def _blocks_to_narrow(timed: TimeEvidence, blocks: int, tests: int) -> int:
 
 def _clearance(evidence: ContrastEvidence) -> str:
     failures = evidence.failures
-    bounds = [
-        f"{change(timed.figures.interval[1])} on {timed.name}"
-        for timed in evidence.timed
-        if timed.figures.interval and timed.figures.interval[1] is not None
-    ]
+    bounds = [_bound(timed, evidence) for timed in evidence.timed if timed.blocks]
     ceiling = percent(upper_bound(failures.fault_failed, max(failures.fault_requests, 1)))
     reason = (
         f"Cleared to {label(evidence.cleared_to)}: its effect is at most {listed(bounds)}. "
@@ -127,7 +130,7 @@ def comparison_reason(ruling: ContrastRuling, evidence: ContrastEvidence, contex
 
 
 def _about_a_comparison(ruling: ContrastRuling, evidence: ContrastEvidence, context: Context) -> str:
-    failed, more = _failed_share(evidence.failures), f"{2 * evidence.blocks} blocks"
+    failed, more = _failed_share(evidence.failures), _more(evidence)
     hidden = "No difference was seen, but one could be hidden."
     match ruling.ground, ruling.lead:
         case "shown", lead:
@@ -136,13 +139,17 @@ def _about_a_comparison(ruling: ContrastRuling, evidence: ContrastEvidence, cont
         case "bounded", _:
             names = listed([timed.name for timed in evidence.timed if timed.blocks])
             band = f"{change(1 / (1 + CLEAR_BELOW) - 1)} to {change(CLEAR_BELOW)}"
-            return f"Any difference in {names} lies within {band}."
+            small = [each for each in evidence.observed if evidence.room(each) >= CLEAR_BELOW]
+            or_else = f", or is at most {listed([_bound(each, evidence) for each in small])}" if small else ""
+            return f"Any difference in {names} lies within {band}{or_else}."
         case "unconfirmed", _:
             return f"It {_unconfirmed(evidence)}."
         case "fault_invalid", _ if context.fault:
             return f"{evidence.contrast.baseline} itself could not be judged. {context.fault.reason}"
         case "untested", _:
-            return f"{_untested(evidence)}; use {evidence.advised_blocks}."
+            return _untested(evidence) + (
+                "." if evidence.until_decided else f"; use {evidence.advised_blocks}."
+            )
         case "both_censored", TimeEvidence() as timed:
             return f"On both sides {timed.name} falls among failures. {failed}"
         case "wide_interval", TimeEvidence() as timed:
@@ -183,6 +190,12 @@ def _about_either(ruling: ContrastRuling, evidence: ContrastEvidence, context: C
             return not_exercised(
                 context.idle_mitigation or evidence.contrast.condition, evidence.workload.name
             )
+        case "stalled" | "stalls_follow", _:
+            own = f", mostly under {evidence.contrast.condition}" if evidence.spoiled_p <= ALPHA else ""
+            return (
+                f"{len(evidence.spoiled)} of {evidence.blocks} blocks are void{own}: in the first, "
+                f"{evidence.spoiled[0]}. {MORE_CAPACITY}"
+            )
         case "spoilt_by_lag", _ if evidence.spoilt_by_lag:
             return _void(evidence.spoilt_by_lag, evidence)
         case "void_blocks", lead:
@@ -199,17 +212,27 @@ def _about_either(ruling: ContrastRuling, evidence: ContrastEvidence, context: C
                 f"{_neither(timed)}, but tailfault's own lag could explain the differences in "
                 f"{timed.noisy_blocks} of {evidence.blocks} blocks. Give it more CPU."
             )
-        case "washout_too_short", TimeEvidence() as timed:
-            return (
-                f"No effect was seen, but {_usual(timed)} outlasts the {duration(evidence.washout_ms)} "
-                "washout, so windows blur into each other. Lengthen the washout."
-            )
+        case "waits_too_long", TimeEvidence() as timed:
+            usual_ms = timed.figures.control_ms
+            cure = f" Set the schedule's window to {math.ceil(4 * usual_ms / 1000)}s." if usual_ms else ""
+            return f"No effect was seen, but {_usual(timed)} makes windows blur into each other.{cure}"
         case "hidden_by_lag", TimeEvidence() as timed:
             return (
                 f"No effect was seen, but tailfault's own lag of {duration(timed.usual_lag_ms)} in a typical "
                 f"window could hide one in {_usual(timed)}. Give it more CPU."
             )
     raise AssertionError(f"no sentence for {ruling.ground}")
+
+
+def _more(evidence: ContrastEvidence) -> str:
+    return "a longer max_duration" if evidence.until_decided else f"{2 * evidence.blocks} blocks"
+
+
+def _bound(timed: TimeEvidence, evidence: ContrastEvidence) -> str:
+    """The most that is left open on an endpoint that is bounded."""
+    if evidence.room(timed) >= CLEAR_BELOW:
+        return f"{duration(timed.negligible_ms)} on {timed.name}, which is too little to matter"
+    return f"{change(timed.room_for_harm)} on {timed.name}"
 
 
 def _unconfirmed(evidence: ContrastEvidence) -> str:
@@ -227,7 +250,7 @@ def _void(endpoint: Lead, evidence: ContrastEvidence) -> str:
     return (
         f"{evidence.void_blocks(endpoint)} of {evidence.blocks} blocks are void: "
         f"in {endpoint.lagged_blocks}, tailfault's own lag could explain the {what}. "
-        "Give it more CPU or less load."
+        f"{MORE_CAPACITY}"
     )
 
 

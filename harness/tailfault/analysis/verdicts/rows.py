@@ -190,6 +190,7 @@ def _comparison_row(
         p_value=p_values.get(ruling.outcome, min(p_values.values())) if evidence.is_tested else None,
         blocks=evidence.blocks,
         void_blocks=evidence.void_blocks(ruling.lead),
+        blocks_to_settle=blocks_to_settle(ruling, evidence),
         fault_verdict=context.fault.verdict if context.fault else None,
         harm_removed=_harm_removed(evidence, timed, context.fault) if helped else None,
         extra_requests=_extra_requests(evidence.workload, spans_by_side(evidence.confirmed)[0]),

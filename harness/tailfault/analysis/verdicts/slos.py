@@ -10,13 +10,15 @@ from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.measurements import Verdict
 from tailfault.analysis.model.summary import SloResult
 from tailfault.analysis.stats.arrays import counts
-from tailfault.analysis.stats.binomial import breaches, shows_more_than
-from tailfault.analysis.stats.power import sample_floor, share_floor
+from tailfault.analysis.stats.binomial import at_least, breaches, shows_more_than
+from tailfault.analysis.stats.power import ALPHA, rough_below, sample_floor, share_floor
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective
 from tailfault.wording import METRICS, counted, duration, measure, percent
 
 _BROKEN_BY_BACKLOG = ("latency", "ttft", "deadline_misses", "failed")
+_CLEAR_BREACH = 0.001
+"""Stricter than 5%, as it is asked again after every block."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,11 @@ class _Ruling:
     reading: LimitReading
     remarks: tuple[str, ...] = ()
     """A clause for each thing that overruled the samples."""
+    for_good: bool = False
+    """No more samples would remove the doubt."""
 
-    def overruled(self, verdict: Verdict, because: str) -> "_Ruling":
-        return replace(self, verdict=verdict, remarks=(*self.remarks, because))
+    def overruled(self, verdict: Verdict, because: str, for_good: bool = False) -> "_Ruling":
+        return replace(self, verdict=verdict, remarks=(*self.remarks, because), for_good=for_good)
 
 
 def _rule(gauge: LimitGauge, condition: str, workload: MeasuredWorkload, schedule: PlayedSchedule) -> _Ruling:
@@ -38,15 +42,20 @@ def _rule(gauge: LimitGauge, condition: str, workload: MeasuredWorkload, schedul
     if workload.service.collapsing and _backlog_would_break(gauge.objective):
         because = "it fails because the service cannot hold this load, and its backlog is still growing"
         return ruling.overruled("fail", because)
+    lasting: str | None = None
+    doubt: str | None = None
     if ruling.reading.samples and workload.sending.problem:
-        doubt: str | None = "the load generator fell behind"
+        doubt = "the load generator fell behind"
     elif ruling.verdict == "fail":
         doubt = _doubt_of_a_breach(gauge, condition)
-    else:
-        doubt = _too_long_for_its_windows(gauge, ruling, condition, schedule)
-        if not doubt and ruling.verdict == "pass":
-            doubt = _doubt_of_a_pass(gauge, ruling.reading, condition, workload)
-    return ruling.overruled("inconclusive", f"undecided because {doubt}") if doubt else ruling
+    elif too_long := _too_long_for_its_windows(gauge, ruling, condition, schedule):
+        doubt, lasting = (too_long, None) if gauge.charges.whole else (None, too_long)
+    elif ruling.verdict == "pass":
+        lasting = _never_shown(gauge, condition, workload)
+        doubt = _doubt_of_a_pass(gauge, ruling.reading, condition)
+    if because := lasting or doubt:
+        return ruling.overruled("inconclusive", f"undecided because {because}", for_good=bool(lasting))
+    return ruling
 
 
 def _measured(gauge: LimitGauge, condition: str, surely: bool = False) -> _Ruling:
@@ -121,29 +130,59 @@ def _too_long_for_its_windows(
     return observed.window_needed(math.ceil(per_window_s))
 
 
-def _doubt_of_a_pass(
-    gauge: LimitGauge, reading: LimitReading, condition: str, workload: MeasuredWorkload
-) -> str | None:
+def _never_shown(gauge: LimitGauge, condition: str, workload: MeasuredWorkload) -> str | None:
+    """What keeps a limit from passing, however long the run."""
     schedule, objective = gauge.charges.schedule, gauge.objective
-    windows = schedule.windows_of(condition)
-    if unconfirmed := sum(schedule.problem(window) is not None for window in windows):
-        return f"{condition} was not confirmed in {unconfirmed} of {counted(len(windows), 'window')}"
+    if void := _too_much_is_void(condition, schedule):
+        return void
     if schedule.packets(condition, workload.name) == 0:
         return f"{condition} met none of the packets of {workload.name}"
-    if not schedule.completed:
-        return "the run did not complete"
     if objective.metric == "tpot" and not gauge.ledger.traffic.shows_pace:
         return "most answers did not show how many tokens came after their first chunk"
+    # A stall longer than the limit would have broken it for the requests that a closed loop did not send.
+    waits_ms = [workload.stalls.wait_ms.get(window.index, 0) for window in schedule.windows_of(condition)]
+    if condition != CONTROL and objective.metric == "latency" and max(waits_ms, default=0) > objective.limit:
+        return f"this closed loop stalled for {duration(max(waits_ms))}, and sent little meanwhile"
+    return None
+
+
+def _too_much_is_void(condition: str, schedule: PlayedSchedule) -> str | None:
+    """Outside a switchback, any window is too much."""
+    windows = [window for window in schedule.settled_windows if window.condition == condition]
+    void = [window for window in windows if schedule.void(window)]
+    blocks, void_blocks = (len({window.block for window in each}) for each in (windows, void))
+    if not void or not schedule.keeps_voiding(blocks - void_blocks, void_blocks):
+        return None
+    what = "not confirmed" if all(map(schedule.problem, void)) else "void"
+    return f"{condition} was {what} in {len(void)} of {counted(len(windows), 'window')}"
+
+
+def _doubt_of_a_pass(gauge: LimitGauge, reading: LimitReading, condition: str) -> str | None:
+    if not gauge.charges.schedule.completed:
+        return "the run did not complete"
     unsent = gauge.ledger.unsent(gauge.charges.of(condition))
     if unsent and reading.over + unsent > gauge.allowed * (reading.samples + unsent):
         return f"{counted(unsent, 'request')} went unsent, which could put it over"
     if gauge.charges.lost_share(condition) > 0.5:
         return "the service spent most of this time recovering from faults; lengthen the washout"
-    # A stall longer than the limit would have broken it for the requests that a closed loop did not send.
-    longest_ms = max((workload.stalls.wait_ms.get(window.index, 0) for window in windows), default=0)
-    if condition != CONTROL and objective.metric == "latency" and longest_ms > objective.limit:
-        return f"this closed loop stalled for {duration(longest_ms)}, and sent little meanwhile"
     return None
+
+
+def _samples_to_settle(gauge: LimitGauge, ruling: _Ruling) -> int | None:
+    """A verdict near its limit stays open until an exact test agrees, or the percentile is not rough."""
+    over, samples, allowed = ruling.reading.over, ruling.reading.samples, gauge.allowed
+    if ruling.for_good or gauge.lacks_deadline:
+        return None
+    if ruling.verdict == "inconclusive":
+        return share_floor(allowed) if samples < share_floor(allowed) else 2 * samples
+    if ruling.remarks or not 0 < allowed < 1:
+        return None
+    if ruling.verdict == "fail":
+        is_clear = at_least(over, samples, allowed) <= _CLEAR_BREACH
+    else:
+        is_clear = 1 - at_least(over + 1, samples, allowed) <= ALPHA
+    plenty = rough_below(100 * (1 - allowed))
+    return None if is_clear or samples >= plenty else min(plenty, 2 * samples)
 
 
 def _backlog_would_break(objective: Objective) -> bool:
@@ -175,6 +214,7 @@ def _result(gauge: LimitGauge, condition: str, ruling: _Ruling) -> SloResult:
         samples=reading.samples,
         reason="; ".join([_what_samples_show(gauge, reading, by_the_samples), *ruling.remarks]) + ".",
         qualified=bool(ruling.remarks),
+        samples_to_settle=_samples_to_settle(gauge, ruling),
     )
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
 from tailfault.analysis.measure.own_lag import ROUTINE_LAG_MS
 from tailfault.analysis.measure.service import fell_behind
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.measurements import FaultVerdict
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.stats.arrays import counts
+from tailfault.analysis.stats.arrays import counts, merged
 from tailfault.analysis.stats.power import MATERIAL_FAILED_SHARE, advised_blocks, min_blocks
 from tailfault.records import CONTROL
 from tailfault.store.model import Ending
@@ -183,7 +183,10 @@ def cautions(
 ) -> Iterator[str]:
     if ending.leftovers:
         yield f"Clean-up is incomplete: {'; '.join(ending.leftovers).rstrip('.')}."
-    if short := [each for each in _lengths(schedule) if each.needed <= each.planned < each.advised]:
+    if void := _void_time(workloads, schedule):
+        yield void
+    short = [each for each in _lengths(schedule) if each.needed <= each.planned < each.advised]
+    if short and not schedule.manifest.until_decided:
         yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
     if not schedule.manifest.fail_if_worse and (too_short := _too_short_to_compare(schedule)):
         yield too_short
@@ -215,6 +218,25 @@ def cautions(
             f"The verdicts on {listed(relayed)} speak of the relayed path: "
             "the real server's own TCP never met the faults."
         )
+
+
+def _void_time(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> str | None:
+    """What was left out through a failing of ours, with the failures that no SLO then counts."""
+    if schedule.manifest.mode == "switchback":
+        judged = {window.index for name in schedule.conditions for window in schedule.windows_of(name)}
+        void = [w for w in schedule.settled_windows if schedule.void(w) and w.index not in judged]
+        spans, reasons = list(map(span_of, void)), list(map(schedule.void, void))
+        extent = f"{counted(len(void), 'window')} of {len(schedule.settled_windows):,}"
+    else:
+        spans, reasons = merged(stall.span for stall in schedule.stalls), [s.what for s in schedule.stalls]
+        extent = duration(1000 * sum(span.length_s for span in spans))
+    if not spans:
+        return None
+    failed = sum(workload.ledger.failures.total(spans)[0] for workload in workloads)
+    lost = f" {counted(failed, 'request')} failed in that time." if failed else ""
+    return (
+        f"Left out as void: {extent}. At {figure(round(max(spans[0].start_s, 0), 1))} s, {reasons[0]}.{lost}"
+    )
 
 
 def _about_workload(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Iterator[str]:

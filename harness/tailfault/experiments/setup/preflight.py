@@ -29,12 +29,18 @@ def judge_preflight(plan: Plan, results: Mapping[str, Preflight]) -> list[str]:
 
 
 def fitted_plan(plan: Plan, results: Mapping[str, Preflight]) -> Plan:
-    """A window or a washout that the scenario leaves open is made long enough for the slowest answer."""
+    """What the scenario leaves open of its schedule is made long enough for the slowest answer."""
     given = plan.scenario.outline.schedule
-    if plan.schedule.mode != "switchback" or given.duration or (given.window and given.washout is not None):
+    is_given = given.window and given.washout is not None
+    if plan.schedule.until_decided:
+        is_given = is_given and given.warmup is not None
+    if plan.schedule.mode != "switchback" or given.duration or is_given:
         return plan
-    answered = [each.ttft_s or each.latency_s for each in results.values() if each.outcome is Outcome.OK]
-    return make_plan(plan.scenario, plan.seed, max(answered, default=0.0))
+    answered = [each for each in results.values() if each.outcome is Outcome.OK]
+    request_s = max((each.ttft_s or each.latency_s for each in answered), default=0.0)
+    return make_plan(
+        plan.scenario, plan.seed, request_s, max((each.latency_s for each in answered), default=0.0)
+    )
 
 
 def selectors_of(results: Mapping[str, Preflight]) -> dict[str, Selector]:

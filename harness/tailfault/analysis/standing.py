@@ -1,0 +1,154 @@
+"""What a run in progress has decided, by the analysis that will judge it when it ends."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from statistics import median_low
+from typing import NamedTuple
+
+from tailfault.analysis.analyse import Verdicts
+from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.standing import ConditionStanding, Standing
+from tailfault.analysis.model.summary import Attribution, SloResult
+from tailfault.analysis.stats.power import LEAST_CLEARED_TO, min_blocks, sample_floor
+from tailfault.records import CONTROL
+from tailfault.store.model import Window
+from tailfault.store.run import Run
+from tailfault.wording import label, measure
+
+_RECENT_WINDOWS = 3
+_PATIENCE = 20
+"""The blocks after which an SLO that has had no sample is held to have none coming."""
+_LOOKS_APART = 1.1
+"""Each look reads the whole run, so they come ever more rarely, and together cost about as much as ten."""
+
+
+class _Need(NamedTuple):
+    blocks: float
+    what: str
+
+
+def is_worth_a_look(settled_s: float, looked_s: float, windows: Sequence[Window]) -> bool:
+    """Whether enough has settled since the last look, which saw as far as `looked_s`."""
+    ends_s = {window.block: window.end_s for window in windows}
+    has_news = None in ends_s or any(looked_s < end_s <= settled_s for end_s in ends_s.values())
+    return has_news and settled_s >= max(_LOOKS_APART * looked_s, looked_s + 1)
+
+
+def so_far(run: Run) -> Run:
+    """The run as if it had been meant to end where its records do."""
+    workloads = {
+        name: info.model_copy(update={"planned": 0}) for name, info in run.manifest.workloads.items()
+    }
+    return replace(
+        run,
+        manifest=run.manifest.model_copy(update={"workloads": workloads}),
+        ending=run.ending.model_copy(update={"how": "completed"}),
+    )
+
+
+def standing(run: Run) -> Standing:
+    return standing_of(Verdicts.of(so_far(run)))
+
+
+def standing_of(verdicts: Verdicts) -> Standing:
+    schedule = verdicts.schedule
+    conditions = {name: _of_condition(name, verdicts) for name in schedule.conditions}
+    return Standing(horizon_s=schedule.horizon_s, conditions=conditions)
+
+
+def _of_condition(name: str, verdicts: Verdicts) -> ConditionStanding:
+    schedule = verdicts.schedule
+    rows: list[Attribution | Comparison] = [row for row in verdicts.rows if row.fault == name]
+    rows += [row for row in verdicts.comparisons if row.after.condition == name]
+    slos = [slo for slo in verdicts.slos if slo.condition == name]
+    played = len({window.block for window in schedule.settled_windows if window.condition == name})
+    # Too little has been played to give up on anything.
+    is_early = played <= min_blocks(max(schedule.tests, schedule.comparison_tests))
+    if schedule.is_steady:
+        played, is_early = int(schedule.horizon_s - schedule.manifest.warmup_s), False
+    lost = {each.name for each in verdicts.workloads if _is_lost(each) and not is_early}
+    live = [row for row in rows if row.workload not in lost]
+    needs = [
+        *(need for row in live for need in _of_row(row, played, is_early, verdicts)),
+        *(
+            need
+            for slo in slos
+            if slo.objective.workload not in lost
+            for need in _of_slo(slo, played, is_early)
+        ),
+    ]
+    most = max(needs, default=_Need(0, ""))
+    undecided = lost or any(each.verdict in ("inconclusive", "invalid") for each in (*rows, *slos))
+    recovery_s, recovered = _recovery(name, verdicts)
+    return ConditionStanding(
+        state="open" if needs else "hopeless" if undecided else "decided",
+        row=next(iter(rows), None),
+        waits_for=most.what,
+        blocks_left=max(1, math.ceil(most.blocks)) if needs else 0,
+        recovery_s=recovery_s,
+        recovered=recovered,
+    )
+
+
+def _is_lost(workload: MeasuredWorkload) -> bool:
+    """Nothing more can be learnt from it, and to go on would only hurt a service that is in trouble."""
+    return bool(workload.problem or (workload.stoppage and workload.stoppage.for_good))
+
+
+def _of_row(
+    row: Attribution | Comparison, played: int, is_early: bool, verdicts: Verdicts
+) -> Iterator[_Need]:
+    if row.blocks_to_settle:
+        yield _Need(row.blocks_to_settle - row.blocks, f"more blocks on {row.workload}")
+    elif row.verdict in ("inconclusive", "invalid") and is_early:
+        yield _Need(1, f"more blocks on {row.workload}")
+    elif isinstance(row, Attribution) and row.cleared_to and row.cleared_to < LEAST_CLEARED_TO:
+        wait = next(each for each in verdicts.workloads if each.name == row.workload).ledger.wait
+        samples, wanted = len(wait.under(row.fault)), sample_floor(LEAST_CLEARED_TO)
+        # With samples to spare, it is the failures in control that keep the percentile down.
+        if samples < 2 * wanted:
+            yield _Need(_blocks_for(wanted, samples, played), f"{label(LEAST_CLEARED_TO)} of {row.workload}")
+
+
+def _of_slo(slo: SloResult, played: int, is_early: bool) -> Iterator[_Need]:
+    objective = slo.objective
+    what = f"{measure(objective.metric, objective.percentile)} of {objective.workload}"
+    if slo.samples_to_settle and (slo.samples or is_early or played < _PATIENCE):
+        yield _Need(_blocks_for(slo.samples_to_settle, slo.samples, played), what)
+    elif slo.verdict == "inconclusive" and is_early:
+        yield _Need(1, what)
+
+
+def _blocks_for(wanted: int, samples: int, played: int) -> float:
+    return played * (wanted / max(samples, 1) - 1)
+
+
+def _recovery(name: str, verdicts: Verdicts) -> tuple[float, bool]:
+    """That of the middle one of its last windows, by whichever metric takes longest."""
+    schedule = verdicts.schedule
+    if name == CONTROL:
+        return 0, True
+    charged = [
+        charges
+        for each in verdicts.workloads
+        for charges in (each.ledger.failures.charges, *(timed.charges for timed in each.ledger.timed))
+    ]
+    seen = []
+    for window, until_s in _time_after(name, schedule):
+        over_s = max(charges.recovered_s[window.index] for charges in charged)
+        if until_s <= schedule.horizon_s or math.isfinite(over_s):
+            seen.append((not math.isfinite(over_s), min(over_s, until_s) - window.end_s))
+    cut_off, recovery_s = median_low(seen[-_RECENT_WINDOWS:] or [(False, 0.0)])
+    return recovery_s, not cut_off
+
+
+def _time_after(name: str, schedule: PlayedSchedule) -> Iterator[tuple[Window, float]]:
+    """Each of its windows that may have done harm, and when the next such window began."""
+    judged, harmful = {window.index for window in schedule.windows_of(name)}, schedule.harmful_windows
+    for window, following in zip_longest(harmful, harmful[1:]):
+        if window.index in judged:
+            yield window, following.start_s if following else math.inf
