@@ -111,11 +111,21 @@ def quantity(value: float | None, unit: str) -> str:
 
 
 def change(effect: float) -> str:
-    """0.5 is "+50%". One that rounds to nothing has no sign."""
+    """0.5 is "+50%", and from a doubling up it is a multiple: 15 is "16x". One of nothing has no sign."""
     whole = round(100 * effect)
+    if whole >= 100:
+        return f"{figure(1 + effect, 2)}x"
     if whole == -100 and effect > -1:
         return f"-{_nearly_all(-effect)}%"
-    return f"{whole:+,}%" if whole else "0%"
+    return f"{whole:+}%" if whole else "0%"
+
+
+def from_to(before_ms: float | None, after_ms: float | None) -> str:
+    """Such as "34 ms to 536 ms (16x)". A time that is None or infinite falls among failures."""
+    times = f"{duration_or_failure(before_ms)} to {duration_or_failure(after_ms)}"
+    if not before_ms or after_ms is None or math.inf in (before_ms, after_ms):
+        return times
+    return f"{times} ({change(after_ms / before_ms - 1)})"
 
 
 def effect(value: float | None, lower_bound: bool) -> str:

@@ -127,8 +127,8 @@ def test_figures_say_what_is_known_and_no_more(visit):
     assert row(page, ".ranking", "hole")[4:] == [
         "31.3 ms",
         "> timeout",
-        "at least +3,100%",
-        "+2,950% or more",
+        "at least 32x",
+        "30x or more",
         "10%",
     ]
     assert row(page, ".ranking", "refuse")[5] == "failed"

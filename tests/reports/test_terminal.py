@@ -35,7 +35,7 @@ def test_the_headline_comes_first_and_the_faults_in_rank():
 
 def test_figures_are_whole_and_honest_at_80_columns():
     text = shown(examples.every_verdict())
-    assert cells(text, "hole") == ["hole", "blamed", "> timeout", "at least +3,100%", "10%"]
+    assert cells(text, "hole") == ["hole", "blamed", "> timeout", "at least 32x", "10%"]
     assert cells(text, "refuse")[2] == "failed"
     assert cells(text, "idle") == ["idle", "invalid", *["no data"] * 3]
     assert re.search(r"cameras +typical p99 latency +vs 31.3 ms +\+55% to \+72%", text)
@@ -70,9 +70,7 @@ def test_long_names_fold_and_no_figure_is_cut():
     names = [f"{letter * 60}" for letter in "QWXYZJ"]
     text = shown(examples.every_verdict(workload="K" * 50, faults=names))
     assert "\u2026" not in text and max(map(len, text.splitlines())) <= 80
-    assert all(
-        words in text for words in ("at least +3,100%", "+2,950% or more", "inconclusive", "50.004 ms")
-    )
+    assert all(words in text for words in ("at least 32x", "30x or more", "inconclusive", "50.004 ms"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])

@@ -4,6 +4,7 @@ import pytest
 
 from tailfault import wording
 from tailfault.analysis.model.measurements import Percentile
+from tailfault.faults import fault
 from tailfault.reports import cells
 from tailfault.reports.sections import faults
 from tailfault.reports.sections.stages import TimeCells
@@ -44,6 +45,37 @@ def test_a_change_of_nearly_all_is_never_rounded_to_all(fall, size):
 
 
 @pytest.mark.parametrize(
+    ("share", "written"),
+    [(0, "0%"), (0.01234, "1.23%"), (0.9996, "99.96%"), (0.999999, "99.9999%"), (1, "100%")],
+)
+def test_a_faults_share_is_never_rounded_to_all(share, written):
+    assert fault.percent(share) == written
+
+
+@pytest.mark.parametrize(
+    ("effect", "written"),
+    [(0.994, "+99%"), (0.996, "2x"), (1.43, "2.4x"), (8.97, "10x"), (14.78, "16x"), (1233.4, "1,234x")],
+)
+def test_a_change_is_a_multiple_from_a_doubling_up(effect, written):
+    assert wording.change(effect) == written
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "written"),
+    [
+        (34, 536, "34 ms to 536 ms (16x)"),
+        (34, 41, "34 ms to 41 ms (+21%)"),
+        (1500, 34, "1.5 s to 34 ms (-98%)"),
+        (34, None, "34 ms to outright failure"),
+        (float("inf"), 34, "outright failure to 34 ms"),
+        (0, 2, "0 ms to 2 ms"),
+    ],
+)
+def test_two_times_and_the_change_between_them(before, after, written):
+    assert wording.from_to(before, after) == written
+
+
+@pytest.mark.parametrize(
     ("figure", "samples", "outcomes", "written"),
     [
         (Percentile(ms=None, censored=True), 100, {"ok": 90, "timeout": 10, "interrupted": 1}, "> timeout"),
@@ -60,7 +92,7 @@ def test_a_percentile_says_why_it_has_no_plain_value(figure, samples, outcomes, 
 @pytest.mark.parametrize(
     ("ends", "written"),
     [
-        ((-0.04, 12.5), "-4% to +1,250%"),
+        ((-0.04, 12.5), "-4% to 14x"),
         ((0.3, None), "+30% or more"),
         ((None, -0.001), "0% or less"),
         ((None, None), "unbounded"),

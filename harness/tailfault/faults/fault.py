@@ -208,7 +208,9 @@ def seconds(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return units.SHARE.format(share, digits=3)
+    """With as many digits as it takes for nearly all not to read as all."""
+    written = (units.SHARE.format(share, digits) for digits in range(3, 16))
+    return next((each for each in written if each != "100%"), "100%")
 
 
 def bit_rate(value: float) -> str:
