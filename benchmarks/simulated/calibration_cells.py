@@ -1,7 +1,7 @@
 """The simulated runs whose truth is known, and what is counted in each. Faults are named a to e."""
 
-from benchmarks.simulated.calibration_trials import Cell, Figure
-from tests.analysis.simulate import Batched, Cameras, Fault, Stream, Unary, slo
+from benchmarks.simulated.calibration_trials import BettingCell, Cell, Figure, UntilDecidedCell
+from tests.analysis.simulate import Batched, Cameras, Fault, Fix, Stream, Unary, slo
 
 HARMLESS = {name: Fault() for name in "abcde"}
 MIXED = HARMLESS | {"a": Fault(scale=1.25), "b": Fault(scale=1.5), "c": Fault(scale=2)}
@@ -14,6 +14,12 @@ FIVE_MINUTES = {"blocks": 21, "warmup_s": 2}
 TIMELINE = {
     "duration_s": 90,
     "timeline": [(name, 8 + 16 * at, 11 + 16 * at) for at, name in enumerate("abcde")],
+}
+STARVING = HARMLESS | {
+    "a": Fault(lag_ms=5),
+    "b": Fault(lag_ms=15),
+    "c": Fault(hiccups=3),
+    "d": Fault(hiccups=30),
 }
 STEADY_P99 = Unary(service_ms=1.5, path_ms=18)
 """A p99 of 28 ms, against which our own hiccups are large."""
@@ -56,10 +62,89 @@ CHANCE = Figure("the printed chance level", lambda trial: [trial.rows["a"].chanc
 COINCIDED = any_of("abcde", "coincided", "any of 5 harmless faults coincided")
 
 
+def within(seconds, names, verdict, what, **target):
+    def count(trial):
+        return [trial.earlier[seconds][name].verdict == verdict for name in names]
+
+    return Figure(f"{what} within {seconds} s", count, **target)
+
+
+def compared(verdicts, what):
+    return Figure(what, lambda trial: [all(row.verdict in verdicts for row in trial.comparisons)])
+
+
+def ended(seconds):
+    return Figure(f"ended within {seconds} s", lambda trial: [trial.seconds <= seconds])
+
+
+def _until_decided():
+    # Unlike a placebo, such a fault is not known to be harmless, so the ledger allows for its harm.
+    harmless = {name: Fault(add_ms=1e-6) for name in HARMLESS}
+    mixed = harmless | {name: MIXED[name] for name in "abc"}
+    never_cleared = any_of("bc", "cleared", "+50% or +100% cleared", at_most=0.01)
+    sound = [false_blame("de", at_most=0.02), never_cleared, covered(mixed, at_least=0.93)]
+
+    def cleared(names, **target):
+        return within(180, names, "cleared", "a harmless fault cleared", **target)
+
+    def cell(name, faults, figures, workload=None, looks_s=(), **settings):
+        return UntilDecidedCell(name, faults, figures, workload or Unary(), settings, looks_s=looks_s)
+
+    figures = [false_blame("abcde", at_most=0.02), cleared("abcde", at_least=0.9), ended(180)]
+    yield cell("until decided, harmless", harmless, figures, looks_s=[180])
+    figures = [
+        within(60, "a", "blamed", "+25% found", at_least=0.75),
+        within(120, "a", "blamed", "+25% found", at_least=0.95),
+        any_of("a", "cleared", "+25% cleared"),
+        cleared("de", at_least=0.9),
+    ]
+    yield cell("until decided", mixed, [*figures, *sound, ended(120)], looks_s=[60, 120, 180])
+    figures = [within(at_s, "a", "blamed", "+25% found") for at_s in (120, 180)]
+    figures += [cleared("de"), *sound]
+    yield cell("until decided, 1.5 s windows", mixed, figures, looks_s=[120, 180], builds_up_s=1.5)
+    figures = [any_of("abcde", "blamed", "any of 5 faults of 1 ms (2% of p99) blamed", at_most=0.05)]
+    yield cell("until decided, slight faults", {name: Fault(add_ms=1) for name in HARMLESS}, figures)
+
+    chat = Stream(rate=4, length_s=3, longest_s=15, timeout_s=120)
+    harms = {"a": Fault(add_ms=100), "b": Fault(pace=1.25), "c": Fault(stall_s=1)}
+    whats = {"a": "+100 ms of TTFT found", "b": "+25% of TPOT found", "c": "a 1 s stall found"}
+
+    def all_decided(trial):
+        return [
+            all(row.verdict == "blamed" or (row.cleared_to or 0) >= 95 for row in trial.earlier[300].values())
+        ]
+
+    figures = [within(180, name, "blamed", what, at_least=0.9) for name, what in whats.items()]
+    figures += [Figure("every row decided within 300 s", all_decided, at_least=0.9), sound[0]]
+    figures.append(any_of("ac", "cleared", "the delay or the stall cleared", at_most=0.01))
+    yield cell("until decided, streams at 4/s", harmless | harms, figures, chat, [180, 300], builds_up_s=1.5)
+
+    lingering = mixed | {"a": Fault(add_ms=300, lingers_s=2.5)}
+    figures = [any_of("a", "blamed", "the lingering fault found"), cleared("de"), VALID, *sound[:2]]
+    yield cell("until decided, carry-over", lingering, figures, looks_s=[180])
+    figures = [within(120, "a", "blamed", "+25% found"), cleared("de"), VALID, *sound]
+    yield cell("until decided, our hiccups", mixed, figures, STEADY_P99, [120, 180], hiccups_ms=(2, 15))
+    figures = [any_of("abcd", "blamed", "any of 4 faults that only make us lag blamed", at_most=0.02)]
+    yield cell("until decided, faults that starve us", STARVING, figures, STEADY_P99, hiccups_ms=(2, 15))
+    figures = [any_of("a", "cleared", "tenfold in one window of ten, cleared")]
+    yield cell("until decided, rare harm", {"a": Fault(scale=10, every=10)}, figures, max_duration="2min")
+
+    figures = [compared({"no_different"}, "no different"), ended(120)]
+    figures.insert(1, Figure("better or worse", lambda t: [t.comparisons[0].verdict in ("better", "worse")]))
+    yield cell("until decided, equal builds", {}, figures, builds={"new": 1})
+    figures = [compared({"worse"}, "worse"), ended(60)]
+    yield cell("until decided, a build 25% slower", {}, figures, builds={"new": 1.25})
+    figures = [compared({"better"}, "better"), ended(60)]
+    yield cell(
+        "until decided, a fix that halves p99", {"a": Fault(scale=2)}, figures, fixes={"fix": Fix(Fault())}
+    )
+
+
 def _reference():
     yield Cell("60 s, harmless", HARMLESS, [false_blame("abcde", at_most=0.05)], settings=MINUTE, runs=1000)
     power = [found("a"), found("b", at_least=0.8), found("c"), MISCLEARED, CLEARED]
     yield Cell("60 s", MIXED, [*power, covered(MIXED, at_least=0.93), CARRY_OVER], settings=MINUTE, runs=400)
+    yield BettingCell("60 s, by the betting test", MIXED, [found("a"), found("b"), CLEARED], settings=MINUTE)
     figures = [false_blame("de"), found("a", at_least=0.95), CLEARED, covered(MIXED, at_least=0.93)]
     yield Cell("5 minutes", MIXED, figures, settings=FIVE_MINUTES, runs=400)
     yield Cell("default schedule", MIXED, [*USUAL, CLEARED, CARRY_OVER, OVERLOADED])
@@ -136,19 +221,15 @@ def _rules():
     hiccups = {"hiccups_ms": (2, 15)}
     figures = [VALID, false_blame("de"), found("b"), found("c"), MISCLEARED]
     yield Cell("our hiccups of 2-15 ms", MIXED, figures, STEADY_P99, hiccups)
-    ours = HARMLESS | {
-        "a": Fault(lag_ms=5),
-        "b": Fault(lag_ms=15),
-        "c": Fault(hiccups=3),
-        "d": Fault(hiccups=30),
-    }
     figures = [any_of("abcd", "blamed", "any of 4 faults that only make us lag blamed")]
-    yield Cell("faults that starve us", ours, figures, STEADY_P99, hiccups)
+    yield Cell("faults that starve us", STARVING, figures, STEADY_P99, hiccups)
     yield Cell("timeline, harmless", HARMLESS, [COINCIDED, CHANCE], settings=TIMELINE)
     figures = [any_of(name, "coincided", f"+{MIXED[name].scale - 1:.0%} coincided") for name in "bc"]
     yield Cell("timeline", MIXED, figures, settings=TIMELINE)
 
 
 CELLS = {
-    cell.name: cell for cells in (_reference, _other_services, _real_traffic, _rules) for cell in cells()
+    cell.name: cell
+    for cells in (_until_decided, _reference, _other_services, _real_traffic, _rules)
+    for cell in cells()
 }

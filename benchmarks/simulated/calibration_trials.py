@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
-from tailfault.analysis.contrast.switchback import Switchback
-from tailfault.analysis.measure.conditions import PlayedSchedule
-from tailfault.analysis.measure.own_lag import lag_samples
-from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.analyse import Verdicts
+from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.verdicts.rows import fault_rows
-from tailfault.analysis.verdicts.slos import judge_slos
+from tailfault.analysis.standing import so_far
 from tailfault.analysis.verdicts.validity import flaws
 from tests.analysis.simulate import Fault, Unary, simulate
+from tests.analysis.until_decided import until_decided
 
 
 class Trial(NamedTuple):
@@ -23,6 +21,10 @@ class Trial(NamedTuple):
     carry_over: bool
     overloaded: bool
     slos: list[SloResult]
+    comparisons: list[Comparison]
+    seconds: float
+    earlier: dict[float, dict[str, Attribution]]
+    """The rows as they stood at each of the cell's `looks_s`."""
 
 
 class Share(NamedTuple):
@@ -73,17 +75,41 @@ class Cell:
         return simulate({"api": self.workload}, self.faults, seed=seed, noisy=True, **self.settings)
 
     def trial(self, seed: int) -> Trial:
-        """The steps of `analyse` that reach a verdict. Its curves and tables would double the time."""
-        run = self.simulate(seed)
-        schedule = PlayedSchedule.of(run)
-        workloads = [MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))]
-        slos = judge_slos(workloads[0], schedule)
-        switchback = Switchback.of(workloads, schedule)
-        rows = fault_rows(workloads, switchback, slos, schedule)
-        return Trial(
-            rows={row.fault: row for row in rows},
-            valid=not any(flaws(workloads, rows, [], [], schedule, run.ending)),
-            carry_over=bool(switchback.carry_over),
-            overloaded=workloads[0].service.overloaded,
-            slos=slos,
-        )
+        return _judged(self.simulate(seed))
+
+
+@dataclass(frozen=True)
+class BettingCell(Cell):
+    """A fixed schedule that is judged by the other test, to compare the two."""
+
+    def simulate(self, seed: int):
+        run = super().simulate(seed)
+        return replace(run, manifest=run.manifest.model_copy(update={"max_duration_s": run.settled_s}))
+
+
+@dataclass(frozen=True)
+class UntilDecidedCell(Cell):
+    runs: int = 300
+    looks_s: Sequence[float] = ()
+
+    def trial(self, seed: int) -> Trial:
+        played = until_decided({"api": self.workload}, self.faults, seed=seed, noisy=True, **self.settings)
+        trial = _judged(played.run)
+        for at_s in self.looks_s:
+            trial.earlier[at_s] = (trial if at_s >= trial.seconds else _judged(so_far(played.at(at_s)))).rows
+        return trial
+
+
+def _judged(run) -> Trial:
+    verdicts = Verdicts.of(run)
+    found = flaws(verdicts.workloads, verdicts.rows, verdicts.comparisons, [], verdicts.schedule, run.ending)
+    return Trial(
+        rows={row.fault: row for row in verdicts.rows},
+        valid=not any(found),
+        carry_over=bool(verdicts.switchback.carry_over),
+        overloaded=verdicts.workloads[0].service.overloaded,
+        slos=verdicts.slos,
+        comparisons=verdicts.comparisons,
+        seconds=run.manifest.duration_s,
+        earlier={},
+    )

@@ -5,11 +5,7 @@ python -m benchmarks.simulated.comparisons [RUNS]
 
 import sys
 
-from tailfault.analysis.contrast.switchback import Switchback
-from tailfault.analysis.measure.conditions import PlayedSchedule
-from tailfault.analysis.measure.own_lag import lag_samples
-from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.verdicts.rows import comparison_rows
+from tailfault.analysis.analyse import Verdicts
 from tests.analysis.simulate import Fault, Fix, simulate
 
 DOUBLED = {"slow": Fault(scale=2)}
@@ -29,11 +25,7 @@ CELLS = [
 
 
 def verdicts(seed, **options):
-    run = simulate(seed=seed, noisy=True, **options)
-    schedule = PlayedSchedule.of(run)
-    workload = MeasuredWorkload.of(run, "api", schedule, list(lag_samples(run).values()))
-    switchback = Switchback.of([workload], schedule)
-    return {row.verdict for row in comparison_rows(run, switchback, [], [], schedule)}
+    return {row.verdict for row in Verdicts.of(simulate(seed=seed, noisy=True, **options)).comparisons}
 
 
 def share(truth, runs, **options):

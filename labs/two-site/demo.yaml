@@ -1,10 +1,10 @@
-# What `tailfault demo` runs. Its chat answers are short, so that it ends within 150 s.
+# What `tailfault demo` runs.
 version: 1
 lab: two-site
 load: 2x
 workloads:
   cameras: gate-cameras
-  chat: short-chat
+  chat: {kind: llm, rate: 5/s, max_tokens: 200}
 faults:
   black-hole: mtu-black-hole
   bloat: bufferbloat
@@ -12,7 +12,8 @@ faults:
   fibre-cut: fibre-cut
   flood: replication-flood
   placebo: {kind: placebo, link: wan}
-schedule: {blocks: 8, window: 1.4s, washout: 0.5s, warmup: 1s}
+# It ends as soon as every fault and SLO is decided. These faults bite at once, so short windows will do.
+schedule: {window: 0.8s, washout: 0.3s, max_duration: 110s}
 slos:
   - {workload: cameras, latency: {p99: 100ms}, deadline_misses: 1%}
-  - {workload: chat, ttft: {p99: 250ms}}
+  - {workload: chat, ttft: {p95: 250ms}}

@@ -38,8 +38,8 @@ faults:
   # cut: {kind: protection_switch, link: wan, outage: 50ms, delay: 10ms}
   # flood: {kind: bulk_flood, link: wan, flows: 4}
 
-# Leave this out to have it fitted to the rates. More blocks find smaller effects.
-schedule: {blocks: 8, window: 3s, washout: 1s, warmup: 5s}
+# The run ends when every fault and SLO is decided; `tailfault plan` says how long that should take.
+# schedule: {max_duration: 10min}            # by default 15min; or fix its length, as {blocks: 20}
 
 # Only SLOs fail a run. Without `during`, one must hold under every fault too.
 slos:

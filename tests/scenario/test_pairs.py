@@ -16,7 +16,7 @@ def planned(tmp_path, more):
 
 
 def test_a_pair_is_one_more_condition_with_both_faults_on(tmp_path):
-    plan = planned(tmp_path, "pairs: [[slow, lossy]]")
+    plan = planned(tmp_path, "pairs: [[slow, lossy]]\nschedule: {blocks: 35}")
 
     together = [window for window in plan.schedule.windows if window.condition == "slow+lossy"]
     assert [window.block for window in together] == list(range(35))

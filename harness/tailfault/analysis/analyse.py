@@ -17,7 +17,7 @@ from tailfault.analysis.measure.stability import judge_stability
 from tailfault.analysis.measure.telemetry import scrape_gaps, telemetry_lines
 from tailfault.analysis.measure.totals import measure_workload, variant_medians
 from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.findings import Comparison, PairEffect, PipelineEffect
 from tailfault.analysis.model.summary import Analysis, Attribution, SloResult, Summary
 from tailfault.analysis.replay import judge_replay, overlays
 from tailfault.analysis.verdicts.rows import comparison_rows, fault_rows
@@ -38,6 +38,8 @@ class Verdicts:
     switchback: Switchback
     rows: list[Attribution]
     comparisons: list[Comparison]
+    pairs: list[PairEffect]
+    pipelines: list[PipelineEffect]
 
     @classmethod
     def of(cls, run: Run) -> "Verdicts":
@@ -50,7 +52,11 @@ class Verdicts:
         switchback = Switchback.of(workloads, schedule)
         rows = fault_rows(workloads, switchback, slos, schedule)
         comparisons = comparison_rows(run, switchback, rows, slos, schedule)
-        return cls(schedule, processes, workloads, slos, switchback, rows, comparisons)
+        pairs, pipelines = (
+            list(weigh_pairs(workloads, rows, schedule)),
+            trace_pipelines(workloads, rows, schedule),
+        )
+        return cls(schedule, processes, workloads, slos, switchback, rows, comparisons, pairs, pipelines)
 
 
 def analyse(run: Run) -> Analysis:
@@ -97,12 +103,12 @@ def _summarise(run: Run, verdicts: Verdicts) -> Summary:
         own_lag_ms=own_lag_ms,
         ending=run.ending,
         run=run.manifest,
-        pipelines=tuple(trace_pipelines(workloads, rows, schedule)),
+        pipelines=tuple(verdicts.pipelines),
         diagnoses=tuple(diagnose(run, workloads, rows, schedule)),
         slowest=tuple(slowest_requests(workloads, schedule)),
         efficiency=tuple(efficiency(run, workloads, schedule)),
         window_medians=tuple(variant_medians(workloads, schedule)),
-        pairs=tuple(weigh_pairs(workloads, rows, schedule)),
+        pairs=tuple(verdicts.pairs),
         comparisons=tuple(comparisons),
         stability=tuple(judge_stability(workload, schedule) for workload in workloads),
     )

@@ -3,25 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
-from statistics import median_low
 from typing import NamedTuple
 
 from tailfault.analysis.analyse import Verdicts
-from tailfault.analysis.measure.conditions import PlayedSchedule
+from tailfault.analysis.measure.recovery import Recovery, recovery_times
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.standing import ConditionStanding, Standing
 from tailfault.analysis.model.summary import Attribution, SloResult
-from tailfault.analysis.stats.power import LEAST_CLEARED_TO, min_blocks, sample_floor
-from tailfault.records import CONTROL
+from tailfault.analysis.stats.power import ADVISED_BLOCKS, LEAST_CLEARED_TO, min_blocks, sample_floor
 from tailfault.store.model import Window
 from tailfault.store.run import Run
 from tailfault.wording import label, measure
 
-_RECENT_WINDOWS = 3
 _PATIENCE = 20
-"""The blocks after which an SLO that has had no sample is held to have none coming."""
+"""The blocks after which a thing that shows no sign of being decided is given up on."""
 _LOOKS_APART = 1.1
 """Each look reads the whole run, so they come ever more rarely, and together cost about as much as ten."""
 
@@ -56,11 +52,14 @@ def standing(run: Run) -> Standing:
 
 def standing_of(verdicts: Verdicts) -> Standing:
     schedule = verdicts.schedule
-    conditions = {name: _of_condition(name, verdicts) for name in schedule.conditions}
+    recoveries = recovery_times(verdicts.workloads, schedule)
+    conditions = {
+        name: _of_condition(name, recoveries.get(name, Recovery()), verdicts) for name in schedule.conditions
+    }
     return Standing(horizon_s=schedule.horizon_s, conditions=conditions)
 
 
-def _of_condition(name: str, verdicts: Verdicts) -> ConditionStanding:
+def _of_condition(name: str, recovery: Recovery, verdicts: Verdicts) -> ConditionStanding:
     schedule = verdicts.schedule
     rows: list[Attribution | Comparison] = [row for row in verdicts.rows if row.fault == name]
     rows += [row for row in verdicts.comparisons if row.after.condition == name]
@@ -70,7 +69,7 @@ def _of_condition(name: str, verdicts: Verdicts) -> ConditionStanding:
     is_early = played <= min_blocks(max(schedule.tests, schedule.comparison_tests))
     if schedule.is_steady:
         played, is_early = int(schedule.horizon_s - schedule.manifest.warmup_s), False
-    lost = {each.name for each in verdicts.workloads if _is_lost(each) and not is_early}
+    lost = {each.name for each in verdicts.workloads if not is_early and _is_lost(each, played)}
     live = [row for row in rows if row.workload not in lost]
     needs = [
         *(need for row in live for need in _of_row(row, played, is_early, verdicts)),
@@ -81,37 +80,57 @@ def _of_condition(name: str, verdicts: Verdicts) -> ConditionStanding:
             for need in _of_slo(slo, played, is_early)
         ),
     ]
+    pairs = [each for each in verdicts.pairs if each.pair == name and each.workload not in lost]
+    unweighed = [each for each in pairs if each.blocks_to_settle and (each.blocks or played < _PATIENCE)]
+    needs += [
+        _Need((each.blocks_to_settle or 0) - each.blocks, "whether they compound") for each in unweighed
+    ]
+    needs += _of_stages(name, played, verdicts)
     most = max(needs, default=_Need(0, ""))
     undecided = lost or any(each.verdict in ("inconclusive", "invalid") for each in (*rows, *slos))
-    recovery_s, recovered = _recovery(name, verdicts)
     return ConditionStanding(
         state="open" if needs else "hopeless" if undecided else "decided",
         row=next(iter(rows), None),
         waits_for=most.what,
         blocks_left=max(1, math.ceil(most.blocks)) if needs else 0,
-        recovery_s=recovery_s,
-        recovered=recovered,
+        needs=unweighed[0].faults if unweighed else (),
+        recovery_s=recovery.seconds,
+        recovered=recovery.is_sure,
     )
 
 
-def _is_lost(workload: MeasuredWorkload) -> bool:
+def _is_lost(workload: MeasuredWorkload, played: int) -> bool:
     """Nothing more can be learnt from it, and to go on would only hurt a service that is in trouble."""
-    return bool(workload.problem or (workload.stoppage and workload.stoppage.for_good))
+    if workload.stoppage and workload.stoppage.for_good:
+        return True
+    may_need_rest = workload.service.problem and not workload.service.fails_unaided and played < _PATIENCE
+    return bool(workload.problem) and not may_need_rest
 
 
 def _of_row(
     row: Attribution | Comparison, played: int, is_early: bool, verdicts: Verdicts
 ) -> Iterator[_Need]:
+    workload = next(each for each in verdicts.workloads if each.name == row.workload)
     if row.blocks_to_settle:
         yield _Need(row.blocks_to_settle - row.blocks, f"more blocks on {row.workload}")
-    elif row.verdict in ("inconclusive", "invalid") and is_early:
+    elif row.verdict in ("inconclusive", "invalid") and (is_early or workload.problem):
         yield _Need(1, f"more blocks on {row.workload}")
+    elif row.verdict in ("cleared", "no_different") and played < ADVISED_BLOCKS:
+        # Harm that comes only now and then must have had some chance to show.
+        yield _Need(ADVISED_BLOCKS - played, f"more blocks on {row.workload}")
     elif isinstance(row, Attribution) and row.cleared_to and row.cleared_to < LEAST_CLEARED_TO:
-        wait = next(each for each in verdicts.workloads if each.name == row.workload).ledger.wait
-        samples, wanted = len(wait.under(row.fault)), sample_floor(LEAST_CLEARED_TO)
+        samples, wanted = len(workload.ledger.wait.under(row.fault)), sample_floor(LEAST_CLEARED_TO)
         # With samples to spare, it is the failures in control that keep the percentile down.
         if samples < 2 * wanted:
             yield _Need(_blocks_for(wanted, samples, played), f"{label(LEAST_CLEARED_TO)} of {row.workload}")
+
+
+def _of_stages(name: str, played: int, verdicts: Verdicts) -> Iterator[_Need]:
+    """The stages' tests are more, so naming one can take longer than blaming the fault did."""
+    blamed = {row.workload for row in verdicts.rows if row.fault == name and row.verdict == "blamed"}
+    for each in verdicts.pipelines:
+        if each.fault == name and each.workload in blamed and not each.hit and played < _PATIENCE:
+            yield _Need(1, f"the stage of {each.workload}")
 
 
 def _of_slo(slo: SloResult, played: int, is_early: bool) -> Iterator[_Need]:
@@ -125,30 +144,3 @@ def _of_slo(slo: SloResult, played: int, is_early: bool) -> Iterator[_Need]:
 
 def _blocks_for(wanted: int, samples: int, played: int) -> float:
     return played * (wanted / max(samples, 1) - 1)
-
-
-def _recovery(name: str, verdicts: Verdicts) -> tuple[float, bool]:
-    """That of the middle one of its last windows, by whichever metric takes longest."""
-    schedule = verdicts.schedule
-    if name == CONTROL:
-        return 0, True
-    charged = [
-        charges
-        for each in verdicts.workloads
-        for charges in (each.ledger.failures.charges, *(timed.charges for timed in each.ledger.timed))
-    ]
-    seen = []
-    for window, until_s in _time_after(name, schedule):
-        over_s = max(charges.recovered_s[window.index] for charges in charged)
-        if until_s <= schedule.horizon_s or math.isfinite(over_s):
-            seen.append((not math.isfinite(over_s), min(over_s, until_s) - window.end_s))
-    cut_off, recovery_s = median_low(seen[-_RECENT_WINDOWS:] or [(False, 0.0)])
-    return recovery_s, not cut_off
-
-
-def _time_after(name: str, schedule: PlayedSchedule) -> Iterator[tuple[Window, float]]:
-    """Each of its windows that may have done harm, and when the next such window began."""
-    judged, harmful = {window.index for window in schedule.windows_of(name)}, schedule.harmful_windows
-    for window, following in zip_longest(harmful, harmful[1:]):
-        if window.index in judged:
-            yield window, following.start_s if following else math.inf

@@ -16,14 +16,19 @@ from tailfault.wording import counted, listed
 
 def schedule_in_words(plan: Plan) -> str:
     schedule, grid = plan.schedule, plan.schedule.grid
+    settings, expected = schedule.settings, plan.forecast()
+    if expected:
+        limit = units.DURATION.format(settings.max_duration or 0)
+        length = f"Until decided, which should take {expected.in_words()} (at most {limit})"
+    else:
+        length = f"{schedule.duration_s:g} s"
     if schedule.mode == "steady":
-        return f"Steady load for {grid.duration_s:g} s."
+        return f"{length}: steady load." if expected else f"Steady load for {length}."
     if schedule.mode == "timeline":
-        return f"A timeline of {grid.duration_s:g} s."
-    settings = schedule.settings
+        return f"A timeline of {length}."
+    blocks = "blocks of up to" if expected else f"{counted(settings.blocks or 0, 'block')} of"
     return (
-        f"{grid.duration_s:g} s: a {grid.warmup_s:g} s warm-up,"
-        f" then {counted(settings.blocks or 0, 'block')} of"
+        f"{length}: a {grid.warmup_s:g} s warm-up, then {blocks}"
         f" {grid.slots_per_block} shuffled {settings.window:g} s windows, each with a"
         f" {settings.washout:g} s washout."
     )
@@ -76,9 +81,10 @@ def _print_changes(screen: Console, plan: Plan) -> None:
 def _workload_in_words(plan: Plan, name: str) -> str:
     info, traffic = plan.workloads[name], plan.traffic[name]
     bit_rate = units.BIT_RATE.format(_offered_bits_per_s(plan, name), 3)
+    in_all = "" if plan.schedule.until_decided else f", {info.planned:,} requests in all"
     rates = (
         f"peak {info.peak_rps:.6g}/s: {traffic.peak_note}",
-        f"offered {info.offered_rps:.6g}/s ({bit_rate}), {info.planned:,} requests in all",
+        f"offered {info.offered_rps:.6g}/s ({bit_rate}){in_all}",
     )
     return "\n".join(
         (
@@ -92,6 +98,8 @@ def _workload_in_words(plan: Plan, name: str) -> str:
 
 def _schedule_lines(plan: Plan) -> Iterator[str]:
     yield schedule_in_words(plan)
+    if expected := plan.forecast():
+        yield expected.because
     if plan.schedule.mode == "timeline":
         yield from (
             f"{each.start_s:g} s to {each.end_s:g} s: {each.condition}" for each in plan.schedule.windows
@@ -131,7 +139,7 @@ def _scrape_in_words(scrape: Scrape) -> str:
 
 
 def plan_as_data(plan: Plan) -> dict[str, Any]:
-    schedule = plan.schedule
+    schedule, expected = plan.schedule, plan.forecast()
     return {
         "name": plan.scenario.name,
         "lab": plan.scenario.topology.description,
@@ -154,7 +162,9 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
         },
         "schedule": {
             "mode": schedule.mode,
-            "duration_s": schedule.grid.duration_s,
+            "duration_s": schedule.grid.duration_s if expected else schedule.duration_s,
+            "max_duration_s": schedule.settings.max_duration,
+            "expected": expected._asdict() if expected else None,
             "warmup_s": schedule.grid.warmup_s,
             "blocks": schedule.settings.blocks,
             "window_s": schedule.settings.window,

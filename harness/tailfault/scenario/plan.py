@@ -20,6 +20,7 @@ from tailfault.mitigations.mitigation import Situation
 from tailfault.records import CONTROL
 from tailfault.redaction import command_without_secrets, text_without_secrets
 from tailfault.scenario import warnings
+from tailfault.scenario.forecast import Forecast, about, forecast
 from tailfault.scenario.scenario import VERSION, Scenario
 from tailfault.scenario.schedule import Condition, Schedule, WindowNeeds, length_of, make_schedule
 from tailfault.scenario.secrets import with_texts
@@ -61,12 +62,24 @@ class Plan:
     def detects(self) -> str:
         return " ".join(self.detection())
 
+    def forecast(self) -> Forecast | None:
+        """None if its length is fixed."""
+        if not self.schedule.until_decided:
+            return None
+        placebos = [name for name, info in self.faults.items() if info.kind == "placebo"]
+        return forecast(self.schedule, self.workloads, self.scenario.played, self.objectives, placebos)
+
     def warnings(self) -> list[str]:
-        return list(
-            warnings.warnings_about(
-                self.scenario, self.schedule, self.traffic, self.objectives, self.variants
-            )
+        scenario, schedule, expected = self.scenario, self.schedule, self.forecast()
+        found = list(
+            warnings.warnings_about(scenario, schedule, self.traffic, self.objectives, self.variants)
         )
+        if expected and expected.soonest_s > (schedule.settings.max_duration or inf):
+            found.append(
+                f"It will reach its max_duration before all is decided. {expected.because} Raise"
+                f" max_duration to {about(expected.latest_s)}, raise the rate, or limit a lower percentile."
+            )
+        return found
 
     def calls(self) -> dict[str, tuple[str, Traffic]]:
         """Each workload or stage that makes calls, by its name, with its workload's.

@@ -27,7 +27,7 @@ _REQUESTS_IN_A_ROW = 4
 _TIMELINE_WASHOUT_S = 1.0
 _BLOCKS_FOR_PAIRS = 35
 
-_SHORTEST_WINDOW_S = 0.6
+_SHORTEST_WINDOW_S = 0.5
 _SHORTEST_FOR_STREAMS_S = 1.0
 _REQUESTS_IN_A_SHORT_WINDOW = 8
 _WHOLE_ANSWERS = 2.5
@@ -381,7 +381,7 @@ def _short_slot(settings: ScheduleSettings, needs: WindowNeeds, has_builds: bool
     if settings.washout is not None:
         return window_s, settings.washout
     warming_s = WARMING_REQUESTS / needs.slowest_rps / LEAD_IN if has_builds else 0
-    return window_s, _up_to(0.1, max(shortest_s / 3, 2 * needs.request_s, warming_s))
+    return window_s, _up_to(0.1, max(shortest_s / 5, needs.builds_up_s / 3, 2 * needs.request_s, warming_s))
 
 
 def _least_window_s(needs: WindowNeeds) -> float:

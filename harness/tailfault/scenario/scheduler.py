@@ -22,6 +22,8 @@ _SECOND_OPINION_S = 5.0
 """Nothing is given up on one look, which may have caught a passing trouble."""
 _LONGEST_REST_S = 120.0
 _FIRST_GUESS_S = 2.0
+_SPARE = 1.2
+"""A rest outlasts the recovery, so that the next one can be seen to end."""
 _HOPELESS_VOID = 3
 """A condition that was void so often, and never sound, is not played again."""
 
@@ -130,7 +132,7 @@ def _baseline(condition: Condition) -> Condition:
 
 
 def _rest_s(standing: ConditionStanding) -> float:
-    return standing.recovery_s if standing.recovered else 2 * standing.recovery_s + _FIRST_GUESS_S
+    return _SPARE * standing.recovery_s if standing.recovered else 2 * standing.recovery_s + _FIRST_GUESS_S
 
 
 def _marked(windows: Sequence[Window], standing: Standing) -> list[Window]:

@@ -30,6 +30,11 @@ def detection(
     blocks, window_s = schedule.settings.blocks, schedule.settings.window
     if schedule.mode == "steady":
         return ["With no fault there is nothing to attribute: this run measures percentiles and judges SLOs."]
+    if schedule.until_decided:
+        return [
+            "In simulated runs, a fault that raised times by 25% was found 19 times in 20, and one of 50%"
+            f" was never cleared. A fault that takes longer than {window_s:g} s to build up is understated."
+        ]
     if blocks is None or window_s is None:
         return ["A timeline can show that a fault coincided with a slow tail, never that it caused one."]
     variants = [condition for condition in played if not condition.is_plain]
@@ -78,7 +83,8 @@ def warnings_about(
     yield from dict.fromkeys(_about_replays(scenario, schedule))
     yield from _overloaded_links(scenario, schedule, traffic)
     yield from _too_many_in_flight(scenario, traffic)
-    yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
+    if not schedule.until_decided:
+        yield from dict.fromkeys(_undecidable(schedule, traffic, objectives))
 
 
 def _lacking_secrets(scenario: Scenario, variants: Sequence[Variant]) -> Iterator[str]:

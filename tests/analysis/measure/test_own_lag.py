@@ -28,11 +28,10 @@ def shaky(faults):
     return summary, {row.fault: row for row in summary.attribution}
 
 
-def test_hiccups_that_ignore_the_schedule_void_nothing_and_clear_nothing():
+def test_hiccups_that_ignore_the_schedule_void_nothing():
     summary, rows = shaky({"slow": Fault(scale=2), "placebo": Fault()})
     assert (summary.valid, rows["slow"].verdict) == (True, "blamed")
-    assert (rows["placebo"].verdict, rows["placebo"].void_blocks) == ("inconclusive", 0)
-    assert "own lag could explain the differences" in rows["placebo"].reason
+    assert (rows["placebo"].verdict, rows["placebo"].void_blocks) == ("cleared", 0)
 
 
 @pytest.mark.parametrize("fault", [Fault(lag_ms=15), Fault(hiccups=30)])
@@ -51,13 +50,13 @@ def test_only_lag_that_the_baselines_were_spared_is_charged():
 
 
 def test_failures_that_our_lag_excuses_in_most_blocks_clear_nothing():
-    quiet = Unary(service_ms=0.3, path_ms=30)
+    quiet = Unary(service_ms=0.3, path_ms=30, timeout_s=0.3)
     run = simulate({"api": quiet}, {"it": Fault()}, blocks=13, builds={"new": 1})
     windows = [window for window in run.manifest.windows if window.condition in ("it", "control on new")]
     failed = run.requests.index.isin(run.requests.due_s.searchsorted([each.start_s for each in windows]))
     paused = run.telemetry.index.isin(run.telemetry.at_s.searchsorted([each.end_s - 0.2 for each in windows]))
     run.requests["outcome"] = run.requests.outcome.astype(str).mask(failed, "timeout").astype("category")
-    run.telemetry["value"] = run.telemetry.value.mask(paused, 600)
+    run.telemetry["value"] = run.telemetry.value.mask(paused, 200)
 
     summary = analyse(run).summary
 

@@ -9,6 +9,7 @@ from tailfault.analysis.analyse import analyse
 from tests.draws import draws
 
 QUICK = {
+    "until decided": (3, {"+25% found within 120 s": (0.6, 1), "+50% or +100% cleared": (0, 0)}),
     "60 s, harmless": (40, {"any of 5 harmless faults blamed": (0, 0.1)}),
     "60 s": (
         25,

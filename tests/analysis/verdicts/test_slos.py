@@ -93,7 +93,7 @@ def test_a_breach_that_is_only_our_send_lag_is_undecided():
 
 
 def test_each_condition_is_judged_on_its_own_windows():
-    faults = {"slow": Fault(add_ms=100), "idle": Fault(only=()), "unsure": Fault(unconfirmed=(3,))}
+    faults = {"slow": Fault(add_ms=100), "idle": Fault(only=()), "unsure": Fault(unconfirmed=(3, 4, 5))}
     run = simulate(faults=faults, objectives=[slo("api", "latency", 99, 80, ("control", *faults))])
     summary = analyse(run).summary
     verdicts = {result.condition: result.verdict for result in summary.slos}

@@ -31,9 +31,9 @@ from tailfault.analysis.stats.power import (
 )
 from tailfault.store.model import Window
 
-PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0)
+PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0, 25.0)
 """From its tail on, a window is scored by the first of these that background failures leave readable."""
-_FAR, TAIL, _MEDIAN = (PERCENTILES.index(each) for each in (99.9, 99, 50))
+_FAR, TAIL, _MEDIAN, _QUARTILE = (PERCENTILES.index(each) for each in (99.9, 99, 50, 25))
 _ENDLESS = 60.0
 """Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
 
@@ -127,11 +127,13 @@ def gather(
         left = len(blocks) - count
         if not count or left >= max(0.75 * owed, min_blocks(tests, width - 1)):
             return True
-        return together(test([np.log1p(lag_ms), np.log1p(lasting_ms)])) <= ALPHA / tests
+        # A bet that has once won stands for good, so it must be won by more.
+        doubt = ALPHA / tests / (10 if schedule.manifest.until_decided else 1)
+        return together(test([np.log1p(lag_ms), np.log1p(lasting_ms)])) <= doubt
 
     def tabulate(place: int, column: int) -> _Table:
         # One hiccup can make a p99, but only lasting lag moves a median.
-        ours_ms = scores.observed[place].lag_share * (lasting_ms if column == _MEDIAN else lag_ms)
+        ours_ms = scores.observed[place].lag_share * (lasting_ms if column >= _MEDIAN else lag_ms)
         return _tabulate(scores.observed[place], scores.timed[place], rows, ours_ms, may_void, column)
 
     def net(table: _Table) -> Floats:
@@ -152,7 +154,7 @@ def gather(
     tails = [tabulate(place, TAIL) for place in places]
     far = [tabulate(place, _FAR) for place in places if _reaches_far(scores.timed[place].samples[rows])]
     tails += [table for table in far if table.percentile == PERCENTILES[_FAR]]
-    tables = tails + [tabulate(place, _MEDIAN) for place in places]
+    tables = tails + [tabulate(place, _MEDIAN) for place in places] + [tabulate(0, _QUARTILE)]
     nets = list(map(net, tables))
     tested = [each - math.log1p(LEAST_SHOWN_EFFECT) * (np.arange(width) == 0) for each in nets]
 
@@ -193,7 +195,8 @@ def gather(
         room_ms=1000 * min((_room_s(window) for block in settled for window in block), default=0),
         timed=timed[:needed],
         further=timed[needed : len(tails)],
-        medians=timed[len(tails) :],
+        medians=timed[len(tails) : -1],
+        quartile=timed[-1],
         two_sided=two_sided,
         falling=falling,
         failures=FailureEvidence(
@@ -246,9 +249,9 @@ def _tabulate(
 ) -> _Table:
     # A fault can censor one window of a block. Two mean that controls fail too.
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
-    column = first + int(np.argmax(unreadable[first:] <= len(rows) / 4))
+    column = first + int(np.argmax(unreadable[first : max(first, _MEDIAN) + 1] <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
-    negligible_ms = observed.lag_share * (NEGLIGIBLE_MEDIAN_MS if first == _MEDIAN else NEGLIGIBLE_TAIL_MS)
+    negligible_ms = observed.lag_share * (NEGLIGIBLE_MEDIAN_MS if first >= _MEDIAN else NEGLIGIBLE_TAIL_MS)
     explained = could_explain(lag_ms, np.exp(log), negligible_ms)
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan

@@ -14,6 +14,7 @@ from tailfault.analysis.stats.power import (
     CLEAR_BELOW,
     MATERIAL_EFFECT,
     MATERIAL_FAILED_SHARE,
+    MATERIAL_MEDIAN_EFFECT,
     advised_blocks,
     blocks_to_blame,
     min_blocks,
@@ -140,6 +141,8 @@ class ContrastEvidence:
     further: tuple[TimeEvidence, ...]
     """p99.9 where the sample allows it, and whole-answer time where the windows do."""
     medians: tuple[TimeEvidence, ...]
+    quartile: TimeEvidence
+    """The p25 of the wait. The service's own queues disturb it least, so it shows a longer path soonest."""
     failures: FailureEvidence
     two_sided: bool
     """It is a comparison, of a mitigation or a build, and no fault's contrast."""
@@ -159,10 +162,17 @@ class ContrastEvidence:
         that goes for every endpoint.
         """
         tails: list[Lead] = [*self.timed, *self.further, self.failures]
-        if self.two_sided:
-            return together([each.test for each in (*tails, *self.medians) if self.moved(each)])
-        moved = [each for each in self.medians if each.net_effect >= MATERIAL_EFFECT]
-        return together([each.test for each in (*tails, *moved)])
+        counted = [each for each in tails if self.moved(each) or not self.two_sided]
+        return together([each.test for each in (*counted, *self.typical_moves)])
+
+    @property
+    def typical_moves(self) -> list[TimeEvidence]:
+        """The medians that moved enough to matter; and then the quartile, if it did and its median too."""
+        medians = [each for each in self.medians if self.moved(each, MATERIAL_MEDIAN_EFFECT)]
+        follows = any(each.observed is self.quartile.observed for each in medians) and self.moved(
+            self.quartile
+        )
+        return medians + [self.quartile] * follows
 
     @property
     def needed_blocks(self) -> int:

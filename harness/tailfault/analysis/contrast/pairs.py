@@ -1,5 +1,6 @@
 """Two faults together against each alone: whether they compound, and what part of the harm each bears."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,13 +11,15 @@ from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.model.findings import PairEffect
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Floats
+from tailfault.analysis.stats.blocks import BlockScores, shift
 from tailfault.analysis.stats.percentiles import finite
-from tailfault.analysis.stats.power import ADVISED_BLOCKS, ALPHA, MATERIAL_EFFECT
+from tailfault.analysis.stats.power import ADVISED_BLOCKS, ALPHA, CLEAR_BELOW, CONTROLS, MATERIAL_EFFECT
 from tailfault.records import CONTROL
 from tailfault.store.model import Window
 from tailfault.wording import added, duration, percent, typical
 
 _RESAMPLES = 4000
+_ADVISED_BLOCKS = 35
 
 
 def weigh_pairs(
@@ -27,7 +30,7 @@ def weigh_pairs(
         own = {row.fault: row for row in rows if row.workload == workload.name and row.baseline == CONTROL}
         for name, (first, second) in pairs.items():
             yield _weigh(
-                workload, (own[first], own[second], own[name]), schedule, len(pairs) * len(workloads)
+                workload, (own[first], own[second], own[name]), schedule, 2 * len(pairs) * len(workloads)
             )
 
 
@@ -57,15 +60,14 @@ def _weigh(
     if invalid := next((row for row in rows if row.verdict == "invalid"), None):
         return _said(effect, f"Not tested, since {invalid.fault} could not be judged. {invalid.reason}")
     if len(table) < ADVISED_BLOCKS:
-        return _said(
-            effect, f"Not tested: that takes at least {ADVISED_BLOCKS} sound blocks, and 35 are advised."
-        )
+        untested = effect.model_copy(update={"blocks_to_settle": _ADVISED_BLOCKS})
+        return _said(untested, f"Not tested: that takes at least {ADVISED_BLOCKS} sound blocks.")
     draws = np.random.default_rng(schedule.manifest.seed).integers(len(table), size=(_RESAMPLES, len(table)))
     redrawn = _medians(table[draws])
-    if np.isinf(redrawn).any(axis=1).mean() > ALPHA / tests / 2:
+    if np.isinf(redrawn).any(axis=1).mean() > ALPHA / tests:
         return _said(effect, "Not tested: too many windows ended in failures, which have no size to add up.")
     redrawn = redrawn[np.isfinite(redrawn).all(axis=1)]
-    effect = _with_interaction(effect, np.array([control, one, other, both]), redrawn, tests)
+    effect = _with_interaction(effect, table, schedule, tests)
     if joint.verdict == "blamed" and not joint.lower_bound:
         return _with_shares(effect, np.array([control, one, other, both]), redrawn)
     return effect
@@ -79,8 +81,8 @@ def _block_table(
     for condition in (*conditions, CONTROL):
         for window in schedule.windows_of(condition):
             blocks.setdefault(window.block, []).append(window)
-    width = max(map(len, blocks.values()), default=len(conditions) + 1)
-    sound = [each for each in blocks.values() if len(each) == width and not any(map(schedule.problem, each))]
+    width = len(conditions) + CONTROLS
+    sound = [each for each in blocks.values() if len(each) == width and not any(map(schedule.void, each))]
     spans = [signal.charges.tested(window) for block in sound for window in block]
     table = signal.scores(spans, [percentile]).ms.reshape(-1, width)
     return table[~np.isnan(table).any(axis=1)]
@@ -92,31 +94,35 @@ def _medians(tables: Floats) -> Floats:
     return np.column_stack([controls, np.median(tables[:, :, :3], axis=1)])
 
 
-def _interaction(medians: Floats) -> Floats:
-    control, one, other, both = medians.T
-    return np.asarray(both - one - other + control)
-
-
 def _first_share(medians: Floats) -> Floats:
     control, one, other, both = medians.T
     return np.asarray(((one - control) + (both - other)) / (2 * (both - control)))
 
 
-def _interval(values: Floats, alpha: float = ALPHA) -> tuple[float, float]:
-    low, high = np.quantile(values, [alpha / 2, 1 - alpha / 2])
+def _interval(values: Floats) -> tuple[float, float]:
+    low, high = np.quantile(values, [ALPHA / 2, 1 - ALPHA / 2])
     return float(low), float(high)
 
 
-def _with_interaction(effect: PairEffect, medians: Floats, redrawn: Floats, tests: int) -> PairEffect:
-    interaction_ms = float(_interaction(medians))
-    control, *_, both = medians
-    low, high = _interval(_interaction(redrawn))
-    strict_low, strict_high = _interval(_interaction(redrawn), ALPHA / tests)
-    shown = strict_low * strict_high > 0 and abs(interaction_ms) >= MATERIAL_EFFECT * max(
-        both - control, control
+def _with_interaction(effect: PairEffect, table: Floats, schedule: PlayedSchedule, tests: int) -> PairEffect:
+    """If their harms just add up, both together and a control take as long as the one and the other do."""
+    # The earlier and the later control take turns, so that drift favours neither side.
+    controls = table[np.arange(len(table)), 3 + np.arange(len(table)) % CONTROLS]
+    sums = np.column_stack([table[:, 2] + controls, table[:, 0] + table[:, 1]])
+    log = np.where(np.isfinite(sums).all(axis=1, keepdims=True), np.log(sums), np.nan)
+    more, less = (
+        schedule.test([each], tests)[0] for each in (BlockScores(log, (log, log)), BlockScores(-log))
     )
+    control, one, other, both = _medians(table[None])[0]
+    interaction_ms, low, high = (
+        float((one + other) * np.expm1(each)) for each in (shift(log), *more.interval)
+    )
+    p_value = (more if interaction_ms > 0 else less).p_value
+    shown = p_value <= ALPHA / tests and abs(interaction_ms) >= MATERIAL_EFFECT * max(both - control, control)
     verdict = "not_shown" if not shown else "compound" if interaction_ms > 0 else "overlap"
-    size = f"{added(interaction_ms)}; 95% interval {added(low)} to {added(high)}"
+    is_bounded = max(map(abs, more.interval)) < math.log1p(CLEAR_BELOW)
+    interval = (low, high) if np.isfinite(more.interval).all() else None
+    size = added(interaction_ms) + (f"; 95% interval {added(low)} to {added(high)}" if interval else "")
     finding = {
         "compound": "more than the sum of their parts",
         "overlap": "less than the sum of their parts",
@@ -127,7 +133,13 @@ def _with_interaction(effect: PairEffect, medians: Floats, redrawn: Floats, test
         f"Together they moved {name} from {duration(control)} to "
         f"{duration(both)}, which is {finding} ({size})."
     )
-    figures = {"interaction_ms": interaction_ms, "interaction_interval": (low, high)}
+    figures = {
+        "interaction_ms": interaction_ms,
+        "interaction_interval": interval,
+        "blocks_to_settle": None
+        if shown or is_bounded
+        else max(_ADVISED_BLOCKS, len(table) + ADVISED_BLOCKS),
+    }
     return effect.model_copy(update={"verdict": verdict, "reason": reason, **figures})
 
 

@@ -20,7 +20,7 @@ from tailfault.analysis.model.findings import (
 )
 from tailfault.analysis.model.summary import Attribution
 from tailfault.analysis.stats.arrays import Floats, Span, counts, divide
-from tailfault.analysis.stats.blocks import BlockScores, holm, shift
+from tailfault.analysis.stats.blocks import BlockScores, holm, shift, together
 from tailfault.analysis.stats.percentiles import Signal, finite, median_of_known
 from tailfault.analysis.stats.power import (
     ALPHA,
@@ -30,7 +30,6 @@ from tailfault.analysis.stats.power import (
     MATERIAL_FAILED_SHARE,
     min_blocks,
 )
-from tailfault.analysis.stats.randomisation import shuffle_test
 from tailfault.records import call_name
 from tailfault.wording import listed
 
@@ -89,20 +88,20 @@ class _Blocks:
     planned: int
     fault_spans: list[Span]
     control_spans: list[Span]
-    seed: int
+    schedule: PlayedSchedule
     tests: int
 
     @classmethod
     def of(
         cls, workload: MeasuredWorkload, contrast: Contrast, schedule: PlayedSchedule, tests: int
     ) -> "_Blocks":
-        settled = schedule.blocks(contrast)
-        blocks = [block for block in settled if not any(map(schedule.problem, block))]
+        blocks = schedule.sound_blocks(contrast)
+        owed = schedule.blocks_owed(len(blocks), len(schedule.blocks(contrast)) - len(blocks))
         spans = [span_of(window) for block in blocks for window in block]
         faulted, controls = spans_by_side(blocks)
         if schedule.manifest.mode != "switchback":
             faulted, controls = map(workload.ledger.wait.charges.of, (contrast.condition, contrast.baseline))
-        return cls(workload, spans, len(settled), faulted, controls, schedule.manifest.seed, tests)
+        return cls(workload, spans, owed, faulted, controls, schedule, tests)
 
     def __len__(self) -> int:
         return len(self.spans) // _WIDTH
@@ -133,11 +132,10 @@ class _Blocks:
         ms = np.array([[signal.pooled_percentile(each, percentile) for each in spans]])
         return _TimeTable(percentile, ms, np.empty((0, _WIDTH)), sound=False)
 
-    def shares(self, event_s: Floats, among_s: Floats) -> Floats:
+    def log_shares(self, event_s: Floats, among_s: Floats) -> Floats:
         among = counts(among_s, self.spans)
-        return np.where(among > 0, counts(event_s, self.spans) / np.maximum(among, 1), np.nan).reshape(
-            -1, _WIDTH
-        )
+        log = np.log(counts(event_s, self.spans) / np.maximum(among, 1) + MATERIAL_FAILED_SHARE)
+        return np.where(among > 0, log, np.nan).reshape(-1, _WIDTH)
 
     def pooled_shares(self, event_s: Floats, among_s: Floats) -> tuple[float | None, float | None]:
         """In control, and under the fault."""
@@ -156,16 +154,17 @@ class _StageTest:
     times: list[_TimeTable]
     p_values: list[float]
     """For each of `times`; then, for a stage, its failed share and its retries."""
+    joint_p: float
 
     @classmethod
     def of(cls, blocks: _Blocks, stage: StageTimes | None) -> "_StageTest":
         times = blocks.times(stage.signal if stage else blocks.workload.ledger.wait)
         tables = [table.log for table in times]
         if stage:
-            tables.append(blocks.shares(stage.failed_due_s, stage.signal.at_s))
-            tables.append(blocks.shares(stage.retry_due_s, stage.started_due_s))
-        found = shuffle_test([BlockScores(table) for table in tables], blocks.seed, blocks.tests)
-        return cls(times, [each.p_value for each in found])
+            tables.append(blocks.log_shares(stage.failed_due_s, stage.signal.at_s))
+            tables.append(blocks.log_shares(stage.retry_due_s, stage.started_due_s))
+        found = blocks.schedule.test([BlockScores(table) for table in tables], blocks.tests)
+        return cls(times, [each.p_value for each in found], together(found))
 
 
 def trace_pipelines(
@@ -180,7 +179,7 @@ def trace_pipelines(
     stage_tests = [
         [_StageTest.of(blocks, stage) for stage in (*blocks.workload.stages, None)] for blocks in laid_out
     ]
-    corrected = iter(holm([min(stage_test.p_values) for own in stage_tests for stage_test in own]))
+    corrected = iter(holm([stage_test.joint_p for own in stage_tests for stage_test in own]))
     effects = []
     for row, blocks, own in zip(rows, laid_out, stage_tests, strict=True):
         obstacle = _obstacle(row, blocks, schedule, tests)
@@ -293,7 +292,7 @@ def _amplification(table: _TimeTable, injected_ms: float, blocks: _Blocks) -> Am
     if added_ms is None or np.isinf(table.kept_ms).any(axis=1).mean() > 0.25:
         return None
     scores = BlockScores(table.log, bounds=(table.bounded_ms, table.bounded_ms))
-    low_ms, high_ms = shuffle_test([scores], blocks.seed, blocks.tests)[0].interval
+    low_ms, high_ms = blocks.schedule.test([scores], blocks.tests)[0].interval
     if low_ms <= 0:
         return None
     return Amplification(

@@ -76,7 +76,7 @@ def pooled_harm(evidence: ContrastEvidence, timed: TimeEvidence) -> str | None:
 def _less_excused(own: Sequence[Window], others: Sequence[Window], observed: Observations) -> list[Window]:
     """A service slows down now and then by itself, and one such window must not hold up an all-clear.
 
-    So each bad window of the other side excuses one that is at most twice as bad, and a long run excuses
+    So each bad window of the other side excuses one that is not much worse, and a long run excuses
     more. A window with a failure is never excused.
     """
     own_ms, other_ms = (observed.scores(list(map(span_of, each)), [100]).ms[:, 0] for each in (own, others))
@@ -86,7 +86,7 @@ def _less_excused(own: Sequence[Window], others: Sequence[Window], observed: Obs
     for place in np.argsort(-own_ms):
         if not bad_ms < own_ms[place] < np.inf:
             continue
-        if matches and own_ms[place] <= 2 * matches[0]:
+        if matches and own_ms[place] <= _BAD_WINDOW * matches[0]:
             matches.popleft()
         elif (spare := spare - 1) < 0:
             break

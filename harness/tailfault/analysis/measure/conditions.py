@@ -125,18 +125,18 @@ class PlayedSchedule:
         return [w for w in windows if w.end_s <= self.horizon_s and w.block not in unsettled]
 
     def windows_of(self, condition: str) -> list[Window]:
-        """Those that are judged: not a switchback's void ones, unless its fault was never confirmed."""
+        """Those that are judged: not a switchback's void ones, unless it has no others."""
         return self._by_condition.get(condition, [])
 
     @cached_property
     def _by_condition(self) -> dict[str, list[Window]]:
         found: dict[str, list[Window]] = {}
         for window in self.settled_windows:
-            if window.index not in self.spoiled and not window.unrecovered_from:
+            if not window.unrecovered_from:
                 found.setdefault(window.condition, []).append(window)
         if self.manifest.mode != "switchback":
             return found
-        return {name: [w for w in own if not self.problem(w)] or own for name, own in found.items()}
+        return {name: [w for w in own if not self.void(w)] or own for name, own in found.items()}
 
     @cached_property
     def spoiled(self) -> dict[int, str]:

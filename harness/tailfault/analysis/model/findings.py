@@ -181,6 +181,8 @@ class PairEffect(ResultModel):
     shares: tuple[float, float] | None = None
     """Each fault's Shapley share of the joint effect, only where that is clear and uncensored."""
     first_share_interval: tuple[float, float] | None = None
+    blocks_to_settle: int | None = None
+    """About how many blocks in all, while the interaction is neither shown nor known to be small."""
 
 
 class Stability(ResultModel):

@@ -21,7 +21,7 @@ class ConditionStanding(ResultModel):
     recovery_s: float = 0
     """How long after its window the service is seen to be still harmed."""
     recovered: bool = True
-    """Else the next fault came first, and `recovery_s` is only the least that it takes."""
+    """Else `recovery_s` is only the least that it takes."""
 
 
 class Standing(ResultModel):

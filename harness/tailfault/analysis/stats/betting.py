@@ -16,10 +16,12 @@ import numpy as np
 
 from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.blocks import BlockScores, EndpointTest, lower_limit
-from tailfault.analysis.stats.power import ALPHA, STAKE
+from tailfault.analysis.stats.power import ALPHA
 
-_SHARPNESS = np.array([2.0, 6.0, 18.0, 54.0])
-"""A blunt bet suits noisy scores, and a sharp one steady scores. Each has an equal share of the wealth."""
+_SHARPNESS = np.array([5.0, 15.0, 45.0])
+_STAKES = np.array([0.7, 0.8, 0.95])
+"""Three bets share the wealth: a blunt one suits noisy scores, and a sharp one steady scores. Each holds some
+back, so that one odd window can't lose it all."""
 _BEYOND_DOUBT = 3.0
 """Scores this far apart win even the bluntest bet all that it can."""
 _MOST_LOG_WEALTH = 300.0
@@ -48,7 +50,7 @@ class _Bets:
         """After each block, when betting that the condition scores over `less` higher."""
         share = (1 + np.tanh((self._log_odds - less * _SHARPNESS) / 2)) / 2
         gains = np.zeros((self._blocks, len(_SHARPNESS)))
-        gains[self._usable] = np.log1p(STAKE * (self._width * share - 1))
+        gains[self._usable] = np.log1p(_STAKES * (self._width * share - 1))
         wealth: Floats = np.exp(np.minimum(gains.cumsum(axis=0), _MOST_LOG_WEALTH)).sum(axis=1)
         return wealth / len(_SHARPNESS)
 

@@ -12,7 +12,9 @@ ALPHA = 0.05
 MATERIAL_EFFECT = 0.10
 MATERIAL_FAILED_SHARE = 0.001
 """A fault is blamed only for a rise of at least one of these two."""
-LEAST_SHOWN_EFFECT = 0.03
+MATERIAL_MEDIAN_EFFECT = 0.15
+"""In place of the first, for a median. A millisecond or two that no tail shows can be a tenth of one."""
+LEAST_SHOWN_EFFECT = 0.05
 """The test must show a rise of over this. A slight but sure one would else be blamed on a high estimate."""
 CLEAR_BELOW = 0.25
 """A fault is cleared only when its effect is shown to be under this."""
@@ -23,12 +25,14 @@ NEGLIGIBLE_MEDIAN_MS = 0.5
 LEAST_CLEARED_TO = 95.0
 """A run that goes on until it is decided is content with no lower percentile."""
 
-STAKE = 0.9
-"""The share of its wealth that the betting test puts on a block, so that one odd window can't lose it all."""
+_USUAL_STAKE = 0.85
+"""The share of its wealth that the betting test puts on a block."""
 
 CONTROLS = 2
 """The control windows in each block of our own schedules."""
 ADVISED_BLOCKS = 8
+BLOCKS_TO_CLEAR = 18
+"""About how many the betting test takes over a harmless fault, in simulations."""
 FULL_WINDOW = 100
 """With fewer requests than this, a window's p99 is its worst request."""
 
@@ -56,7 +60,7 @@ def min_blocks(tests: int, baselines: int = CONTROLS) -> int:
 
 def blocks_to_blame(tests: int, baselines: int = CONTROLS) -> int:
     """About how many the betting test takes over a gross fault. Half of its wealth is on other endpoints."""
-    return math.ceil(math.log(2 * max(tests, 1) / ALPHA, 1 + STAKE * max(baselines, 1)))
+    return math.ceil(math.log(2 * max(tests, 1) / ALPHA, 1 + _USUAL_STAKE * max(baselines, 1)))
 
 
 def advised_blocks(baselines: int = CONTROLS) -> int:

@@ -144,9 +144,11 @@ def _shown(direction: Direction | None, context: Context) -> Lead | None:
         return evidence.telling(moved) if moved else None
 
     tail, failures = among(evidence.timed) or among(evidence.further), among([evidence.failures])
+    moves = evidence.typical_moves
+    typical = among([each for each in moves if each is not evidence.quartile]) or among(moves)
     if not evidence.two_sided:
-        return tail or among(evidence.medians) or failures
-    return tail or failures or (among(evidence.medians) if context.is_build else None)
+        return tail or typical or failures
+    return tail or failures or (typical if context.is_build else None)
 
 
 def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
@@ -156,7 +158,8 @@ def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
             return ContrastRuling("inconclusive", ground, timed)
         # A tail that is partly our noise, or bounded only in milliseconds, says too little of the rest.
         is_weak = timed.noisy_blocks > len(evidence.confirmed) / 4 or evidence.room(timed) >= CLEAR_BELOW
-        if is_weak and not evidence.is_bounded(median := evidence.median_of(timed)):
+        median = evidence.median_of(timed)
+        if (is_weak or evidence.moved(median)) and not evidence.is_bounded(median):
             return ContrastRuling("inconclusive", "wide_interval", median)
         if harm := pooled_harm(evidence, timed):
             return ContrastRuling("inconclusive", "pooled_harm", timed, detail=harm)

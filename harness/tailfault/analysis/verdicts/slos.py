@@ -53,8 +53,10 @@ def _rule(gauge: LimitGauge, condition: str, workload: MeasuredWorkload, schedul
     elif ruling.verdict == "pass":
         lasting = _never_shown(gauge, condition, workload)
         doubt = _doubt_of_a_pass(gauge, ruling.reading, condition)
-    if because := lasting or doubt:
-        return ruling.overruled("inconclusive", f"undecided because {because}", for_good=bool(lasting))
+    if lasting or doubt:
+        return ruling.overruled(
+            "inconclusive", f"undecided because {lasting or doubt}", for_good=bool(lasting)
+        )
     return ruling
 
 
@@ -100,6 +102,11 @@ def _by_the_samples(objective: Objective, reading: LimitReading) -> Verdict:
 
 
 def _doubt_of_a_breach(gauge: LimitGauge, condition: str) -> str | None:
+    schedule = gauge.charges.schedule
+    if stalls := [
+        schedule.spoiled[w.index] for w in schedule.windows_of(condition) if w.index in schedule.spoiled
+    ]:
+        return stalls[0]
     if _measured(LimitGauge(gauge.objective, gauge.ledger, as_served=True), condition).verdict != "fail":
         return "only our own send lag puts it over"
     if _measured(gauge, condition, surely=True).verdict != "fail":

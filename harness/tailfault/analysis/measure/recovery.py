@@ -1,0 +1,78 @@
+"""How long the service is seen to need after a fault, so that the schedule can wait for it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, zip_longest
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+
+from tailfault.analysis.measure.charges import recoveries
+from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
+from tailfault.analysis.measure.ledger import Observations
+from tailfault.analysis.measure.workload import MeasuredWorkload
+from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts
+from tailfault.records import CONTROL
+from tailfault.store.model import Window
+
+_RECENT_WINDOWS = 3
+_OVER_GOOD = 2.0
+_OVER_BEST = 5.0
+
+
+class Recovery(NamedTuple):
+    seconds: float = 0.0
+    """From the end of a window. 0 if the shortest washout covers it."""
+    is_sure: bool = True
+    """Else it was seen only once, or the next fault came first, and it may take longer."""
+
+
+def recovery_times(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> dict[str, Recovery]:
+    """For each condition that lingers: that of the middle one of its last windows, by the slowest metric."""
+    if schedule.manifest.mode != "switchback" or not schedule.windows_of(CONTROL):
+        return {}
+    ends_s = [each for workload in workloads for each in _trouble_ends_s(workload, schedule)]
+    judged = {window.index for window in schedule.settled_windows if not schedule.void(window)}
+    harmful, seen = schedule.harmful_windows, dict[str, list[tuple[bool, float]]]()
+    for window, following in zip_longest(harmful, harmful[1:]):
+        over_s = max(each.get(window.index, window.end_s) for each in ends_s)
+        until_s = min(following.start_s if following else math.inf, schedule.horizon_s)
+        if window.index in judged:
+            seen.setdefault(window.condition, []).append(
+                (over_s > until_s, min(over_s, until_s) - window.end_s)
+            )
+    washout_s = min(window.washout_end_s - window.end_s for window in schedule.manifest.windows)
+    middles = {name: median_low(each[-_RECENT_WINDOWS:]) for name, each in seen.items()}
+    return {
+        name: Recovery(seconds, not cut_off and len(seen[name]) > 1)
+        for name, (cut_off, seconds) in middles.items()
+        if cut_off or seconds > washout_s
+    }
+
+
+def _trouble_ends_s(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Iterator[Mapping[int, float]]:
+    """For each metric: when the trouble ended that a window showed."""
+    failures = workload.ledger.failures
+    failed, _ = failures.count(list(map(span_of, schedule.harmful_windows)))
+    yield {w.index: failures.charges.recovered_s[w.index] for w in compress(schedule.harmful_windows, failed)}
+    for observed in workload.ledger.timed:
+        troubled = observed.ms > _troubled_from_ms(observed, schedule)
+        ends_s = recoveries(observed.at_s, troubled, observed.usual.failed_share, schedule)
+        yield {w.index: ends_s[w.index] for w in _showing(troubled, observed.at_s, schedule.harmful_windows)}
+
+
+def _troubled_from_ms(observed: Observations, schedule: PlayedSchedule) -> float:
+    """By a good control or else the best, since harm that lingers may have reached most of them."""
+    calm = [Span(0, schedule.manifest.warmup_s), *map(span_of, schedule.windows_of(CONTROL))]
+    tails_ms = observed.scores(calm, [99]).ms[:, 0]
+    known = np.sort(tails_ms[np.isfinite(tails_ms)])
+    return float(min(_OVER_GOOD * known[len(known) // 4], _OVER_BEST * known[0])) if len(known) else math.inf
+
+
+def _showing(troubled: Flags, at_s: Floats, windows: Sequence[Window]) -> list[Window]:
+    return [
+        w
+        for w, cut in zip(windows, cuts(at_s, list(map(span_of, windows))), strict=True)
+        if troubled[cut].any()
+    ]
