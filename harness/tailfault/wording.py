@@ -19,6 +19,7 @@ PAST_TIMEOUT = "> timeout"
 FAILED = "failed"
 ROUGH = "~"
 CLOSED_LOOP = "closed-loop"
+BY_BLOCK = "block by block"
 PERCENTILES = ("p50", "p90", "p95", "p99", "p99.9")
 
 METRICS = {
@@ -66,6 +67,14 @@ def duration(ms: float | None, digits: int = 3) -> str:
     if math.isinf(ms):
         return "outright failure"
     return f"{figure(ms / 1000, digits)} s" if ms >= 1000 else f"{figure(ms, digits)} ms"
+
+
+def minutes(seconds: float) -> str:
+    """A run's length, such as "48 s" or "2 min 5 s"."""
+    whole, rest = divmod(round(seconds), 60)
+    if not whole:
+        return duration(1000 * seconds, 2)
+    return f"{whole:,} min" + (f" {rest} s" if rest else "")
 
 
 def duration_or_failure(ms: float | None) -> str:
@@ -120,12 +129,39 @@ def change(effect: float) -> str:
     return f"{whole:+}%" if whole else "0%"
 
 
-def from_to(before_ms: float | None, after_ms: float | None) -> str:
-    """Such as "34 ms to 536 ms (16x)". A time that is None or infinite falls among failures."""
-    times = f"{duration_or_failure(before_ms)} to {duration_or_failure(after_ms)}"
-    if not before_ms or after_ms is None or math.inf in (before_ms, after_ms):
+def from_to(before_ms: float | None, after_ms: float | None, tested: float | None = None) -> str:
+    """Such as "34 ms to 536 ms (16x)". A time that is None or infinite falls among failures.
+
+    `tested` is the effect on which a verdict rests. It is given too if it tells another story than the times.
+    """
+    times, seen = (
+        f"{duration_or_failure(before_ms)} to {duration_or_failure(after_ms)}",
+        rise(before_ms, after_ms),
+    )
+    if seen is None:
         return times
-    return f"{times} ({change(after_ms / before_ms - 1)})"
+    if tested is None or _tell_one_story(math.log1p(seen), math.log1p(tested)):
+        return f"{times} ({change(seen)})"
+    return f"{times} ({change(seen)}; {change(tested)} {BY_BLOCK})"
+
+
+def _tell_one_story(*log_ratios: float) -> bool:
+    """They are close, or neither is a change worth the name."""
+    low, high = sorted(log_ratios)
+    return math.isclose(low, high, rel_tol=0.1, abs_tol=0.05) or max(-low, high) < math.log(1.1)
+
+
+def rise(before_ms: float | None, after_ms: float | None) -> float | None:
+    """What a reader gets by dividing the two. None unless both are times."""
+    if not before_ms or not after_ms or math.inf in (before_ms, after_ms):
+        return None
+    return after_ms / before_ms - 1
+
+
+def how_measured(tested: float, before_ms: float | None, after_ms: float | None) -> str:
+    """The words to follow an effect that does not read as the ratio of its two times; else nothing."""
+    seen = rise(before_ms, after_ms)
+    return "" if seen is None or change(seen) == change(tested) else f" {BY_BLOCK}"
 
 
 def effect(value: float | None, lower_bound: bool) -> str:
@@ -134,12 +170,12 @@ def effect(value: float | None, lower_bound: bool) -> str:
     return f"at least {change(value)}" if lower_bound else change(value)
 
 
-def points(rise: float) -> str:
+def points(difference: float) -> str:
     """A difference between two shares."""
-    size = figure(100 * abs(rise), 2)
-    if size == "100" and abs(rise) < 1:
-        size = _nearly_all(abs(rise))
-    return f"{'+' if rise > 0 else '-' if rise else ''}{size} points"
+    size = figure(100 * abs(difference), 2)
+    if size == "100" and abs(difference) < 1:
+        size = _nearly_all(abs(difference))
+    return f"{'+' if difference > 0 else '-' if difference else ''}{size} points"
 
 
 def _nearly_all(share: float) -> str:

@@ -108,6 +108,8 @@ def test_bad_workers_are_named_by_line(tmp_path, workers, complaint):
 def test_web_takes_a_port_or_none(monkeypatch, tmp_path, words, port):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "s.yaml").touch()
-    monkeypatch.setattr("tailfault.cli.run.run_scenario", lambda *_, web_port: pytest.exit(repr(web_port)))
+    monkeypatch.setattr(
+        "tailfault.cli.run.run_scenario", lambda *_, web_port, **__: pytest.exit(repr(web_port))
+    )
     with pytest.raises(pytest.exit.Exception, match=f"^{port}$"):
         app(["run", *words.split()])

@@ -84,6 +84,7 @@ def test_a_real_run_and_all_that_is_made_from_its_folder(tailfault, inspected, m
     errors = json.loads((out / "summary.json").read_text())["workloads"][API]["errors"]
     assert any(awkward("error") in message and "REDACTED" in message for message in errors)
 
+    assert inspected("report", out, "--verbose")[0] == 0
     assert "secret" in inspected("plan", out)[1]
     assert faults_in_folder(out) == {}
 

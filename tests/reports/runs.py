@@ -6,6 +6,7 @@ from functools import cache
 from tailfault.analysis.analyse import analyse
 from tailfault.store.model import Ending
 from tests.analysis.simulate import Fault, Pipeline, Stream, Unary, Users, recorded, simulate, slo, stopped
+from tests.analysis.until_decided import until_decided
 
 WORKLOADS = {
     "cameras": Unary(deadline_s=0.1, sources=16),
@@ -39,6 +40,11 @@ SHAPES = {
     "switchback": switchback,
     "interrupted": lambda: stopped(switchback(), 25),
     "aborted": lambda: replace(stopped(switchback(), 25), ending=ABORTED),
+    "until_decided": lambda: (
+        until_decided(
+            faults={"slow": Fault(add_ms=40), "flaky": Fault(add_ms=90, unconfirmed=(1,)), "placebo": Fault()}
+        ).run
+    ),
     "steady": lambda: simulate(duration_s=30, objectives=[slo("api", "latency", 99.5, 80)]),
     "timeline": lambda: simulate(
         faults=FAULTS,

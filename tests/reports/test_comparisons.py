@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -10,6 +11,7 @@ from rich.console import Console
 from tailfault.analysis.analyse import analyse
 from tailfault.cli.plan_view import plan_as_data, print_plan
 from tailfault.reports.folder import write_reports
+from tailfault.reports.overview import print_overview
 from tailfault.reports.run_report import print_summary
 from tailfault.reports.sections.findings import harmful_faults
 from tailfault.scenario.loading import load_scenario
@@ -46,6 +48,13 @@ def test_every_report_gives_the_gain_and_its_cost(written):
         assert "bulk from 8Mbit/s to 6Mbit/s (-25%)" in text
         assert "% more requests" in text
         assert "Build new is worse than old" in text
+
+
+def test_the_overview_has_a_line_for_each_build_and_each_fix(written):
+    text = printed(print_overview, written[0])
+    moved = r"typical p99 latency of api under flood from [\d.]+ ms to [\d.]+ ms"
+    assert re.search(rf"Builds new worse: {moved} \(\+\d\d%\); an SLO still fails Faults", text)
+    assert re.search(rf"<b>classes better: {moved} \(-8\d%\); SLOs hold hedging no different", text)
 
 
 def test_a_worse_build_is_flagged_beside_the_verdict(written):

@@ -36,6 +36,8 @@ COLOURED = """async (places) => {
         return count;
     });
 }"""
+HATCHED = """Bokeh.documents[0].roots().flatMap((plot) => plot.renderers)
+    .filter((each) => each.glyph.hatch_pattern?.value).map((each) => [...each.data_source.data.start_s])"""
 TO_THE_TOP = 'scrollTo({top: 0, behavior: "instant"})'
 PRESS = "(buttons) => buttons.forEach((button) => button.click())"
 RIGHT_EDGES = "(parts) => parts.map((part) => part.getBoundingClientRect().right)"
@@ -118,6 +120,17 @@ def test_a_switchback_opens_on_its_verdict_and_draws_every_plot(visit):
     counts = [page.locator(f"#{section} .plot").count() for section in ("effects", "timeline", "tails")]
     assert counts == [2, 1 + 4, 4]
     assert min(coloured(page.locator(".plot"))) > 100
+
+
+def test_void_windows_are_hatched_on_the_timeline(visit):
+    analysis = runs.analysed("until_decided")[1]
+    page = visit(analysis)
+    void = [
+        window.start_s for window in analysis.summary.run.windows if window.index in analysis.void_windows
+    ]
+    assert void and page.evaluate(HATCHED) == [void] * page.locator("#timeline .plot").count()
+    assert "Hatched windows are void" in page.inner_text("#timeline")
+    assert "until everything was decided" in page.inner_text("#run")
 
 
 def test_figures_say_what_is_known_and_no_more(visit):

@@ -76,6 +76,27 @@ def test_two_times_and_the_change_between_them(before, after, written):
 
 
 @pytest.mark.parametrize(
+    ("after", "tested", "size"),
+    [(1600, 14, "(16x)"), (102, -0.05, "(+2%)"), (103, 0.3, "(+3%; +30% block by block)")],
+)
+def test_a_tested_effect_is_given_where_the_times_tell_another_story(after, tested, size):
+    assert wording.from_to(100, after, tested).endswith(size)
+
+
+def test_an_effect_that_is_not_the_ratio_of_its_times_says_how_it_was_measured():
+    row = examples.attribution("cameras", "slow", "blamed", control_ms=100, fault_ms=150, effect=0.45)
+    exact = row.model_copy(update={"effect": 0.5})
+    summary = examples.with_summary(examples.every_verdict(), attribution=(row, exact)).summary
+    differs, agrees = (each.sentence for each in faults.fault_rows(summary))
+    assert "100 ms to 150 ms, +45% block by block (" in differs and "100 ms to 150 ms, +50% (" in agrees
+
+
+@pytest.mark.parametrize(("seconds", "written"), [(2.5, "2.5 s"), (59.7, "1 min"), (125, "2 min 5 s")])
+def test_a_runs_length(seconds, written):
+    assert wording.minutes(seconds) == written
+
+
+@pytest.mark.parametrize(
     ("figure", "samples", "outcomes", "written"),
     [
         (Percentile(ms=None, censored=True), 100, {"ok": 90, "timeout": 10, "interrupted": 1}, "> timeout"),

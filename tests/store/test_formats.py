@@ -28,6 +28,14 @@ def reported(folder, copy):
     return json.loads((copy / "summary.json").read_text())
 
 
+def test_a_report_ends_on_one_screen_unless_it_is_verbose(tmp_path):
+    brief = command("report", FORMAT_1, "--out", tmp_path / "run").output
+    full = command("report", tmp_path / "run", "-v").output
+    assert len(brief.splitlines()) <= 30 < len(full.splitlines())
+    assert brief.endswith(f"report.html\nIn full: tailfault report {tmp_path / 'run'} --verbose\n")
+    assert "95% interval" in full and "--verbose" not in full
+
+
 def counts_and_medians(summary):
     return {
         name: (

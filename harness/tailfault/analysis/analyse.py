@@ -77,6 +77,9 @@ def analyse(run: Run) -> Analysis:
         telemetry=tuple(telemetry_lines(run, schedule)),
         replay_series=laid[0].series(schedule) if laid else (),
         replay_tails=laid[0].tails() if laid else (),
+        void_windows=frozenset(
+            each.index for each in schedule.settled_windows if schedule.void(each) or each.unrecovered_from
+        ),
     )
 
 

@@ -8,7 +8,7 @@ from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.stats.power import CLEAR_BELOW, MATERIAL_FAILED_SHARE
 from tailfault.analysis.verdicts.validity import Flaw
 from tailfault.records import CONTROL
-from tailfault.wording import counted, duration_or_failure, label, listed, percent, typical
+from tailfault.wording import counted, from_to, label, listed, percent, typical
 
 
 def headline(
@@ -50,10 +50,10 @@ def _harm(rows: Sequence[Attribution]) -> str | None:
         return None
     worst = harmful[0]
     if worst.endpoint == "failed":
-        before, after = percent(worst.control_failed_share or 0), percent(worst.fault_failed_share or 0)
+        moved = f"{percent(worst.control_failed_share or 0)} to {percent(worst.fault_failed_share or 0)}"
     else:
-        before, after = duration_or_failure(worst.control_ms), duration_or_failure(worst.fault_ms)
-    rise = f"the {_measure(worst)} of {worst.workload} from {before} to {after}"
+        moved = from_to(worst.control_ms, worst.fault_ms, worst.effect)
+    rise = f"the {_measure(worst)} of {worst.workload} from {moved}"
     faults, others = len({row.fault for row in rows}), len({row.fault for row in harmful}) - 1
     if worst.verdict == "coincided":
         also = f"; {counted(others, 'other fault')} also coincided with a rise" if others else ""
@@ -68,7 +68,7 @@ def _failures(row: Attribution) -> str:
     share = row.fault_failed_share or 0
     if row.endpoint == "failed" or share - (row.control_failed_share or 0) < MATERIAL_FAILED_SHARE:
         return ""
-    return f" ({percent(share)} of its requests failed)"
+    return f", while {percent(share)} of its requests failed"
 
 
 def _no_harm(rows: Sequence[Attribution]) -> str | None:
@@ -114,14 +114,14 @@ def _fixes(rows: Sequence[Comparison], valid: bool) -> str | None:
 
 
 def _moved(row: Comparison) -> str:
-    """Such as "cut the p99 latency of api under flood from 210 ms to 40 ms"."""
-    before, after = (
-        percent(side.failed_share or 0) if row.endpoint == "failed" else duration_or_failure(side.ms)
-        for side in (row.before, row.after)
-    )
+    """Such as "cut the p99 latency of api under flood from 210 ms to 40 ms (-81%)"."""
+    if row.endpoint == "failed":
+        moved = f"{percent(row.before.failed_share or 0)} to {percent(row.after.failed_share or 0)}"
+    else:
+        moved = from_to(row.before.ms, row.after.ms, row.effect)
     under = "" if row.before.condition == CONTROL else f" under {row.before.condition}"
     verb = "cut" if row.verdict == "better" else "raised"
-    return f"{verb} the {_measure(row)} of {row.workload}{under} from {before} to {after}"
+    return f"{verb} the {_measure(row)} of {row.workload}{under} from {moved}"
 
 
 def _measure(row: Attribution | Comparison) -> str:

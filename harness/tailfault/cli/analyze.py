@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from tailfault import units
-from tailfault.cli.options import Out, optional_amount
+from tailfault.cli.options import Out, Verbose, optional_amount
 from tailfault.cli.report import judge_folder
 from tailfault.errors import BadInput, Exit
 
@@ -54,6 +54,7 @@ def analyze(
         bool, typer.Option("--ttft", help="Refuse a log that has no times to the first token.")
     ] = False,
     out: Out = None,
+    verbose: Verbose = False,
 ) -> None:
     """Judge the results of another load tool against a list of fault windows."""
     from tailfault.importers.histogram_log import is_histogram_log
@@ -68,7 +69,7 @@ def analyze(
         raise typer.Exit(_percentiles_only(requests, time_unit, folder, asked_to_attribute=bool(faults)))
 
     import_run(ImportOptions(requests, faults, randomised, timeout_s, time_unit, ttft), folder)
-    raise typer.Exit(judge_folder(folder).exit_code)
+    raise typer.Exit(judge_folder(folder, verbose).exit_code)
 
 
 def _percentiles_only(path: Path, unit: "TimeUnit | None", folder: Path, asked_to_attribute: bool) -> Exit:

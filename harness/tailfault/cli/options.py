@@ -30,6 +30,9 @@ Seed = Annotated[
     int | None,
     typer.Option(min=0, max=2**53 - 1, metavar="N", help="Fixes the arrivals and the order of the windows."),
 ]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Print every table at the end, in place of one screen.")
+]
 
 
 def new_run_folder(name: str) -> Path:

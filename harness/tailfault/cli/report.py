@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
+from tailfault.cli.options import Verbose
 from tailfault.errors import EnvironmentFailure, Exit
 
 _BY_VERDICT = {"pass": Exit.PASS, "fail": Exit.FAIL, "inconclusive": Exit.INCONCLUSIVE}
@@ -23,20 +24,22 @@ def report(
             metavar="DIR", help="Leave the run folder as it is: copy it here, and report on the copy."
         ),
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Judge a saved run again and redraw its reports. Exits 0 whatever the verdict."""
     if out is not None:
         from tailfault.store.reader import copy_run
 
         copy_run(folder, out)
-    judge_folder(out or folder)
+    judge_folder(out or folder, verbose)
 
 
-def judge_folder(folder: Path) -> Judged:
+def judge_folder(folder: Path, verbose: bool = False) -> Judged:
     """Analyses a run, prints and saves its reports, and gives the exit code of `tailfault run`."""
     from tailfault.analysis.analyse import analyse
     from tailfault.cli.screen import console, say
     from tailfault.reports.folder import PAGE, write_reports
+    from tailfault.reports.overview import print_overview
     from tailfault.reports.run_report import print_summary
     from tailfault.store.reader import open_run
     from tailfault.store.spool import is_running
@@ -46,7 +49,7 @@ def judge_folder(folder: Path) -> Judged:
     run = open_run(folder)
     analysis = analyse(run)
     screen = console()
-    print_summary(screen, analysis.summary)
+    (print_summary if verbose else print_overview)(screen, analysis.summary)
     if running:
         elsewhere = f"`{command_on(folder, 'report')} --out DIR` draws the reports so far on a copy"
         say(screen, f"\nThe run is still running, so nothing was written into its folder; {elsewhere}.")
@@ -56,6 +59,8 @@ def judge_folder(folder: Path) -> Judged:
     except EnvironmentFailure as error:
         raise EnvironmentFailure(f"{error}, or add `--out DIR` to draw them elsewhere") from error
     say(screen, f"\nReport: {folder / PAGE}")
+    if not verbose:
+        say(screen, f"In full: {command_on(folder, 'report')} --verbose")
 
     if run.ending.leftovers or run.ending.how == "broken":
         return Judged(Exit.ENVIRONMENT, valid=False)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed, new_run_folder
+from tailfault.cli.options import AllowChanged, Out, ScenarioOrRun, Seed, Verbose, new_run_folder
 from tailfault.cli.report import Judged, judge_folder
 from tailfault.errors import CleanUpIncomplete
 
@@ -41,9 +41,11 @@ def run(
         ),
     ] = None,
     allow_changed: AllowChanged = False,
+    verbose: Verbose = False,
 ) -> None:
     """Run a scenario or repeat a saved run, judge it, and save a report."""
-    raise typer.Exit(run_scenario(scenario, out, seed, yes, allow_changed, web_port=web).exit_code)
+    judged = run_scenario(scenario, out, seed, yes, allow_changed, web_port=web, verbose=verbose)
+    raise typer.Exit(judged.exit_code)
 
 
 def run_scenario(
@@ -54,6 +56,7 @@ def run_scenario(
     allow_changed: bool = False,
     notes: tuple[str, ...] = (),
     web_port: int | None = None,
+    verbose: bool = False,
 ) -> Judged:
     from tailfault.cli.screen import complain, console
     from tailfault.scenario.saved_run import open_scenario
@@ -75,4 +78,4 @@ def run_scenario(
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:
         complain(f"tailfault: {CleanUpIncomplete(ending.leftovers)}")
-    return judge_folder(folder)
+    return judge_folder(folder, verbose)

@@ -29,11 +29,11 @@ Line = Span | tuple[Span, ...]
 class TwoLines:
     """A cell of a table that must fit 80 columns."""
 
-    upper: Span
-    lower: Span
+    upper: Line
+    lower: Line
 
 
-Cell = Span | TwoLines
+Cell = Line | TwoLines
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Bullets:
 @dataclass(frozen=True)
 class Table:
     titles: Sequence[str]
+    """Only a terminal can do without, and then every column is text."""
     rows: Sequence[Sequence[Cell]]
     text_columns: int = 1
     """These come first. The others hold figures."""

@@ -12,9 +12,10 @@ from tailfault.reports.plots.gallery import MOST_COMPARISONS, Gallery
 from tailfault.reports.plots.phases import PHASES
 from tailfault.reports.plots.replay import PENS, replay_panels
 from tailfault.reports.plots.topology import Picture, picture
+from tailfault.reports.sections import schedule
 from tailfault.reports.sections.cameras import fleets
 from tailfault.reports.sections.comparisons import build_rows, fix_rows
-from tailfault.reports.sections.faults import confirmations, fault_rows
+from tailfault.reports.sections.faults import EFFECT_EXPLAINED, confirmations, fault_rows
 from tailfault.reports.sections.findings import HARMFUL, gravest_verdicts, harmful_faults
 from tailfault.reports.sections.pairs import pair_rows
 from tailfault.reports.sections.replay import COLUMNS, replay_tables
@@ -88,6 +89,8 @@ def _page(analysis: Analysis, folder: Path, allowance: Allowance) -> str:
         replay_panels=replay_panels(analysis, frame),
         replay_pens=PENS,
         phase_names=PHASES,
+        schedule=schedule.in_words(analysis),
+        effect_explained=EFFECT_EXPLAINED,
         repeat=repeat_command(summary.run, folder),
     )
 

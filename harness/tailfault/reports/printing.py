@@ -99,7 +99,10 @@ class Printer:
     def _table(self, table: Table) -> RenderableType:
         if table.narrow and self._console.width < WIDE_FROM_COLUMNS:
             table = table.narrow
-        drawn = blank_table(table.titles, table.text_columns, table.verdict_column)
+        drawn = blank_table(
+            table.titles or [""] * table.text_columns, table.text_columns, table.verdict_column
+        )
+        drawn.show_header = bool(table.titles)
         for row in table.rows:
             drawn.add_row(*map(self.text, row))
         return Padding(drawn, (0, 0, 1, 2), expand=False) if table.indented else drawn

@@ -17,6 +17,7 @@ from tailfault.reports.sections import (
     findings,
     pairs,
     replay,
+    schedule,
     slos,
     stages,
     verdict,
@@ -26,7 +27,7 @@ from tailfault.reports.tables import markdown
 
 
 def print_summary(console: Console, summary: Summary) -> None:
-    """The closing view of a run. It fits 80 columns, and loses nothing without colour."""
+    """What `--verbose` prints. It fits 80 columns, and loses nothing without colour."""
     document = [
         *verdict.opening(summary),
         replay.comparison(summary),
@@ -81,7 +82,7 @@ def report_junit(summary: Summary) -> bytes:
         (f"comparison.{row.workload}.{row.after.condition}", row.verdict) for row in summary.comparisons
     ]
     output = [
-        summary.headline,
+        *filter(None, (summary.headline, schedule.why_it_stopped(summary))),
         *(row.sentence for row in faults.fault_rows(summary)),
         *(line for harm in findings.harms(summary) for line in harm.diagnosis_lines),
         *(row.sentence for row in comparisons.build_rows(summary) + comparisons.fix_rows(summary)),

@@ -50,6 +50,8 @@ class Comparison(ResultModel):
     build: str | None
     verdict: ComparisonVerdict
     reason: str
+    gist: str = Field("", exclude=True)
+    """The reason in a few words, if the verdict and the figures need one. It is not saved."""
     endpoint: Endpoint
     percentile: float | None
     worst_request: bool

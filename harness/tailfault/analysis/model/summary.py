@@ -1,5 +1,7 @@
 """What the analysis concludes. `summary.json` is this, and every report is drawn from it alone."""
 
+from pydantic import Field
+
 from tailfault.analysis.model.findings import (
     Comparison,
     Diagnosis,
@@ -57,6 +59,8 @@ class Attribution(ResultModel):
     verdict: FaultVerdict
     reason: str
     """Why this verdict, in a sentence."""
+    gist: str = Field("", exclude=True)
+    """The reason in a few words, if the verdict and the figures need one. It is not saved."""
     endpoint: Endpoint
     percentile: float | None
     """The window percentile behind the figures: mostly 99; 99.9 or 50 where that tells more."""
@@ -105,6 +109,8 @@ class SloResult(ResultModel):
     censored: bool
     samples: int
     reason: str
+    gist: str = Field("", exclude=True)
+    """What left it undecided, if that was not its samples. It is not saved."""
     over_limit: bool = False
     """The samples show a breach, even if they are too few for a `value`."""
     qualified: bool = False
@@ -151,3 +157,5 @@ class Analysis(ResultModel):
     replay_series: tuple[MetricSeries, ...] = ()
     """The recorded one, and then the reproduced one; likewise `replay_tails`."""
     replay_tails: tuple[TailCurve, ...] = ()
+    void_windows: frozenset[int] = frozenset()
+    """By index: unconfirmed, spoiled by a stall of ours, or begun before the service had recovered."""

@@ -7,16 +7,48 @@ from tailfault.analysis.contrast.evidence import ContrastEvidence, FailureEviden
 from tailfault.analysis.measure.stalls import MORE_CAPACITY
 from tailfault.analysis.stats.binomial import upper_bound
 from tailfault.analysis.stats.power import ALPHA, CLEAR_BELOW, MATERIAL_EFFECT, MATERIAL_FAILED_SHARE
-from tailfault.analysis.verdicts.faults_and_comparisons import Context, ContrastRuling
-from tailfault.wording import change, counted, duration, duration_or_failure, label, listed, percent
+from tailfault.analysis.verdicts.faults_and_comparisons import Context, ContrastRuling, Ground
+from tailfault.wording import (
+    change,
+    counted,
+    duration,
+    duration_or_failure,
+    how_measured,
+    interval,
+    label,
+    listed,
+    percent,
+)
 
 _MANY_BLOCKS = 200
 _BY_CHANCE = ("pooled_harm", "far_tail", "failed_share")
 _MAY_PASS = ("void_blocks", "empty_windows", "noisy_blocks", "stalls_follow", "carry_over")
 """Grounds that a run outlasts if it goes on."""
 _OF_STREAMS = {"max_gap": "gaps", "tpot": "TPOT", "latency": "whole-answer time"}
-_PAIRED = " block by block"
-"""Why a comparison's change may differ from the ratio of its two times."""
+_GISTS: dict[Ground, str] = {
+    "workload_problem": "the workload could not be judged",
+    "unconfirmed": "it was not confirmed in too many blocks",
+    "stalled": "tailfault itself stalled in too many blocks",
+    "fault_invalid": "the fault itself could not be judged",
+    "not_exercised": "none of the workload's packets met it",
+    "spoilt_by_lag": "tailfault's own lag made too many blocks void",
+    "untested": "too few sound blocks to test it",
+    "void_blocks": "tailfault's own lag made too many blocks void",
+    "windows_too_short": "the windows are too short",
+    "empty_windows": "too many windows held no request",
+    "noisy_blocks": "tailfault's own lag could explain the differences",
+    "stalls_follow": "tailfault itself stalled, mostly under it",
+    "both_censored": "requests fail with it and without",
+    "wide_interval": "neither shown nor ruled out",
+    "pooled_harm": "most windows are alike, but a few are not",
+    "waits_too_long": "requests are too slow for the windows",
+    "hidden_by_lag": "tailfault's own lag could hide an effect",
+    "far_tail": "most windows are alike, but the far tail rose",
+    "failed_share": "the failed share differs, perhaps by chance",
+    "carry_over": "harm that outlasts its window could hide an effect",
+    "slo_breach": "no large effect, but an SLO fails under it",
+    "closed_loop": "the closed loop sent less, which could hide harm",
+}
 
 
 def not_exercised(fault: str, workload: str) -> str:
@@ -25,6 +57,16 @@ def not_exercised(fault: str, workload: str) -> str:
 
 def closed_loop_doubt(held_back: str) -> str:
     return f"The requests that were sent show no harm, but this is a closed loop: {held_back}."
+
+
+def gist(ruling: ContrastRuling, evidence: ContrastEvidence) -> str:
+    """The reason in a few words, where the verdict and its figures do not speak for themselves."""
+    match ruling.ground, ruling.lead:
+        case "bounded", TimeEvidence() as timed if evidence.room(timed) >= CLEAR_BELOW:
+            return f"at most {duration(timed.negligible_ms)}, which is too little to matter"
+        case "wide_interval", TimeEvidence() as timed if any(ends := timed.figures.interval or (None, None)):
+            return f"its effect could be {interval(ends)}"
+    return _GISTS.get(ruling.ground, "")
 
 
 def blocks_to_settle(ruling: ContrastRuling, evidence: ContrastEvidence) -> int | None:
@@ -153,7 +195,7 @@ def _about_a_comparison(ruling: ContrastRuling, evidence: ContrastEvidence, cont
         case "both_censored", TimeEvidence() as timed:
             return f"On both sides {timed.name} falls among failures. {failed}"
         case "wide_interval", TimeEvidence() as timed:
-            return f"{_neither(timed, _PAIRED)}. Try {more}."
+            return f"{_neither(timed)}. Try {more}."
         case "pooled_harm", _:
             return f"Most windows are alike, but {ruling.detail}. Try {more}."
         case "failed_share", _:
@@ -171,7 +213,7 @@ def _difference(lead: Lead, evidence: ContrastEvidence) -> str:
         return _failed_share(failures)
     verb = "raised" if (lead.figures.effect or 0) > 0 else "cut"
     also = f" {_failed_share(failures)}" if abs(failures.rise) >= MATERIAL_FAILED_SHARE else ""
-    return f"It {verb} {lead.name} {_movement(lead, _PAIRED)}.{also}"
+    return f"It {verb} {lead.name} {_movement(lead)}.{also}"
 
 
 def _failed_share(failures: FailureEvidence) -> str:
@@ -258,17 +300,17 @@ def _usual(timed: TimeEvidence) -> str:
     return f"a {timed.name} of {duration_or_failure(timed.figures.control_ms)}"
 
 
-def _neither(timed: TimeEvidence, how: str = "") -> str:
-    return f"Neither shown nor ruled out: {timed.name} went {_movement(timed, how)}"
+def _neither(timed: TimeEvidence) -> str:
+    return f"Neither shown nor ruled out: {timed.name} went {_movement(timed)}"
 
 
-def _movement(timed: TimeEvidence, how: str = "") -> str:
-    """Such as "from 31 ms to 62 ms (+100%; 95% interval +80% to +125%)". `how` follows the change."""
+def _movement(timed: TimeEvidence) -> str:
+    """Such as "from 31 ms to 62 ms (2x; 95% interval +80% to 2.3x)"."""
     figures = timed.figures
     times = f"from {duration_or_failure(figures.control_ms)} to {duration_or_failure(figures.fault_ms)}"
     if None in (figures.control_ms, figures.fault_ms) or figures.effect is None or timed.upper_bound:
         return times
-    size = f"{change(figures.effect)}{how}"
+    size = change(figures.effect) + how_measured(figures.effect, figures.control_ms, figures.fault_ms)
     low, high = figures.interval or (None, None)
     if figures.lower_bound:
         return f"{times} (at least {size})"

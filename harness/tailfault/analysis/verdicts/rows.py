@@ -20,7 +20,7 @@ from tailfault.analysis.verdicts.faults_and_comparisons import (
     Context,
     rule,
 )
-from tailfault.analysis.verdicts.reasons import blocks_to_settle, comparison_reason, fault_reason
+from tailfault.analysis.verdicts.reasons import blocks_to_settle, comparison_reason, fault_reason, gist
 from tailfault.analysis.verdicts.slos import slo_verdicts_across
 from tailfault.analysis.verdicts.timelines import timeline_rows
 from tailfault.store.run import Run
@@ -90,6 +90,7 @@ def _fault_row(test: ContrastTest, context: Context) -> Attribution:
         baseline=evidence.contrast.baseline,
         verdict=FAULT_VERDICTS[ruling.outcome],
         reason=fault_reason(ruling, evidence, context),
+        gist=gist(ruling, evidence),
         **dict(figures),
         p_value=test.worse.p_value if evidence.is_tested else None,
         control_failed_share=evidence.failures.control_share,
@@ -179,6 +180,7 @@ def _comparison_row(
         build=window.build,
         verdict=COMPARISON_VERDICTS[ruling.outcome],
         reason=comparison_reason(ruling, evidence, context),
+        gist=gist(ruling, evidence),
         endpoint=figures.endpoint,
         percentile=figures.percentile,
         worst_request=figures.worst_request,

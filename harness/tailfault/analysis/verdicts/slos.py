@@ -220,6 +220,7 @@ def _result(gauge: LimitGauge, condition: str, ruling: _Ruling) -> SloResult:
         over_limit=by_the_samples == "fail",
         samples=reading.samples,
         reason="; ".join([_what_samples_show(gauge, reading, by_the_samples), *ruling.remarks]) + ".",
+        gist=ruling.remarks[-1] if ruling.remarks and ruling.verdict == "inconclusive" else "",
         qualified=bool(ruling.remarks),
         samples_to_settle=_samples_to_settle(gauge, ruling),
     )

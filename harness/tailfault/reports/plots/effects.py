@@ -1,4 +1,4 @@
-"""Effects and their intervals, for one workload, on a ratio scale that holds +10% and +3,000% alike."""
+"""Effects and their intervals, for one workload, on a ratio scale that holds +10% and 30x alike."""
 
 import math
 from collections import defaultdict
@@ -26,7 +26,7 @@ _COLOURS = {
 _DOTTED = (2, 4)
 _TURNS = {"lower": -math.pi / 2, "upper": math.pi / 2, None: 0}
 _ROUND_RATIOS = (
-    1, 11, 101, 1001, 10_001, 2, 3, 6, 31, 51, 0.5, 0.1, 0.25, 0.02, 1.5, 1.25, 0.75, 0.8, 1.1, 0.9
+    1, 10, 100, 1000, 10_000, 2, 3, 5, 30, 50, 0.5, 0.1, 0.25, 0.02, 1.5, 1.25, 0.75, 0.8, 1.1, 0.9
 )  # fmt: skip
 """Candidates for the axis's ticks, the roundest first."""
 

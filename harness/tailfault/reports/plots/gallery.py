@@ -72,6 +72,7 @@ class Gallery:
         self.stability = self._stability()
 
         self.timelines: list[WorkloadPanel] = []
+        self.shows_void = False
         self.notable: list[Track] = []
         self.folded: dict[str, list[Track]] = {}
         """By the title of their group."""
@@ -143,8 +144,13 @@ class Gallery:
             for window in self._summary.run.windows
             if window.condition != CONTROL and window.condition in self.pens and window.start_s < end_s
         )
+        void = [window for window in self._summary.run.windows if window.index in self._analysis.void_windows]
+        self.shows_void = bool(void)
         axis = TimeAxis(
-            self._allowance.take("timeline", faulted, MOST_WINDOWS, "fault windows"), end_s, self.pens
+            self._allowance.take("timeline", faulted, MOST_WINDOWS, "fault windows"),
+            self._allowance.take("timeline", void, MOST_WINDOWS, "void windows"),
+            end_s,
+            self.pens,
         )
         self.timelines = [
             WorkloadPanel(self._hang(axis.series_plot(each)), each.workload, each.metric) for each in filled

@@ -28,9 +28,11 @@ LANE_PX = 15
 
 
 class TimeAxis:
-    """The run's clock and its fault windows."""
+    """The run's clock, its fault windows, and the windows of any condition that are void."""
 
-    def __init__(self, windows: Sequence[Window], end_s: float, pens: Mapping[str, look.Pen]) -> None:
+    def __init__(
+        self, windows: Sequence[Window], void: Sequence[Window], end_s: float, pens: Mapping[str, look.Pen]
+    ) -> None:
         switched_on = {window.condition for window in windows}
         self.lanes = [name for name in pens if name in switched_on]
         # report.js finds the range by its name.
@@ -44,6 +46,9 @@ class TimeAxis:
                 "colour": [pens[window.condition].colour for window in windows],
             }
         )
+        self._void = (
+            look.columns(start_s=[w.start_s for w in void], end_s=[w.end_s for w in void]) if void else None
+        )
         longest = max((len(wording.shortened(name)) for name in self.lanes), default=0)
         self._margin_px = max(80, 14 + 7 * longest)
 
@@ -54,6 +59,7 @@ class TimeAxis:
             y="lane", left="start_s", right="end_s", height=0.62, fill_color="colour", line_color="colour"
         )
         bars = plot.add_glyph(self._windows, bar)
+        self._hatch_void(plot)
         look.label_axis(plot, 1, {lane: wording.shortened(name) for lane, name in enumerate(self.lanes)})
         plot.xaxis[0].visible = False
         plot.add_tools(HoverTool(renderers=[bars], tooltips="@name: @start_s{0.0[0]} s to @end_s{0.0[0]} s"))
@@ -97,10 +103,17 @@ class TimeAxis:
         plot = self._plot(height, y_range, log_y)
         band = VStrip(x0="start_s", x1="end_s", fill_color="colour", fill_alpha=0.11, line_color=None)
         plot.add_glyph(self._windows, band)
+        self._hatch_void(plot)
         plot.xaxis[0].formatter = PrintfTickFormatter(format="%f s")
         plot.xaxis[0].major_label_policy = NoOverlap(min_distance=14)
         plot.add_tools(BoxZoomTool(dimensions="width"))
         return plot
+
+    def _hatch_void(self, plot: Plot) -> None:
+        if self._void:
+            hatch = VStrip(x0="start_s", x1="end_s", fill_color=None, line_color=None)
+            hatch.update(hatch_pattern="/", hatch_color=look.INK, hatch_alpha=0.5, hatch_scale=6)
+            plot.add_glyph(self._void, hatch)
 
     def _plot(self, height: int, y_range: Range1d, log_y: bool = False) -> Plot:
         plot = look.blank_plot(height, self._range, y_range, log_y=log_y)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tailfault import units, wording
 from tailfault.analysis.model.findings import Comparison, ComparisonSide
 from tailfault.analysis.model.summary import Summary
+from tailfault.records import CONTROL
 from tailfault.reports import cells
 from tailfault.reports.allowance import UNLIMITED, Allowance
 from tailfault.reports.document import (
@@ -24,10 +25,11 @@ from tailfault.reports.document import (
     in_markdown,
     in_terminal,
 )
+from tailfault.reports.sections.faults import EFFECT_EXPLAINED
 from tailfault.wording import typical
 
-_FIXES = "Which fix works?"
-_BUILDS = "Builds"
+FIXES = "Which fix works?"
+BUILDS = "Builds"
 _TERMINAL_TITLES = (
     "Condition\n workload",
     "Verdict\n endpoint",
@@ -61,6 +63,25 @@ class ComparisonRow:
         return f"{self.result.after.condition}, for {self.result.workload}"
 
     @property
+    def in_brief(self) -> str:
+        row = self.result
+        where = row.workload + ("" if self.under == CONTROL else f" under {self.under}")
+        if row.verdict in ("inconclusive", "invalid"):
+            return f"on {where}, {row.gist or row.reason}"
+        moved = f"{self.before} to {self.after}"
+        if row.before.ms and row.after.ms:
+            moved = wording.from_to(row.before.ms, row.after.ms, row.effect)
+        return "; ".join(filter(None, (f"{self.endpoint} of {where} from {moved}", row.gist, self.slos)))
+
+    @property
+    def slos(self) -> str:
+        """How they stand with it; empty if none names either side."""
+        before, after = self.result.before.slo_verdict, self.result.after.slo_verdict
+        if after is None:
+            return ""
+        return "an SLO now fails" if after == "fail" != before else _SLOS[after]
+
+    @property
     def needs_its_reason(self) -> bool:
         row = self.result
         harmless = row.mitigation is not None and row.fault_verdict not in (None, "blamed")
@@ -73,9 +94,8 @@ class ComparisonRow:
         if row.harm_removed is not None:
             least = "at least " if row.bound and row.harm_removed < 0.999 else ""
             said.append(f"removes {least}{wording.percent(row.harm_removed)} of the harm")
-        if row.after.slo_verdict:
-            is_new = row.after.slo_verdict == "fail" != row.before.slo_verdict
-            said.append("an SLO now fails" if is_new else _SLOS[row.after.slo_verdict])
+        if self.slos:
+            said.append(self.slos)
         if row.endpoint != "failed" and row.before.failed_share != row.after.failed_share:
             before, after = (wording.percent(side.failed_share) for side in (row.before, row.after))
             said.append(f"failures from {before} to {after}")
@@ -121,14 +141,14 @@ def build_rows(summary: Summary) -> list[ComparisonRow]:
 
 
 def builds(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
-    shown = allowance.take(_BUILDS, build_rows(summary), 40, "comparisons", "comparisons.csv")
-    return Section(_BUILDS, _compared(shown, "Build", "First build", "This build"))
+    shown = allowance.take(BUILDS, build_rows(summary), 40, "comparisons", "comparisons.csv")
+    return Section(BUILDS, _compared(shown, "Build", "First build", "This build"))
 
 
 def fixes(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
-    shown = allowance.take(_FIXES, fix_rows(summary), 40, "comparisons", "comparisons.csv")
+    shown = allowance.take(FIXES, fix_rows(summary), 40, "comparisons", "comparisons.csv")
     commands = in_markdown(*_commands(summary, allowance))
-    return Section(_FIXES, [*_compared(shown, "Fix", "Without", "With"), commands])
+    return Section(FIXES, [*_compared(shown, "Fix", "Without", "With"), commands])
 
 
 def _compared(rows: Sequence[ComparisonRow], candidate: str, before: str, after: str) -> list[Block]:
@@ -136,7 +156,8 @@ def _compared(rows: Sequence[ComparisonRow], candidate: str, before: str, after:
     titles = [candidate, "Under", "Workload", "Verdict", "Endpoint", before, after, "Change", "95% interval"]
     narrow = Table(_TERMINAL_TITLES, list(map(_terminal_cells, rows)), text_columns=2, verdict_column=1)
     wide = Table(titles, list(map(_cells, rows)), text_columns=5)
-    return [in_terminal(narrow), in_markdown(wide), Bullets(_remarks(rows))]
+    legend = [Paragraph(dim(EFFECT_EXPLAINED))] if rows else []
+    return [in_terminal(narrow), in_markdown(wide), *legend, Bullets(_remarks(rows))]
 
 
 def _cells(row: ComparisonRow) -> list[Cell]:
@@ -165,11 +186,11 @@ def _remarks(rows: Sequence[ComparisonRow]) -> list[str]:
 
 def _commands(summary: Summary, allowance: Allowance) -> Iterator[Block]:
     """What each mitigation does, and the commands that would do the same."""
-    for name, fix in allowance.take(_FIXES, summary.run.mitigations.items(), 12, "mitigations", "run.json"):
+    for name, fix in allowance.take(FIXES, summary.run.mitigations.items(), 12, "mitigations", "run.json"):
         yield Paragraph(f"{name}: {fix.description.rstrip('.')}.")
         script = "\n".join(line for node, own in fix.commands.items() for line in (f"# on {node}", *own))
         if script:
-            yield Code(allowance.take(_FIXES, script.split("\n"), 30, "lines of a mitigation", "run.json"))
+            yield Code(allowance.take(FIXES, script.split("\n"), 30, "lines of a mitigation", "run.json"))
 
 
 def proven_remedy(summary: Summary, fault: str, workload: str) -> str | None:

@@ -12,7 +12,7 @@ from tailfault.reports.document import Bullets, Cell, Paragraph, Section, Styled
 from tailfault.store.model import FaultInfo
 from tailfault.wording import label, typical
 
-_TITLE = "Faults, worst first"
+TITLE = "Faults, worst first"
 _TITLES = (
     *("Fault", "Workload", "Verdict", "Endpoint"),
     *("Control", "Under fault", "Effect", "95% interval", "Failed"),
@@ -20,6 +20,9 @@ _TITLES = (
 _NARROW_TITLES = (
     *("Fault\n workload", "Verdict\n endpoint"),
     *("Under fault\nvs control", "Effect\n95% interval", "Failed\n"),
+)
+EFFECT_EXPLAINED = (
+    f"An effect is measured {wording.BY_BLOCK}, so it can differ from the ratio of the two times beside it."
 )
 _TYPICAL_EXPLAINED = (
     '"Typical" is the median over windows; "worst" stands in where a window holds too few for the percentile.'
@@ -50,17 +53,20 @@ class FaultRow:
 
     @property
     def in_brief(self) -> str:
-        figures = self.figures
-        change = f"from {figures.control} to {figures.faulted}, {figures.effect}"
-        return f"{self.workload}: {figures.endpoint} {change}"
+        row, figures = self.result, self.figures
+        moved = f"{figures.control} to {figures.faulted}"
+        if row.control_ms and row.fault_ms:
+            moved = wording.from_to(row.control_ms, row.fault_ms, row.effect)
+        return f"{self.workload}: {figures.endpoint} from {moved}"
 
     @property
     def sentence(self) -> str:
-        figures = self.figures
+        row, figures = self.result, self.figures
         interval = f" ({figures.interval})" if figures.interval else ""
+        how = wording.how_measured(row.effect or 0, row.control_ms, row.fault_ms) if interval else ""
         return (
-            f"{self.result.fault} on {self.workload}: {self.verdict}; {figures.endpoint} from "
-            f"{figures.control} to {figures.faulted}, {figures.effect}{interval}. {self.result.reason}"
+            f"{row.fault} on {self.workload}: {self.verdict}; {figures.endpoint} from "
+            f"{figures.control} to {figures.faulted}, {figures.effect}{how}{interval}. {row.reason}"
         )
 
     @property
@@ -101,12 +107,13 @@ def fault_rows(summary: Summary) -> list[FaultRow]:
 
 
 def ranking(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
-    ranked = allowance.take(_TITLE, fault_rows(summary), 60, "verdicts", "attribution.csv")
+    ranked = allowance.take(TITLE, fault_rows(summary), 60, "verdicts", "attribution.csv")
     if not ranked:
-        return Section(_TITLE, [])
+        return Section(TITLE, [])
     narrow = Table(_NARROW_TITLES, list(map(_narrow_cells, ranked)), text_columns=2, verdict_column=1)
     table = Table(_TITLES, list(map(_cells, ranked)), text_columns=4, verdict_column=2, narrow=narrow)
-    return Section(_TITLE, [table, Paragraph(dim(_TYPICAL_EXPLAINED)), Bullets(_reasons(ranked))])
+    legend = _TYPICAL_EXPLAINED + (f" {EFFECT_EXPLAINED}" if summary.run.mode == "switchback" else "")
+    return Section(TITLE, [table, Paragraph(dim(legend)), Bullets(_reasons(ranked))])
 
 
 def confirmations(analysis: Analysis) -> list[Confirmation]:

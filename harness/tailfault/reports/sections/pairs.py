@@ -10,6 +10,8 @@ from tailfault.reports.document import (
     Section,
 )
 
+TITLE = "Faults together"
+
 
 @dataclass(frozen=True)
 class PairRow:
@@ -20,6 +22,13 @@ class PairRow:
     """With no fault, with each alone, and with both, each after its name."""
     interaction: str
     shares: str
+
+    @property
+    def in_brief(self) -> str:
+        if self.result.verdict == "untested":
+            return self.result.reason
+        _, first, second, both = (time for _, time in self.times)
+        return f"{self.endpoint} of {self.result.workload} is {both}, against {first} and {second} alone"
 
     @property
     def sentence(self) -> str:
@@ -34,7 +43,7 @@ def pair_rows(summary: Summary) -> list[PairRow]:
 
 
 def together(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
-    return bullet_section("Faults together", [row.sentence for row in pair_rows(summary)], allowance)
+    return bullet_section(TITLE, [row.sentence for row in pair_rows(summary)], allowance)
 
 
 def _pair_row(pair: PairEffect) -> PairRow:

@@ -25,6 +25,10 @@ class SloRow:
     value: str
 
     @property
+    def objective(self) -> str:
+        return f"{self.result.objective.workload} {self.measured} <= {self.limit}"
+
+    @property
     def needs_its_reason(self) -> bool:
         """Its value and its limit alone do not account for its verdict."""
         slo = self.result
@@ -64,9 +68,9 @@ def in_full(summary: Summary) -> Section:
         if row.needs_its_reason:
             reasons[objective, row.result.reason].append(row.result.condition)
         elif row.result.verdict == "pass":
-            passes[f"{objective} <= {row.limit}"].append(f"{row.result.condition} ({row.value})")
+            passes[row.objective].append(f"{row.result.condition} ({row.value})")
     return Section(
-        f"{_TITLE}: {_tally(summary)}",
+        title(summary),
         [
             Table([*_SUBJECT_TITLES, "Value", "Limit"], unmet, text_columns=4, verdict_column=0),
             Bullets([f"{what} during {', '.join(when)}: {why}" for (what, why), when in reasons.items()]),
@@ -89,6 +93,10 @@ def cases(summary: Summary) -> Iterator[Case]:
             message=f"{row.measured}: {row.value}; limit: {row.limit}; samples: {slo.samples}",
             details=[slo.reason, *diagnoses.get((workload, slo.condition), [])],
         )
+
+
+def title(summary: Summary) -> str:
+    return f"{_TITLE}: {_tally(summary)}"
 
 
 def _tally(summary: Summary) -> str:

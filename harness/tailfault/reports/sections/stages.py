@@ -15,6 +15,7 @@ from tailfault.reports.document import (
     dim,
 )
 
+TITLE = "Pipeline stages"
 _VERDICTS = {"hit": "hit", "knock_on": "knock-on", "not_shown": "not shown", "untested": "untested"}
 
 
@@ -70,7 +71,7 @@ def pipelines(summary: Summary) -> Section:
         blocks.append(Bullets([f"{effect.fault} on {effect.workload}: {effect.reason}{_amplification(row)}"]))
         if row.harmed:
             blocks.append(_table(row))
-    return Section("Pipeline stages", blocks)
+    return Section(TITLE, blocks)
 
 
 def _table(row: PipelineRow) -> Table:

@@ -19,6 +19,8 @@ from tailfault.reports.document import (
     verdict_text,
 )
 from tailfault.reports.junit import Case
+from tailfault.reports.sections.findings import HARMFUL
+from tailfault.reports.sections.schedule import why_it_stopped
 from tailfault.store.model import Manifest
 
 _LEFTOVERS = "Clean-up is incomplete"
@@ -35,6 +37,8 @@ def opening(summary: Summary) -> Iterator[Block]:
     )
     if caveats:
         yield in_markdown(Paragraph(f"Note: {'; '.join(caveats)}."))
+    if stopped := why_it_stopped(summary):
+        yield Paragraph(stopped)
 
 
 def leftovers(summary: Summary, allowance: Allowance = UNLIMITED) -> Section:
@@ -74,9 +78,12 @@ def _caveats(summary: Summary) -> list[str]:
     """What belongs beside the verdict."""
     said = [] if summary.valid else ["not a valid run"]
     said += [] if summary.ending.how == "completed" else [f"run {summary.ending.how}"]
+    said += ["clean-up is incomplete, so run tailfault recover"] if summary.ending.leftovers else []
     if any(row.build and row.verdict == "worse" for row in summary.comparisons):
         fails = summary.run.fail_if_worse
         said.append("a build is worse" + ("" if fails else ", which fails a run only with fail_if_worse"))
+    elif summary.verdict == "pass" and any(row.verdict in HARMFUL for row in summary.attribution):
+        said.append("only an SLO fails a run")
     said += ["simulated server"] if is_simulated(summary) else []
     said += [f"{wording.CLOSED_LOOP} load"] if is_closed_loop(summary) else []
     return said + ([provenance(summary.run)] if summary.run.origin else [])
