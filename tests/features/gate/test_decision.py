@@ -177,6 +177,20 @@ def test_failures_that_hide_the_tail_count_as_worse(workload, fault, condition):
     assert check_of(decision, condition, "failed").status == "over"
 
 
+def test_a_fixed_schedules_windows_set_no_limits_for_a_run_until_decided():
+    decision = gate(copied(12), night(12, fault=WORSE, max_duration_s=900))
+
+    assert (check_of(decision, "slow").status, check_of(decision, "slow").runs) == ("advisory", 0)
+    assert check_of(decision, "slow", percentile=50).status == "over"
+    alike = gate(copied(12, max_duration_s=900), night(12, fault=WORSE, max_duration_s=900))
+    assert check_of(alike, "slow").status == "over"
+
+
+def test_steady_runs_until_decided_are_one_scenario_however_long_they_took():
+    steady = {"mode": "steady", "max_duration_s": 900}
+    assert gate(copied(12, duration_s=30, **steady), night(12, duration_s=45, **steady)).runs == 12
+
+
 def test_a_metric_that_went_missing_does_not_pass():
     tonight = night(12)
     (row,) = tonight.attribution

@@ -8,7 +8,7 @@ from tailfault.analysis.model.measurements import ResultModel
 from tailfault.analysis.model.summary import Summary
 from tailfault.errors import BadInput, Exit
 from tailfault.features.gate.checks import FEWEST_RUNS, MOST_RUNS, Check, Status, check_all
-from tailfault.features.gate.entries import ACCEPTED, Entry, Outcome, Ruling, comparable
+from tailfault.features.gate.entries import ACCEPTED, Entry, Outcome, Ruling, comparable, with_like_windows
 from tailfault.features.gate.metrics import Metric
 from tailfault.records import CONTROL
 from tailfault.wording import counted, duration, duration_or_failure, listed, percent
@@ -77,6 +77,7 @@ def decide(
         _require_same_scenario(run, others, alike)
     peers = sorted((each for each in alike if each.ruling.runner in (None, runner)), key=lambda e: e.place)
     compared, *earlier = comparable([run, *_without_later_copies(run, peers)])
+    earlier = [with_like_windows(entry, run) for entry in earlier]
     accepted = [entry for entry in earlier if entry.accepted]
 
     checks = check_all(compared, earlier) if summary.valid else []

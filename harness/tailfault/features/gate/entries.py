@@ -69,7 +69,7 @@ def _differences(now: dict[str, str], before: dict[str, str]) -> list[str]:
 
 def _outline(run: Manifest) -> Iterator[tuple[str, str]]:
     yield from {"schedule": run.mode, "load": f"{run.load:g}x", "lab": run.lab}.items()
-    if run.mode != "switchback" and not run.origin:
+    if run.mode != "switchback" and not run.origin and not run.until_decided:
         yield "schedule.duration", f"{run.duration_s:g}s"
     for name, workload in run.workloads.items():
         yield f"workloads.{name}.kind", workload.kind
@@ -112,6 +112,7 @@ class Entry(ResultModel):
     ruling: Ruling
     ledger: bool = False
     """Its figures come from the ledger. `comparable` says what can be compared of one whose figures don't."""
+    until_decided: bool = False
 
     @classmethod
     def of(cls, summary: Summary, runner: str | None = None) -> "Entry":
@@ -124,6 +125,7 @@ class Entry(ResultModel):
             readings=tuple(readings_of(summary)),
             ruling=Ruling(outcome=_own_outcome(summary), runner=runner or summary.run.facts.get("machine")),
             ledger=has_ledger(summary),
+            until_decided=summary.run.until_decided,
         )
 
     def ruled(self, ruling: Ruling) -> "Entry":
@@ -204,6 +206,19 @@ def comparable(entries: Sequence[Entry]) -> list[Entry]:
     """
     outdated = set(_with_failures([entry for entry in entries if entry.accepted and not entry.ledger]))
     return [entry if entry.ledger else _without(outdated, entry) for entry in entries]
+
+
+def with_like_windows(entry: Entry, run: Entry) -> Entry:
+    """Without its windows' percentiles, if only one of the two runs went on until it was decided.
+
+    Such a run has shorter windows, and the p99 of a few requests is lower than that of many.
+    """
+    if entry.until_decided == run.until_decided:
+        return entry
+    readings = tuple(
+        each for each in entry.readings if each.metric.pooled or each.metric.endpoint == "failed"
+    )
+    return Entry(**dict(entry) | {"readings": readings})
 
 
 def _with_failures(entries: Sequence[Entry]) -> Iterator[Metric]:
