@@ -148,7 +148,7 @@ def from_to(before_ms: float | None, after_ms: float | None, tested: float | Non
 def _tell_one_story(*log_ratios: float) -> bool:
     """They are close, or neither is a change worth the name."""
     low, high = sorted(log_ratios)
-    return math.isclose(low, high, rel_tol=0.1, abs_tol=0.05) or max(-low, high) < math.log(1.1)
+    return math.isclose(low, high, rel_tol=0.2, abs_tol=0.05) or max(-low, high) < math.log(1.1)
 
 
 def rise(before_ms: float | None, after_ms: float | None) -> float | None:

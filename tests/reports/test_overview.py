@@ -60,7 +60,7 @@ def test_a_fault_is_cleared_only_as_far_as_on_every_workload():
 
 def test_a_fault_that_is_small_only_in_milliseconds_says_so():
     run = simulate({"api": Unary(service_ms=0.1, path_ms=0.3)}, {"tiny": Fault(add_ms=0.4, share=0.05)})
-    assert "tiny cleared to p99: at most 2 ms, which is too little to matter" in said(analyse(run))
+    assert "tiny cleared to p99: a change of at most 2 ms, too little to matter" in said(analyse(run))
 
 
 def test_an_undecided_fault_says_why_in_a_few_words():

@@ -199,7 +199,7 @@ def _first_reason(rows: Sequence[SloRow], summary: Summary) -> str:
         return ""
     alike = all(row.result.gist == first.gist for row in rows) and first.gist
     whose = "" if alike or len(rows) == 1 else f". In {first.condition}"
-    return f"{whose}: {first.gist or first.reason}"
+    return f"{whose}: {first.gist or first.reason.rstrip('.')}"
 
 
 # Warnings and notes

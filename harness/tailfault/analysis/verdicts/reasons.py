@@ -63,7 +63,7 @@ def gist(ruling: ContrastRuling, evidence: ContrastEvidence) -> str:
     """The reason in a few words, where the verdict and its figures do not speak for themselves."""
     match ruling.ground, ruling.lead:
         case "bounded", TimeEvidence() as timed if evidence.room(timed) >= CLEAR_BELOW:
-            return f"at most {duration(timed.negligible_ms)}, which is too little to matter"
+            return f"a change of at most {duration(timed.negligible_ms)}, too little to matter"
         case "wide_interval", TimeEvidence() as timed if any(ends := timed.figures.interval or (None, None)):
             return f"its effect could be {interval(ends)}"
     return _GISTS.get(ruling.ground, "")

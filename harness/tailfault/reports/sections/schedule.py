@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from tailfault import wording
-from tailfault.analysis.model.summary import Analysis, Summary
+from tailfault.analysis.model.findings import Comparison
+from tailfault.analysis.model.summary import Analysis, Attribution, Summary
 from tailfault.records import CONTROL
 from tailfault.store.model import Manifest
 
@@ -17,8 +18,9 @@ def why_it_stopped(summary: Summary) -> str:
     run = summary.run
     if run.max_duration_s is None or summary.ending.how != "completed":
         return ""
-    ran, rows = f"It ran for {wording.minutes(run.duration_s)}", (*summary.attribution, *summary.comparisons)
-    verdicts = {each.verdict for each in (*rows, *summary.slos)}
+    ran = f"It ran for {wording.minutes(run.duration_s)}"
+    rows: list[Attribution | Comparison] = [*summary.attribution, *summary.comparisons]
+    verdicts = {row.verdict for row in rows} | {slo.verdict for slo in summary.slos}
     left_s, blocks_s = run.max_duration_s - run.duration_s - _ROUNDING_S, _block_lengths_s(run) or [0]
     if summary.valid and not verdicts & {"inconclusive", "invalid"}:
         if left_s < blocks_s[-1]:
