@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tailfault.agent.changes import Drop, Port, Step
+from tailfault.agent.changes import Drop, Port, Repeat, Step
 from tailfault.agent.switches.switch import Switch
 from tailfault.agent.timeline import Timeline
 from tests.rigs.bench import PORT, await_deliveries, probe
@@ -51,6 +51,9 @@ class Listening(Switch):
     def release(self):
         self.heard.append("off")
 
+    def retune(self, change, for_s):
+        self.heard.append("stays")
+
 
 def test_a_switch_gets_ready_shortly_before_its_step_and_never_while_it_is_on(monkeypatch):
     switch, change = Listening(), Drop(Port("eth0"))
@@ -64,6 +67,26 @@ def test_a_switch_gets_ready_shortly_before_its_step_and_never_while_it_is_on(mo
 
     expected = {0.9: "ready", 1.0: "on", 1.1: "off ready", 1.2: "on", 1.3: "off"}
     assert {now: words for now, words in heard.items() if words} == expected
+
+
+def test_repeated_steps_follow_straight_on_and_are_not_played_if_they_come_late(monkeypatch):
+    switch = Listening()
+    timeline = Timeline([Step(0, "cut", Drop(Port("eth0")), 1.0, 2.0)], {0: switch}, 0.0, list)
+    orders = {1.5: [Repeat((0,), 1, 1.0), Repeat((0,), 2, 3.0)], 6.5: [Repeat((0,), 3, 5.0)]}
+    heard, reports = {}, []
+    for now in (1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 6.5, 7.0):
+        monkeypatch.setattr(timeline, "_now_s", lambda now=now: now)
+        reports += [*timeline.repeat(orders.get(now, ())), *timeline.play()]
+        heard[now], switch.heard = " ".join(switch.heard), []
+
+    expected = {1.0: "on", 2.0: "stays", 3.0: "off", 4.0: "on", 5.0: "off"}
+    assert {now: words for now, words in heard.items() if words} == expected
+    assert [(each.number, each.began_s, each.ended_s, each.problem) for each in reports] == [
+        (0, 1, 2, None),
+        (1, 2, 3, None),
+        (2, 4, 5, None),
+        (3, 6.5, 6.5, "its order came 500 ms late, so it was not played"),
+    ]
 
 
 def test_the_agent_needs_only_the_standard_library():

@@ -12,6 +12,7 @@ from tailfault.experiments.live.progress import ProgressTracker, RecentStats, by
 from tailfault.records import Sample
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
+from tailfault.scenario.scheduler import Scheduler
 from tailfault.store.spool import conform
 from tailfault.store.tables import REQUESTS
 
@@ -37,6 +38,10 @@ def plan(tmp_path_factory):
     return make_plan(load_scenario(path), 1)
 
 
+def tracker_of(plan):
+    return ProgressTracker(plan, Scheduler(plan.schedule, plan.scenario.played, plan.seed))
+
+
 def ended(now_s, workload, latency_ms, outcome="ok", **more):
     count = len(latency_ms)
     columns = {"workload": [workload] * count, "outcome": [outcome] * count, "latency_ms": latency_ms}
@@ -45,7 +50,7 @@ def ended(now_s, workload, latency_ms, outcome="ok", **more):
 
 
 def test_the_meter_shows_the_last_two_seconds_and_all_failures(plan):
-    tracker = ProgressTracker(plan)
+    tracker = tracker_of(plan)
     tracker.add(1, ended(1, "api", [5.0] * 3, "timeout"))
     assert tracker.progress(1).recent == {
         "api": RecentStats(3, None, True, 3),
@@ -60,7 +65,7 @@ def test_the_meter_shows_the_last_two_seconds_and_all_failures(plan):
 
 
 def test_unsent_requests_are_neither_failed_nor_slow(plan):
-    tracker = ProgressTracker(plan)
+    tracker = tracker_of(plan)
     tracker.add(3, ended(3, "api", [5.0] * 4))
     tracker.add(3, ended(3, "api", [900.0] * 6, "not_sent"))
 
@@ -70,7 +75,7 @@ def test_unsent_requests_are_neither_failed_nor_slow(plan):
 def test_a_control_window_is_not_shown_with_the_tail_of_the_fault_before_it(tmp_path):
     (tmp_path / "scenario.yaml").write_text(AFTER_A_FAULT)
     tracker, screen = (
-        ProgressTracker(make_plan(load_scenario(tmp_path / "scenario.yaml"), 1)),
+        tracker_of(make_plan(load_scenario(tmp_path / "scenario.yaml"), 1)),
         Console(record=True),
     )
     view = LiveView(screen, yes=True)
@@ -111,6 +116,14 @@ def test_a_limit_trips_soon_after_things_go_wrong_at_five_seconds(plan, latency_
         assert not breaches
     else:
         assert 5 < min(breaches) <= by_s and breaches[min(breaches)].endswith(reason)
+
+
+def test_requests_that_no_worker_was_given_in_time_are_not_slow(plan):
+    watch = AbortWatch(plan)
+    watch.set_end(0, 0.01)
+    assert watch.breach(5) is None
+    watch.set_end(5.5, 20)
+    assert watch.breach(6) is None and watch.breach(8).endswith("took over 100ms in 1 s")
 
 
 def test_nothing_is_vouched_for_once_the_relay_freezes_and_ten_seconds_end_the_run():

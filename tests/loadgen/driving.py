@@ -66,9 +66,9 @@ class Result:
         return self.requests.query("workload == @workload").reset_index(drop=True)
 
 
-def run(generator, jobs, edges_s=(), actions=()):
+def run(generator, jobs, edges_s=(), actions=(), end=None):
     """`actions` are pairs of a time in the run and something to do then."""
-    generator.load(jobs)
+    generator.load(jobs, end)
     zero = time.monotonic() + 0.1
     generator.start(zero, edges_s)
     waiting = list(actions)

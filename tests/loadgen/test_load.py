@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tailfault.loadgen.client import worker
+from tailfault.loadgen.messages import SetEnd
 from tailfault.records import LAG_SERIES
 from tailfault.store.tables import GAPS, REQUESTS
 from tests.loadgen.driving import PreparedNode, job, run
@@ -105,6 +106,27 @@ def test_a_schedule_that_comes_in_instalments_is_kept_whole(serve, generator, mo
     assert set(requests.outcome[requests.due_s < 1]) == {"ok"}
     assert set(requests.outcome) == {"ok", "not_sent"}
     assert len(server.calls) == (requests.outcome == "ok").sum()
+
+
+def test_both_kinds_of_worker_go_on_to_an_end_that_is_moved_and_no_further(serve, generator, tmp_path):
+    (tmp_path / "users.py").write_text(
+        "from locust import HttpUser, constant\n"
+        "class Visitor(HttpUser):\n"
+        "    tasks, wait_time = [lambda user: user.client.get('/')], constant(0.05)\n"
+    )
+    server = serve(Call.reply)
+    jobs = [
+        job("api", 60, url=server.url, rate="20/s", timeout="5s"),
+        job("users", 60, kind="locustfile", url=serve(Call.reply).url, file=tmp_path / "users.py", users=1),
+    ]
+    generator.preflight(jobs)
+    moves = [(0.1, SetEnd(2.5, is_final=False)), (1.0, SetEnd(2.5, is_final=True))]
+    actions = [(at_s, lambda end=end: generator.set_end(jobs, end)) for at_s, end in moves]
+
+    result = run(generator, jobs, actions=actions, end=SetEnd(1.0, is_final=False))
+
+    assert list(result.of("api").due_s) == list(jobs[0].traffic.due_s[:50]) and len(server.calls) == 1 + 50
+    assert 1.5 < result.of("users").due_s.max() < 3.5 and not result.updates[-1].failure
 
 
 def test_running_out_of_descriptors_is_our_failure(serve, generator_on):

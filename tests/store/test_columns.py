@@ -11,7 +11,7 @@ import pytest
 from tailfault.analysis.analyse import analyse
 from tailfault.errors import BadInput
 from tailfault.reports.hlog import hlog_lines
-from tailfault.store import reader, seal
+from tailfault.store import reader, seal, spool
 from tailfault.store.reader import open_run
 from tailfault.store.run import ColumnsOnDisk
 from tailfault.store.writer import RunWriter
@@ -37,6 +37,7 @@ def saved(tmp_path_factory):
         writer.add_delivery(delivery)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(seal, "ROW_GROUP", 200)
+        patch.setattr(spool, "_LARGE_BATCH", 1)
         writer.finish(run.ending)
     return folder, open_run(folder)
 

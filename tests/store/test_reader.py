@@ -9,9 +9,9 @@ import pytest
 
 from tailfault.errors import BadInput
 from tailfault.store.model import Ending
-from tailfault.store.reader import open_run
-from tailfault.store.spool import progress_of, saved_events, saved_tables
-from tests.store.folders import DELIVERY, write_seconds
+from tailfault.store.reader import UnsealedFolder, open_run
+from tailfault.store.spool import Spool, progress_of
+from tests.store.folders import DELIVERY, MANIFEST, write_seconds
 
 
 @pytest.fixture
@@ -50,13 +50,13 @@ def test_a_run_killed_before_its_first_record_opens(tmp_path):
 
 def test_requests_cut_at_any_byte_keep_whole_batches_and_settle_no_further(tmp_path):
     write_seconds(tmp_path, seconds=2).close()
-    events = list(saved_events(tmp_path))
+    events = list(Spool(tmp_path).events())
     stream = tmp_path / "spool" / "requests.arrows"
     seen = set()
     with stream.open("r+b") as file:
         for size in range(stream.stat().st_size, -1, -1):
             file.truncate(size)
-            rows = sum(batch.num_rows for batch in saved_tables(tmp_path, "requests"))
+            rows = sum(batch.num_rows for batch in Spool(tmp_path).tables("requests"))
             seen.add((rows, progress_of(events, {"requests": rows, "gaps": 1, "telemetry": 2}).settled_s))
     assert seen == {(4, 2), (2, 1), (0, 0)}
 
@@ -64,10 +64,10 @@ def test_requests_cut_at_any_byte_keep_whole_batches_and_settle_no_further(tmp_p
 def test_events_cut_at_any_byte_keep_their_whole_lines(tmp_path):
     write_seconds(tmp_path).close()
     log = tmp_path / "spool" / "events.jsonl"
-    content, events = log.read_bytes(), list(saved_events(tmp_path))
+    content, events = log.read_bytes(), list(Spool(tmp_path).events())
     for size in range(len(content)):
         log.write_bytes(content[:size])
-        assert list(saved_events(tmp_path)) == events[: content[: size + 1].count(b"\n")]
+        assert list(Spool(tmp_path).events()) == events[: content[: size + 1].count(b"\n")]
 
 
 @pytest.mark.parametrize("name", ["requests.arrows", "gaps.arrows", "telemetry.arrows", "events.jsonl"])
@@ -139,3 +139,44 @@ def test_a_column_that_an_older_release_did_not_write_is_null(sealed):
     requests = open_run(sealed).requests
     assert requests.status.isna().all()
     assert requests.tokens_from.isna().all()
+
+
+def test_a_spool_that_grows_by_the_byte_gives_each_record_once(tmp_path):
+    write_seconds(tmp_path, seconds=2).close()
+    whole, spool = Spool(tmp_path), Spool(tmp_path)
+    expected = {
+        "events.jsonl": (list(whole.events()), spool.events),
+        "telemetry.arrows": (
+            [1, 2],
+            lambda: (at for t in spool.tables("telemetry") for at in t["at_s"].to_pylist()),
+        ),
+    }
+    for name, (records, read) in expected.items():
+        path, seen = tmp_path / "spool" / name, []
+        content = path.read_bytes()
+        with path.open("wb", buffering=0) as file:
+            for byte in content:
+                file.write(bytes([byte]))
+                seen += read()
+        assert seen == records
+
+
+def test_a_folder_is_followed_as_its_plan_grows_and_is_not_sealed_by_that(tmp_path):
+    writer, folder = write_seconds(tmp_path), UnsealedFolder(tmp_path)
+    assert folder.read().settled_s == 3
+    added = MANIFEST.windows[1].model_copy(update={"index": 3, "start_s": 3, "end_s": 4, "washout_end_s": 5})
+
+    writer.replan((*MANIFEST.windows, added), 5, MANIFEST.workloads)
+    writer.add_delivery(DELIVERY.model_copy(update={"window": 3}))
+    writer.settle(4.5)
+    writer.close()
+
+    run = folder.read()
+    assert (run.settled_s, run.manifest.windows[-1], len(run.requests), len(run.deliveries)) == (
+        4.5,
+        added,
+        6,
+        2,
+    )
+    assert not (tmp_path / "windows.json").exists()
+    assert open_run(tmp_path).deliveries == run.deliveries

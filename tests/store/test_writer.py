@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.store import seal
+from tailfault.store import seal, spool
 from tailfault.store.model import Ending
 from tailfault.store.reader import copy_run, open_run
 from tailfault.store.tables import REQUESTS
@@ -54,6 +54,7 @@ def test_a_finished_run_reads_back_as_it_was_written(tmp_path):
 
 def test_rows_come_back_in_order_across_row_groups(tmp_path, monkeypatch):
     monkeypatch.setattr(seal, "ROW_GROUP", 2)
+    monkeypatch.setattr(spool, "_LARGE_BATCH", 2)
     writer = RunWriter(tmp_path, MANIFEST, "")
     for second in (2, 0, 1):
         writer.add_requests(requests_of_second(second))
@@ -140,7 +141,7 @@ def test_a_run_that_cannot_begin_leaves_its_folder_free(tmp_path):
 
 
 def test_many_small_batches_are_sealed_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(seal, "_MOST_LOOSE_BATCHES", 2)
+    monkeypatch.setattr(spool, "_MOST_LOOSE_BATCHES", 2)
     write_seconds(tmp_path).finish(Ending(how="completed"))
     assert pq.read_table(tmp_path / "requests.parquet")["due_s"].to_pylist() == [0, 0.5, 1, 1.5, 2, 2.5]
 

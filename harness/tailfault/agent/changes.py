@@ -248,3 +248,16 @@ class Step:
     change: Change
     start_s: float
     end_s: float
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The steps of one window, played again `shift_s` later, with `offset` added to their numbers."""
+
+    numbers: tuple[int, ...]
+    offset: int
+    shift_s: float
+
+    def of(self, step: Step) -> Step:
+        start_s, end_s = step.start_s + self.shift_s, step.end_s + self.shift_s
+        return Step(step.number + self.offset, step.fault, step.change, start_s, end_s)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tailfault.agent.changes import Selector, Step
+from tailfault.agent.changes import Repeat, Selector, Step
 from tailfault.agent.kernel.links import Interface
 from tailfault.agent.kernel.processes import SshSession
 from tailfault.wire.messages import Message, Order
@@ -131,6 +131,12 @@ class Prepare(Order[Prepared]):
 
 class StartSteps(Order[None]):
     zero: float
+
+
+class RepeatSteps(Order[None]):
+    """Plays steps of `Prepare` again, after all that it has so far. It needs no new switch or journal."""
+
+    repeats: Sequence[Repeat]
 
 
 class Trigger(Order[None]):

@@ -28,6 +28,7 @@ from tailfault.agent.messages import (
     Prepared,
     Recover,
     Recovered,
+    RepeatSteps,
     Samples,
     StartSampling,
     StartSteps,
@@ -61,6 +62,7 @@ class Agent(Observer):
                 Lock.handled_by(self._on_lock),
                 Prepare.handled_by(self._on_prepare),
                 StartSteps.handled_by(self._on_start_steps),
+                RepeatSteps.handled_by(self._on_repeat_steps),
                 Trigger.handled_by(self._on_trigger),
                 CutShort.handled_by(self._on_cut_short),
             ]
@@ -152,6 +154,12 @@ class Agent(Observer):
         self._timeline = self._session.timeline(order.zero)
         self._next_sample = time.monotonic()
         ask_for_real_time(FOR_EDGES)
+
+    def _on_repeat_steps(self, order: RepeatSteps) -> None:
+        assert self._timeline is not None
+        for report in self._timeline.repeat(order.repeats):
+            self._outbox.put(report)
+        ask_for_real_time(FOR_EDGES)  # a long replay's steps are work enough to lose it
 
     def _on_start_sampling(self, order: StartSampling) -> None:
         super()._on_start_sampling(order)

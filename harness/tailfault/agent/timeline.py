@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tailfault.agent.changes import Step
+from tailfault.agent.changes import Repeat, Step
 from tailfault.agent.kernel.network import KERNEL_ERRORS
 from tailfault.agent.messages import StepFailed, StepReport
 from tailfault.agent.switches.switch import FatalChangeError, Switch
@@ -46,9 +46,11 @@ class Timeline:
     ) -> None:
         self._vanished = vanished
         self._ended: list[tuple[Step, _Edge, float]] = []
-        self._switches = switches
+        self._prepared = {step.number: (step, switches[step.number]) for step in steps}
+        self._switches = dict(switches)
+        """Of the steps that are still to be reported."""
         self._zero = zero
-        self._edges = deque(_edges(steps, switches))
+        self._edges = _with_steps((), steps, switches)
         self._progress: dict[int, _Progress] = {}
         self._failures: list[StepFailed] = []
 
@@ -65,6 +67,22 @@ class Timeline:
         self._give_notice()
         failures, self._failures = self._failures, []
         return [*failures, *reports]
+
+    def repeat(self, repeats: Sequence[Repeat]) -> list[StepReport]:
+        """Returns the reports of any that came too late. Played now, those could hit another window."""
+        now_s, added, missed = self._now_s(), [], []
+        for repeat in repeats:
+            originals = [self._prepared[number] for number in repeat.numbers]
+            steps = [repeat.of(step) for step, _ in originals]
+            late_s = now_s - min(step.start_s for step in steps)
+            if late_s > 0:
+                problem = f"its order came {late_s * 1e3:.0f} ms late, so it was not played"
+                missed += [StepReport(step.number, now_s, now_s, problem, {}) for step in steps]
+            else:
+                added += steps
+                self._switches.update((step.number, switch) for step, (_, switch) in zip(steps, originals))
+        self._edges = _with_steps(self._edges, added, self._switches)
+        return missed
 
     def trigger(self, number: int) -> None:
         """A word that comes too late for its step does nothing."""
@@ -139,7 +157,7 @@ class Timeline:
         return self._now_s()
 
     def _report(self, step: Step, edge: _Edge, ended_s: float) -> StepReport:
-        switch = self._switches[step.number]
+        switch = self._switches.pop(step.number)
         if edge.entering is None:
             self._try(step, switch.check_released)
         packets = self._try(step, switch.take_counts) or {}
@@ -161,10 +179,19 @@ class Timeline:
         return time.monotonic() - self._zero
 
 
-def _edges(steps: Sequence[Step], switches: Mapping[int, Switch[Any]]) -> list[_Edge]:
+def _with_steps(
+    pending: Iterable[_Edge], steps: Sequence[Step], switches: Mapping[int, Switch[Any]]
+) -> deque[_Edge]:
     """At one instant, changes go on before others go off, so that no packet slips between two of them."""
     edges: list[_Edge] = []
     last: dict[int, Step] = {}
+    # Each switch's final edge is made anew, since one of `steps` may follow straight on from it.
+    for edge in reversed(list(pending)):
+        if edge.leaving and not edge.entering and id(switches[edge.leaving.number]) not in last:
+            last[id(switches[edge.leaving.number])] = edge.leaving
+        else:
+            edges.append(edge)
+    edges.reverse()
     for step in sorted(steps, key=lambda step: step.start_s):
         switch = id(switches[step.number])
         before = last.get(switch)
@@ -174,4 +201,4 @@ def _edges(steps: Sequence[Step], switches: Mapping[int, Switch[Any]]) -> list[_
         edges.append(_Edge(step.start_s, before, step))
         last[switch] = step
     edges += [_Edge(step.end_s, step, None) for step in last.values()]
-    return sorted(edges, key=lambda edge: (round(edge.at_s, 6), edge.entering is None))
+    return deque(sorted(edges, key=lambda edge: (round(edge.at_s, 6), edge.entering is None)))

@@ -73,7 +73,9 @@ def run_scenario(
         with LiveView(console(), yes) as view:
             for note in opened.notes_on(plan):
                 view.say(note)
-            ending = run_plan(plan, folder, view, (*notes, *opened.notes_on(plan)), web_port)
+            ending = run_plan(
+                plan, folder, view, (*notes, *opened.notes_on(plan)), web_port, watched=view.is_watched
+            )
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:

@@ -8,11 +8,16 @@ from tailfault.errors import CleanUpIncomplete, EnvironmentFailure
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.heartbeats import Heartbeats, Watermark
 from tailfault.experiments.live.limits import AbortWatch, Triggers
+from tailfault.experiments.live.looks import Looks
+from tailfault.experiments.live.messages import StoppingRule
 from tailfault.experiments.live.progress import ProgressTracker, UserInterface, by_workload
+from tailfault.experiments.live.steering import Commitment, Steering
 from tailfault.experiments.setup.manifest import manifest_of
 from tailfault.experiments.setup.prepare import PreparedRun, prepare_run
+from tailfault.experiments.setup.serving import jobs_of
 from tailfault.loadgen.client.records import LoadUpdate
 from tailfault.loadgen.sockets import allow_all_descriptors
+from tailfault.records import Sample
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.saved_run import copy_inputs
 from tailfault.store.model import Ending
@@ -34,19 +39,28 @@ def run_plan(
     ui: UserInterface,
     notes: tuple[str, ...] = (),
     web_port: int | None = None,
+    rule: StoppingRule | None = None,
+    watched: bool = False,
 ) -> Ending:
-    """Raises if the run could not begin. Once it has, the ending says how it went."""
+    """Raises if the run could not begin. Once it has, the ending says how it went.
+
+    A run that is `watched` shows its effects so far, even if it has no need to know them.
+    """
     check_free(folder)
     allow_all_descriptors()
     with Interruption() as interruption, ExitStack() as stack:
+        needs_looks = plan.schedule.until_decided or (watched and plan.schedule.mode == "switchback")
+        looks = stack.enter_context(closing(Looks(folder, rule))) if needs_looks else None
         prepared = prepare_run(stack, plan, ui, interruption, web_port)
         interruption.defer()
         writer = _begin_folder(stack, prepared, folder, notes, ui)
         ui.begin(prepared.plan)
 
-        live = _LiveRun(prepared, writer, ui)
+        live = _LiveRun(prepared, writer, looks, ui)
         ending = live.play(interruption)
         leftovers = tuple(prepared.injector.heal())
+        if looks:
+            looks.close()
 
         unsaved = live.gather_last_records()
         if unsaved and ending.how != "broken":
@@ -85,26 +99,32 @@ def _seal_folder(writer: RunWriter, ending: Ending) -> None:
 class _LiveRun:
     """The loop that turns while the load is on. Workers and agents keep their own time."""
 
-    def __init__(self, prepared: PreparedRun, writer: RunWriter, ui: UserInterface) -> None:
-        self._plan = prepared.plan
+    def __init__(
+        self, prepared: PreparedRun, writer: RunWriter, looks: Looks | None, ui: UserInterface
+    ) -> None:
+        self._steering = Steering(prepared.plan, writer, looks, ui.say, prepared.injector.outage_s)
+        self._addresses = prepared.addresses
         self._generator = prepared.generator
         self._injector = prepared.injector
         self._services = prepared.services
         self._scrapers = prepared.scrapers
         self._writer = writer
         self._ui = ui
-        self._tracker = ProgressTracker(prepared.plan)
+        self._tracker = ProgressTracker(prepared.plan, self._steering.scheduler)
         self._abort_watch = AbortWatch(prepared.plan)
+        self._abort_watch.set_end(0, self._steering.end.at_s)
         self._triggers = Triggers(prepared.plan)
         self._heartbeats = Heartbeats()
         self._zero = time.monotonic() + _HEAD_START_S
         self._shown_s = 0.0
         self.notes: list[str] = []
 
+    @property
+    def _plan(self) -> Plan:
+        return self._steering.plan
+
     def play(self, interruption: Interruption) -> Ending:
-        windows = self._plan.schedule.windows
-        edges_s = {edge_s for each in windows for edge_s in (each.start_s, each.end_s, each.washout_end_s)}
-        self._generator.start(self._zero, sorted(edges_s))
+        self._generator.start(self._zero, self._plan.schedule.edges_s)
         self._injector.start(self._zero, self._writer.folder)
         self._scrapers.start(self._zero)
         ending = Ending(how="interrupted")
@@ -113,6 +133,8 @@ class _LiveRun:
                 time.sleep(_POLL_S)
                 if self._poll():
                     return Ending(how="completed")
+                if commitment := self._steering.turn(self._now_s(), self._heartbeats.confirmed.settled_s):
+                    self._pass_on(commitment)
                 for planned in self._triggers.due(self._now_s()):
                     self._injector.trigger(planned)
                 if breach := self._abort_watch.breach(self._now_s()):
@@ -134,15 +156,22 @@ class _LiveRun:
             return str(error)
         return None
 
+    def _pass_on(self, commitment: Commitment) -> None:
+        plan = self._plan
+        self._triggers.expect(self._injector.repeat((plan.original(each), each) for each in commitment.added))
+        self._generator.set_end(jobs_of(plan, self._addresses), commitment.end)
+        self._abort_watch.set_end(self._now_s(), commitment.end.at_s)
+
     def _poll(self) -> bool:
         """Saves what has come in. True when the run is over."""
         deliveries, samples, failure = self._injector.poll()
         for delivery in deliveries:
             self._writer.add_delivery(delivery)
+            self._steering.void.add_delivery(delivery)
         topology = self._plan.scenario.topology
         offset_s = self._injector.survey.clock_offset_s(topology.services or topology.generators)
         from_services = self._services.poll(self._zero + offset_s)
-        self._writer.add_samples([*samples, *from_services])
+        self._add_samples([*samples, *from_services])
         now_s = self._now_s()
         silence = self._heartbeats.hear(now_s, from_services)
         update = self._collect()
@@ -151,10 +180,14 @@ class _LiveRun:
         if now_s - self._shown_s >= _SHOW_S:
             self._shown_s = now_s
             self._ui.show(self._tracker.progress(now_s))
-        overdue = now_s > self._plan.schedule.grid.duration_s + _LAST_REPORTS_S
+        overdue = now_s > self._plan.schedule.duration_s + _LAST_REPORTS_S
         return (self._heartbeats.confirmed.finished and self._injector.all_delivered) or (
             update.finished and overdue
         )
+
+    def _add_samples(self, samples: list[Sample]) -> None:
+        self._writer.add_samples(samples)
+        self._steering.void.add_samples(samples)
 
     def _now_s(self) -> float:
         return time.monotonic() - self._zero
@@ -165,7 +198,7 @@ class _LiveRun:
         self._writer.add_requests(update.requests)
         self._writer.add_gaps(update.gaps)
         self._writer.add_stages(update.stages)
-        self._writer.add_samples([*update.samples, *self._scrapers.poll(self._ui.say)])
+        self._add_samples([*update.samples, *self._scrapers.poll(self._ui.say)])
         now_s = self._now_s()
         watermark = Watermark(update.settled_s, update.finished)
         self._heartbeats.add(now_s, watermark, self._injector.all_heard_s)
@@ -177,6 +210,7 @@ class _LiveRun:
             self._ui.say(_NO_DESCRIPTORS)
         ended = by_workload(now_s, update.requests)
         self._tracker.add(now_s, ended)
+        self._steering.void.add_requests(ended)
         self._abort_watch.add(now_s, ended)
         self._triggers.add(now_s, update.requests)
         return update

@@ -89,10 +89,6 @@ class DiversionSpec(NamedTuple):
 class WorkloadSpec(NamedTuple):
     job: JobSpec
     diversions: Sequence[DiversionSpec] = ()
-    stretches: Sequence[int] = ()
-    """For each span of time that is diverted, its diversion's position."""
-    changes: Sequence[Sequence[int]] = ()
-    """A request's number, and from there on a stretch's position plus one, or 0 for none."""
 
 
 # A scheduled worker's preflight.
@@ -188,7 +184,6 @@ class Ready(Message):
 
 
 class LoadWorkloads(Order[Ready]):
-    duration_s: float
     has_master: bool
     workloads: Sequence[WorkloadSpec] = ()
     """Empty for a locustfile's worker."""
@@ -199,12 +194,21 @@ class ScheduleShare(NamedTuple):
     """Doubles."""
     indexes: bytes
     """The requests' numbers, as unsigned integers."""
+    changes: Sequence[Sequence[int]]
+    """A request's number, and from there on a diversion's position plus one, or 0 for none."""
 
 
 class ExtendSchedule(Order[None]):
     until_s: float
     shares: Sequence[ScheduleShare]
     """One for each workload."""
+
+
+class SetEnd(Order[None]):
+    """When the load ends. It comes before the start, and again until it is final."""
+
+    at_s: float
+    is_final: bool
 
 
 class StartLoad(Order[None]):

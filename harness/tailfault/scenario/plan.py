@@ -51,9 +51,27 @@ class Plan:
     faults: dict[str, FaultInfo]
     mitigations: dict[str, MitigationInfo]
     steps: tuple[PlannedStep, ...]
+    """Of the windows that are planned before the run. One that is added repeats those of its `original`."""
     objectives: tuple[Objective, ...]
     variants: tuple[Variant, ...] = ()
     recordings: "tuple[Recording, ...]" = ()
+
+    def following(self, schedule: Schedule) -> "Plan":
+        """The same run, once its schedule has grown."""
+        builds = list(self.scenario.outline.builds)
+        return replace(
+            self,
+            schedule=schedule,
+            workloads={
+                name: info.model_copy(update={"planned": _planned(self.traffic[name], schedule)})
+                for name, info in self.workloads.items()
+            },
+            variants=tuple(each.following(schedule, builds) for each in self.variants),
+        )
+
+    def original(self, window: Window) -> Window:
+        """The first one of its condition."""
+        return next(each for each in self.schedule.windows if each.condition == window.condition)
 
     def detection(self) -> list[str]:
         """A paragraph on its faults, and one on its mitigations and builds."""
@@ -234,7 +252,7 @@ def _recordings(scenario: Scenario, schedule: Schedule) -> "tuple[Recording, ...
     if scenario.outline.recorded is None or schedule.mode == "switchback":
         return ()
     with scenario.errors_at("recorded"):
-        return scenario.outline.recorded.read(scenario.workloads, schedule.duration_s)
+        return scenario.outline.recorded.read(scenario.workloads, schedule.grid.duration_s)
 
 
 def _steps(scenario: Scenario, schedule: Schedule) -> Iterator[PlannedStep]:
@@ -316,10 +334,14 @@ def _workload_info(
         closed_loop=traffic.closed_loop,
         peak_rps=rates.peak_rps,
         offered_rps=rates.offered_rps,
-        planned=int(traffic.due_s.searchsorted(schedule.duration_s)),
+        planned=_planned(traffic, schedule),
         timeout_s=workload.timeout,
         deadline_s=workload.deadline,
     )
+
+
+def _planned(traffic: Traffic, schedule: Schedule) -> int:
+    return int(traffic.due_s.searchsorted(schedule.duration_s))
 
 
 def _fault_info(scenario: Scenario, schedule: Schedule, condition: Condition) -> FaultInfo:

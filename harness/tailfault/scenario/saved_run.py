@@ -16,6 +16,7 @@ from tailfault.scenario.identity import CREDENTIAL_FILES, digest_of, files_in, i
 from tailfault.scenario.loading import scenario_in
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.scenario import Scenario
+from tailfault.scenario.schedule import Schedule
 from tailfault.scenario.secrets import with_secrets, with_texts
 from tailfault.store.layout import MANIFEST, SCENARIO
 from tailfault.store.model import Manifest
@@ -39,11 +40,23 @@ class OpenedScenario(NamedTuple):
 
     def notes_on(self, plan: Plan) -> tuple[str, ...]:
         """With one more if the plan does not repeat the saved run."""
-        if self.saved is None or (plan.seed, plan.schedule.windows) == (self.saved.seed, self.saved.windows):
+        if self.saved is None or (plan.seed == self.saved.seed and _begins_as(plan.schedule, self.saved)):
             return self.notes
         if plan.seed != self.saved.seed:
             return (*self.notes, f"Its seed was {self.saved.seed}, so the arrivals and the order differ.")
         return (*self.notes, f"Its windows differ: {SCENARIO} was edited, or another version planned them.")
+
+
+def _begins_as(schedule: Schedule, saved: Manifest) -> bool:
+    """Whatever the saved run added as it went is left out of account."""
+    if saved.blocks is None and not saved.until_decided:
+        return schedule.windows == saved.windows
+    planned, played = (
+        [(each.condition, each.start_s, each.block is None or each.end_s) for each in windows]
+        for windows in (schedule.windows, saved.windows[: len(schedule.windows)])
+    )
+    length = (schedule.settings.blocks, schedule.settings.max_duration)
+    return planned == played and length == (saved.blocks, saved.max_duration_s)
 
 
 def open_scenario(path: Path, allow_changed: bool = False, to_send: bool = True) -> OpenedScenario:

@@ -41,6 +41,12 @@ class Variant:
     def calls(self) -> tuple[Traffic, ...]:
         return self.traffic.calls if self.traffic else ()
 
+    def following(self, schedule: Schedule, builds: list[str]) -> "Variant":
+        """With the spans that it has in this schedule."""
+        if self.rule:
+            return replace(self, spans_s=_mitigation_spans(schedule, self.name))
+        return replace(self, spans_s=build_spans(schedule, self.name, builds))
+
 
 def variants_of(
     scenario: Scenario, schedule: Schedule, traffic: Mapping[str, Traffic], seed: int

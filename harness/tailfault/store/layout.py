@@ -30,10 +30,14 @@ def reserve_path(folder: Path) -> Path:
     return folder / SPOOL / "reserve"
 
 
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
+
+
 @contextmanager
 def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     """Gives a draft to write, which takes the name `path` only once it is complete and on the disk."""
-    draft = path.with_name(f".{path.name}.part")
+    draft = draft_of(path)
     try:
         yield draft
         with draft.open("r+b") as written:

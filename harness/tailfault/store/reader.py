@@ -17,20 +17,12 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from tailfault.errors import BadInput, EnvironmentFailure
-from tailfault.store.layout import MANIFEST, WINDOWS, events_path, table_path
+from tailfault.store.layout import MANIFEST, WINDOWS, draft_of, events_path, table_path
 from tailfault.store.model import FORMAT, Manifest
 from tailfault.store.recording import RECORDED, read_recordings
 from tailfault.store.run import ByColumn, ColumnsOnDisk, Run, as_frame
 from tailfault.store.seal import WindowsFile, seal
-from tailfault.store.spool import (
-    SavedProgress,
-    conform,
-    is_running,
-    progress_of,
-    saved_events,
-    saved_tables,
-    try_lock,
-)
+from tailfault.store.spool import SavedProgress, Spool, SpoolEvent, conform, is_running, progress_of, try_lock
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 from tailfault.store.writer import check_free
 
@@ -50,16 +42,37 @@ _ALWAYS_PRESENT = {
 
 def open_run(folder: Path) -> Run:
     """Seals what a killed run left, if it may; reads the spool in place if it may not."""
-    manifest = read_manifest(folder)
+    read_manifest(folder)
     with _reading(folder):
-        _seal_if_abandoned(folder, manifest)
+        _seal_if_abandoned(folder)
         with _decoding(folder / RECORDED):
             recordings = read_recordings(folder)
         if not (folder / WINDOWS).exists():
             # A live writer may seal the folder, and remove the spool, while it is being read.
             with suppress(FileNotFoundError):
-                return replace(_read_spool(folder, manifest), recordings=recordings)
-        return replace(_read_sealed(folder, manifest), recordings=recordings)
+                return replace(UnsealedFolder(folder).read(), recordings=recordings)
+        return replace(_read_sealed(folder, read_manifest(folder)), recordings=recordings)
+
+
+class UnsealedFolder:
+    """Changes nothing in it. It keeps the records that it has read, so to read again costs little."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._spool = Spool(folder)
+        self._events: list[SpoolEvent] = []
+        self._tables = {name: [_as_held(name).empty_table()] for name in SCHEMAS}
+
+    def read(self) -> Run:
+        """Without its recordings."""
+        running = is_running(self._folder)
+        # Events first: the tables and the manifest of a live run can then only be ahead of what they claim.
+        self._events += self._spool.events()
+        for name, held in self._tables.items():
+            held += (conform(table, _as_held(name)) for table in self._spool.tables(name))
+        frames = {name: frame_of(pa.concat_tables(held), name) for name, held in self._tables.items()}
+        progress = progress_of(self._events, {name: len(frames[name]) for name in frames}, running)
+        return _assemble(read_manifest(self._folder), frames, progress)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -72,20 +85,22 @@ def read_manifest(folder: Path) -> Manifest:
 
 def copy_run(folder: Path, copy: Path) -> None:
     """So that a run which is read-only or on a full disk can be sealed and reported. The copy is writable."""
-    manifest, running = read_manifest(folder), is_running(folder)
+    read_manifest(folder)
+    running = is_running(folder)
     check_free(copy)
     if copy.resolve().is_relative_to(folder.resolve()):
         raise BadInput(f"{copy} is inside the run folder; choose an --out beside it")
     try:
         copy.mkdir(parents=True, exist_ok=True)
         # By name, a spool's events come before its tables, and so never claim more than the copy holds.
-        for path in sorted(folder.rglob("*")):
+        # The manifest comes last, since it grows to explain them.
+        for path in sorted(folder.rglob("*"), key=lambda path: (path == folder / MANIFEST, path)):
             if path.is_dir():
                 (copy / path.relative_to(folder)).mkdir()
-            elif path.is_file():
+            elif path.is_file() and path != draft_of(folder / MANIFEST):
                 shutil.copyfile(path, copy / path.relative_to(folder))
         if running:  # nobody holds the copy's lock, so it would pass for a killed run
-            seal(copy, manifest, running)
+            seal(copy, read_manifest(copy), running)
     except OSError as error:
         raise EnvironmentFailure(
             f"could not copy {folder} to {copy}: {error}; remove {copy}, and try again"
@@ -116,24 +131,11 @@ def _as_held(name: str) -> pa.Schema:
     )
 
 
-def _seal_if_abandoned(folder: Path, manifest: Manifest) -> None:
+def _seal_if_abandoned(folder: Path) -> None:
     # A read-only or full disk is no reason not to report.
     with suppress(OSError), events_path(folder).open("r+b") as events:
         if try_lock(events):
-            seal(folder, manifest)
-
-
-def _read_spool(folder: Path, manifest: Manifest) -> Run:
-    running = is_running(folder)
-    # Events first: the tables of a live run can then only be ahead of what the events claim.
-    events = list(saved_events(folder))
-    frames = {
-        name: frame_of(pa.concat_tables([schema.empty_table(), *saved_tables(folder, name)]), name)
-        for name, schema in SCHEMAS.items()
-    }
-    return _assemble(
-        manifest, frames, progress_of(events, {name: len(frames[name]) for name in frames}, running)
-    )
+            seal(folder, read_manifest(folder))
 
 
 def _read_sealed(folder: Path, manifest: Manifest) -> Run:

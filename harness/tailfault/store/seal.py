@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 
 from tailfault.store.layout import SPOOL, WINDOWS, table_path, whole_or_not_at_all
 from tailfault.store.model import FORMAT, Delivery, Ending, Manifest, Saved, Window
-from tailfault.store.spool import SavedProgress, progress_of, saved_events, saved_tables
+from tailfault.store.spool import SavedProgress, Spool, progress_of
 from tailfault.store.tables import SCHEMAS, TIME_COLUMNS
 
 ROW_GROUP = 500_000
-_MOST_LOOSE_BATCHES = 256
 
 
 class PlayedWindow(Window):
@@ -37,7 +36,7 @@ def seal(folder: Path, manifest: Manifest, running: bool = False) -> None:
     """
     if not (folder / WINDOWS).exists():
         rows = {table: _write_table(folder, table) for table in SCHEMAS}
-        progress = progress_of(saved_events(folder), rows, running)
+        progress = progress_of(Spool(folder).events(), rows, running)
         windows = tuple(_played_windows(manifest, progress))
         played = WindowsFile(ending=progress.ending, settled_s=progress.settled_s, rows=rows, windows=windows)
         with whole_or_not_at_all(folder / WINDOWS) as draft:
@@ -62,7 +61,7 @@ def _write_table(folder: Path, table: str) -> int:
             write_page_checksum=True,
         ) as parquet,
     ):
-        for group in _row_groups(saved_tables(folder, table)):
+        for group in _row_groups(Spool(folder).tables(table)):
             parquet.write_table(group.combine_chunks().sort_by(TIME_COLUMNS[table]))
             rows += group.num_rows
     return rows
@@ -72,7 +71,7 @@ def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """A run of any length is sealed in the memory of one row group."""
     pending: list[pa.Table] = []
     rows = 0
-    for batch in _joined(batches):
+    for batch in batches:
         pending.append(batch)
         rows += batch.num_rows
         if rows >= ROW_GROUP:
@@ -80,17 +79,6 @@ def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
             pending, rows = [], 0
     if pending:
         yield pa.concat_tables(pending)
-
-
-def _joined(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """A light load leaves batches of a row or two, and each takes kilobytes to hold."""
-    loose: list[pa.Table] = []
-    for batch in batches:
-        loose.append(batch)
-        if len(loose) >= _MOST_LOOSE_BATCHES or batch.num_rows >= ROW_GROUP / _MOST_LOOSE_BATCHES:
-            yield pa.concat_tables(loose).combine_chunks()
-            loose = []
-    yield from loose
 
 
 def _played_windows(manifest: Manifest, progress: SavedProgress) -> Iterator[PlayedWindow]:

@@ -12,6 +12,9 @@ from tailfault.store.layout import events_path, stream_path
 from tailfault.store.model import Delivery, Ending, Saved
 from tailfault.store.tables import SCHEMAS
 
+_MOST_LOOSE_BATCHES = 256
+_LARGE_BATCH = 2000
+
 
 class SpoolEvent(Saved):
     """One line of the spool's log."""
@@ -86,27 +89,50 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def saved_tables(folder: Path, table: str) -> Iterator[pa.Table]:
-    """Each whole batch of one table, up to the cut."""
-    with stream_path(folder, table).open("rb") as stream:
-        try:
-            for batch in pa.ipc.open_stream(stream):
-                batch.validate(full=True)
-                yield conform(pa.Table.from_batches([batch]), SCHEMAS[table])
-        except (pa.ArrowException, OSError) as error:
-            # Arrow reports a short read as an OSError with no errno. One with an errno is the disk's.
-            if isinstance(error, OSError) and error.errno:
-                raise
+class Spool:
+    """Reads up to the cut. Each call goes on from where the last one stopped, so a live run is read once."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tables_read = dict.fromkeys(SCHEMAS, 0)
+        self._events_read = 0
 
-def saved_events(folder: Path) -> Iterator[SpoolEvent]:
-    """Each whole line, up to the cut. A week's run has millions."""
-    with events_path(folder).open("rb") as lines:
-        for line in lines:
+    def tables(self, table: str) -> Iterator[pa.Table]:
+        """The whole batches of one table, joined: a light load leaves thousands, of a row or two each."""
+        loose: list[pa.RecordBatch] = []
+        for batch in self._batches(table):
+            loose.append(batch)
+            if len(loose) >= _MOST_LOOSE_BATCHES or batch.num_rows >= _LARGE_BATCH:
+                yield conform(pa.Table.from_batches(loose).combine_chunks(), SCHEMAS[table])
+                loose = []
+        if loose:
+            yield conform(pa.Table.from_batches(loose).combine_chunks(), SCHEMAS[table])
+
+    def events(self) -> Iterator[SpoolEvent]:
+        """Each whole line. A week's run has millions."""
+        with events_path(self._folder).open("rb") as lines:
+            lines.seek(self._events_read)
+            for line in lines:
+                if not line.isspace():  # the last call may have ended just before a line's end
+                    try:
+                        yield SpoolEvent.model_validate_json(line)
+                    except ValidationError:
+                        return
+                self._events_read += len(line)
+
+    def _batches(self, table: str) -> Iterator[pa.RecordBatch]:
+        with stream_path(self._folder, table).open("rb") as stream:
             try:
-                yield SpoolEvent.model_validate_json(line)
-            except ValidationError:
-                return
+                batches = pa.ipc.open_stream(stream)
+                stream.seek(self._tables_read[table] or stream.tell())
+                for batch in batches:
+                    batch.validate(full=True)
+                    self._tables_read[table] = stream.tell()
+                    yield batch
+            except (pa.ArrowException, OSError) as error:
+                # Arrow reports a short read as an OSError with no errno. One with an errno is the disk's.
+                if isinstance(error, OSError) and error.errno:
+                    raise
 
 
 def progress_of(

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from tailfault.store.layout import (
     stream_path,
     whole_or_not_at_all,
 )
-from tailfault.store.model import Delivery, Ending, Manifest
+from tailfault.store.model import Delivery, Ending, Manifest, Window, WorkloadInfo
 from tailfault.store.recording import Recording, write_recordings
 from tailfault.store.seal import seal
 from tailfault.store.spool import AppendOnlyFile, SpoolEvent, conform, try_lock
@@ -63,8 +63,6 @@ class RunWriter:
     def __init__(self, folder: Path, manifest: Manifest, scenario_yaml: str) -> None:
         check_free(folder)
         self.folder = folder
-        self._manifest = manifest
-        self._windows = {window.index for window in manifest.windows}
         self._rows = dict.fromkeys(SCHEMAS, 0)
         self._last_claim: SpoolEvent | None = None
         self._has_lost_some = False
@@ -84,10 +82,17 @@ class RunWriter:
                 stream.append(schema.serialize().to_pybytes())
             (folder / SCENARIO).write_text(scenario_yaml, encoding="utf-8")
             # The manifest comes last: it is what makes this a run folder, and so it must find the rest there.
-            with whole_or_not_at_all(folder / MANIFEST) as draft:
-                draft.write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            self._write_manifest(manifest)
             half_made.pop_all()
             self._files = files.pop_all()
+
+    def replan(
+        self, windows: tuple[Window, ...], duration_s: float, workloads: Mapping[str, WorkloadInfo]
+    ) -> None:
+        """It comes before anything new is played, so that the manifest accounts for every record."""
+        planned = {"windows": windows, "duration_s": duration_s, "workloads": workloads}
+        with self._saving():
+            self._write_manifest(self._manifest.model_copy(update=planned))
 
     def add_requests(self, table: pa.Table) -> None:
         self._add("requests", table)
@@ -135,6 +140,12 @@ class RunWriter:
         """Lets go of the folder as it is. Unless it was finished, it then opens as a killed run."""
         with self._turn:
             self._files.close()
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        with whole_or_not_at_all(self.folder / MANIFEST) as draft:
+            draft.write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        self._manifest = manifest
+        self._windows = {window.index for window in manifest.windows}
 
     def _claim_folder(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

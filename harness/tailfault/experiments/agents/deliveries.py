@@ -14,12 +14,16 @@ _LATE_SHARE = 0.25
 
 
 class Deliveries:
-    def __init__(self, steps: Sequence[PlannedStep], workloads: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, workloads: Mapping[str, Sequence[str]]) -> None:
         """`workloads` gives, for each name to report, the names under which the agents count its packets."""
-        self._steps = {planned.step.number: planned for planned in steps}
         self._workloads = workloads
-        self._expected = Counter((planned.window, planned.step.fault) for planned in steps)
+        self._steps: dict[int, PlannedStep] = {}
+        self._expected: Counter[tuple[int, str]] = Counter()
         self._reports: dict[tuple[int, str], list[StepReport]] = defaultdict(list)
+
+    def expect(self, steps: Sequence[PlannedStep]) -> None:
+        self._steps.update((planned.step.number, planned) for planned in steps)
+        self._expected.update((planned.window, planned.step.fault) for planned in steps)
 
     @property
     def all_in(self) -> bool:
@@ -35,7 +39,7 @@ class Deliveries:
         del self._expected[key]
         reports = self._reports.pop(key)
         problem = next(filter(None, map(self._problem, reports)), None)
-        return Delivery(
+        delivery = Delivery(
             window=planned.window,
             fault=planned.step.fault,
             confirmed=problem is None,
@@ -44,6 +48,9 @@ class Deliveries:
             ended_s=max(each.ended_s for each in reports),
             packets={name: self._packets(reports, calls) for name, calls in self._workloads.items()},
         )
+        for each in reports:
+            del self._steps[each.number]
+        return delivery
 
     def failure(self, failed: StepFailed) -> str:
         """An agent's word of a fatal error, as the reason why the run ends."""

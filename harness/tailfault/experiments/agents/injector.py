@@ -3,12 +3,12 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from pathlib import Path
 
-from tailfault.agent.changes import Flood, LinkDown, Selector
+from tailfault.agent.changes import Flood, LinkDown, Repeat, Selector
 from tailfault.agent.messages import (
     CutShort,
     Healed,
@@ -16,6 +16,7 @@ from tailfault.agent.messages import (
     Listen,
     Lock,
     Prepare,
+    RepeatSteps,
     Samples,
     StartSampling,
     StartSteps,
@@ -42,7 +43,7 @@ from tailfault.records import Sample
 from tailfault.scenario.plan import PlannedStep
 from tailfault.scenario.telemetry import Telemetry
 from tailfault.series import THIS_MACHINE
-from tailfault.store.model import Delivery
+from tailfault.store.model import Delivery, Window
 from tailfault.wire.child import MOST_AT_ONCE
 from tailfault.wire.messages import Message
 
@@ -66,9 +67,13 @@ class Injector:
         self._heard: dict[str, float] = {}
         self._healed: dict[str, list[str]] = {}
         self._open_run: OpenRun | None = None
-        self._deliveries = Deliveries((), {})
+        self._deliveries = Deliveries({})
+        self._prepared: dict[int, list[PlannedStep]] = {}
+        """By their window."""
+        self._next_number = 0
         self._zero = 0.0
-        self._lease_s = LEASE_S
+        self.outage_s = 0.0
+        """How long a fault may keep our orders from a node."""
         self.survey = Survey(lab.topology, self._agents)
         self.notes: list[str] = []
         self.failed_fault: str | None = None
@@ -101,6 +106,10 @@ class Injector:
     def late_notes(self) -> list[str]:
         """What the user should know of the telemetry, found out after the run began."""
         return [*self._unsampled, *(self._capturer.notes if self._capturer else ())]
+
+    @property
+    def _lease_s(self) -> float:
+        return LEASE_S + self.outage_s
 
     def launch(self) -> None:
         """All at once, since reaching a remote node takes several round trips."""
@@ -173,8 +182,12 @@ class Injector:
         flows = {name: [workloads[call] for call in calls] for name, calls in parts.items()}
         sinks = self._open_sinks(steps)
         steps = survey.bind(steps, self.survey.interfaces(), flows, sinks)
-        self._deliveries = Deliveries(steps, parts)
-        self._lease_s = _lease_s(steps)
+        self._deliveries = Deliveries(parts)
+        self._deliveries.expect(steps)
+        for planned in steps:
+            self._prepared.setdefault(planned.window, []).append(planned)
+        self._next_number = 1 + max((planned.step.number for planned in steps), default=0)
+        self.outage_s = _outage_s(steps)
         self._lock_links()
         self._sampling = {name: self._sampling_order(name, workloads, sinks) for name in self._agents}
         if self._capturer:
@@ -222,6 +235,24 @@ class Injector:
             self._agents[name].child.send(order)
         if self._capturer:
             self._capturer.start(zero, folder)
+
+    def repeat(self, windows: Iterable[tuple[Window, Window]]) -> list[PlannedStep]:
+        """The second of each pair gets the steps that were prepared for the first. Returns the new steps."""
+        added: list[PlannedStep] = []
+        repeats: dict[str, list[Repeat]] = {}
+        for original, window in windows:
+            steps, shift_s = self._prepared.get(original.index, []), window.start_s - original.start_s
+            offset = self._next_number - min((each.step.number for each in steps), default=0)
+            for node in dict.fromkeys(each.node for each in steps):
+                own = [each.step for each in steps if each.node == node]
+                repeat = Repeat(tuple(step.number for step in own), offset, shift_s)
+                repeats.setdefault(node, []).append(repeat)
+                added += [PlannedStep(node, window.index, repeat.of(step)) for step in own]
+                self._next_number = max(self._next_number, max(repeat.numbers) + offset + 1)
+        self._deliveries.expect(added)
+        for node, own_repeats in repeats.items():
+            self._agents[node].child.send(RepeatSteps(own_repeats))
+        return added
 
     def trigger(self, planned: PlannedStep) -> None:
         """Turns on a change that waits for it. The agent turns it off."""
@@ -351,10 +382,10 @@ class Injector:
         return sinks
 
 
-def _lease_s(steps: Sequence[PlannedStep]) -> float:
-    """A lease outlasts any outage that may cut the control connection, and TCP's back-off after it."""
+def _outage_s(steps: Sequence[PlannedStep]) -> float:
+    """The longest time for which the control connection may be cut, and TCP's back-off after it."""
     cuts: dict[int, list[float]] = {}
     for _, window, step in steps:
         if isinstance(step.change, LinkDown) and step.change.cut_control:
             cuts.setdefault(window, []).extend((step.start_s, step.end_s))
-    return LEASE_S + 2 * max((max(edges) - min(edges) for edges in cuts.values()), default=0)
+    return 2 * max((max(edges) - min(edges) for edges in cuts.values()), default=0)

@@ -1,7 +1,8 @@
 """Limits that are watched while the load runs: `abort_if`, and the breach that a throttle waits for."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from math import inf
 
 import numpy as np
@@ -40,6 +41,13 @@ class AbortWatch:
         self._recent = RecentRequests(max(reaches_s, default=0) + _IN_TRANSIT_S)
         self._every_s = min((limit.over for limit in self._limits), default=0) / _CHECKS_A_SPAN
         self._checked_s = -inf
+        self._since_s, self._until_s = -inf, plan.schedule.duration_s
+
+    def set_end(self, now_s: float, end_s: float) -> None:
+        """Only requests that the workers were given before they were due are held against the service."""
+        if min(now_s, end_s) > self._until_s:
+            self._since_s = now_s
+        self._until_s = end_s
 
     def add(self, now_s: float, ended: Mapping[str, EndedRequests]) -> None:
         if self._limits:
@@ -66,8 +74,9 @@ class AbortWatch:
                 due, judged = ended, just_ended
             else:  # one that is still waiting counts as slow, so a hang is noticed before its timeout
                 end_s = now_s - limit_s - _IN_TRANSIT_S
-                first, stop = np.searchsorted(traffic.due_s, [end_s - limit.over, end_s])
-                judged = (records.due_s >= end_s - limit.over) & (records.due_s < end_s)
+                since_s, until_s = max(end_s - limit.over, self._since_s), min(end_s, self._until_s)
+                first, stop = np.searchsorted(traffic.due_s, [since_s, until_s])
+                judged = (records.due_s >= since_s) & (records.due_s < until_s)
                 due = stop - first - np.count_nonzero(judged & records.unsent)
             slow = due - np.count_nonzero(judged & records.ok & (records.latency_ms <= limit_s * 1e3))
             if due >= _LEAST_REQUESTS and slow > (1 - float(percentile[1:]) / 100) * due:
@@ -92,24 +101,32 @@ class Triggers:
         timed = [each for limits in self._limits.values() for each in limits if each.percentile is not None]
         self._columns = ["workload", "due_s", "outcome", *{f"{each.metric}_ms" for each in timed}]
         self._steps: dict[int, list[PlannedStep]] = {}
-        for planned in plan.steps:
-            if isinstance(planned.step.change, changes.Throttle) and planned.step.change.on_trigger:
-                self._steps.setdefault(planned.window, []).append(planned)
+        """Of the windows that are not over, in order of time."""
         self._recent: deque[tuple[float, pa.Table]] = deque()
         self._armed_from_s: dict[int, float] = {}
+        self.expect(plan.steps)
+
+    def expect(self, steps: Iterable[PlannedStep]) -> None:
+        for planned in steps:
+            if isinstance(planned.step.change, changes.Throttle) and planned.step.change.on_trigger:
+                self._steps.setdefault(planned.window, []).append(planned)
 
     def add(self, now_s: float, requests: pa.Table) -> None:
-        if self._steps:
+        if self._throttles:
             self._recent.append((now_s, requests.select(self._columns)))
             while self._recent[0][0] < now_s - _TRIGGER_SPAN_S:
                 self._recent.popleft()
 
     def due(self, now_s: float) -> list[PlannedStep]:
         """The steps to trigger now. Only requests due in their window, with the throttle off, count."""
-        for window, steps in self._steps.items():
+        for window in list(takewhile(lambda each: self._steps[each][0].step.start_s <= now_s, self._steps)):
+            steps = self._steps[window]
             step = steps[0].step
             since_s = self._armed_from_s.get(window, step.start_s)
-            if since_s <= now_s < step.end_s and self._recent:
+            if now_s >= step.end_s:
+                del self._steps[window]
+                self._armed_from_s.pop(window, None)
+            elif since_s <= now_s and self._recent:
                 records = pa.concat_tables(table for _, table in self._recent).combine_chunks()
                 ours = pc.is_in(records["outcome"], pa.array(_OUR_OWN)).to_numpy()
                 records = records.filter((records["due_s"].to_numpy() >= since_s) & ~ours)

@@ -5,18 +5,22 @@ far more to set up than these cost to answer.
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tailfault.analysis.model.standing import ConditionStanding
 from tailfault.records import CONTROL, Outcome
 from tailfault.scenario.plan import Plan
+from tailfault.scenario.scheduler import Scheduler
+from tailfault.store.model import Window
 
 RECENT_S = 2.0
 
@@ -37,11 +41,17 @@ class RecentStats(NamedTuple):
 class RunProgress:
     elapsed_s: float
     left_s: float
+    left_is: Literal["planned", "expected", "limit"]
     block: int | None
     blocks: int | None
+    """None in a run that goes on until it is decided."""
     phase: str
     """The condition that holds, "warm-up", "washout" or "last answers"."""
     recent: Mapping[str, RecentStats]
+    conditions: Mapping[str, ConditionStanding]
+    """As of the last look; empty before the first."""
+    decides: bool
+    """Else the run's test may be read only at its end, and no verdict in `conditions` may be shown."""
 
 
 class UserInterface(Protocol):
@@ -107,8 +117,9 @@ class RecentRequests:
 
 
 class ProgressTracker:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
         self._plan = plan
+        self._scheduler = scheduler
         self._recent = RecentRequests(RECENT_S)
         self._failed: Counter[str] = Counter()
         self._unsent: Counter[str] = Counter()
@@ -120,23 +131,31 @@ class ProgressTracker:
             self._unsent[name] += int(each.unsent.sum())
 
     def progress(self, now_s: float) -> RunProgress:
-        schedule = self._plan.schedule
-        begun = [window for window in schedule.windows if window.start_s <= now_s]
+        schedule, standing = self._scheduler.schedule, self._scheduler.standing
+        count = bisect_right(schedule.windows, now_s, key=lambda window: window.start_s)
+        # Only a timeline's windows overlap.
+        begun = schedule.windows[0 if schedule.mode == "timeline" else max(count - 1, 0) : count]
         edges_s = [edge_s for each in begun for edge_s in (each.start_s, each.end_s, each.washout_end_s)]
         since_s = max((edge_s for edge_s in edges_s if edge_s <= now_s), default=0.0)
+        is_open = schedule.until_decided and now_s < schedule.duration_s
+        end_s = self._scheduler.expected_end_s() if is_open else schedule.duration_s
+        last_block = None if schedule.until_decided else schedule.windows[-1].block
         return RunProgress(
             elapsed_s=max(now_s, 0.0),
-            left_s=max(schedule.grid.duration_s - now_s, 0.0),
+            left_s=max((end_s or schedule.grid.duration_s) - now_s, 0.0),
+            left_is="limit" if end_s is None else "expected" if is_open else "planned",
             block=begun[-1].block if begun else None,
-            blocks=schedule.settings.blocks,
-            phase=self._phase(now_s),
+            blocks=None if last_block is None else last_block + 1,
+            phase=self._phase(now_s, begun),
             recent={name: self._stats(name, now_s, since_s) for name in self._plan.workloads},
+            conditions=standing.conditions if standing else {},
+            decides=schedule.until_decided,
         )
 
-    def _phase(self, now_s: float) -> str:
-        schedule = self._plan.schedule
-        current = [window for window in schedule.windows if window.start_s <= now_s < window.washout_end_s]
-        if now_s >= schedule.grid.duration_s:
+    def _phase(self, now_s: float, begun: Sequence[Window]) -> str:
+        schedule = self._scheduler.schedule
+        current = [window for window in begun if now_s < window.washout_end_s]
+        if now_s >= schedule.duration_s:
             return "last answers"
         if not current:
             return "warm-up" if now_s < schedule.grid.warmup_s else CONTROL

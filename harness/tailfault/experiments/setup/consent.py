@@ -2,6 +2,7 @@
 
 from tailfault.experiments.agents.survey import Survey
 from tailfault.experiments.live.progress import UserInterface
+from tailfault.experiments.live.steering import may_grow
 from tailfault.labs.lab import LiveLab
 from tailfault.scenario.plan import Plan, shown_target
 from tailfault.workloads.traffic import Traffic
@@ -15,7 +16,12 @@ def ask_consent(plan: Plan, lab: LiveLab, survey: Survey, ui: UserInterface) -> 
         loads = " and ".join(
             f"{_amount(plan, workload, call)} to {shown_target(call)}" for workload, call in outside
         )
-        ui.confirm(f"This run sends {loads}, outside the lab, for {plan.schedule.grid.duration_s:g} s.")
+        length = f"{'up to ' if may_grow(plan.schedule) else ''}{longest_s(plan):g} s"
+        ui.confirm(f"This run sends {loads}, outside the lab, for {length}.")
+
+
+def longest_s(plan: Plan) -> float:
+    return plan.schedule.settings.max_duration or plan.schedule.grid.duration_s
 
 
 def _amount(plan: Plan, workload: str, call: Traffic) -> str:

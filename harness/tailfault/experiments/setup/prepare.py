@@ -8,7 +8,8 @@ from tailfault.experiments.agents.survey import Unbound
 from tailfault.experiments.interruption import Interruption
 from tailfault.experiments.live.progress import UserInterface
 from tailfault.experiments.live.scrapers import Scrapers, scraping
-from tailfault.experiments.setup.consent import ask_consent
+from tailfault.experiments.live.steering import committed_end
+from tailfault.experiments.setup.consent import ask_consent, longest_s
 from tailfault.experiments.setup.lab import greet_agents, launch_agents, open_lab
 from tailfault.experiments.setup.preflight import fitted_plan, judge_preflight, selectors_of
 from tailfault.experiments.setup.serving import (
@@ -18,7 +19,7 @@ from tailfault.experiments.setup.serving import (
     serve_calls,
     telemetry_with_sites,
 )
-from tailfault.labs.services import Services
+from tailfault.labs.services import Address, Services
 from tailfault.loadgen.client.generator import Generator
 from tailfault.loadgen.client.records import warm_up
 from tailfault.scenario.listing import capture_of, scrapes_of
@@ -31,6 +32,7 @@ from tailfault.scenario.workers import worker_nodes
 class PreparedRun:
     plan: Plan
     """As fitted to the preflight, so it may differ from the one that was given."""
+    addresses: dict[str, Address]
     generator: Generator
     injector: Injector
     services: Services
@@ -72,10 +74,12 @@ def prepare_run(
     addresses = serve_calls(plan, lab, injector.survey, services)
     preflight = generator.preflight(jobs_of(plan, addresses))
     notes = judge_preflight(plan, preflight)
-    plan = fitted_plan(plan, preflight)
+    agreed, plan = plan, fitted_plan(plan, preflight)
+    if longest_s(plan) > longest_s(agreed):
+        ask_consent(plan, lab, injector.survey, ui)
 
     # Give the workers their schedule, and the agents their steps.
-    generator.load(jobs_of(plan, addresses))
+    generator.load(jobs_of(plan, addresses), committed_end(plan))
     facts = injector.prepare(plan.steps, selectors_of(preflight), plan.seed, calls_by_workload(plan))
     facts = {**lab.facts, **facts, **generator.clock_facts()}
     notes += injector.notes
@@ -86,7 +90,9 @@ def prepare_run(
     scrapers = stack.enter_context(scraping(scenario, scrapes, lab))
     for note in scrapers.notes:
         ui.say(note)
-    return PreparedRun(plan, generator, injector, services, scrapers, facts, [*scrapers.notes, *notes])
+    return PreparedRun(
+        plan, addresses, generator, injector, services, scrapers, facts, [*scrapers.notes, *notes]
+    )
 
 
 def _open_capture(injector: Injector, scenario: Scenario) -> None:

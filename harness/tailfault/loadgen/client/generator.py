@@ -25,6 +25,7 @@ from tailfault.loadgen.messages import (
     Ready,
     ResolvedHost,
     SetAddressing,
+    SetEnd,
     ShowWebUi,
     TryWorkloads,
     WorkloadSpec,
@@ -81,7 +82,8 @@ class Generator:
         trials |= self._try(scheduled)
         return {name: _confined(trial) for name, trial in trials.items()} if shares_port else trials
 
-    def load(self, jobs: Sequence[Job]) -> None:
+    def load(self, jobs: Sequence[Job], end: SetEnd | None = None) -> None:
+        """Without an `end`, all that the jobs plan is sent."""
         scheduled, unscheduled = _by_loop(jobs)
         if not scheduled:
             for worker in self._scheduled:
@@ -99,8 +101,20 @@ class Generator:
             locustfile.load(self._locustfiles[job.traffic.name], job, has_master=self._master is not None)
         for worker in self._workers:
             worker.child.expect(Ready, SET_UP_S)
+        self.set_end(jobs, end or SetEnd(max(job.traffic.duration_s for job in jobs), is_final=True))
         for worker in self._workers:
             worker.measure_clock()
+
+    def set_end(self, jobs: Sequence[Job], end: SetEnd) -> None:
+        """Moves an end that was not final. The jobs are those loaded, with their diversions up to it.
+
+        A request that is overdue by then is late or unsent, like any other that we were too slow for.
+        """
+        scheduled, _ = _by_loop(jobs)
+        for worker in self._scheduled:
+            worker.set_end(scheduled, end)
+        for worker in self._locustfiles.values():
+            worker.set_end((), end)
 
     def clock_facts(self) -> dict[str, str]:
         return {
@@ -167,12 +181,9 @@ class Generator:
     ) -> None:
         workers, traffic = len(self._scheduled), [job.traffic for job in scheduled]
         shares = [share_of(each, number, workers) for each in traffic]
-        duration_s = max(each.duration_s for each in traffic)
-        worker.child.send(LoadWorkloads(duration_s, self._master is not None, specs))
-        may_copy = {place: job.may_copy() for place, job in enumerate(scheduled) if job.diversions}
-        worker.decoder = RecordDecoder(traffic, shares, may_copy)
-        worker.feed = ScheduleFeed(traffic, shares)
-        worker.top_up()
+        worker.child.send(LoadWorkloads(self._master is not None, specs))
+        worker.feed = ScheduleFeed(shares)
+        worker.decoder = RecordDecoder(traffic, shares, worker.feed.may_copy)
 
 
 class _MasterClient:

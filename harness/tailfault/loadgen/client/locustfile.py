@@ -53,7 +53,7 @@ def preflight(worker: WorkerClient, job: Job, port_share: tuple[int, int] | None
 
 
 def load(worker: WorkerClient, job: Job, has_master: bool) -> None:
-    worker.child.send(LoadWorkloads(job.traffic.duration_s, has_master))
+    worker.child.send(LoadWorkloads(has_master))
     worker.decoder = RecordDecoder([job.traffic], [np.empty(0, np.uint32)])
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,20 +35,31 @@ class Job:
         """Itself, and wherever else its requests may go."""
         return (self, *(each.job for each in self.diversions if each.job))
 
-    def stretches(self) -> tuple[list[int], NDArray[np.uint32]]:
-        """Each span's diversion, by position; and each request's span, counted from 1, or 0 for none."""
-        diversions: list[int] = []
-        stretch_of = np.zeros(len(self.traffic.due_s), np.uint32)
-        for position, diversion in enumerate(self.diversions):
-            for first, stop in np.searchsorted(self.traffic.due_s, diversion.spans_s):
-                diversions.append(position)
-                stretch_of[first:stop] = len(diversions)
-        return diversions, stretch_of
+    def changes(self, since_s: float, until_s: float) -> list[list[int]]:
+        """Those that fall in this time, as in a `ScheduleShare`."""
+        at_s, diversions = self._changes
+        first, stop = np.searchsorted(at_s, [since_s, until_s])
+        numbers = np.searchsorted(self.traffic.due_s, at_s[first:stop])
+        changes: list[list[int]] = np.column_stack([numbers, diversions[first:stop]]).tolist()
+        return changes
 
-    def may_copy(self) -> NDArray[np.bool_]:
-        """For each request, whether it is due under a rule for copies."""
-        diversions, stretch_of = self.stretches()
-        return np.array([False, *(self.diversions[each].rule is not None for each in diversions)])[stretch_of]
+    def may_copy(self, due_s: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """For each of these times, whether it is under a rule for copies."""
+        at_s, diversions = self._changes
+        copies = np.array([False, *(each.rule is not None for each in self.diversions)])
+        return np.take(copies, np.append(0, diversions)[np.searchsorted(at_s, due_s, "right")])
+
+    @cached_property
+    def _changes(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """When each span begins and ends, and the diversion from then on. Spans that touch stay two."""
+        spans = [(*span, number) for number, each in enumerate(self.diversions, 1) for span in each.spans_s]
+        changes: list[tuple[float, int]] = []
+        for start_s, end_s, number in sorted(span for span in spans if span[0] < span[1]):
+            if changes and changes[-1][0] >= start_s:
+                changes.pop()
+            changes += [(start_s, number), (end_s, 0)]
+        at_s, numbers = np.reshape(changes, (-1, 2)).T
+        return at_s, numbers.astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -65,12 +77,7 @@ def spec_for(job: Job, trial: bool) -> WorkloadSpec:
     diversions = [
         DiversionSpec(_job_spec(each.job, trial) if each.job else None, each.rule) for each in job.diversions
     ]
-    if trial or not diversions:
-        return WorkloadSpec(_job_spec(job, trial), diversions)
-    stretches, stretch_of = job.stretches()
-    firsts = np.flatnonzero(np.diff(stretch_of, prepend=0))
-    changes = np.column_stack([firsts, stretch_of[firsts]]).tolist()
-    return WorkloadSpec(_job_spec(job, trial), diversions, stretches, changes)
+    return WorkloadSpec(_job_spec(job, trial), diversions)
 
 
 def _job_spec(job: Job, trial: bool) -> JobSpec:

@@ -3,7 +3,7 @@
 import errno
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +34,13 @@ class RecordDecoder:
         self,
         traffic: Sequence[Traffic],
         shares: Sequence[Records],
-        may_copy: Mapping[int, Records] | None = None,
+        may_copy: Callable[[int, Records], Records] | None = None,
     ) -> None:
         """`shares` holds, for each workload, the numbers of the requests that are this worker's to send.
 
-        `may_copy` marks, by the workload's number, the requests that are due under hedging or failover.
+        `may_copy` takes a workload's number and due times, and marks those under hedging or failover.
         """
-        self._may_copy = may_copy or {}
+        self._may_copy = may_copy
         self._traffic = traffic
         self._shares = shares
         self._due_s = [each.due_s for each in traffic]
@@ -57,8 +57,8 @@ class RecordDecoder:
             records = _bare_records(workload, indexes, outcome, error)
             records["latency_ms"] = (at_s - self._due_s[workload][indexes]) * 1000
             records["bytes_sent"] = records["bytes_received"] = 0
-            if workload in self._may_copy:
-                records["extra_requests"][self._may_copy[workload][indexes]] = 0
+            if self._may_copy:
+                records["extra_requests"][self._may_copy(workload, self._due_s[workload][indexes])] = 0
             parts.append(records)
         return self._request_table(np.concatenate(parts), batch.errors)
 

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tailfault.loadgen.client.orders import Job
 from tailfault.loadgen.client.records import LoadUpdate, RecordDecoder, joined
 from tailfault.loadgen.messages import (
     ExtendSchedule,
     Notice,
     RecordBatch,
     ScheduleShare,
+    SetEnd,
     StageRecord,
     StartLoad,
     StopLoad,
@@ -23,7 +25,6 @@ from tailfault.store.tables import STAGES
 from tailfault.wire.child import Child
 from tailfault.wire.clock import ClockSync, sync_clock
 from tailfault.wire.messages import Failure, Message
-from tailfault.workloads.traffic import Traffic
 
 AHEAD_S = 20.0
 """Far longer than the silence after which a worker counts as lost."""
@@ -38,26 +39,33 @@ _CLOCK_PATIENCE_S = 1.0
 class ScheduleFeed:
     """Gives a worker its schedule a little ahead, so that its memory does not grow with the run."""
 
-    def __init__(self, traffic: Sequence[Traffic], shares: Sequence[NDArray[np.uint32]]) -> None:
+    def __init__(self, shares: Sequence[NDArray[np.uint32]]) -> None:
         """`shares` holds, for each workload, the numbers of the requests that are this worker's to send."""
-        self._workloads = list(zip(traffic, shares, strict=True))
-        self._last_due_s = max((each.due_s[-1] for each in traffic if len(each.due_s)), default=0.0)
-        self._told_s = -inf if traffic else inf
+        self.jobs: Sequence[Job] = ()
+        self.end = SetEnd(0.0, is_final=False)
+        """Nothing that is due from then on is given."""
+        self._shares = shares
+        self._told_s = -inf if shares else inf
 
     def owed_at(self, now_s: float) -> ExtendSchedule | None:
-        until_s = now_s + AHEAD_S
-        if until_s < self._told_s + _STEP_S:
+        until_s = min(now_s + AHEAD_S, self.end.at_s)
+        is_all = until_s == self.end.at_s
+        promised_s = inf if is_all and self.end.is_final else until_s
+        if promised_s <= self._told_s + (0 if is_all else _STEP_S):
             return None
-        if until_s > self._last_due_s:
-            until_s = inf
         parts = []
-        for traffic, share in self._workloads:
-            numbers = np.searchsorted(traffic.due_s, [self._told_s, until_s]).astype(share.dtype)
+        for job, share in zip(self.jobs, self._shares, strict=True):
+            numbers = np.searchsorted(job.traffic.due_s, [self._told_s, until_s]).astype(share.dtype)
             indexes = share[slice(*np.searchsorted(share, numbers))]
-            due_s = np.asarray(traffic.due_s[indexes], np.float64)
-            parts.append(ScheduleShare(due_s.tobytes(), indexes.tobytes()))
-        self._told_s = until_s
-        return ExtendSchedule(until_s, parts)
+            due_s = np.asarray(job.traffic.due_s[indexes], np.float64)
+            parts.append(
+                ScheduleShare(due_s.tobytes(), indexes.tobytes(), job.changes(self._told_s, until_s))
+            )
+        self._told_s = promised_s
+        return ExtendSchedule(promised_s, parts)
+
+    def may_copy(self, workload: int, due_s: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return self.jobs[workload].may_copy(due_s)
 
 
 class WorkerClient:
@@ -65,7 +73,7 @@ class WorkerClient:
         """`source` names its lag in the telemetry. It is lost after `patience_s` of silence."""
         self.child = child
         self.decoder = RecordDecoder((), ())
-        self.feed = ScheduleFeed((), ())
+        self.feed = ScheduleFeed(())
         self.clock = ClockSync()
         self._source = source
         self._patience_s = patience_s
@@ -84,13 +92,18 @@ class WorkerClient:
         self._zero = zero
         self._polled_at = time.monotonic()
 
-    def top_up(self) -> None:
+    def set_end(self, jobs: Sequence[Job], end: SetEnd) -> None:
+        self.feed.jobs, self.feed.end = jobs, end
+        self.child.send(end)
+        self._top_up()
+
+    def _top_up(self) -> None:
         now_s = 0.0 if self._zero is None else time.monotonic() - self._zero
         if not self._finished and (part := self.feed.owed_at(now_s)):
             self.child.send(part)
 
     def poll(self) -> LoadUpdate:
-        self.top_up()
+        self._top_up()
         requests, gaps, stages = [], [], []
         samples: list[Sample] = []
         messages = [] if self._finished else self.child.drain(RecordBatch, Notice, Failure)
@@ -107,7 +120,8 @@ class WorkerClient:
             self._failure, self._finished = failure, True
             self.child.process.kill()
             if self._zero is not None:
-                requests.append(self.decoder.lost(time.monotonic() - self._zero, failure))
+                owed_s = min(time.monotonic() - self._zero, self.feed.end.at_s)
+                requests.append(self.decoder.lost(owed_s, failure))
         notices = tuple(message.text for message in messages if isinstance(message, Notice))
         return LoadUpdate(
             requests=joined(requests, "requests"),
@@ -124,7 +138,7 @@ class WorkerClient:
         if self._zero is None:
             self._finished = True
         else:
-            self.top_up()  # it owes a record for all that is due by now
+            self._top_up()  # it owes a record for all that is due by now
             self.child.send(StopLoad())
 
     def _diagnose(self, messages: Sequence[Message]) -> str | None:

@@ -108,18 +108,17 @@ class _Conversations:
 class DivertingCaller:
     """Hands a request to the caller of the stretch in which it is due: another build's, or a racing one."""
 
-    def __init__(
-        self, usual: Caller, stretches: Sequence[Callable[[], Caller]], changes: Sequence[Sequence[int]]
-    ) -> None:
-        """A change is a request's number, and from there on a stretch's position plus one, or 0 for none."""
+    def __init__(self, usual: Caller, diversions: Sequence[Callable[[], Caller]]) -> None:
+        """Each of `diversions` gives the caller for one stretch."""
         self.order = usual.order
-        self._stretches = (lambda: usual, *stretches)
-        self._changes = deque(changes)
+        self.changes: deque[Sequence[int]] = deque()
+        """Those still to come, as in a `ScheduleShare`."""
+        self._diversions = (lambda: usual, *diversions)
         self._caller = usual
 
     def prepare(self, index: int, due: float, now: float, edges: Sequence[float], on_end: OnEnd) -> Exchange:
-        while self._changes and self._changes[0][0] <= index:
-            self._caller = self._stretches[self._changes.popleft()[1]]()
+        while self.changes and self.changes[0][0] <= index:
+            self._caller = self._diversions[self.changes.popleft()[1]]()
         return self._caller.prepare(index, due, now, edges, on_end)
 
     def send(self, exchange: Exchange) -> None:

@@ -44,8 +44,7 @@ def _caller(workload: WorkloadSpec, routes: Mapping[str, Route], records: Record
     usual = to(job)
     if not workload.diversions:
         return usual
-    makers = [caller_maker(diversion) for diversion in workload.diversions]
-    return DivertingCaller(usual, [makers[number] for number in workload.stretches], workload.changes)
+    return DivertingCaller(usual, [caller_maker(diversion) for diversion in workload.diversions])
 
 
 def _pipeline(

@@ -20,6 +20,7 @@ from tailfault.loadgen.messages import (
     LoadWorkloads,
     ResolvedHost,
     SetAddressing,
+    SetEnd,
     Tried,
     TryWorkloads,
 )
@@ -31,7 +32,14 @@ from tailfault.loadgen.worker.preflight import try_jobs
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.loadgen.worker.routes import Router
 from tailfault.loadgen.worker.sender import Sender
-from tailfault.loadgen.worker.session import BATCH_S, BEAT_S, Startable, WorkerSession, try_connecting
+from tailfault.loadgen.worker.session import (
+    BATCH_S,
+    BEAT_S,
+    Startable,
+    WorkerRun,
+    WorkerSession,
+    try_connecting,
+)
 from tailfault.wire.messages import Handlers
 
 SpawnUsers = Callable[[Sequence[Sender], Pipe | None], Startable]
@@ -79,29 +87,25 @@ class ScheduledSession(WorkerSession):
     def _on_extend(self, order: ExtendSchedule) -> None:
         self._loaded()
         for sender, share in zip(self._senders, order.shares, strict=True):
+            sender.divert(share.changes)
             sender.extend(array("d", share.due_s), array("I", share.indexes), order.until_s)
 
-    def _load(self, order: LoadWorkloads) -> Startable:
+    def _load(self, order: LoadWorkloads) -> WorkerRun:
         records = RecordBuffer()
         callers = callers_for(order.workloads, self._router.routes_for(order.workloads), records)
         self._senders = [Sender(number, caller, records) for number, caller in enumerate(callers)]
         users = self._spawn_users(self._senders, self._pipe if order.has_master else None)
-        return ScheduledRun(self._senders, users, records, order.duration_s, self._pipe)
+        return ScheduledRun(self._senders, users, records, self._pipe)
 
 
 class ScheduledRun:
     def __init__(
-        self,
-        senders: Sequence[Sender],
-        users: Startable,
-        records: RecordBuffer,
-        duration_s: float,
-        pipe: Pipe,
+        self, senders: Sequence[Sender], users: Startable, records: RecordBuffer, pipe: Pipe
     ) -> None:
         self._senders = senders
         self._users = users
         self._records = records
-        self._duration_s = duration_s
+        self._duration_s = inf
         self._pipe = pipe
         self._alarm = make_alarm(self._beat)
         self._next_beat = 0.0
@@ -111,6 +115,10 @@ class ScheduledRun:
         # A collection would stall the loop for milliseconds, so requests are built to need none.
         gc.collect()
         gc.disable()
+
+    def set_end(self, end: SetEnd) -> None:
+        """Past one that is not final it has nothing to send, and waits for word."""
+        self._duration_s = end.at_s if end.is_final else inf
 
     def start(self, zero: float, edges_s: Sequence[float]) -> None:
         self._records.zero = zero

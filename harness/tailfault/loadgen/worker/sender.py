@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from tailfault.loadgen.worker.alarm import make_alarm
-from tailfault.loadgen.worker.callers import Caller
+from tailfault.loadgen.worker.callers import Caller, DivertingCaller
 from tailfault.loadgen.worker.exchange import Exchange
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.records import MAX_IN_FLIGHT, Outcome
@@ -45,6 +45,7 @@ class Sender:
         self._edges: Sequence[float] = ()
         self._announce: Callable[[Exchange], None] = lambda _: None
         self._alarm = make_alarm(self._wake)
+        self._is_running = False
 
     @property
     def unsettled_s(self) -> float:
@@ -54,6 +55,8 @@ class Sender:
 
     def extend(self, due_s: Sequence[float], indexes: Sequence[int], until_s: float) -> None:
         """Takes the rest of what is due before `until_s`, which is infinite for the last part."""
+        if self._is_running and self._next == len(self._due_s):  # its alarm is not set for any request
+            self._alarm.set(time.monotonic())
         settled = self._earliest_open()
         del self._due_s[:settled], self._indexes[:settled]
         self._forgotten += settled
@@ -62,13 +65,19 @@ class Sender:
         self._indexes.extend(indexes)
         self._told_until_s = until_s
 
+    def divert(self, changes: Sequence[Sequence[int]]) -> None:
+        if isinstance(self._caller, DivertingCaller):
+            self._caller.changes.extend(changes)
+
     def start(self, zero: float, edges_s: Sequence[float], announce: Callable[[Exchange], None]) -> None:
         self._zero = zero
         self._edges = [zero + edge_s for edge_s in edges_s]
         self._announce = announce
+        self._is_running = True
         self._set_alarm(time.monotonic())
 
     def stop(self, now: float) -> None:
+        self._is_running = False
         self._alarm.close()
         for exchange in list(self._in_flight.values()):
             exchange.fail(Outcome.INTERRUPTED, _STOPPED, now)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import gevent.socket
 
-from tailfault.loadgen.messages import LoadWorkloads, Ready, StartLoad, StopLoad
+from tailfault.loadgen.messages import LoadWorkloads, Ready, SetEnd, StartLoad, StopLoad
 from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.wire.clock import ReadClock, read_clock
 from tailfault.wire.messages import Failure, Handlers
@@ -32,10 +32,14 @@ class Startable(Protocol):
     def stop(self) -> None: ...
 
 
+class WorkerRun(Startable, Protocol):
+    def set_end(self, end: SetEnd) -> None: ...
+
+
 class WorkerSession(ABC):
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
-        self._run: Startable | None = None
+        self._run: WorkerRun | None = None
 
     def serve(self) -> None:
         """Until the controller hangs up, which ends the process."""
@@ -54,20 +58,21 @@ class WorkerSession(ABC):
             [
                 ReadClock.handled_by(read_clock),
                 LoadWorkloads.handled_by(self._on_load),
+                SetEnd.handled_by(lambda order: self._loaded().set_end(order)),
                 StartLoad.handled_by(lambda order: self._loaded().start(order.zero, order.edges_s)),
                 StopLoad.handled_by(lambda _: self._loaded().stop()),
             ]
         )
 
     @abstractmethod
-    def _load(self, order: LoadWorkloads) -> Startable:
+    def _load(self, order: LoadWorkloads) -> WorkerRun:
         """Raises CannotLoad."""
 
     def _on_load(self, order: LoadWorkloads) -> Ready:
         self._run = self._load(order)
         return Ready()
 
-    def _loaded(self) -> Startable:
+    def _loaded(self) -> WorkerRun:
         if self._run is None:
             raise CannotLoad("it was told to run before it was given a load")
         return self._run

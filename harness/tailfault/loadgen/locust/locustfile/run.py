@@ -12,7 +12,7 @@ from tailfault.loadgen.locust import internals
 from tailfault.loadgen.locust.locustfile.loading import described
 from tailfault.loadgen.locust.locustfile.recorder import WATCHED_USERS, EventRecorder
 from tailfault.loadgen.locust.locustfile.redactor import Redactor
-from tailfault.loadgen.messages import ImportLocustfile, Notice
+from tailfault.loadgen.messages import ImportLocustfile, Notice, SetEnd
 from tailfault.loadgen.worker.pipe import Pipe
 from tailfault.loadgen.worker.records import RecordBuffer
 from tailfault.loadgen.worker.session import BATCH_S, BEAT_S
@@ -21,6 +21,8 @@ from tailfault.wire.messages import Failure
 _MOST_NOTICES = 5
 _QUITTING_S = 2.0
 _LEAST_SHARE_OF_USERS = 0.9
+_WAIT_FOR_WORD_S = 20.0
+"""Users can't be paused, so they go on for this long past an end that is not final."""
 
 
 class LocustfileRun:
@@ -41,32 +43,37 @@ class LocustfileRun:
         )
         self._left_out: set[str] = set()
         self._notices: set[str] = set()
-        self._duration_s = 0.0
+        self._end = SetEnd(0.0, is_final=False)
         self._stopped = False
         events: Any = environment.events
         events.request.add_listener(self._recorder.on_request)
         events.user_error.add_listener(self._on_user_error)
 
-    def load(self, duration_s: float, has_master: bool) -> None:
-        self._duration_s = duration_s
+    def load(self, has_master: bool) -> None:
         if has_master:
             internals.report_to_master(self._runner, self._pipe)
 
+    def set_end(self, end: SetEnd) -> None:
+        self._end = end
+
     def start(self, zero: float, edges_s: Sequence[float]) -> None:
-        playing = gevent.spawn(self._play, zero, self._duration_s)
+        playing = gevent.spawn(self._play, zero)
         playing.link_exception(lambda failed: self._fail(repr(failed.exception)))
 
     def stop(self) -> None:
         self._stopped = True
 
-    def _play(self, zero: float, duration_s: float) -> None:
+    def _play(self, zero: float) -> None:
         self._records.zero = self._recorder.next_beat = zero
         gevent.sleep(zero - time.monotonic())
         self._recorder.is_open = True
         spawning = internals.start_users(self._runner, self._order.users, self._order.spawn_rate)
-        self._keep_records(zero + duration_s, lambda: spawning.ready() and self._has_too_few_users())
-        ended_s = time.monotonic() - zero
-        cut_short = ended_s < duration_s and not self._stopped
+        self._keep_records(
+            lambda: self._is_past_the_end() or (spawning.ready() and self._has_too_few_users())
+        )
+        ended_s, end = time.monotonic() - zero, self._end
+        cut_short = not (self._is_past_the_end() or self._stopped)
+        abandoned = not (cut_short or self._stopped or end.is_final)
         users, left = self._order.users, self._runner.user_count
         gone = f"{users - left} of its {users} users" if left else "all its users"
         if left < users and spawning.ready() and not (cut_short or self._stopped):
@@ -75,7 +82,8 @@ class LocustfileRun:
         # We give up on them before the runner would, which kills them without a word.
         patience_s = self._order.timeout_s + 2 * BATCH_S
         stopping = internals.stop_users(self._runner, patience_s + _QUITTING_S)
-        self._keep_records(time.monotonic() + patience_s, stopping.ready)
+        given_up = time.monotonic() + patience_s
+        self._keep_records(lambda: stopping.ready() or time.monotonic() >= given_up)
         now = time.monotonic()
         settled_s = self._settled_s(now) if self._stopped else now - zero
         self._recorder.close(self._busy(), "the run was stopped" if self._stopped else "the run ended")
@@ -84,11 +92,19 @@ class LocustfileRun:
         gevent.spawn(self._quit, stopping).join(_QUITTING_S)
         if cut_short:
             self._fail(
-                f"{gone} had stopped after {ended_s:.1f} s of {duration_s:g} s, as by StopUser or an"
+                f"{gone} had stopped after {ended_s:.1f} s of {end.at_s:g} s, as by StopUser or an"
                 " error in on_start; keep them running to the end"
+            )
+        elif abandoned:
+            self._fail(
+                f"it heard nothing from the controller for {_WAIT_FOR_WORD_S:g} s, and stopped its users"
             )
         else:
             self._report(settled_s, last=True)
+
+    def _is_past_the_end(self) -> bool:
+        end_s = self._end.at_s + (0 if self._end.is_final else _WAIT_FOR_WORD_S)
+        return time.monotonic() - self._records.zero >= end_s
 
     def _has_too_few_users(self) -> bool:
         """A lighter load would pass for the one asked for. A user with a `fixed_count` may have one job."""
@@ -96,11 +112,10 @@ class LocustfileRun:
         fixed = sum(user.fixed_count for user in self._environment.user_classes)
         return not left or left < _LEAST_SHARE_OF_USERS * (users - fixed)
 
-    def _keep_records(self, until: float, is_done: Callable[[], bool]) -> None:
+    def _keep_records(self, is_done: Callable[[], bool]) -> None:
         next_batch = 0.0
-        while not self._stopped and (now := time.monotonic()) < until:
-            if is_done():
-                return
+        while not (self._stopped or is_done()):
+            now = time.monotonic()
             self._recorder.beat(now, now + BEAT_S)
             if now >= next_batch:
                 next_batch = now + BATCH_S

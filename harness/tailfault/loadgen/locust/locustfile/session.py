@@ -12,7 +12,7 @@ from tailfault.loadgen.locust.locustfile.redactor import Redactor
 from tailfault.loadgen.locust.locustfile.run import LocustfileRun
 from tailfault.loadgen.messages import ImportLocustfile, LoadWorkloads, LocustfileImported, TrialResult
 from tailfault.loadgen.worker.pipe import Pipe
-from tailfault.loadgen.worker.session import CannotLoad, Startable, WorkerSession, try_connecting
+from tailfault.loadgen.worker.session import CannotLoad, WorkerRun, WorkerSession, try_connecting
 from tailfault.records import Outcome
 from tailfault.wire.messages import Handlers
 
@@ -47,10 +47,10 @@ class LocustfileSession(WorkerSession):
         self._imported = LocustfileRun(environment, order, self._pipe, redactor)
         return LocustfileImported(trial, notes)
 
-    def _load(self, order: LoadWorkloads) -> Startable:
+    def _load(self, order: LoadWorkloads) -> WorkerRun:
         if self._imported is None:
             raise CannotLoad("it was given a load before its file was imported")
-        self._imported.load(order.duration_s, order.has_master)
+        self._imported.load(order.has_master)
         return self._imported
 
 
