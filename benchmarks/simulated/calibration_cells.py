@@ -1,5 +1,7 @@
 """The simulated runs whose truth is known, and what is counted in each. Faults are named a to e."""
 
+from dataclasses import replace
+
 from benchmarks.simulated.calibration_trials import BettingCell, Cell, Figure, UntilDecidedCell
 from tests.analysis.simulate import Batched, Cameras, Fault, Fix, Stream, Unary, slo
 
@@ -118,6 +120,16 @@ def _until_decided():
     figures += [Figure("every row decided within 300 s", all_decided, at_least=0.9), sound[0]]
     figures.append(any_of("ac", "cleared", "the delay or the stall cleared", at_most=0.01))
     yield cell("until decided, streams at 4/s", harmless | harms, figures, chat, [180, 300], builds_up_s=1.5)
+
+    figures = [
+        within(180, "a", "blamed", whats["a"]),
+        Figure("every row decided within 300 s", all_decided),
+        ended(600),
+    ]
+    varied = replace(chat, service_ms=60)
+    faults = harmless | {"a": harms["a"], "b": Fault(scale=1.5), "c": harms["c"]}
+    figures += [sound[0], any_of("b", "cleared", "+50% cleared", at_most=0.01)]
+    yield cell("until decided, varied TTFT at 4/s", faults, figures, varied, [180, 300], builds_up_s=1.5)
 
     lingering = mixed | {"a": Fault(add_ms=300, lingers_s=2.5)}
     figures = [any_of("a", "blamed", "the lingering fault found"), cleared("de"), VALID, *sound[:2]]

@@ -149,7 +149,8 @@ def _early_end(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule, 
         on = [w.condition for w in schedule.harmful_windows if w.start_s <= last_due_s < w.end_s]
         when = f" during {listed(on)}" if on else ""
     why = f" ({ending.reason.rstrip('.')})" if ending.reason else ""
-    judged = f"{figure(round(schedule.horizon_s, 1))} of its {figure(schedule.manifest.duration_s)} s"
+    of_all = "" if schedule.manifest.until_decided else f" of its {figure(schedule.manifest.duration_s)}"
+    judged = f"{figure(round(schedule.horizon_s, 1))}{of_all} s"
     return f"The run {_ENDINGS[ending.how]}{when}{why}; {judged} are judged."
 
 
@@ -185,6 +186,9 @@ def cautions(
         yield f"Clean-up is incomplete: {'; '.join(ending.leftovers).rstrip('.')}."
     if void := _void_time(workloads, schedule):
         yield void
+    if early := [window.unrecovered_from for window in schedule.settled_windows if window.unrecovered_from]:
+        causes = listed(list(dict.fromkeys(early)))
+        yield f"Left out: {counted(len(early), 'window')} that began before the service had recovered from {causes}."
     short = [each for each in _lengths(schedule) if each.needed <= each.planned < each.advised]
     if short and not schedule.manifest.until_decided:
         yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
