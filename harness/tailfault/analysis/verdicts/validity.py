@@ -187,8 +187,8 @@ def cautions(
     if void := _void_time(workloads, schedule):
         yield void
     if early := [window.unrecovered_from for window in schedule.settled_windows if window.unrecovered_from]:
-        causes = listed(list(dict.fromkeys(early)))
-        yield f"Left out: {counted(len(early), 'window')} that began before the service had recovered from {causes}."
+        windows, causes = counted(len(early), "window"), listed(list(dict.fromkeys(early)))
+        yield f"Left out: {windows} that began before the service had recovered from {causes}."
     short = [each for each in _lengths(schedule) if each.needed <= each.planned < each.advised]
     if short and not schedule.manifest.until_decided:
         yield f"With {short[0].planned} blocks only a steady effect can be found; use {short[0].advised}."
