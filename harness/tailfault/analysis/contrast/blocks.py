@@ -24,6 +24,7 @@ from tailfault.analysis.stats.power import (
     FULL_WINDOW,
     LEAST_SHOWN_EFFECT,
     MATERIAL_FAILED_SHARE,
+    NEGLIGIBLE_GAP_MS,
     NEGLIGIBLE_MEDIAN_MS,
     NEGLIGIBLE_TAIL_MS,
     min_blocks,
@@ -239,6 +240,12 @@ def _rise(failed: Indices, at_risk: Indices) -> float:
     return float(own - usual)
 
 
+def _negligible_ms(observed: Observations, column: int) -> float:
+    if observed.endpoint == "max_gap":
+        return NEGLIGIBLE_GAP_MS
+    return observed.lag_share * (NEGLIGIBLE_MEDIAN_MS if column >= _MEDIAN else NEGLIGIBLE_TAIL_MS)
+
+
 def _tabulate(
     observed: Observations,
     scores: Scores,
@@ -251,7 +258,7 @@ def _tabulate(
     unreadable = (np.isinf(scores.ms[rows]).sum(axis=1) >= 2).sum(axis=0)
     column = first + int(np.argmax(unreadable[first : max(first, _MEDIAN) + 1] <= len(rows) / 4))
     ms, log = scores.ms[rows, column], scores.log[rows, column]
-    negligible_ms = observed.lag_share * (NEGLIGIBLE_MEDIAN_MS if first >= _MEDIAN else NEGLIGIBLE_TAIL_MS)
+    negligible_ms = _negligible_ms(observed, first)
     explained = could_explain(lag_ms, np.exp(log), negligible_ms)
     lagged = explained & may_void(int(explained.sum()))
     log[lagged | np.isnan(log).any(axis=1)] = np.nan

@@ -22,6 +22,8 @@ CLEAR_BELOW = 0.25
 NEGLIGIBLE_TAIL_MS = 2.0
 NEGLIGIBLE_MEDIAN_MS = 0.5
 """Or to be under both of these. On a very fast service, a quarter is less than any machine's noise."""
+NEGLIGIBLE_GAP_MS = 20.0
+"""The same for the longest wait between two tokens. No reader sees that, and TPOT shows a slower pace."""
 LEAST_CLEARED_TO = 95.0
 """A run that goes on until it is decided is content with no lower percentile."""
 
