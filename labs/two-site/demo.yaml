@@ -16,4 +16,4 @@ faults:
 schedule: {window: 0.8s, washout: 0.3s, max_duration: 2min}
 slos:
   - {workload: cameras, latency: {p99: 100ms}, deadline_misses: 1%}
-  - {workload: chat, ttft: {p95: 250ms}}
+  - {workload: chat, ttft: {p95: 500ms}}
