@@ -84,7 +84,7 @@ class Playback:
             used, choice = np.unique(choice, return_inverse=True)
             rows = rows.only(used if len(used) else slice(1))
             notes.append(
-                f"{self._lap(load)}. The run of {grid.duration_s:,.6g} s plays {len(used):,} of them, "
+                f"{self._lap(load)}. A run of {grid.duration_s:,.6g} s plays {len(used):,} of them, "
                 + ("in slices that each block repeats." if grid.slot_s else "and starts again if they end.")
             )
         return PlayedRows(played, rows, choice, tuple(notes))
