@@ -40,6 +40,8 @@ class FloodSource(Work):
         self._datagrams_per_s = 0.0
         self._began = 0.0
         self._datagrams = self._sent_bytes = 0
+        self._last_flood_bytes = 0
+        """Where two windows touch, the next flood has begun before this is asked for."""
         with self._open_stream() if order.congestion_control else socket.socket(self._family) as probe:
             probe.settimeout(5)
             try:
@@ -82,10 +84,10 @@ class FloodSource(Work):
     def _on_end(self, order: EndFlood) -> None:
         for flow in self._flows:
             flow.close()
-        self._flows, self._datagrams_per_s = [], 0.0
+        self._flows, self._datagrams_per_s, self._last_flood_bytes = [], 0.0, self._sent_bytes
 
     def _on_count(self, order: CountBytes) -> ByteCount:
-        return ByteCount(time.monotonic(), self._sent_bytes)
+        return ByteCount(time.monotonic(), self._last_flood_bytes)
 
     def writable(self) -> Sequence[Selectable]:
         return self._flows if self._congestion_control else ()
