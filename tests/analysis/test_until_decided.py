@@ -168,3 +168,31 @@ def test_a_fixed_schedule_plays_again_only_what_was_void():
     added = scheduler.schedule.windows[len(planned) :]
     assert Counter(window.condition for window in added) == {"control": 2, "a": 1}
     assert (added[0].block, added[0].start_s) == (8, planned[-1].washout_end_s)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_void_windows_hide_no_failures(seed):
+    limit = slo("api", "failed", None, 0.01, ("it",))
+    run = simulate(QUIET, {"it": Fault(failing=1, every=8)}, objectives=[limit], seed=seed)
+    first = next(window for window in run.manifest.windows if window.condition == "it")
+
+    summary = analyse(stalled(run, first.start_s + 0.8, ms=260)).summary
+
+    assert (summary.verdict, summary.attribution[0].verdict) == ("inconclusive", "inconclusive")
+    assert "failed in void time" in summary.slos[0].reason
+
+
+def test_timeouts_that_our_own_stall_made_fail_nothing():
+    run = simulate(QUIET, SLOW, objectives=[slo("api", "failed", None, 0.005, ("control", "slow"))])
+    outcome = run.requests.outcome.astype(str).mask(run.requests.due_s.between(21, 21.9), "timeout")
+    run = replace(
+        stalled(run, 22.4, ms=1400), request_columns=run.requests.assign(outcome=outcome.astype("category"))
+    )
+    assert analyse(run).summary.verdict == "pass"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_harm_is_not_excused_by_the_control_that_it_spills_into(seed):
+    rare = {"it": Fault(add_ms=300, every=6, lingers_s=0.3)}
+    _, rows = judged(until_decided(QUIET, rare, seed=seed, max_duration="40s"))
+    assert rows["it"].verdict != "cleared"

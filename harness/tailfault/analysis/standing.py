@@ -12,12 +12,15 @@ from tailfault.analysis.model.findings import Comparison
 from tailfault.analysis.model.standing import ConditionStanding, Standing
 from tailfault.analysis.model.summary import Attribution, SloResult
 from tailfault.analysis.stats.power import ADVISED_BLOCKS, LEAST_CLEARED_TO, min_blocks, sample_floor
+from tailfault.records import CONTROL
 from tailfault.store.model import Window
 from tailfault.store.run import Run
 from tailfault.wording import label, measure
 
 _PATIENCE = 20
 """The blocks after which a thing that shows no sign of being decided is given up on."""
+_PATIENCE_WITH_OURSELVES_S = 60.0
+"""In less time, one long stall can look like one that keeps happening."""
 _LOOKS_APART = 1.1
 """Each look reads the whole run, so they come ever more rarely, and together cost about as much as ten."""
 
@@ -69,6 +72,11 @@ def _of_condition(name: str, recovery: Recovery, verdicts: Verdicts) -> Conditio
     is_early = played <= min_blocks(max(schedule.tests, schedule.comparison_tests))
     if schedule.is_steady:
         played, is_early = int(schedule.horizon_s - schedule.manifest.warmup_s), False
+    is_ours = schedule.stalls or any(each.sending.problem for each in verdicts.workloads)
+    is_early |= bool(is_ours) and schedule.horizon_s < _PATIENCE_WITH_OURSELVES_S
+    # A control has no whole answers while faults play, so only the blocks without them try its patience.
+    troubled = {window.block for window in schedule.harmful_windows} if name == CONTROL else set()
+    waited = played - len(troubled)
     lost = {each.name for each in verdicts.workloads if not is_early and _is_lost(each, played)}
     live = [row for row in rows if row.workload not in lost]
     needs = [
@@ -77,7 +85,7 @@ def _of_condition(name: str, recovery: Recovery, verdicts: Verdicts) -> Conditio
             need
             for slo in slos
             if slo.objective.workload not in lost
-            for need in _of_slo(slo, played, is_early)
+            for need in _of_slo(slo, played, is_early, waited)
         ),
     ]
     pairs = [each for each in verdicts.pairs if each.pair == name and each.workload not in lost]
@@ -133,10 +141,10 @@ def _of_stages(name: str, played: int, verdicts: Verdicts) -> Iterator[_Need]:
             yield _Need(1, f"the stage of {each.workload}")
 
 
-def _of_slo(slo: SloResult, played: int, is_early: bool) -> Iterator[_Need]:
+def _of_slo(slo: SloResult, played: int, is_early: bool, waited: int) -> Iterator[_Need]:
     objective = slo.objective
     what = f"{measure(objective.metric, objective.percentile)} of {objective.workload}"
-    if slo.samples_to_settle and (slo.samples or is_early or played < _PATIENCE):
+    if slo.samples_to_settle and (slo.samples or is_early or waited < _PATIENCE):
         yield _Need(_blocks_for(slo.samples_to_settle, slo.samples, played), what)
     elif slo.verdict == "inconclusive" and is_early:
         yield _Need(1, what)

@@ -222,9 +222,9 @@ def _plus(log: Floats, ms: float, columns: Flags) -> Floats:
 
 
 def _spoiled_p(stalled: Sequence[Sequence[str | None]]) -> float:
-    """Of the blocks in which one window alone was spoiled, each window is as likely to be the one."""
-    alone = [each for each in stalled if sum(map(bool, each)) == 1]
-    return at_least(sum(bool(each[0]) for each in alone), len(alone), 1 / len(alone[0])) if alone else 1.0
+    """In a block of which only some windows were spoiled, each is as likely to be among them."""
+    partly = np.array([list(map(bool, each)) for each in stalled if not all(each)])
+    return at_least(int(partly[:, 0].sum()), len(partly), float(partly.mean())) if len(partly) else 1.0
 
 
 def _reaches_far(samples: Indices) -> bool:

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tailfault.analysis.contrast.evidence import ContrastEvidence, TimeEvidence
-from tailfault.analysis.measure.conditions import span_of
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.own_lag import AMPLIFIED
-from tailfault.analysis.stats.arrays import Floats, Span
+from tailfault.analysis.stats.arrays import Floats, Span, cuts
 from tailfault.analysis.stats.binomial import shows_more_than
 from tailfault.analysis.stats.percentiles import (
     USUAL,
@@ -79,7 +78,7 @@ def _less_excused(own: Sequence[Window], others: Sequence[Window], observed: Obs
     So each bad window of the other side excuses one that is not much worse, and a long run excuses
     more. A window with a failure is never excused.
     """
-    own_ms, other_ms = (observed.scores(list(map(span_of, each)), [100]).ms[:, 0] for each in (own, others))
+    own_ms, other_ms = (np.array([_worst_ms(w, observed) for w in each]) for each in (own, others))
     bad_ms = _BAD_WINDOW * median_of_known(other_ms)
     matches = deque(np.sort(other_ms[np.isfinite(other_ms) & (other_ms > bad_ms)])[::-1])
     spare, excused = len(own) // _WINDOWS_FOR_AN_EXCUSE, set()
@@ -92,6 +91,12 @@ def _less_excused(own: Sequence[Window], others: Sequence[Window], observed: Obs
             break
         excused.add(place)
     return [window for place, window in enumerate(own) if place not in excused]
+
+
+def _worst_ms(window: Window, observed: Observations) -> float:
+    """By the ledger, so that harm which spills into a control is its fault's, and excuses nothing."""
+    parts = (observed.ms[cut] for cut in cuts(observed.at_s, observed.charges.of_windows([window])))
+    return max((float(part.max()) for part in parts if len(part)), default=np.nan)
 
 
 def more_misses(evidence: ContrastEvidence) -> str | None:

@@ -95,20 +95,23 @@ def _carry_over(scores: WindowScores, schedule: PlayedSchedule) -> str | None:
             if not own.any() or not after.any() or others.sum() < 3:
                 continue
             harmful = np.median(log[own]) > np.median(log[others]) + _CARRY_OVER_MARGIN
-            if harmful and _stand_out(log[after], log[others], schedule.manifest.until_decided):
+            # Harm may also begin only when a fault ends, as a storm of reconnections does.
+            is_strict = schedule.manifest.until_decided or not harmful
+            may_linger = harmful or not schedule.is_placebo(contrast.condition)
+            if may_linger and _stand_out(log[after], log[others], is_strict):
                 slow, usual = (duration(select(ms[each], 50)) for each in (after, others))
                 name = typical(signal.endpoint, PERCENTILES[TAIL])
                 return (
                     f"{contrast.condition} seems to outlast its washout: the controls that follow it have a "
-                    f"{name} of {slow} on {scores.workload.name}, and the others {usual}."
-                    f"{'' if schedule.manifest.until_decided else ' Lengthen the washout.'}"
+                    f"{name} of {slow} on {scores.workload.name}, and the others {usual}. "
+                    "Lengthen the washout."
                 )
     return None
 
 
-def _stand_out(after: Floats, others: Floats, is_asked_often: bool) -> bool:
+def _stand_out(after: Floats, others: Floats, is_strict: bool) -> bool:
     """By a rank-sum test; or, as one or two controls can hardly pass that, by a wide margin."""
-    if np.median(after) <= np.median(others) + _CARRY_OVER_MARGIN or len(after) <= is_asked_often:
+    if np.median(after) <= np.median(others) + _CARRY_OVER_MARGIN or len(after) <= is_strict:
         return False
-    is_sure = rank_sum_z(after, others) > (3 if is_asked_often else 2)
+    is_sure = rank_sum_z(after, others) > (3 if is_strict else 2)
     return bool(is_sure or after.min() > np.quantile(others, 0.75) + math.log(4))

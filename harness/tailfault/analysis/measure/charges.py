@@ -10,8 +10,8 @@ Where a control gives up time, it gives up all that began in it, fast or slow, s
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfault.analysis.measure.conditions import PlayedSchedule, is_clients, span_of
+from tailfault.analysis.measure.stalls import shortest_washout_s
 from tailfault.analysis.stats.arrays import Flags, Floats, Indices, Span, cuts, merged, within, without
 from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import CLEAR_BELOW, FULL_WINDOW
@@ -208,9 +209,26 @@ class Charges:
     recovered_s: Mapping[int, float]
     whole: bool = False
     """An observation lasts as long as an answer does."""
+    doubtful: Mapping[str, Sequence[Span]] = field(default_factory=dict)
+    """For failures: each condition's void time in which requests failed, and not through a stall of ours."""
 
     def of(self, condition: str) -> list[Span]:
         """In order and without overlap."""
+        sound = self._sound(condition)
+        return merged([*sound, *self.doubtful[condition]]) if condition in self.doubtful else sound
+
+    def void_time(self) -> Iterator[tuple[str, list[Span]]]:
+        """Each stretch that is left out, with the condition that may answer for it."""
+        schedule = self.schedule
+        if schedule.manifest.mode != "switchback":
+            yield from ((CONTROL, [stall.span]) for stall in schedule.stalls)
+        for window in schedule.settled_windows:
+            if window.unrecovered_from:
+                yield window.unrecovered_from, [span_of(window)]
+            elif schedule.void(window) and window not in schedule.windows_of(window.condition):
+                yield window.condition, self._of_window(window)
+
+    def _sound(self, condition: str) -> list[Span]:
         if condition == CONTROL and self.schedule.manifest.mode != "switchback":
             return [left for span in self.schedule.spans(CONTROL) for left in without(span, self._taken)]
         return self.of_windows(self.schedule.windows_of(condition))
@@ -219,10 +237,10 @@ class Charges:
         return merged(span for window in windows for span in self._of_window(window))
 
     def surely_of(self, condition: str) -> list[Span]:
-        """Less the windows that began in another fault's harm, and what may have run into the next fault."""
+        """Less void time, windows that began in another fault's harm, and what may have run into the next."""
         windows = self.schedule.windows_of(condition)
         if not any(window.index in self._ends_s for window in windows):
-            return self.of(condition)
+            return self._sound(condition)
         others = [window for window in self.schedule.harmful_windows if window.condition != condition]
         doubtful = merged(Span(w.start_s - self.patience_s, w.start_s) for w in others)
         own = self.of_windows(w for w in windows if self.unsettled.get(w.index, condition) == condition)
@@ -303,5 +321,8 @@ class Charges:
         if self.schedule.manifest.mode != "switchback":
             return {}
         windows = sorted(self.schedule.manifest.windows, key=span_of)
+        if self.schedule.manifest.until_decided:  # a rest follows only some conditions, so it must not count
+            washout_s = shortest_washout_s(windows)
+            return {window.index: window.end_s + washout_s for window in windows}
         last = {window.index: window.washout_end_s for window in windows[-1:]}
         return {window.index: following.start_s for window, following in pairwise(windows)} | last

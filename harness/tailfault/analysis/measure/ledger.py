@@ -96,6 +96,15 @@ class Failures:
     def of(cls, traffic: JudgedRequests, at_s: Floats, rows: Rows, charges: Charges) -> "Failures":
         since_s = traffic.due_s[rows]
         ended_s = since_s + traffic.column("latency_ms")[rows] / 1000
+        # Void time hides no failure, but for the timeouts that a stall of ours was long enough to make.
+        timeout_s = traffic.info.timeout_s
+        long = [stall.span for stall in charges.schedule.stalls if stall.ms / 1000 > timeout_s / 2]
+        ours = traffic.timed_out[rows] & np.any([(since_s < b) & (ended_s > a) for a, b in long], axis=0)
+        doubtful: dict[str, list[Span]] = {}
+        for condition, spans in charges.void_time():
+            if counts(at_s[~ours], spans).any():
+                doubtful.setdefault(condition, []).extend(spans)
+        charges = replace(charges, doubtful=doubtful)
         return cls(kept(traffic.due_s, traffic.sent), at_s, since_s, ended_s, rows, charges)
 
     def count(self, spans: Sequence[Span]) -> tuple[Indices, Indices]:
@@ -150,7 +159,7 @@ class Ledger:
             return cls(traffic, (wait,), None, failures, None)
         parts = Parts.of(run.gap_columns, traffic, schedule)
         failures = _stream_failures(wait, parts, traffic, schedule)
-        wait = replace(wait, charges=failures.charges)
+        wait = replace(wait, charges=replace(failures.charges, doubtful={}))
         gap, tpot = _gaps(parts, traffic, schedule), _paces(parts, traffic, schedule)
         whole = _whole_answers(traffic, [each for each in (wait, gap, tpot) if each], schedule)
         # A run that did not record a stream part by part can only judge it as a whole.

@@ -11,6 +11,7 @@ import numpy as np
 from tailfault.analysis.measure.charges import recoveries
 from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Observations
+from tailfault.analysis.measure.stalls import shortest_washout_s
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts
 from tailfault.records import CONTROL
@@ -42,7 +43,7 @@ def recovery_times(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedu
             seen.setdefault(window.condition, []).append(
                 (over_s > until_s, min(over_s, until_s) - window.end_s)
             )
-    washout_s = min(window.washout_end_s - window.end_s for window in schedule.manifest.windows)
+    washout_s = shortest_washout_s(schedule.manifest.windows)
     middles = {name: median_low(each[-_RECENT_WINDOWS:]) for name, each in seen.items()}
     return {
         name: Recovery(seconds, not cut_off and len(seen[name]) > 1)

@@ -27,6 +27,7 @@ class OwnStall(NamedTuple):
     span: Span
     what: str
     """A clause."""
+    ms: float = 0
 
 
 def stalls_in(samples: Iterable[Sample]) -> list[OwnStall]:
@@ -35,6 +36,7 @@ def stalls_in(samples: Iterable[Sample]) -> list[OwnStall]:
         OwnStall(
             Span(at_s - ms / 1000 - _SAMPLED_S, at_s + ms / 1000),
             f"tailfault itself stalled for {duration(ms)} ({source})",
+            ms,
         )
         for at_s, source, series, ms in samples
         if series == LAG_SERIES and STALL_MS <= ms < np.inf
@@ -53,11 +55,17 @@ def unsent_in(due_s: Floats) -> list[OwnStall]:
     ]
 
 
+def shortest_washout_s(windows: Sequence[Window]) -> float:
+    return min((each.washout_end_s - each.end_s for each in windows), default=0)
+
+
 def spoiled_by(stalls: Sequence[OwnStall], windows: Sequence[Window]) -> dict[int, str]:
     """Why, for the index of each window that a stall fell in. They are a switchback's, in order of time."""
-    starts_s, ends_s = [each.start_s for each in windows], [each.washout_end_s for each in windows]
+    # A rest is no part of the window before it, or a fault that has one would be void more often.
+    washout_s = shortest_washout_s(windows)
+    starts_s, ends_s = [each.start_s for each in windows], [each.end_s + washout_s for each in windows]
     found: dict[int, str] = {}
-    for span, what in stalls:
+    for span, what, _ in stalls:
         for window in windows[bisect_right(ends_s, span.start_s) : bisect_left(starts_s, span.end_s)]:
             found.setdefault(window.index, what)
     return found

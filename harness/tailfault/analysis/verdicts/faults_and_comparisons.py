@@ -166,10 +166,9 @@ def _doubt(evidence: ContrastEvidence) -> ContrastRuling | None:
         if ground := _could_be_hidden(timed, evidence):
             return ContrastRuling("inconclusive", ground, timed)
     failures = evidence.failures
-    if evidence.two_sided:
-        difference = abs(failures.rise)
-    else:
-        difference = max(failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
+    rises = (failures.rise, (failures.fault_share or 0) - (failures.control_share or 0))
+    difference = max(map(abs, rises)) if evidence.two_sided else max(rises)
+    if not evidence.two_sided:
         for timed in evidence.further:
             if timed.p_value <= ALPHA and evidence.moved(timed, by=CLEAR_BELOW):
                 return ContrastRuling("inconclusive", "far_tail", timed)

@@ -110,6 +110,8 @@ def _doubt_of_a_breach(gauge: LimitGauge, condition: str) -> str | None:
     if _measured(LimitGauge(gauge.objective, gauge.ledger, as_served=True), condition).verdict != "fail":
         return "only our own send lag puts it over"
     if _measured(gauge, condition, surely=True).verdict != "fail":
+        if condition in gauge.ledger.failures.charges.doubtful:
+            return "it is over only with the requests that failed in void time"
         return "it is over only where another fault may have had a part; lengthen the washout"
     return None
 

@@ -225,7 +225,7 @@ def cautions(
 
 
 def _void_time(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> str | None:
-    """What was left out through a failing of ours, with the failures that no SLO then counts."""
+    """What was left out through a failing of ours, and how many requests failed in it."""
     if schedule.manifest.mode == "switchback":
         judged = {window.index for name in schedule.conditions for window in schedule.windows_of(name)}
         void = [w for w in schedule.settled_windows if schedule.void(w) and w.index not in judged]
