@@ -133,3 +133,17 @@ def test_a_changed_file_is_read_again(tmp_path):
     for text in ("one", "another"):
         path.write_text(text)
         assert set(prompts_of(plan("llm", prompts=path, prefix_reuse=True))) == {text}
+
+
+@pytest.mark.parametrize(("reuse", "alike"), [("none", True), ("all", False)])
+def test_the_windows_of_a_block_send_prompts_of_the_same_sizes(reuse, alike):
+    traffic = plan("llm", grid=SWITCHBACK, rate="10/s", prefix_reuse=reuse)
+    prompts = prompts_of(traffic)
+
+    def opening(slot):
+        first = traffic.due_s.searchsorted(3 + 2 * slot)
+        return [prompt[-40:] for prompt in prompts[first : first + 5]]
+
+    assert (opening(0) == opening(7)) == alike
+    assert opening(7) != opening(8)
+    assert not alike or len(set(prompts)) == len(prompts)

@@ -13,9 +13,8 @@ from tailfault.analysis.measure.conditions import PlayedSchedule, span_of
 from tailfault.analysis.measure.ledger import Observations
 from tailfault.analysis.measure.stalls import shortest_washout_s
 from tailfault.analysis.measure.workload import MeasuredWorkload
-from tailfault.analysis.stats.arrays import Flags, Floats, Span, cuts
+from tailfault.analysis.stats.arrays import Span, cuts
 from tailfault.records import CONTROL
-from tailfault.store.model import Window
 
 _RECENT_WINDOWS = 3
 _OVER_GOOD = 2.0
@@ -60,7 +59,14 @@ def _trouble_ends_s(workload: MeasuredWorkload, schedule: PlayedSchedule) -> Ite
     for observed in workload.ledger.timed:
         troubled = observed.ms > _troubled_from_ms(observed, schedule)
         ends_s = recoveries(observed.at_s, troubled, observed.usual.failed_share, schedule)
-        yield {w.index: ends_s[w.index] for w in _showing(troubled, observed.at_s, schedule.harmful_windows)}
+        spans = list(map(span_of, schedule.harmful_windows))
+        # Where times vary much, some are troubled in any window. Harm shows in most, or far beyond them.
+        shows = [
+            2 * troubled[cut].sum() > len(troubled[cut])
+            or (observed.ms[cut] > _OVER_GOOD * observed.usual.tail_ms).any()
+            for cut in cuts(observed.at_s, spans)
+        ]
+        yield {window.index: ends_s[window.index] for window in compress(schedule.harmful_windows, shows)}
 
 
 def _troubled_from_ms(observed: Observations, schedule: PlayedSchedule) -> float:
@@ -69,11 +75,3 @@ def _troubled_from_ms(observed: Observations, schedule: PlayedSchedule) -> float
     tails_ms = observed.scores(calm, [99]).ms[:, 0]
     known = np.sort(tails_ms[np.isfinite(tails_ms)])
     return float(min(_OVER_GOOD * known[len(known) // 4], _OVER_BEST * known[0])) if len(known) else math.inf
-
-
-def _showing(troubled: Flags, at_s: Floats, windows: Sequence[Window]) -> list[Window]:
-    return [
-        w
-        for w, cut in zip(windows, cuts(at_s, list(map(span_of, windows))), strict=True)
-        if troubled[cut].any()
-    ]

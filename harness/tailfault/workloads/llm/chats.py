@@ -18,7 +18,7 @@ from tailfault.workloads.llm.prompts import (
 )
 from tailfault.workloads.pacing import RequestTiming, TraceRows
 from tailfault.workloads.prompt_files import PromptFile, read_prompt_file
-from tailfault.workloads.traffic import Counts, Grid, PromptSizes
+from tailfault.workloads.traffic import Counts, Grid, PromptSizes, Times
 
 DEFAULT_PROMPT_TOKENS = 256
 ALL_TURNS = 1000
@@ -169,14 +169,14 @@ class ChatPlanner:
         return Chats(prompts, threads, outputs[choice], np.arange(len(choice)), whole, self._is_sized_whole)
 
     def _in_shuffled_order(self, prompts: Prompts, added: int) -> Chats:
-        """Every prompt is used once before any comes again."""
+        """Every prompt has its turn before any has another."""
         options, timing = self._options, self._timing
         order = self._random.permutation(prompts.openers)
         outputs = self._outputs()
         if options.turns > 1:
             threads = thread_by_time(timing.due_s, outputs, prompts, order, self._turn_rules(added))
         else:
-            choice = order[timing.turns % len(order)]
+            choice = order[self._turns() % len(order)]
             threads = Threads(choice, np.full(len(choice), -1), prompts.tokens[choice] + added)
         if timing.rows is None or timing.rows.output_tokens is None:
             asked = prompts.max_tokens[threads.choice]
@@ -204,6 +204,26 @@ class ChatPlanner:
             else self._options.max_tokens or self._options.default_max_tokens
         )
 
+    def _turns(self) -> Counts:
+        """A block's slots take the same prompts, as with a trace, since their sizes swamp a small fault.
+
+        Not where a cache would then answer more of them.
+        """
+        timing, grid = self._timing, self._grid
+        if timing.rows or not grid.slots_per_block or self._options.reuse == "all":
+            return timing.turns
+        slots = self._slots().astype(np.int64)
+        in_its_slot = np.arange(len(slots)) - np.searchsorted(slots, slots)
+        blocks = np.maximum(slots, -1) // grid.slots_per_block + 1
+        longest = np.zeros(blocks.max(initial=0) + 1, np.int64)
+        np.maximum.at(longest, blocks, in_its_slot + 1)
+        turns: Counts = (np.cumsum(longest) - longest)[blocks] + in_its_slot
+        return turns
+
+    def _slots(self) -> Times:
+        """Each request's, counted from the end of the warm-up."""
+        return np.floor((self._timing.due_s - self._grid.warmup_s) / (self._grid.slot_s or math.inf) + 1e-9)
+
     def _turn_rules(self, added: int) -> TurnRules:
         options = self._options
         return TurnRules(options.turns, options.turn_gap_s, self._context, added, options.template_tokens)
@@ -221,8 +241,7 @@ class ChatPlanner:
 
     def _passes(self, rows: TraceRows) -> Counts:
         """A new number for each lap of the trace and each slot, so that none finds an earlier one's cache."""
-        timing, grid = self._timing, self._grid
-        slots = np.floor((timing.due_s - grid.warmup_s) / (grid.slot_s or math.inf) + 1e-9)
+        slots = self._slots()
         begins = (np.diff(rows.choice, prepend=-1) <= 0) | (np.diff(slots, prepend=slots[:1]) != 0)
         return np.cumsum(begins)
 
