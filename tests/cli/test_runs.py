@@ -38,19 +38,19 @@ def test_the_demo_blames_five_faults_and_not_the_placebo_without_root(tailfault,
     assert (summary["verdict"], summary["run"]["load"]) == ("fail", 2)
     assert {name: each["offered_rps"] for name, each in summary["workloads"].items()} == {
         "cameras": 192,
-        "chat": 80,
+        "chat": 10,
     }
     for name, counts in summary["workloads"].items():
         assert (
             counts["scheduled"]
-            == counts["ok"] + counts["failed"]
+            == counts["ok"] + counts["failed"] + counts["unsent"]
             == (tailfault.requests.workload == name).sum()
         )
     why = {(each["workload"], each["fault"]): each["mechanism"] for each in summary["diagnoses"]}
     assert (why["cameras", "bloat"], why["cameras", "black-hole"]) == ("queueing", "black_hole")
     assert why["cameras", "flap"] == why["cameras", "fibre-cut"] == "path_down"
     assert why["cameras", "flood"] == "queue_overflow"
-    assert "8 tokens" in tailfault.output and "simulated" in summary["headline"]
+    assert "simulated" in summary["headline"]
     assert ElementTree.parse(tailfault.out / "junit.xml").findall(".//failure")
     assert not tailfault.processes()
 

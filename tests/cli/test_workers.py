@@ -64,6 +64,7 @@ def test_a_plan_claims_no_rate_for_a_closed_loop(tmp_path):
         "workloads": {"mine": {"kind": "locustfile", "file": "users.py"}},
         "faults": {"slow": {"kind": "delay", "link": "wan"}},
         "slos": [{"workload": "mine", "latency": {"p95": "1s"}}],
+        "schedule": {"blocks": 8},
     }
     (tmp_path / "scenario.yaml").write_text(json.dumps(scenario))
     plan = make_plan(load_scenario(tmp_path / "scenario.yaml"), seed=1)

@@ -149,14 +149,14 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0, answer_s: f
     faults = [scenario.faults[name] for condition in played for name in condition.faults]
     rates = {name: workload.rates(load) for name, workload in scenario.workloads.items()}
     objectives = tuple(each for slo in scenario.outline.slos for each in slo.objectives(conditions))
+    # Nothing says how soon a mitigation acts, or how often a closed loop's users send.
+    is_unknown = bool(scenario.mitigations) or not all(rate.offered_rps for rate in rates.values())
     needs = WindowNeeds(
         workloads=len(rates),
         slowest_rps=min((rate.offered_rps for rate in rates.values() if rate.offered_rps), default=inf),
         request_s=request_s,
         longest_fault_s=max((fault.shortest_window_s() for fault in faults), default=0.0),
-        builds_up_s=max(
-            [USUAL_WINDOW_S * bool(scenario.mitigations), *(each.builds_up_s() for each in faults)]
-        ),
+        builds_up_s=max([USUAL_WINDOW_S * is_unknown, *(each.builds_up_s() for each in faults)]),
         fastest_rps=max(rate.offered_rps for rate in rates.values()),
         streams=any(workload.streams for workload in scenario.workloads.values()),
         answer_s=answer_s,
