@@ -69,6 +69,7 @@ def until_decided(
     fixes=None,
     builds=None,
     builds_up_s=0.0,
+    judge=standing,
     **schedule,
 ):
     """`schedule` is as in a scenario. `builds_up_s` is 0 for steady delays, and 1.5 for other faults."""
@@ -95,7 +96,7 @@ def until_decided(
         now_s = scheduler.schedule.duration_s - LEAD_S
         if is_worth_a_look(now_s - (looked_at_s - looked_s), looked_s, scheduler.schedule.windows):
             run = played.at(now_s)
-            scheduler.hear(standing(run))
+            scheduler.hear(judge(run))
             looked_s, looked_at_s = run.settled_s, now_s
         if not scheduler.extend():
             return played

@@ -34,7 +34,7 @@ def budget(
     precision: Annotated[
         str, _option("--precision", "SHARE", "Stop when a level that holds is this close to one that breaks.")
     ] = "10%",
-    time: Annotated[str, _option("--time", "DURATION", "How long the search may take.")] = "5min",
+    time: Annotated[str, _option("--time", "DURATION", "How long the search may take.")] = "15min",
     distance: Annotated[
         str | None, _option("--distance", "LENGTH", "Also test this much fibre, such as 3000km.")
     ] = None,

@@ -39,9 +39,10 @@ def shrink(
     from tailfault.cli.screen import console, say
     from tailfault.experiments.trial import trial
     from tailfault.features.search.shrink import search
+    from tailfault.features.search.shrink.confirming import confirmation, stopping_rule
     from tailfault.features.search.shrink.incident import IncidentTimeline
     from tailfault.features.search.shrink.report import RECORD, findings, write_record
-    from tailfault.features.search.shrink.smaller import confirmation, write_smaller
+    from tailfault.features.search.shrink.smaller import write_smaller
     from tailfault.scenario.saved_run import open_scenario
 
     time_s = amount(units.DURATION, time, "--time")
@@ -66,9 +67,8 @@ def shrink(
 
         confirmed = True
         if confirm and shrunk.ending in ("settled", "out_of_time"):
-            confirmed, sentence = confirmation(
-                smaller, trial(smaller.scenario, seed, folder / "confirm", view)
-            )
+            summary = trial(smaller.scenario, seed, folder / "confirm", view, stopping_rule(smaller))
+            confirmed, sentence = confirmation(smaller, summary)
             say(screen, f"\n{sentence}\nReport: {folder / 'confirm' / 'report.html'}")
     usual = Exit.PASS if shrunk.is_complete and confirmed else Exit.INCONCLUSIVE
     raise typer.Exit(_BY_ENDING.get(shrunk.ending, usual))

@@ -115,7 +115,7 @@ class ScheduleSettings(Settings):
     are played as fit."""
     window: PositiveSeconds | None = Field(None, ge=0.1)
     """How long each condition is held. By default it is fitted to the faults, the rates, the preflight
-    request and the SLOs."""
+    request and the SLOs. With `max_duration` and no fault, the least that is judged, in place of 30s."""
     washout: Seconds | None = None
     """The fault-free time after each window. By default it is fitted too, or 1s in a timeline. A run that
     goes on until it is decided waits longer after a fault from which the service is slow to recover."""
@@ -256,14 +256,16 @@ def _steady(settings: ScheduleSettings, needs: WindowNeeds, is_open: bool) -> Sc
     warmup_s, duration_s = settings.warmup or 0.0, settings.duration
     if duration_s is None:
         slots = CONTROLS * (settings.blocks or 0)
-        duration_s = warmup_s + (slots * sum(_long_slot(settings, needs)) or _STEADY_S)
+        least_s = (settings.max_duration and settings.window) or _STEADY_S
+        duration_s = warmup_s + (slots * sum(_long_slot(settings, needs)) or least_s)
         duration_s = min(duration_s, settings.max_duration or math.inf)
     if duration_s > MAX_DURATION_S:
         raise SettingError("is past the limit of 7 days; use fewer blocks")
     longest_s, resolved = duration_s, ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
     if is_open and needs.has_slos:
         longest_s = settings.max_duration or max(_usual_max_s(needs), duration_s)
-        resolved = ScheduleSettings.model_construct(max_duration=longest_s, warmup=warmup_s)
+        window_s = settings.window if settings.max_duration else None
+        resolved = ScheduleSettings.model_construct(max_duration=longest_s, window=window_s, warmup=warmup_s)
     window = _window(0, None, _CONTROL, warmup_s, duration_s, duration_s)
     return Schedule("steady", Grid(longest_s, warmup_s), (window,), resolved)
 

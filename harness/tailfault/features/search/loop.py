@@ -11,16 +11,17 @@ from typing import Generic, Literal, Protocol, TypeVar
 
 from tailfault.errors import TailfaultError
 from tailfault.experiments.interruption import Interruption
+from tailfault.experiments.live.messages import StoppingRule
 from tailfault.experiments.live.progress import RunProgress, UserInterface
-from tailfault.experiments.trial import trial
+from tailfault.scenario.forecast import about
 from tailfault.scenario.plan import Plan
 from tailfault.scenario.scenario import MAX_SEED, Scenario
 from tailfault.store.reader import open_run
 from tailfault.store.run import Run
 
 SearchEnding = Literal["settled", "out_of_time", "aborted", "interrupted", "broken"]
-Player = Callable[[Scenario, int, Path], Run]
-"""Plays a scenario with a seed, into a folder."""
+Player = Callable[[Scenario, int, Path, StoppingRule | None], Run]
+"""Plays a scenario with a seed, into a folder. The rule ends one that goes on until it is decided."""
 
 _SPARE_TIME = 1.25
 """Starting and saving a round may take this much longer than it ever has."""
@@ -31,7 +32,11 @@ class PlannedRound(Protocol):
     def scenario(self) -> Scenario: ...
 
     @property
-    def duration_s(self) -> float: ...
+    def duration_s(self) -> float:
+        """With a rule, it is only expected."""
+
+    @property
+    def rule(self) -> StoppingRule | None: ...
 
 
 Round = TypeVar("Round", bound=PlannedRound)
@@ -84,11 +89,12 @@ class SearchLoop(ABC, Generic[Round, Conclusion]):
             planned = self._next_round(number)
             if planned is None:
                 return "out_of_time", self._out_of_time()
-            self._tell(f"{self.noun.title()} {number}, {planned.duration_s:.0f} s: {self._describe(planned)}")
-            run = self._play(planned.scenario, self._seed_of(number), self._folder_of(number))
+            length = f"about {about(planned.duration_s)}" if planned.rule else f"{planned.duration_s:.0f} s"
+            self._tell(f"{self.noun.title()} {number}, {length}: {self._describe(planned)}")
+            run = self._play(planned.scenario, self._seed_of(number), self._folder_of(number), planned.rule)
             self._learn(number, planned, run)
             self._took_s.append(self._clock() - began)
-            self._overhead_s = max(self._overhead_s, self._took_s[-1] - planned.duration_s)
+            self._overhead_s = max(self._overhead_s, self._took_s[-1] - run.manifest.duration_s)
             if run.ending.how == "aborted":
                 stopped = f"abort_if stopped {self.noun} {number}: {run.ending.reason}."
                 if reason := self._after_abort(planned, run, stopped):
@@ -148,10 +154,12 @@ def quiet_player(ui: UserInterface, about_the_rest: str | None) -> Player:
     The first run's question is asked with `about_the_rest` added, and covers them all. With None, the user
     has agreed already.
     """
+    from tailfault.experiments.trial import trial  # it loads the reports, which a live look has no use for
+
     quiet = _QuietInterface(ui, about_the_rest)
 
-    def play(scenario: Scenario, seed: int, folder: Path) -> Run:
-        trial(scenario, seed, folder, quiet)
+    def play(scenario: Scenario, seed: int, folder: Path, rule: StoppingRule | None) -> Run:
+        trial(scenario, seed, folder, quiet, rule)
         return open_run(folder)
 
     return play

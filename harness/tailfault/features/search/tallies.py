@@ -20,7 +20,7 @@ from tailfault.analysis.stats.percentiles import select
 from tailfault.analysis.stats.power import MATERIAL_EFFECT
 from tailfault.analysis.stats.randomisation import rank_sum_z
 from tailfault.features.search.levels import WindowTally
-from tailfault.features.search.meter import LimitMeter
+from tailfault.features.search.meter import OWN_LAG, LimitMeter
 from tailfault.records import CONTROL
 from tailfault.store.model import Objective, Window
 from tailfault.store.run import Run
@@ -100,13 +100,16 @@ def count_round(
 
 def _steady(meter: LimitMeter, schedule: PlayedSchedule) -> Iterator[WindowTally]:
     """What streams do after the load has ended is left out, since the service is then emptying."""
-    for start_s, end_s in schedule.spans(CONTROL):
-        loaded = Span(start_s, end_s - EDGE_S)
-        growing = is_growing(meter.workload, loaded)
-        if meter.observed.charges.whole:
-            loaded = Span(start_s, max(start_s, end_s - answer_s(meter.workload, 50)))
-        for part in divide(loaded, STEADY_WINDOWS):
-            yield replace(meter.tally([part], [part]), growing=growing)
+    if not (spans := schedule.spans(CONTROL)):
+        return
+    start_s, end_s = spans[0].start_s, spans[-1].end_s
+    loaded, stalls = Span(start_s, end_s - EDGE_S), merged(stall.span for stall in schedule.stalls)
+    growing = is_growing(meter.workload, loaded)
+    if meter.observed.charges.whole:
+        loaded = Span(start_s, max(start_s, end_s - answer_s(meter.workload, 50)))
+    for part in divide(loaded, STEADY_WINDOWS):
+        sound = without(part, stalls)
+        yield replace(meter.tally(sound, sound), growing=growing)
 
 
 def _window(
@@ -118,9 +121,11 @@ def _window(
     tally = meter.tally(spans, of_failures.of_windows([window]), bool(levels and levels.lasting))
     if schedule.problem(window):
         return replace(tally, void=UNCONFIRMED)
+    if window.index in schedule.spoiled:
+        return replace(tally, void=OWN_LAG)
     if window.faults and not any(schedule.packets(each, workload.name) for each in schedule.conditions):
         return replace(tally, void=UNTOUCHED)
-    if window.index in charges.unsettled or window.index in of_failures.unsettled:
+    if window.unrecovered_from or window.index in charges.unsettled or window.index in of_failures.unsettled:
         return replace(tally, void=tally.void or BACKLOG)
     if workload.stalls.wait_ms.get(window.index, 0) > meter.limit_ms:
         return replace(tally, stalled=True)
@@ -157,6 +162,14 @@ def _has_few_streams(workload: MeasuredWorkload, window: Window) -> bool:
     before = [Span(window.start_s - answer_s(workload, 50), window.start_s - EDGE_S)]
     lost = int(counts(failures.at_s, before)[0])
     return bool(before[0].start_s < 0 or lost > _THINNED_SHARE * counts(failures.began_s, before)[0])
+
+
+def refill_s(workload: MeasuredWorkload, condition: str) -> float:
+    """How long after a condition that ends the streams in flight there are as many again; else 0."""
+    thins = (
+        workload.traffic.info.streams and (workload.ledger.failures.share(condition) or 0) > _THINNED_SHARE
+    )
+    return answer_s(workload, 50) if thins else 0.0
 
 
 def _understated(meter: LimitMeter, window: Window, levels: Levels, tally: WindowTally) -> str | None:

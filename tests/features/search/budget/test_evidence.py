@@ -1,5 +1,6 @@
 """Judging a level and choosing the next, on tallies and on simulated runs whose truth is known."""
 
+import math
 from dataclasses import replace
 from statistics import mean, median
 
@@ -8,11 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.features.budget_trials import SERVICES, growing_share, trials
+from benchmarks.features.budget_trials import SERVICES, growing_share, trials, wrongly_decided
 from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.stats.arrays import within
 from tailfault.features.search import tallies as why
-from tailfault.features.search.budget.ladder import Ladder, bracket, is_settled, next_rungs
+from tailfault.features.search.budget.evidence import PILOT, LadderEvidence
+from tailfault.features.search.budget.ladder import (
+    Guess,
+    Ladder,
+    bracket,
+    deciding_rungs,
+    is_settled,
+    next_rungs,
+)
 from tailfault.features.search.levels import LevelFinding, WindowTally, judge, together
 from tailfault.features.search.meter import OWN_LAG
 from tests.analysis.simulate import Cameras, Fault, Stream, Unary, simulate, slo
@@ -30,9 +39,10 @@ def windows(*over, samples=100):
 @pytest.mark.parametrize(
     ("tallies", "standing", "confirmed"),
     [
-        (windows(0, 0, 0), "holds", False),
-        (windows(0, 0, 0, 0, 1, 0), "holds", True),
-        (windows(0, 0, 0, samples=99), "promising", False),
+        (windows(0, 0, 0, samples=119), "holds", False),
+        (windows(0, 0, 0, 0, 1, 0, samples=130), "holds", True),
+        (windows(0, 0, 0, samples=118), "promising", False),
+        (windows(30), "failing", False),
         (windows(0, 0, samples=5000), "promising", False),
         (windows(0, 0, 0, 0, 0, 100), "undecided", False),
         (windows(1, 1, 1, 1, 1, 1), "undecided", False),
@@ -48,6 +58,10 @@ def test_a_level_is_judged_by_its_windows(tallies, standing, confirmed):
     finding = judge(tallies, 0.01)
 
     assert (finding.standing, finding.confirmed) == (standing, confirmed)
+
+
+def test_a_level_at_its_limit_is_seldom_decided_however_often_it_is_read():
+    assert max(wrongly_decided(100, windows=25).values()) <= 0.05
 
 
 def test_a_limit_of_no_failure_breaks_on_two_windows_and_not_on_one():
@@ -87,6 +101,35 @@ def test_without_noise_any_cliff_is_bracketed(cliff, precision, falling, at_once
     assert None in (holds, breaks) or ladder.width(holds, breaks) <= precision + 1e-9
 
 
+@pytest.mark.parametrize("guess", [Guess(-5, -1), Guess(30, 31), Guess(2, math.inf), Guess(5000, 6000)])
+def test_a_wrong_guess_only_costs_rounds(guess):
+    ladder, findings = Ladder.between(1, 1000, 0.1, climb=3), {}
+    for _ in range(10):
+        for rung in next_rungs(ladder, [findings], guesses=[guess]):
+            rounds = findings[rung].rounds + 1 if rung in findings else 1
+            findings[rung] = LevelFinding("breaks" if ladder.levels[rung] > 100 else "holds", rounds)
+
+    assert is_settled(ladder, findings)
+
+
+@pytest.mark.parametrize(("calm_worst_ms", "safe_s"), [(100, 0.1), (900, 0.078)])
+def test_a_guess_allows_for_the_few_requests_that_meet_a_delay_twice(calm_worst_ms, safe_s):
+    ladder = Ladder((0.001, 0.25), precision=0.1, climb=3)
+    evidence, calm_ms = LadderEvidence(None, ladder, [slo("chat", "ttft", 95.0, 300)]), np.full(40, 65.0)
+    calm_ms[-1] = calm_worst_ms
+    evidence.add(PILOT, 0, WindowTally(1, 40, 0, ms=calm_ms))
+    evidence.add(1, 0, WindowTally(2, 40, 40, ms=calm_ms + ([250] * 39 + [500])))
+
+    assert evidence.guessed_delays("chat", "ttft") == pytest.approx((safe_s, 0.235), abs=0.001)
+
+
+def test_a_level_that_only_looks_good_does_not_displace_one_whose_hold_is_awaited():
+    ladder, promising = Ladder.between(1, 1000, 0.1, climb=3), LevelFinding("promising", 1)
+    findings = {5: promising, 10: promising, 20: promising, 30: LevelFinding("failing", 0), 40: BREAKS}
+
+    assert deciding_rungs(ladder, findings, awaited={10}) == {10, 20, 30}
+
+
 def test_nothing_from_the_ceiling_up_is_tried():
     ladder = Ladder.between(1, 1000, 0.1, climb=3)
 
@@ -106,7 +149,7 @@ def test_a_gradual_cliff_gets_a_wide_bracket_and_not_a_wrong_one():
 
 def counted(fault, workload=None, limit_ms=100):
     objective = slo("api", "latency", 99.0, limit_ms)
-    run = simulate({"api": workload or Unary(rate=100)}, {"level": fault}, blocks=3)
+    run = simulate({"api": workload or Unary(rate=100)}, {"level": fault}, blocks=4)
     schedule = PlayedSchedule.of(run)
     found = why.count_round(1, schedule, why.workloads_of(run, schedule), [objective], LASTING)
     return [each.tally for each in found if each.condition == "level"]
@@ -118,7 +161,7 @@ def counted(fault, workload=None, limit_ms=100):
         (Fault(add_ms=20), "holds", None),
         (Fault(add_ms=120), "breaks", None),
         (Fault(failing=0.2), "breaks", None),
-        (Fault(add_ms=20, unconfirmed=(0, 1, 2)), "undecided", why.UNCONFIRMED),
+        (Fault(add_ms=20, unconfirmed=(0, 1, 2, 3)), "undecided", why.UNCONFIRMED),
         (Fault(add_ms=20, only=()), "undecided", why.UNTOUCHED),
         (Fault(lag_ms=120), "undecided", OWN_LAG),
     ],
@@ -154,7 +197,7 @@ def test_a_harsh_level_that_outlasts_its_washout_does_not_break_the_mild_one_aft
     ],
 )
 def test_limits_on_streams_and_on_shares_are_counted(objective, fault):
-    run = simulate({"chat": Stream()}, {"level": fault}, blocks=5, washout_s=1.2)
+    run = simulate({"chat": Stream()}, {"level": fault}, blocks=8, washout_s=1.2)
     schedule = PlayedSchedule.of(run)
     workloads = why.workloads_of(run, schedule)
     levels = replace(LASTING, lasting=not fault.stall_s)
@@ -185,7 +228,7 @@ def test_a_level_on_the_cliff_itself_does_not_hold_up_the_search():
 
 
 def test_a_level_that_was_growing_holds_only_by_the_rounds_after_that():
-    tallies = windows(*[0] * 12)
+    tallies = windows(*[0] * 12, samples=120)
     tallies[3:6] = [replace(each, growing=True) for each in tallies[3:6]]
 
     assert [judge(tallies[:count], 0.01) for count in (6, 9, 12)] == [("undecided", 0), ("holds", 1), HOLDS]

@@ -1,6 +1,9 @@
 """Whole searches whose rounds are simulated, on a clock of their own."""
 
+import itertools
 import json
+import re
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -8,12 +11,13 @@ import pytest
 from tailfault.errors import BadInput, EnvironmentFailure
 from tailfault.features.search.budget.question import Options, ask
 from tailfault.features.search.budget.report import write_budget
-from tailfault.features.search.budget.rounds import Timings, lay_out
-from tailfault.features.search.budget.search import BudgetSearch, find_budget
+from tailfault.features.search.budget.rounds import Timings, lay_out, scenario_of
+from tailfault.features.search.budget.search import find_budget
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
 from tailfault.store.model import Ending
-from tests.analysis.simulate import Fault, Unary, simulate
+from tests.analysis.simulate import Fault, Unary
+from tests.features.search.budget.simulated import delayed, searched, served
 
 API = {"kind": "http", "rate": "100/s", "timeout": "1s"}
 QUICK = Unary(rate=100, service_ms=0.05, path_ms=1)
@@ -31,26 +35,13 @@ def question(tmp_path):
     return asked
 
 
-def budget_of(question, folder, service=lambda load: QUICK, spoil=lambda run, number: run):
-    now_s, played = [0.0], []
+def budget_of(question, folder, service=lambda load: QUICK, spoil=lambda run, number: run, tell=print):
+    numbers = itertools.count(1)
 
-    def play(scenario, seed, _):
-        given, load = scenario.outline.schedule, scenario.outline.load
-        faults = {name: Fault(add_ms=fault.injected_ms()) for name, fault in scenario.faults.items()}
-        lengths = {"blocks": given.blocks, "window_s": given.window, "washout_s": given.washout}
-        workloads = dict.fromkeys(scenario.workloads, service(load))
-        run = simulate(
-            workloads,
-            faults,
-            seed=seed,
-            warmup_s=given.warmup,
-            **(lengths if faults else {"duration_s": given.duration}),
-        )
-        now_s[0] += run.manifest.duration_s + 6
-        played.append(scenario)
-        return spoil(run, len(played))
+    def serve(scenario, seed, rule):
+        return spoil(served(service)(scenario, seed, rule), next(numbers))
 
-    return BudgetSearch(question, 1, folder, play, print, lambda: now_s[0]).to_the_end()
+    return searched(question, folder, serve, tell=tell)
 
 
 def test_each_workload_gets_its_bracket_and_a_distance_is_tested_directly(question, tmp_path):
@@ -87,12 +78,33 @@ def test_a_range_without_a_cliff_says_which_side_it_is_on(
     assert (budget.overall.outcome, budget.verdict, budget.ending) == (outcome, verdict, "settled")
 
 
-def test_when_time_runs_out_the_bracket_reached_is_reported(question, tmp_path):
-    budget = budget_of(question(time="105s"), tmp_path)
+@pytest.mark.parametrize("time_s", [25, 45])
+def test_when_time_runs_out_the_bracket_reached_is_reported(question, tmp_path, time_s):
+    said = []
+
+    budget = budget_of(question(time=f"{time_s}s", precision="1%"), tmp_path, tell=said.append)
 
     assert (budget.ending, budget.verdict) == ("out_of_time", "inconclusive")
-    assert budget.seconds <= 105
-    assert budget.overall.holds_at < 0.04 < budget.overall.breaks_at
+    assert budget.seconds <= time_s and any(each.levels for each in budget.rounds)
+    assert said[0].startswith("It should take") and "use --time" in said[0]
+    shown, seen = budget.overall, budget.overall.unconfirmed
+    assert (shown.holds_at or seen.holds_at) < 0.04
+    assert ("Unconfirmed: it seems" in shown.sentence) == bool(seen)
+
+
+def test_it_takes_about_as_long_as_it_says(question, tmp_path):
+    said = []
+
+    budget = searched(
+        question(vary="loss"),
+        tmp_path,
+        served(lambda _: QUICK, lambda fault: Fault(add_ms=2000 * fault.loss)),
+        tell=said.append,
+    )
+
+    soonest, latest = map(int, re.match(r"It should take (\d+) min to (\d+) min", said[0]).groups())
+    assert "needs 357 requests" in said[0] and "--time" not in said[0]
+    assert 30 * soonest < budget.seconds < 120 * latest
 
 
 def test_a_generator_that_gives_out_is_our_limit_and_no_cliff(question, tmp_path):
@@ -143,7 +155,8 @@ def test_a_search_that_is_cut_short_keeps_its_rounds(question, tmp_path, error, 
     budget = budget_of(question(), tmp_path, spoil=failing)
 
     assert (budget.ending, budget.verdict, len(budget.rounds)) == (ending, "inconclusive", 2)
-    assert any("unconfirmed" in note for note in budget.notes)
+    assert (budget.overall.holds_at, budget.overall.breaks_at) == (None, None)
+    assert budget.overall.unconfirmed.holds_at < 0.04 < budget.overall.unconfirmed.breaks_at
 
 
 @pytest.mark.parametrize("vary", ["delay", "jitter", "loss", "bandwidth", "outage", "flood", "load"])
@@ -152,7 +165,18 @@ def test_both_ends_of_every_usual_range_can_be_planned(question, vary):
 
     for rung in 0, asked.ladder.top:
         layout = lay_out(asked, [rung], Timings.planned(asked))
-        assert make_plan(layout.scenario, 1).schedule.grid.duration_s == pytest.approx(layout.duration_s)
+        schedule = make_plan(scenario_of(asked, layout, 200), 1).schedule
+        assert schedule.duration_s == pytest.approx(layout.length_s(1))
+        assert schedule.until_decided and schedule.grid.duration_s <= 200
+
+
+def test_a_load_that_depends_on_the_length_of_the_run_gets_rounds_of_a_fixed_length(question):
+    asked = question(
+        sections={"workloads": {"api": {"kind": "http", "ramp": {"from": "10/s", "to": "100/s"}}}}
+    )
+    layout = lay_out(asked, [0], Timings.planned(asked))
+
+    assert make_plan(scenario_of(asked, layout, 200), 1).schedule.settings.blocks == 3
 
 
 @pytest.mark.parametrize(("direction", "one_way_s"), [("reverse", 0.8), ("both", 0.4)])
@@ -160,11 +184,46 @@ def test_a_level_is_of_the_round_trip_and_the_fault_keeps_its_scope(question, di
     own = {"kind": "delay", "link": "wan", "direction": direction, "scope": {"workload": "api"}}
     asked = question(sections={"faults": {"far": own}}, fault="far", to="800ms")
 
-    scenario = lay_out(asked, [asked.ladder.top], Timings.planned(asked)).scenario
+    scenario = scenario_of(asked, lay_out(asked, [asked.ladder.top], Timings.planned(asked)), 200)
 
     (fault,) = scenario.faults.values()
     assert (fault.delay, fault.direction, fault.scope[0].workload) == (one_way_s, direction, "api")
-    assert min(scenario.outline.schedule.washout, scenario.outline.schedule.window) >= 1.6
+    assert min(scenario.outline.schedule.washout, scenario.outline.schedule.window) >= 1.2
+
+
+def rounds_of(question, folder, effect=delayed):
+    runs, serve = [], served(lambda _: QUICK, effect)
+
+    def kept(scenario, seed, rule):
+        runs.append(serve(scenario, seed, rule))
+        return runs[-1]
+
+    return searched(question, folder, kept), runs[1:]
+
+
+def test_levels_far_from_the_cliff_leave_a_round_after_two_blocks(question, tmp_path):
+    _, runs = rounds_of(question(vary="loss"), tmp_path, lambda fault: Fault(add_ms=2000 * fault.loss))
+
+    windows = Counter(window.condition for window in runs[0].manifest.windows)
+    by_level = sorted(runs[0].manifest.faults, key=lambda name: runs[0].manifest.faults[name].injected_ms)
+    assert [windows[name] for name in by_level] == [2, 2, 3, 3, 2]
+
+
+def test_void_blocks_are_played_again(question, tmp_path):
+    budget, runs = rounds_of(question(), tmp_path, lambda fault: replace(delayed(fault), unconfirmed=(0, 1)))
+
+    assert budget.overall.outcome == "bracketed"
+    assert all(run.manifest.windows[-1].block >= 4 for run in runs)
+
+
+def test_a_level_whose_harm_lingers_gets_a_rest_and_breaks_no_other(question, tmp_path):
+    def lingering(fault):
+        return replace(delayed(fault), lingers_s=2 * (fault.injected_ms() > 40))
+
+    budget, runs = rounds_of(question(), tmp_path, lingering)
+
+    assert budget.overall.holds_at < 0.04 < budget.overall.breaks_at * 1.01 and budget.overall.width <= 0.1
+    assert max(w.washout_end_s - w.end_s for run in runs for w in run.manifest.windows) > 2
 
 
 def test_real_hosts_are_asked_once_about_the_most_before_anything_starts(question, tmp_path):

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from tailfault.features.search.budget.question import Options, ask
-from tailfault.features.search.budget.search import BudgetSearch
 from tailfault.scenario.loading import load_scenario
 from tests.analysis.batching import SATURATED_RPS, batching, settled_tpot_ms
-from tests.analysis.simulate import Fault, Stream, simulate
+from tests.analysis.simulate import Fault, Stream
+from tests.features.search.budget.simulated import delayed, searched, served
 
 CHAT = Stream(rate=4, service_ms=1, path_ms=100, length_s=3, longest_s=15, gap_ms=100, timeout_s=60)
 
@@ -25,25 +25,11 @@ def search(folder, limit, serve, window="2s", **options):
     question = ask(
         load_scenario(folder / "s.yaml"), Options(**{"time": "30min", "precision": "30%"} | options)
     )
-    now_s = [0.0]
-
-    def play(scenario, seed, _):
-        run = serve(scenario, seed)
-        now_s[0] += run.manifest.duration_s + 6
-        return run
-
-    return BudgetSearch(question, 1, folder, play, print, lambda: now_s[0]).to_the_end()
+    return searched(question, folder, serve)
 
 
 def chat_under(effect, chat=CHAT):
-    def serve(scenario, seed):
-        given = scenario.outline.schedule
-        faults = {name: effect(fault) for name, fault in scenario.faults.items()}
-        lengths = {"blocks": given.blocks, "window_s": given.window, "washout_s": given.washout}
-        lengths = lengths if faults else {"duration_s": given.duration}
-        return simulate({"chat": chat}, faults, seed=seed, warmup_s=given.warmup, **lengths)
-
-    return serve
+    return served(lambda _: chat, effect)
 
 
 def outage(fault):
@@ -59,7 +45,7 @@ def slower(fault):
     [
         ({"max_gap": {"p90": "1s"}}, "outage", outage, 0.89),
         ({"tpot": {"p90": "150ms"}}, "loss", slower, 0.0455),
-        ({"ttft": {"p90": "400ms"}}, "delay", lambda fault: Fault(add_ms=fault.injected_ms()), 0.298),
+        ({"ttft": {"p90": "400ms"}}, "delay", delayed, 0.298),
         (
             {"failed": "5%"},
             "outage",
@@ -79,11 +65,22 @@ def test_the_bracket_holds_the_cliff(tmp_path, limit, vary, effect, cliff):
     assert edges.width <= 0.3
 
 
-def test_whole_answers_that_the_time_cannot_hold_are_undecided_with_the_time_that_they_need(tmp_path):
+def test_whole_answers_that_the_time_cannot_hold_are_tried_and_the_time_that_they_need_is_given(tmp_path):
     budget = search(tmp_path, {"latency": {"p90": "20s"}}, chat_under(slower), vary="loss", time="3min")
 
     assert (budget.overall.holds_at, budget.verdict) == (None, "inconclusive")
-    assert 600 < int(budget.reason.split("the next round would take ")[1].split()[0]) < 1500
+    assert budget.rounds[-1].levels and budget.seconds <= 180
+    assert 30 < int(budget.reason.split("--time ")[1].split("min")[0]) < 150
+
+
+@pytest.mark.parametrize("time", ["5min", "15min"])
+def test_chat_with_ordinary_slos_gets_a_bracket(tmp_path, time):
+    limits = {"ttft": {"p95": "1s"}, "tpot": {"p95": "150ms"}}
+
+    edges = search(tmp_path, limits, chat_under(delayed), None, time=time, precision="10%").overall
+
+    found = edges.unconfirmed if time == "5min" else edges
+    assert 0.8 < found.holds_at < 0.898 < found.breaks_at < 1
 
 
 def test_a_pace_at_which_streams_would_time_out_does_not_hold_for_having_short_windows(tmp_path):
@@ -95,9 +92,11 @@ def test_a_pace_at_which_streams_would_time_out_does_not_hold_for_having_short_w
     assert any("schedule.window of twice the timeout" in note for note in budget.notes)
 
 
-def batched(scenario, seed):
+def batched(scenario, seed, _):
     given = scenario.outline.schedule
-    return batching(4 * scenario.outline.load, given.warmup, given.duration, seed)
+    return batching(
+        4 * scenario.outline.load, given.warmup, given.duration or given.warmup + given.window, seed
+    )
 
 
 def test_a_load_whose_batch_is_still_growing_does_not_hold(tmp_path):

@@ -52,6 +52,14 @@ def test_void_trials_decide_nothing():
     assert searched(6, lambda *_: True, void=1.0).smallest is None
 
 
+def test_a_void_trial_is_played_again_before_the_search_goes_further():
+    search, half = Search(4, 1.0), Candidate((0, 1), 1.0)
+    search.trials.add(search.whole, Observation("breach"))
+    search.trials.add(Candidate((2, 3), 1.0), Observation("no_breach"))
+    search.trials.add(half, Observation("void"))
+    assert search.next_sets() == [half]
+
+
 def test_one_run_never_decides():
     search = Search(2, 1.0)
     for candidate in search.trials.to_decide([search.whole] * 3):

@@ -9,17 +9,19 @@ from tailfault.cli.incident_shrink import shrink
 from tailfault.errors import BadInput
 from tailfault.experiments.interruption import Interruption
 from tailfault.features.search.shrink import search
+from tailfault.features.search.shrink.confirming import confirmation, standing
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import IncidentTimeline
 from tailfault.features.search.shrink.report import findings
 from tailfault.features.search.shrink.search import ShrinkSearch
-from tailfault.features.search.shrink.smaller import Smaller, confirmation, smaller_scenario
+from tailfault.features.search.shrink.smaller import Smaller, smaller_scenario
 from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.saved_run import open_scenario
 from tailfault.scenario.writing import as_written, commented
 from tailfault.store.model import Ending
 from tests.analysis.simulate import Fault, Stream, Unary, simulate, slo
+from tests.analysis.until_decided import until_decided
 
 TIMES = {"a": 10, "b": 100, "c": 100.5, "d": 101, "e": 200, "f": 300}
 API = {"kind": "http", "rate": "50/s"}
@@ -43,7 +45,7 @@ def incident_in(folder, **changes):
 def shrunk_with(folder, added_ms, time_s=600, path_ms=10, interrupted_at=None):
     now_s, runs = [0.0], []
 
-    def play(scenario, seed, _):
+    def play(scenario, seed, *_):
         if len(runs) == interrupted_at:
             raise KeyboardInterrupt
         runs.append(schedule := make_plan(scenario, seed).schedule)
@@ -72,7 +74,7 @@ def test_it_finds_the_episode_that_stalls_streams_many_episodes_long(tmp_path):
     slos = [{"workload": "api", "max_gap": {"p90": "1s"}}]
     incident, now_s = incident_in(tmp_path, workloads={"api": {"kind": "llm", "rate": "2/s"}}, slos=slos), [0]
 
-    def play(scenario, seed, _):
+    def play(scenario, seed, *_):
         schedule = make_plan(scenario, seed).schedule
         now_s[0] += schedule.grid.duration_s + 3
         faults = {name: Fault(stall_s=1.5 if name == "e" else 0.1) for name in scenario.faults}
@@ -161,7 +163,7 @@ def test_a_pair_is_written_as_a_switchback_that_works_from_where_it_lies(tmp_pat
     monkeypatch.setenv("TAILFAULT_WORKLOADS_API_HEADERS_X_API_KEY", "sk-1")
     plan = make_plan(open_scenario(moved).scenario, 1)
     assert plan.scenario.conditions == ["control", "b", "d", "placebo", "b+d"]
-    assert (plan.schedule.settings.blocks, plan.schedule.settings.window) == (20, 1.0)
+    assert (plan.schedule.until_decided, plan.schedule.settings.window) == (True, 1.0)
     assert (plan.scenario.faults["b"].begin, plan.scenario.outline.load) == (1.0, 0.5)
     assert plan.objectives[0].during == ("d", "b+d")
     assert plan.scenario.workloads["api"].headers == {"X-Api-Key": "sk-1"}
@@ -170,7 +172,7 @@ def test_a_pair_is_written_as_a_switchback_that_works_from_where_it_lies(tmp_pat
 @pytest.mark.parametrize(
     ("episodes", "mode", "words"),
     [
-        ((0,), "switchback", "20 blocks"),
+        ((0,), "switchback", "`blocks: 20`"),
         ((1, 2, 3), "timeline", "more than two"),
         ((0, 4), "timeline", "follow"),
     ],
@@ -186,6 +188,19 @@ def test_it_is_confirmed_only_by_blame_and_a_failed_slo_together(added_ms, words
     summary = analyse(simulate(faults={"a": Fault(add_ms=added_ms)}, objectives=objectives)).summary
     confirmed, sentence = confirmation(Smaller(None, "a", ()), summary)
     assert (confirmed, words in sentence) == (added_ms == 200, True)
+
+
+def test_the_confirming_run_does_not_wait_for_the_placebo_to_be_cleared():
+    faults, objectives = (
+        {"a": Fault(add_ms=200), "placebo": Fault()},
+        [slo("api", "latency", 90, 150, ("a",))],
+    )
+
+    run = until_decided(faults=faults, objectives=objectives, judge=lambda run: standing(run, "a")).run
+
+    summary = analyse(run).summary
+    assert confirmation(Smaller(None, "a", ()), summary)[0]
+    assert run.manifest.windows[-1].block < 12
 
 
 @pytest.mark.parametrize(
@@ -214,11 +229,13 @@ def test_a_real_shrink_writes_a_switchback(tailfault):
     assert tailfault("incident", "shrink", "incident.yaml", "--out", "small.yaml", "--runs", "trials") == 0
     record = json.loads((tailfault.folder / "trials/shrink.json").read_text())
     assert (record["kept"], record["minimal"]) == ([0], True)
-    assert open_scenario(tailfault.folder / "small.yaml").scenario.conditions == ["control", "a", "placebo"]
+    smaller = open_scenario(tailfault.folder / "small.yaml").scenario
+    assert smaller.conditions == ["control", "a", "placebo"]
+    assert (smaller.outline.schedule.blocks, smaller.outline.schedule.max_duration) == (None, None)
 
 
 def test_ctrl_c_while_a_run_cleans_up_still_ends_the_search(tmp_path, monkeypatch):
-    def cleaning_up(*_):
+    def cleaning_up(*_, **__):
         with Interruption() as interruption:
             interruption.defer()
             signal.raise_signal(signal.SIGINT)

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tailfault.analysis.stats.arrays import Floats
 from tailfault.analysis.stats.binomial import upper_bound
 from tailfault.analysis.stats.percentiles import count_over, finite, nearest_rank, percentile_of
 from tailfault.analysis.stats.power import allowed_share
 from tailfault.features.search.budget import results
-from tailfault.features.search.budget.ladder import Bracket, Ladder, bracket
+from tailfault.features.search.budget.ladder import Bracket, Guess, Ladder, bracket, likely_bracket
 from tailfault.features.search.budget.results import (
     CandidateResult,
     Curve,
@@ -19,6 +20,7 @@ from tailfault.features.search.budget.results import (
     Point,
     Ruling,
     Setting,
+    Unconfirmed,
 )
 from tailfault.features.search.levels import (
     LevelFinding,
@@ -33,6 +35,8 @@ from tailfault.store.model import Objective
 from tailfault.wording import counted, duration, figure, listed, measure, percent
 
 _Z = 1.96
+_PLAIN = 5
+"""A share that is so many times its allowance, or so many times under it, is soon decided."""
 
 _Figure = tuple[float | None, bool, tuple[float | None, float | None]]
 
@@ -42,7 +46,8 @@ CONTROLS = -1
 
 
 def _ruling_of(finding: LevelFinding) -> Ruling:
-    return "undecided" if finding.standing == "promising" else finding.standing
+    rulings: dict[str, Ruling] = {"holds": "holds", "breaks": "breaks"}
+    return rulings.get(finding.standing, "undecided")
 
 
 def _point_of(level: float | None, objective: Objective, tallies: Sequence[WindowTally]) -> Point:
@@ -103,6 +108,17 @@ class LadderEvidence:
     def add(self, rung: int, objective: int, tally: WindowTally) -> None:
         self._tallies[rung][objective].append(tally)
 
+    def tallies(self) -> Iterator[tuple[int, int, WindowTally]]:
+        """All that were added."""
+        for rung, by_objective in self._tallies.items():
+            yield from ((rung, place, tally) for place, own in by_objective.items() for tally in own)
+
+    def in_round(self, workload: str, rung: int, number: int) -> list[list[WindowTally]]:
+        """For each of its limits."""
+        return [
+            [each for each in self._at(rung, at) if each.round == number] for at in self._places(workload)
+        ]
+
     def finding(self, workload: str, rung: int) -> LevelFinding:
         return together([finding for _, finding in self._each(workload, rung)])
 
@@ -113,6 +129,18 @@ class LadderEvidence:
         """The workloads that may have a cliff to find."""
         return [name for name in self.workloads if not self._excluded(name)]
 
+    def guessed_delays(self, workload: str, metric: str) -> Guess | None:
+        """From its waits (`metric`) at the mildest level that seems to break, or else the harshest played."""
+        wall = likely_bracket(self.findings(workload)).breaks
+        nearest = max(self._rungs(), default=PILOT) if wall is None else wall
+        level_s = 0.0 if nearest == PILOT else self.ladder.levels[nearest]
+        guesses = [
+            _guessed(self.objectives[place], self._ms(PILOT, place), self._ms(nearest, place), level_s)
+            for place in self._places(workload)
+            if self.objectives[place].metric == metric
+        ]
+        return min(filter(None, guesses), default=None)
+
     def edges(self, workloads: Sequence[str]) -> Edges:
         """Of these workloads together: all hold at one edge, and one breaks at the other."""
         excluded = {name: self._excluded(name) for name in workloads}
@@ -122,19 +150,17 @@ class LadderEvidence:
         if not searched:
             return self._edges("untouched", Bracket(None, None), [])
         brackets = {name: bracket(self.findings(name)) for name in searched}
-        held = [each.holds for each in brackets.values() if each.holds is not None]
-        holds = min(held) if len(held) == len(brackets) else None
-        breaks = min((each.breaks for each in brackets.values() if each.breaks is not None), default=None)
-        outcome: Outcome = "short"
-        if breaks is None:
-            outcome = "holds_throughout" if holds == self.ladder.top else "short"
-            return self._edges(outcome, Bracket(holds, None), [])
-        if breaks == 0:
-            outcome = "breaks_throughout"
-        elif holds is not None and self.ladder.is_narrow(holds, breaks):
-            outcome = "bracketed"
+        holds, breaks = sure = _tightest(list(brackets.values()))
         first = [name for name, each in brackets.items() if each.breaks == breaks]
-        return self._edges(outcome, Bracket(holds, breaks), self._broken(first, breaks))
+        broken = [] if breaks is None else self._broken(first, breaks)
+        if breaks == 0:
+            return self._edges("breaks_throughout", sure, broken)
+        if holds == self.ladder.top:
+            return self._edges("holds_throughout", sure, broken)
+        if holds is not None and breaks is not None and self.ladder.is_narrow(holds, breaks):
+            return self._edges("bracketed", sure, broken)
+        likely = _tightest([likely_bracket(self.findings(name)) for name in searched])
+        return self._edges("short", sure, broken, Bracket(*map(_if_new, likely, sure)))
 
     def candidate(self, rung: int, distance_km: float | None) -> CandidateResult:
         rulings: dict[str, Ruling] = {}
@@ -162,11 +188,7 @@ class LadderEvidence:
     def cautions(self) -> Iterator[str]:
         for name in self.searched():
             findings = self.findings(name)
-            sure, likely = bracket(findings), bracket(findings, confirmed=False)
-            if self.edges([name]).outcome == "short" and likely != sure:
-                sides = zip(("held", "broke"), likely, sure, strict=True)
-                seen = [f"{verb} at {self._amount(rung)}" for verb, rung, was in sides if _is_new(rung, was)]
-                yield f"In one round only, and so unconfirmed, {name} {listed(seen)}."
+            sure = bracket(findings)
             held = [rung for rung, each in findings.items() if each.standing == "holds"]
             if sure.breaks is not None and max(held, default=0) > sure.breaks:
                 yield (
@@ -198,17 +220,30 @@ class LadderEvidence:
         last = self._at(rung, self._places(workload)[0])[-1:]
         return any(tally.growing for tally in last) and self.finding(workload, rung).standing != "breaks"
 
-    def _edges(self, outcome: Outcome, rungs: Bracket, broken: list[str]) -> Edges:
+    def _edges(
+        self, outcome: Outcome, rungs: Bracket, broken: list[str], likely: Bracket | None = None
+    ) -> Edges:
         holds, breaks = rungs
-        holds_at, breaks_at = (None if rung is None else self.ladder.levels[rung] for rung in rungs)
+        holds_at, breaks_at = map(self._level, rungs)
+        sentence = results.edges_in_words(self.setting, outcome, holds_at, breaks_at, broken)
+        unconfirmed = None
+        if likely and likely != (None, None):
+            unconfirmed = Unconfirmed(
+                holds_at=self._level(likely.holds), breaks_at=self._level(likely.breaks)
+            )
+            sentence += f" {results.unconfirmed_in_words(self.setting, unconfirmed)}"
         return Edges(
             outcome=outcome,
             holds_at=holds_at,
             breaks_at=breaks_at,
             width=None if holds is None or breaks is None else self.ladder.width(holds, breaks),
             broken=tuple(broken),
-            sentence=results.edges_in_words(self.setting, outcome, holds_at, breaks_at, broken),
+            unconfirmed=unconfirmed,
+            sentence=sentence,
         )
+
+    def _level(self, rung: int | None) -> float | None:
+        return None if rung is None else self.ladder.levels[rung]
 
     def _excluded(self, workload: str) -> Outcome | None:
         pilot = self.finding(workload, PILOT)
@@ -233,6 +268,10 @@ class LadderEvidence:
     def _at(self, rung: int, objective: int) -> list[WindowTally]:
         return self._tallies[rung][objective] if rung in self._tallies else []
 
+    def _ms(self, rung: int, objective: int) -> Floats:
+        """In order of size."""
+        return np.sort(np.concatenate([[], *(each.ms for each in counting(self._at(rung, objective)))]))
+
     def _rungs(self) -> list[int]:
         return sorted(rung for rung in self._tallies if rung >= 0)
 
@@ -240,5 +279,36 @@ class LadderEvidence:
         return "no fault" if rung is None else results.amount(self.setting.unit, self.ladder.levels[rung])
 
 
-def _is_new(rung: int | None, confirmed: int | None) -> bool:
-    return rung is not None and rung != confirmed
+def _guessed(objective: Objective, calm_ms: Floats, there_ms: Floats, level_s: float) -> Guess | None:
+    """Each percentile of the waits is taken to rise in a straight line: by the delay, or by more.
+
+    The slowest often meet it twice, since they open a connection first.
+    """
+    if not len(calm_ms) or not len(there_ms):
+        return None
+
+    def slope(percentile: float) -> float:
+        rise_ms = nearest_rank(there_ms, percentile) - nearest_rank(calm_ms, percentile)
+        return rise_ms / 1000 / level_s if level_s else 1
+
+    def level_with(share_over: float) -> float:
+        percentile = round(100 * (1 - share_over), 9)
+        room_ms = objective.limit - nearest_rank(there_ms, percentile)
+        return level_s + room_ms / 1000 / max(slope(percentile), 1)
+
+    allowed = allowed_share(objective)
+    safe, broken = level_with(allowed / _PLAIN), level_with(min(allowed * _PLAIN, (1 + allowed) / 2))
+    if not slope(50) > 0.5 or not math.isfinite(broken):  # most never meet it, or many fail
+        return None
+    # A tail that is over the limit with no delay says nothing of where to look.
+    return Guess(min(broken, max(broken / 3, safe)), broken)
+
+
+def _if_new(likely: int | None, sure: int | None) -> int | None:
+    return None if likely == sure else likely
+
+
+def _tightest(brackets: Sequence[Bracket]) -> Bracket:
+    held = [each.holds for each in brackets if each.holds is not None]
+    breaks = min((each.breaks for each in brackets if each.breaks is not None), default=None)
+    return Bracket(min(held) if len(held) == len(brackets) else None, breaks)

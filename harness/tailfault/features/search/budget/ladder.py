@@ -5,7 +5,8 @@ budget is the first cliff: the mildest level that breaks, and the harshest below
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -18,6 +19,13 @@ Findings = Mapping[int, LevelFinding]
 _RUNGS_IN_A_BRACKET = 3
 _ROUNDING_ROOM = 0.4
 _MOST_PROBES = 4
+
+
+class Guess(NamedTuple):
+    """Levels that are expected to hold, and to break, on few samples."""
+
+    safe: float
+    broken: float
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,30 @@ def bracket(findings: Findings, confirmed: bool = True) -> Bracket:
     return Bracket(max((rung for rung in below if breaks is None or rung < breaks), default=None), breaks)
 
 
+def likely_bracket(findings: Findings) -> Bracket:
+    """By how the levels look, which is enough to choose the next ones and no more."""
+    return bracket(
+        {rung: each._replace(standing=each.looks) for rung, each in findings.items()}, confirmed=False
+    )
+
+
+def deciding_rungs(ladder: Ladder, findings: Findings, awaited: Collection[int] = ()) -> set[int]:
+    """Those whose findings could still move the bracket. The others are plainly on one side of it.
+
+    A harsher level that only looks good may never hold, so it does not displace one whose hold is `awaited`.
+    """
+    holds, breaks = bracket(findings, confirmed=False)
+    if holds is not None and breaks is not None and ladder.is_narrow(holds, breaks):
+        return {holds, breaks}
+    floor, wall = likely_bracket(findings)
+    spare = {
+        rung for rung in awaited if (holds or 0) <= rung < (floor or 0) and findings[rung].looks == "holds"
+    }
+    if floor is not None and wall is not None and ladder.is_narrow(floor, wall):
+        return {floor, wall, *spare}
+    return {rung for rung in findings if rung >= (floor or 0) and (wall is None or rung <= wall)} | spare
+
+
 def is_settled(ladder: Ladder, findings: Findings, ceiling: int | None = None) -> bool:
     """Whether more rounds have nothing to add. No level from `ceiling` up may be played."""
     holds, breaks = bracket(findings)
@@ -74,25 +106,32 @@ def is_settled(ladder: Ladder, findings: Findings, ceiling: int | None = None) -
 
 
 def next_rungs(
-    ladder: Ladder, workloads: Sequence[Findings], ceiling: int | None = None, closing: bool = False
+    ladder: Ladder,
+    workloads: Sequence[Findings],
+    ceiling: int | None = None,
+    closing: bool = False,
+    guesses: Sequence[Guess | None] = (),
 ) -> list[int]:
-    """The most useful first; none once all is settled. When `closing`, that is what confirms an edge."""
-    unsettled = [findings for findings in workloads if not is_settled(ladder, findings, ceiling)]
-    unsettled.sort(key=lambda findings: _least(bracket(findings, confirmed=False).breaks, ladder.top) or 0)
-    wanted = [_wanted_rungs(ladder, findings, ceiling, closing) for findings in unsettled]
+    """The most useful first; none once all is settled. When `closing`, that is what confirms an edge.
+
+    `guesses` are in the order of `workloads`.
+    """
+    unsettled = [each for each in zip_longest(workloads, guesses) if not is_settled(ladder, each[0], ceiling)]
+    unsettled.sort(key=lambda each: _least(likely_bracket(each[0]).breaks, ladder.top) or 0)
+    wanted = [_wanted_rungs(ladder, findings, guess, ceiling, closing) for findings, guess in unsettled]
     return list(dict.fromkeys(rung for rung in chain(*zip_longest(*wanted)) if rung is not None))
 
 
-def _wanted_rungs(ladder: Ladder, findings: Findings, ceiling: int | None, closing: bool) -> list[int]:
+def _wanted_rungs(
+    ladder: Ladder, findings: Findings, guess: Guess | None, ceiling: int | None, closing: bool
+) -> list[int]:
     playable = {rung: each for rung, each in findings.items() if ceiling is None or rung < ceiling}
-    holds, breaks = bracket(playable, confirmed=False)
-    wall = _least(breaks, ceiling)
-    inside = {rung: each for rung, each in playable.items() if wall is None or rung < wall}
-    good = [rung for rung, each in inside.items() if each.standing in ("holds", "promising")]
-    floor = max(good, default=-1)
-    edges = [rung for rung in playable if rung in (holds, breaks, floor) and not playable[rung].confirmed]
-    undecided = sorted(rung for rung in inside if rung > floor)
-    probes = _probes(ladder, floor, undecided, wall)
+    holds, (good, bad) = bracket(playable, confirmed=False).holds, likely_bracket(playable)
+    floor, wall = -1 if good is None else good, _least(bad, ceiling)
+    edges = [rung for rung in playable if rung in (holds, bad, floor) and not playable[rung].confirmed]
+    undecided = sorted(rung for rung in playable if rung > floor and (wall is None or rung < wall))
+    probes = [] if guess is None else _around(ladder, guess, floor, undecided, wall)
+    probes = probes or _probes(ladder, floor, undecided, wall)
     if not probes and not edges:
         return undecided
     if not probes and wall is not None and floor >= 0:
@@ -102,6 +141,9 @@ def _wanted_rungs(ladder: Ladder, findings: Findings, ceiling: int | None, closi
         edges += [rung for rung in beside if spare and not (rung in playable and playable[rung].confirmed)]
         if holds is not None and holds < floor:  # `floor` may never hold, so close in on what does as well
             edges += [rung for rung in range(floor + 1, wall) if ladder.is_narrow(holds, rung)][-1:]
+    if holds is None or closing:  # if `floor` fails to hold, there must be something else that does
+        promising = (rung for rung, each in playable.items() if each.standing == "promising")
+        edges += sorted(rung for rung in promising if (holds or 0) <= rung < floor)[-1:]
     return edges + probes if closing else probes + edges
 
 
@@ -113,13 +155,35 @@ def _probes(ladder: Ladder, floor: int, undecided: list[int], wall: int | None) 
         return []
     if not undecided:
         return _spread(floor, wall, min(_MOST_PROBES, (wall - floor) // 2 or 1))
-    # The cliff is probably among them, so close in from both sides; with no room left, they need samples.
-    below = _spread(floor, undecided[0], 1) or undecided[:1]
-    above = _spread(undecided[-1], wall, 1) or undecided[-1:]
-    wider_first = below + above if undecided[0] - floor >= wall - undecided[-1] else above + below
-    return wider_first + (
-        undecided[len(undecided) // 2 :][:1] if wall - floor > 2 * _RUNGS_IN_A_BRACKET else []
-    )
+    # The cliff is probably among them, so close in from both sides.
+    below, above = _inward(floor, wall, undecided), _inward(wall, floor, undecided)
+    return [below, above] if undecided[0] - floor >= wall - undecided[-1] else [above, below]
+
+
+def _inward(edge: int, other: int, undecided: list[int]) -> int:
+    """A new level if there is room enough to gain by it; else one that more samples should decide."""
+    step = (other - edge) / 4
+    nearest = min(undecided, key=lambda rung: abs(rung - edge))
+    if abs(nearest - edge) >= max(abs(step), 2):
+        return round((edge + nearest) / 2)
+    return min(undecided, key=lambda rung: abs(rung - edge - step))
+
+
+def _around(ladder: Ladder, guess: Guess, floor: int, undecided: list[int], wall: int | None) -> list[int]:
+    """Two on each side; none once a level has been found on each. The ladder's levels must rise."""
+    if wall is not None and floor >= 0:
+        return []
+    low = min([bisect(ladder.levels, guess.safe), *undecided]) - 1
+    high = max([bisect(ladder.levels, guess.broken), *(rung + 1 for rung in undecided)])
+    slack = max(0, _RUNGS_IN_A_BRACKET - (high - low))
+    low, high = low - (slack + 1) // 2, high + slack // 2
+    step = max(_RUNGS_IN_A_BRACKET, (high - low) // 2)
+    # Until a level looks good, one probe is mild enough to hold even if some requests meet it twice.
+    lowest = low - step if floor >= 0 else min(low - step, bisect(ladder.levels, guess.safe / 2) - 1)
+    rungs = dict.fromkeys(min(max(rung, 0), ladder.top) for rung in (low, high, lowest, high + step))
+    return [
+        rung for rung in rungs if rung > floor and rung not in undecided and (wall is None or rung < wall)
+    ]
 
 
 def _climb(ladder: Ladder, tried: int) -> list[int]:

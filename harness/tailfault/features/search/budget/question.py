@@ -16,6 +16,7 @@ _DISTANCE = units.Dimension("a distance", "3000km", {"km": 1.0}, {"mi": "1.60934
 _PRECISIONS = (0.01, 1.0)
 _LEAST_TIME_S = 10.0
 _WIDEST_RANGE = 1e6
+_MOST_LEVELS = 6
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Options:
     start: str | None = None
     to: str | None = None
     precision: str = "10%"
-    time: str = "5min"
+    time: str = "15min"
     distance: str | None = None
     candidate: str | None = None
 
@@ -45,6 +46,10 @@ class Question:
     candidate: int | None
     """Its rung."""
     distance_km: float | None
+
+    @property
+    def levels_in_a_round(self) -> int:
+        return 1 if self.variable.fault is None else _MOST_LEVELS
 
 
 def ask(scenario: Scenario, options: Options) -> Question:

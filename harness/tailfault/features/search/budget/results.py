@@ -49,6 +49,13 @@ class Curve(ResultModel):
     points: tuple[Point, ...]
 
 
+class Unconfirmed(ResultModel):
+    """Where the edges seem to be, on too few requests or rounds to show it. Null if that is nothing new."""
+
+    holds_at: float | None
+    breaks_at: float | None
+
+
 class Edges(ResultModel):
     outcome: Outcome
     holds_at: float | None
@@ -57,6 +64,8 @@ class Edges(ResultModel):
     width: float | None
     broken: tuple[str, ...]
     """The limits that break there."""
+    unconfirmed: Unconfirmed | None = None
+    """Only where the search fell short, and saw more than it showed."""
     sentence: str
 
 
@@ -115,6 +124,12 @@ def fibre(setting: Setting, level: float) -> str:
 
 def _km(rtt_s: float) -> float:
     return float(f"{rtt_s / FIBRE_RTT_S_PER_KM:.2g}")
+
+
+def unconfirmed_in_words(setting: Setting, edges: Unconfirmed) -> str:
+    sides = (("hold", edges.holds_at), ("break", edges.breaks_at))
+    seen = [f"to {verb} at {amount(setting.unit, level)}" for verb, level in sides if level is not None]
+    return f"Unconfirmed: it seems {listed(seen)}."
 
 
 def edges_in_words(

@@ -1,9 +1,12 @@
 """A budget's part in the search loop: which levels to play next, what a round shows, and the conclusion."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,22 +15,48 @@ from tailfault.analysis.measure.conditions import PlayedSchedule
 from tailfault.analysis.measure.workload import MeasuredWorkload
 from tailfault.analysis.stats.percentiles import select
 from tailfault.errors import BadInput
+from tailfault.experiments.live.messages import StoppingRule
 from tailfault.experiments.live.progress import UserInterface
-from tailfault.features.search.budget.evidence import CONTROLS, PILOT, LadderEvidence
-from tailfault.features.search.budget.ladder import next_rungs
+from tailfault.features.search.budget.evidence import PILOT, LadderEvidence
+from tailfault.features.search.budget.forecast import forecast
+from tailfault.features.search.budget.ladder import Guess, next_rungs
 from tailfault.features.search.budget.question import Question
 from tailfault.features.search.budget.results import Budget, Round, amount, level_in_words
-from tailfault.features.search.budget.rounds import RoundLayout, Timings, lay_out, outage_window_s
+from tailfault.features.search.budget.rounds import (
+    RoundLayout,
+    Timings,
+    lay_out,
+    may_grow,
+    outage_window_s,
+    scenario_of,
+)
+from tailfault.features.search.budget.rule import RoundRule, add_round, without_times
+from tailfault.features.search.levels import LEAST_WINDOWS
 from tailfault.features.search.loop import Player, SearchEnding, SearchLoop, quiet_player
-from tailfault.features.search.tallies import answer_s, count_round, workloads_of
+from tailfault.features.search.tallies import answer_s, workloads_of
 from tailfault.records import CONTROL
+from tailfault.scenario.forecast import Forecast, about
 from tailfault.scenario.plan import make_plan, shown_target
+from tailfault.scenario.scenario import Scenario
 from tailfault.store.run import Run
 from tailfault.wording import duration, figure, listed
 
-_MOST_LEVELS = 6
 _MOST_PILOTS = 3
 _CANDIDATE_ROUNDS = 4
+_CLOSING_ROUNDS = 3
+"""With time for fewer, to confirm an edge comes before finding a closer one."""
+_GUESSED_ROUNDS = 3
+"""A cliff that so many guesses have missed is not where the waits say that it should be."""
+_USUAL_OVERHEAD_S = 6.0
+_WORTH_SAYING = 1.25
+"""A forecast that has moved by this factor is given again."""
+
+
+class _Round(NamedTuple):
+    layout: RoundLayout
+    scenario: Scenario
+    duration_s: float
+    rule: StoppingRule | None
 
 
 def find_budget(
@@ -44,7 +73,8 @@ def _check_range(question: Question, seed: int) -> str | None:
     scenario, setting = question.scenario, question.setting
     for rung in (0, question.ladder.top):
         try:
-            plan = make_plan(lay_out(question, [rung], Timings.planned(question)).scenario, seed)
+            layout = lay_out(question, [rung], Timings.planned(question))
+            plan = make_plan(scenario_of(question, layout, layout.length_s(1)), seed)
         except BadInput as error:
             level = level_in_words(setting, question.ladder.levels[rung])
             raise BadInput(f"{level} cannot be played; mend this, or move --from or --to:\n{error}") from None
@@ -62,7 +92,7 @@ def _check_range(question: Question, seed: int) -> str | None:
     return f"For up to {question.time_s:g} s this search sends at most {listed(loads)}{faults}."
 
 
-class BudgetSearch(SearchLoop[RoundLayout, Budget]):
+class BudgetSearch(SearchLoop[_Round, Budget]):
     noun = "round"
 
     def __init__(
@@ -81,19 +111,50 @@ class BudgetSearch(SearchLoop[RoundLayout, Budget]):
         self._played: list[tuple[float, ...]] = []
         """Each round's levels."""
         self._ceiling: int | None = None
-        self._again: list[int] = []
+        self._foretold_s = 0.0
         self._notes: dict[str, None] = {}
 
     def _is_settled(self) -> bool:
         return not self._needs_pilot() and not self._wanted(closing=False)
 
     def _out_of_time(self) -> str:
-        rungs = [] if self._needs_pilot() else self._wanted(closing=False)
-        next_s = lay_out(self._question, rungs, self._timings).duration_s
+        latest_s = self._forecast().latest_s
         return (
-            f"The time ran out: the next round would take {next_s:.0f} s, and an edge takes two rounds "
-            "or more. Allow more with --time, or ask for less --precision."
+            f"The time ran out. Allow more, such as --time {_as_option(max(latest_s, 2 * self._time_s))}, or "
+            "ask for less --precision."
         )
+
+    def _forecast(self) -> Forecast:
+        """Of the whole search, by what the first round has shown of the requests and of the cliff."""
+        question, overhead_s = self._question, self._overhead_s or _USUAL_OVERHEAD_S
+        guess = max(filter(None, map(self._guess, self._evidence.workloads)), default=None)
+        soonest_s, latest_s, because = forecast(question, self._timings, overhead_s, guess)
+        first_s = (
+            self._took_s[0] if self._took_s else lay_out(question, [], self._timings).expected_s + overhead_s
+        )
+        return Forecast(first_s + soonest_s, first_s + latest_s, because)
+
+    def _foretell(self) -> None:
+        expected, is_first = self._forecast(), not self._foretold_s
+        too_little, was_too_little = expected.soonest_s > self._time_s, self._foretold_s > self._time_s
+        is_close = self._foretold_s / _WORTH_SAYING < expected.soonest_s < self._foretold_s * _WORTH_SAYING
+        if is_close and too_little == was_too_little:
+            return
+        self._foretold_s = expected.soonest_s
+        opening = "It should take" if is_first else "With the requests timed, it should take"
+        said = [f"{opening} {expected.in_words()}.", expected.because]
+        if is_first and any(each.streams for each in self._question.scenario.workloads.values()):
+            said.append("Long answers add to that; the first round times them.")
+        if too_little:
+            advice = (
+                f"for more than a wide or unconfirmed bracket, use --time {_as_option(expected.latest_s)}"
+            )
+            said.append(f"It has only {about(self._time_s)}: {advice}.")
+        elif is_first:
+            said.append(
+                f"If the service degrades gradually, it narrows the bracket for all of {about(self._time_s)}."
+            )
+        self._tell(" ".join(said))
 
     def _needs_pilot(self) -> bool:
         """One run with no fault sizes the windows. If it breaks a limit, another must confirm that."""
@@ -106,45 +167,70 @@ class BudgetSearch(SearchLoop[RoundLayout, Budget]):
     def _wanted(self, closing: bool) -> list[int]:
         question, ceiling = self._question, self._ceiling
         findings = [self._evidence.findings(name) for name in self._evidence.searched()]
-        rungs = next_rungs(question.ladder, findings, ceiling, closing)
+        may_guess = sum(map(bool, self._played)) < _GUESSED_ROUNDS
+        guesses = [self._guess(name) for name in self._evidence.searched() if may_guess]
+        rungs = next_rungs(question.ladder, findings, ceiling, closing, guesses)
         if (candidate := question.candidate) is not None:
             plays = sum(question.ladder.levels[candidate] in levels for levels in self._played)
             if any(candidate not in each or not each[candidate].confirmed for each in findings):
                 rungs.insert(0 if plays < _CANDIDATE_ROUNDS else len(rungs), candidate)
-        playable = [rung for rung in dict.fromkeys(self._again + rungs) if ceiling is None or rung < ceiling]
-        return playable[: 1 if question.variable.fault is None else _MOST_LEVELS]
+        playable = [rung for rung in dict.fromkeys(rungs) if ceiling is None or rung < ceiling]
+        return playable[: question.levels_in_a_round]
 
-    def _next_round(self, number: int) -> RoundLayout | None:
-        """As many of the wanted levels as the time allows."""
-        question, left_s = self._question, self._left_s
+    def _guess(self, workload: str) -> Guess | None:
+        if self._question.variable.name != "delay":
+            return None
+        streams = self._question.scenario.workloads[workload].streams
+        return self._evidence.guessed_delays(workload, "ttft" if streams else "latency")
 
-        def cost_s(layout: RoundLayout) -> float:
-            return layout.duration_s + self._spare_s
-
+    def _next_round(self, number: int) -> _Round | None:
+        """A round may take all of the time that is left, less that of another to confirm what it finds."""
+        if number <= 2:
+            self._foretell()
+        question, room_s = self._question, self._left_s - self._spare_s
         rungs = [] if self._needs_pilot() else self._wanted(closing=False)
-        layout = lay_out(question, rungs, self._timings)
-        if rungs and left_s < cost_s(layout) * (3 if question.variable.fault is None else 2):
-            rungs = self._wanted(closing=True)
-            layout = lay_out(question, rungs, self._timings)
-        while cost_s(layout) > left_s and len(rungs) > 1:
-            rungs.pop()
-            layout = lay_out(question, rungs, self._timings)
-        return layout if cost_s(layout) <= left_s else None
+        cost_s = lay_out(question, rungs, self._timings).expected_s + self._spare_s
+        closing = bool(rungs) and self._left_s < _CLOSING_ROUNDS * cost_s
+        layout = self._fitting(self._wanted(closing=True) if closing else rungs, room_s)
+        if layout is None:
+            return None
+        most_s = min(room_s, max(layout.length_s(LEAST_WINDOWS), room_s if closing else room_s - cost_s))
+        rule = self._rule(number, layout) if may_grow(question, layout) else None
+        expected_s = layout.expected_s if rule else layout.length_s(LEAST_WINDOWS)
+        return _Round(layout, scenario_of(question, layout, most_s), min(expected_s, most_s), rule)
+
+    def _fitting(self, rungs: Sequence[int], room_s: float) -> RoundLayout | None:
+        """As many of the levels as the time can judge. If none has been played, one block is worth having."""
+        counts = range(len(rungs), 0, -1) or [0]
+        layouts = [lay_out(self._question, rungs[:count], self._timings) for count in counts]
+        if any(self._played):
+            return next((each for each in layouts if each.expected_s <= room_s), None)
+        fitting = (each for each in layouts if each.length_s(1) <= room_s)
+        return next(chain(fitting, filter(None, (each.squeezed(room_s) for each in layouts))), None)
+
+    def _rule(self, number: int, layout: RoundLayout) -> StoppingRule:
+        question = self._question
+        return RoundRule(
+            number=number,
+            layout=layout,
+            setting=question.setting,
+            ladder=question.ladder,
+            objectives=question.objectives,
+            candidate=question.candidate,
+            earlier=tuple(without_times(self._evidence)),
+        ).as_stopping_rule()
 
     def _levels(self, layout: RoundLayout) -> tuple[float, ...]:
         return tuple(self._question.ladder.levels[rung] for rung in layout.rungs.values())
 
-    def _describe(self, layout: RoundLayout) -> str:
+    def _describe(self, planned: _Round) -> str:
         unit = self._question.setting.unit
-        return ", ".join(amount(unit, level) for level in self._levels(layout)) or "no fault"
+        return ", ".join(amount(unit, level) for level in self._levels(planned.layout)) or "no fault"
 
-    def _learn(self, number: int, layout: RoundLayout, run: Run) -> None:
-        schedule = PlayedSchedule.of(run)
-        objectives, workloads = self._question.objectives, workloads_of(run, schedule)
-        counted = list(count_round(number, schedule, workloads, objectives, layout.levels))
-        for objective, condition, tally in counted:
-            rung = layout.rungs.get(condition, CONTROLS if layout.rungs else PILOT)
-            self._evidence.add(rung, objective, tally)
+    def _learn(self, number: int, planned: _Round, run: Run) -> None:
+        layout, schedule = planned.layout, PlayedSchedule.of(run)
+        workloads = workloads_of(run, schedule)
+        tallies = add_round(self._evidence, number, layout, schedule, workloads)
         if number == 1:
             judged = [workloads[name] for name in self._evidence.workloads]
             took_s = max(answer_s(each, 90) for each in judged)
@@ -154,23 +240,23 @@ class BudgetSearch(SearchLoop[RoundLayout, Budget]):
             self._timings = replace(self._timings, per_second=rates)
         # The first round was laid out before anything was timed, so it need not be longer for having grown.
         load_rung = layout.rungs.get(CONTROL) if number > 1 else None
-        self._timings = self._timings.after([each.tally for each in counted], load_rung)
+        self._timings = self._timings.after(tallies, load_rung)
         problem = next(filter(None, (workload.sending.problem for workload in workloads.values())), None)
-        # A generator that gives out under one load gets a second try, as it may only have been unlucky.
-        lagged = [layout.rungs[CONTROL]] if problem and CONTROL in layout.rungs else []
-        if lagged and lagged == self._again:
-            self._cap(lagged[0], f"is past the limit of our own generator, not of the service. {problem}")
-        self._again = lagged
+        if problem and CONTROL in layout.rungs:
+            self._cap(
+                layout.rungs[CONTROL],
+                f"is past the limit of our own generator, not of the service. {problem}",
+            )
         self._notes |= dict.fromkeys(_about_the_targets(run))
         self._played.append(self._levels(layout))
         for name in self._evidence.searched():
             self._tell(f"  {name}: {self._standings(name, list(layout.rungs.values()) or [PILOT])}")
 
-    def _after_abort(self, layout: RoundLayout, run: Run, stopped: str) -> str | None:
+    def _after_abort(self, planned: _Round, run: Run, stopped: str) -> str | None:
         """Only a simulated service is tried again, and then below the harshest level that it had met."""
         last_s = run.request_columns["due_s"].max()
         begun = {window.condition for window in run.manifest.windows if window.start_s <= last_s}
-        rungs = [rung for condition, rung in layout.rungs.items() if condition in begun]
+        rungs = [rung for condition, rung in planned.layout.rungs.items() if condition in begun]
         if not rungs:
             return f"{stopped} No fault had been applied."
         self._cap(max(rungs), f"was not tried again, nor any harsher level. {stopped}")
@@ -185,7 +271,7 @@ class BudgetSearch(SearchLoop[RoundLayout, Budget]):
         self._tell(f"  {note}")
 
     def _standings(self, workload: str, rungs: Sequence[int]) -> str:
-        question, words = self._question, {"promising": "needs more samples"}
+        question, words = self._question, {"promising": "seems to hold", "failing": "seems to break"}
         groups: dict[str, list[str]] = {}
         for rung in rungs:
             standing = self._evidence.finding(workload, rung).standing
@@ -227,6 +313,10 @@ class BudgetSearch(SearchLoop[RoundLayout, Budget]):
             curves=tuple(evidence.curves()),
             rounds=tuple(rounds),
         )
+
+
+def _as_option(seconds: float) -> str:
+    return f"{math.ceil(seconds / 60)}min"
 
 
 def _wait_s(workload: MeasuredWorkload) -> float:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 LEAD = 3
 """A candidate is decided when one outcome is this far ahead of the other: Wald's sequential test."""
 MOST_TRIALS = 20
+"""Of a candidate. Void ones are counted apart, and as many are allowed."""
 MOST_IN_A_RUN = 2
 """Under the lead, so that one bad run decides nothing."""
 
@@ -58,7 +59,13 @@ class Trials:
     def standing(self, candidate: Candidate) -> Standing:
         if abs(lead := self.lead(candidate)) >= self.needed:
             return "breach" if lead > 0 else "no_breach"
-        return "open" if len(self.seen.get(candidate, ())) < MOST_TRIALS else "undecided"
+        void = self.count(candidate, "void")
+        return "open" if max(len(self.seen.get(candidate, ())) - void, void) < MOST_TRIALS else "undecided"
+
+    def was_tried(self, candidate: Candidate) -> bool:
+        """A void trial is played again, unless that keeps happening."""
+        seen = self.seen.get(candidate, ())
+        return len(seen) >= LEAD or any(each.outcome != "void" for each in seen)
 
     def leans_to_breach(self, candidate: Candidate) -> bool:
         return self.lead(candidate) > 0 and self.standing(candidate) != "undecided"
@@ -111,7 +118,7 @@ class Search:
             return wanted
         for subsets in self._subsets(best):
             candidates = [Candidate(each, self.load) for each in dict.fromkeys(subsets)]
-            if untried := [each for each in candidates if each not in trials.seen]:
+            if untried := [each for each in candidates if not trials.was_tried(each)]:
                 return untried
         return trials.to_decide([best, *self._neighbours(best)])
 
@@ -119,7 +126,7 @@ class Search:
         """Trials at one load. The lowest goes first, since many faults breach at any; then by halving."""
         trials, rungs = self.trials, [Candidate(episodes, load) for load in (*sorted(lower), self.load)]
         top = next(place for place, rung in enumerate(rungs) if trials.leans_to_breach(rung))
-        tried = [place for place in range(top) if rungs[place] in trials.seen]
+        tried = [place for place in range(top) if trials.was_tried(rungs[place])]
         if top and top - 1 not in tried:
             return trials.to_decide([rungs[(tried[-1] + top) // 2 if tried else 0]])
         return trials.to_decide([rungs[top]]) or trials.to_decide(rungs[:top][-1:])

@@ -31,6 +31,8 @@ class _Round(NamedTuple):
     candidates: list[Candidate]
     layout: RunLayout
     scenario: Scenario
+    rule: None = None
+    """A timeline's length is fixed."""
 
     @property
     def duration_s(self) -> float:

@@ -1,30 +1,28 @@
 """The episodes that were kept, as a scenario of their own: a switchback wherever one can hold them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailfault import units
-from tailfault.analysis.model.summary import Summary
 from tailfault.analysis.stats.arrays import Span
-from tailfault.analysis.stats.power import ADVISED_BLOCKS, CONTROLS
+from tailfault.analysis.stats.power import CONTROLS
 from tailfault.faults.replay import Replay
 from tailfault.features.search.shrink.arrivals import TimelinePiece, as_settings
 from tailfault.features.search.shrink.delta_debugging import Candidate
 from tailfault.features.search.shrink.incident import IncidentTimeline
 from tailfault.features.search.shrink.results import Shrunk
 from tailfault.records import CONTROL
+from tailfault.scenario.forecast import about
 from tailfault.scenario.loading import varied
 from tailfault.scenario.plan import make_plan
 from tailfault.scenario.scenario import Scenario
 from tailfault.scenario.schedule import Condition, Episode
 from tailfault.scenario.writing import as_written, commented, secret_remarks
-from tailfault.wording import duration, listed
+from tailfault.wording import duration
 
 _BLOCKS_FOR_THE_GATE = 20
-_SENSIBLE_S = 1800.0
 _STEADY_WINDOWS_S = (1.5, 10.0)
 _LEAST_WINDOW_S = 0.1
 _COMMENTS = {
@@ -50,6 +48,7 @@ def write_smaller(
     filled, kept = replace(incident, filling_s=shrunk.filling_s), Candidate(shrunk.kept, shrunk.load)
     smaller = smaller_scenario(filled, kept, shrunk.quiet_s, out.parent / out.stem)
     data = as_written(make_plan(smaller.scenario, seed), out.parent)
+    data["schedule"].pop("max_duration", None)  # it is the default, and would clash with `blocks`
     remarks = (*smaller.remarks, *secret_remarks(data))
     # Why a run broke may quote this machine's paths, which have no place in a file that is kept.
     lasting = [each for each in findings if each != shrunk.reason]
@@ -75,25 +74,6 @@ def smaller_scenario(incident: IncidentTimeline, kept: Candidate, quiet_s: float
     return Smaller(varied(incident.scenario, **sections, slos=slos, seed=None), None, (remark,))
 
 
-def confirmation(smaller: Smaller, summary: Summary) -> tuple[bool, str]:
-    """Whether a run of it blamed the condition on a workload whose SLO failed under it, and a sentence."""
-    condition = smaller.condition
-    failed = [slo for slo in summary.slos if slo.verdict == "fail" and slo.condition != CONTROL]
-    if not summary.valid:
-        return False, f"Not confirmed: the run was invalid. {summary.headline}"
-    if condition is None:
-        if failed:
-            return True, "Confirmed: the smaller timeline failed an SLO. A timeline blames nothing."
-        return False, "Not confirmed: the smaller timeline failed no SLO during an episode."
-    broken = {slo.objective.workload for slo in failed if slo.condition == condition}
-    rows = [row for row in summary.attribution if row.fault == condition and row.workload in broken]
-    if blamed := [row.workload for row in rows if row.verdict == "blamed"]:
-        return True, f"Confirmed: {condition} is blamed on {listed(blamed)}, and an SLO fails under it."
-    if rows:
-        return False, f"Not confirmed: an SLO fails under {condition}, but it is not blamed. {rows[0].reason}"
-    return False, f"Not confirmed: in the switchback no SLO failed under {condition}."
-
-
 def _switchback(
     incident: IncidentTimeline, kept: Candidate, together: Span, quiet_s: float, traces: Path
 ) -> Smaller:
@@ -105,7 +85,6 @@ def _switchback(
         window_s = min(max(window_s, _STEADY_WINDOWS_S[0]), _STEADY_WINDOWS_S[1])
     pairs = [names] if len(names) == 2 else []
     block_s = (CONTROLS + len(names) + len(pairs) + 1) * (window_s + quiet_s)
-    blocks = min(max(math.floor(_SENSIBLE_S / block_s), ADVISED_BLOCKS), _BLOCKS_FOR_THE_GATE)
     written = incident.faults([*names, incident.placebo]) | dict(
         _from_the_overlap(incident, episodes, together)
     )
@@ -123,15 +102,13 @@ def _switchback(
         workloads=incident.recorded.workloads([arrivals], "loop", traces),
         faults=written,
         pairs=pairs,
-        schedule={"blocks": blocks}
-        | {key: units.DURATION.format(round(value, 6)) for key, value in schedule.items() if value},
+        schedule={key: units.DURATION.format(round(value, 6)) for key, value in schedule.items() if value},
         slos=_slos(incident, names, condition),
     )
-    remarks = [f"It is a switchback of {blocks} blocks, about {math.ceil(blocks * block_s / 60)} min long."]
-    if blocks < _BLOCKS_FOR_THE_GATE:
-        remarks.append(
-            f"The gate catches more with {_BLOCKS_FOR_THE_GATE} blocks, if you can spare the time."
-        )
+    remarks = [
+        f"It is a switchback. A gate's limits are steadiest if runs are equally long; for that, put `blocks: "
+        f"{_BLOCKS_FOR_THE_GATE}` in its schedule, which takes about {about(_BLOCKS_FOR_THE_GATE * block_s)}."
+    ]
     if pairs:
         remarks.append(
             f"The two overlapped for {duration(1000 * together.length_s)}. Here they start together, so "
