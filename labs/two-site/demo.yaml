@@ -13,7 +13,7 @@ faults:
   flood: replication-flood
   placebo: {kind: placebo, link: wan}
 # It ends as soon as every fault and SLO is decided. These faults bite at once, so short windows will do.
-schedule: {window: 0.8s, washout: 0.3s, max_duration: 2min}
+schedule: {window: 0.8s, washout: 0.3s, max_duration: 100s}
 slos:
   - {workload: cameras, latency: {p99: 100ms}, deadline_misses: 1%}
   - {workload: chat, ttft: {p95: 500ms}}

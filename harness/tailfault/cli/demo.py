@@ -14,7 +14,7 @@ _INTRODUCTION = (
 
 
 def demo(out: Out = None, seed: Seed = None, verbose: Verbose = False) -> None:
-    """See it work, in two minutes and without root. Exits 0 if the run was valid; its SLOs fail."""
+    """See it work, in under two minutes and without root. Exits 0 if valid, though its SLOs fail."""
     print(_INTRODUCTION, flush=True)
     scenario = shipped_folder("labs") / "two-site" / "demo.yaml"
     exit_code, valid = run_scenario(scenario, out, seed, yes=False, verbose=verbose)

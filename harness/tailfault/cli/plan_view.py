@@ -11,14 +11,14 @@ from tailfault import units
 from tailfault.cli.screen import printable_lines, say
 from tailfault.scenario.listing import Scrape, capture_of, changes_by_node, scrapes_of
 from tailfault.scenario.plan import Plan
-from tailfault.wording import counted, listed
+from tailfault.wording import counted, listed, minutes
 
 
 def schedule_in_words(plan: Plan) -> str:
     schedule, grid = plan.schedule, plan.schedule.grid
     settings, expected = schedule.settings, plan.forecast()
     if expected:
-        limit = units.DURATION.format(settings.max_duration or 0)
+        limit = minutes(settings.max_duration or 0)
         length = f"Until decided, which should take {expected.in_words()} (at most {limit})"
     else:
         length = f"{schedule.duration_s:g} s"

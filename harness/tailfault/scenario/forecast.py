@@ -81,7 +81,7 @@ def forecast(
         slots = sum(blocks[name] + 1 for name in blocks if name != CONTROL)
         return grid.warmup_s + slot_s * (slots + power.CONTROLS * (max(blocks.values()) + 1))
 
-    gross = {name: to_clear if name in placebos else to_blame for name in names}
+    gross = {name: power.ADVISED_BLOCKS if name in placebos else to_blame for name in names}
     soonest_s = seconds_for(gross, [*of_slos, *_to_clear(workloads, placebos)])
     samplings = [*of_slos, *_to_clear(workloads, names)]
     latest_s = seconds_for(dict.fromkeys(names, to_clear), samplings)
