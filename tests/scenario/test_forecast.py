@@ -31,3 +31,14 @@ def test_a_limit_that_is_too_short_is_warned_of(tmp_path):
 def test_a_steady_run_takes_as_long_as_its_slos_need(tmp_path):
     assert planned(tmp_path, CHAT + P99).forecast().because.endswith("needs 299 requests: 75 s at 4/s.")
     assert planned(tmp_path, CHAT).forecast() is None
+
+
+def test_an_slo_is_not_decided_part_of_the_way_through_a_ramp_or_a_trace(tmp_path):
+    ramp = "workloads: {chat: {kind: llm, ramp: {from: 1/s, to: 100/s, over: 5min}}}\n"
+    plan = planned(tmp_path, ramp + P99)
+    assert plan.forecast() is None
+    assert plan.traffic["chat"].notes[0].startswith("The run ends 30 s into a ramp of 300 s")
+
+    (tmp_path / "trace.csv").write_text("timestamp\n" + "".join(f"{second}\n" for second in range(200)))
+    plan = planned(tmp_path, "workloads: {chat: {kind: llm, trace: trace.csv, time_unit: s}}\n" + P99)
+    assert (plan.schedule.until_decided, plan.schedule.duration_s) == (True, 60)

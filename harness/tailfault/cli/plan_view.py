@@ -100,6 +100,8 @@ def _schedule_lines(plan: Plan) -> Iterator[str]:
     yield schedule_in_words(plan)
     if expected := plan.forecast():
         yield expected.because
+    elif plan.schedule.grid.duration_s > plan.schedule.duration_s:
+        yield f"If blocks are void and played again, it takes up to {plan.schedule.grid.duration_s:g} s."
     if plan.schedule.mode == "timeline":
         yield from (
             f"{each.start_s:g} s to {each.end_s:g} s: {each.condition}" for each in plan.schedule.windows
@@ -163,6 +165,7 @@ def plan_as_data(plan: Plan) -> dict[str, Any]:
         "schedule": {
             "mode": schedule.mode,
             "duration_s": schedule.grid.duration_s if expected else schedule.duration_s,
+            "longest_s": schedule.grid.duration_s,
             "max_duration_s": schedule.settings.max_duration,
             "expected": expected._asdict() if expected else None,
             "warmup_s": schedule.grid.warmup_s,

@@ -54,7 +54,6 @@ def run_scenario(
     seed: int | None,
     yes: bool,
     allow_changed: bool = False,
-    notes: tuple[str, ...] = (),
     web_port: int | None = None,
     verbose: bool = False,
 ) -> Judged:
@@ -73,9 +72,7 @@ def run_scenario(
         with LiveView(console(), yes) as view:
             for note in opened.notes_on(plan):
                 view.say(note)
-            ending = run_plan(
-                plan, folder, view, (*notes, *opened.notes_on(plan)), web_port, watched=view.is_watched
-            )
+            ending = run_plan(plan, folder, view, opened.notes_on(plan), web_port, watched=view.is_watched)
     if ending.reason:
         complain(f"tailfault: the run ended early: {ending.reason}")
     if ending.leftovers:

@@ -162,6 +162,7 @@ def make_plan(scenario: Scenario, seed: int, request_s: float = 0.0, answer_s: f
         answer_s=answer_s,
         whole_limit_s=max((_whole_limit_s(each, scenario) for each in objectives), default=0.0),
         has_slos=bool(objectives),
+        lap_s=0.0 if played else max(each.lap_s(load) for each in scenario.workloads.values()),
         ends_with_the_run=next(
             (name for name, each in scenario.workloads.items() if not each.is_endless), None
         ),

@@ -112,7 +112,7 @@ class ScheduleSettings(Settings):
     """Fixes how many times each condition is played, in place of going on until it is decided."""
     duration: PositiveSeconds | None = None
     """Fixes the length of the run, in place of `blocks`. With faults and no timeline, as many whole blocks
-    are played as fit."""
+    are played as fit, and void ones again after that."""
     window: PositiveSeconds | None = Field(None, ge=0.1)
     """How long each condition is held. By default it is fitted to the faults, the rates, the preflight
     request and the SLOs. With `max_duration` and no fault, the least that is judged, in place of 30s."""
@@ -168,6 +168,8 @@ class WindowNeeds(NamedTuple):
     whole_limit_s: float = 0.0
     """The loosest limit that an SLO sets on a stream's whole answer under a fault; 0 if none does."""
     has_slos: bool = False
+    lap_s: float = 0.0
+    """The longest that a workload's trace takes to come round again."""
     ends_with_the_run: str | None = None
     """A workload whose load depends on the run's length, which must then be fixed."""
 
@@ -265,6 +267,8 @@ def _steady(settings: ScheduleSettings, needs: WindowNeeds, is_open: bool) -> Sc
     if is_open and needs.has_slos:
         longest_s = settings.max_duration or max(_usual_max_s(needs), duration_s)
         window_s = settings.window if settings.max_duration else None
+        if not window_s:  # an SLO must not pass before the trace's busiest part has come
+            duration_s = min(max(duration_s, warmup_s + math.ceil(needs.lap_s)), longest_s)
         resolved = ScheduleSettings.model_construct(max_duration=longest_s, window=window_s, warmup=warmup_s)
     window = _window(0, None, _CONTROL, warmup_s, duration_s, duration_s)
     return Schedule("steady", Grid(longest_s, warmup_s), (window,), resolved)

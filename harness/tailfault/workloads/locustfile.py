@@ -55,6 +55,10 @@ class Locustfile(Workload):
     count_only: list[str] = Field(default_factory=list)
     """The request types or names that are recorded, such as `[POST, /search]`. By default, all requests."""
 
+    @property
+    def is_endless(self) -> bool:
+        return True
+
     def rates(self, load: float) -> Rates:
         return Rates(0.0, 0.0)
 

@@ -121,7 +121,10 @@ class Paced(Workload):
 
     @property
     def is_endless(self) -> bool:
-        return self.replay not in ("once", "recorded") and (self.ramp is None or self.ramp.holds)
+        return self.replay not in ("once", "recorded") and self.ramp is None
+
+    def lap_s(self, load: float) -> float:
+        return self._playback(self.trace).lap_s(load) if self.trace else 0.0
 
     def rates(self, load: float) -> Rates:
         if self.trace:

@@ -53,7 +53,11 @@ class Workload(Settings):
     @property
     def is_endless(self) -> bool:
         """Whether its load is the same however long the run lasts, so that the run may be made longer."""
-        return True
+        return False
+
+    def lap_s(self, load: float) -> float:
+        """How long an endless load takes to come round again, if it does. A steady run plays all of that."""
+        return 0.0
 
     @abstractmethod
     def rates(self, load: float) -> Rates: ...

@@ -88,6 +88,10 @@ class Camera(Workload):
     expect_body: ExpectBody | None = None
     """What the answer's body must hold to count as a success. It does not apply to `grpc`."""
 
+    @property
+    def is_endless(self) -> bool:
+        return True
+
     def rates(self, load: float) -> Rates:
         return Rates(self.cameras * self.fps, self._cameras_at(load) * self.fps)
 

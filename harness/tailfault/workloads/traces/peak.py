@@ -60,7 +60,7 @@ def find_peak(trace: Trace, window_s: float) -> TraceStretch:
 def replay(
     name: str, stretch: TraceStretch, load: float, grid: Grid, random: np.random.Generator
 ) -> TraceSchedule:
-    """In a switchback every slot of a block plays the same slice, so its windows differ only by condition."""
+    """In a switchback as many slots as a full block has play one slice, so that they differ by condition."""
     check_volume(name, stretch.rate * load, grid.duration_s)
     loop = _Loop(stretch.offsets_s / load, stretch.length_s / load)
     if grid.slot_s is None or grid.window_s is None or grid.slots_per_block is None:

@@ -63,6 +63,9 @@ class Playback:
         mean_rps = len(self.trace.at_ns) / self._length_s
         return Rates(peak_rps, (peak_rps if self.mode == "peak" else mean_rps) * load)
 
+    def lap_s(self, load: float) -> float:
+        return min(self._length_s, self.peak_window_s if self.mode == "peak" else math.inf) / load
+
     def peak_note(self) -> str:
         peak, name = find_peak(self.trace, self.peak_window_s), self.trace.table.file.path.name
         if self._length_s < self.peak_window_s and not self.trace.began_s:
