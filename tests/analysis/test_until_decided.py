@@ -8,7 +8,8 @@ import pytest
 
 from tailfault.analysis.analyse import analyse
 from tailfault.analysis.standing import standing
-from tailfault.scenario.schedule import Condition, ScheduleSettings, WindowNeeds, make_schedule
+from tailfault.scenario.fitting import WindowNeeds
+from tailfault.scenario.schedule import Condition, ScheduleSettings, make_schedule
 from tailfault.scenario.scheduler import Scheduler
 from tests.analysis.simulate import Fault, Fix, Pipeline, Stream, Unary, simulate, slo
 from tests.analysis.until_decided import until_decided

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tailfault.analysis.standing import is_worth_a_look, standing
-from tailfault.scenario.schedule import ScheduleSettings, WindowNeeds, make_schedule
+from tailfault.scenario.fitting import WindowNeeds
+from tailfault.scenario.schedule import ScheduleSettings, make_schedule
 from tailfault.scenario.scheduler import Scheduler
 from tailfault.store.model import Ending
 from tests.analysis.simulate import Stream, Unary, conditions_of, run_of

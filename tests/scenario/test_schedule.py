@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx, raises
 
-from tailfault.scenario.schedule import Condition, ScheduleSettings, WindowNeeds, make_schedule
+from tailfault.scenario.fitting import WindowNeeds
+from tailfault.scenario.schedule import Condition, ScheduleSettings, make_schedule
 from tailfault.settings import SettingError
 
 BUSY = WindowNeeds(workloads=1, slowest_rps=200, request_s=0.03, longest_fault_s=0)

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailfault.errors import BadInput
+from tailfault.scenario.fitting import WindowNeeds
 from tailfault.scenario.loading import load_scenario
 from tailfault.scenario.plan import make_plan
-from tailfault.scenario.schedule import ScheduleSettings, WindowNeeds, conditions_of, make_schedule
+from tailfault.scenario.schedule import ScheduleSettings, conditions_of, make_schedule
 from tailfault.scenario.variants import build_spans
 from tests.draws import draws
 

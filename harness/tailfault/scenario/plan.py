@@ -20,9 +20,10 @@ from tailfault.mitigations.mitigation import Situation
 from tailfault.records import CONTROL
 from tailfault.redaction import command_without_secrets, text_without_secrets
 from tailfault.scenario import warnings
+from tailfault.scenario.fitting import WindowNeeds
 from tailfault.scenario.forecast import Forecast, about, forecast
 from tailfault.scenario.scenario import VERSION, Scenario
-from tailfault.scenario.schedule import Condition, Schedule, WindowNeeds, length_of, make_schedule
+from tailfault.scenario.schedule import Condition, Schedule, length_of, make_schedule
 from tailfault.scenario.secrets import with_texts
 from tailfault.scenario.variants import Variant, variants_of
 from tailfault.store.model import FaultInfo, MitigationInfo, Objective, Window, WorkloadInfo

@@ -8,39 +8,29 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from tailfault.analysis.stats.power import CONTROLS, FULL_WINDOW, advised_blocks, min_blocks
+from tailfault.analysis.stats.power import CONTROLS, advised_blocks, min_blocks
 from tailfault.faults.fault import Fault
 from tailfault.mitigations.mitigation import Mitigation
-from tailfault.records import CONTROL, LEAD_IN
+from tailfault.records import CONTROL
+from tailfault.scenario.fitting import (
+    WARMUP_S,
+    WindowNeeds,
+    filling_warmup_s,
+    long_slot,
+    short_slot,
+    spare_blocks,
+    usual_max_s,
+)
 from tailfault.settings import MAX_DURATION_S, PositiveSeconds, Seconds, SettingError, Settings
 from tailfault.store.model import Window
-from tailfault.workloads.arrivals import MAX_REQUESTS, MAX_REQUESTS_IN_ALL
 from tailfault.workloads.traffic import Grid
 
 MAX_WINDOWS = 20_000
-USUAL_MAX_DURATION_S = 900.0
+
 
 _STEADY_S = 30.0
-_WARMUP_S = 2.0
-_USUAL_WINDOWS_S = (1.5, 10.0)
-_REQUESTS_IN_A_ROW = 4
 _TIMELINE_WASHOUT_S = 1.0
 _BLOCKS_FOR_PAIRS = 35
-
-_SHORTEST_WINDOW_S = 0.5
-_SHORTEST_FOR_STREAMS_S = 1.0
-_REQUESTS_IN_A_SHORT_WINDOW = 8
-_WHOLE_ANSWERS = 2.5
-"""The ledger leaves a quarter more than an answer's length at the end of a window, and at most half of it."""
-_UNDER_LOAD = 1.5
-"""How many times as long as the preflight's an answer is expected to take."""
-_LONGEST_WARMUP_S = 30.0
-_USUAL_REQUESTS = 3_000_000
-"""Of one workload. A run's requests are planned before it starts, so a high rate shortens the usual limit."""
-_MOST_WORKLOADS_AT_THE_LIMIT = MAX_REQUESTS_IN_ALL // MAX_REQUESTS
-_FEWEST_SPARE_BLOCKS = 4
-WARMING_REQUESTS = 3
-"""A later build gets this many before its window, so that its connections are open."""
 
 
 class Condition(NamedTuple):
@@ -150,30 +140,6 @@ class ScheduleSettings(Settings):
         return self
 
 
-class WindowNeeds(NamedTuple):
-    """What the workloads and faults ask of a window, for where the scenario leaves it open."""
-
-    workloads: int
-    slowest_rps: float
-    """Of those that have a rate; infinite if all are closed loops."""
-    request_s: float
-    """How long the preflight's slowest request took, to its first token if it streams; 0 before it."""
-    longest_fault_s: float
-    builds_up_s: float = 0.0
-    """The longest that any fault or mitigation takes to show its effect."""
-    fastest_rps: float = 0.0
-    streams: bool = False
-    answer_s: float = 0.0
-    """How long the preflight's slowest whole answer took; 0 before it."""
-    whole_limit_s: float = 0.0
-    """The loosest limit that an SLO sets on a stream's whole answer under a fault; 0 if none does."""
-    has_slos: bool = False
-    lap_s: float = 0.0
-    """The longest that a workload's trace takes to come round again."""
-    ends_with_the_run: str | None = None
-    """A workload whose load depends on the run's length, which must then be fixed."""
-
-
 @dataclass(frozen=True)
 class Schedule:
     mode: Literal["switchback", "steady", "timeline"]
@@ -259,13 +225,13 @@ def _steady(settings: ScheduleSettings, needs: WindowNeeds, is_open: bool) -> Sc
     if duration_s is None:
         slots = CONTROLS * (settings.blocks or 0)
         least_s = (settings.max_duration and settings.window) or _STEADY_S
-        duration_s = warmup_s + (slots * sum(_long_slot(settings, needs)) or least_s)
+        duration_s = warmup_s + (slots * sum(long_slot(needs, settings.window, settings.washout)) or least_s)
         duration_s = min(duration_s, settings.max_duration or math.inf)
     if duration_s > MAX_DURATION_S:
         raise SettingError("is past the limit of 7 days; use fewer blocks")
     longest_s, resolved = duration_s, ScheduleSettings.model_construct(duration=duration_s, warmup=warmup_s)
     if is_open and needs.has_slos:
-        longest_s = settings.max_duration or max(_usual_max_s(needs), duration_s)
+        longest_s = settings.max_duration or max(usual_max_s(needs), duration_s)
         window_s = settings.window if settings.max_duration else None
         if not window_s:  # an SLO must not pass before the trace's busiest part has come
             duration_s = min(max(duration_s, warmup_s + math.ceil(needs.lap_s)), longest_s)
@@ -289,13 +255,14 @@ def _timeline(settings: ScheduleSettings) -> Schedule:
 def _until_decided(
     settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
 ) -> Schedule:
-    usual_warmup_s = _up_to(0.5, min(max(_WARMUP_S, needs.answer_s), _LONGEST_WARMUP_S))
-    warmup_s = usual_warmup_s if settings.warmup is None else settings.warmup
-    window_s, washout_s = _short_slot(settings, needs, any(each.build for each in played))
+    warmup_s = filling_warmup_s(needs) if settings.warmup is None else settings.warmup
+    window_s, washout_s = short_slot(
+        needs, settings.window, settings.washout, any(each.build for each in played)
+    )
     slot_s, slots_per_block = window_s + washout_s, CONTROLS + len(played)
     block_s = slot_s * slots_per_block
     enough = advised_blocks(baselines_of([each for each in played if not each.is_plain]))
-    longest_s = settings.max_duration or max(_usual_max_s(needs), math.ceil(warmup_s + enough * block_s))
+    longest_s = settings.max_duration or max(usual_max_s(needs), math.ceil(warmup_s + enough * block_s))
     slots = math.floor((longest_s - warmup_s) / slot_s + 1e-9)
     if slots < slots_per_block:
         once = f"is too short to play each fault once, which takes {warmup_s + block_s:g}s; lengthen it"
@@ -315,8 +282,8 @@ def _until_decided(
 def _fixed(
     settings: ScheduleSettings, played: Sequence[Condition], needs: WindowNeeds, seed: int
 ) -> Schedule:
-    warmup_s = _WARMUP_S if settings.warmup is None else settings.warmup
-    window_s, washout_s = _long_slot(settings, needs)
+    warmup_s = WARMUP_S if settings.warmup is None else settings.warmup
+    window_s, washout_s = long_slot(needs, settings.window, settings.washout)
     slot_s, slots_per_block = window_s + washout_s, CONTROLS + len(played)
     block_s = slot_s * slots_per_block
     blocks = settings.blocks or _usual_blocks(played, needs.workloads)
@@ -331,7 +298,7 @@ def _fixed(
     if blocks * slots_per_block > MAX_WINDOWS or round(warmup_s + blocks * block_s, 9) > MAX_DURATION_S:
         raise SettingError(f"is past the limit of {MAX_WINDOWS:,} windows and 7 days; use fewer blocks")
 
-    most = blocks + _spare_blocks(blocks, warmup_s + blocks * block_s, block_s, needs)
+    most = blocks + spare_blocks(blocks, warmup_s + blocks * block_s, block_s, needs)
     grid = Grid(round(warmup_s + most * block_s, 9), warmup_s, slot_s, window_s, slots_per_block)
     shuffler, windows = random.Random(f"{seed} schedule"), list[Window]()
     for _ in range(blocks):
@@ -340,21 +307,6 @@ def _fixed(
         blocks=blocks, window=window_s, washout=washout_s, warmup=warmup_s
     )
     return Schedule("switchback", grid, tuple(windows), resolved)
-
-
-def _spare_blocks(blocks: int, duration_s: float, block_s: float, needs: WindowNeeds) -> int:
-    """How many may be added in place of void ones. They never take a run past the limit on its requests."""
-    if needs.ends_with_the_run:
-        return 0
-    room_s = (
-        MAX_REQUESTS / max(needs.workloads / _MOST_WORKLOADS_AT_THE_LIMIT, 1) / max(needs.fastest_rps, 1e-9)
-    )
-    return max(0, min(blocks, max(_FEWEST_SPARE_BLOCKS, blocks // 4), int((room_s - duration_s) / block_s)))
-
-
-def _usual_max_s(needs: WindowNeeds) -> float:
-    requests = _USUAL_REQUESTS / max(needs.workloads / _MOST_WORKLOADS_AT_THE_LIMIT, 1)
-    return min(USUAL_MAX_DURATION_S, math.floor(requests / max(needs.fastest_rps, 1e-9)))
 
 
 def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
@@ -366,36 +318,6 @@ def _usual_blocks(played: Sequence[Condition], workloads: int) -> int:
         min_blocks(workloads * (len(played) - len(variants))),
         min_blocks(2 * workloads * len(variants), baselines),
     )
-
-
-def _long_slot(settings: ScheduleSettings, needs: WindowNeeds) -> tuple[float, float]:
-    """With few blocks, a window holds about 100 requests. A washout covers one twice."""
-    shortest_s, longest_s = _USUAL_WINDOWS_S
-    enough_s = min(FULL_WINDOW / needs.slowest_rps, longest_s)
-    window_s = settings.window or _up_to(0.5, max(shortest_s, enough_s, _least_window_s(needs)))
-    if settings.washout is not None:
-        return window_s, settings.washout
-    return window_s, _up_to(0.5, max(window_s / 3, 2 * needs.request_s))
-
-
-def _short_slot(settings: ScheduleSettings, needs: WindowNeeds, has_builds: bool) -> tuple[float, float]:
-    """More blocks show more than longer windows do, so each is as short as its faults and requests allow."""
-    shortest_s = max(_SHORTEST_FOR_STREAMS_S if needs.streams else _SHORTEST_WINDOW_S, needs.builds_up_s)
-    enough_s = min(_REQUESTS_IN_A_SHORT_WINDOW / needs.slowest_rps, _USUAL_WINDOWS_S[1])
-    whole_s = _WHOLE_ANSWERS * min(needs.whole_limit_s, _UNDER_LOAD * needs.answer_s or math.inf)
-    window_s = settings.window or _up_to(0.1, max(shortest_s, enough_s, whole_s, _least_window_s(needs)))
-    if settings.washout is not None:
-        return window_s, settings.washout
-    warming_s = WARMING_REQUESTS / needs.slowest_rps / LEAD_IN if has_builds else 0
-    return window_s, _up_to(0.1, max(shortest_s / 5, needs.builds_up_s / 3, 2 * needs.request_s, warming_s))
-
-
-def _least_window_s(needs: WindowNeeds) -> float:
-    return max(_REQUESTS_IN_A_ROW * needs.request_s, 1.5 * needs.longest_fault_s)
-
-
-def _up_to(step_s: float, seconds: float) -> float:
-    return round(math.ceil(seconds / step_s - 1e-9) * step_s, 9)
 
 
 def _window(index: int, block: int | None, condition: Condition, *edges_s: float) -> Window:

@@ -13,8 +13,9 @@ from tailfault.faults.replay import Replay
 from tailfault.nodes.topology import Topology
 from tailfault.records import CONTROL, LEAD_IN, MAX_IN_FLIGHT
 from tailfault.redaction import REMOVED
+from tailfault.scenario.fitting import WARMING_REQUESTS
 from tailfault.scenario.scenario import Scenario
-from tailfault.scenario.schedule import WARMING_REQUESTS, Condition, Schedule, baselines_of, length_of
+from tailfault.scenario.schedule import Condition, Schedule, baselines_of, length_of
 from tailfault.scenario.variants import Variant
 from tailfault.scenario.workers import worker_nodes
 from tailfault.store.model import Objective, Window, WorkloadInfo

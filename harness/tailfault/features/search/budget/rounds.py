@@ -14,9 +14,9 @@ from tailfault.features.search.levels import CONFIRMING_ROUNDS, LEAST_WINDOWS, W
 from tailfault.features.search.meter import limit_ms
 from tailfault.features.search.tallies import CUT_SHORT, STEADY_WINDOWS, Levels
 from tailfault.records import CONTROL
+from tailfault.scenario.fitting import USUAL_MAX_DURATION_S
 from tailfault.scenario.loading import varied
 from tailfault.scenario.scenario import Scenario
-from tailfault.scenario.schedule import USUAL_MAX_DURATION_S
 from tailfault.store.model import Objective
 
 _WARMUP_S = 1.0
