@@ -44,9 +44,9 @@ def test_only_lag_that_the_baselines_were_spared_is_charged():
     worst_ms = np.array([[10.0, 10, 10], [1, 9, 9], [7, 1, 3], [10, 10, 10]])
     lasting_ms = np.array([[2.0, 2, 2], [1, 3, 3], [2, 1, 1], [9, 2, 2]])
     charge = charge_ms(worst_ms, lasting_ms)
-    assert charge.tolist() == [0, 0, 10, 14]
+    assert charge.tolist() == [1, 1, 10, 14]
     net_ms = np.exp(less_charge(np.log(np.full((4, 3), 12.0)), charge))
-    assert net_ms == pytest.approx(np.array([[ms, 12, 12] for ms in (12, 12, 2, 0)]), abs=1e-3)
+    assert net_ms == pytest.approx(np.array([[ms, 12, 12] for ms in (11, 11, 2, 0)]), abs=1e-3)
 
 
 def test_failures_that_our_lag_excuses_in_most_blocks_clear_nothing():

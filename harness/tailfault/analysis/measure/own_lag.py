@@ -90,7 +90,9 @@ class OwnLag:
 def charge_ms(worst_ms: Floats, lasting_ms: Floats) -> Floats:
     """For each block, how much of the condition's time may be lag that its baselines were spared."""
     worst, lasting = (each[:, 0] - each[:, 1:].mean(axis=1) for each in (worst_ms, lasting_ms))
-    charge: Floats = AMPLIFIED * np.maximum(0, np.maximum(worst, lasting))
+    # Hiccups in the baselines hide a steady lag in some blocks, so none is charged less than the usual one.
+    usual = max(0, np.median(lasting)) if len(lasting) else 0
+    charge: Floats = AMPLIFIED * np.maximum(usual, np.maximum(worst, lasting))
     return charge
 
 
