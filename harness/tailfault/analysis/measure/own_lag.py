@@ -82,9 +82,18 @@ class OwnLag:
         return worst
 
     def worst_and_lasting_in(self, spans: Sequence[Span]) -> tuple[Floats, Floats]:
-        """Lasting lag is the mean of the worst in each part of a span. It sees what one long pause hides."""
+        """Lasting lag sees what one long pause hides: the mean of the worst in each part, and steady lag."""
         parts = self.worst_in([part for span in spans for part in divide(span, _PARTS)]).reshape(-1, _PARTS)
-        return parts.max(axis=1), parts.mean(axis=1)
+        worst = parts.max(axis=1)
+        return worst, np.minimum(worst, parts.mean(axis=1) + self._steady_in(spans))
+
+    def _steady_in(self, spans: Sequence[Span]) -> Floats:
+        """The median sample of the latest process. Frequent hiccups hide it from the worst of each part."""
+        steady = np.zeros(len(spans))
+        for process in self.processes:
+            samples = (process.ms[cut] for cut in cuts(process.at_s, spans))
+            steady = np.maximum(steady, [np.sort(ms)[len(ms) // 2] if len(ms) else 0 for ms in samples])
+        return steady
 
 
 def charge_ms(worst_ms: Floats, lasting_ms: Floats) -> Floats:
