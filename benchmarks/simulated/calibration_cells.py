@@ -137,7 +137,8 @@ def _until_decided():
     figures = [within(120, "a", "blamed", "+25% found"), cleared("de"), VALID, *sound]
     yield cell("until decided, our hiccups", mixed, figures, STEADY_P99, [120, 180], hiccups_ms=(2, 15))
     figures = [any_of("abcd", "blamed", "any of 4 faults that only make us lag blamed", at_most=0.02)]
-    yield cell("until decided, faults that starve us", STARVING, figures, STEADY_P99, hiccups_ms=(2, 15))
+    settings = {"hiccups_ms": (2, 15), "max_duration": "2min"}
+    yield cell("until decided, faults that starve us", STARVING, figures, STEADY_P99, **settings)
     figures = [any_of("a", "cleared", "tenfold in one window of ten, cleared")]
     yield cell("until decided, rare harm", {"a": Fault(scale=10, every=10)}, figures, max_duration="2min")
 
