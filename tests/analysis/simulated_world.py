@@ -157,7 +157,8 @@ class World:
         lag_ms = np.full(len(at_s), 0.1)
         np.maximum.at(lag_ms, np.searchsorted(at_s, self.hiccup_at_s), self.hiccup_ms)
         for window, fault in self.episodes:
-            during = (at_s > window.start_s + 0.3) & (at_s <= window.end_s)
+            unrecorded_s = min(0.3, (window.end_s - window.start_s) / 5 + 1e-9)
+            during = (at_s > window.start_s + unrecorded_s) & (at_s <= window.end_s)
             lag_ms[during] = np.maximum(lag_ms[during], fault.lag_ms)
         return pd.DataFrame({"at_s": at_s, "source": "simulator", "series": LAG_SERIES, "value": lag_ms})
 

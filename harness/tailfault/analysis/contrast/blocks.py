@@ -35,6 +35,8 @@ from tailfault.store.model import Window
 PERCENTILES = (99.9, 99.0, 95.0, 90.0, 75.0, 50.0, 25.0)
 """From its tail on, a window is scored by the first of these that background failures leave readable."""
 _FAR, TAIL, _MEDIAN, _QUARTILE = (PERCENTILES.index(each) for each in (99.9, 99, 50, 25))
+_PILED_UP = 3
+"""Lag that seems to follow a fault is charged whole, and this many times over."""
 _ENDLESS = 60.0
 """Added to a censored score, it stands for infinity, and no real ratio comes near half of it."""
 
@@ -123,14 +125,16 @@ def gather(
     def test(tables: Sequence[Floats]) -> list[EndpointTest]:
         return schedule.test([BlockScores(table) for table in tables], tests)
 
+    lag_p = together(test([np.log1p(lag_ms), np.log1p(lasting_ms)]))
+    until_decided = schedule.manifest.until_decided
+
     def may_void(count: int) -> bool:
         """Lag that strikes many blocks, whatever is on, is noise like any other to a shuffled test."""
         left = len(blocks) - count
         if not count or left >= max(0.75 * owed, min_blocks(tests, width - 1)):
             return True
         # A bet that has once won stands for good, so it must be won by more.
-        doubt = ALPHA / tests / (10 if schedule.manifest.until_decided else 1)
-        return together(test([np.log1p(lag_ms), np.log1p(lasting_ms)])) <= doubt
+        return lag_p <= ALPHA / tests / (10 if until_decided else 1)
 
     def tabulate(place: int, column: int) -> _Table:
         # One hiccup can make a p99, but only lasting lag moves a median.
@@ -141,7 +145,11 @@ def gather(
         lasting = table.observed.lag_share * lasting_ms
         if falling:
             return net_fall(table.log, table.lag_ms, lasting)
-        return less_charge(table.log, charge_ms(table.lag_ms, lasting))
+        charge = charge_ms(table.lag_ms, lasting)
+        if until_decided and lag_p <= ALPHA:
+            # Blame could come before the lag is proved to follow the fault, and would then stand.
+            charge = np.maximum(charge, _PILED_UP * table.lag_ms[:, 0])
+        return less_charge(table.log, charge)
 
     def is_negligible(table: _Table) -> bool:
         if not median_of_known(table.ms[:, 1:]) < table.negligible_ms / CLEAR_BELOW:
@@ -191,7 +199,7 @@ def gather(
         spoiled_p=_spoiled_p(stalled),
         owed=owed,
         keeps_voiding=schedule.keeps_voiding(len(blocks), void),
-        until_decided=schedule.manifest.until_decided,
+        until_decided=until_decided,
         packets=schedule.packets(contrast.condition, workload.name),
         room_ms=1000 * min((_room_s(window) for block in settled for window in block), default=0),
         timed=timed[:needed],
