@@ -140,7 +140,7 @@ def distinguishable(blocks: int, comparisons: int, baselines: int) -> str:
         )
     return (
         f"It makes {counted} of mitigations or builds. In simulated runs of one or two at 200 requests/s, "
-        "builds 25% apart were told apart 98% of the time. More comparisons or fewer requests find less."
+        "builds 25% apart were told apart 97% of the time. More comparisons or fewer requests find less."
     )
 
 
