@@ -83,8 +83,7 @@ def _carry_over(scores: WindowScores, schedule: PlayedSchedule) -> str | None:
     """A sentence on the first fault that slows the controls after it, and so could hide another."""
     conditions = np.array([window.condition for window in schedule.settled_windows], dtype=str)
     before = np.concatenate([[CONTROL], conditions])[:-1]
-    judged = {window.index for name in schedule.conditions for window in schedule.windows_of(name)}
-    conditions[[window.index not in judged for window in schedule.settled_windows]] = ""
+    conditions[[window.index not in schedule.judged for window in schedule.settled_windows]] = ""
     for signal, timed in zip(scores.observed, scores.timed, strict=True):
         ms, log = timed.ms[:, TAIL], timed.log[:, TAIL]
         controls = (conditions == CONTROL) & ~np.isnan(log)

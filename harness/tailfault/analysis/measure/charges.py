@@ -225,7 +225,7 @@ class Charges:
         for window in schedule.settled_windows:
             if window.unrecovered_from:
                 yield window.unrecovered_from, [span_of(window)]
-            elif schedule.void(window) and window not in schedule.windows_of(window.condition):
+            elif schedule.void(window) and window.index not in schedule.judged:
                 yield window.condition, self._of_window(window)
 
     def _sound(self, condition: str) -> list[Span]:

@@ -139,6 +139,11 @@ class PlayedSchedule:
         return {name: [w for w in own if not self.void(w)] or own for name, own in found.items()}
 
     @cached_property
+    def judged(self) -> frozenset[int]:
+        """The index of each window that `windows_of` gives."""
+        return frozenset(window.index for own in self._by_condition.values() for window in own)
+
+    @cached_property
     def spoiled(self) -> dict[int, str]:
         """For each window of a switchback that a stall of ours spoiled, what happened."""
         return spoiled_by(self.stalls, self.settled_windows) if self.manifest.mode == "switchback" else {}

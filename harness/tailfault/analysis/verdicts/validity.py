@@ -227,8 +227,7 @@ def cautions(
 def _void_time(workloads: Sequence[MeasuredWorkload], schedule: PlayedSchedule) -> str | None:
     """What was left out through a failing of ours, and how many requests failed in it."""
     if schedule.manifest.mode == "switchback":
-        judged = {window.index for name in schedule.conditions for window in schedule.windows_of(name)}
-        void = [w for w in schedule.settled_windows if schedule.void(w) and w.index not in judged]
+        void = [w for w in schedule.settled_windows if schedule.void(w) and w.index not in schedule.judged]
         spans, reasons = list(map(span_of, void)), list(map(schedule.void, void))
         extent = f"{counted(len(void), 'window')} of {len(schedule.settled_windows):,}"
     else:
